@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.18)
+project(lockstep VERSION 0.1.0 LANGUAGES C)
+
+option(LOCKSTEP_TESTS "Build the unit tests (needs cmocka and SIMDe)" OFF)
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Contraction would let the compiler fuse a multiply and an add in one kernel but not in its twin.
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+if(LOCKSTEP_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(LOCKSTEP_SANITIZE)
+  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+                  libevent libevent_pthreads libcurl libpcre2-8 libutf8proc libxxhash)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+add_library(lockstep_core STATIC ${core_sources})
+target_include_directories(lockstep_core PUBLIC include src)
+target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m)
+
+# Only these folders are built for more than the base instruction set; dispatch guards them.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  file(GLOB avx2_sources CONFIGURE_DEPENDS src/cpu/avx2/*.c)
+  file(GLOB avx512_sources CONFIGURE_DEPENDS src/cpu/avx512/*.c)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
+  set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
+endif()
+
+if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
+  add_executable(lockstep src/cli/main.c)
+  target_link_libraries(lockstep PRIVATE lockstep_core)
+endif()
+
+if(LOCKSTEP_TESTS)
+  add_subdirectory(tests)
+endif()

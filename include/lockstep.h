@@ -1,0 +1,203 @@
+/* lockstep.h: the public API. Open an engine, submit requests, receive their events, cancel.
+ *
+ * Any thread may call any function, but only one at a time may read or release a given request.
+ * Fill option structs with their `_init` function first: later releases add fields at the end. */
+#ifndef LOCKSTEP_H
+#define LOCKSTEP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ls_engine ls_engine;
+typedef struct ls_request ls_request;
+typedef uint32_t ls_token;
+
+const char *ls_version(void);
+
+/* Errors */
+
+typedef enum {
+    LS_OK,
+    LS_ERROR_INPUT,   /* a bad option, request or model file */
+    LS_ERROR_CONTEXT, /* the prompt does not fit in the context */
+    LS_ERROR_MEMORY,
+    LS_ERROR_IO,
+    LS_ERROR_INTERNAL
+} ls_status;
+
+typedef struct {
+    char message[512];
+} ls_error;
+
+/* Sampling, in the order applied. A draw depends only on the seed, the choice, the token's index in
+ * the reply and the logits. */
+
+#define LS_SEED_RANDOM UINT64_MAX
+
+typedef struct {
+    int32_t repeat_last_n; /* tokens that penalties look at, prompt included; -1 is all */
+    float repeat_penalty;
+    float frequency_penalty;
+    float presence_penalty;
+    int32_t top_k; /* 0 or less is off */
+    float top_p;
+    float min_p;
+    float temperature; /* 0 or less is greedy */
+    uint64_t seed;
+} ls_sampling;
+
+/* The engine */
+
+typedef struct {
+    const char *model_path; /* a GGUF file or a Hugging Face folder */
+    const char *quant;      /* for a folder: quantise on load ("Q8_0", "Q4_K_M"); or NULL */
+    size_t n_threads;       /* 0: one for each physical core */
+    size_t context_tokens;  /* 0: as trained, or what fits in memory */
+    size_t batch_tokens;    /* the most rows of one step */
+    size_t max_parallel;    /* requests that run at once; others wait */
+    const char *drafter;    /* "ngram-simple" or "none" */
+    size_t max_draft_tokens;
+    bool fixed_draft_depth; /* verify all that is proposed, even where that does not pay */
+} ls_engine_options;
+
+/* Strings live as long as the engine. */
+typedef struct {
+    const char *model_path;
+    const char *architecture;
+    const char *weight_type;
+    const char *executor;
+    const char *drafter;
+    uint64_t n_parameters;
+    uint64_t weights_bytes;
+    size_t n_vocab;
+    size_t n_embd;
+    size_t trained_tokens;
+    size_t context_tokens;
+    size_t batch_tokens;
+    size_t max_parallel;
+    size_t n_threads;
+} ls_engine_info;
+
+void ls_engine_options_init(ls_engine_options *options);
+ls_status ls_engine_open(const ls_engine_options *options, ls_engine **out, ls_error *error);
+/* Release every request first. Accepts NULL. */
+void ls_engine_close(ls_engine *engine);
+const ls_engine_info *ls_engine_describe(const ls_engine *engine);
+
+/* Tokenizes as a raw prompt: control tokens match, and BOS is added if the model wants it.
+ * Pass `*tokens` to ls_free. */
+ls_status ls_tokenize(const ls_engine *engine, const char *text, size_t n_bytes, ls_token **tokens,
+                      size_t *n_tokens, ls_error *error);
+/* A token's bytes, which may be part of a character. They live as long as the engine. */
+const char *ls_token_bytes(const ls_engine *engine, ls_token token, size_t *n_bytes);
+void ls_free(void *memory);
+
+/* Requests */
+
+typedef struct {
+    ls_token token;
+    float bias; /* -INFINITY bans the token */
+} ls_logit_bias;
+
+typedef struct {
+    const char *bytes;
+    size_t n_bytes;
+} ls_text;
+
+/* Everything is copied by ls_submit. */
+typedef struct {
+    const ls_token *prompt;
+    size_t n_prompt;
+    size_t max_tokens; /* SIZE_MAX: until the context is full; 0: only compute the prompt */
+    ls_sampling sampling;
+    uint32_t choice; /* replies that share a seed differ by this */
+    const ls_logit_bias *biases;
+    size_t n_biases;
+    const ls_text *stops;
+    size_t n_stops;
+    bool ignore_eos;   /* bans the tokens that end a reply */
+    bool show_control; /* control tokens appear in the text */
+    bool reuse_cache;  /* start from the longest cached prefix */
+    /* With `reuse_cache`, reuse no more than this many tokens. */
+    size_t max_reused_tokens;
+    bool logprobs;         /* events carry the softmax of the raw logits */
+    size_t n_top_logprobs; /* with `logprobs`: this many of the likeliest tokens too */
+    size_t n_scored;       /* the last tokens of the prompt that get an LS_EVENT_SCORE */
+    /* May be NULL. Called on the engine's thread when there is an event to read; it must be quick
+     * and must not call this API. It is not called after ls_request_release returns. */
+    void (*on_ready)(void *context);
+    void *context;
+} ls_request_options;
+
+typedef enum {
+    LS_EVENT_PROGRESS, /* more of the prompt is computed; unread ones merge */
+    LS_EVENT_SCORE,    /* a prompt token's log-probability */
+    LS_EVENT_TOKEN,    /* a generated token, the one that ends the reply included */
+    LS_EVENT_DONE      /* always the last, and always there */
+} ls_event_kind;
+
+typedef enum {
+    LS_FINISH_NONE,
+    LS_FINISH_EOS,
+    LS_FINISH_STOP,    /* a stop string */
+    LS_FINISH_LENGTH,  /* max_tokens */
+    LS_FINISH_CONTEXT, /* the context is full */
+    LS_FINISH_CANCELLED,
+    LS_FINISH_ERROR
+} ls_finish;
+
+typedef struct {
+    ls_token token;
+    float logprob;
+} ls_logprob;
+
+typedef struct {
+    size_t n_prompt;
+    size_t n_reused;   /* prompt tokens that came from the cache */
+    size_t n_computed; /* prompt tokens computed so far */
+    size_t n_generated;
+    size_t n_drafted;
+    size_t n_accepted;
+    uint64_t prompt_ns;   /* from admission to the first token */
+    uint64_t generate_ns; /* from then on */
+    uint64_t seed;        /* the one in use */
+} ls_usage;
+
+/* Pointers are good until the next call on the request. */
+typedef struct {
+    ls_event_kind kind;
+    ls_token token;
+    /* Text that has become final: whole characters, and nothing of a stop string or of what may
+     * begin one. So it can lag behind `token`, and LS_EVENT_DONE may bring the rest. */
+    ls_text text;
+    float logprob;
+    const ls_logprob *top; /* likeliest first */
+    size_t n_top;
+    ls_usage usage;
+    ls_finish finish;    /* LS_EVENT_DONE */
+    size_t stop_index;   /* LS_FINISH_STOP: which string */
+    const char *message; /* LS_FINISH_ERROR */
+} ls_event;
+
+/* Sampling starts from the model's own recommendations, then llama-server's defaults. */
+void ls_request_options_init(const ls_engine *engine, ls_request_options *options);
+ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
+                    ls_error *error);
+/* The next event, or NULL if none comes within `timeout_ms` (-1 waits for ever) or LS_EVENT_DONE
+ * has been read. A request whose events go unread is held back, and holds back no other. */
+const ls_event *ls_request_next(ls_request *request, int timeout_ms);
+/* Ends it within a step. What was computed stays cached. */
+void ls_request_cancel(ls_request *request);
+/* Cancels it if need be, without waiting. Accepts NULL. */
+void ls_request_release(ls_request *request);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,15 @@
+/* mem.h: the heap. Everything allocates through it, so that a step can forbid allocation and a
+ * test can make it fail. Functions return NULL when memory runs out or a size overflows. */
+#pragma once
+#include "base/common.h"
+
+void *mem_alloc(size_t n_items, size_t item_bytes) MUST_USE; /* zeroed; never NULL for size 0 */
+void *mem_resize(void *items, size_t n_items, size_t item_bytes) MUST_USE; /* as realloc */
+char *mem_strdup(const char *text) MUST_USE;
+void mem_free(void *items);
+
+/* While forbidden, an allocation on this thread fails an assertion. */
+void mem_forbid(bool forbidden);
+
+/* For tests: after `n_successes` more allocations on any thread, one fails. Negative disarms. */
+void mem_fail_after(long n_successes);

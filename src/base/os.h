@@ -1,0 +1,84 @@
+/* os.h: every call into the operating system. Errors name the path and the system's reason. */
+#pragma once
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/str.h"
+
+/* Time */
+
+uint64_t os_now_ns(void); /* monotonic */
+int64_t os_unix_seconds(void);
+void os_sleep_ms(unsigned duration_ms);
+uint64_t os_random_seed(void);
+
+/* Memory */
+
+/* Zeroed, page-aligned address space that takes memory as it is touched; NULL on failure.
+ * With `huge`, it is taken in huge pages where the system has them. */
+void *os_pages_reserve(size_t n_bytes, bool huge);
+void os_pages_release(void *pages, size_t n_bytes);
+/* What this process can still take without swapping, its control group's limit included. */
+size_t os_available_memory_bytes(void);
+
+/* Threads */
+
+typedef struct os_thread os_thread;
+/* A mutex with one condition variable. */
+typedef struct os_monitor os_monitor;
+
+MUST_USE error_code os_thread_start(void (*run)(void *), void *context, os_thread **out,
+                                    error_info *err);
+void os_thread_join(os_thread *thread); /* and frees it; accepts NULL */
+void os_thread_yield(void);
+/* Physical cores that affinity and the control group let this process use; at least 1. */
+size_t os_usable_cores(void);
+
+os_monitor *os_monitor_create(void) MUST_USE; /* NULL on failure */
+void os_monitor_destroy(os_monitor *monitor);
+void os_monitor_lock(os_monitor *monitor);
+void os_monitor_unlock(os_monitor *monitor);
+/* Waiting needs the lock, and may end early: test the condition in a loop. */
+void os_monitor_wait(os_monitor *monitor);
+void os_monitor_wait_until(os_monitor *monitor, uint64_t deadline_ns);
+void os_monitor_wake_all(os_monitor *monitor);
+
+/* Files */
+
+typedef struct os_file os_file;
+typedef enum { OS_PATH_MISSING, OS_PATH_FILE, OS_PATH_FOLDER } os_path_kind;
+typedef enum {
+    OS_FILE_READ,
+    OS_FILE_CREATE, /* empties a file that exists */
+    OS_FILE_APPEND, /* creates a file that does not exist; may be read too */
+} os_file_mode;
+
+MUST_USE error_code os_file_open(const char *path, os_file_mode mode, os_file **out,
+                                 error_info *err);
+void os_file_close(os_file *file);
+uint64_t os_file_size_bytes(const os_file *file);
+/* Reads exactly `n_bytes`. Several threads may read at once. */
+MUST_USE error_code os_file_read(const os_file *file, uint64_t offset_bytes, void *out,
+                                 size_t n_bytes, error_info *err);
+MUST_USE error_code os_file_write(os_file *file, const void *bytes, size_t n_bytes,
+                                  error_info *err);
+MUST_USE error_code os_file_truncate(os_file *file, uint64_t n_bytes, error_info *err);
+MUST_USE error_code os_file_sync(os_file *file, error_info *err);
+/* Waits for an advisory lock, which closing releases. */
+MUST_USE error_code os_file_lock(os_file *file, error_info *err);
+
+/* The whole file, or all that a pipe gives, with a NUL byte after it. */
+MUST_USE error_code os_read_whole(arena *mem, const char *path, str *out, error_info *err);
+os_path_kind os_path_kind_of(const char *path); /* follows links */
+/* The names in a folder, sorted, without "." and "..". */
+MUST_USE error_code os_list_folder(arena *mem, const char *path, const char ***names,
+                                   size_t *n_names, error_info *err);
+MUST_USE error_code os_make_folders(const char *path, error_info *err); /* with its parents */
+MUST_USE error_code os_rename(const char *from, const char *to, error_info *err);
+MUST_USE error_code os_symlink(const char *target, const char *path, error_info *err);
+void os_remove(const char *path);
+
+/* Process */
+
+const char *os_env(const char *name); /* NULL if unset or empty */
+typedef enum { OS_STDIN, OS_STDOUT, OS_STDERR } os_stream;
+bool os_is_terminal(os_stream stream);

@@ -1,0 +1,55 @@
+/* chat.h: a conversation, rendered by a model's chat template into a prompt.
+ *
+ * A conversation is neutral: protocol adapters fill it, and it knows no protocol or family.
+ * A template is immutable, so any number of threads may render with it. */
+#pragma once
+#include "base/error.h"
+#include "base/value.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct chat_template chat_template;
+
+typedef struct {
+    str id;
+    str name;
+    str arguments; /* JSON text; if it does not parse, the template gets it as a string */
+} chat_tool_call;
+
+/* A string whose `ptr` is NULL is absent. */
+typedef struct {
+    str role; /* system, developer, user, assistant or tool; others pass through */
+    str content;
+    str reasoning;
+    str name;
+    str tool_call_id;
+    const chat_tool_call *tool_calls;
+    size_t n_tool_calls;
+} chat_message;
+
+typedef struct {
+    const chat_message *messages;
+    size_t n_messages;
+    value tools;     /* a list in the form that templates take (OpenAI's), or undefined */
+    value variables; /* a dict of further template variables, or undefined */
+    bool add_generation_prompt;
+    bool continue_last; /* the last message is the start of the reply: the prompt ends inside it */
+} chat_conversation;
+
+typedef struct {
+    str text;
+    const uint8_t *origins; /* a text_origin for each byte */
+} chat_prompt;
+
+/* Compiles `source` or, if its `ptr` is NULL, the template in `metadata`. A model without one gets
+ * ChatML. `tok` must outlive the template. */
+MUST_USE error_code chat_template_create(str source, value metadata, const tokenizer *tok,
+                                         chat_template **out, error_info *err);
+void chat_template_destroy(chat_template *tmpl);
+str chat_template_source(const chat_template *tmpl);
+
+/* The result lives in `mem`. A template's own refusal is ERROR_INPUT, with its message. */
+MUST_USE error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation,
+                                arena *mem, chat_prompt *out, error_info *err);
+/* Appends the prompt's tokens, with one BOS where the model wants it. */
+MUST_USE error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt,
+                                  token_list *out, error_info *err);

@@ -1,0 +1,22 @@
+/* hub.h: models from the Hugging Face hub, through the cache that its own client uses. */
+#pragma once
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef struct {
+    bool offline; /* never ask the network */
+    bool update;  /* look for a newer revision, although one is cached */
+    /* Called while a file downloads, last with done_bytes == total_bytes. May be NULL. */
+    void (*on_progress)(void *context, const char *name, uint64_t done_bytes, uint64_t total_bytes);
+    void *context;
+} hub_options;
+
+/* The arguments for model_file_open. */
+typedef struct {
+    const char *path;
+    const char *quant; /* the tag, when the repository holds safetensors; otherwise NULL */
+} hub_model;
+
+/* `spec` is "owner/repo" or "owner/repo:quant". The result lives in `mem`. */
+MUST_USE error_code hub_fetch(arena *mem, const char *spec, const hub_options *options,
+                              hub_model *out, error_info *err);

@@ -1,0 +1,46 @@
+/* model_file.h: a model's metadata and tensors, in GGUF's terms whatever the files hold.
+ *
+ * A Hugging Face folder appears as the GGUF that `lockstep convert` would write from it, so nothing
+ * above this module knows of safetensors. Once open, any number of threads may read it. */
+#pragma once
+#include "base/error.h"
+#include "base/value.h"
+#include "format/weight_type.h"
+
+typedef struct model_file model_file;
+
+enum { TENSOR_MAX_DIMS = 4 };
+
+typedef struct {
+    const char *name; /* "blk.0.attn_q.weight" */
+    weight_type type;
+    size_t n_dims;
+    size_t dims[TENSOR_MAX_DIMS]; /* the row length first; 1 past `n_dims` */
+} tensor_info;
+
+static inline size_t tensor_row_count(const tensor_info *tensor) {
+    return tensor->dims[1] * tensor->dims[2] * tensor->dims[3];
+}
+
+/* `path` is a GGUF file, a part of a split one, or a Hugging Face folder. `quant` names a type or a
+ * recipe ("Q8_0", "Q4_K_M") for a folder's matrices; NULL keeps them as they are stored.
+ * An error names the file and the cause. */
+MUST_USE error_code model_file_open(const char *path, const char *quant, model_file **out,
+                                    error_info *err);
+void model_file_close(model_file *file);
+
+const char *model_file_path(const model_file *file);
+/* A dict from GGUF's keys ("general.architecture"). Its strings have a NUL byte after them. */
+value model_file_metadata(const model_file *file);
+/* The name of its type or recipe: "Q4_K_M", "BF16". */
+const char *model_file_type_name(const model_file *file);
+
+size_t model_file_tensor_count(const model_file *file);
+const tensor_info *model_file_tensor_at(const model_file *file, size_t index);
+const tensor_info *model_file_find(const model_file *file, const char *name); /* or NULL */
+
+/* Writes rows [row_begin, row_end), encoded as `tensor->type`. Reads go around the process's
+ * memory, so a caller that repacks weights holds them only once. */
+MUST_USE error_code model_file_read_rows(const model_file *file, const tensor_info *tensor,
+                                         size_t row_begin, size_t row_end, void *out,
+                                         error_info *err);

@@ -1,0 +1,33 @@
+/* weight_type.h: the encodings of a row of weights, as GGUF files hold them. */
+#pragma once
+#include "base/common.h"
+#include "base/str.h"
+
+/* The values are GGUF's type ids. */
+typedef enum {
+    WEIGHT_F32 = 0,
+    WEIGHT_F16 = 1,
+    WEIGHT_Q4_0 = 2,
+    WEIGHT_Q4_1 = 3,
+    WEIGHT_Q5_0 = 6,
+    WEIGHT_Q5_1 = 7,
+    WEIGHT_Q8_0 = 8,
+    WEIGHT_Q4_K = 12,
+    WEIGHT_Q5_K = 13,
+    WEIGHT_Q6_K = 14,
+    WEIGHT_BF16 = 30,
+    WEIGHT_TYPE_LIMIT = 42,
+} weight_type;
+
+/* Blocks need no alignment, and `n_values` is a whole number of blocks. */
+typedef struct {
+    const char *name; /* "Q4_K" */
+    size_t block_values;
+    size_t block_bytes;
+    void (*decode)(const void *blocks, float *values, size_t n_values);
+    void (*encode)(const float *values, void *blocks, size_t n_values);
+} weight_format;
+
+/* NULL for an id that we do not run. */
+const weight_format *weight_format_of(weight_type type);
+size_t weight_row_bytes(weight_type type, size_t n_values);

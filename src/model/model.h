@@ -1,0 +1,24 @@
+/* model.h: a model file, read by its family into a program. Immutable once open. */
+#pragma once
+#include "model/program.h"
+
+typedef struct model model;
+
+typedef struct {
+    const char *architecture;
+    size_t n_vocab;
+    size_t n_embd;
+    size_t n_layers;
+    size_t trained_tokens; /* the context length that it was trained for */
+    size_t max_tokens;     /* past this it has no positions; SIZE_MAX with RoPE */
+    uint64_t n_parameters;
+    uint64_t weights_bytes;
+} model_facts;
+
+/* `path` and `quant` are as for model_file_open. An error names the file and the cause. */
+MUST_USE error_code model_open(const char *path, const char *quant, model **out, error_info *err);
+void model_close(model *m);
+
+const model_file *model_source(const model *m);
+const model_facts *model_facts_of(const model *m);
+const program *model_program(const model *m);

@@ -1,0 +1,19 @@
+# In each folder, test_*.c is a cmocka program and *_tool.c is a program that Python tests drive.
+# Any other C file is support code that all of them may use.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+set(programs ${sources})
+set(support ${sources})
+list(FILTER programs INCLUDE REGEX "/(test_[^/]*|[^/]*_tool)\\.c$")
+list(REMOVE_ITEM support ${programs})
+
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC lockstep_core PkgConfig::CMOCKA)
+
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+endforeach()
