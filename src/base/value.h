@@ -26,6 +26,7 @@ typedef struct value_dict value_dict;
 typedef struct {
     value_kind kind;
     uint8_t origin; /* a text_origin: that of all a string's bytes, when `origins` is NULL */
+    uint8_t flavor; /* belongs to the template engine, which tells a tuple from a list by it */
     union {
         bool boolean;
         int64_t integer;
@@ -80,12 +81,20 @@ void value_push(arena *mem, value list, value item);
 void value_set(arena *mem, value dict, const char *key, value item);
 void value_set_str(arena *mem, value dict, str key, value item);
 
+/* The key may be any scalar. As in Python, 1, 1.0 and true are one key. */
+void value_set_key(arena *mem, value dict, value key, value item);
+/* A list of the items [begin, end), in constant time. Pushing to either list leaves the other
+ * alone, but writes to storage that they share: one thread at a time. */
+value value_list_slice(arena *mem, value list, size_t begin, size_t end);
+
 size_t value_count(value container);
 value value_at(value container, size_t index); /* a list's item, or a dict's value */
 value value_key_at(value dict, size_t index);
 /* Constant time on average. */
 value value_get(value dict, const char *key);
 value value_get_str(value dict, str key);
+/* The key's index in the dict, or SIZE_MAX. */
+size_t value_find_key(value dict, value key);
 
 /* False, leaving `out` alone, unless `v` is a number. */
 bool value_to_double(value v, double *out);
