@@ -82,3 +82,29 @@ void os_remove(const char *path);
 const char *os_env(const char *name); /* NULL if unset or empty */
 typedef enum { OS_STDIN, OS_STDOUT, OS_STDERR } os_stream;
 bool os_is_terminal(os_stream stream);
+
+/* Signals */
+
+typedef enum { OS_SIGNAL_INTERRUPT, OS_SIGNAL_TERMINATE, OS_SIGNAL_BROKEN_PIPE } os_signal;
+typedef enum {
+    OS_SIGNAL_DEFAULT,
+    OS_SIGNAL_IGNORE,
+    OS_SIGNAL_EXIT,   /* ends the process at once, with status 0 */
+    OS_SIGNAL_RECORD, /* for os_signal_take */
+} os_signal_action;
+
+/* Only one thread may call these two. */
+MUST_USE error_code os_signal_set(os_signal which, os_signal_action action, error_info *err);
+/* Whether a signal was recorded since the last call. With `wait`, it waits for one. */
+bool os_signal_take(bool wait);
+
+/* Sockets */
+
+typedef enum { OS_PEER_QUIET, OS_PEER_SENT, OS_PEER_GONE } os_peer_state;
+
+/* A non-blocking TCP socket whose connections send without delay. Port 0 picks a free one. */
+MUST_USE error_code os_socket_listen(const char *host, uint16_t port, int *socket_out,
+                                     uint16_t *port_out, error_info *err);
+void os_socket_close(int socket_id);
+/* Looks at a connection without waiting, and takes nothing from it. */
+os_peer_state os_socket_peek(int socket_id);

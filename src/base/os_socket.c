@@ -1,0 +1,78 @@
+/* os_socket.c: the socket calls that the HTTP library does not make for us. */
+#include "base/os.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Returns the socket, or -1 with errno set. */
+static int listen_on(const struct addrinfo *address, uint16_t *port) {
+    const int id = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (id < 0) {
+        return -1;
+    }
+    /* Accepted connections inherit these. */
+    const int on = 1;
+    setsockopt(id, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    setsockopt(id, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    setsockopt(id, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } bound = {.v6 = {0}};
+    socklen_t n_bytes = sizeof bound;
+    if (bind(id, address->ai_addr, address->ai_addrlen) != 0 || listen(id, SOMAXCONN) != 0 ||
+        getsockname(id, &bound.any, &n_bytes) != 0) {
+        const int cause = errno;
+        close(id);
+        errno = cause;
+        return -1;
+    }
+    *port = ntohs(address->ai_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
+    return id;
+}
+
+error_code os_socket_listen(const char *host, uint16_t port, int *socket_out, uint16_t *port_out,
+                            error_info *err) {
+    char service[8];
+    snprintf(service, sizeof service, "%u", port);
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *addresses = NULL;
+    const int status = getaddrinfo(host, service, &hints, &addresses);
+    if (status != 0) {
+        return error_set(err, ERROR_INPUT, "cannot listen on %s: %s", host, gai_strerror(status));
+    }
+    /* Of a name's addresses, more clients can reach the IPv4 one. */
+    const struct addrinfo *address = addresses;
+    while (address != NULL && address->ai_family != AF_INET) {
+        address = address->ai_next;
+    }
+    const int id = listen_on(address != NULL ? address : addresses, port_out);
+    const int cause = errno;
+    freeaddrinfo(addresses);
+    if (id < 0) {
+        return error_set(err, ERROR_IO, "cannot listen on %s port %u: %s", host, port,
+                         strerror(cause));
+    }
+    *socket_out = id;
+    return ERROR_NONE;
+}
+
+void os_socket_close(int socket_id) {
+    close(socket_id);
+}
+
+os_peer_state os_socket_peek(int socket_id) {
+    char byte;
+    const ssize_t n_bytes = recv(socket_id, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    if (n_bytes < 0 && (errno == EAGAIN || errno == EINTR)) {
+        return OS_PEER_QUIET;
+    }
+    return n_bytes > 0 ? OS_PEER_SENT : OS_PEER_GONE;
+}
