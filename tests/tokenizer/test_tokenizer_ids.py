@@ -1,0 +1,84 @@
+"""Token ids equal those of the `tokenizers` library, and those recorded beside GGUF vocabularies."""
+
+import unicodedata
+
+import gguf
+import pytest
+from tokenizers import Tokenizer
+
+from support import tokenizing as t
+from support.places import hub_folder, shared_data
+
+PIPELINES = {
+    "llama3": lambda: t.byte_level(t.LLAMA3, whole_words=True),
+    "llama3-always-merging": lambda: t.byte_level(t.LLAMA3),
+    "qwen2": lambda: t.byte_level(t.QWEN2, nfc=True),
+    "qwen35": lambda: t.byte_level(t.QWEN35, nfc=True),
+    "tekken": lambda: t.byte_level(t.CASED, whole_words=True),
+    "tekken-with-nfc-and-merging": lambda: t.byte_level(t.CASED, nfc=True),
+    "llama2": t.sentencepiece,
+    "llama2-without-bytes": lambda: t.sentencepiece(byte_fallback=False),
+    "mistral": lambda: t.sentencepiece("first"),
+    "metaspace-splitting": lambda: t.sentencepiece("always", split=True),
+    "metaspace-without-prefix": lambda: t.sentencepiece("never"),
+}
+
+
+def check_against(reference, folder, scratch):
+    specials = [token.content for token in reference.get_added_tokens_decoder().values()]
+    runs = [unit * 3000 for unit in ("a", "A", " ", "\n", " \n", "7", "語", "\u0301\u0323")]
+    texts = t.SAMPLES + runs + ["<0x41>"] + t.random_texts(1000, seed=2, specials=specials)
+    results = t.encode(t.import_folder(folder, reference.get_vocab_size()), texts, scratch)
+    for text, result in zip(texts, results, strict=True):
+        ids = reference.encode(text, add_special_tokens=False).ids
+        assert result["ids"] == ids, repr(text)
+        framed = reference.encode(text).ids
+        doubled = len(framed) > len(ids) > 0 and framed[0] == framed[1]
+        assert result["framed"] == framed[doubled:], repr(text)
+        if reference.decoder is not None:
+            assert result["text"] == reference.decode(ids, skip_special_tokens=False), repr(text)
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_trained_pipeline_gives_the_same_ids(name, tmp_path):
+    reference = PIPELINES[name]()
+    check_against(reference, t.write_folder(tmp_path, reference), tmp_path)
+
+
+@pytest.mark.parametrize("repo", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_published_tokenizer_gives_the_same_ids(repo, tmp_path):
+    folder = hub_folder(repo, weights=False)
+    check_against(Tokenizer.from_file(str(folder / "tokenizer.json")), folder, tmp_path)
+
+
+def test_nfc_equals_pythons_on_every_composing_character(tmp_path):
+    # Unicode 3.2 is old enough for every library, and normal forms never change.
+    old = unicodedata.ucd_3_2_0
+    letters = [chr(c) for c in range(0x30000) if old.category(chr(c)) not in ("Cn", "Cs", "Co")]
+    changing = [c for c in letters if unicodedata.normalize("NFD", c) != c or old.combining(c)]
+    texts = [
+        " ".join(changing),
+        unicodedata.normalize("NFD", "".join(changing)),
+        "".join(c + "\u0301\u0323" for c in letters[:2000]),
+    ]
+    reference = PIPELINES["qwen2"]()
+    metadata = t.import_folder(t.write_folder(tmp_path, reference), reference.get_vocab_size())
+    for text, result in zip(texts, t.encode(metadata, texts, tmp_path), strict=True):
+        assert result["text"] == unicodedata.normalize("NFC", text)
+
+
+def check_recorded(path, scratch):
+    fields = gguf.GGUFReader(path).fields
+    metadata = {key: fields[key].contents() for key in fields if key.startswith("tokenizer.")}
+    inputs = path.with_suffix(".gguf.inp").read_bytes().decode()
+    texts = inputs.split("\n__ggml_vocab_test__\n")[:-1]
+    lines = path.with_suffix(".gguf.out").read_text().splitlines()
+    assert len(texts) > 40
+    for text, line, result in zip(texts, lines, t.encode(metadata, texts, scratch), strict=True):
+        assert result["ids"] == [int(word) for word in line.split()], repr(text)
+        assert result["text"] == text
+
+
+@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
+def test_gguf_vocabulary_gives_the_recorded_ids(name, tmp_path):
+    check_recorded(shared_data(f"tokenizers/ggml-vocab-{name}.gguf"), tmp_path)
