@@ -30,4 +30,6 @@ typedef struct {
 
 /* NULL for an id that we do not run. */
 const weight_format *weight_format_of(weight_type type);
+/* The name of any id that GGUF defines, run or not ("IQ3_XXS"); NULL for others. */
+const char *weight_type_name(uint32_t id);
 size_t weight_row_bytes(weight_type type, size_t n_values);

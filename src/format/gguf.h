@@ -1,0 +1,35 @@
+/* gguf.h: GGUF's constants, and its reader.
+ *
+ * A file is: magic, version, tensor count, key count; the keys with their typed values; each
+ * tensor's name, shape, type and offset; then, aligned, the tensors' data. */
+#pragma once
+#include "format/model_store.h"
+
+#define GGUF_MAGIC "GGUF"
+enum { GGUF_VERSION = 3, GGUF_DEFAULT_ALIGNMENT = 32 };
+
+typedef enum {
+    GGUF_U8,
+    GGUF_I8,
+    GGUF_U16,
+    GGUF_I16,
+    GGUF_U32,
+    GGUF_I32,
+    GGUF_F32,
+    GGUF_BOOL,
+    GGUF_STRING,
+    GGUF_ARRAY,
+    GGUF_U64,
+    GGUF_I64,
+    GGUF_F64,
+    GGUF_TYPE_COUNT,
+} gguf_type;
+
+/* For a string, the size of its length. */
+static inline size_t gguf_type_bytes(gguf_type type) {
+    static const uint8_t sizes[GGUF_TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
+    return sizes[type];
+}
+
+/* Fills in `file` from the GGUF at its path, and from the other parts if it is split. */
+MUST_USE error_code gguf_read(model_file *file, error_info *err);

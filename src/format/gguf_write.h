@@ -1,0 +1,7 @@
+/* gguf_write.h: writes an open model as one GGUF file, which llama.cpp also runs. */
+#pragma once
+#include "format/model_file.h"
+
+/* The file appears at `path` whole or not at all. Threads share the conversion of rows. */
+MUST_USE error_code gguf_write(const model_file *file, const char *path, size_t n_threads,
+                               error_info *err);

@@ -1,0 +1,110 @@
+/* model_store.c: what the readers share while they fill in a model_file, and its release. */
+#include "format/model_store.h"
+
+#include "base/mem.h"
+
+struct source_link {
+    source_link *next;
+    os_file *file;
+};
+
+static const char WEB_PAGE[] = "this is a web page, not a model; the download failed";
+
+static const struct {
+    const char *start;
+    const char *cause;
+} IMPOSTORS[] = {
+    {"version https://git-lfs", "this is a Git LFS pointer, not a model; run `git lfs pull`"},
+    {"<!DOCTYPE", WEB_PAGE},
+    {"<!doctype", WEB_PAGE},
+    {"<html", WEB_PAGE},
+    {"<HTML", WEB_PAGE},
+    {"<?xml", WEB_PAGE},
+    {"{\"error\"", "this is a server's error message, not a model; the download failed"},
+};
+
+static error_code refuse_impostor(const os_file *source, const char *path, error_info *err) {
+    char start[64];
+    const size_t n_bytes = size_min(sizeof start, os_file_size_bytes(source));
+    TRY(os_file_read(source, 0, start, n_bytes, err));
+    if (n_bytes == 0) {
+        return error_set(err, ERROR_INPUT, "%s: the file is empty", path);
+    }
+    for (size_t i = 0; i < COUNT_OF(IMPOSTORS); i++) {
+        if (str_starts_with(str_trim((str){start, n_bytes}), str_from(IMPOSTORS[i].start))) {
+            return error_set(err, ERROR_INPUT, "%s: %s", path, IMPOSTORS[i].cause);
+        }
+    }
+    return ERROR_NONE;
+}
+
+error_code model_store_open_source(model_file *file, const char *path, const os_file **out,
+                                   error_info *err) {
+    source_link *link = arena_alloc(file->mem, 1, sizeof *link);
+    if (link == NULL) {
+        return error_memory(err);
+    }
+    TRY(os_file_open(path, OS_FILE_READ, &link->file, err));
+    link->next = file->sources;
+    file->sources = link;
+    TRY(refuse_impostor(link->file, path, err));
+    *out = link->file;
+    return ERROR_NONE;
+}
+
+error_code model_store_add(model_file *file, const stored_tensor *tensor, error_info *err) {
+    if (model_file_find(file, tensor->info.name) != NULL) {
+        return error_set(err, ERROR_INPUT, "tensor %s appears twice", tensor->info.name);
+    }
+    if (file->n_tensors == file->capacity_tensors) {
+        const size_t capacity = size_max(2 * file->capacity_tensors, 64);
+        stored_tensor *grown = mem_resize(file->tensors, capacity, sizeof *grown);
+        if (grown == NULL) {
+            return error_memory(err);
+        }
+        file->tensors = grown;
+        file->capacity_tensors = capacity;
+    }
+    value_set(file->mem, file->tensor_index, tensor->info.name,
+              value_int((int64_t)file->n_tensors));
+    file->tensors[file->n_tensors++] = *tensor;
+    return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;
+}
+
+error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, error_info *err) {
+    const uint64_t max_values = (uint64_t)1 << 48;
+    uint64_t n_values = 1;
+    for (size_t i = 0; i < TENSOR_MAX_DIMS; i++) {
+        if (tensor->dims[i] == 0 || tensor->dims[i] > max_values / n_values) {
+            return error_set(err, ERROR_INPUT, "tensor %s has an impossible dimension of %zu",
+                             tensor->name, tensor->dims[i]);
+        }
+        n_values *= tensor->dims[i];
+    }
+    const weight_format *format = weight_format_of(tensor->type);
+    if (tensor->dims[0] % format->block_values != 0) {
+        return error_set(err, ERROR_INPUT,
+                         "tensor %s has rows of %zu values, but %s comes in blocks of %zu",
+                         tensor->name, tensor->dims[0], format->name, format->block_values);
+    }
+    *n_bytes = weight_row_bytes(tensor->type, n_values);
+    return ERROR_NONE;
+}
+
+void model_file_close(model_file *file) {
+    if (file == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        if (file->tensors[i].columns != NULL) {
+            mem_free(file->tensors[i].columns->bytes);
+        }
+    }
+    for (source_link *link = file->sources; link != NULL; link = link->next) {
+        os_file_close(link->file);
+    }
+    os_monitor_destroy(file->monitor);
+    mem_free(file->tensors);
+    arena_destroy(file->mem);
+    mem_free(file);
+}

@@ -1,0 +1,59 @@
+/* model_store.h: the inside of a model_file, which the GGUF and Hugging Face readers fill in:
+ * metadata, and for each tensor where its bytes are and how they differ from what it shows. */
+#pragma once
+#include "base/os.h"
+#include "format/model_file.h"
+
+/* Files are little-endian, and are read without conversion. */
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a little-endian machine is needed");
+
+typedef enum {
+    LAYOUT_ROWS,
+    LAYOUT_SPLIT_HEADS, /* each head's even rows are stored before its odd rows */
+    LAYOUT_COLUMNS,     /* transposed */
+} tensor_layout;
+
+/* A transposed tensor's bytes, kept from its first read until all its rows have been read.
+ * Guarded by the file's monitor. */
+typedef struct {
+    uint8_t *bytes;
+    size_t n_readers;
+    size_t n_rows_read;
+} column_cache;
+
+typedef struct {
+    tensor_info info; /* first, so that a tensor_info leads back here */
+    weight_type stored_type;
+    tensor_layout layout;
+    size_t head_rows;      /* for LAYOUT_SPLIT_HEADS */
+    column_cache *columns; /* for LAYOUT_COLUMNS */
+    const os_file *source;
+    uint64_t offset_bytes;
+    const void *computed; /* the bytes, when no file holds them */
+} stored_tensor;
+
+typedef struct source_link source_link;
+
+struct model_file {
+    arena *mem;
+    const char *path;
+    const char *type_name;
+    value metadata;
+    value key_types;    /* for keys read from a GGUF: the gguf_type of the value or its items */
+    value tensor_index; /* from name to position */
+    stored_tensor *tensors;
+    size_t n_tensors;
+    size_t capacity_tensors;
+    source_link *sources;
+    os_monitor *monitor;
+};
+
+/* Opens a file that stays open as long as the model. What a failed download leaves in place of a
+ * model is refused here. Errors name the path. */
+MUST_USE error_code model_store_open_source(model_file *file, const char *path, const os_file **out,
+                                            error_info *err);
+/* Copies `tensor`, whose name must live as long as the model. */
+MUST_USE error_code model_store_add(model_file *file, const stored_tensor *tensor, error_info *err);
+/* The size of a tensor whose shape is not yet trusted; an error if it is empty or absurd. */
+MUST_USE error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes,
+                                        error_info *err);

@@ -1,0 +1,171 @@
+/* recipe.c: the type of each matrix. A name means what it means to llama-quantize, so that
+ * "Q4_K_M" has the size and quality that users know. */
+#include "format/recipe.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+/* The layers whose value and down projections get more bits. */
+typedef enum { FAVOUR_NONE, FAVOUR_FIRST, FAVOUR_SPREAD } favour;
+
+struct recipe {
+    const char *name;
+    const char *alias;
+    int file_type; /* the value of general.file_type */
+    weight_type usual;
+    weight_type head;
+    favour favoured_layers;
+    weight_type favoured;
+};
+
+static const recipe RECIPES[] = {
+    {"F32", NULL, 0, WEIGHT_F32, .head = WEIGHT_F32},
+    {"F16", NULL, 1, WEIGHT_F16, .head = WEIGHT_F16},
+    {"BF16", NULL, 32, WEIGHT_BF16, .head = WEIGHT_BF16},
+    {"Q8_0", NULL, 7, WEIGHT_Q8_0, .head = WEIGHT_Q8_0},
+    {"Q4_0", NULL, 2, WEIGHT_Q4_0, .head = WEIGHT_Q6_K},
+    {"Q4_1", NULL, 3, WEIGHT_Q4_1, .head = WEIGHT_Q6_K},
+    {"Q5_0", NULL, 8, WEIGHT_Q5_0, .head = WEIGHT_Q6_K},
+    {"Q5_1", NULL, 9, WEIGHT_Q5_1, .head = WEIGHT_Q6_K},
+    {"Q4_K_M", "Q4_K", 15, WEIGHT_Q4_K, WEIGHT_Q6_K, FAVOUR_SPREAD, WEIGHT_Q6_K},
+    {"Q4_K_S", NULL, 14, WEIGHT_Q4_K, WEIGHT_Q6_K, FAVOUR_FIRST, WEIGHT_Q5_K},
+    {"Q5_K_M", "Q5_K", 17, WEIGHT_Q5_K, WEIGHT_Q6_K, FAVOUR_SPREAD, WEIGHT_Q6_K},
+    {"Q5_K_S", NULL, 16, WEIGHT_Q5_K, .head = WEIGHT_Q6_K},
+    {"Q6_K", NULL, 18, WEIGHT_Q6_K, .head = WEIGHT_Q6_K},
+};
+
+/* For rows that are not a whole number of a type's blocks; F16 fits any row. */
+static const weight_type FALLBACKS[][2] = {
+    {WEIGHT_Q4_K, WEIGHT_Q5_0},
+    {WEIGHT_Q5_K, WEIGHT_Q5_1},
+    {WEIGHT_Q6_K, WEIGHT_Q8_0},
+};
+
+error_code recipe_find(const char *name, const recipe **out, error_info *err) {
+    for (const recipe *r = RECIPES; r < RECIPES + COUNT_OF(RECIPES); r++) {
+        if (strcasecmp(name, r->name) == 0 ||
+            (r->alias != NULL && strcasecmp(name, r->alias) == 0)) {
+            *out = r;
+            return ERROR_NONE;
+        }
+    }
+    error_format(err, "cannot quantise to \"%.64s\"; the choices are %s", name, RECIPES[0].name);
+    for (size_t i = 1; i < COUNT_OF(RECIPES); i++) {
+        error_format(err, "%s, %s", err->message, RECIPES[i].name);
+    }
+    return ERROR_INPUT;
+}
+
+static bool is_matrix(const tensor_info *tensor) {
+    return tensor->n_dims > 1 && strcmp(tensor->name, "position_embd.weight") != 0;
+}
+
+static bool is_role(const tensor_info *tensor, const char *suffix) {
+    return str_ends_with(str_from(tensor->name), str_from(suffix));
+}
+
+/* SIZE_MAX outside the layers. */
+static size_t layer_of(const tensor_info *tensor) {
+    const str prefix = STR("blk.");
+    return str_starts_with(str_from(tensor->name), prefix)
+               ? (uint16_t)strtoul(tensor->name + prefix.len, NULL, 10)
+               : SIZE_MAX;
+}
+
+static size_t count_layers(const model_file *file) {
+    size_t n_layers = 0;
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        const size_t layer = layer_of(&file->tensors[i].info);
+        n_layers = layer != SIZE_MAX ? size_max(n_layers, layer + 1) : n_layers;
+    }
+    return n_layers;
+}
+
+static bool is_favoured(const recipe *r, const tensor_info *tensor, size_t n_layers) {
+    const bool has_values =
+        is_role(tensor, ".attn_v.weight") || is_role(tensor, ".attn_qkv.weight");
+    if (r->favoured_layers == FAVOUR_NONE || !(has_values || is_role(tensor, ".ffn_down.weight"))) {
+        return false;
+    }
+    const size_t layer = layer_of(tensor);
+    const size_t eighth = n_layers / 8;
+    if (r->favoured_layers == FAVOUR_FIRST) {
+        return layer < (has_values ? 4 : eighth);
+    }
+    return layer < eighth || layer >= 7 * n_layers / 8 || (layer - eighth) % 3 == 2;
+}
+
+static bool fits(weight_type type, const tensor_info *tensor) {
+    return tensor->dims[0] % weight_format_of(type)->block_values == 0;
+}
+
+static weight_type choose_type(const recipe *r, const model_file *file, const tensor_info *tensor,
+                               size_t n_layers) {
+    const bool is_tied = model_file_find(file, "output.weight") == NULL;
+    weight_type type = r->usual;
+    if (strcmp(tensor->name, is_tied ? "token_embd.weight" : "output.weight") == 0) {
+        type = r->head;
+    } else if (is_favoured(r, tensor, n_layers)) {
+        type = r->favoured;
+    } else if (type == WEIGHT_Q4_K && n_layers == 80 && is_role(tensor, ".attn_v.weight") &&
+               tensor->dims[1] < tensor->dims[0]) {
+        type = WEIGHT_Q5_K; /* in the 70B models, eight query heads share these few rows */
+    }
+    for (size_t i = 0; i < COUNT_OF(FALLBACKS); i++) {
+        if (type == FALLBACKS[i][0] && !fits(type, tensor)) {
+            type = FALLBACKS[i][1];
+        }
+    }
+    return fits(type, tensor) ? type : WEIGHT_F16;
+}
+
+static weight_type commonest_type(const model_file *file) {
+    size_t n_matrices[WEIGHT_TYPE_LIMIT] = {0};
+    weight_type commonest = WEIGHT_F32;
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        const tensor_info *tensor = &file->tensors[i].info;
+        if (is_matrix(tensor) && ++n_matrices[tensor->type] > n_matrices[commonest]) {
+            commonest = tensor->type;
+        }
+    }
+    return commonest;
+}
+
+/* The recipe that the file declares, or else the one that its matrices suggest. */
+static const recipe *stored_recipe(const model_file *file) {
+    const value declared = value_get(file->metadata, "general.file_type");
+    const weight_type commonest = commonest_type(file);
+    const recipe *suggested = NULL;
+    for (const recipe *r = RECIPES; r < RECIPES + COUNT_OF(RECIPES); r++) {
+        if (declared.kind == VALUE_INT && declared.integer == r->file_type) {
+            return r;
+        }
+        suggested = suggested == NULL && r->usual == commonest ? r : suggested;
+    }
+    ASSERT(suggested != NULL);
+    return suggested;
+}
+
+error_code recipe_apply(const recipe *r, model_file *file, error_info *err) {
+    const recipe *stored = stored_recipe(file);
+    if (r == NULL) {
+        r = stored;
+    } else if (weight_format_of(stored->usual)->block_values == 1) {
+        const size_t n_layers = count_layers(file);
+        for (size_t i = 0; i < file->n_tensors; i++) {
+            tensor_info *tensor = &file->tensors[i].info;
+            tensor->type =
+                is_matrix(tensor) ? choose_type(r, file, tensor, n_layers) : tensor->type;
+        }
+    } else if (r != stored) {
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it is already quantised to %s; make %s from the original weights",
+                         stored->name, r->name);
+    }
+    file->type_name = r->name;
+    value_set(file->mem, file->metadata, "general.file_type", value_int(r->file_type));
+    if (!value_is_set(value_get(file->metadata, "general.quantization_version"))) {
+        value_set(file->mem, file->metadata, "general.quantization_version", value_int(2));
+    }
+    return ERROR_NONE;
+}

@@ -1,0 +1,37 @@
+/* weight_codecs.h: the rows of the weight type table, and what their files share.
+ *
+ * Codecs are plain C with fixed trip counts and no branches in inner loops, which compilers
+ * vectorise for the base instruction set. They use IEEE operations alone, so a model that is
+ * quantised at load has the same bits on every machine. */
+#pragma once
+#include "base/fp.h"
+#include "format/weight_type.h"
+
+extern const weight_format WEIGHT_FORMAT_F32, WEIGHT_FORMAT_F16, WEIGHT_FORMAT_BF16;
+extern const weight_format WEIGHT_FORMAT_Q4_0, WEIGHT_FORMAT_Q4_1, WEIGHT_FORMAT_Q5_0,
+    WEIGHT_FORMAT_Q5_1, WEIGHT_FORMAT_Q8_0;
+extern const weight_format WEIGHT_FORMAT_Q4_K, WEIGHT_FORMAT_Q5_K, WEIGHT_FORMAT_Q6_K;
+
+static inline float half_load(const uint8_t *bytes) {
+    return fp_from_f16((uint16_t)(bytes[0] | bytes[1] << 8));
+}
+
+static inline void half_store(uint8_t *bytes, float x) {
+    const uint16_t half = fp_to_f16(x);
+    bytes[0] = (uint8_t)half;
+    bytes[1] = (uint8_t)(half >> 8);
+}
+
+/* These give `b` if either is NaN, as the vector instructions do. */
+static inline float float_min(float a, float b) {
+    return a < b ? a : b;
+}
+
+static inline float float_max(float a, float b) {
+    return a > b ? a : b;
+}
+
+/* 0 where the reciprocal would overflow: such a scale is 0 as a half anyway. */
+static inline float scale_inverse(float scale) {
+    return scale > 0x1p-120f || scale < -0x1p-120f ? 1.0f / scale : 0.0f;
+}

@@ -1,0 +1,248 @@
+/* builder.c: checked access to a file's keys and tensors, and the growing parts of a program. */
+#include "model/builder.h"
+
+#include <float.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Counts stay below this, so that sums of their products cannot overflow. */
+static const int64_t MAX_COUNT = (int64_t)1 << 30;
+
+typedef struct {
+    char text[128];
+} full_name;
+
+typedef struct {
+    void *items;
+    size_t n_items;
+    size_t capacity_items;
+} growing;
+
+struct builder {
+    arena *mem;
+    const model_file *file;
+    const char *architecture;
+    value used; /* the names of the tensors that were asked for */
+    growing ops, buffer_widths, caches, ropes;
+    operand logits;
+    error_code code;
+    error_info *err;
+};
+
+bool builder_ok(const builder *b) {
+    return b->code == ERROR_NONE;
+}
+
+void builder_fail(builder *b, error_code code, const char *format, ...) {
+    if (builder_ok(b)) {
+        va_list args;
+        va_start(args, format);
+        vsnprintf(b->err->message, sizeof b->err->message, format, args);
+        va_end(args);
+        b->code = code;
+    }
+}
+
+void *builder_alloc(builder *b, size_t n_items, size_t item_bytes) {
+    void *items = builder_ok(b) ? arena_alloc(b->mem, n_items, item_bytes) : NULL;
+    if (items == NULL) {
+        builder_fail(b, ERROR_MEMORY, "out of memory");
+    }
+    return items;
+}
+
+value builder_key(const builder *b, const char *key) {
+    full_name name;
+    snprintf(name.text, sizeof name.text, "%s.%s", b->architecture, key);
+    return value_get(model_file_metadata(b->file), name.text);
+}
+
+static void fail_key(builder *b, const char *key, value found, const char *wanted) {
+    double number = 0;
+    if (!value_is_set(found)) {
+        builder_fail(b, ERROR_INPUT, "%s.%s is missing", b->architecture, key);
+    } else if (value_to_double(found, &number)) {
+        builder_fail(b, ERROR_INPUT, "%s.%s is %g, not %s", b->architecture, key, number, wanted);
+    } else {
+        builder_fail(b, ERROR_INPUT, "%s.%s is %s, not %s", b->architecture, key,
+                     value_kind_name(found), wanted);
+    }
+}
+
+size_t builder_count(builder *b, const char *key, size_t layer, size_t fallback) {
+    value v = builder_key(b, key);
+    if (!value_is_set(v) && fallback > 0) {
+        return fallback;
+    }
+    if (v.kind == VALUE_LIST && layer < value_count(v)) {
+        v = value_at(v, layer);
+    }
+    if (v.kind != VALUE_INT || v.integer < 1 || v.integer > MAX_COUNT) {
+        fail_key(b, key, v, "a count from 1 to 2^30");
+        return 1;
+    }
+    return (size_t)v.integer;
+}
+
+double builder_real(builder *b, const char *key, double fallback) {
+    const value v = builder_key(b, key);
+    double real = 0;
+    const bool is_number = value_to_double(v, &real);
+    if (fallback > 0 && (!value_is_set(v) || (is_number && real == 0))) {
+        return fallback;
+    }
+    if (!(real >= FLT_MIN && real <= FLT_MAX)) {
+        fail_key(b, key, v, "a positive number");
+        return 1;
+    }
+    return real;
+}
+
+static full_name tensor_name(size_t layer, const char *name, const char *kind) {
+    full_name full;
+    if (layer == NO_LAYER) {
+        snprintf(full.text, sizeof full.text, "%s.%s", name, kind);
+    } else {
+        snprintf(full.text, sizeof full.text, "blk.%zu.%s.%s", layer, name, kind);
+    }
+    return full;
+}
+
+const tensor_info *builder_peek(const builder *b, size_t layer, const char *name) {
+    return model_file_find(b->file, tensor_name(layer, name, "weight").text);
+}
+
+static const tensor_info *take_tensor(builder *b, const tensor_info *tensor, size_t width,
+                                      size_t n_rows) {
+    if (tensor->dims[0] != width || tensor->dims[1] != n_rows ||
+        tensor_row_count(tensor) != n_rows) {
+        builder_fail(b, ERROR_INPUT,
+                     "tensor %s has shape [%zu, %zu%s], but the metadata calls for [%zu, %zu]",
+                     tensor->name, tensor->dims[0], tensor->dims[1],
+                     tensor->n_dims > 2 ? ", ..." : "", width, n_rows);
+    }
+    value_set(b->mem, b->used, tensor->name, value_bool(true));
+    return tensor;
+}
+
+const tensor_info *builder_weight(builder *b, size_t layer, const char *name, size_t width,
+                                  size_t n_rows) {
+    const tensor_info *tensor = builder_peek(b, layer, name);
+    if (tensor == NULL) {
+        builder_fail(b, ERROR_INPUT, "tensor %s is missing",
+                     tensor_name(layer, name, "weight").text);
+        return NULL;
+    }
+    return take_tensor(b, tensor, width, n_rows);
+}
+
+const tensor_info *builder_bias(builder *b, size_t layer, const char *name, size_t width) {
+    const tensor_info *tensor = model_file_find(b->file, tensor_name(layer, name, "bias").text);
+    return tensor != NULL ? take_tensor(b, tensor, width, 1) : NULL;
+}
+
+projection builder_projection(builder *b, size_t layer, const char *name, size_t n_inputs,
+                              size_t n_outputs) {
+    const tensor_info *weight = builder_weight(b, layer, name, n_inputs, n_outputs);
+    return (projection){weight, builder_bias(b, layer, name, n_outputs)};
+}
+
+const float *builder_read_vector(builder *b, size_t layer, const char *name, size_t width) {
+    const tensor_info *tensor = builder_weight(b, layer, name, width, 1);
+    float *values = builder_alloc(b, width, sizeof *values);
+    void *row = builder_alloc(b, width, sizeof *values);
+    if (row == NULL) {
+        return NULL;
+    }
+    b->code = model_file_read_rows(b->file, tensor, 0, 1, row, b->err);
+    weight_format_of(tensor->type)->decode(row, values, width);
+    return builder_ok(b) ? values : NULL;
+}
+
+/* Returns the item's index. */
+static size_t append(builder *b, growing *list, const void *item, size_t item_bytes) {
+    if (list->n_items == list->capacity_items) {
+        const size_t capacity = size_max(2 * list->capacity_items, 8);
+        void *grown = builder_alloc(b, capacity, item_bytes);
+        if (grown == NULL) {
+            return 0;
+        }
+        if (list->n_items > 0) {
+            memcpy(grown, list->items, list->n_items * item_bytes);
+        }
+        *list = (growing){grown, list->n_items, capacity};
+    }
+    memcpy((char *)list->items + list->n_items * item_bytes, item, item_bytes);
+    return list->n_items++;
+}
+
+size_t builder_add_buffer(builder *b) {
+    const size_t width = 0;
+    return append(b, &b->buffer_widths, &width, sizeof width);
+}
+
+operand builder_operand(builder *b, size_t buffer, size_t offset, size_t width) {
+    if (builder_ok(b)) {
+        ASSERT(buffer < b->buffer_widths.n_items);
+        size_t *widths = b->buffer_widths.items;
+        widths[buffer] = size_max(widths[buffer], offset + width);
+    }
+    return (operand){buffer, offset, width};
+}
+
+size_t builder_add_cache(builder *b, kv_shape shape) {
+    return append(b, &b->caches, &shape, sizeof shape);
+}
+
+size_t builder_add_rope(builder *b, rope_table table) {
+    return append(b, &b->ropes, &table, sizeof table);
+}
+
+void builder_emit(builder *b, op o) {
+    append(b, &b->ops, &o, sizeof o);
+}
+
+void builder_set_logits(builder *b, operand logits) {
+    b->logits = logits;
+}
+
+static void refuse_unused_tensors(builder *b) {
+    if (arena_failed(b->mem)) {
+        builder_fail(b, ERROR_MEMORY, "out of memory");
+    }
+    for (size_t i = 0; i < model_file_tensor_count(b->file); i++) {
+        const char *name = model_file_tensor_at(b->file, i)->name;
+        if (!value_is_set(value_get(b->used, name))) {
+            builder_fail(b, ERROR_UNSUPPORTED,
+                         "tensor %.100s has no place in the %s model that the metadata describes",
+                         name, b->architecture);
+        }
+    }
+}
+
+error_code builder_run(arena *mem, const model_file *file, const family *f, model_facts *facts,
+                       program *out, error_info *err) {
+    builder b = {
+        .mem = mem,
+        .file = file,
+        .architecture = f->architecture,
+        .used = value_dict_create(mem),
+        .err = err,
+    };
+    f->build(&b, facts);
+    refuse_unused_tensors(&b);
+    TRY(b.code);
+    *out = (program){
+        .file = file,
+        .ops = b.ops.items,
+        .n_ops = b.ops.n_items,
+        .buffer_widths = b.buffer_widths.items,
+        .n_buffers = b.buffer_widths.n_items,
+        .caches = b.caches.items,
+        .n_caches = b.caches.n_items,
+        .ropes = b.ropes.items,
+        .n_ropes = b.ropes.n_items,
+        .logits = b.logits,
+    };
+    return ERROR_NONE;
+}

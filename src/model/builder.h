@@ -1,0 +1,56 @@
+/* builder.h: what a family uses to turn metadata and tensors into a program.
+ *
+ * The first failure sticks, and later calls do nothing and return harmless values, so a family
+ * reads as a list of steps. A tensor is had only by stating its shape, and one that nothing asked
+ * for is an error: a program that is built has the shapes that the file has, and misses nothing. */
+#pragma once
+#include "model/model.h"
+
+typedef struct builder builder;
+
+/* For keys and tensors that belong to no layer. */
+#define NO_LAYER SIZE_MAX
+
+typedef struct {
+    const char *architecture; /* the value of general.architecture */
+    /* Writes the ops, and the facts from `n_vocab` to `max_tokens`. */
+    void (*build)(builder *b, model_facts *facts);
+} family;
+
+/* The program lives in `mem`. */
+MUST_USE error_code builder_run(arena *mem, const model_file *file, const family *f,
+                                model_facts *facts, program *out, error_info *err);
+
+void builder_fail(builder *b, error_code code, const char *format, ...) PRINTF_LIKE(3);
+bool builder_ok(const builder *b);
+void *builder_alloc(builder *b, size_t n_items, size_t item_bytes); /* NULL after a failure */
+
+/* Keys omit the "<architecture>." prefix. */
+
+value builder_key(const builder *b, const char *key);
+/* A positive integer; `fallback` if it is absent, where 0 makes it required. In a layer, the key
+ * may hold an array with an item for each layer. At least 1, even after a failure. */
+size_t builder_count(builder *b, const char *key, size_t layer, size_t fallback);
+/* A positive, finite number; `fallback` if it is absent or 0, where 0 makes it required. */
+double builder_real(builder *b, const char *key, double fallback);
+
+/* Tensor names omit "blk.<layer>." and their ".weight" or ".bias". */
+
+/* The weight's shape is not checked: it is for learning a size that no key gives. May be NULL. */
+const tensor_info *builder_peek(const builder *b, size_t layer, const char *name);
+const tensor_info *builder_weight(builder *b, size_t layer, const char *name, size_t width,
+                                  size_t n_rows);
+const tensor_info *builder_bias(builder *b, size_t layer, const char *name,
+                                size_t width); /* or NULL */
+projection builder_projection(builder *b, size_t layer, const char *name, size_t n_inputs,
+                              size_t n_outputs);
+/* The values of a weight of one row, or NULL after a failure. */
+const float *builder_read_vector(builder *b, size_t layer, const char *name, size_t width);
+
+/* A buffer grows to hold every operand that is taken from it. */
+size_t builder_add_buffer(builder *b);
+operand builder_operand(builder *b, size_t buffer, size_t offset, size_t width);
+size_t builder_add_cache(builder *b, kv_shape shape);
+size_t builder_add_rope(builder *b, rope_table table);
+void builder_emit(builder *b, op o);
+void builder_set_logits(builder *b, operand logits);
