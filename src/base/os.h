@@ -69,6 +69,7 @@ MUST_USE error_code os_file_lock(os_file *file, error_info *err);
 /* The whole file, or all that a pipe gives, with a NUL byte after it. */
 MUST_USE error_code os_read_whole(arena *mem, const char *path, str *out, error_info *err);
 os_path_kind os_path_kind_of(const char *path); /* follows links */
+bool os_path_is_regular(const char *path);      /* a file, and not a device or a pipe */
 /* The names in a folder, sorted, without "." and "..". */
 MUST_USE error_code os_list_folder(arena *mem, const char *path, const char ***names,
                                    size_t *n_names, error_info *err);
