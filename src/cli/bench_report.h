@@ -1,0 +1,15 @@
+/* bench_report.h: benchmark results in llama-bench's formats, printed as each test ends. */
+#pragma once
+#include "base/error.h"
+#include "base/value.h"
+
+typedef struct {
+    const struct bench_format *format;
+    size_t n_rows;
+} bench_report;
+
+/* `format` is md, json, jsonl or csv. */
+bench_report bench_report_begin(const char *format);
+/* `row` is a dict with llama-bench's field names. */
+MUST_USE error_code bench_report_add(bench_report *report, value row, error_info *err);
+void bench_report_end(const bench_report *report);

@@ -1,0 +1,8 @@
+/* commands.h: the subcommands. Results go to standard output, and all else to standard error. */
+#pragma once
+#include "cli/flags.h"
+
+/* `mem` lives as long as the program. */
+typedef error_code command_main(arena *mem, const flags *f, error_info *err);
+
+command_main serve_main, run_main, bench_main, convert_main, perplexity_main;

@@ -1,0 +1,51 @@
+/* flags.h: the command line. One table gives each flag's names, parsing, default and help. */
+#pragma once
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/value.h"
+
+/* Bits, so that a flag can name the commands that take it. */
+typedef enum {
+    COMMAND_SERVE = 1,
+    COMMAND_RUN = 2,
+    COMMAND_BENCH = 4,
+    COMMAND_CONVERT = 8,
+    COMMAND_PERPLEXITY = 16,
+} command_id;
+
+/* A text that was not given, and has no default, is NULL. */
+typedef struct {
+    bool help, version, verbose;
+
+    const char *model, *hf_repo, *quant;
+    bool offline, hf_update;
+
+    int64_t n_threads, context_tokens, batch_tokens, ubatch_tokens, max_parallel;
+    const char *drafter;
+    int64_t max_draft_tokens;
+    bool fixed_draft_depth;
+
+    value request; /* the sampler flags, as the fields of a request */
+    const char *template_file;
+    value template_variables;
+    bool jinja;
+
+    const char *host, *alias;
+    int64_t port;
+    double heartbeat_seconds;
+
+    const char *prompt, *prompt_file, *system_prompt, *output;
+    bool no_conversation;
+    int64_t n_chunks, n_repetitions;
+
+    /* Lists that bench sweeps. */
+    struct {
+        value models, n_prompt, n_gen, n_depth, n_threads, batch_tokens, ubatch_tokens;
+    } sweep;
+} flags;
+
+/* `args` are those after the command's name. What `out` holds lives in `mem` or in `args`. */
+MUST_USE error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args,
+                                flags *out, error_info *err);
+void flags_print_help(command_id command, FILE *out);

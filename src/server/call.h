@@ -1,0 +1,41 @@
+/* call.h: one API request as its handler sees it, and the ways to answer it: a JSON body, a stream
+ * of server-sent events, or an error. It belongs to the handler's thread. */
+#pragma once
+#include "server/http.h"
+#include "server/server.h"
+
+typedef enum {
+    FAULT_FROM_CODE, /* whichever the error's code implies */
+    FAULT_INVALID,
+    FAULT_UNSUPPORTED,
+    FAULT_CONTEXT,
+    FAULT_NOT_FOUND,
+    FAULT_METHOD,
+    FAULT_HUNG_UP,
+    FAULT_UNAVAILABLE,
+    FAULT_SERVER,
+} fault_kind;
+
+typedef struct {
+    const served_model *served;
+    http_exchange *exchange;
+    arena *mem; /* lives as long as the call */
+    value body;
+
+    int status; /* 0 until the response begins */
+    uint64_t last_write_ns;
+    fault_kind fault;       /* a handler may set this before it fails */
+    size_t n_prompt_tokens; /* with FAULT_CONTEXT */
+    strbuf summary;         /* the end of the log line; never prompt or reply text */
+} call;
+
+/* The whole response. `body` was built in the call's arena. */
+MUST_USE error_code call_send_json(call *c, value body, error_info *err);
+
+void call_begin_stream(call *c);
+void call_send_text(call *c, str text);
+/* One "data:" event. `data` was built in `mem`. */
+MUST_USE error_code call_send_event(call *c, const arena *mem, value data, error_info *err);
+
+/* As the whole response or, once a stream has begun, as its last event. */
+void call_send_error(call *c, error_code code, const error_info *err);

@@ -1,0 +1,56 @@
+/* info.c: the routes that describe the server and its model. */
+#include "base/os.h"
+#include "engine/introspect.h"
+#include "server/fields.h"
+#include "server/params.h"
+#include "server/routes.h"
+
+error_code info_health(call *c, error_info *err) {
+    return call_send_json(c, OBJECT(c->mem, {"status", value_text("ok")}), err);
+}
+
+error_code info_models(call *c, error_info *err) {
+    arena *mem = c->mem;
+    const ls_engine_info *info = ls_engine_describe(c->served->engine);
+    const value name = value_text(c->served->name);
+    const value meta = OBJECT(mem, {"n_vocab", fields_count(info->n_vocab)},
+                              {"n_ctx", fields_count(info->context_tokens)},
+                              {"n_ctx_train", fields_count(info->trained_tokens)},
+                              {"n_embd", fields_count(info->n_embd)},
+                              {"n_params", fields_count(info->n_parameters)},
+                              {"size", fields_count(info->weights_bytes)});
+    const value entry = OBJECT(mem, {"id", name}, {"object", value_text("model")},
+                               {"created", value_int(os_unix_seconds())},
+                               {"owned_by", value_text("lockstep")}, {"meta", meta});
+    /* Clients that were written for Ollama read "models". */
+    const value details =
+        OBJECT(mem, {"format", value_text("gguf")}, {"family", value_text(info->architecture)},
+               {"quantization_level", value_text(info->weight_type)});
+    const value ollama_entry = OBJECT(
+        mem, {"name", name}, {"model", name}, {"type", value_text("model")},
+        {"capabilities", fields_list_of(mem, value_text("completion"))}, {"details", details});
+    const value body =
+        OBJECT(mem, {"object", value_text("list")}, {"data", fields_list_of(mem, entry)},
+               {"models", fields_list_of(mem, ollama_entry)});
+    return call_send_json(c, body, err);
+}
+
+error_code info_props(call *c, error_info *err) {
+    arena *mem = c->mem;
+    const ls_engine_info *info = ls_engine_describe(c->served->engine);
+    const tokenizer *tok = engine_tokenizer(c->served->engine);
+    const value settings = OBJECT(mem, {"n_ctx", fields_count(info->context_tokens)},
+                                  {"params", params_describe(mem, &c->served->defaults)});
+    const value modalities =
+        OBJECT(mem, {"vision", value_bool(false)}, {"audio", value_bool(false)});
+    const value body =
+        OBJECT(mem, {"default_generation_settings", settings},
+               {"total_slots", fields_count(info->max_parallel)},
+               {"model_alias", value_text(c->served->name)},
+               {"model_path", value_text(info->model_path)}, {"modalities", modalities},
+               {"chat_template", value_str(chat_template_source(c->served->tmpl))},
+               {"bos_token", value_str(tokenizer_piece(tok, tokenizer_bos(tok)))},
+               {"eos_token", value_str(tokenizer_piece(tok, tokenizer_eos(tok)))},
+               {"build_info", value_text("lockstep-" LOCKSTEP_VERSION)});
+    return call_send_json(c, body, err);
+}

@@ -1,0 +1,171 @@
+/* job.c: runs a job's outputs as engine requests, and translates their events. */
+#include "server/job.h"
+
+#include "base/mem.h"
+#include "engine/introspect.h"
+
+typedef struct {
+    ls_request *request;  /* NULL before it starts and after it stops */
+    const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
+    ls_usage usage;
+    size_t n_chars;
+    bool has_begun;
+} output;
+
+struct job {
+    ls_engine *engine;
+    const job_spec *spec;
+    size_t n_outputs;
+    size_t n_stopped;
+    size_t turn; /* polled first, so that no output starves the others */
+    job_event event;
+    job_token token;
+    output outputs[];
+};
+
+static error_code submit(job *j, size_t index, error_info *err) {
+    const job_prompt *prompt = &j->spec->prompts[index / j->spec->n_choices];
+    ls_request_options options = j->spec->options;
+    options.prompt = prompt->ids;
+    options.n_prompt = prompt->n_ids;
+    options.choice = (uint32_t)(index % j->spec->n_choices);
+    ls_error error;
+    const ls_status status = ls_submit(j->engine, &options, &j->outputs[index].request, &error);
+    if (status == LS_OK) {
+        j->outputs[index].usage.n_prompt = prompt->n_ids;
+        return ERROR_NONE;
+    }
+    error_format(err, "%s", error.message);
+    return status == LS_ERROR_CONTEXT ? ERROR_LIMIT
+           : status == LS_ERROR_INPUT ? ERROR_INPUT
+                                      : ERROR_INTERNAL;
+}
+
+error_code job_create(ls_engine *engine, const job_spec *spec, job **out, error_info *err) {
+    const size_t n_outputs = spec->n_prompts * spec->n_choices;
+    job *j = mem_alloc(1, sizeof *j + n_outputs * sizeof j->outputs[0]);
+    if (j == NULL) {
+        return error_memory(err);
+    }
+    j->engine = engine;
+    j->spec = spec;
+    j->n_outputs = n_outputs;
+    /* A prompt's other choices start once the first has computed it, and find it in the cache. */
+    for (size_t index = 0; index < n_outputs; index += spec->n_choices) {
+        const error_code code = submit(j, index, err);
+        if (code != ERROR_NONE) {
+            job_destroy(j);
+            return code;
+        }
+    }
+    *out = j;
+    return ERROR_NONE;
+}
+
+void job_destroy(job *j) {
+    if (j != NULL) {
+        for (size_t i = 0; i < j->n_outputs; i++) {
+            ls_request_release(j->outputs[i].request);
+        }
+        mem_free(j);
+    }
+}
+
+bool job_is_done(const job *j) {
+    return j->n_stopped == j->n_outputs;
+}
+
+static void describe_token(job *j, output *o, const ls_event *source) {
+    const tokenizer *tok = engine_tokenizer(j->engine);
+    const bool is_hidden =
+        !j->spec->options.show_control && tokenizer_is_control(tok, source->token);
+    j->token = (job_token){.id = source->token,
+                           .piece = is_hidden ? STR("") : tokenizer_piece(tok, source->token),
+                           .offset_chars = o->n_chars,
+                           .logprob = source->logprob,
+                           .top = source->top,
+                           .n_top = source->n_top};
+    for (size_t i = 0; i < j->token.piece.len; i++) {
+        o->n_chars += (j->token.piece.ptr[i] & 0xC0) != 0x80;
+    }
+    j->event.tokens = &j->token;
+    j->event.n_tokens = 1;
+}
+
+static void describe_stop(job *j, output *o, const ls_event *source) {
+    j->event.kind = JOB_STOP;
+    j->event.text = STR("");
+    j->event.finish = source->finish;
+    if (source->finish == LS_FINISH_STOP) {
+        const ls_text word = j->spec->options.stops[source->stop_index];
+        j->event.stop_word = (str){word.bytes, word.n_bytes};
+    }
+    ls_request_release(o->request);
+    o->request = NULL;
+    j->n_stopped++;
+}
+
+static error_code translate(job *j, size_t index, const ls_event *source, error_info *err) {
+    output *o = &j->outputs[index];
+    o->usage = source->usage;
+    j->event = (job_event){.kind = JOB_PROGRESS, .output = index, .usage = source->usage};
+    if (source->kind == LS_EVENT_PROGRESS) {
+        return ERROR_NONE;
+    }
+    if (source->kind == LS_EVENT_DONE && source->finish == LS_FINISH_ERROR) {
+        return error_set(err, ERROR_INTERNAL, "%s", source->message);
+    }
+    j->event.kind = JOB_TEXT;
+    j->event.text = (str){source->text.bytes, source->text.n_bytes};
+    j->event.is_first = !o->has_begun;
+    o->has_begun = true;
+    if (source->kind == LS_EVENT_TOKEN) {
+        describe_token(j, o, source);
+    } else if (source->text.n_bytes > 0 && o->held == NULL) {
+        o->held = source;
+    } else {
+        describe_stop(j, o, source);
+    }
+    if (j->event.is_first && index % j->spec->n_choices == 0) {
+        for (size_t choice = 1; choice < j->spec->n_choices; choice++) {
+            TRY(submit(j, index + choice, err));
+        }
+    }
+    return ERROR_NONE;
+}
+
+error_code job_poll(job *j, const job_event **out, error_info *err) {
+    *out = NULL;
+    for (size_t n_polled = 0; n_polled < j->n_outputs; n_polled++) {
+        const size_t index = j->turn;
+        j->turn = (j->turn + 1) % j->n_outputs;
+        const output *o = &j->outputs[index];
+        if (o->request == NULL) {
+            continue;
+        }
+        const ls_event *source = o->held != NULL ? o->held : ls_request_next(o->request, 0);
+        if (source != NULL) {
+            *out = &j->event;
+            return translate(j, index, source, err);
+        }
+    }
+    return ERROR_NONE;
+}
+
+ls_usage job_usage(const job *j) {
+    ls_usage sum = {0};
+    for (size_t i = 0; i < j->n_outputs; i++) {
+        const ls_usage *usage = &j->outputs[i].usage;
+        if (i % j->spec->n_choices == 0) {
+            sum.n_prompt += usage->n_prompt;
+            sum.n_reused += usage->n_reused;
+            sum.n_computed += usage->n_computed;
+            sum.prompt_ns += usage->prompt_ns;
+        }
+        sum.n_generated += usage->n_generated;
+        sum.n_drafted += usage->n_drafted;
+        sum.n_accepted += usage->n_accepted;
+        sum.generate_ns += usage->generate_ns;
+    }
+    return sum;
+}

@@ -1,0 +1,86 @@
+/* native.c: the adapter for llama-server's own /completion. */
+#include "engine/introspect.h"
+#include "server/fields.h"
+#include "server/logprobs.h"
+#include "server/params.h"
+#include "server/prompts.h"
+#include "server/reply.h"
+#include "server/routes.h"
+#include "server/usage.h"
+
+static const char *stop_type(ls_finish finish) {
+    return finish == LS_FINISH_EOS ? "eos" : finish == LS_FINISH_STOP ? "word" : "limit";
+}
+
+static value prompt_text(const reply *r, size_t output) {
+    const job_prompt *prompt = &r->spec.prompts[output / r->spec.n_choices];
+    strbuf text = {0};
+    error_info err;
+    const error_code code = tokenizer_decode(engine_tokenizer(r->c->served->engine), prompt->ids,
+                                             prompt->n_ids, true, &text, &err);
+    const value copy = fields_if(code == ERROR_NONE, value_str_copy(r->mem, strbuf_str(&text)));
+    strbuf_free(&text);
+    return copy;
+}
+
+static void add_ending(const reply *r, const job_event *event, value result) {
+    arena *mem = r->mem;
+    ls_request_options settings = r->spec.options;
+    settings.sampling.seed = event->usage.seed;
+    value_set(mem, result, "model", value_text(r->c->served->name));
+    value_set(mem, result, "prompt", prompt_text(r, event->output));
+    value_set(mem, result, "generation_settings", params_describe(mem, &settings));
+    value_set(mem, result, "stop_type", value_text(stop_type(event->finish)));
+    value_set(mem, result, "stopping_word", value_str(event->stop_word));
+    value_set(mem, result, "truncated", value_bool(event->finish == LS_FINISH_CONTEXT));
+    const size_t n_generated = event->usage.n_generated;
+    value_set(mem, result, "tokens_cached",
+              fields_count(event->usage.n_prompt + n_generated - (n_generated > 0)));
+}
+
+static value result_of(const reply *r, const job_event *event) {
+    arena *mem = r->mem;
+    const value ids = value_list_create(mem);
+    for (size_t i = 0; i < event->n_tokens && (r->stream || r->return_tokens); i++) {
+        value_push(mem, ids, value_int(event->tokens[i].id));
+    }
+    const value result = OBJECT(
+        mem, {"index", fields_count(event->output)}, {"content", value_str(event->text)},
+        {"tokens", ids}, {"stop", value_bool(event->kind == JOB_STOP)}, {"id_slot", value_int(-1)},
+        {"tokens_predicted", fields_count(event->usage.n_generated)},
+        {"tokens_evaluated", fields_count(event->usage.n_prompt)});
+    if (event->kind == JOB_PROGRESS) {
+        value_set(mem, result, "prompt_progress", usage_progress(mem, &event->usage));
+    }
+    if (r->spec.options.logprobs && event->n_tokens > 0) {
+        const tokenizer *tok = engine_tokenizer(r->c->served->engine);
+        value_set(mem, result, "completion_probabilities", logprobs_content(mem, tok, event));
+    }
+    if (event->kind == JOB_STOP) {
+        add_ending(r, event, result);
+    }
+    if (event->kind == JOB_STOP || r->timings_per_token) {
+        value_set(mem, result, "timings", usage_timings(mem, &event->usage));
+    }
+    return result;
+}
+
+static value whole(const reply *r, const job_event *outputs, size_t n_outputs) {
+    const value results = value_list_create(r->mem);
+    for (size_t i = 0; i < n_outputs; i++) {
+        value_push(r->mem, results, result_of(r, &outputs[i]));
+    }
+    return n_outputs == 1 ? value_at(results, 0) : results;
+}
+
+static value chunks(const reply *r, const job_event *event) {
+    return fields_list_of(r->mem, result_of(r, event));
+}
+
+error_code native_completion(call *c, error_info *err) {
+    static const reply_format format = {"", whole, chunks, NULL, ""};
+    reply r;
+    TRY(reply_init(&r, c, &format, err));
+    TRY(prompts_read_raw(c, &r.spec, err));
+    return reply_run(&r, err);
+}

@@ -1,0 +1,198 @@
+/* params.c: request fields to ls_request_options, and back. */
+#include "server/params.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "server/fields.h"
+
+#define OPTION(member) offsetof(ls_request_options, member)
+/* llama-server's seeds have 32 bits, so its clients may write -1 this way. */
+#define SEED_RANDOM_32 UINT32_MAX
+
+typedef enum { PARAM_FLOAT, PARAM_INT, PARAM_LIMIT, PARAM_BOOL } param_kind;
+
+typedef struct {
+    const char *name;
+    param_kind kind;
+    size_t offset;
+    double min, max;
+} param;
+
+/* Of several names for one option, the later wins. */
+static const param params[] = {
+    {"temperature", PARAM_FLOAT, OPTION(sampling.temperature), -1e6, 1e6},
+    {"top_k", PARAM_INT, OPTION(sampling.top_k), -1, INT32_MAX},
+    {"top_p", PARAM_FLOAT, OPTION(sampling.top_p), 0, 1},
+    {"min_p", PARAM_FLOAT, OPTION(sampling.min_p), 0, 1},
+    {"repeat_last_n", PARAM_INT, OPTION(sampling.repeat_last_n), -1, INT32_MAX},
+    {"repeat_penalty", PARAM_FLOAT, OPTION(sampling.repeat_penalty), 1e-3, 1e6},
+    {"presence_penalty", PARAM_FLOAT, OPTION(sampling.presence_penalty), -1e6, 1e6},
+    {"frequency_penalty", PARAM_FLOAT, OPTION(sampling.frequency_penalty), -1e6, 1e6},
+    {"max_tokens", PARAM_LIMIT, OPTION(max_tokens), -1, 0x1p53},
+    {"max_completion_tokens", PARAM_LIMIT, OPTION(max_tokens), -1, 0x1p53},
+    {"n_predict", PARAM_LIMIT, OPTION(max_tokens), -2, 0x1p53},
+    {"ignore_eos", PARAM_BOOL, OPTION(ignore_eos), 0, 0},
+    {"cache_prompt", PARAM_BOOL, OPTION(reuse_cache), 0, 0},
+};
+
+static error_code read_param(value body, const param *p, void *target, error_info *err) {
+    if (p->kind == PARAM_BOOL) {
+        return field_bool(body, p->name, target, err);
+    }
+    if (p->kind == PARAM_FLOAT) {
+        double real = *(float *)target;
+        TRY(field_float(body, p->name, p->min, p->max, &real, err));
+        *(float *)target = (float)real;
+        return ERROR_NONE;
+    }
+    int64_t integer = p->kind == PARAM_INT ? *(int32_t *)target : -1;
+    TRY(field_int(body, p->name, (int64_t)p->min, (int64_t)p->max, &integer, err));
+    if (p->kind == PARAM_INT) {
+        *(int32_t *)target = (int32_t)integer;
+    } else if (integer >= 0) { /* a negative limit asks for the server's own */
+        *(size_t *)target = (size_t)integer;
+    }
+    return ERROR_NONE;
+}
+
+static value describe_param(const param *p, const void *source) {
+    switch (p->kind) {
+    case PARAM_FLOAT:
+        return value_float(*(const float *)source);
+    case PARAM_INT:
+        return value_int(*(const int32_t *)source);
+    case PARAM_LIMIT:
+        return value_int(*(const size_t *)source == SIZE_MAX ? -1 : *(const int64_t *)source);
+    default:
+        return value_bool(*(const bool *)source);
+    }
+}
+
+error_code params_read_numbers(value body, ls_request_options *options, error_info *err) {
+    for (size_t i = 0; i < COUNT_OF(params); i++) {
+        TRY(read_param(body, &params[i], (char *)options + params[i].offset, err));
+    }
+    int64_t seed = (int64_t)options->sampling.seed;
+    TRY(field_int(body, "seed", INT64_MIN, INT64_MAX, &seed, err));
+    options->sampling.seed = seed == SEED_RANDOM_32 ? LS_SEED_RANDOM : (uint64_t)seed;
+    return ERROR_NONE;
+}
+
+static error_code read_stops(value stop, arena *mem, ls_request_options *options, error_info *err) {
+    const value list = stop.kind == VALUE_LIST ? stop : fields_list_of(mem, stop);
+    ls_text *stops = arena_alloc(mem, value_count(list), sizeof *stops);
+    if (arena_failed(mem)) {
+        return error_memory(err);
+    }
+    options->stops = stops;
+    options->n_stops = 0;
+    for (size_t i = 0; i < value_count(list); i++) {
+        const value word = value_at(list, i);
+        if (word.kind != VALUE_STRING) {
+            return field_mismatch(err, "stop", "a string or an array of strings", word);
+        }
+        if (word.string.len > 0) {
+            stops[options->n_stops++] = (ls_text){word.string.ptr, word.string.len};
+        }
+    }
+    return ERROR_NONE;
+}
+
+/* An object's key is a token id if it is all digits, and otherwise text. */
+static value key_as_target(value key) {
+    const bool is_id = key.string.len > 0 && strspn(key.string.ptr, "0123456789") == key.string.len;
+    return is_id ? value_int(strtoll(key.string.ptr, NULL, 10)) : key;
+}
+
+static error_code read_bias_target(value target, const tokenizer *tok, token_list *ids,
+                                   error_info *err) {
+    if (target.kind == VALUE_STRING) {
+        return tokenizer_encode(tok, target.string, &(encode_options){0}, ids, err);
+    }
+    if (target.kind != VALUE_INT) {
+        return error_set(err, ERROR_INPUT, "a token must be an id or a string, not %s",
+                         value_kind_name(target));
+    }
+    if ((uint64_t)target.integer >= tokenizer_vocab_size(tok)) {
+        return error_set(err, ERROR_INPUT, "token id %lld is not in the vocabulary of %zu",
+                         (long long)target.integer, tokenizer_vocab_size(tok));
+    }
+    return token_list_append(ids, &(uint32_t){(uint32_t)target.integer}, 1, err);
+}
+
+/* Appends an ls_logit_bias to `biases` for each token of the entry. */
+static error_code read_bias(value entries, size_t index, const tokenizer *tok, strbuf *biases,
+                            error_info *err) {
+    value target = {0};
+    value amount = value_at(entries, index);
+    if (entries.kind == VALUE_DICT) {
+        target = key_as_target(value_key_at(entries, index));
+    } else if (amount.kind == VALUE_LIST && value_count(amount) == 2) {
+        target = value_at(amount, 0);
+        amount = value_at(amount, 1);
+    } else {
+        return error_set(err, ERROR_INPUT, "an entry must be a pair of a token and a bias");
+    }
+    double bias = -INFINITY;
+    if (!(amount.kind == VALUE_BOOL ? !amount.boolean : value_to_double(amount, &bias)) ||
+        !(bias <= FLT_MAX)) {
+        return error_set(err, ERROR_INPUT, "a bias must be a finite number, or false for a ban");
+    }
+    token_list ids = {0};
+    const error_code code = read_bias_target(target, tok, &ids, err);
+    for (size_t i = 0; i < ids.n_ids; i++) {
+        const ls_logit_bias entry = {ids.ids[i], bias < -FLT_MAX ? -INFINITY : (float)bias};
+        strbuf_add(biases, (str){(const char *)&entry, sizeof entry});
+    }
+    token_list_free(&ids);
+    return code;
+}
+
+static error_code read_biases(value entries, const tokenizer *tok, arena *mem,
+                              ls_request_options *options, error_info *err) {
+    if (entries.kind != VALUE_LIST && entries.kind != VALUE_DICT) {
+        return field_mismatch(err, "logit_bias", "an array or an object", entries);
+    }
+    strbuf biases = {0};
+    error_code code = ERROR_NONE;
+    for (size_t i = 0; i < value_count(entries) && code == ERROR_NONE; i++) {
+        code = read_bias(entries, i, tok, &biases, err);
+    }
+    options->biases = arena_copy(mem, strbuf_str(&biases).ptr, biases.len);
+    options->n_biases = biases.len / sizeof *options->biases;
+    if (biases.failed || options->biases == NULL) {
+        code = error_memory(err);
+    }
+    strbuf_free(&biases);
+    return code == ERROR_NONE ? code : error_wrap(err, code, "'logit_bias'");
+}
+
+error_code params_read(value body, const tokenizer *tok, arena *mem, ls_request_options *options,
+                       error_info *err) {
+    TRY(params_read_numbers(body, options, err));
+    const value stop = value_get(body, "stop");
+    if (value_is_set(stop)) {
+        TRY(read_stops(stop, mem, options, err));
+    }
+    const value biases = value_get(body, "logit_bias");
+    return value_is_set(biases) ? read_biases(biases, tok, mem, options, err) : ERROR_NONE;
+}
+
+value params_describe(arena *mem, const ls_request_options *options) {
+    const uint64_t seed = options->sampling.seed;
+    const value stops = value_list_create(mem);
+    for (size_t i = 0; i < options->n_stops; i++) {
+        value_push(mem, stops,
+                   value_str((str){options->stops[i].bytes, options->stops[i].n_bytes}));
+    }
+    const value settings =
+        OBJECT(mem, {"seed", fields_count(seed == LS_SEED_RANDOM ? SEED_RANDOM_32 : seed)},
+               {"stop", stops}, {"n_probs", fields_count(options->n_top_logprobs)});
+    for (size_t i = 0; i < COUNT_OF(params); i++) {
+        const value setting = describe_param(&params[i], (const char *)options + params[i].offset);
+        value_set(mem, settings, params[i].name, setting);
+    }
+    return settings;
+}

@@ -1,0 +1,110 @@
+/* prompts.c: text, token ids and mixtures of both, to prompts. */
+#include "server/prompts.h"
+
+#include "engine/introspect.h"
+
+static error_code append_part(const tokenizer *tok, value part, const encode_options *options,
+                              token_list *ids, error_info *err) {
+    if (part.kind == VALUE_STRING && options != NULL) {
+        return tokenizer_encode(tok, part.string, options, ids, err);
+    }
+    if (part.kind != VALUE_INT) {
+        return error_set(err, ERROR_INPUT, "expected %sa token id, not %s",
+                         options != NULL ? "a string or " : "", value_kind_name(part));
+    }
+    if ((uint64_t)part.integer >= tokenizer_vocab_size(tok)) {
+        return error_set(err, ERROR_INPUT, "token id %lld is not in the vocabulary of %zu",
+                         (long long)part.integer, tokenizer_vocab_size(tok));
+    }
+    return token_list_append(ids, &(uint32_t){(uint32_t)part.integer}, 1, err);
+}
+
+/* Moves `ids` into the call's arena, unless `code` tells that making them failed. */
+static error_code keep(const call *c, error_code code, token_list *ids, job_prompt *out,
+                       error_info *err) {
+    *out = (job_prompt){0};
+    if (code == ERROR_NONE && ids->n_ids > 0) {
+        out->ids = arena_copy(c->mem, ids->ids, ids->n_ids * sizeof *ids->ids);
+        out->n_ids = ids->n_ids;
+        code = out->ids != NULL ? ERROR_NONE : error_memory(err);
+    }
+    token_list_free(ids);
+    return code;
+}
+
+static error_code read_parts(const call *c, const char *name, value parts,
+                             const encode_options *options, job_prompt *out, error_info *err) {
+    const tokenizer *tok = engine_tokenizer(c->served->engine);
+    const bool is_list = parts.kind == VALUE_LIST;
+    encode_options part_options = options != NULL ? *options : (encode_options){0};
+    token_list ids = {0};
+    error_code code = ERROR_NONE;
+    if (!is_list && parts.kind != VALUE_STRING) {
+        code = error_set(err, ERROR_INPUT, "expected a string or an array, not %s",
+                         value_kind_name(parts));
+    }
+    for (size_t i = 0; i < (is_list ? value_count(parts) : 1) && code == ERROR_NONE; i++) {
+        code = append_part(tok, is_list ? value_at(parts, i) : parts,
+                           options != NULL ? &part_options : NULL, &ids, err);
+        part_options.add_special = false;
+    }
+    code = keep(c, code, &ids, out, err);
+    return code == ERROR_NONE ? code : error_wrap(err, code, "'%s'", name);
+}
+
+error_code prompts_read_tokens(const call *c, const char *name, const encode_options *options,
+                               job_prompt *out, error_info *err) {
+    const value parts = value_get(c->body, name);
+    *out = (job_prompt){0};
+    return value_is_set(parts) ? read_parts(c, name, parts, options, out, err) : ERROR_NONE;
+}
+
+/* An array with a token id in it is one prompt. Any other is a list of prompts. */
+static bool is_list_of_prompts(value prompt) {
+    if (prompt.kind != VALUE_LIST) {
+        return false;
+    }
+    for (size_t i = 0; i < value_count(prompt); i++) {
+        if (value_at(prompt, i).kind == VALUE_INT) {
+            return false;
+        }
+    }
+    return value_count(prompt) > 0;
+}
+
+error_code prompts_read_raw(const call *c, job_spec *spec, error_info *err) {
+    const value source = value_get(c->body, "prompt");
+    if (!value_is_set(source)) {
+        return error_set(err, ERROR_INPUT, "'prompt' is required");
+    }
+    const bool is_list = is_list_of_prompts(source);
+    const size_t n_prompts = is_list ? value_count(source) : 1;
+    job_prompt *prompts = arena_alloc(c->mem, n_prompts, sizeof *prompts);
+    if (prompts == NULL) {
+        return error_memory(err);
+    }
+    const encode_options options = {.add_special = true, .parse_special = true};
+    for (size_t i = 0; i < n_prompts; i++) {
+        const value parts = is_list ? value_at(source, i) : source;
+        TRY(read_parts(c, "prompt", parts, &options, &prompts[i], err));
+        if (prompts[i].n_ids == 0) {
+            return error_set(err, ERROR_INPUT, "'prompt' must not be empty");
+        }
+    }
+    spec->prompts = prompts;
+    spec->n_prompts = n_prompts;
+    return ERROR_NONE;
+}
+
+error_code prompts_from_chat(const call *c, const chat_prompt *rendered, job_spec *spec,
+                             error_info *err) {
+    job_prompt *prompt = arena_alloc(c->mem, 1, sizeof *prompt);
+    if (prompt == NULL) {
+        return error_memory(err);
+    }
+    token_list ids = {0};
+    TRY(keep(c, chat_tokenize(c->served->tmpl, rendered, &ids, err), &ids, prompt, err));
+    spec->prompts = prompt;
+    spec->n_prompts = 1;
+    return ERROR_NONE;
+}

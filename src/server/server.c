@@ -1,0 +1,137 @@
+/* server.c: the route table, and what happens around every handler: parsing, errors and the log. */
+#include "server/server.h"
+
+#include <stdatomic.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/os.h"
+#include "server/routes.h"
+
+#define MAX_REQUEST_MEMORY_BYTES ((size_t)2 << 30)
+
+struct server {
+    http_server *http;
+    _Atomic(const served_model *) served;
+};
+
+typedef struct {
+    const char *method;
+    const char *path;
+    route_handler *handle;
+} route;
+
+static const route routes[] = {
+    {"GET", "/health", info_health},
+    {"GET", "/v1/health", info_health},
+    {"GET", "/models", info_models},
+    {"GET", "/v1/models", info_models},
+    {"GET", "/props", info_props},
+    {"POST", "/tokenize", text_tokenize},
+    {"POST", "/detokenize", text_detokenize},
+    {"POST", "/apply-template", text_apply_template},
+    {"POST", "/completion", native_completion},
+    {"POST", "/completions", native_completion},
+    {"POST", "/v1/completions", openai_completion},
+    {"POST", "/chat/completions", openai_chat},
+    {"POST", "/v1/chat/completions", openai_chat},
+};
+
+static const route *find_route(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        if (strcmp(routes[i].path, path) == 0) {
+            return &routes[i];
+        }
+    }
+    return NULL;
+}
+
+static error_code parse_body(call *c, str text, error_info *err) {
+    const error_code code = json_parse(c->mem, text, &c->body, err);
+    if (code != ERROR_NONE) {
+        return error_wrap(err, code, "the body is not valid JSON");
+    }
+    if (c->body.kind != VALUE_DICT) {
+        return error_set(err, ERROR_INPUT, "the body must be a JSON object, not %s",
+                         value_kind_name(c->body));
+    }
+    return ERROR_NONE;
+}
+
+static error_code dispatch(call *c, const route *r, const http_request *request, error_info *err) {
+    if (c->served == NULL) {
+        c->fault = FAULT_UNAVAILABLE;
+        return error_set(err, ERROR_IO, "Loading model");
+    }
+    if (r == NULL) {
+        return error_set(err, ERROR_NOT_FOUND, "there is no route %.200s", request->path);
+    }
+    const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
+    if (strcmp(method, r->method) != 0) {
+        c->fault = FAULT_METHOD;
+        return error_set(err, ERROR_INPUT, "%s takes %s, not %s", r->path, r->method, method);
+    }
+    if (c->mem == NULL) {
+        return error_memory(err);
+    }
+    arena_set_limit(c->mem, MAX_REQUEST_MEMORY_BYTES);
+    if (strcmp(method, "POST") == 0) {
+        TRY(parse_body(c, request->body, err));
+    }
+    return r->handle(c, err);
+}
+
+/* The path is the client's text, which must not steer a terminal. */
+static void log_call(const call *c, const http_request *request, uint64_t elapsed_ns) {
+    char path[80] = {0};
+    for (size_t i = 0; i + 1 < sizeof path && request->path[i] != '\0'; i++) {
+        const char letter = request->path[i];
+        path[i] = letter >= ' ' && letter <= '~' ? letter : '?';
+    }
+    log_write(LOG_INFO, "%s %s %d in %.3f s%.*s", request->method, path, c->status,
+              (double)elapsed_ns * 1e-9, STR_ARG(strbuf_str(&c->summary)));
+}
+
+static void handle(void *context, const http_request *request, http_exchange *exchange) {
+    server *srv = context;
+    const uint64_t begin_ns = os_now_ns();
+    call c = {.served = atomic_load(&srv->served), .exchange = exchange, .mem = arena_create()};
+    error_info err;
+    const error_code code = dispatch(&c, find_route(request->path), request, &err);
+    if (code != ERROR_NONE) {
+        call_send_error(&c, code, &err);
+    }
+    log_call(&c, request, os_now_ns() - begin_ns);
+    strbuf_free(&c.summary);
+    arena_destroy(c.mem);
+}
+
+error_code server_create(const char *host, uint16_t port, server **out, error_info *err) {
+    server *srv = mem_alloc(1, sizeof *srv);
+    if (srv == NULL) {
+        return error_memory(err);
+    }
+    const error_code code = http_server_create(host, port, handle, srv, &srv->http, err);
+    if (code != ERROR_NONE) {
+        mem_free(srv);
+        return code;
+    }
+    *out = srv;
+    return ERROR_NONE;
+}
+
+void server_destroy(server *srv) {
+    if (srv != NULL) {
+        http_server_destroy(srv->http);
+        mem_free(srv);
+    }
+}
+
+uint16_t server_port(const server *srv) {
+    return http_server_port(srv->http);
+}
+
+void server_set_model(server *srv, const served_model *served) {
+    atomic_store(&srv->served, served);
+}

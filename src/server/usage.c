@@ -1,0 +1,49 @@
+/* usage.c: rates from an ls_usage. The first token comes out of the prompt's pass, so the rate of
+ * generation counts only those after it. */
+#include "server/usage.h"
+
+#include "server/fields.h"
+
+static double per_second(size_t n_tokens, uint64_t time_ns) {
+    return time_ns > 0 ? (double)n_tokens * 1e9 / (double)time_ns : 0;
+}
+
+static value ms_each(uint64_t time_ns, size_t n_parts) {
+    return value_float(n_parts > 0 ? (double)time_ns / 1e6 / (double)n_parts : 0);
+}
+
+static size_t n_timed(const ls_usage *usage) {
+    return usage->n_generated - (usage->n_generated > 0);
+}
+
+value usage_timings(arena *mem, const ls_usage *usage) {
+    const bool drafted = usage->n_drafted > 0;
+    return OBJECT(
+        mem, {"cache_n", fields_count(usage->n_reused)},
+        {"prompt_n", fields_count(usage->n_computed)}, {"prompt_ms", ms_each(usage->prompt_ns, 1)},
+        {"prompt_per_token_ms", ms_each(usage->prompt_ns, usage->n_computed)},
+        {"prompt_per_second", value_float(per_second(usage->n_computed, usage->prompt_ns))},
+        {"predicted_n", fields_count(usage->n_generated)},
+        {"predicted_ms", ms_each(usage->generate_ns, 1)},
+        {"predicted_per_token_ms", ms_each(usage->generate_ns, n_timed(usage))},
+        {"predicted_per_second", value_float(per_second(n_timed(usage), usage->generate_ns))},
+        {"draft_n", fields_if(drafted, fields_count(usage->n_drafted))},
+        {"draft_n_accepted", fields_if(drafted, fields_count(usage->n_accepted))});
+}
+
+value usage_progress(arena *mem, const ls_usage *usage) {
+    return OBJECT(mem, {"total", fields_count(usage->n_prompt)},
+                  {"cache", fields_count(usage->n_reused)},
+                  {"processed", fields_count(usage->n_reused + usage->n_computed)},
+                  {"time_ms", fields_count(usage->prompt_ns / 1000000)});
+}
+
+void usage_summarize(const ls_usage *usage, strbuf *out) {
+    strbuf_printf(out, "prompt %zu (%zu reused, %zu at %.1f t/s), reply %zu at %.1f t/s",
+                  usage->n_prompt, usage->n_reused, usage->n_computed,
+                  per_second(usage->n_computed, usage->prompt_ns), usage->n_generated,
+                  per_second(n_timed(usage), usage->generate_ns));
+    if (usage->n_drafted > 0) {
+        strbuf_printf(out, ", %zu of %zu drafts accepted", usage->n_accepted, usage->n_drafted);
+    }
+}
