@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "format/gguf.h"
+#include "format/hf_folder.h"
 #include "format/recipe.h"
 
 /* Far above any real model's: a value takes more room in memory than in a file. */
@@ -26,7 +27,7 @@ static error_code load(model_file *file, const char *path, const char *quant, er
     if (quant != NULL) {
         TRY(recipe_find(quant, &wanted, err));
     }
-    TRY(gguf_read(file, err));
+    TRY(os_path_kind_of(path) == OS_PATH_FOLDER ? hf_folder_read(file, err) : gguf_read(file, err));
     const error_code code = recipe_apply(wanted, file, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", path);

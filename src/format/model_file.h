@@ -23,7 +23,7 @@ static inline size_t tensor_row_count(const tensor_info *tensor) {
 }
 
 /* `path` is a GGUF file, a part of a split one, or a Hugging Face folder. `quant` names a type or a
- * recipe ("Q8_0", "Q4_K_M") for a folder's matrices; NULL keeps them as they are stored.
+ * recipe ("Q8_0", "Q4_K_M") for matrices that are stored as floats; NULL keeps them as they are.
  * An error names the file and the cause. */
 MUST_USE error_code model_file_open(const char *path, const char *quant, model_file **out,
                                     error_info *err);

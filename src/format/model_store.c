@@ -91,6 +91,10 @@ error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, err
     return ERROR_NONE;
 }
 
+bool model_store_is_matrix(const tensor_info *tensor) {
+    return tensor->n_dims > 1 && strcmp(tensor->name, "position_embd.weight") != 0;
+}
+
 void model_file_close(model_file *file) {
     if (file == NULL) {
         return;

@@ -57,3 +57,5 @@ MUST_USE error_code model_store_add(model_file *file, const stored_tensor *tenso
 /* The size of a tensor whose shape is not yet trusted; an error if it is empty or absurd. */
 MUST_USE error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes,
                                         error_info *err);
+/* Whether a tensor may have a narrow type. The others are small, and are kept as F32. */
+bool model_store_is_matrix(const tensor_info *tensor);

@@ -56,10 +56,6 @@ error_code recipe_find(const char *name, const recipe **out, error_info *err) {
     return ERROR_INPUT;
 }
 
-static bool is_matrix(const tensor_info *tensor) {
-    return tensor->n_dims > 1 && strcmp(tensor->name, "position_embd.weight") != 0;
-}
-
 static bool is_role(const tensor_info *tensor, const char *suffix) {
     return str_ends_with(str_from(tensor->name), str_from(suffix));
 }
@@ -124,7 +120,7 @@ static weight_type commonest_type(const model_file *file) {
     weight_type commonest = WEIGHT_F32;
     for (size_t i = 0; i < file->n_tensors; i++) {
         const tensor_info *tensor = &file->tensors[i].info;
-        if (is_matrix(tensor) && ++n_matrices[tensor->type] > n_matrices[commonest]) {
+        if (model_store_is_matrix(tensor) && ++n_matrices[tensor->type] > n_matrices[commonest]) {
             commonest = tensor->type;
         }
     }
@@ -154,8 +150,8 @@ error_code recipe_apply(const recipe *r, model_file *file, error_info *err) {
         const size_t n_layers = count_layers(file);
         for (size_t i = 0; i < file->n_tensors; i++) {
             tensor_info *tensor = &file->tensors[i].info;
-            tensor->type =
-                is_matrix(tensor) ? choose_type(r, file, tensor, n_layers) : tensor->type;
+            tensor->type = model_store_is_matrix(tensor) ? choose_type(r, file, tensor, n_layers)
+                                                         : tensor->type;
         }
     } else if (r != stored) {
         return error_set(err, ERROR_UNSUPPORTED,

@@ -1,0 +1,6 @@
+/* hf_folder.h: a Hugging Face folder, seen as a GGUF. No tensor's data is read here. */
+#pragma once
+#include "format/model_store.h"
+
+/* Fills in `file` from the folder at its path. */
+MUST_USE error_code hf_folder_read(model_file *file, error_info *err);

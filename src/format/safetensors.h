@@ -1,0 +1,23 @@
+/* safetensors.h: the tensors of a Hugging Face folder, in one file or in shards with an index. */
+#pragma once
+#include "format/model_store.h"
+
+/* A tensor as its file declares it. Nothing but the name has been checked. */
+typedef struct {
+    const char *name;
+    value description;
+    const os_file *source;
+    uint64_t data_begin, data_bytes; /* of the whole file's data */
+} safetensors_entry;
+
+typedef error_code safetensors_visitor(void *context, const safetensors_entry *entry,
+                                       error_info *err);
+
+/* Visits each tensor of the folder at the model's path. Entries live in `scratch`, and their files
+ * as long as the model. Errors, the visitor's too, get the name of the file. */
+MUST_USE error_code safetensors_scan(model_file *file, arena *scratch, safetensors_visitor *visit,
+                                     void *context, error_info *err);
+
+/* Checks an entry's type, shape and place, and describes it under the entry's name. */
+MUST_USE error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *out,
+                                         error_info *err);

@@ -1,0 +1,182 @@
+"""Tiny Hugging Face models with seeded random weights, made by transformers' own classes.
+
+`tiny_model(kind)` gives a folder, cached under the build folder. Nothing is downloaded, and torch
+is imported only when a folder has to be made. All kinds share a byte-level tokenizer with a ChatML
+template. Each kind takes other branches of the loader:
+
+    llama     tied head, grouped heads, widths that are multiples of 256 (for K-quants)
+    llama3    Llama 3's RoPE scaling, an untied head, biases everywhere, BF16, shards
+    mistral   linear RoPE scaling, heads wider than their share, F16, transformers 4's config.json
+    qwen2     Q, K and V biases, YaRN, an embedding with more rows than there are tokens
+    qwen3     per-head norms, one KV head
+    gpt2      learned positions, transposed matrices
+
+To make them by hand: `python tests/support/tiny_models.py KIND...`
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import sys
+import zlib
+from pathlib import Path
+
+N_TOKENS = 512
+CONTEXT_TOKENS = 4096
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+TRAINING_TEXT = """\
+The lighthouse keeper counted the ships that passed each night, and wrote their names in a ledger.
+When the weather turned, she would climb the stairs, trim the lamp and listen to the water below.
+A user asks a question, the system sets the rules, and the assistant answers as well as it can.
+Hello, world! What is the capital of France? Please tell me a short story about the number 1234.
+def add(first, second): return first + second  # functions should do one thing, and do it well
+Nothing that was written there was ever changed; mistakes were corrected by another line further on.
+Über den Wolken, à côté de la rivière, el niño pequeño, привет мир, 你好世界, こんにちは, 🙂
+"""
+
+
+def _decoder(width, n_heads, n_kv_heads, hidden_width, **settings):
+    return {
+        "hidden_size": width,
+        "num_attention_heads": n_heads,
+        "num_key_value_heads": n_kv_heads,
+        "intermediate_size": hidden_width,
+        "num_hidden_layers": 2,
+        "max_position_embeddings": CONTEXT_TOKENS,
+        **settings,
+    }
+
+
+_LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 256,
+}
+_LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 50000.0, "factor": 2.0}
+_YARN_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 10000.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": CONTEXT_TOKENS // 4,
+}
+_BIASES = {"attention_bias": True, "mlp_bias": True}
+
+# kind: model_type, dtype, settings
+_RECIPES = {
+    "llama": ("llama", "float32", _decoder(256, 4, 2, 512, tie_word_embeddings=True)),
+    "llama3": (
+        "llama",
+        "bfloat16",
+        _decoder(128, 4, 2, 160, rope_parameters=_LLAMA3_ROPE, **_BIASES),
+    ),
+    "mistral": (
+        "mistral",
+        "float16",
+        _decoder(96, 4, 2, 128, head_dim=32, sliding_window=None, rope_parameters=_LINEAR_ROPE),
+    ),
+    "qwen2": (
+        "qwen2",
+        "float32",
+        _decoder(96, 6, 2, 160, vocab_size=N_TOKENS + 21, rope_parameters=_YARN_ROPE),
+    ),
+    "qwen3": ("qwen3", "float32", _decoder(64, 3, 1, 96, head_dim=64, tie_word_embeddings=True)),
+    "gpt2": ("gpt2", "float32", {"n_embd": 96, "n_head": 4, "n_layer": 2, "n_positions": 2048}),
+}
+KINDS = list(_RECIPES)
+
+
+def _save_tokenizer(folder):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=N_TOKENS,
+        special_tokens=SPECIAL_TOKENS,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([TRAINING_TEXT], trainer)
+    assert tokenizer.get_vocab_size() == N_TOKENS
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<|endoftext|>",
+        "eos_token": "<|im_end|>",
+        "add_bos_token": False,
+        "chat_template": CHAT_TEMPLATE,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2))
+
+
+def _randomise(model, width):
+    """transformers starts with unit norms, zero biases and flat attention, which hide mistakes."""
+    import torch
+
+    for name, parameter in model.named_parameters():
+        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+        noise = torch.randn(parameter.shape, generator=generator)
+        if name.endswith("bias"):
+            parameter.data = 0.2 * noise
+        elif parameter.ndim == 1:
+            parameter.data = 1 + 0.3 * noise
+        else:
+            parameter.data = 1.3 * noise / width**0.5
+
+
+def _use_old_config(folder):
+    config = json.loads((folder / "config.json").read_text())
+    rope = config.pop("rope_parameters")
+    config["rope_theta"] = rope.pop("rope_theta")
+    config["rope_scaling"] = {"type": rope.pop("rope_type"), **rope}
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
+def _make(kind, folder):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    model_type, dtype, settings = _RECIPES[kind]
+    common = {"vocab_size": N_TOKENS, "bos_token_id": 0, "eos_token_id": 2}
+    config = AutoConfig.for_model(model_type, **{**common, **settings})
+    model = AutoModelForCausalLM.from_config(config)
+    _randomise(model, config.hidden_size)
+    shard_size = "300KB" if kind == "llama3" else "1GB"
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    _save_tokenizer(folder)
+    if kind == "mistral":
+        _use_old_config(folder)
+
+
+def tiny_model(kind):
+    """The folder of one of KINDS. It is shared, so copy it before changing it."""
+    source = Path(__file__).resolve()
+    version = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
+    cache = Path(os.environ.get("LOCKSTEP_TINY_MODELS", source.parents[2] / "build" / "tiny"))
+    folder = cache / version / f"tiny-{kind}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.parent / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            _make(kind, partial)
+            partial.rename(folder)
+    return folder
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:] or KINDS:
+        print(tiny_model(argument))
