@@ -58,7 +58,7 @@ typedef struct {
     const char *quant;      /* for a folder: quantise on load ("Q8_0", "Q4_K_M"); or NULL */
     size_t n_threads;       /* 0: one for each physical core */
     size_t context_tokens;  /* 0: as trained, or what fits in memory */
-    size_t batch_tokens;    /* the most rows of one step */
+    size_t batch_tokens;    /* the most rows of one step, though each request gets one */
     size_t max_parallel;    /* requests that run at once; others wait */
     const char *drafter;    /* "ngram-simple" or "none" */
     size_t max_draft_tokens;
@@ -118,7 +118,7 @@ typedef struct {
     uint32_t choice; /* replies that share a seed differ by this */
     const ls_logit_bias *biases;
     size_t n_biases;
-    const ls_text *stops;
+    const ls_text *stops; /* one that is empty or is not UTF-8 never matches */
     size_t n_stops;
     bool ignore_eos;   /* bans the tokens that end a reply */
     bool show_control; /* control tokens appear in the text */
@@ -127,9 +127,11 @@ typedef struct {
     size_t max_reused_tokens;
     bool logprobs;         /* events carry the softmax of the raw logits */
     size_t n_top_logprobs; /* with `logprobs`: this many of the likeliest tokens too */
-    size_t n_scored;       /* the last tokens of the prompt that get an LS_EVENT_SCORE */
-    /* May be NULL. Called on the engine's thread when there is an event to read; it must be quick
-     * and must not call this API. It is not called after ls_request_release returns. */
+    /* The last tokens of the prompt that get an LS_EVENT_SCORE. Its first token never does. */
+    size_t n_scored;
+    /* May be NULL. Called on the engine's thread when there is an event to read; it must be quick,
+     * and must neither call this API nor wait for a thread that is in it.
+     * It is not called after ls_request_release returns. */
     void (*on_ready)(void *context);
     void *context;
 } ls_request_options;
@@ -159,7 +161,7 @@ typedef struct {
 typedef struct {
     size_t n_prompt;
     size_t n_reused;   /* prompt tokens that came from the cache */
-    size_t n_computed; /* prompt tokens computed so far */
+    size_t n_computed; /* the others, as far as they have been computed */
     size_t n_generated;
     size_t n_drafted;
     size_t n_accepted;
@@ -173,7 +175,8 @@ typedef struct {
     ls_event_kind kind;
     ls_token token;
     /* Text that has become final: whole characters, and nothing of a stop string or of what may
-     * begin one. So it can lag behind `token`, and LS_EVENT_DONE may bring the rest. */
+     * begin one. So it can lag behind `token`, and LS_EVENT_DONE may bring the rest.
+     * It is valid UTF-8: ill-formed bytes become U+FFFD. */
     ls_text text;
     float logprob;
     const ls_logprob *top; /* likeliest first */

@@ -1,0 +1,217 @@
+/* engine.c: the public API on an open engine, and the thread that runs its steps.
+ *
+ * Callers reach that thread in two ways only: the inbox here, and each request's own event queue
+ * and cancel flag. It sleeps whenever a step finds nothing to do. */
+#include "engine/engine.h"
+
+#include <stdio.h>
+
+#include "base/mem.h"
+#include "base/os.h"
+#include "engine/introspect.h"
+#include "engine/step.h"
+#include "sample/settings.h"
+
+struct ls_engine {
+    engine_parts parts;
+    request_rules rules;
+    ls_sampling default_sampling;
+    stepper *stepper;
+    os_thread *thread;
+
+    os_monitor *monitor; /* guards the rest */
+    request_list inbox;
+    bool has_news; /* since the last step began */
+    bool is_closing;
+};
+
+const char *ls_version(void) {
+    return LOCKSTEP_VERSION;
+}
+
+ls_status engine_status(error_code code, const error_info *err, ls_error *error) {
+    static const ls_status STATUSES[] = {
+        [ERROR_NONE] = LS_OK,
+        [ERROR_INPUT] = LS_ERROR_INPUT,
+        [ERROR_LIMIT] = LS_ERROR_INPUT,
+        [ERROR_UNSUPPORTED] = LS_ERROR_INPUT,
+        [ERROR_NOT_FOUND] = LS_ERROR_IO,
+        [ERROR_MEMORY] = LS_ERROR_MEMORY,
+        [ERROR_IO] = LS_ERROR_IO,
+        [ERROR_INTERNAL] = LS_ERROR_INTERNAL,
+    };
+    if (code != ERROR_NONE && error != NULL) {
+        snprintf(error->message, sizeof error->message, "%s", err->message);
+    }
+    return STATUSES[code];
+}
+
+static error_code create_parts(ls_engine *engine, const engine_parts *parts, error_info *err) {
+    engine->parts = *parts;
+    engine->default_sampling = sampling_defaults(parts->metadata);
+    engine->rules = (request_rules){.tok = parts->tok,
+                                    .n_vocab = parts->ex->n_vocab,
+                                    .context_tokens = parts->ex->limits.context_tokens};
+    for (uint32_t id = 0; id < engine->rules.n_vocab; id++) {
+        if (tokenizer_is_end(parts->tok, id)) {
+            TRY(token_list_append(&engine->rules.end_tokens, &id, 1, err));
+        }
+    }
+    TRY(stepper_create(&engine->parts, &engine->stepper, err));
+    engine->monitor = os_monitor_create();
+    return engine->monitor != NULL ? ERROR_NONE : error_memory(err);
+}
+
+static void destroy(ls_engine *engine) {
+    if (engine != NULL) {
+        stepper_destroy(engine->stepper);
+        os_monitor_destroy(engine->monitor);
+        token_list_free(&engine->rules.end_tokens);
+        mem_free(engine);
+    }
+}
+
+error_code engine_create(const engine_parts *parts, ls_engine **out, error_info *err) {
+    ls_engine *engine = mem_alloc(1, sizeof *engine);
+    const error_code code = engine != NULL ? create_parts(engine, parts, err) : error_memory(err);
+    if (code != ERROR_NONE) {
+        destroy(engine);
+        return code;
+    }
+    *out = engine;
+    return ERROR_NONE;
+}
+
+bool engine_step(ls_engine *engine) {
+    os_monitor_lock(engine->monitor);
+    stepper_take(engine->stepper, &engine->inbox);
+    engine->has_news = false;
+    os_monitor_unlock(engine->monitor);
+    return stepper_step(engine->stepper);
+}
+
+static void run_steps(void *context) {
+    ls_engine *engine = context;
+    for (bool is_closing = false; !is_closing;) {
+        while (engine_step(engine)) {
+        }
+        os_monitor_lock(engine->monitor);
+        while (!engine->has_news && !engine->is_closing) {
+            os_monitor_wait(engine->monitor);
+        }
+        is_closing = engine->is_closing;
+        os_monitor_unlock(engine->monitor);
+    }
+}
+
+error_code engine_start_thread(ls_engine *engine, error_info *err) {
+    return os_thread_start(run_steps, engine, &engine->thread, err);
+}
+
+/* `arrival` may be NULL. */
+static void tell(ls_engine *engine, ls_request *arrival) {
+    os_monitor_lock(engine->monitor);
+    if (arrival != NULL) {
+        request_list_insert(&engine->inbox, arrival, NULL);
+    }
+    engine->has_news = true;
+    os_monitor_unlock(engine->monitor);
+    os_monitor_wake_all(engine->monitor);
+}
+
+void ls_engine_close(ls_engine *engine) {
+    if (engine == NULL) {
+        return;
+    }
+    os_monitor_lock(engine->monitor);
+    engine->is_closing = true;
+    os_monitor_unlock(engine->monitor);
+    os_monitor_wake_all(engine->monitor);
+    os_thread_join(engine->thread);
+
+    const engine_parts parts = engine->parts;
+    stepper_take(engine->stepper, &engine->inbox);
+    destroy(engine);
+    if (parts.on_closed != NULL) {
+        parts.on_closed(parts.context);
+    }
+}
+
+const ls_engine_info *ls_engine_describe(const ls_engine *engine) {
+    return &engine->parts.info;
+}
+
+const tokenizer *engine_tokenizer(const ls_engine *engine) {
+    return engine->parts.tok;
+}
+
+value engine_metadata(const ls_engine *engine) {
+    return engine->parts.metadata;
+}
+
+ls_status ls_tokenize(const ls_engine *engine, const char *text, size_t n_bytes, ls_token **tokens,
+                      size_t *n_tokens, ls_error *error) {
+    const encode_options options = {.add_special = true, .parse_special = true};
+    token_list list = {0};
+    error_info err;
+    const error_code code =
+        tokenizer_encode(engine->parts.tok, (str){text, n_bytes}, &options, &list, &err);
+    if (code == ERROR_NONE) {
+        *tokens = list.ids;
+        *n_tokens = list.n_ids;
+    } else {
+        token_list_free(&list);
+    }
+    return engine_status(code, &err, error);
+}
+
+const char *ls_token_bytes(const ls_engine *engine, ls_token token, size_t *n_bytes) {
+    const str piece = tokenizer_piece(engine->parts.tok, token);
+    *n_bytes = piece.len;
+    return piece.len > 0 ? piece.ptr : "";
+}
+
+void ls_free(void *memory) {
+    mem_free(memory);
+}
+
+void ls_request_options_init(const ls_engine *engine, ls_request_options *options) {
+    *options = (ls_request_options){
+        .max_tokens = SIZE_MAX,
+        .sampling = engine->default_sampling,
+        .reuse_cache = true,
+        .max_reused_tokens = SIZE_MAX,
+    };
+}
+
+ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
+                    ls_error *error) {
+    error_info err;
+    const error_code code = request_create(&engine->rules, options, out, &err);
+    if (code == ERROR_NONE) {
+        (*out)->engine = engine;
+        tell(engine, *out);
+    }
+    const ls_status status = engine_status(code, &err, error);
+    return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;
+}
+
+const ls_event *ls_request_next(ls_request *request, int timeout_ms) {
+    if (event_queue_give_back(request->events)) {
+        tell(request->engine, NULL);
+    }
+    return event_queue_read(request->events, timeout_ms);
+}
+
+void ls_request_cancel(ls_request *request) {
+    atomic_store(&request->is_cancelled, true);
+    tell(request->engine, NULL);
+}
+
+void ls_request_release(ls_request *request) {
+    if (request != NULL) {
+        event_queue_abandon(request->events);
+        ls_request_cancel(request);
+        request_disown(request);
+    }
+}

@@ -1,0 +1,31 @@
+/* engine.h: an engine put together from its parts, and driven by a thread or a step at a time.
+ * ls_engine_open does this with a real model; tests and simulators bring their own parts. */
+#pragma once
+#include "draft/drafter.h"
+#include "lockstep.h"
+#include "model/executor.h"
+#include "tokenizer/tokenizer.h"
+
+/* All are borrowed, and must outlive the engine. */
+typedef struct {
+    executor *ex; /* max_sequences <= max_step_logits <= max_step_rows */
+    const tokenizer *tok;
+    drafter *drafter; /* or NULL */
+    value metadata;
+    ls_engine_info info; /* the engine reads `batch_tokens`, which is at most max_step_rows */
+    size_t max_draft_tokens;
+    bool fixed_draft_depth;
+    uint64_t (*now_ns)(void *context);
+    void (*on_closed)(void *context); /* or NULL; the last thing that ls_engine_close does */
+    void *context;
+} engine_parts;
+
+/* After a failure, `on_closed` is not called. */
+MUST_USE error_code engine_create(const engine_parts *parts, ls_engine **out, error_info *err);
+MUST_USE error_code engine_start_thread(ls_engine *engine, error_info *err);
+/* For an engine without a thread. False if nothing can be done until a request is submitted,
+ * read or cancelled. */
+bool engine_step(ls_engine *engine);
+
+/* Copies the message, if there is one and `error` is not NULL. */
+ls_status engine_status(error_code code, const error_info *err, ls_error *error);

@@ -1,0 +1,232 @@
+/* open.c: ls_engine_open: checks the options, sizes the context, and loads a model's parts. */
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/os.h"
+#include "cpu/cpu.h"
+#include "draft/ngram.h"
+#include "engine/engine.h"
+#include "model/model.h"
+
+enum {
+    MAX_THREADS = 1024,
+    MAX_PARALLEL = 256,
+    MAX_CONTEXT_TOKENS = 1 << 30,
+    /* Rows of logits in one step: enough to score a prompt at speed, and few enough to be small. */
+    MIN_STEP_LOGITS = 64,
+    MAX_STEP_LOGITS = 1 + DRAFT_MAX_TOKENS,
+    /* A context that is cut to fit memory is a multiple of the first, and at least the second. */
+    CONTEXT_UNIT_TOKENS = 256,
+    MIN_FITTED_TOKENS = 2048,
+    MIB = 1 << 20,
+};
+
+/* What the engine borrows. */
+typedef struct {
+    model *model;
+    tokenizer *tok;
+    drafter *drafter;
+    executor *ex;
+} loaded_parts;
+
+void ls_engine_options_init(ls_engine_options *options) {
+    *options = (ls_engine_options){
+        .batch_tokens = 512,
+        .max_parallel = 4,
+        .drafter = NGRAM_DRAFTER_NAME,
+        .max_draft_tokens = 16,
+    };
+}
+
+static error_code check_options(const ls_engine_options *options, error_info *err) {
+    const struct {
+        const char *what;
+        size_t given, lowest, highest;
+    } ranges[] = {
+        {"the number of threads", options->n_threads, 0, MAX_THREADS},
+        {"the context size", options->context_tokens, 0, MAX_CONTEXT_TOKENS},
+        {"the batch size", options->batch_tokens, 1, MAX_CONTEXT_TOKENS},
+        {"the number of parallel requests", options->max_parallel, 1, MAX_PARALLEL},
+        {"the longest draft", options->max_draft_tokens, 0, DRAFT_MAX_TOKENS},
+    };
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        if (ranges[i].given < ranges[i].lowest || ranges[i].given > ranges[i].highest) {
+            return error_set(err, ERROR_INPUT, "%s is %zu, but must be from %zu to %zu",
+                             ranges[i].what, ranges[i].given, ranges[i].lowest, ranges[i].highest);
+        }
+    }
+    return options->model_path != NULL ? ERROR_NONE
+                                       : error_set(err, ERROR_INPUT, "no model path was given");
+}
+
+static exec_limits limits_for(const ls_engine_options *options, size_t context_tokens) {
+    const size_t n_parallel = options->max_parallel;
+    const size_t n_rows = size_max(size_min(options->batch_tokens, context_tokens), n_parallel);
+    const size_t n_logits = size_min(
+        size_max(n_parallel * (1 + options->max_draft_tokens), MIN_STEP_LOGITS), MAX_STEP_LOGITS);
+    return (exec_limits){
+        .n_threads = options->n_threads > 0 ? options->n_threads : os_usable_cores(),
+        .max_sequences = n_parallel,
+        .max_step_rows = n_rows,
+        .max_step_logits = size_min(size_max(n_logits, n_parallel), n_rows),
+        .context_tokens = context_tokens,
+    };
+}
+
+static error_code plan_bytes(const model *m, const ls_engine_options *options,
+                             size_t context_tokens, size_t *n_bytes, error_info *err) {
+    const exec_limits limits = limits_for(options, context_tokens);
+    exec_memory plan;
+    TRY(cpu_executor_plan(model_program(m), &limits, &plan, err));
+    *n_bytes = plan.weights_bytes + plan.scratch_bytes + plan.state_bytes;
+    return ERROR_NONE;
+}
+
+/* Lowers `*context_tokens` to the most that fits in `budget_bytes`, but not to a useless size. */
+static error_code fit_context(const model *m, const ls_engine_options *options, size_t budget_bytes,
+                              size_t *context_tokens, error_info *err) {
+    size_t n_fitting = size_min(*context_tokens, MIN_FITTED_TOKENS);
+    size_t n_too_many = *context_tokens + 1;
+    while (n_too_many - n_fitting > 1) {
+        const size_t n_tried = n_fitting + (n_too_many - n_fitting) / 2;
+        size_t n_bytes = 0;
+        TRY(plan_bytes(m, options, n_tried, &n_bytes, err));
+        *(n_bytes <= budget_bytes ? &n_fitting : &n_too_many) = n_tried;
+    }
+    if (n_fitting < *context_tokens) {
+        *context_tokens = n_fitting - n_fitting % CONTEXT_UNIT_TOKENS;
+    }
+    return ERROR_NONE;
+}
+
+static error_code choose_context(const model *m, const ls_engine_options *options, size_t *out,
+                                 error_info *err) {
+    const model_facts *facts = model_facts_of(m);
+    const size_t available_bytes = os_available_memory_bytes();
+    const size_t n_wanted =
+        options->context_tokens > 0 ? options->context_tokens : facts->trained_tokens;
+    size_t n_tokens = size_min(size_min(n_wanted, facts->max_tokens), MAX_CONTEXT_TOKENS);
+    if (options->context_tokens == 0) {
+        const size_t margin_bytes = size_min(available_bytes / 8, (size_t)1024 * MIB);
+        TRY(fit_context(m, options, available_bytes - margin_bytes, &n_tokens, err));
+    } else if (n_tokens < n_wanted) {
+        log_write(LOG_WARNING,
+                  "the context is %zu tokens, not %zu: the model has no more positions", n_tokens,
+                  n_wanted);
+    } else if (n_tokens > facts->trained_tokens) {
+        log_write(LOG_WARNING, "the context is %zu tokens, but the model was trained for %zu",
+                  n_tokens, facts->trained_tokens);
+    }
+    size_t n_bytes = 0;
+    TRY(plan_bytes(m, options, n_tokens, &n_bytes, err));
+    if (n_bytes > available_bytes) {
+        log_write(LOG_WARNING, "a full context of %zu tokens needs %zu MiB, and %zu MiB are free",
+                  n_tokens, n_bytes / MIB, available_bytes / MIB);
+    }
+    *out = n_tokens;
+    return ERROR_NONE;
+}
+
+static error_code load(const ls_engine_options *options, loaded_parts *parts, error_info *err) {
+    TRY(drafter_create(options->drafter != NULL ? options->drafter : "none", &parts->drafter, err));
+    TRY(model_open(options->model_path, options->quant, &parts->model, err));
+    const model_file *file = model_source(parts->model);
+    const error_code code = tokenizer_create(model_file_metadata(file), &parts->tok, err);
+    if (code != ERROR_NONE) {
+        return error_wrap(err, code, "%s", model_file_path(file));
+    }
+    size_t context_tokens = 0;
+    TRY(choose_context(parts->model, options, &context_tokens, err));
+    const exec_limits limits = limits_for(options, context_tokens);
+    return cpu_executor_create(model_program(parts->model), &limits, &parts->ex, err);
+}
+
+static void unload(void *context) {
+    loaded_parts *parts = context;
+    if (parts->ex != NULL) {
+        parts->ex->verbs->destroy(parts->ex);
+    }
+    drafter_destroy(parts->drafter);
+    tokenizer_destroy(parts->tok);
+    model_close(parts->model);
+    mem_free(parts);
+}
+
+static ls_engine_info describe(const ls_engine_options *options, const loaded_parts *parts) {
+    const model_facts *facts = model_facts_of(parts->model);
+    const exec_limits *limits = &parts->ex->limits;
+    return (ls_engine_info){
+        .model_path = model_file_path(model_source(parts->model)),
+        .architecture = facts->architecture,
+        .weight_type = model_file_type_name(model_source(parts->model)),
+        .executor = parts->ex->name,
+        .drafter = parts->drafter != NULL ? parts->drafter->name : "none",
+        .n_parameters = facts->n_parameters,
+        .weights_bytes = facts->weights_bytes,
+        .n_vocab = facts->n_vocab,
+        .n_embd = facts->n_embd,
+        .trained_tokens = facts->trained_tokens,
+        .context_tokens = limits->context_tokens,
+        .batch_tokens = size_min(options->batch_tokens, limits->max_step_rows),
+        .max_parallel = limits->max_sequences,
+        .n_threads = limits->n_threads,
+    };
+}
+
+static uint64_t system_clock(void *context) {
+    (void)context;
+    return os_now_ns();
+}
+
+/* Takes over `loaded`, whatever comes of it. */
+static error_code assemble(const ls_engine_options *options, loaded_parts *loaded, ls_engine **out,
+                           error_info *err) {
+    const exec_memory memory = loaded->ex->verbs->memory(loaded->ex);
+    log_write(LOG_INFO,
+              "memory: weights %.1f MiB, scratch %.1f MiB, cache up to %.1f MiB for %zu tokens",
+              (double)memory.weights_bytes / MIB, (double)memory.scratch_bytes / MIB,
+              (double)memory.state_bytes / MIB, loaded->ex->limits.context_tokens);
+    const engine_parts parts = {
+        .ex = loaded->ex,
+        .tok = loaded->tok,
+        .drafter = loaded->drafter,
+        .metadata = model_file_metadata(model_source(loaded->model)),
+        .info = describe(options, loaded),
+        .max_draft_tokens = options->max_draft_tokens,
+        .fixed_draft_depth = options->fixed_draft_depth,
+        .now_ns = system_clock,
+        .on_closed = unload,
+        .context = loaded,
+    };
+    ls_engine *engine = NULL;
+    error_code code = engine_create(&parts, &engine, err);
+    if (code != ERROR_NONE) {
+        unload(loaded);
+        return code;
+    }
+    code = engine_start_thread(engine, err);
+    if (code != ERROR_NONE) {
+        ls_engine_close(engine);
+        return code;
+    }
+    *out = engine;
+    return ERROR_NONE;
+}
+
+static error_code open_engine(const ls_engine_options *options, ls_engine **out, error_info *err) {
+    TRY(check_options(options, err));
+    loaded_parts *loaded = mem_alloc(1, sizeof *loaded);
+    if (loaded == NULL) {
+        return error_memory(err);
+    }
+    const error_code code = load(options, loaded, err);
+    if (code != ERROR_NONE) {
+        unload(loaded);
+        return code;
+    }
+    return assemble(options, loaded, out, err);
+}
+
+ls_status ls_engine_open(const ls_engine_options *options, ls_engine **out, ls_error *error) {
+    error_info err;
+    return engine_status(open_engine(options, out, &err), &err, error);
+}

@@ -1,0 +1,207 @@
+/* plan.c: shares out a step's rows and its rows of logits. Every request that can go on gets at
+ * least one of each, which the executor's limits allow. */
+#include "engine/plan.h"
+
+#include "base/mem.h"
+#include "draft/depth.h"
+
+/* While others stream, a step with prompt rows aims to last this long, or as long as this many
+ * decode steps if that is more: a slow model would otherwise make no headway with the prompt. */
+enum { SLICE_NS = 100000000, SLICE_DECODE_STEPS = 3, MIN_SLICE_ROWS = 8, FIRST_SLICE_ROWS = 32 };
+
+struct planner {
+    planner_options options;
+    depth_controller *depth;
+    ls_request **requests; /* [max_sequences] */
+    exec_item *items;      /* [max_sequences] */
+    draft *drafts;         /* [max_sequences], for the decoding requests */
+    ledger_entry *entries; /* [max_step_logits]: their pending entries and drafts */
+    uint64_t decode_ns;    /* of the last step that only decoded */
+    uintptr_t decoders;    /* tells its set of requests from another */
+    uint64_t prompt_row_ns;
+};
+
+/* What a step can still take. */
+typedef struct {
+    size_t n_rows;
+    size_t n_logits;
+} budget;
+
+error_code planner_create(const planner_options *options, planner **out, error_info *err) {
+    const exec_limits *limits = &options->ex->limits;
+    ASSERT(limits->max_sequences <= limits->max_step_logits);
+    ASSERT(limits->max_step_logits <= limits->max_step_rows);
+    planner *p = mem_alloc(1, sizeof *p);
+    if (p == NULL) {
+        return error_memory(err);
+    }
+    p->options = *options;
+    p->prompt_row_ns = SLICE_NS / FIRST_SLICE_ROWS;
+    p->requests = mem_alloc(limits->max_sequences, sizeof *p->requests);
+    p->items = mem_alloc(limits->max_sequences, sizeof *p->items);
+    p->drafts = mem_alloc(limits->max_sequences, sizeof *p->drafts);
+    p->entries = mem_alloc(limits->max_step_logits, sizeof *p->entries);
+    if (p->requests == NULL || p->items == NULL || p->drafts == NULL || p->entries == NULL ||
+        depth_create(limits->max_step_logits, options->fixed_draft_depth, &p->depth, err) !=
+            ERROR_NONE) {
+        planner_destroy(p);
+        return error_memory(err);
+    }
+    *out = p;
+    return ERROR_NONE;
+}
+
+void planner_destroy(planner *p) {
+    if (p != NULL) {
+        depth_destroy(p->depth);
+        mem_free(p->requests);
+        mem_free(p->items);
+        mem_free(p->drafts);
+        mem_free(p->entries);
+        mem_free(p);
+    }
+}
+
+static void add_first_row(step_plan *plan, ls_request *r) {
+    const size_t begin = ledger_pending(r->ledger).begin;
+    plan->requests[plan->n_items] = r;
+    plan->items[plan->n_items++] = (exec_item){
+        .sequence = r->sequence,
+        .rows = {begin, begin + 1},
+        .entries = ledger_entries(r->ledger) + begin,
+        .n_logits = begin >= request_first_logit_row(r),
+    };
+}
+
+static step_plan choose_requests(planner *p, const request_list *running) {
+    step_plan plan = {p->requests, p->items, 0};
+    for (ls_request *r = running->first; r != NULL; r = r->next) {
+        if (request_is_held_back(r)) {
+            continue;
+        }
+        if (r->n_failed_steps > 0) {
+            /* It tries again alone, so that a request which breaks steps takes no other with it. */
+            plan.n_items = 0;
+            add_first_row(&plan, r);
+            break;
+        }
+        add_first_row(&plan, r);
+    }
+    return plan;
+}
+
+static void propose(const planner *p, ls_request *r, size_t max_tokens, draft *out) {
+    /* A step may give one token more than it has drafts. */
+    const size_t room = size_min(ledger_room(r->ledger), event_queue_room(r->events));
+    out->n_tokens = 0;
+    if (r->drafts != NULL) {
+        drafter_propose(p->options.drafter, r->drafts, r->ledger, size_min(max_tokens, room - 1),
+                        p->options.ex->n_vocab, out);
+    }
+}
+
+/* Returns the number of decoding requests. */
+static size_t add_drafts(planner *p, const step_plan *plan, budget *left) {
+    const size_t n_spare = size_min(left->n_rows, left->n_logits);
+    size_t n_decoding = 0;
+    for (size_t i = 0; i < plan->n_items; i++) {
+        if (request_is_decoding(plan->requests[i])) {
+            propose(p, plan->requests[i], size_min(p->options.max_draft_tokens, n_spare),
+                    &p->drafts[n_decoding++]);
+        }
+    }
+    if (n_decoding == 0) {
+        return 0;
+    }
+    depth_choose(p->depth, p->drafts, n_decoding, n_decoding + n_spare);
+
+    const draft *next = p->drafts;
+    ledger_entry *entries = p->entries;
+    for (size_t i = 0; i < plan->n_items; i++) {
+        if (request_is_decoding(plan->requests[i])) {
+            exec_item *item = &plan->items[i];
+            entries[0] = item->entries[0];
+            memcpy(entries + 1, next->tokens, next->n_tokens * sizeof *entries);
+            item->entries = entries;
+            item->n_drafts = next++->n_tokens;
+            item->rows.end += item->n_drafts;
+            item->n_logits += item->n_drafts;
+            left->n_rows -= item->n_drafts;
+            left->n_logits -= item->n_drafts;
+            entries += 1 + item->n_drafts;
+        }
+    }
+    return n_decoding;
+}
+
+/* Adds up to `max_rows` pending entries to a prompt's item. */
+static void extend_prompt(const ls_request *r, exec_item *item, size_t max_rows, budget *left) {
+    size_t end = size_min(ledger_count(r->ledger), item->rows.end + max_rows);
+    const size_t first_logit_row = request_first_logit_row(r);
+    if (end > first_logit_row) {
+        /* One row of logits was set aside for it, whether or not it has taken that yet. */
+        const size_t n_held = size_max(item->n_logits, 1);
+        const size_t max_logits = size_min(n_held + left->n_logits, event_queue_room(r->events));
+        end = size_min(end, first_logit_row + max_logits);
+        item->n_logits = end - first_logit_row;
+        left->n_logits -= item->n_logits - n_held;
+    }
+    left->n_rows -= end - item->rows.end;
+    item->rows.end = end;
+}
+
+/* Each prompt gets an equal share, so that a short one never waits for a long one to end. What is
+ * left over goes to the oldest. */
+static void add_prompt_rows(const step_plan *plan, size_t n_prompts, budget *left) {
+    const size_t shares[] = {left->n_rows / n_prompts, SIZE_MAX};
+    for (size_t round = 0; round < COUNT_OF(shares); round++) {
+        for (size_t i = 0; i < plan->n_items; i++) {
+            if (!request_is_decoding(plan->requests[i])) {
+                extend_prompt(plan->requests[i], &plan->items[i],
+                              size_min(shares[round], left->n_rows), left);
+            }
+        }
+    }
+}
+
+static size_t slice_rows(const planner *p) {
+    const uint64_t decode_steps_ns = SLICE_DECODE_STEPS * p->decode_ns;
+    const uint64_t slice_ns = decode_steps_ns > SLICE_NS ? decode_steps_ns : SLICE_NS;
+    return size_max(slice_ns / p->prompt_row_ns, MIN_SLICE_ROWS);
+}
+
+step_plan planner_plan(planner *p, const request_list *running) {
+    const step_plan plan = choose_requests(p, running);
+    const size_t n_rows = size_max(p->options.batch_tokens, plan.n_items);
+    budget left = {n_rows - plan.n_items, p->options.ex->limits.max_step_logits - plan.n_items};
+    const size_t n_decoding = add_drafts(p, &plan, &left);
+    if (n_decoding < plan.n_items) {
+        if (n_decoding > 0) {
+            left.n_rows = size_min(left.n_rows, slice_rows(p) - 1);
+        }
+        add_prompt_rows(&plan, plan.n_items - n_decoding, &left);
+    }
+    return plan;
+}
+
+void planner_observe(planner *p, const step_plan *plan, uint64_t duration_ns) {
+    size_t n_rows = 0;
+    size_t n_prompt_rows = 0;
+    uintptr_t decoders = 0;
+    for (size_t i = 0; i < plan->n_items; i++) {
+        const size_t n_item_rows = ledger_range_count(plan->items[i].rows);
+        n_rows += n_item_rows;
+        n_prompt_rows += request_is_decoding(plan->requests[i]) ? 0 : n_item_rows;
+        decoders ^= (uintptr_t)plan->requests[i];
+    }
+    if (n_prompt_rows > 0 || decoders != p->decoders) {
+        depth_interrupt(p->depth);
+    }
+    if (n_prompt_rows == 0) {
+        depth_observe(p->depth, n_rows, duration_ns);
+        p->decode_ns = duration_ns;
+        p->decoders = decoders;
+    } else if (n_prompt_rows >= MIN_SLICE_ROWS) {
+        p->prompt_row_ns = duration_ns / n_prompt_rows + 1;
+    }
+}

@@ -1,0 +1,245 @@
+/* request.c: a request's checks, and its progress from prompt to last event. */
+#include "engine/request.h"
+
+#include <inttypes.h>
+
+#include "base/mem.h"
+#include "base/os.h"
+
+static error_code check_prompt(const request_rules *rules, const ls_request_options *options,
+                               error_info *err) {
+    if (options->n_prompt == 0) {
+        return error_set(err, ERROR_INPUT, "the prompt is empty");
+    }
+    if (options->n_prompt > rules->context_tokens - (options->max_tokens > 0)) {
+        return error_set(err, ERROR_LIMIT, "the prompt has %zu tokens, but the context holds %zu%s",
+                         options->n_prompt, rules->context_tokens,
+                         options->max_tokens > 0 ? ", the reply included" : "");
+    }
+    for (size_t i = 0; i < options->n_prompt; i++) {
+        if (options->prompt[i] >= rules->n_vocab) {
+            return error_set(err, ERROR_INPUT,
+                             "the prompt has token %" PRIu32
+                             " at index %zu, but the vocabulary has %zu",
+                             options->prompt[i], i, rules->n_vocab);
+        }
+    }
+    return ERROR_NONE;
+}
+
+static error_code create_parts(ls_request *r, const ls_request_options *options, error_info *err) {
+    const request_rules *rules = r->rules;
+    sampler_options sampling = {
+        .settings = options->sampling,
+        .choice = options->choice,
+        .n_vocab = rules->n_vocab,
+        .n_prompt = options->n_prompt,
+        .biases = options->biases,
+        .n_biases = options->n_biases,
+        .bans = rules->end_tokens.ids,
+        .n_bans = options->ignore_eos ? rules->end_tokens.n_ids : 0,
+    };
+    sampling.settings.seed = r->usage.seed;
+    TRY(sampler_create(&sampling, &r->sampler, err));
+
+    const size_t n_reply = size_min(options->max_tokens, rules->context_tokens - options->n_prompt);
+    TRY(ledger_create(options->prompt, options->n_prompt, options->n_prompt + n_reply, &r->ledger,
+                      err));
+    TRY(reply_text_create(options->stops, options->n_stops, tokenizer_max_piece_bytes(rules->tok),
+                          &r->text, err));
+    const event_queue_options events = {reply_text_max_bytes(r->text), r->n_top, options->on_ready,
+                                        options->context};
+    return event_queue_create(&events, &r->events, err);
+}
+
+static void destroy(ls_request *r) {
+    event_queue_destroy(r->events);
+    reply_text_destroy(r->text);
+    ledger_destroy(r->ledger);
+    sampler_destroy(r->sampler);
+    mem_free(r);
+}
+
+error_code request_create(const request_rules *rules, const ls_request_options *options,
+                          ls_request **out, error_info *err) {
+    TRY(check_prompt(rules, options, err));
+    ls_request *r = mem_alloc(1, sizeof *r);
+    if (r == NULL) {
+        return error_memory(err);
+    }
+    atomic_init(&r->n_owners, 2);
+    r->rules = rules;
+    r->max_tokens = options->max_tokens;
+    r->max_reused_tokens = options->reuse_cache ? options->max_reused_tokens : 0;
+    r->wants_logprobs = options->logprobs;
+    r->n_top = options->logprobs ? size_min(options->n_top_logprobs, rules->n_vocab) : 0;
+    r->shows_control = options->show_control;
+    r->next_scored = options->n_prompt - size_min(options->n_scored, options->n_prompt - 1);
+    r->usage.n_prompt = options->n_prompt;
+    r->usage.seed = options->sampling.seed;
+    if (r->usage.seed == LS_SEED_RANDOM) {
+        /* Small enough that a client in any language can send it back. */
+        r->usage.seed = os_random_seed() & INT32_MAX;
+    }
+
+    const error_code code = create_parts(r, options, err);
+    if (code != ERROR_NONE) {
+        destroy(r);
+        return code;
+    }
+    *out = r;
+    return ERROR_NONE;
+}
+
+void request_disown(ls_request *r) {
+    if (atomic_fetch_sub(&r->n_owners, 1) == 1) {
+        destroy(r);
+    }
+}
+
+size_t request_first_logit_row(const ls_request *r) {
+    if (r->next_scored < r->usage.n_prompt) {
+        return r->next_scored - 1;
+    }
+    return r->max_tokens > 0 ? ledger_count(r->ledger) - 1 : SIZE_MAX;
+}
+
+size_t request_reuse_limit(const ls_request *r) {
+    const size_t limit = size_min(request_first_logit_row(r), ledger_count(r->ledger) - 1);
+    /* A request that was paused takes back its own work, whatever it asked of the cache. */
+    return r->has_started ? limit : size_min(limit, r->max_reused_tokens);
+}
+
+bool request_is_decoding(const ls_request *r) {
+    return r->usage.n_generated > 0 && ledger_range_count(ledger_pending(r->ledger)) == 1;
+}
+
+bool request_is_held_back(const ls_request *r) {
+    return event_queue_room(r->events) == 0;
+}
+
+void request_start(ls_request *r, size_t n_reused, uint64_t now_ns) {
+    ledger_commit(r->ledger, n_reused);
+    if (!r->has_started) {
+        r->has_started = true;
+        r->started_ns = now_ns;
+        r->usage.n_reused = n_reused;
+    }
+}
+
+void request_fail(ls_request *r, const error_info *cause) {
+    r->finish = LS_FINISH_ERROR;
+    r->failure = *cause;
+}
+
+/* A step that ended at `now_ns` computed the entries before `n_entries`. */
+static void account(ls_request *r, size_t n_entries, uint64_t now_ns) {
+    ls_usage *usage = &r->usage;
+    if (usage->n_generated > 0) {
+        usage->generate_ns = now_ns - r->started_ns - usage->prompt_ns;
+        return;
+    }
+    usage->prompt_ns = now_ns - r->started_ns;
+    if (n_entries > usage->n_reused + usage->n_computed) {
+        usage->n_computed = n_entries - usage->n_reused;
+        event_queue_add_progress(r->events, usage);
+    }
+}
+
+static void score(ls_request *r, logit_row *row) {
+    const event_slot slot = event_queue_add(r->events, LS_EVENT_SCORE);
+    const double log_total = logit_row_softmax(row, slot.top, r->n_top);
+    slot.event->token = ledger_entries(r->ledger)[r->next_scored++];
+    slot.event->logprob = logit_row_logprob(row, log_total, slot.event->token);
+    slot.event->n_top = r->n_top;
+    slot.event->usage = r->usage;
+}
+
+static ls_finish finish_after(const ls_request *r, ls_token token) {
+    size_t stop_index = 0;
+    if (reply_text_stopped(r->text, &stop_index)) {
+        return LS_FINISH_STOP;
+    }
+    if (tokenizer_is_end(r->rules->tok, token)) {
+        return LS_FINISH_EOS;
+    }
+    if (r->usage.n_generated == r->max_tokens) {
+        return LS_FINISH_LENGTH;
+    }
+    return ledger_room(r->ledger) == 0 ? LS_FINISH_CONTEXT : LS_FINISH_NONE;
+}
+
+/* Returns whether the token is the `guess`, which may be NULL. */
+static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
+    const event_slot slot = event_queue_add(r->events, LS_EVENT_TOKEN);
+    const double log_total = r->wants_logprobs ? logit_row_softmax(row, slot.top, r->n_top) : 0;
+    const ls_token token = sampler_draw(r->sampler, r->ledger, row);
+    const bool was_guessed = guess != NULL && *guess == token;
+    ledger_append(r->ledger, token);
+    r->usage.n_generated++;
+    r->usage.n_accepted += was_guessed;
+
+    const tokenizer *tok = r->rules->tok;
+    if (r->shows_control || !(tokenizer_is_control(tok, token) || tokenizer_is_end(tok, token))) {
+        slot.event->text.n_bytes = reply_text_add(r->text, tokenizer_piece(tok, token), slot.text);
+    }
+    slot.event->token = token;
+    slot.event->logprob = r->wants_logprobs ? logit_row_logprob(row, log_total, token) : 0;
+    slot.event->n_top = r->n_top;
+    slot.event->usage = r->usage;
+    r->finish = finish_after(r, token);
+    return was_guessed;
+}
+
+size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index, executor *ex,
+                         logit_row *row, uint64_t now_ns) {
+    const size_t n_rows = ledger_range_count(item->rows);
+    account(r, item->rows.end, now_ns);
+    r->usage.n_drafted += item->n_drafts;
+    for (size_t i = 0; i < item->n_logits; i++) {
+        const size_t n_through = n_rows - item->n_logits + i + 1; /* rows up to and with this one */
+        error_info err;
+        if (logit_row_load(row, ex->verbs->logits(ex, item_index, i), &err) != ERROR_NONE) {
+            request_fail(r, &err);
+            return 0;
+        }
+        if (r->next_scored < r->usage.n_prompt) {
+            ASSERT(item->rows.begin + n_through == r->next_scored);
+            score(r, row);
+        } else if (r->max_tokens > 0) {
+            ASSERT(item->rows.begin + n_through == ledger_count(r->ledger));
+            const ledger_entry *guess = n_through < n_rows ? &item->entries[n_through] : NULL;
+            if (!sample(r, row, guess) || r->finish != LS_FINISH_NONE) {
+                return n_through;
+            }
+        }
+    }
+    if (r->max_tokens == 0 && item->rows.end == r->usage.n_prompt) {
+        r->finish = LS_FINISH_LENGTH;
+    }
+    return n_rows;
+}
+
+void request_send_last_event(ls_request *r) {
+    const event_slot slot = event_queue_add(r->events, LS_EVENT_DONE);
+    reply_text_stopped(r->text, &slot.event->stop_index);
+    slot.event->text.n_bytes = reply_text_finish(r->text, slot.text);
+    slot.event->usage = r->usage;
+    slot.event->finish = r->finish;
+    slot.event->message = r->failure.message;
+    event_queue_flush(r->events);
+}
+
+void request_list_insert(request_list *list, ls_request *r, ls_request *before) {
+    r->next = before;
+    r->previous = before != NULL ? before->previous : list->last;
+    *(r->previous != NULL ? &r->previous->next : &list->first) = r;
+    *(r->next != NULL ? &r->next->previous : &list->last) = r;
+    list->count++;
+}
+
+void request_list_remove(request_list *list, ls_request *r) {
+    *(r->previous != NULL ? &r->previous->next : &list->first) = r->next;
+    *(r->next != NULL ? &r->next->previous : &list->last) = r->previous;
+    list->count--;
+}

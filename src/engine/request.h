@@ -1,0 +1,82 @@
+/* request.h: one request: what it asks for, its ledger, and how rows of logits become its events.
+ *
+ * Its caller and the engine each own it once. After submission, only the first group of fields is
+ * touched outside the engine's thread. */
+#pragma once
+#include <stdatomic.h>
+
+#include "draft/drafter.h"
+#include "engine/event_queue.h"
+#include "model/executor.h"
+#include "sample/reply_text.h"
+#include "sample/sampler.h"
+#include "tokenizer/tokenizer.h"
+
+/* What all requests of an engine are checked against. It outlives them. */
+typedef struct {
+    const tokenizer *tok;
+    size_t n_vocab;
+    size_t context_tokens;
+    token_list end_tokens;
+} request_rules;
+
+struct ls_request {
+    ls_engine *engine;
+    event_queue *events;
+    atomic_int n_owners;
+    atomic_bool is_cancelled;
+
+    const request_rules *rules;
+    size_t max_tokens;
+    size_t max_reused_tokens;
+    size_t n_top;
+    bool wants_logprobs;
+    bool shows_control;
+
+    ledger *ledger;
+    sampler *sampler;
+    reply_text *text;
+    size_t next_scored; /* prompt entries [next_scored, n_prompt) are still to be scored */
+    ls_usage usage;
+    bool has_started;
+    uint64_t started_ns;
+    ls_finish finish;
+    error_info failure;
+
+    /* The scheduler's. The next three are set while it runs. */
+    ls_request *previous, *next;
+    exec_sequence *sequence;
+    draft_state *drafts; /* or NULL */
+    size_t n_shared;     /* entries whose state the prefix tree may hold too */
+    unsigned n_failed_steps;
+};
+
+/* Any thread. A prompt that does not fit is ERROR_LIMIT. */
+MUST_USE error_code request_create(const request_rules *rules, const ls_request_options *options,
+                                   ls_request **out, error_info *err);
+void request_disown(ls_request *r); /* the second call destroys it */
+
+/* The most entries that may come from the cache: rows whose logits are wanted must run. */
+size_t request_reuse_limit(const ls_request *r);
+/* The first row whose logits are wanted; so are those of all later rows. SIZE_MAX if none. */
+size_t request_first_logit_row(const ls_request *r);
+bool request_is_decoding(const ls_request *r);
+bool request_is_held_back(const ls_request *r); /* by events that go unread */
+
+/* It has got a sequence, with `n_reused` entries from the cache. */
+void request_start(ls_request *r, size_t n_reused, uint64_t now_ns);
+/* Scores or samples from the rows that a step gave `item`, and returns how many of them to commit.
+ * Sampling ends at the first draft that is wrong, or when the request finishes. */
+size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index, executor *ex,
+                         logit_row *row, uint64_t now_ns);
+void request_fail(ls_request *r, const error_info *cause);
+void request_send_last_event(ls_request *r);
+
+/* Starts as {0}. A request is on one list at a time. */
+typedef struct {
+    ls_request *first, *last;
+    size_t count;
+} request_list;
+
+void request_list_insert(request_list *list, ls_request *r, ls_request *before); /* NULL: last */
+void request_list_remove(request_list *list, ls_request *r);

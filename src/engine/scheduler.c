@@ -1,0 +1,186 @@
+/* scheduler.c: admission, pausing and retirement, each with its traffic to the prefix tree. */
+#include "engine/scheduler.h"
+
+#include "base/log.h"
+
+enum {
+    /* A shorter stretch is computed twice sooner than it is waited for. */
+    MIN_AWAITED_TOKENS = 32,
+    /* Executors hand out memory in pages, so trimming less would often free nothing. */
+    MIN_EVICTED_TOKENS = 64,
+};
+
+static size_t computed_count(const ls_request *r) {
+    return ledger_pending(r->ledger).begin;
+}
+
+static void publish(scheduler *s, ls_request *r, size_t n_entries) {
+    prefix_tree_insert(s->tree, r->sequence, ledger_entries(r->ledger), n_entries);
+    r->n_shared = size_max(r->n_shared, n_entries);
+}
+
+static void stop_running(scheduler *s, ls_request *r) {
+    publish(s, r, computed_count(r));
+    s->ex->verbs->sequence_destroy(s->ex, r->sequence);
+    if (r->drafts != NULL) {
+        s->drafter->verbs->state_destroy(s->drafter, r->drafts);
+    }
+    r->sequence = NULL;
+    r->drafts = NULL;
+    ledger_uncommit_all(r->ledger);
+    request_list_remove(&s->running, r);
+}
+
+static void pause_request(scheduler *s, ls_request *r, const char *cause) {
+    log_write(LOG_DEBUG, "paused a request at %zu tokens: %s", computed_count(r), cause);
+    stop_running(s, r);
+    request_list_insert(&s->waiting, r, s->waiting.first);
+}
+
+static void end(ls_request *r) {
+    request_send_last_event(r);
+    request_disown(r);
+}
+
+static bool is_over(ls_request *r) {
+    if (r->finish == LS_FINISH_NONE && atomic_load(&r->is_cancelled)) {
+        r->finish = LS_FINISH_CANCELLED;
+    }
+    return r->finish != LS_FINISH_NONE;
+}
+
+void scheduler_retire(scheduler *s) {
+    for (ls_request *r = s->running.first, *next = NULL; r != NULL; r = next) {
+        next = r->next;
+        if (is_over(r)) {
+            stop_running(s, r);
+            s->is_memory_short = false;
+            end(r);
+        }
+    }
+    for (ls_request *r = s->waiting.first, *next = NULL; r != NULL; r = next) {
+        next = r->next;
+        if (is_over(r)) {
+            request_list_remove(&s->waiting, r);
+            end(r);
+        }
+    }
+}
+
+/* How many of the first `limit` entries of `r` are those of `other` too. */
+static size_t common_count(const ls_request *r, size_t limit, const ls_request *other) {
+    return ledger_common_count(ledger_entries(r->ledger), ledger_entries(other->ledger),
+                               size_min(limit, ledger_count(other->ledger)));
+}
+
+/* Running requests add to the tree only on demand. This asks them for what `r` can use, and
+ * returns whether one of them will soon have computed much more of it. */
+static bool gather_prefix(scheduler *s, const ls_request *r) {
+    const size_t limit = request_reuse_limit(r);
+    size_t n_cached = prefix_tree_match(s->tree, ledger_entries(r->ledger), limit);
+    size_t n_coming = 0;
+    for (ls_request *other = s->running.first; other != NULL; other = other->next) {
+        const size_t n_common = common_count(r, limit, other);
+        const size_t n_ready = size_min(n_common, computed_count(other));
+        if (!request_is_held_back(other)) {
+            n_coming = size_max(n_coming, n_common);
+        }
+        if (n_ready > n_cached) {
+            publish(s, other, n_ready);
+            n_cached = n_ready;
+        }
+    }
+    return n_coming >= n_cached + MIN_AWAITED_TOKENS;
+}
+
+static void start(scheduler *s, ls_request *r, uint64_t now_ns) {
+    request_list_remove(&s->waiting, r);
+    error_info err;
+    if (s->ex->verbs->sequence_create(s->ex, &r->sequence, &err) != ERROR_NONE) {
+        request_fail(r, &err);
+        end(r);
+        return;
+    }
+    request_list_insert(&s->running, r, NULL);
+    r->n_shared =
+        prefix_tree_attach(s->tree, r->sequence, ledger_entries(r->ledger), request_reuse_limit(r));
+    request_start(r, r->n_shared, now_ns);
+
+    const size_t capacity_tokens = ledger_count(r->ledger) + ledger_room(r->ledger);
+    if (s->drafter != NULL && r->max_tokens > 1 &&
+        s->drafter->verbs->state_create(s->drafter, capacity_tokens, &r->drafts, &err) !=
+            ERROR_NONE) {
+        log_write(LOG_WARNING, "a request runs without %s: %s", s->drafter->name, err.message);
+    }
+}
+
+static bool pause_one_held_back(scheduler *s) {
+    for (ls_request *r = s->running.last; r != NULL; r = r->previous) {
+        if (request_is_held_back(r)) {
+            pause_request(s, r, "its events go unread");
+            s->is_memory_short = false;
+            return true;
+        }
+    }
+    return false;
+}
+
+void scheduler_admit(scheduler *s, uint64_t now_ns) {
+    size_t n_slots = s->ex->limits.max_sequences;
+    for (ls_request *r = s->waiting.first, *next = NULL; r != NULL; r = next) {
+        next = r->next;
+        if (!event_queue_is_half_empty(r->events)) {
+            continue; /* it would be held back again at once */
+        }
+        if ((s->is_memory_short || s->running.count == n_slots) && !pause_one_held_back(s)) {
+            return;
+        }
+        if (gather_prefix(s, r)) {
+            n_slots--; /* it keeps its turn */
+        } else {
+            start(s, r, now_ns);
+        }
+    }
+}
+
+/* Evicts until the reservation succeeds. ERROR_MEMORY once nothing that it may evict is left. */
+static error_code evict_and_reserve(scheduler *s, ls_request *r, ledger_range rows,
+                                    bool spares_running, error_info *err) {
+    const prefix_tree_mark mark = prefix_tree_now(s->tree);
+    for (const ls_request *live = s->running.first; spares_running && live != NULL;
+         live = live->next) {
+        prefix_tree_touch(s->tree, ledger_entries(live->ledger), live->n_shared);
+    }
+    const size_t n_evicted = size_max(ledger_range_count(rows) / 4, MIN_EVICTED_TOKENS);
+    error_code code = ERROR_MEMORY;
+    do {
+        code = s->ex->verbs->reserve(s->ex, r->sequence, rows.end, err);
+    } while (code == ERROR_MEMORY && prefix_tree_evict(s->tree, n_evicted, mark));
+    return code;
+}
+
+bool scheduler_reserve(scheduler *s, ls_request *r, ledger_range rows) {
+    error_info err;
+    error_code code = s->ex->verbs->reserve(s->ex, r->sequence, rows.end, &err);
+    while (code == ERROR_MEMORY) {
+        code = evict_and_reserve(s, r, rows, true, &err);
+        if (code != ERROR_MEMORY || s->running.count == 1) {
+            break;
+        }
+        if (!pause_one_held_back(s)) {
+            pause_request(s, s->running.last, "memory is short");
+            s->is_memory_short = true;
+        }
+        if (r->sequence == NULL) {
+            return false;
+        }
+    }
+    if (code == ERROR_MEMORY) {
+        /* The cached copy of its own prefix is all that is left, and may hold pages of its own. */
+        code = evict_and_reserve(s, r, rows, false, &err);
+    }
+    if (code != ERROR_NONE) {
+        request_fail(r, &err);
+    }
+    return code == ERROR_NONE;
+}

@@ -1,0 +1,25 @@
+/* scheduler.h: which requests have a sequence, and who gives way when memory runs short.
+ *
+ * A request waits, runs, and may be paused: its state goes to the prefix tree, and it waits again.
+ * The oldest running request that is being read is never paused, so all of them finish.
+ * Engine thread only. */
+#pragma once
+#include "cache/prefix_tree.h"
+#include "engine/request.h"
+
+typedef struct {
+    executor *ex;
+    drafter *drafter; /* or NULL */
+    prefix_tree *tree;
+    request_list waiting; /* first come, first served; the paused go first */
+    request_list running; /* oldest first */
+    bool is_memory_short; /* so nothing starts until a running request has left */
+} scheduler;
+
+/* Ends the requests that have finished, failed or been cancelled, and caches their state. */
+void scheduler_retire(scheduler *s);
+void scheduler_admit(scheduler *s, uint64_t now_ns);
+
+/* Makes room for a running request to grow by `rows`. It evicts, then pauses requests that are held
+ * back or younger, so reserve for the oldest first. False if `r` was itself paused, or failed. */
+bool scheduler_reserve(scheduler *s, ls_request *r, ledger_range rows);

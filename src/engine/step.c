@@ -1,0 +1,151 @@
+/* step.c: the step as a transaction. Only admission, reservation and retirement may allocate. */
+#include "engine/step.h"
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "engine/plan.h"
+#include "engine/scheduler.h"
+
+/* A step's failure may be another request's doing, or may pass; a second one, alone, is final. */
+enum { MAX_FAILED_STEPS = 2 };
+
+struct stepper {
+    const engine_parts *parts;
+    scheduler scheduler;
+    planner *planner;
+    logit_row *row;
+    size_t *n_kept_rows; /* [max_sequences] */
+};
+
+static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
+    executor *ex = parts->ex;
+    s->parts = parts;
+    s->scheduler = (scheduler){.ex = ex, .drafter = parts->drafter};
+    const planner_options planning = {ex, parts->drafter, parts->info.batch_tokens,
+                                      parts->max_draft_tokens, parts->fixed_draft_depth};
+    TRY(planner_create(&planning, &s->planner, err));
+    TRY(prefix_tree_create(ex, &s->scheduler.tree, err));
+    TRY(logit_row_create(ex->n_vocab, &s->row, err));
+    s->n_kept_rows = mem_alloc(ex->limits.max_sequences, sizeof *s->n_kept_rows);
+    return s->n_kept_rows != NULL ? ERROR_NONE : error_memory(err);
+}
+
+error_code stepper_create(const engine_parts *parts, stepper **out, error_info *err) {
+    stepper *s = mem_alloc(1, sizeof *s);
+    const error_code code = s != NULL ? create_parts(s, parts, err) : error_memory(err);
+    if (code != ERROR_NONE) {
+        stepper_destroy(s);
+        return code;
+    }
+    *out = s;
+    return ERROR_NONE;
+}
+
+void stepper_destroy(stepper *s) {
+    if (s != NULL) {
+        scheduler_retire(&s->scheduler);
+        ASSERT(s->scheduler.running.count == 0 && s->scheduler.waiting.count == 0);
+        prefix_tree_destroy(s->scheduler.tree);
+        planner_destroy(s->planner);
+        logit_row_destroy(s->row);
+        mem_free(s->n_kept_rows);
+        mem_free(s);
+    }
+}
+
+void stepper_take(stepper *s, request_list *arrivals) {
+    while (arrivals->first != NULL) {
+        ls_request *r = arrivals->first;
+        request_list_remove(arrivals, r);
+        request_list_insert(&s->scheduler.waiting, r, NULL);
+    }
+}
+
+static uint64_t now_ns(const stepper *s) {
+    return s->parts->now_ns(s->parts->context);
+}
+
+/* Drops the items of requests that were paused, or failed. */
+static void reserve(stepper *s, step_plan *plan) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < plan->n_items; i++) {
+        ls_request *r = plan->requests[i];
+        if (r->sequence != NULL && scheduler_reserve(&s->scheduler, r, plan->items[i].rows)) {
+            plan->requests[n_kept] = r;
+            plan->items[n_kept++] = plan->items[i];
+        }
+    }
+    plan->n_items = n_kept;
+}
+
+static bool are_all_cancelled(void *context) {
+    const step_plan *plan = context;
+    for (size_t i = 0; i < plan->n_items; i++) {
+        if (!atomic_load(&plan->requests[i]->is_cancelled)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool run(stepper *s, step_plan *plan) {
+    executor *ex = s->parts->ex;
+    error_info err;
+    const uint64_t started_ns = now_ns(s);
+    if (ex->verbs->step(ex, plan->items, plan->n_items, are_all_cancelled, plan, &err) ==
+        ERROR_NONE) {
+        planner_observe(s->planner, plan, now_ns(s) - started_ns);
+        return true;
+    }
+    if (!are_all_cancelled(plan)) {
+        log_write(LOG_WARNING, "a step failed: %s", err.message);
+        for (size_t i = 0; i < plan->n_items; i++) {
+            if (++plan->requests[i]->n_failed_steps == MAX_FAILED_STEPS) {
+                request_fail(plan->requests[i], &err);
+            }
+        }
+    }
+    return false;
+}
+
+static void sample(stepper *s, const step_plan *plan) {
+    const uint64_t ran_ns = now_ns(s);
+    for (size_t i = 0; i < plan->n_items; i++) {
+        ls_request *r = plan->requests[i];
+        r->n_failed_steps = 0;
+        s->n_kept_rows[i] = request_take_rows(r, &plan->items[i], i, s->parts->ex, s->row, ran_ns);
+    }
+}
+
+static void commit(stepper *s, const step_plan *plan, bool has_run) {
+    executor *ex = s->parts->ex;
+    for (size_t i = 0; i < plan->n_items; i++) {
+        const size_t n_rows = has_run ? s->n_kept_rows[i] : 0;
+        ex->verbs->commit(ex, plan->items[i].sequence, n_rows);
+        ledger_commit(plan->requests[i]->ledger, n_rows);
+    }
+}
+
+bool stepper_step(stepper *s) {
+    scheduler_retire(&s->scheduler);
+    scheduler_admit(&s->scheduler, now_ns(s));
+    step_plan plan = planner_plan(s->planner, &s->scheduler.running);
+    if (plan.n_items == 0) {
+        return false;
+    }
+    reserve(s, &plan);
+
+    mem_forbid(true);
+    const bool has_run = plan.n_items > 0 && run(s, &plan);
+    if (has_run) {
+        sample(s, &plan);
+    }
+    commit(s, &plan, has_run);
+    mem_forbid(false);
+
+    for (size_t i = 0; i < plan.n_items; i++) {
+        event_queue_flush(plan.requests[i]->events);
+    }
+    scheduler_retire(&s->scheduler);
+    return true;
+}

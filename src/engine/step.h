@@ -1,0 +1,15 @@
+/* step.h: one turn of the engine: admit, plan, reserve, run, sample, commit, retire.
+ * Engine thread only. */
+#pragma once
+#include "engine/engine.h"
+#include "engine/request.h"
+
+typedef struct stepper stepper;
+
+/* `parts` must outlive it. */
+MUST_USE error_code stepper_create(const engine_parts *parts, stepper **out, error_info *err);
+void stepper_destroy(stepper *s); /* its requests must all have been cancelled, or have ended */
+
+/* Takes over the engine's share of each request in `arrivals`, and empties the list. */
+void stepper_take(stepper *s, request_list *arrivals);
+bool stepper_step(stepper *s); /* false if there was nothing to do */

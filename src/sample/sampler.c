@@ -1,0 +1,235 @@
+/* sampler.c: the chain, and a draw by Gumbel-max: the token with the highest
+ * logit / temperature + noise is distributed as the softmax. */
+#include "sample/sampler.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/fp.h"
+#include "base/mem.h"
+#include "base/random.h"
+#include "sample/settings.h"
+#include "sample/token_counts.h"
+
+/* Noise lies in (-3.7, 36.8), so a token this many temperatures below the top never wins. */
+static const double NOISE_SPAN = 41;
+
+struct sampler {
+    ls_sampling settings;
+    uint32_t choice;
+    size_t n_prompt;
+    ls_logit_bias *biases; /* bans too */
+    size_t n_biases;
+    bool has_penalties;
+    token_counts recent;
+};
+
+static error_code check_biases(const sampler_options *options, error_info *err) {
+    for (size_t i = 0; i < options->n_biases; i++) {
+        const ls_logit_bias bias = options->biases[i];
+        if (bias.token >= options->n_vocab) {
+            return error_set(err, ERROR_INPUT,
+                             "logit_bias names token %" PRIu32 ", but the vocabulary has %zu",
+                             bias.token, options->n_vocab);
+        }
+        if (!(bias.bias < INFINITY)) {
+            return error_set(err, ERROR_INPUT,
+                             "logit_bias of token %" PRIu32 " is %g, but must be finite or a ban",
+                             bias.token, (double)bias.bias);
+        }
+    }
+    return ERROR_NONE;
+}
+
+static error_code check_a_token_is_left(const sampler *s, size_t n_vocab, error_info *err) {
+    if (s->n_biases < n_vocab) {
+        return ERROR_NONE;
+    }
+    bool *is_banned = mem_alloc(n_vocab, sizeof *is_banned);
+    if (is_banned == NULL) {
+        return error_memory(err);
+    }
+    size_t n_banned = 0;
+    for (const ls_logit_bias *b = s->biases; b < s->biases + s->n_biases; b++) {
+        if (b->bias == -INFINITY && !is_banned[b->token]) {
+            is_banned[b->token] = true;
+            n_banned++;
+        }
+    }
+    mem_free(is_banned);
+    return n_banned < n_vocab
+               ? ERROR_NONE
+               : error_set(err, ERROR_INPUT, "logit_bias bans all %zu tokens", n_vocab);
+}
+
+static error_code fill(sampler *s, const sampler_options *options, error_info *err) {
+    const ls_sampling *settings = &options->settings;
+    s->settings = *settings;
+    s->choice = options->choice;
+    s->n_prompt = options->n_prompt;
+    s->biases = mem_alloc(options->n_biases + options->n_bans, sizeof *s->biases);
+    if (s->biases == NULL) {
+        return error_memory(err);
+    }
+    for (size_t i = 0; i < options->n_biases; i++) {
+        s->biases[s->n_biases++] = options->biases[i];
+    }
+    for (size_t i = 0; i < options->n_bans; i++) {
+        s->biases[s->n_biases++] = (ls_logit_bias){options->bans[i], -INFINITY};
+    }
+    TRY(check_a_token_is_left(s, options->n_vocab, err));
+
+    s->has_penalties = settings->repeat_last_n != 0 &&
+                       (settings->repeat_penalty != 1 || settings->frequency_penalty != 0 ||
+                        settings->presence_penalty != 0);
+    const size_t window = settings->repeat_last_n < 0 ? SIZE_MAX : (size_t)settings->repeat_last_n;
+    return s->has_penalties ? token_counts_init(&s->recent, options->n_vocab, window, err)
+                            : ERROR_NONE;
+}
+
+error_code sampler_create(const sampler_options *options, sampler **out, error_info *err) {
+    TRY(sampling_check(&options->settings, err));
+    TRY(check_biases(options, err));
+    sampler *s = mem_alloc(1, sizeof *s);
+    const error_code code = s != NULL ? fill(s, options, err) : error_memory(err);
+    if (code != ERROR_NONE) {
+        sampler_destroy(s);
+        return code;
+    }
+    *out = s;
+    return ERROR_NONE;
+}
+
+void sampler_destroy(sampler *s) {
+    if (s != NULL) {
+        token_counts_free(&s->recent);
+        mem_free(s->biases);
+        mem_free(s);
+    }
+}
+
+/* Overflow neither bans a token nor lifts a ban. */
+static void set_logit(float *logit, double wanted) {
+    if (*logit > -INFINITY) {
+        *logit = wanted > FLT_MAX ? FLT_MAX : wanted < -FLT_MAX ? -FLT_MAX : (float)wanted;
+    }
+}
+
+static void apply_biases(const sampler *s, logit_row *row) {
+    for (const ls_logit_bias *b = s->biases; b < s->biases + s->n_biases; b++) {
+        float *logit = logit_row_edit(row, b->token);
+        if (b->bias == -INFINITY) {
+            *logit = -INFINITY;
+        } else {
+            set_logit(logit, (double)*logit + b->bias);
+        }
+    }
+}
+
+static void apply_penalties(sampler *s, const ledger *l, logit_row *row) {
+    const ls_sampling *settings = &s->settings;
+    ledger_follow(l, ledger_count(l), &s->recent.follower);
+    for (size_t i = 0; i < s->recent.n_items; i++) {
+        const token_count seen = s->recent.items[i];
+        float *logit = logit_row_edit(row, seen.token);
+        const double scaled = *logit > 0 ? (double)*logit / settings->repeat_penalty
+                                         : (double)*logit * settings->repeat_penalty;
+        set_logit(logit, scaled - (double)seen.count * settings->frequency_penalty -
+                             settings->presence_penalty);
+    }
+}
+
+/* Top-k, then top-p. Tokens below `floor` count towards top-p, but need not be listed. */
+static size_t truncate_row(const ls_sampling *settings, logit_row *row, double floor,
+                           candidate **out) {
+    const size_t n_vocab = logit_row_count(row);
+    const bool has_top_k = settings->top_k > 0 && (size_t)settings->top_k < n_vocab;
+    if (settings->top_p >= 1) {
+        return has_top_k ? logit_row_best(row, (size_t)settings->top_k, out)
+                         : logit_row_at_least(row, floor, out);
+    }
+    size_t n_items = 0;
+    double total = 0;
+    if (has_top_k) {
+        n_items = logit_row_best(row, (size_t)settings->top_k, out);
+        logit_row_weigh(row, *out, n_items);
+        total = candidates_weight(*out, n_items);
+    } else {
+        /* Tokens lighter than this cannot, all together, outweigh what top-p leaves out. */
+        total = logit_row_total_weight(row);
+        const double lightest = (1.0 - settings->top_p) * total / (double)n_vocab;
+        n_items = logit_row_at_least(row, fmax(floor, logit_row_top(row) + fp_log(lightest)), out);
+        logit_row_weigh(row, *out, n_items);
+    }
+    return candidates_keep(*out, n_items, SIZE_MAX, settings->top_p * total);
+}
+
+static uint64_t noise_key(uint64_t seed, uint32_t choice, size_t index) {
+    uint64_t state = seed;
+    state = random_next(&state) ^ choice;
+    state = random_next(&state) ^ index;
+    return random_next(&state);
+}
+
+static uint64_t noise_bits(uint64_t key, uint32_t token) {
+    return random_mix(key + token * 0x9e3779b97f4a7c15u);
+}
+
+static double gumbel(uint64_t bits) {
+    const double uniform = ((double)(bits >> 12) + 0.5) * 0x1p-52;
+    return -fp_log(-fp_log(uniform));
+}
+
+/* With n leading ones, 1 - uniform is above 2^-(n + 1), and the noise below -log of that. */
+static double gumbel_bound(uint64_t bits) {
+    return (__builtin_clzll(~bits | 1) + 1) * 0.6932;
+}
+
+double sampler_noise(uint64_t seed, uint32_t choice, size_t index, uint32_t token) {
+    return gumbel(noise_bits(noise_key(seed, choice, index), token));
+}
+
+static uint32_t draw_among(const sampler *s, size_t index, const candidate *items, size_t n_items,
+                           double top, double floor) {
+    const uint64_t key = noise_key(s->settings.seed, s->choice, index);
+    const double coldness = 1.0 / s->settings.temperature;
+    uint32_t winner = UINT32_MAX;
+    double best = -INFINITY;
+    for (const candidate *c = items; c < items + n_items; c++) {
+        const uint64_t bits = noise_bits(key, c->token);
+        const double base = (c->logit - top) * coldness;
+        if (c->logit < floor || base + gumbel_bound(bits) < best) {
+            continue; /* most tokens lose without the two logarithms */
+        }
+        const double score = base + gumbel(bits);
+        if (score > best || (score == best && c->token < winner)) {
+            best = score;
+            winner = c->token;
+        }
+    }
+    ASSERT(winner != UINT32_MAX);
+    return winner;
+}
+
+uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
+    const ls_sampling *settings = &s->settings;
+    apply_biases(s, row);
+    if (s->has_penalties) {
+        apply_penalties(s, l, row);
+    }
+    if (s->has_penalties || s->n_biases > 0) {
+        logit_row_settle(row);
+    }
+
+    const double top = logit_row_top(row);
+    candidate *items = NULL;
+    if (settings->temperature <= 0) {
+        logit_row_at_least(row, top, &items);
+        return items[0].token;
+    }
+    /* Min-p is a floor relative to the top, so it does not matter that it comes after top-p. */
+    const double floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
+    const size_t n_items = truncate_row(settings, row, floor, &items);
+    return draw_among(s, ledger_count(l) - s->n_prompt, items, n_items, top, floor);
+}

@@ -1,0 +1,31 @@
+/* sampler.h: one reply's sampler chain: bias, penalties, top-k, top-p, min-p, temperature, draw.
+ *
+ * It keeps no random state. A draw is a function of the settings, the ledger and the logits, so
+ * a row gives the same token whenever, and however often, it is computed. */
+#pragma once
+#include "ledger/ledger.h"
+#include "sample/logit_row.h"
+
+typedef struct sampler sampler;
+
+/* Everything is copied. */
+typedef struct {
+    ls_sampling settings; /* with a definite seed */
+    uint32_t choice;
+    size_t n_vocab;
+    size_t n_prompt; /* the ledger's entries before the reply */
+    const ls_logit_bias *biases;
+    size_t n_biases;
+    const uint32_t *bans;
+    size_t n_bans;
+} sampler_options;
+
+/* Checks the settings and the biases. */
+MUST_USE error_code sampler_create(const sampler_options *options, sampler **out, error_info *err);
+void sampler_destroy(sampler *s);
+
+/* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates. */
+uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
+
+/* The standard Gumbel noise that a token gets at `index` in a reply. */
+double sampler_noise(uint64_t seed, uint32_t choice, size_t index, uint32_t token);
