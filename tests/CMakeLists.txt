@@ -17,3 +17,6 @@ foreach(source ${programs})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+# Its 512-bit vectors are passed without AVX-512, but never cross the file's edge.
+set_source_files_properties(cpu/emulated_avx512.c PROPERTIES COMPILE_OPTIONS -Wno-psabi)

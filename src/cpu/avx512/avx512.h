@@ -1,0 +1,107 @@
+/* avx512.h: the primitives of AVX-512 with VNNI: 32 registers of 16 lanes.
+ * Include it after the intrinsics, which a test replaces with emulated ones. */
+#pragma once
+
+enum {
+    LANES = 16,
+    QUANT_ROWS = 8,
+    QUANT_VECTORS = 2,
+    FLOAT_ROWS = 8,
+    ATTEND_QUERIES = 4,
+    FLOAT_SUM_VECTORS = 24,
+    PREFETCH_BYTES = 8192,
+    PREFETCH_LOCALITY = 3,
+};
+
+#include "cpu/avx2/x86.h"
+#include "cpu/simd/vector.h"
+
+static ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+static ALWAYS_INLINE vf vf_max(vf a, vf b) {
+    return _mm512_max_ps(a, b);
+}
+
+static ALWAYS_INLINE vf vf_min(vf a, vf b) {
+    return _mm512_min_ps(a, b);
+}
+
+static ALWAYS_INLINE vi vi_max(vi a, vi b) {
+    return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+static ALWAYS_INLINE __m256i lower_half(vi v) {
+    return _mm512_castsi512_si256((__m512i)v);
+}
+
+static ALWAYS_INLINE __m256i upper_half(vi v) {
+    return _mm512_extracti64x4_epi64((__m512i)v, 1);
+}
+
+static ALWAYS_INLINE float vf_reduce_max(vf v) {
+    return x86_reduce_max_ps(_mm256_max_ps((__m256)lower_half((vi)v), (__m256)upper_half((vi)v)));
+}
+
+static ALWAYS_INLINE int32_t vi_reduce_max(vi v) {
+    return x86_reduce_max_epi32(_mm256_max_epi32(lower_half(v), upper_half(v)));
+}
+
+static ALWAYS_INLINE vf vf_swap_pairs(vf v) {
+    return (vf)_mm512_ror_epi64((__m512i)v, 32);
+}
+
+static ALWAYS_INLINE vf vf_load_f16(const void *halves) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(halves));
+}
+
+static ALWAYS_INLINE vf vf_load_bf16(const void *halves) {
+    return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(halves)) << 16);
+}
+
+static ALWAYS_INLINE void vf_store_f16(void *halves, vf v) {
+    _mm256_storeu_si256(halves, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+static ALWAYS_INLINE void store_run(const vi lanes[RUN_VALUES / LANES], int8_t *codes,
+                                    int32_t sums[2]) {
+    sums[0] = x86_store_codes(codes, _mm512_cvtepi32_epi8((__m512i)lanes[0]));
+    sums[1] = x86_store_codes(codes + 16, _mm512_cvtepi32_epi8((__m512i)lanes[1]));
+}
+
+static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
+    (void)bits;
+    return RUN_STEPS;
+}
+
+static ALWAYS_INLINE bool dot_centres(size_t bits) {
+    (void)bits;
+    return false;
+}
+
+static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs) {
+    (void)bits;
+    return (vi)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)weights, (__m512i)inputs);
+}
+
+static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {
+    (void)bits;
+    return total + partial;
+}
+
+static ALWAYS_INLINE vi dot_add_scaled(vi total, vi partial, vi scale) {
+    return total + partial * scale;
+}
+
+static ALWAYS_INLINE vi dot_scale_form(vi scale) {
+    return scale;
+}
+
+static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
+    return (vi)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
+}
+
+#include "cpu/simd/attend.h"
+#include "cpu/simd/quant_product.h"
+#include "cpu/simd/row_kernels.h"

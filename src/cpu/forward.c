@@ -1,0 +1,127 @@
+/* forward.c: walks a program, grouping its ops into stages. Threads meet only between stages. */
+#include "cpu/forward.h"
+
+#include "cpu/attention.h"
+#include "cpu/matmul.h"
+#include "cpu/row_ops.h"
+
+static void list_rows(workspace *ws) {
+    ws->n_rows = 0;
+    for (const exec_item *item = ws->items; item < ws->items + ws->n_items; item++) {
+        for (size_t i = 0; i < ledger_range_count(item->rows); i++) {
+            ws->rows[ws->n_rows++] =
+                (step_row){item->entries[i], ledger_position(item->rows.begin + i)};
+        }
+    }
+}
+
+static void keep_outputs(workspace *ws, operand live) {
+    const float_rows buffer = ws->buffers[live.buffer];
+    size_t end = 0;
+    ws->n_rows = 0;
+    for (const exec_item *item = ws->items; item < ws->items + ws->n_items; item++) {
+        end += ledger_range_count(item->rows);
+        memmove(float_rows_at(buffer, ws->n_rows), float_rows_at(buffer, end - item->n_logits),
+                item->n_logits * buffer.stride * sizeof *buffer.values);
+        ws->n_rows += item->n_logits;
+    }
+}
+
+/* Whether `next` can run beside `earlier`, on the same prepared inputs. */
+static bool fuses_with(const op *earlier, const op *next) {
+    const operand a = earlier->dst;
+    const operand b = next->dst;
+    const bool apart =
+        a.buffer != b.buffer || a.offset + a.width <= b.offset || b.offset + b.width <= a.offset;
+    return next->kind == OP_MATMUL && apart &&
+           memcmp(&earlier->src, &next->src, sizeof next->src) == 0;
+}
+
+static size_t count_fused(const program *prog, size_t first) {
+    size_t n_fused = 1;
+    for (; n_fused < MAX_FUSED_MATRICES && first + n_fused < prog->n_ops; n_fused++) {
+        for (size_t i = 0; i < n_fused; i++) {
+            if (!fuses_with(&prog->ops[first + i], &prog->ops[first + n_fused])) {
+                return n_fused;
+            }
+        }
+    }
+    return n_fused;
+}
+
+static row_stage leading_to(const workspace *ws, row_stage stage, operand src, unsigned form_bits) {
+    stage.inputs = workspace_view(ws, src);
+    stage.n_inputs = src.width;
+    stage.form_bits = form_bits;
+    return stage;
+}
+
+static size_t run_matmuls(const workspace *ws, row_stage before) {
+    const op *ops = &ws->prog->ops[before.op_end];
+    const size_t n_fused = count_fused(ws->prog, before.op_end);
+    matmul_target targets[MAX_FUSED_MATRICES];
+    unsigned form_bits = 0;
+    for (size_t i = 0; i < n_fused; i++) {
+        const matrix *m = &weights_of_op(ws->weights, before.op_end + i)->matmul;
+        targets[i] = (matmul_target){m, workspace_view(ws, ops[i].dst), ops[i].accumulate};
+        form_bits |= matmul_form_bit(m);
+    }
+    row_ops_run(ws, leading_to(ws, before, ops->src, form_bits));
+    matmul_run(ws, targets, n_fused);
+    return n_fused;
+}
+
+static void run_feed_forward(const workspace *ws, row_stage before) {
+    const op *o = &ws->prog->ops[before.op_end];
+    const op_weights *w = weights_of_op(ws->weights, before.op_end);
+    const matrix *gate = &w->feed_forward.gate;
+    const matrix *up = &w->feed_forward.up;
+    const matrix *down = &w->feed_forward.down;
+    row_ops_run(ws, leading_to(ws, before, o->src, matmul_form_bit(gate) | matmul_form_bit(up)));
+    matmul_run_gated(ws, gate, up, o->feed_forward.activation);
+    row_ops_run(ws, (row_stage){.form_bits = matmul_form_bit(down),
+                                .inputs = ws->hidden,
+                                .n_inputs = down->n_inputs});
+    matmul_run(ws, &(matmul_target){down, workspace_view(ws, o->dst), o->accumulate}, 1);
+}
+
+/* Runs the row ops from `begin` on and what follows them. Returns the next op. */
+static size_t run_group(workspace *ws, size_t begin) {
+    const program *prog = ws->prog;
+    row_stage before = {.op_begin = begin, .op_end = begin};
+    while (before.op_end < prog->n_ops && row_ops_include(prog->ops[before.op_end].kind)) {
+        before.op_end++;
+    }
+    if (before.op_end == prog->n_ops) {
+        row_ops_run(ws, before);
+        return prog->n_ops;
+    }
+    const op *o = &prog->ops[before.op_end];
+    switch (o->kind) {
+    case OP_MATMUL:
+        return before.op_end + run_matmuls(ws, before);
+    case OP_FEED_FORWARD:
+        run_feed_forward(ws, before);
+        break;
+    case OP_ATTENTION:
+        row_ops_run(ws, before);
+        attention_run(ws, o);
+        break;
+    default:
+        ASSERT(o->kind == OP_KEEP_OUTPUTS);
+        row_ops_run(ws, before);
+        keep_outputs(ws, o->dst);
+    }
+    return before.op_end + 1;
+}
+
+bool forward_run(workspace *ws, bool (*cancelled)(void *context), void *context) {
+    list_rows(ws);
+    row_ops_prepare_turns(ws);
+    for (size_t next = 0; next < ws->prog->n_ops && ws->n_rows > 0; next = run_group(ws, next)) {
+        if (cancelled != NULL && cancelled(context)) {
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,113 @@
+/* kernels.h: the arithmetic of the native executor, one table for each instruction set.
+ *
+ * The scalar table defines every result, the order of each sum included, and the others equal it
+ * bit for bit. No result depends on how many rows or queries a call is given. */
+#pragma once
+#include "cpu/panel.h"
+#include "model/program.h"
+
+enum {
+    CHUNK_VALUES = 256,
+    CHUNK_RUNS = CHUNK_VALUES / RUN_VALUES,
+    MAX_PANEL_ROWS = 128, /* their sums and an unpacked chunk of weights fit the first cache */
+    SUM_LANES = 16,       /* a sum along a row is this many running sums, then a tree */
+    TILE_KEYS = 64,
+    MAX_TILE_QUERIES = 64,
+    MAX_HEAD_WIDTH = 512,
+};
+
+/* The form in which a matrix takes its inputs. Rows are cut into chunks, and laid out as
+ * [n_chunks][n_rows], so that a kernel reads straight through them. */
+typedef enum {
+    INPUT_FLOAT, /* float[CHUNK_VALUES] */
+    INPUT_SMALL, /* input_chunk: int8, with a scale for every 32 values */
+    INPUT_LARGE, /* input_chunk: int8, with one scale */
+    INPUT_FORM_COUNT,
+} input_form;
+
+typedef struct {
+    int8_t codes[CHUNK_VALUES];
+    union {
+        struct {
+            float scales[CHUNK_RUNS];
+            int32_t negated_sums[CHUNK_RUNS];
+        } small;
+        struct {
+            float scale;
+            int16_t sums_of_32[CHUNK_RUNS];
+            int16_t sums_of_16[2 * CHUNK_RUNS];
+        } large;
+    };
+} input_chunk;
+
+static inline input_form input_form_of(weight_type type) {
+    const size_t block_values = panel_format_of(type).block_values;
+    return block_values == 1 ? INPUT_FLOAT : block_values == RUN_VALUES ? INPUT_SMALL : INPUT_LARGE;
+}
+
+static inline size_t input_chunk_bytes(input_form form) {
+    return form == INPUT_FLOAT ? CHUNK_VALUES * sizeof(float) : sizeof(input_chunk);
+}
+
+/* Up to MAX_PANEL_ROWS rows of inputs. */
+typedef struct {
+    const void *chunks; /* [n_chunks][n_rows] */
+    size_t n_rows;
+    size_t n_values;
+} panel_inputs;
+
+/* sums[row][output] = weights . inputs. It prefetches past the panel's end, into the next one. */
+typedef void panel_product(const uint8_t *panel, const panel_inputs *inputs, float *sums);
+
+/* One KV head's part of a page is a tile of f16: keys as [head_width][TILE_KEYS], so that a lane is
+ * a key, and then values as [TILE_KEYS][value_stride], so that a lane is an output. */
+static inline size_t tile_value_stride(size_t head_width) {
+    return size_round_up(head_width, SUM_LANES);
+}
+
+static inline size_t tile_halves(size_t head_width) {
+    return (head_width + tile_value_stride(head_width)) * TILE_KEYS;
+}
+
+/* The running softmax of one query. */
+typedef struct {
+    float weights[SUM_LANES]; /* sums of exp(score - top_score), by key index % SUM_LANES */
+    float top_score;
+} softmax_state;
+
+/* Up to MAX_TILE_QUERIES queries that share a KV head, and what they have gathered so far. */
+typedef struct {
+    size_t n_queries;
+    size_t head_width;
+    const float *queries;  /* [n_queries][head_width], scaled */
+    const uint8_t *n_keys; /* of this tile, that each sees: at least 1, and never decreasing */
+    softmax_state *states;
+    float *outputs; /* [n_queries][value_stride], not yet divided by the weights */
+} tile_queries;
+
+typedef struct {
+    const char *name;
+    panel_product *products[WEIGHT_TYPE_LIMIT];
+    /* One chunk, of a whole number of blocks. */
+    void (*quantize_small)(const float *values, size_t n_values, input_chunk *out);
+    void (*quantize_large)(const float *values, input_chunk *out);
+    /* `out` may be `in`; `bias` may be NULL. */
+    void (*normalize)(norm_kind kind, const float *in, size_t n, float epsilon, const float *weight,
+                      const float *bias, float *out);
+    void (*add)(const float *in, size_t n, float *total);
+    /* values = activation(values), times `factors` unless that is NULL. */
+    void (*activate)(activation_kind kind, float *values, const float *factors, size_t n);
+    /* head[i] = head[i] * cosines[i] + head[partner of i] * sines[i], for i < 2 * n_pairs. */
+    void (*rotate)(rope_pairing pairing, float *head, size_t n_pairs, const float *cosines,
+                   const float *sines);
+    void (*to_f16)(const float *in, size_t n, uint16_t *out); /* saturates */
+    /* `next_tile` is prefetched, and may be NULL. */
+    void (*attend)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
+} kernels;
+
+extern const kernels kernels_scalar;
+extern const kernels kernels_avx2;
+extern const kernels kernels_avx512;
+
+/* The set with this name, or with NULL the best one that this CPU runs. */
+MUST_USE error_code kernels_select(const char *name, const kernels **out, error_info *err);

@@ -1,0 +1,133 @@
+/* vector.h: vectors of LANES 32-bit values, and what needs no particular instruction.
+ *
+ * The headers in this folder are templates. An instruction set's file defines LANES and its tile
+ * shapes, includes this header, defines the primitives that are declared here, and includes the
+ * kernels. Arithmetic uses the compiler's vector operators. */
+#pragma once
+#include "cpu/scalar/elements.h"
+#include "cpu/unroll.h"
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+
+enum { PANEL_VECTORS = PANEL_WIDTH / LANES, CACHE_LINE_BYTES = 64 };
+
+/* a * b + c, rounded once. */
+static ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c);
+/* a > b ? a : b, and a < b ? a : b. */
+static ALWAYS_INLINE vf vf_max(vf a, vf b);
+static ALWAYS_INLINE vf vf_min(vf a, vf b);
+static ALWAYS_INLINE vi vi_max(vi a, vi b);
+static ALWAYS_INLINE float vf_reduce_max(vf v); /* of values that are not NaN */
+static ALWAYS_INLINE int32_t vi_reduce_max(vi v);
+static ALWAYS_INLINE vf vf_swap_pairs(vf v);
+static ALWAYS_INLINE vf vf_load_f16(const void *halves);
+static ALWAYS_INLINE vf vf_load_bf16(const void *halves);
+static ALWAYS_INLINE void vf_store_f16(void *halves, vf v);
+/* Stores the low byte of each of 32 lanes, and gives the sums of both halves of them, as int8. */
+static ALWAYS_INLINE void store_run(const vi lanes[RUN_VALUES / LANES], int8_t *codes,
+                                    int32_t sums[2]);
+
+/* Dot products of unsigned weight codes of `bits` bits with int8 inputs, a step at a time. They
+ * gather in a *partial* sum, which starts as zero and holds `dot_max_steps` steps. */
+static ALWAYS_INLINE size_t dot_max_steps(size_t bits);
+/* Whether dot_step takes the codes' zero point off by itself. */
+static ALWAYS_INLINE bool dot_centres(size_t bits);
+static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs);
+/* total + partial, and total + partial * scale for a 16-bit scale from dot_scale_form. */
+static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial);
+static ALWAYS_INLINE vi dot_add_scaled(vi total, vi partial, vi scale);
+static ALWAYS_INLINE vi dot_scale_form(vi scale);
+/* total + the dot product of two pairs of int16. */
+static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b);
+
+static ALWAYS_INLINE vf vf_load(const void *from) {
+    vf v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+static ALWAYS_INLINE void vf_store(float *to, vf v) {
+    memcpy(to, &v, sizeof v);
+}
+
+static ALWAYS_INLINE vi vi_load(const void *from) {
+    vi v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+static ALWAYS_INLINE vf vf_splat(float x) {
+    return x - (vf){0};
+}
+
+/* Four bytes, in every lane. */
+static ALWAYS_INLINE vi vi_splat_word(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return word + (vi){0};
+}
+
+static ALWAYS_INLINE vf vf_from_int(vi v) {
+    return __builtin_convertvector(v, vf);
+}
+
+/* element_exp in each lane. */
+static ALWAYS_INLINE vf vf_exp(vf x) {
+    const vi vanishes = x < EXP_LOWEST;
+    x = vf_min(vf_splat(EXP_HIGHEST), vf_max(vf_splat(EXP_LOWEST), x));
+    const vf biased = vf_fma(x, vf_splat(EXP_LOG2_E), vf_splat(ROUNDING_BIAS));
+    const vf n = biased - ROUNDING_BIAS;
+    const vf r = vf_fma(n, vf_splat(-EXP_LN2_LOW), vf_fma(n, vf_splat(-EXP_LN2_HIGH), x));
+    vf sum = vf_splat(EXP_SERIES[0]);
+    UNROLL
+    for (size_t i = 1; i < COUNT_OF(EXP_SERIES); i++) {
+        sum = vf_fma(sum, r, vf_splat(EXP_SERIES[i]));
+    }
+    return (vf)((vi)(sum * (vf)(((vu)biased + 127) << 23)) & ~vanishes);
+}
+
+/* Memory that will be read soon. Its prefetches are spread over the arithmetic that comes first,
+ * since a burst of them would stall the core and then leave the memory bus idle. */
+typedef struct {
+    uintptr_t next, end; /* not pointers: they may run past the end of the weights */
+    size_t turn_bytes;
+} lookahead;
+
+static ALWAYS_INLINE lookahead lookahead_plan(uintptr_t begin, size_t n_bytes, size_t n_turns) {
+    return (lookahead){begin, begin + n_bytes,
+                       size_round_up(size_div_up(n_bytes, n_turns), CACHE_LINE_BYTES)};
+}
+
+static ALWAYS_INLINE void lookahead_turn(lookahead *ahead) {
+    const uintptr_t end = size_min(ahead->end, ahead->next + ahead->turn_bytes);
+    for (; ahead->next < end; ahead->next += CACHE_LINE_BYTES) {
+        __builtin_prefetch((const void *)ahead->next, 0, PREFETCH_LOCALITY);
+    }
+}
+
+/* Runs `call(n, row)` over rows [0, n_rows), in tiles of a constant `n`: `most` rows at a time,
+ * and then the binary digits of the rest. */
+#define FOR_ROW_TILES(most, n_rows, call)                                                          \
+    do {                                                                                           \
+        size_t tile_row = 0;                                                                       \
+        for (; tile_row + (most) <= (n_rows); tile_row += (most)) {                                \
+            call((most), tile_row);                                                                \
+        }                                                                                          \
+        if ((most) > 4 && tile_row + 4 <= (n_rows)) {                                              \
+            call(4, tile_row);                                                                     \
+            tile_row += 4;                                                                         \
+        }                                                                                          \
+        if (tile_row + 2 <= (n_rows)) {                                                            \
+            call(2, tile_row);                                                                     \
+            tile_row += 2;                                                                         \
+        }                                                                                          \
+        if (tile_row < (n_rows)) {                                                                 \
+            call(1, tile_row);                                                                     \
+        }                                                                                          \
+    } while (0)
+
+static ALWAYS_INLINE size_t row_tile_count(size_t most, size_t n_rows) {
+    return n_rows / most + (size_t)__builtin_popcount((unsigned)(n_rows % most));
+}
