@@ -109,3 +109,11 @@ MUST_USE error_code os_socket_listen(const char *host, uint16_t port, int *socke
 void os_socket_close(int socket_id);
 /* Looks at a connection without waiting, and takes nothing from it. */
 os_peer_state os_socket_peek(int socket_id);
+
+/* Paths */
+
+/* Absolute and free of links. */
+MUST_USE error_code os_real_path(arena *mem, const char *path, const char **out, error_info *err);
+/* Both follow links, and give 0 for a path that is missing. */
+uint64_t os_path_size_bytes(const char *path);
+uint64_t os_path_modified_ns(const char *path);

@@ -1,9 +1,29 @@
-/* os_path.c: what a path leads to, on POSIX. */
+/* os_path.c: facts about paths on POSIX. */
 #include "base/os.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
-bool os_path_is_regular(const char *path) {
+error_code os_real_path(arena *mem, const char *path, const char **out, error_info *err) {
+    char resolved[PATH_MAX];
+    if (realpath(path, resolved) == NULL) {
+        return error_set(err, ERROR_IO, "cannot resolve %s: %s", path, strerror(errno));
+    }
+    *out = arena_printf(mem, "%s", resolved);
+    return *out != NULL ? ERROR_NONE : error_memory(err);
+}
+
+uint64_t os_path_size_bytes(const char *path) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+uint64_t os_path_modified_ns(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0) {
+        return 0;
+    }
+    return (uint64_t)status.st_mtim.tv_sec * 1000000000u + (uint64_t)status.st_mtim.tv_nsec;
 }
