@@ -1,0 +1,140 @@
+"""Hugging Face folders: their settings as GGUF keys, and what is refused."""
+
+import json
+import struct
+
+import gguf
+import pytest
+
+from support.model_tools import convert, edited_model, facts, refusal
+
+Value = gguf.GGUFValueType
+
+
+def edit_header(path, change):
+    data = path.read_bytes()
+    end = 8 + struct.unpack_from("<Q", data)[0]
+    header = json.loads(data[8:end])
+    change(header)
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data[end:])
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [
+        ("llama", {"model_type": "mixtral"}, 'model_type "mixtral" is not supported'),
+        ("llama", {"model_type": ...}, "model_type is missing"),
+        ("llama", {"hidden_size": ...}, "hidden_size is missing"),
+        ("llama", {"num_attention_heads": 0}, "num_attention_heads is 0"),
+        ("llama", {"rms_norm_eps": "small"}, 'rms_norm_eps is "small"'),
+        ("llama", {"hidden_act": "gelu"}, 'hidden_act is "gelu", which is not supported'),
+        ("llama", {"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic"}}, 'rope_type is "dynamic"'),
+        ("llama", {"rope_scaling": {"type": "linear"}}, "factor is missing"),
+        ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ("llama", {"head_dim": 33}, "head_dim is 33"),
+        ("llama", {"head_dim": 48}, "for heads of 48"),
+        ("llama", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
+        ("llama", {"num_hidden_layers": 1}, "tensor blk.1."),
+        ("llama", {"intermediate_size": 500}, "calls for [256, 500]"),
+        ("qwen3", {"model_type": "qwen2"}, "attn_k_norm.weight has no place"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"activation_function": "relu"}, 'activation_function is "relu"'),
+    ],
+)
+def test_settings_that_would_give_wrong_results_are_refused(kind, settings, cause, tmp_path):
+    folder = edited_model(kind, tmp_path, **settings)
+    message = refusal(folder)
+    assert message.startswith(str(folder)) and cause in message
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"dtype": "F8_E4M3"}, "F8_E4M3 is not supported"),
+        ({"shape": [-1]}, "no valid shape"),
+        ({"shape": [2**40, 2**40]}, "impossible dimension"),
+        ({"shape": [63]}, "needs 252 bytes"),
+        ({"shape": [4, 4, 4]}, "has 3 dimensions"),
+        ({"data_offsets": "x"}, "no valid shape and data_offsets"),
+        ({"data_offsets": [2**62, 2**62 + 256]}, "lies past the end"),
+    ],
+)
+def test_a_bad_tensor_entry_is_named(fields, cause, tmp_path):
+    path = edited_model("qwen3", tmp_path) / "model.safetensors"
+    edit_header(path, lambda header: header["model.norm.weight"].update(fields))
+    message = refusal(path.parent)
+    assert message.startswith(f"{path}: tensor model.norm.weight") and cause in message
+
+
+def test_unknown_tensors_are_refused_and_stale_buffers_are_not(tmp_path):
+    path = edited_model("qwen3", tmp_path) / "model.safetensors"
+    edit_header(path, lambda h: h.update({"model.layers.0.self_attn.rotary_emb.inv_freq": {}}))
+    assert facts(path.parent)["architecture"] == "qwen3"
+    edit_header(path, lambda h: h.update({"model.layers.0.mlp.up_proj.scales": {}}))
+    assert "up_proj.scales has no place in a qwen3 model" in refusal(path.parent)
+
+
+def test_failed_downloads_are_named(tmp_path):
+    folder = edited_model("llama3", tmp_path)
+    shard = sorted(folder.glob("*.safetensors"))[1]
+    data = shard.read_bytes()
+    assert "give its folder" in refusal(shard)
+    for damaged, cause in [
+        (data[:-1], "incomplete"),
+        (data[:50], "incomplete"),
+        (b"", "the file is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"Entry not found", "not a safetensors file"),
+    ]:
+        shard.write_bytes(damaged)
+        message = refusal(folder)
+        assert message.startswith(f"{shard}: ") and cause in message
+    shard.unlink()
+    assert f"{shard}: this shard is missing" in refusal(folder)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"lm_head.weight": "../other.safetensors"}}))
+    assert "is not in a file of this folder" in refusal(folder)
+    index.unlink()
+    assert "no model.safetensors" in refusal(folder)
+    (folder / "config.json").unlink()
+    assert "no config.json" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "max_tokens"),
+    [
+        ("mistral", {"sliding_window": 100}, 100),
+        ("mistral", {"sliding_window": ..., "max_position_embeddings": 32768}, 4096),
+        ("mistral", {"sliding_window": None}, 2**64 - 1),
+        ("qwen2", {"sliding_window": 100, "use_sliding_window": True}, 100),
+        ("qwen2", {"sliding_window": 100, "use_sliding_window": False}, 2**64 - 1),
+        ("gpt2", {}, 2048),
+    ],
+)
+def test_a_sequence_ends_where_attention_would_be_wrong(kind, settings, max_tokens, tmp_path):
+    assert facts(edited_model(kind, tmp_path, **settings))["max_tokens"] == max_tokens
+
+
+def test_sampling_defaults_get_the_keys_and_types_of_the_gguf_package(tmp_path):
+    folder = edited_model("qwen3", tmp_path)
+    settings = {"temperature": 1, "top_k": 20, "top_p": 0.5, "repetition_penalty": 1.25}
+    (folder / "generation_config.json").write_text(json.dumps(settings | {"min_p": None}))
+    fields = gguf.GGUFReader(convert(folder, tmp_path / "m.gguf")).fields
+    found = {k: (f.contents(), f.types[0]) for k, f in fields.items() if ".sampling." in k}
+    keys = gguf.Keys.General
+    assert found == {
+        keys.SAMPLING_TEMP: (1.0, Value.FLOAT32),
+        keys.SAMPLING_TOP_K: (20, Value.INT32),
+        keys.SAMPLING_TOP_P: (0.5, Value.FLOAT32),
+        keys.SAMPLING_PENALTY_REPEAT: (1.25, Value.FLOAT32),
+    }
+
+
+def test_a_model_in_the_hub_cache_is_named_after_its_repository(tmp_path):
+    snapshot = tmp_path / "models--owner--Some-Model" / "snapshots" / "0123abcd"
+    snapshot.parent.mkdir(parents=True)
+    edited_model("qwen3", tmp_path).rename(snapshot)
+    fields = gguf.GGUFReader(convert(f"{snapshot}/", tmp_path / "m.gguf")).fields
+    assert fields["general.name"].contents() == "Some-Model"

@@ -1,0 +1,59 @@
+/* logits_tool.c: `logits_tool MODEL [QUANT]` reads 32-bit token ids from standard input, runs them
+ * as one sequence, and writes every row's logits as floats. */
+#include <stdio.h>
+
+#include "base/os.h"
+#include "cpu/cpu.h"
+#include "model/model.h"
+
+enum { STEP_ROWS = 128 };
+
+static error_code run_steps(executor *ex, exec_sequence *sequence, const ledger_entry *entries,
+                            size_t n_tokens, error_info *err) {
+    for (size_t begin = 0; begin < n_tokens; begin += STEP_ROWS) {
+        const size_t n_rows = size_min(STEP_ROWS, n_tokens - begin);
+        const exec_item item = {sequence, {begin, begin + n_rows}, entries + begin, 0, n_rows};
+        TRY(ex->verbs->reserve(ex, sequence, begin + n_rows, err));
+        TRY(ex->verbs->step(ex, &item, 1, NULL, NULL, err));
+        for (size_t row = 0; row < n_rows; row++) {
+            fwrite(ex->verbs->logits(ex, 0, row), sizeof(float), ex->n_vocab, stdout);
+        }
+        ex->verbs->commit(ex, sequence, n_rows);
+    }
+    return ERROR_NONE;
+}
+
+static error_code run(arena *mem, const model *m, error_info *err) {
+    str input;
+    TRY(os_read_whole(mem, "/dev/stdin", &input, err));
+    const size_t n_tokens = input.len / sizeof(ledger_entry);
+    const exec_limits limits = {2, 1, STEP_ROWS, STEP_ROWS, n_tokens};
+    executor *ex = NULL;
+    TRY(cpu_executor_create(model_program(m), &limits, &ex, err));
+    exec_sequence *sequence = NULL;
+    error_code code = ex->verbs->sequence_create(ex, &sequence, err);
+    if (code == ERROR_NONE) {
+        code = run_steps(ex, sequence, (const ledger_entry *)input.ptr, n_tokens, err);
+        ex->verbs->sequence_destroy(ex, sequence);
+    }
+    ex->verbs->destroy(ex);
+    return code;
+}
+
+int main(int argc, char **argv) {
+    arena *mem = arena_create();
+    ASSERT(argc >= 2 && mem != NULL);
+    error_info err;
+    model *m = NULL;
+    error_code code = model_open(argv[1], argv[2], &m, &err);
+    if (code == ERROR_NONE) {
+        code = run(mem, m, &err);
+    }
+    model_close(m);
+    arena_destroy(mem);
+    if (code != ERROR_NONE) {
+        fprintf(stderr, "%s\n", err.message);
+        return 2;
+    }
+    return 0;
+}
