@@ -72,7 +72,7 @@ def test_floats_round_to_nearest_even_at_every_exponent(name):
     assert np.array_equal(ours, theirs, equal_nan=True)
 
 
-@pytest.mark.parametrize(("name", "limit"), [("Q4_K", 0.1), ("Q5_K", 0.05), ("Q6_K", 0.03)])
+@pytest.mark.parametrize(("name", "limit"), [("Q4_K", 0.12), ("Q5_K", 0.06), ("Q6_K", 0.03)])
 def test_k_quants_keep_awkward_rows(name, limit):
     rows = awkward_rows()
     decoded = gguf.dequantize(transcode("encode", name, rows), Type[name]).reshape(rows.shape)

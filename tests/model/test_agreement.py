@@ -4,8 +4,6 @@ The distance between two results is that of their logits, each row less its mean
 reference's size, in the worst row. It is not 0 because keys and values are cached as halves, and
 because each program rounds activations in its own way."""
 
-import re
-
 import gguf
 import numpy as np
 import pytest
@@ -20,19 +18,23 @@ from support.model_tools import (
     run,
     tensors_of,
 )
-from support.places import LOCKSTEP, hub_folder, llama_cpp
+from support.places import hub_folder, llama_cpp
 from support.tiny_models import KINDS, TRAINING_TEXT, tiny_model
 
 REAL_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 TINY_IDS = np.random.default_rng(0).integers(0, 512, 300)
 
 
-def assert_agree(ours, reference, limit, label):
-    ours, reference = (x - x.mean(axis=1, keepdims=True) for x in (ours, reference))
-    distance = (np.linalg.norm(ours - reference, axis=1) / np.linalg.norm(reference, axis=1)).max()
+def distance(result, reference):
+    result, reference = (x - x.mean(axis=1, keepdims=True) for x in (result, reference))
+    return (np.linalg.norm(result - reference, axis=1) / np.linalg.norm(reference, axis=1)).max()
+
+
+def assert_agree(ours, reference, label, limit=5e-3):
+    found = distance(ours, reference)
     same_choice = np.mean(ours.argmax(axis=1) == reference.argmax(axis=1))
-    print(f"\n{label}: {len(ours)} rows, distance {distance:.1e}, same top token {same_choice:.1%}")
-    assert distance < limit
+    print(f"\n{label}: {len(ours)} rows, distance {found:.1e}, same top token {same_choice:.1%}")
+    assert found < limit
 
 
 def transformers_logits(folder, ids):
@@ -44,10 +46,10 @@ def transformers_logits(folder, ids):
         return model(torch.tensor(np.array([ids], np.int64))).logits[0].numpy()
 
 
-def llama_cpp_logits(path, text=TRAINING_TEXT):
+def llama_cpp_logits(path, *options, text=TRAINING_TEXT):
     """The ids that llama.cpp makes of the text, and its logits."""
     out = path.with_suffix(".results")
-    options = ["-c", 512, "-t", 2, "--no-warmup", "-fa", "off"]
+    options = ["-c", 512, "-t", 2, "-fa", "off", *options]
     run(llama_cpp("llama-results"), "-m", path, "-p", text, "--output", out, *options)
     results = tensors_of(out)
     ids = np.array(results["tokens"].data)
@@ -57,7 +59,7 @@ def llama_cpp_logits(path, text=TRAINING_TEXT):
 @pytest.mark.parametrize("kind", KINDS)
 def test_tiny_models_agree_with_transformers(kind):
     folder = tiny_model(kind)
-    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), 5e-3, kind)
+    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), kind)
 
 
 @pytest.mark.parametrize(
@@ -73,14 +75,14 @@ def test_yarns_options_agree_with_transformers(settings, tmp_path):
     rope = {"rope_type": "yarn", "rope_theta": 1000.0, "factor": 16.0, **settings}
     rope["original_max_position_embeddings"] = 256
     folder = edited_model("qwen3", tmp_path, rope_parameters=rope)
-    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), 1e-2, "YaRN")
+    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), "YaRN")
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_llama_cpp_runs_converted_files_and_agrees(kind, tmp_path):
     path = convert(tiny_model(kind), tmp_path / "model.gguf", "F32")
     ids, theirs = llama_cpp_logits(path)
-    assert_agree(logits(path, ids), theirs, 1e-2, kind)
+    assert_agree(logits(path, ids), theirs, kind)
 
 
 @pytest.mark.parametrize("quant", [None, "Q4_K_M"])
@@ -103,24 +105,32 @@ def test_fused_q_k_and_v_give_the_same_bits(tmp_path):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_llama_quantizes_files_agree_with_llama_cpp_and_with_their_weights(recipe, tmp_path):
+def test_llama_quantizes_files_run_as_exactly_as_in_llama_cpp(recipe, tmp_path):
+    """Both programs round activations, so each is measured against the weights as floats. Small
+    batches keep llama.cpp on its own kernels, where a build with BLAS would leave them."""
     source = convert(tiny_model("llama"), tmp_path / "source.gguf")
     path = llama_quantize(source, tmp_path / "model.gguf", recipe)
-    ids, theirs = llama_cpp_logits(path)
-    ours = logits(path, ids)
-    assert_agree(ours, theirs, 0.1, f"{recipe} against llama.cpp")
     decoded = {n: gguf.dequantize(t.data, t.tensor_type) for n, t in tensors_of(path).items()}
-    exact = rewrite_gguf(source, tmp_path / "decoded.gguf", tensors=decoded)
-    assert_agree(ours, logits(exact, ids), 0.07, f"{recipe} against its weights as floats")
+    ids, exact = llama_cpp_logits(rewrite_gguf(source, tmp_path / "exact.gguf", tensors=decoded))
+    theirs = distance(llama_cpp_logits(path, "-ub", 16)[1], exact)
+    label = f"{recipe} (llama.cpp: {theirs:.1e})"
+    assert_agree(logits(path, ids), exact, label, limit=1.5 * theirs + 5e-3)
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("repo", REAL_MODELS)
 def test_real_models_agree_with_transformers_and_llama_cpp(repo, tmp_path):
+    from tokenizers import Tokenizer
+
     folder = hub_folder(repo)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    text = TRAINING_TEXT + "It was"
+    # llama-results leaves no room for padding its output, so the count must be a multiple of 4.
+    text += " a" * (-len(tokenizer.encode(text).ids) % 4)
     path = convert(folder, tmp_path / "model.gguf", "F32")
-    ids, theirs = llama_cpp_logits(path)
+    ids, theirs = llama_cpp_logits(path, text=text)
     path.unlink()
+    assert list(ids) == tokenizer.encode(text).ids
     ours = logits(folder, ids)
-    assert_agree(ours, transformers_logits(folder, ids), 1e-2, f"{repo} against transformers")
-    assert_agree(ours, theirs, 2e-2, f"{repo} against llama.cpp")
+    assert_agree(ours, transformers_logits(folder, ids), f"{repo} against transformers")
+    assert_agree(ours, theirs, f"{repo} against llama.cpp")
