@@ -27,3 +27,8 @@ uint64_t os_path_modified_ns(const char *path) {
     }
     return (uint64_t)status.st_mtim.tv_sec * 1000000000u + (uint64_t)status.st_mtim.tv_nsec;
 }
+
+bool os_path_is_regular(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
