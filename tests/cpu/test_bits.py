@@ -1,0 +1,60 @@
+"""A row's logits depend on nothing but the entries before it, also past several attention segments."""
+
+import os
+import subprocess
+
+import pytest
+from support.places import tool
+from support.tiny_models import tiny_model
+
+
+def row_hashes(kind, quant, n_tokens, n_threads, seed, isa=""):
+    arguments = [tool("exact_tool"), tiny_model(kind), quant, n_tokens, n_threads, seed]
+    result = subprocess.run(
+        [str(argument) for argument in arguments],
+        env={**os.environ, "LOCKSTEP_ISA": isa},
+        capture_output=True,
+        text=True,
+    )
+    if "this CPU lacks" in result.stderr:
+        pytest.skip(result.stderr.strip())
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+def assert_same_rows(got, wanted):
+    asked = [
+        (row, pair) for row, pair in enumerate(zip(got, wanted, strict=True)) if pair[0] != "-"
+    ]
+    assert len(asked) > len(wanted) / 3
+    assert len(set(wanted)) == len(wanted)
+    assert [row for row, (a, b) in asked if a != b] == []
+
+
+@pytest.mark.parametrize(
+    "kind, quant, n_tokens",
+    [
+        pytest.param("llama", "Q4_K_M", 2200, marks=pytest.mark.heavy),
+        pytest.param("qwen3", "Q8_0", 3300, marks=pytest.mark.heavy),
+        ("qwen2", "F16", 1200),
+        ("gpt2", "Q5_1", 300),
+    ],
+)
+def test_threads_step_sizes_neighbours_drafts_and_aborts_change_no_bit(kind, quant, n_tokens):
+    wanted = row_hashes(kind, quant, n_tokens, 1, 0)
+    for n_threads in (2, 5):
+        assert_same_rows(row_hashes(kind, quant, n_tokens, n_threads, n_threads), wanted)
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    "kind, quant, n_tokens",
+    [
+        pytest.param("qwen2", "Q4_0", 1100, marks=pytest.mark.heavy),
+        ("llama", "Q5_K_M", 70),
+        ("gpt2", "BF16", 70),
+    ],
+)
+def test_the_instruction_set_changes_no_bit(kind, quant, n_tokens, isa):
+    wanted = row_hashes(kind, quant, n_tokens, 2, 0, "scalar")
+    assert_same_rows(row_hashes(kind, quant, n_tokens, 2, 7, isa), wanted)
