@@ -135,9 +135,9 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
             TRY(obtain(s, OPTIONAL[i], err));
         }
     }
-    /* The loader follows an index where there is one. */
-    TRY(hub_listing_find(s->listing, WEIGHTS_INDEX) != NULL ? obtain_shards(mem, s, err)
-                                                            : obtain(s, WEIGHTS, err));
+    /* As the loader does, prefer one file to an index. */
+    TRY(hub_listing_find(s->listing, WEIGHTS) != NULL ? obtain(s, WEIGHTS, err)
+                                                      : obtain_shards(mem, s, err));
     *out = (hub_model){arena_copy(mem, s->base, strlen(s->base) - 1), s->tag};
     return out->path != NULL ? ERROR_NONE : error_memory(err);
 }

@@ -17,13 +17,13 @@ from support.places import hub_folder, tool
 
 WEIGHTS = random.Random(1).randbytes(300_000)
 GGUF = {"m-Q4_K_M.gguf": WEIGHTS}
-FOLDER = {
+SETTINGS = {
     "config.json": b"{}",
     "tokenizer.json": b"{ }",
     "tokenizer_config.json": b"{  }",
     "chat_template.jinja": b"",
-    "model.safetensors": WEIGHTS,
 }
+FOLDER = SETTINGS | {"model.safetensors": WEIGHTS}
 QUANTS = [
     "a-imatrix-Q8_0.gguf",
     "m-BF16.gguf",
@@ -136,7 +136,7 @@ def test_checksums_hold_at_every_padding_length(hub, user):
     for ending in (".safetensors", ".bin"):  # SHA-256 and git's SHA-1
         shards = {f"{n}{ending}": WEIGHTS[:n] for n in range(130)}
         index = json.dumps({"weight_map": {name: name for name in shards}}).encode()
-        hub.publish(FOLDER | shards | {"model.safetensors.index.json": index})
+        hub.publish(SETTINGS | shards | {"model.safetensors.index.json": index})
         folder = user.fetch("", "update").path
         assert all((folder / name).read_bytes() == content for name, content in shards.items())
 
@@ -276,7 +276,7 @@ def test_commits_checksums_and_shard_names_cannot_leave_the_cache(hub, user):
     hub.commit = "../" * 13 + "x"
     assert "no valid commit" in user.failure()
     assert list(user.home.iterdir()) == []
-    hub.publish(FOLDER | {"model.safetensors.index.json": b'{"weight_map": {"w": "../x"}}'})
+    hub.publish(SETTINGS | {"model.safetensors.index.json": b'{"weight_map": {"w": "../x"}}'})
     assert "lacks ../x" in user.failure()
 
 

@@ -1,4 +1,4 @@
-"""Token ids equal those of the `tokenizers` library, and those recorded beside GGUF vocabularies."""
+"""Token ids equal those of the `tokenizers` library, and those recorded for GGUF vocabularies."""
 
 import unicodedata
 
