@@ -1,4 +1,4 @@
-"""A row's logits depend on nothing but the entries before it, also past several attention segments."""
+"""A row's logits depend only on the entries before it, also past several attention segments."""
 
 import os
 import subprocess
