@@ -65,7 +65,9 @@ def random_texts(n_texts, seed, specials=()):
 
 def train(tokenizer, **options):
     trainer = trainers.BpeTrainer(show_progress=False, special_tokens=SPECIALS, **options)
-    tokenizer.train_from_iterator(SAMPLES + random_texts(300, seed=1), trainer)
+    # llama.cpp cannot load a vocabulary with NUL bytes in it.
+    texts = [text.replace("\0", "") for text in SAMPLES + random_texts(300, seed=1)]
+    tokenizer.train_from_iterator(texts, trainer)
     return json.loads(tokenizer.to_str())
 
 

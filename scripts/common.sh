@@ -1,0 +1,16 @@
+# shellcheck shell=bash
+# What the scripts share. They all work from the repository's root.
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# CMake starts a make of its own, which must not inherit our flags.
+unset MAKEFLAGS MFLAGS MAKELEVEL
+export JOBS=${JOBS:-$(nproc 2>/dev/null || echo 2)}
+# The tests' Python environment. One that VENV names is used as it is.
+export TEST_VENV=${VENV:-$PWD/build/venv}
+
+has() { command -v "$1" >/dev/null; }
+
+# sources PATTERN: the project's files with such a name, one a line.
+sources() {
+    find . \( -path ./build -o -name '.?*' \) -prune -o -type f -name "$1" -print | cut -c3- | sort
+}

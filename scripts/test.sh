@@ -1,0 +1,127 @@
+#!/usr/bin/env bash
+# test.sh STAGE...: installs what the tests need and runs the stages lint, release, asan and tsan.
+# A failure stops only what depends on it. The last line is "N passed, N failed".
+# ONLY, a regular expression, narrows every stage to the files whose paths match.
+# shellcheck disable=SC2317 # most functions are called through `step`
+set -uo pipefail
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+# shellcheck source=scripts/steps.sh
+. scripts/steps.sh
+
+declare -A FOLDER=([release]=build [asan]=build/asan [tsan]=build/tsan)
+declare -A SANITIZE=([release]='' [asan]='address,undefined' [tsan]=thread)
+declare -A TESTS=([release]=. [asan]=. [tsan]='^tests/(engine/.*\.c|server/.*|.*/test_(pool|tokenizer)\.c)$')
+declare -A MARKS=([release]='' [asan]='not heavy' [tsan]='not heavy')
+UNIT_LIMIT_S=300
+PYTEST_LIMIT_S=900
+
+chosen() { sources "$1" | grep -E -- "${ONLY:-.}"; }
+tests_of() { chosen "$2" | grep '^tests/' | grep -E -- "${TESTS[$1]}"; }
+names() { sed 's|.*/||; s|\.c$||'; }
+
+configure() {
+    cmake -S . -B "${FOLDER[$1]}" -DLOCKSTEP_TESTS=ON -DLOCKSTEP_WERROR=ON \
+        -DLOCKSTEP_SANITIZE="${SANITIZE[$1]}"
+}
+
+build() {
+    local targets=(all)
+    if [ "${TESTS[$1]}${ONLY:-}" != . ]; then
+        mapfile -t targets < <({ tests_of "$1" 'test_*.c'; tests_of "$1" '*_tool.c'; } | names)
+        targets+=(lockstep)
+    fi
+    configure "$1" && cmake --build "${FOLDER[$1]}" --parallel "$JOBS" --target "${targets[@]}"
+}
+
+# in_build STAGE LIMIT_S COMMAND...: sanitizers report to files, so that none is lost in a server
+# whose output and exit status a test ignores. UBSan cannot, so it aborts, and ASan reports that.
+in_build() {
+    local options="log_path=$LOGS/$1-report:exitcode=99" fixed_addresses=()
+    # Older sanitizer runtimes crash at random under newer kernels' address randomisation.
+    if [ -n "${SANITIZE[$1]}" ] && setarch -R true 2>/dev/null; then
+        fixed_addresses=(setarch -R)
+    fi
+    ASAN_OPTIONS=$options:handle_abort=1:allocator_may_return_null=1 \
+        UBSAN_OPTIONS=$options:abort_on_error=1:print_stacktrace=1 \
+        TSAN_OPTIONS=$options:halt_on_error=1:allocator_may_return_null=1 \
+        LOCKSTEP_BUILD=$PWD/${FOLDER[$1]} CMOCKA_MESSAGE_OUTPUT=TAP \
+        timeout --foreground --kill-after=20 "$2" "${fixed_addresses[@]}" "${@:3}"
+}
+
+run_units() {
+    local name
+    for name in $(tests_of "$1" 'test_*.c' | names); do
+        step "$1 $name" count_tap in_build "$1" "$UNIT_LIMIT_S" "${FOLDER[$1]}/tests/$name"
+    done
+}
+
+run_pytest() {
+    local files
+    mapfile -t files < <(tests_of "$1" 'test_*.py')
+    if [ ${#files[@]} -gt 0 ]; then
+        step "$1 pytest" count_pytest in_build "$1" "$PYTEST_LIMIT_S" "$TEST_VENV/bin/python" \
+            -m pytest -q --color=no --tb=short --durations=10 -p no:cacheprovider \
+            --continue-on-collection-errors -m "${MARKS[$1]}" "${files[@]}"
+    fi
+}
+
+no_reports() { ! find "$LOGS" -name '*-report.*' -exec head -v -n 40 {} + | grep ''; }
+
+# for_each PATTERN COMMAND...: runs the command on the chosen files with such a name.
+for_each() { { chosen "$1" || true; } | xargs -r "${@:2}"; }
+tidy() { configure release && for_each '*.c' -P "$JOBS" -n 4 clang-tidy -p build --quiet; }
+type_check() { { chosen '*.py' | grep -v '^tests/' || true; } | xargs -r "$TEST_VENV/bin/mypy"; }
+
+lint_c_and_shell() {
+    step clang-format count_nothing for_each '*.[ch]' clang-format --dry-run --Werror
+    step clang-tidy count_nothing tidy
+    step shellcheck count_nothing for_each '*.sh' shellcheck --external-sources .ci/run
+}
+
+lint_python() {
+    step "ruff check" count_nothing for_each '*.py' "$TEST_VENV/bin/ruff" check
+    step "ruff format" count_nothing for_each '*.py' "$TEST_VENV/bin/ruff" format --check
+    step mypy count_nothing type_check
+}
+
+# A failed download of llama.cpp leaves its tests to skip, as on a machine that cannot have it.
+install_llama_cpp() {
+    scripts/test_tools.sh llama.cpp || echo "SKIPPED installing llama.cpp: see $LOGS"
+}
+
+main() {
+    local stage python_job built=() lints=false
+    step "system packages" count_nothing scripts/packages.sh install test || return
+    # Background jobs ignore Ctrl-C, so pass it on to them.
+    trap 'trap - INT; kill 0' INT
+    step "python packages" count_nothing scripts/test_tools.sh python &
+    python_job=$!
+    if [ "$*" != lint ]; then
+        step "llama.cpp" count_nothing install_llama_cpp &
+    fi
+    for stage; do
+        if [ "$stage" = lint ]; then
+            lints=true
+            lint_c_and_shell
+        elif step "$stage build" count_nothing build "$stage"; then
+            built+=("$stage")
+            run_units "$stage"
+        fi
+    done
+    if wait "$python_job"; then
+        wait
+        if $lints; then
+            lint_python
+        fi
+        # Most of pytest's time is one Python thread, so the sanitizer builds run beside release.
+        for stage in "${built[@]}"; do [ -n "${SANITIZE[$stage]}" ] || run_pytest "$stage"; done &
+        for stage in "${built[@]}"; do [ -z "${SANITIZE[$stage]}" ] || run_pytest "$stage"; done
+    fi
+    wait
+    step "sanitizer reports" count_nothing no_reports
+}
+
+start_steps
+main "$@"
+finish_steps
