@@ -6,7 +6,6 @@ import subprocess
 
 import gguf
 import pytest
-
 from support import tokenizing as t
 from support.places import hub_folder, llama_cpp, shared_data
 

@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support.mock_hub import REPO, MockHub, blob_name
 from support.places import hub_folder, tool
 

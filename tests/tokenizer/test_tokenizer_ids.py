@@ -4,10 +4,9 @@ import unicodedata
 
 import gguf
 import pytest
-from tokenizers import Tokenizer
-
 from support import tokenizing as t
 from support.places import hub_folder, shared_data
+from tokenizers import Tokenizer
 
 PIPELINES = {
     "llama3": lambda: t.byte_level(t.LLAMA3, whole_words=True),
