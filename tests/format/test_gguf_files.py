@@ -8,7 +8,6 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
-
 from support.model_tools import convert, facts, refusal, rewrite_gguf, run, tensors_of
 from support.places import llama_cpp, tool
 from support.tiny_models import tiny_model

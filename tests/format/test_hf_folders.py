@@ -5,7 +5,6 @@ import struct
 
 import gguf
 import pytest
-
 from support.model_tools import convert, edited_model, facts, refusal
 
 Value = gguf.GGUFValueType

@@ -7,7 +7,6 @@ because each program rounds activations in its own way."""
 import gguf
 import numpy as np
 import pytest
-
 from support.model_tools import (
     RECIPES,
     convert,

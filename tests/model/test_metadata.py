@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from support.model_tools import convert, refusal, rewrite_gguf
 from support.tiny_models import tiny_model
 

@@ -7,7 +7,6 @@ import re
 from pydoc_data.topics import topics
 
 import pytest
-
 from support.model_tools import run
 from support.places import LOCKSTEP, hub_folder, llama_cpp
 
