@@ -1,0 +1,45 @@
+/* fake_executor.h: an executor whose logits are a hash of the whole prefix, read back from a small
+ * pool of shared pages. It asserts the rules of executor.h, and fails on request. */
+#pragma once
+#include <stdatomic.h>
+
+#include "model/executor.h"
+
+enum {
+    FAKE_PAGE_TOKENS = 16,
+    FAKE_VOCAB = 70,
+    /* The model never gives these two. After the first, logits are NaN; the second fails a step. */
+    FAKE_NAN_TOKEN = FAKE_VOCAB - 2,
+    FAKE_BREAKING_TOKEN = FAKE_VOCAB - 1,
+};
+
+typedef struct fake_page fake_page;
+
+typedef struct {
+    executor base;
+    /* Set by tests. */
+    size_t n_steps_until_error; /* one step fails when this counts down to 0 */
+    uint64_t step_ns, row_ns;   /* what a step adds to the clock */
+    void (*during_step)(void *context);
+    void *context;
+    /* Read by tests. */
+    uint64_t now_ns;
+    atomic_size_t n_steps;
+    size_t n_rows_run, n_last_rows, n_abandoned_steps;
+    size_t n_free_pages;
+
+    size_t n_pages, n_handles;
+    fake_page *pages;
+    float (*logits)[FAKE_VOCAB];
+    size_t *first_logits; /* for each item */
+} fake_executor;
+
+/* The pool holds exactly one context. Destroying the executor asserts that nothing is left. */
+fake_executor *fake_executor_create(const exec_limits *limits);
+/* What follows `entries`, computed from nothing. */
+void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]);
+/* Reserves, runs and commits entries [begin, end); false if there is no room. */
+bool fake_feed(fake_executor *fake, exec_sequence *sequence, const ledger_entry *entries,
+               ledger_range range);
+/* Whether the sequence's state is exactly that of `entries`. */
+bool fake_holds(const exec_sequence *sequence, const ledger_entry *entries, size_t n_entries);

@@ -1,0 +1,304 @@
+/* The sampler against a chain that copies, sorts and uses the C library's doubles. */
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/mem.h"
+#include "sample/sampler.h"
+#include "sample/settings.h"
+#include "support/unit.h"
+
+enum { MAX_VOCAB = 3000, N_PROMPT = 12, N_DRAWS = 12 };
+
+static const ls_sampling PLAIN = {.repeat_penalty = 1, .top_p = 1, .temperature = 1, .seed = 1};
+
+static int best_first(const void *left, const void *right) {
+    const candidate *a = left;
+    const candidate *b = right;
+    return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit)
+                                : (a->token > b->token) - (a->token < b->token);
+}
+
+static float adjusted(const sampler_options *o, const ledger *l, uint32_t token, float logit) {
+    const ls_sampling *s = &o->settings;
+    for (size_t i = 0; i < o->n_biases; i++) {
+        logit += o->biases[i].token == token ? o->biases[i].bias : 0;
+    }
+    size_t count = 0;
+    for (size_t back = 1; back <= size_min(ledger_count(l), (size_t)s->repeat_last_n); back++) {
+        count += ledger_entries(l)[ledger_count(l) - back] == token;
+    }
+    const double scaled =
+        logit > 0 ? (double)logit / s->repeat_penalty : (double)logit * s->repeat_penalty;
+    return count == 0
+               ? logit
+               : (float)(scaled - (double)count * s->frequency_penalty - s->presence_penalty);
+}
+
+static double total_weight(const candidate *sorted, size_t n) {
+    double total = 0;
+    for (size_t i = 0; i < n; i++) {
+        total += exp((double)sorted[i].logit - sorted[0].logit);
+    }
+    return total;
+}
+
+static uint32_t reference_draw(const sampler_options *o, const ledger *l, const float *logits) {
+    const ls_sampling *s = &o->settings;
+    static candidate all[MAX_VOCAB];
+    for (uint32_t i = 0; i < o->n_vocab; i++) {
+        all[i] = (candidate){i, adjusted(o, l, i, logits[i]), 0};
+    }
+    qsort(all, o->n_vocab, sizeof *all, best_first);
+    const size_t n = s->top_k > 0 ? size_min((size_t)s->top_k, o->n_vocab) : o->n_vocab;
+    const double total = total_weight(all, n);
+    uint32_t winner = all[0].token;
+    double best = -INFINITY;
+    double ahead = 0;
+    for (size_t i = 0; i < n && s->temperature > 0; i++) {
+        const double weight = exp((double)all[i].logit - all[0].logit);
+        if (i > 0 && ((s->top_p < 1 && ahead / total >= s->top_p) || weight < s->min_p)) {
+            break;
+        }
+        ahead += weight;
+        const double score =
+            all[i].logit / (double)s->temperature +
+            sampler_noise(s->seed, o->choice, ledger_count(l) - o->n_prompt, all[i].token);
+        winner = score > best ? all[i].token : winner;
+        best = fmax(best, score);
+    }
+    return winner;
+}
+
+#define PICK(seed, ...)                                                                            \
+    ((float[]){__VA_ARGS__})[unit_random_below(seed, COUNT_OF(((float[]){__VA_ARGS__})))]
+
+static ls_sampling random_settings(uint64_t *seed) {
+    ls_sampling s = {.seed = unit_random(seed)};
+    s.repeat_last_n = (int32_t)PICK(seed, -1, 0, 1, 5, 64);
+    s.repeat_penalty = PICK(seed, 1, 1, 1.5f, 0.7f);
+    s.frequency_penalty = PICK(seed, 0, 0, 0.8f, -0.5f);
+    s.presence_penalty = PICK(seed, 0, 0, 2, -1);
+    s.top_k = (int32_t)PICK(seed, -1, 0, 0, 1, 3, 40, 500);
+    s.top_p = PICK(seed, 1, 1, 0, 0.3137f, 0.9513f);
+    s.min_p = PICK(seed, 0, 0, 0.05f, 0.6f, 1);
+    s.temperature = PICK(seed, 0, 0.01f, 0.8f, 1, 20);
+    return s;
+}
+
+/* Sharp or flat, and at times full of ties. */
+static void random_logits(float *logits, size_t n_vocab, uint64_t *seed) {
+    const float spread = PICK(seed, 0, 1, 4, 30);
+    const bool has_ties = unit_random_below(seed, 3) == 0;
+    for (size_t i = 0; i < n_vocab; i++) {
+        logits[i] = spread * (unit_random_float(seed) + unit_random_float(seed));
+        logits[i] = has_ties ? roundf(logits[i]) : logits[i];
+    }
+}
+
+typedef struct {
+    sampler *sampler;
+    ledger *ledger;
+    logit_row *row;
+} chain;
+
+static chain chain_create(const sampler_options *o, const ledger_entry *prompt, size_t n_draws) {
+    chain c;
+    error_info err;
+    assert_ok(sampler_create(o, &c.sampler, &err));
+    assert_ok(ledger_create(prompt, o->n_prompt, o->n_prompt + n_draws, &c.ledger, &err));
+    assert_ok(logit_row_create(o->n_vocab, &c.row, &err));
+    return c;
+}
+
+static uint32_t chain_draw(chain *c, const float *logits) {
+    error_info err;
+    mem_forbid(true);
+    assert_ok(logit_row_load(c->row, logits, &err));
+    const uint32_t token = sampler_draw(c->sampler, c->ledger, c->row);
+    mem_forbid(false);
+    ledger_append(c->ledger, token);
+    return token;
+}
+
+static void chain_destroy(chain *c) {
+    sampler_destroy(c->sampler);
+    ledger_destroy(c->ledger);
+    logit_row_destroy(c->row);
+}
+
+TEST(test_draws_equal_those_of_a_plain_chain) {
+    static float logits[MAX_VOCAB];
+    uint64_t seed = 1;
+    for (size_t round = 0; round < 1500; round++) {
+        const size_t n_vocab = (size_t)PICK(&seed, 5, 63, 64, 65, 128, 700, 700, MAX_VOCAB);
+        const uint32_t twice = (uint32_t)unit_random_below(&seed, n_vocab);
+        const ls_logit_bias biases[] = {
+            {twice, 3}, {0, -INFINITY}, {twice, 1.5f}, {(uint32_t)n_vocab - 1, 2}};
+        const sampler_options o = {
+            random_settings(&seed), round % 3, n_vocab, N_PROMPT, biases, round % 5, NULL, 0};
+        ledger_entry prompt[N_PROMPT];
+        for (size_t i = 0; i < N_PROMPT; i++) {
+            prompt[i] = (ledger_entry)unit_random_below(&seed, n_vocab);
+        }
+        chain c = chain_create(&o, prompt, N_DRAWS);
+        for (size_t i = 0; i < N_DRAWS; i++) {
+            if (i % 4 == 0) { /* the same logits again let the penalties show */
+                random_logits(logits, n_vocab, &seed);
+            }
+            const uint32_t wanted = reference_draw(&o, c.ledger, logits);
+            assert_int_equal(chain_draw(&c, logits), wanted);
+        }
+        chain_destroy(&c);
+    }
+}
+
+/* Pearson's statistic for draws that vary in their index, their seed or their choice. */
+static double chi_square(int varied) {
+    enum { N_TOKENS = 20, N_SAMPLES = 40000 };
+    float logits[N_TOKENS];
+    double total = 0;
+    for (size_t i = 0; i < N_TOKENS; i++) {
+        logits[i] = (float)i * 0.2f;
+        total += exp(logits[i] / 0.7);
+    }
+    sampler_options o = {.settings = PLAIN, .n_vocab = N_TOKENS};
+    o.settings.temperature = 0.7f;
+    chain c = chain_create(&o, NULL, N_SAMPLES);
+    double counts[N_TOKENS] = {0};
+    for (size_t i = 0; i < N_SAMPLES; i++) {
+        if (varied > 0) {
+            o.settings.seed += varied == 1;
+            o.choice += varied == 2;
+            chain_destroy(&c);
+            c = chain_create(&o, NULL, 1);
+        }
+        counts[chain_draw(&c, logits)]++;
+    }
+    chain_destroy(&c);
+    double statistic = 0;
+    for (size_t i = 0; i < N_TOKENS; i++) {
+        const double expected = N_SAMPLES * exp(logits[i] / 0.7) / total;
+        statistic += (counts[i] - expected) * (counts[i] - expected) / expected;
+    }
+    return statistic;
+}
+
+TEST(test_draws_are_distributed_as_the_softmax) {
+    for (int varied = 0; varied < 3; varied++) {
+        const double statistic = chi_square(varied);
+        assert_true(statistic > 5.4 && statistic < 43.8); /* 19 degrees of freedom, 0.1% a side */
+    }
+}
+
+TEST(test_logprobs_are_the_softmax_of_the_raw_logits) {
+    static float logits[MAX_VOCAB];
+    static candidate sorted[MAX_VOCAB];
+    static ls_logprob top[MAX_VOCAB];
+    uint64_t seed = 2;
+    for (size_t round = 0; round < 200; round++) {
+        const size_t n_vocab = 1 + unit_random_below(&seed, MAX_VOCAB);
+        const size_t n_top = size_min((size_t)PICK(&seed, 1, 5, 20, 100, MAX_VOCAB), n_vocab);
+        random_logits(logits, n_vocab, &seed);
+        for (uint32_t i = 0; i < n_vocab; i++) {
+            sorted[i] = (candidate){i, logits[i], 0};
+        }
+        qsort(sorted, n_vocab, sizeof *sorted, best_first);
+        const double normaliser = sorted[0].logit + log(total_weight(sorted, n_vocab));
+
+        logit_row *row = NULL;
+        error_info err;
+        assert_ok(logit_row_create(n_vocab, &row, &err));
+        assert_ok(logit_row_load(row, logits, &err));
+        const double log_total = logit_row_softmax(row, top, n_top);
+        *logit_row_edit(row, top[0].token) = 1000;
+        logit_row_settle(row);
+        for (size_t i = 0; i < n_top; i++) {
+            const double wanted = sorted[i].logit - normaliser;
+            assert_int_equal(top[i].token, sorted[i].token);
+            assert_true(fabs(top[i].logprob - wanted) < 5e-7 * (1 - wanted));
+            assert_true(logit_row_logprob(row, log_total, top[i].token) == top[i].logprob);
+        }
+        logit_row_destroy(row);
+    }
+}
+
+TEST(test_a_logit_that_is_not_finite_is_found_anywhere) {
+    float logits[150] = {0};
+    const float bad[] = {NAN, INFINITY, -INFINITY};
+    logit_row *row = NULL;
+    error_info err;
+    assert_ok(logit_row_create(COUNT_OF(logits), &row, &err));
+    for (size_t i = 0; i < COUNT_OF(logits) * COUNT_OF(bad); i++) {
+        logits[i / COUNT_OF(bad)] = bad[i % COUNT_OF(bad)];
+        assert_fails(logit_row_load(row, logits, &err), ERROR_INTERNAL, "the model gave token");
+        logits[i / COUNT_OF(bad)] = FLT_MAX; /* their sum overflows, but they are finite */
+        assert_ok(logit_row_load(row, logits, &err));
+    }
+    logit_row_destroy(row);
+}
+
+TEST(test_extreme_settings_still_give_a_token_that_is_allowed) {
+    const float logits[] = {FLT_MAX, -FLT_MAX, FLT_MAX, 0, -1};
+    const ls_logit_bias biases[] = {{2, FLT_MAX}, {1, -FLT_MAX}, {0, -INFINITY}, {0, FLT_MAX}};
+    const ledger_entry prompt[] = {0, 0, 1, 2, 2, 4};
+    uint64_t seed = 3;
+    for (size_t round = 0; round < 2000; round++) {
+        sampler_options o = {random_settings(&seed), 0, 5, 6, biases, 4, NULL, 0};
+        o.settings.repeat_penalty = PICK(&seed, FLT_MIN, FLT_MAX);
+        o.settings.frequency_penalty = PICK(&seed, -FLT_MAX, 0, FLT_MAX);
+        o.settings.temperature = PICK(&seed, -FLT_MAX, FLT_TRUE_MIN, 1, FLT_MAX);
+        chain c = chain_create(&o, prompt, 1);
+        assert_in_range(chain_draw(&c, logits), 1, 4);
+        chain_destroy(&c);
+    }
+}
+
+TEST(test_bad_settings_are_refused_by_name) {
+    sampler *s = NULL;
+    error_info err;
+    sampler_options o = {.settings = PLAIN, .n_vocab = 2, .n_biases = 1};
+    o.biases = &(ls_logit_bias){2, 0};
+    assert_fails(sampler_create(&o, &s, &err), ERROR_INPUT, "names token 2");
+    o.biases = &(ls_logit_bias){1, INFINITY};
+    assert_fails(sampler_create(&o, &s, &err), ERROR_INPUT, "token 1 is inf");
+    o.biases = &(ls_logit_bias){1, -INFINITY};
+    o.bans = (uint32_t[]){1, 0};
+    o.n_bans = 2;
+    assert_fails(sampler_create(&o, &s, &err), ERROR_INPUT, "bans all 2 tokens");
+    o.settings.top_p = 1.5f;
+    assert_fails(sampler_create(&o, &s, &err), ERROR_INPUT, "top_p is 1.5, but must be from 0");
+    o.settings.repeat_penalty = 0;
+    assert_fails(sampler_create(&o, &s, &err), ERROR_INPUT, "repeat_penalty is 0");
+    o.settings.repeat_last_n = -2;
+    assert_fails(sampler_create(&o, &s, &err), ERROR_INPUT, "repeat_last_n is -2");
+    assert_null(s);
+}
+
+TEST(test_valid_metadata_overrides_the_defaults) {
+    arena *mem = arena_create();
+    const value metadata = value_dict_create(mem);
+    value_set(mem, metadata, "general.sampling.top_k", value_int(20));
+    value_set(mem, metadata, "general.sampling.temp", value_float(0.6));
+    value_set(mem, metadata, "general.sampling.top_p", value_float(7));
+    value_set(mem, metadata, "general.sampling.min_p", value_text("low"));
+    const ls_sampling s = sampling_defaults(metadata);
+    assert_true(s.top_k == 20 && s.temperature == 0.6f && s.top_p == 0.95f && s.min_p == 0.05f);
+    const ls_sampling d = sampling_defaults(value_null());
+    assert_true(d.top_k == 40 && d.temperature == 0.8f && d.repeat_last_n == 64);
+    assert_true(d.repeat_penalty == 1 && d.presence_penalty == 0 && d.seed == LS_SEED_RANDOM);
+    arena_destroy(mem);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_draws_equal_those_of_a_plain_chain),
+        cmocka_unit_test(test_draws_are_distributed_as_the_softmax),
+        cmocka_unit_test(test_logprobs_are_the_softmax_of_the_raw_logits),
+        cmocka_unit_test(test_a_logit_that_is_not_finite_is_found_anywhere),
+        cmocka_unit_test(test_extreme_settings_still_give_a_token_that_is_allowed),
+        cmocka_unit_test(test_bad_settings_are_refused_by_name),
+        cmocka_unit_test(test_valid_metadata_overrides_the_defaults),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
