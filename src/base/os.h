@@ -8,6 +8,8 @@
 
 uint64_t os_now_ns(void); /* monotonic */
 int64_t os_unix_seconds(void);
+/* As strftime, in the local time zone. Returns the length, or 0 if the text does not fit. */
+size_t os_format_local_time(int64_t unix_seconds, const char *format, char *out, size_t n_bytes);
 void os_sleep_ms(unsigned duration_ms);
 uint64_t os_random_seed(void);
 

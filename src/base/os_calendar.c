@@ -1,0 +1,10 @@
+/* os_calendar.c: dates as text. */
+#include "base/os.h"
+
+#include <time.h>
+
+size_t os_format_local_time(int64_t unix_seconds, const char *format, char *out, size_t n_bytes) {
+    const time_t moment = (time_t)unix_seconds;
+    struct tm parts;
+    return localtime_r(&moment, &parts) != NULL ? strftime(out, n_bytes, format, &parts) : 0;
+}

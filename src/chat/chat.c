@@ -1,0 +1,215 @@
+/* chat.c: chooses and compiles a model's template, and turns conversations into prompts. */
+#include "chat/chat.h"
+
+#include "base/utf8.h"
+#include "chat/jinja/jinja.h"
+#include "chat/jinja/pystr.h"
+#include "chat/variables.h"
+
+struct chat_template {
+    arena *mem;
+    const tokenizer *tok;
+    str source;
+    const jinja_program *program;
+    const jinja_program *tool_program; /* for conversations with tools */
+    value special_tokens;              /* a dict of variables such as bos_token */
+};
+
+static const char chatml[] =
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}";
+
+static void set_token(chat_template *tmpl, const char *variable, int64_t id) {
+    if (id >= 0 && (uint64_t)id < tokenizer_vocab_size(tmpl->tok)) {
+        const str spelling = tokenizer_piece(tmpl->tok, (uint32_t)id);
+        value_set(tmpl->mem, tmpl->special_tokens, variable, value_str(spelling));
+    }
+}
+
+static void collect_special_tokens(chat_template *tmpl, value metadata) {
+    static const char *const keys[][2] = {
+        {"unk_token", "tokenizer.ggml.unknown_token_id"},
+        {"sep_token", "tokenizer.ggml.seperator_token_id"}, /* as GGUF spells it */
+        {"pad_token", "tokenizer.ggml.padding_token_id"},
+        {"mask_token", "tokenizer.ggml.mask_token_id"},
+    };
+    tmpl->special_tokens = value_dict_create(tmpl->mem);
+    set_token(tmpl, "bos_token", tokenizer_bos(tmpl->tok));
+    set_token(tmpl, "eos_token", tokenizer_eos(tmpl->tok));
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const value id = value_get(metadata, keys[i][1]);
+        set_token(tmpl, keys[i][0], id.kind == VALUE_INT ? id.integer : -1);
+    }
+}
+
+static str without_byte_order_mark(str source) {
+    return str_slice(source, str_starts_with(source, STR("\xEF\xBB\xBF")) ? 3 : 0, source.len);
+}
+
+static error_code check_encoding(str source, error_info *err) {
+    size_t line = 1;
+    for (size_t offset = 0, n_bytes = 0; offset < source.len; offset += n_bytes) {
+        uint32_t code_point = 0;
+        n_bytes = utf8_decode(source, offset, &code_point);
+        if (code_point == 0 || !utf8_is_valid(str_slice(source, offset, offset + n_bytes))) {
+            return error_set(err, ERROR_INPUT,
+                             "line %zu: byte 0x%02x is not UTF-8 text; save the template as UTF-8",
+                             line, (uint8_t)source.ptr[offset]);
+        }
+        line += code_point == '\n';
+    }
+    return ERROR_NONE;
+}
+
+static error_code compile(arena *mem, str source, const jinja_program **out, error_info *err) {
+    if (str_trim(source).len == 0) {
+        return error_set(err, ERROR_INPUT, "it is empty");
+    }
+    TRY(check_encoding(source, err));
+    return jinja_compile(mem, source, out, err);
+}
+
+static str metadata_template(value metadata, const char *key) {
+    const value source = value_get(metadata, key);
+    const bool exists = source.kind == VALUE_STRING && str_trim(source.string).len > 0;
+    return exists ? source.string : (str){0};
+}
+
+static error_code load(chat_template *tmpl, str source, value metadata, error_info *err) {
+    str tool_source = {0};
+    if (source.ptr == NULL) {
+        source = metadata_template(metadata, "tokenizer.chat_template");
+        tool_source = metadata_template(metadata, "tokenizer.chat_template.tool_use");
+    }
+    source = source.ptr != NULL ? without_byte_order_mark(source) : str_from(chatml);
+    tmpl->source = value_str_copy(tmpl->mem, source).string;
+    collect_special_tokens(tmpl, metadata);
+    if (arena_failed(tmpl->mem)) {
+        return error_memory(err);
+    }
+    TRY(compile(tmpl->mem, source, &tmpl->program, err));
+    tmpl->tool_program = tmpl->program;
+    return tool_source.ptr != NULL ? compile(tmpl->mem, tool_source, &tmpl->tool_program, err)
+                                   : ERROR_NONE;
+}
+
+error_code chat_template_create(str source, value metadata, const tokenizer *tok,
+                                chat_template **out, error_info *err) {
+    arena *mem = arena_create();
+    chat_template *tmpl = mem != NULL ? arena_alloc(mem, 1, sizeof *tmpl) : NULL;
+    if (tmpl == NULL) {
+        arena_destroy(mem);
+        return error_memory(err);
+    }
+    *tmpl = (chat_template){.mem = mem, .tok = tok};
+    const error_code code = load(tmpl, source, metadata, err);
+    if (code != ERROR_NONE) {
+        arena_destroy(mem);
+        return error_wrap(err, code, "chat template");
+    }
+    *out = tmpl;
+    return ERROR_NONE;
+}
+
+void chat_template_destroy(chat_template *tmpl) {
+    if (tmpl != NULL) {
+        arena_destroy(tmpl->mem);
+    }
+}
+
+str chat_template_source(const chat_template *tmpl) {
+    return tmpl->source;
+}
+
+static error_code render_with(const chat_template *tmpl, const chat_conversation *conversation,
+                              chat_arguments_form form, arena *mem, value *out, error_info *err) {
+    arena *scratch = arena_create();
+    if (scratch == NULL) {
+        return error_memory(err);
+    }
+    const jinja_program *program =
+        value_count(conversation->tools) > 0 ? tmpl->tool_program : tmpl->program;
+    value variables = {0};
+    error_code code =
+        chat_variables(conversation, tmpl->special_tokens, form, scratch, &variables, err);
+    if (code == ERROR_NONE) {
+        code = jinja_render(program, variables, JINJA_DEFAULT_LIMITS, mem, out, err);
+    }
+    arena_destroy(scratch);
+    return code;
+}
+
+static bool has_tool_calls(const chat_conversation *conversation) {
+    size_t n_calls = 0;
+    for (size_t i = 0; i < conversation->n_messages; i++) {
+        n_calls += conversation->messages[i].n_tool_calls;
+    }
+    return n_calls > 0;
+}
+
+/* Ends the prompt where the continued message's content ends. */
+static error_code cut_at_continue_mark(value *prompt, error_info *err) {
+    const str mark = str_trim(STR(CHAT_CONTINUE_MARK));
+    size_t end = SIZE_MAX;
+    for (size_t at = str_find(prompt->string, mark, 0); at != SIZE_MAX;
+         at = str_find(prompt->string, mark, at + 1)) {
+        end = at;
+    }
+    if (end == SIZE_MAX) {
+        return error_set(
+            err, ERROR_INPUT,
+            "cannot continue the last message: the chat template leaves its content out");
+    }
+    const bool trims =
+        !str_starts_with(str_slice(prompt->string, end + mark.len, prompt->string.len), STR(" "));
+    for (size_t before = end;
+         trims && end > 0 && pychar_is_space(pystr_previous(*prompt, &before));) {
+        end = before;
+    }
+    prompt->string.len = end;
+    ((char *)prompt->string.ptr)[end] = '\0';
+    return ERROR_NONE;
+}
+
+error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation, arena *mem,
+                       chat_prompt *out, error_info *err) {
+    value prompt = {0};
+    error_code code = render_with(tmpl, conversation, CHAT_ARGUMENTS_PARSED, mem, &prompt, err);
+    /* Older templates, DeepSeek's among them, add the arguments to a string. */
+    error_info second_err;
+    if (code == ERROR_INPUT && has_tool_calls(conversation) &&
+        render_with(tmpl, conversation, CHAT_ARGUMENTS_TEXT, mem, &prompt, &second_err) ==
+            ERROR_NONE) {
+        code = ERROR_NONE;
+    }
+    if (code != ERROR_NONE) {
+        return error_wrap(err, code, "chat template");
+    }
+    if (conversation->continue_last) {
+        TRY(cut_at_continue_mark(&prompt, err));
+    }
+    *out = (chat_prompt){prompt.string, prompt.origins};
+    return ERROR_NONE;
+}
+
+error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, token_list *out,
+                         error_info *err) {
+    /* Not `add_special`, which may also end the prompt with EOS. */
+    const encode_options options = {.parse_special = true, .origins = prompt->origins};
+    const uint32_t bos = tokenizer_bos(tmpl->tok);
+    const size_t begin = out->n_ids;
+    if (bos != TOKEN_NONE && tokenizer_adds_bos(tmpl->tok)) {
+        TRY(token_list_append(out, &bos, 1, err));
+    }
+    const size_t text_begin = out->n_ids;
+    const error_code code = tokenizer_encode(tmpl->tok, prompt->text, &options, out, err);
+    if (code != ERROR_NONE) {
+        out->n_ids = begin;
+    } else if (text_begin > begin && out->n_ids > text_begin && out->ids[text_begin] == bos) {
+        memmove(out->ids + begin, out->ids + text_begin, (out->n_ids - text_begin) * sizeof bos);
+        out->n_ids--;
+    }
+    return code;
+}
