@@ -1,6 +1,8 @@
 /* flag_table.c: the flags, under the names that llama.cpp's programs give them. */
 #include "cli/flag_table.h"
 
+#include "draft/drafter.h"
+
 #define AT(member) offsetof(flags, member)
 #define HEADING(title)                                                                             \
     { .kind = FLAG_HEADING, .help = (title) }
@@ -95,7 +97,7 @@ const flag flag_table[] = {
     {"--spec-type", "ngram-simple|none", GENERATE, FLAG_CHOICE, AT(drafter), "ngram-simple",
      .help = "the drafter, which changes the speed and never the text"},
     {"--spec-draft-n-max, --draft, --draft-max", "N", GENERATE, FLAG_INT, AT(max_draft_tokens),
-     "16", "the most drafted tokens in a step", RANGE(0, 1024)},
+     "16", "the most drafted tokens in a step", RANGE(0, DRAFT_MAX_TOKENS)},
     {"--no-spec-dm-adaptive", NULL, GENERATE, FLAG_SWITCH, AT(fixed_draft_depth),
      .help = "verify every draft, even where that does not pay"},
 

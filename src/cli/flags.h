@@ -16,27 +16,23 @@ typedef enum {
 
 /* A text that was not given, and has no default, is NULL. */
 typedef struct {
-    bool help, version, verbose;
+    bool help, version, verbose, offline, hf_update, fixed_draft_depth, jinja, no_conversation;
 
     const char *model, *hf_repo, *quant;
-    bool offline, hf_update;
 
     int64_t n_threads, context_tokens, batch_tokens, ubatch_tokens, max_parallel;
     const char *drafter;
     int64_t max_draft_tokens;
-    bool fixed_draft_depth;
 
     value request; /* the sampler flags, as the fields of a request */
     const char *template_file;
     value template_variables;
-    bool jinja;
 
     const char *host, *alias;
     int64_t port;
     double heartbeat_seconds;
 
     const char *prompt, *prompt_file, *system_prompt, *output;
-    bool no_conversation;
     int64_t n_chunks, n_repetitions;
 
     /* Lists that bench sweeps. */

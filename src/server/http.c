@@ -9,6 +9,7 @@
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
+#include <event2/http_struct.h>
 #include <event2/listener.h>
 #include <event2/thread.h>
 
@@ -61,7 +62,7 @@ struct http_exchange {
     os_thread *thread;
     struct evhttp_request *wire; /* NULL once the connection is gone */
     struct event *watch;
-    bool has_sent_headers;
+    bool has_begun;
 
     /* Under the monitor. */
     http_state state;
@@ -209,20 +210,27 @@ static bool has_room(const http_exchange *x) {
     return evbuffer_get_length(bufferevent_get_output(stream)) < MAX_UNSENT_BYTES;
 }
 
+static void begin_response(http_exchange *x) {
+    x->has_begun = true;
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(x->wire);
+    evhttp_add_header(headers, "Content-Type", x->content_type);
+    evhttp_add_header(headers, "Cache-Control", "no-cache");
+    if (x->is_streamed) {
+        if (x->wire->minor == 0) { /* HTTP/1.0 has no chunks: only closing can end a stream */
+            evhttp_remove_header(evhttp_request_get_input_headers(x->wire), "Connection");
+        }
+        evhttp_add_header(headers, "X-Accel-Buffering", "no"); /* for proxies */
+        evhttp_send_reply_start(x->wire, x->status, NULL);
+    }
+}
+
 /* Passes on what the handler has written. Needs the monitor. False if the response is lost. */
 static bool send_unsent(http_exchange *x) {
     if (x->unsent.failed || x->status == 0) {
         return false;
     }
-    if (!x->has_sent_headers) {
-        x->has_sent_headers = true;
-        struct evkeyvalq *headers = evhttp_request_get_output_headers(x->wire);
-        evhttp_add_header(headers, "Content-Type", x->content_type);
-        evhttp_add_header(headers, "Cache-Control", "no-cache");
-        if (x->is_streamed) {
-            evhttp_add_header(headers, "X-Accel-Buffering", "no"); /* for proxies */
-            evhttp_send_reply_start(x->wire, x->status, NULL);
-        }
+    if (!x->has_begun) {
+        begin_response(x);
     }
     if (x->unsent.len == 0 || evhttp_request_get_command(x->wire) == EVHTTP_REQ_HEAD) {
         return true;

@@ -5,7 +5,7 @@
 #include "engine/introspect.h"
 
 typedef struct {
-    ls_request *request;  /* NULL before it starts and after it stops */
+    ls_request *request;  /* NULL once it has stopped */
     const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
     ls_usage usage;
     size_t n_chars;
@@ -50,8 +50,7 @@ error_code job_create(ls_engine *engine, const job_spec *spec, job **out, error_
     j->engine = engine;
     j->spec = spec;
     j->n_outputs = n_outputs;
-    /* A prompt's other choices start once the first has computed it, and find it in the cache. */
-    for (size_t index = 0; index < n_outputs; index += spec->n_choices) {
+    for (size_t index = 0; index < n_outputs; index++) {
         const error_code code = submit(j, index, err);
         if (code != ERROR_NONE) {
             job_destroy(j);
@@ -125,11 +124,6 @@ static error_code translate(job *j, size_t index, const ls_event *source, error_
         o->held = source;
     } else {
         describe_stop(j, o, source);
-    }
-    if (j->event.is_first && index % j->spec->n_choices == 0) {
-        for (size_t choice = 1; choice < j->spec->n_choices; choice++) {
-            TRY(submit(j, index + choice, err));
-        }
     }
     return ERROR_NONE;
 }

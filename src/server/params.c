@@ -106,26 +106,26 @@ static value key_as_target(value key) {
     return is_id ? value_int(strtoll(key.string.ptr, NULL, 10)) : key;
 }
 
-static error_code read_bias_target(value target, const tokenizer *tok, token_list *ids,
-                                   error_info *err) {
-    if (target.kind == VALUE_STRING) {
-        return tokenizer_encode(tok, target.string, &(encode_options){0}, ids, err);
+error_code params_append_tokens(const tokenizer *tok, value part, const encode_options *options,
+                                token_list *ids, error_info *err) {
+    if (part.kind == VALUE_STRING && options != NULL) {
+        return tokenizer_encode(tok, part.string, options, ids, err);
     }
-    if (target.kind != VALUE_INT) {
-        return error_set(err, ERROR_INPUT, "a token must be an id or a string, not %s",
-                         value_kind_name(target));
+    if (part.kind != VALUE_INT) {
+        return error_set(err, ERROR_INPUT, "expected %sa token id, not %s",
+                         options != NULL ? "a string or " : "", value_kind_name(part));
     }
-    if ((uint64_t)target.integer >= tokenizer_vocab_size(tok)) {
+    if ((uint64_t)part.integer >= tokenizer_vocab_size(tok)) {
         return error_set(err, ERROR_INPUT, "token id %lld is not in the vocabulary of %zu",
-                         (long long)target.integer, tokenizer_vocab_size(tok));
+                         (long long)part.integer, tokenizer_vocab_size(tok));
     }
-    return token_list_append(ids, &(uint32_t){(uint32_t)target.integer}, 1, err);
+    return token_list_append(ids, &(uint32_t){(uint32_t)part.integer}, 1, err);
 }
 
 /* Appends an ls_logit_bias to `biases` for each token of the entry. */
 static error_code read_bias(value entries, size_t index, const tokenizer *tok, strbuf *biases,
                             error_info *err) {
-    value target = {0};
+    value target;
     value amount = value_at(entries, index);
     if (entries.kind == VALUE_DICT) {
         target = key_as_target(value_key_at(entries, index));
@@ -141,7 +141,7 @@ static error_code read_bias(value entries, size_t index, const tokenizer *tok, s
         return error_set(err, ERROR_INPUT, "a bias must be a finite number, or false for a ban");
     }
     token_list ids = {0};
-    const error_code code = read_bias_target(target, tok, &ids, err);
+    const error_code code = params_append_tokens(tok, target, &(encode_options){0}, &ids, err);
     for (size_t i = 0; i < ids.n_ids; i++) {
         const ls_logit_bias entry = {ids.ids[i], bias < -FLT_MAX ? -INFINITY : (float)bias};
         strbuf_add(biases, (str){(const char *)&entry, sizeof entry});

@@ -10,5 +10,10 @@ MUST_USE error_code params_read(value body, const tokenizer *tok, arena *mem,
 /* The part of params_read that needs no model. */
 MUST_USE error_code params_read_numbers(value body, ls_request_options *options, error_info *err);
 
+/* Appends the tokens of `part`: a token id or, unless `options` is NULL, a string. */
+MUST_USE error_code params_append_tokens(const tokenizer *tok, value part,
+                                         const encode_options *options, token_list *ids,
+                                         error_info *err);
+
 /* The settings as an object, for /props and "generation_settings". */
 value params_describe(arena *mem, const ls_request_options *options);

@@ -2,22 +2,7 @@
 #include "server/prompts.h"
 
 #include "engine/introspect.h"
-
-static error_code append_part(const tokenizer *tok, value part, const encode_options *options,
-                              token_list *ids, error_info *err) {
-    if (part.kind == VALUE_STRING && options != NULL) {
-        return tokenizer_encode(tok, part.string, options, ids, err);
-    }
-    if (part.kind != VALUE_INT) {
-        return error_set(err, ERROR_INPUT, "expected %sa token id, not %s",
-                         options != NULL ? "a string or " : "", value_kind_name(part));
-    }
-    if ((uint64_t)part.integer >= tokenizer_vocab_size(tok)) {
-        return error_set(err, ERROR_INPUT, "token id %lld is not in the vocabulary of %zu",
-                         (long long)part.integer, tokenizer_vocab_size(tok));
-    }
-    return token_list_append(ids, &(uint32_t){(uint32_t)part.integer}, 1, err);
-}
+#include "server/params.h"
 
 /* Moves `ids` into the call's arena, unless `code` tells that making them failed. */
 static error_code keep(const call *c, error_code code, token_list *ids, job_prompt *out,
@@ -44,8 +29,8 @@ static error_code read_parts(const call *c, const char *name, value parts,
                          value_kind_name(parts));
     }
     for (size_t i = 0; i < (is_list ? value_count(parts) : 1) && code == ERROR_NONE; i++) {
-        code = append_part(tok, is_list ? value_at(parts, i) : parts,
-                           options != NULL ? &part_options : NULL, &ids, err);
+        code = params_append_tokens(tok, is_list ? value_at(parts, i) : parts,
+                                    options != NULL ? &part_options : NULL, &ids, err);
         part_options.add_special = false;
     }
     code = keep(c, code, &ids, out, err);

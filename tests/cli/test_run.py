@@ -1,0 +1,67 @@
+"""`lockstep run` prints what the server would answer."""
+
+import json
+import shutil
+import signal
+import subprocess
+
+import pytest
+from support.places import LOCKSTEP
+from support.server import Server
+
+FLAGS = ["-t", 1, "-n", 12, "--seed", 5, "--ignore-eos"]
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server("-m", model, *FLAGS) as running:
+        yield running
+
+
+def answer(server, **turns):
+    messages = [{"role": name.rstrip("2"), "content": text} for name, text in turns.items()]
+    reply = server.post("/v1/chat/completions", messages=messages)
+    return reply["choices"][0]["message"]["content"]
+
+
+def test_a_prompt_goes_through_the_template(lockstep, model, server, tmp_path):
+    result = lockstep("run", "-m", model, *FLAGS, "-p", "Hello")
+    assert (result.stdout, result.stderr) == (answer(server, user="Hello") + "\n", "")
+    (tmp_path / "prompt").write_text("Hello")
+    result = lockstep("run", "-m", model, *FLAGS, "-f", tmp_path / "prompt", "-sys", "Sing", "-v")
+    assert result.stdout == answer(server, system="Sing", user="Hello") + "\n"
+    assert "reply 12 at" in result.stderr
+
+
+def test_raw_completion_on_request_or_without_a_template(lockstep, model, server, tmp_path):
+    bare = shutil.copytree(model, tmp_path / "bare")
+    settings = json.loads((bare / "tokenizer_config.json").read_text())
+    del settings["chat_template"]
+    (bare / "tokenizer_config.json").write_text(json.dumps(settings))
+    wanted = server.post("/completion", prompt="Hello")["content"] + "\n"
+    assert lockstep("run", "-m", model, *FLAGS, "-p", "Hello", "-no-cnv").stdout == wanted
+    assert lockstep("run", "-m", bare, *FLAGS, "-p", "Hello").stdout == wanted
+
+
+def test_piped_lines_are_the_turns_of_one_chat(lockstep, model, server):
+    first = answer(server, user="Hello")
+    second = answer(server, user="Hello", assistant=first, user2="Go on")
+    result = lockstep("run", "-m", model, *FLAGS, stdin="Hello\r\n\nGo on")
+    assert result.stdout == f"{first}\n{second}\n"
+
+
+def test_a_prompt_that_is_too_long_fails(lockstep, model):
+    assert "context" in lockstep("run", "-m", model, "-c", 32, "-p", "z" * 99, status=1).stderr
+
+
+def test_ctrl_c_stops_the_reply_and_the_chat_goes_on(model):
+    endless = ["-t", "1", "-c", "200000", "-no-cnv", "--ignore-eos", "-l", "90+100"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([LOCKSTEP, "run", "-m", model, *endless], **pipes) as process:
+        for _ in range(2):
+            process.stdin.write(b"Hello\n")
+            process.stdin.flush()
+            assert process.stdout.read(1) == b"x"
+            process.send_signal(signal.SIGINT)
+            assert process.stdout.readline().endswith(b"\n")
+    assert process.returncode == 0

@@ -1,0 +1,82 @@
+"""bench, convert and perplexity."""
+
+import csv
+import json
+import re
+import statistics
+import subprocess
+
+import pytest
+from support.places import llama_cpp
+from support.tiny_models import TRAINING_TEXT, tiny_model
+
+
+def estimate(output):
+    return tuple(map(float, re.search(r"PPL = (\S+) \+/- (\S+)", output).groups()))
+
+
+def test_bench_runs_every_combination(lockstep, model):
+    flags = ["-p", "8,0", "-p", 20, "-n", 4, "-d", "0,33", "-t", "1,2", "-r", 3, "-o", "json"]
+    rows = json.loads(lockstep("bench", "-m", model, *flags).stdout)
+    assert [(r["n_threads"], r["n_depth"], r["n_prompt"], r["n_gen"]) for r in rows] == [
+        (n_threads, n_depth, *test)
+        for n_threads in (1, 2)
+        for n_depth in (0, 33)
+        for test in ((8, 0), (20, 0), (0, 4))
+    ]
+    for row in rows:
+        rates = [(row["n_prompt"] + row["n_gen"]) * 1e9 / ns for ns in row["samples_ns"]]
+        assert len(rates) == 3 and row["samples_ts"] == pytest.approx(rates)
+        assert row["avg_ts"] == pytest.approx(statistics.mean(rates))
+        assert row["stddev_ts"] == pytest.approx(statistics.stdev(rates))
+        assert row["model_filename"] == str(model)
+
+
+def test_bench_formats(lockstep, model):
+    def lines(*flags):
+        common = ["-m", model, "-m", tiny_model("gpt2"), "-p", 0, "-n", 2, "-d", 5, "-r", 1]
+        return lockstep("bench", *common, *flags).stdout.splitlines()
+
+    types = ["qwen3 F32", "gpt2 F32"]
+    assert [json.loads(line)["model_type"] for line in lines("-o", "jsonl")] == types
+    table = csv.DictReader(lines("-o", "csv"))
+    assert [(row["model_type"], row["n_gen"]) for row in table] == [(t, "2") for t in types]
+    header, _, *rows = lines()
+    assert "t/s" in header and len(rows) == 2 and all(" tg2 @ d5 |" in row for row in rows)
+
+
+def test_a_converted_model_answers_as_its_folder_does(lockstep, model, tmp_path):
+    def reply(*source):
+        return lockstep("run", *source, "-p", "Hello", "-n", 40, "-s", 1, "--ignore-eos").stdout
+
+    assert "Q4_0" in lockstep("convert", model, "-o", tmp_path / "a.gguf", "--quant", "Q4_0").stdout
+    lockstep("convert", "-m", model, "-o", tmp_path / "b.gguf")
+    assert reply("-m", tmp_path / "a.gguf") == reply("-m", model, "--quant", "Q4_0")
+    assert (
+        reply("-m", tmp_path / "b.gguf") == reply("-m", model) != reply("-m", tmp_path / "a.gguf")
+    )
+
+
+@pytest.mark.parametrize("adds_bos", [False, True])
+def test_perplexity_agrees_with_llama_cpp(lockstep, model, tmp_path, adds_bos):
+    import gguf
+
+    text, converted = tmp_path / "text", tmp_path / "model.gguf"
+    text.write_text((TRAINING_TEXT + "<|im_end|>") * 2)
+    lockstep("convert", model, "-o", converted)
+    reader = gguf.GGUFReader(converted, "r+")
+    reader.get_field("tokenizer.ggml.add_bos_token").parts[-1][0] = adds_bos
+    reader.data.flush()
+
+    flags = ["-m", converted, "-f", text, "-c", "32", "--chunks", "6", "-t", "1"]
+    command = [llama_cpp("llama-perplexity"), *flags, "-b", "32"]
+    peer = subprocess.run(command, capture_output=True, text=True, check=True)
+    output = lockstep("perplexity", *flags).stdout
+    assert estimate(output) == pytest.approx(estimate(peer.stdout + peer.stderr), rel=2e-3)
+    assert "[6]" in output and "[7]" not in output
+
+
+def test_perplexity_needs_a_whole_chunk(lockstep, model, tmp_path):
+    (tmp_path / "text").write_text("Hello")
+    result = lockstep("perplexity", "-m", model, "-f", tmp_path / "text", status=1)
+    assert "a chunk takes 512" in result.stderr

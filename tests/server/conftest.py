@@ -1,0 +1,26 @@
+import pytest
+from support.server import Server
+from support.tiny_models import tiny_model
+from tokenizers import Tokenizer
+
+
+@pytest.fixture(scope="session")
+def model():
+    return tiny_model("qwen3")
+
+
+@pytest.fixture(scope="session")
+def tokenizer(model):
+    return Tokenizer.from_file(str(model / "tokenizer.json"))
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server("-m", model, "-c", 1024, "-t", 1, "-a", "tiny") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with server.openai() as opened:
+        yield opened
