@@ -7,6 +7,12 @@
 
 enum { MAX_PARTS = 99999, MAX_ALIGNMENT = 1 << 20 };
 
+/* One file's keys. Those of a split model's first part are the model's. */
+typedef struct {
+    value metadata;
+    value types;
+} key_set;
+
 typedef struct {
     model_file *file;
     const os_file *source;
@@ -137,10 +143,10 @@ static error_code take_value(cursor *c, gguf_type *type, value *out, error_info 
     return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
 }
 
-static error_code take_key(cursor *c, value metadata, error_info *err) {
+static error_code take_key(cursor *c, key_set keys, error_info *err) {
     str key;
     TRY(take_string(c, &key, err));
-    if (value_is_set(value_get_str(metadata, key))) {
+    if (value_is_set(value_get_str(keys.metadata, key))) {
         return error_set(err, ERROR_INPUT, "key %.100s appears twice", key.ptr);
     }
     gguf_type type = GGUF_U8;
@@ -149,8 +155,8 @@ static error_code take_key(cursor *c, value metadata, error_info *err) {
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "key %.100s", key.ptr);
     }
-    value_set_str(c->file->mem, metadata, key, item);
-    value_set_str(c->file->mem, c->file->key_types, key, value_int(type));
+    value_set_str(c->file->mem, keys.metadata, key, item);
+    value_set_str(c->file->mem, keys.types, key, value_int(type));
     return arena_failed(c->file->mem) ? error_memory(err) : ERROR_NONE;
 }
 
@@ -239,28 +245,28 @@ static error_code place_tensors(const cursor *c, size_t first, value metadata, e
     return ERROR_NONE;
 }
 
-static error_code take_header(cursor *c, value metadata, error_info *err) {
+static error_code take_header(cursor *c, key_set keys, error_info *err) {
     uint64_t n_tensors = 0;
     uint64_t n_keys = 0;
     TRY(take_version(c, err));
     TRY(take_count(c, 32, "tensors", &n_tensors, err));
     TRY(take_count(c, 13, "keys", &n_keys, err));
     for (uint64_t i = 0; i < n_keys; i++) {
-        TRY(take_key(c, metadata, err));
+        TRY(take_key(c, keys, err));
     }
     const size_t first = c->file->n_tensors;
     for (uint64_t i = 0; i < n_tensors; i++) {
         TRY(take_tensor(c, err));
     }
-    return place_tensors(c, first, metadata, err);
+    return place_tensors(c, first, keys.metadata, err);
 }
 
-/* Adds one file's tensors to the model, and its keys to `metadata`. */
-static error_code read_part(model_file *file, const char *path, value metadata, error_info *err) {
+/* Adds one file's tensors to the model, and its keys to `keys`. */
+static error_code read_part(model_file *file, const char *path, key_set keys, error_info *err) {
     cursor c = {.file = file};
     TRY(model_store_open_source(file, path, &c.source, err));
     c.size_bytes = os_file_size_bytes(c.source);
-    const error_code code = take_header(&c, metadata, err);
+    const error_code code = take_header(&c, keys, err);
     return code == ERROR_NONE ? ERROR_NONE : error_wrap(err, code, "%s", path);
 }
 
@@ -273,7 +279,7 @@ static const char *part_path(arena *mem, str stem, int64_t part, int64_t n_parts
 static error_code read_numbered_part(model_file *file, str stem, int64_t part, int64_t n_parts,
                                      error_info *err) {
     const char *path = part_path(file->mem, stem, part, n_parts);
-    const value metadata = value_dict_create(file->mem);
+    const key_set keys = {value_dict_create(file->mem), value_dict_create(file->mem)};
     if (arena_failed(file->mem)) {
         return error_memory(err);
     }
@@ -281,14 +287,15 @@ static error_code read_numbered_part(model_file *file, str stem, int64_t part, i
         return error_set(err, ERROR_NOT_FOUND, "%s: part %" PRId64 " of %" PRId64 " is missing",
                          path, part + 1, n_parts);
     }
-    TRY(read_part(file, path, metadata, err));
-    if (integer_or(metadata, "split.no", -1) != part ||
-        integer_or(metadata, "split.count", -1) != n_parts) {
+    TRY(read_part(file, path, keys, err));
+    if (integer_or(keys.metadata, "split.no", -1) != part ||
+        integer_or(keys.metadata, "split.count", -1) != n_parts) {
         return error_set(err, ERROR_INPUT, "%s: it does not hold part %" PRId64 " of %" PRId64,
                          path, part + 1, n_parts);
     }
     if (part == 0) {
-        file->metadata = metadata;
+        file->metadata = keys.metadata;
+        file->key_types = keys.types;
     }
     return ERROR_NONE;
 }
@@ -329,7 +336,7 @@ static error_code read_all_parts(model_file *file, int64_t n_parts, error_info *
 }
 
 error_code gguf_read(model_file *file, error_info *err) {
-    TRY(read_part(file, file->path, file->metadata, err));
+    TRY(read_part(file, file->path, (key_set){file->metadata, file->key_types}, err));
     const int64_t n_parts = integer_or(file->metadata, "split.count", 1);
     return n_parts > 1 ? read_all_parts(file, n_parts, err) : ERROR_NONE;
 }

@@ -11,6 +11,7 @@ static const size_t MAX_SCRATCH_BYTES = (size_t)1 << 30;
 typedef struct {
     model_file *file;
     hf_model model;
+    stored_tensor tied_head; /* a head that was stored although the settings tie it, if any */
 } folder;
 
 /* "model.layers.3.mlp.up_proj.weight" is layer "3", a row of a table, and kind "weight". */
@@ -80,14 +81,13 @@ static error_code arrange(const folder *f, hf_role role, stored_tensor *t, error
 }
 
 static error_code add_tensor(void *context, const safetensors_entry *entry, error_info *err) {
-    const folder *f = context;
+    folder *f = context;
     parsed_name name;
     if (!parse_name(f->model.family->layout, entry->name, &name)) {
         return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s has no place in a %s model",
                          entry->name, f->model.family->model_type);
     }
-    if (name.row->role == HF_IGNORED ||
-        (f->model.is_tied && strcmp(entry->name, "lm_head.weight") == 0)) {
+    if (name.row->role == HF_IGNORED) {
         return ERROR_NONE;
     }
     stored_tensor t;
@@ -101,7 +101,42 @@ static error_code add_tensor(void *context, const safetensors_entry *entry, erro
         return error_memory(err);
     }
     t.info.type = model_store_is_matrix(&t.info) ? t.stored_type : WEIGHT_F32;
+    if (f->model.is_tied && strcmp(t.info.name, "output.weight") == 0) {
+        f->tied_head = t;
+        return ERROR_NONE;
+    }
     return model_store_add(f->file, &t, err);
+}
+
+static error_code compare(const stored_tensor *a, const stored_tensor *b, bool *same,
+                          error_info *err) {
+    *same = a->stored_type == b->stored_type &&
+            memcmp(a->info.dims, b->info.dims, sizeof a->info.dims) == 0;
+    const size_t n_bytes = weight_row_bytes(a->stored_type, a->info.dims[0]) * a->info.dims[1];
+    uint8_t runs[2][32 << 10];
+    for (size_t done = 0; *same && done < n_bytes; done += sizeof *runs) {
+        const size_t run_bytes = size_min(sizeof *runs, n_bytes - done);
+        TRY(os_file_read(a->source, a->offset_bytes + done, runs[0], run_bytes, err));
+        TRY(os_file_read(b->source, b->offset_bytes + done, runs[1], run_bytes, err));
+        *same = memcmp(runs[0], runs[1], run_bytes) == 0;
+    }
+    return ERROR_NONE;
+}
+
+/* As in transformers, a stored head that differs from the embedding is used, whatever the settings
+ * say. A mere copy is dropped, which saves its memory. */
+static error_code settle_head(const folder *f, const stored_tensor *embedding, error_info *err) {
+    if (f->tied_head.source != NULL) {
+        bool is_copy = false;
+        TRY(compare(embedding, &f->tied_head, &is_copy, err));
+        return is_copy ? ERROR_NONE : model_store_add(f->file, &f->tied_head, err);
+    }
+    if (!f->model.is_tied && model_file_find(f->file, "output.weight") == NULL) {
+        return error_set(err, ERROR_INPUT,
+                         "%s: tensor lm_head.weight is missing, and tie_word_embeddings is not set",
+                         f->file->path);
+    }
+    return ERROR_NONE;
 }
 
 /* The folder's name, or the repository's in the hub's cache: "models--owner--name/snapshots/id". */
@@ -156,13 +191,9 @@ static error_code read_folder(model_file *file, arena *scratch, error_info *err)
     if (embedding == NULL) {
         return error_set(err, ERROR_INPUT, "%s: the token embedding is missing", file->path);
     }
-    if (!f.model.is_tied && model_file_find(file, "output.weight") == NULL) {
-        return error_set(err, ERROR_INPUT,
-                         "%s: tensor lm_head.weight is missing, and tie_word_embeddings is not set",
-                         file->path);
-    }
-    return hf_tokenizer_import(file->mem, file->path, config, embedding->dims[1], file->metadata,
-                               err);
+    const size_t n_vocab = embedding->dims[1];
+    TRY(settle_head(&f, (const stored_tensor *)embedding, err));
+    return hf_tokenizer_import(file->mem, file->path, config, n_vocab, file->metadata, err);
 }
 
 error_code hf_folder_read(model_file *file, error_info *err) {

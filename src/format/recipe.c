@@ -160,6 +160,7 @@ error_code recipe_apply(const recipe *r, model_file *file, error_info *err) {
     }
     file->type_name = r->name;
     value_set(file->mem, file->metadata, "general.file_type", value_int(r->file_type));
+    value_set(file->mem, file->key_types, "general.file_type", value_null());
     if (!value_is_set(value_get(file->metadata, "general.quantization_version"))) {
         value_set(file->mem, file->metadata, "general.quantization_version", value_int(2));
     }

@@ -116,6 +116,12 @@ def test_every_value_type_survives_reading_and_writing(whole, tmp_path):
         assert fields[name].types == ([kind] if item_kind is None else [kind, item_kind])
 
 
+def test_a_file_type_that_is_no_number_is_replaced(whole, tmp_path):
+    source = rewrite_gguf(whole, tmp_path / "source.gguf", {"general.file_type": "F32"})
+    fields = gguf.GGUFReader(convert(source, tmp_path / "copy.gguf", "Q8_0")).fields
+    assert fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_Q8_0
+
+
 def test_a_custom_alignment_is_honoured(whole, tmp_path):
     source = rewrite_gguf(whole, tmp_path / "source.gguf", alignment=4096)
     assert convert(source, tmp_path / "copy.gguf").read_bytes() == whole.read_bytes()

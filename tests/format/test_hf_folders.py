@@ -75,6 +75,20 @@ def test_unknown_tensors_are_refused_and_stale_buffers_are_not(tmp_path):
     assert "up_proj.scales has no place in a qwen3 model" in refusal(path.parent)
 
 
+def test_a_tied_head_is_dropped_only_if_it_is_a_copy(tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    path = edited_model("qwen3", tmp_path) / "model.safetensors"
+    n_tied = facts(path.parent)["n_parameters"]
+    tensors = {name: data.copy() for name, data in load_file(path).items()}
+    head = tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
+    save_file(tensors, path)
+    assert facts(path.parent)["n_parameters"] == n_tied
+    head[-1, -1] += 1
+    save_file(tensors, path)
+    assert facts(path.parent)["n_parameters"] == n_tied + head.size
+
+
 def test_failed_downloads_are_named(tmp_path):
     folder = edited_model("llama3", tmp_path)
     shard = sorted(folder.glob("*.safetensors"))[1]

@@ -77,6 +77,11 @@ def test_yarns_options_agree_with_transformers(settings, tmp_path):
     assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), "YaRN")
 
 
+def test_a_head_that_differs_is_used_although_the_settings_tie_it(tmp_path):
+    folder = edited_model("qwen2", tmp_path, tie_word_embeddings=True)
+    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), "head")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_llama_cpp_runs_converted_files_and_agrees(kind, tmp_path):
     path = convert(tiny_model(kind), tmp_path / "model.gguf", "F32")
