@@ -9,8 +9,9 @@ start_steps() {
     : >"$LOGS/tally"
 }
 
-# Each of these reads a step's log and prints how many tests passed and how many failed.
+# Each of these takes a step's log and status, and prints how many tests passed and failed.
 count_nothing() { echo 0 0; }
+count_as_one() { echo $(($2 == 0)) 0; }
 count_tap() { awk '/^ok /{p++} /^not ok .*# SKIP/{next} /^not ok /{f++} END{print p+0, f+0}' "$1"; }
 count_pytest() {
     grep -E '^[0-9]+ [a-z]+.* in [0-9.]+s' "$1" | tail -n 1 | awk '{
@@ -26,7 +27,7 @@ step() {
     local name=$1 counter=$2 log=$LOGS/${1//[ \/]/-}.log began=$SECONDS status=0 passed failed
     shift 2
     "$@" >"$log" 2>&1 </dev/null || status=$?
-    read -r passed failed < <("$counter" "$log")
+    read -r passed failed < <("$counter" "$log" "$status")
     if ((status != 0 && failed == 0)); then
         failed=1
     fi
@@ -40,6 +41,9 @@ step() {
         "$log" "$(tail -n 150 "$log")"
     return 1
 }
+
+# A background job ignores Ctrl-C unless it is told otherwise.
+in_background() { (trap - INT && "$@") & }
 
 finish_steps() {
     awk '$2 > 0 { $1 = $2 = ""; print "failed:" substr($0, 2) }' "$LOGS/tally"

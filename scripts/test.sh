@@ -74,15 +74,15 @@ tidy() { configure release && for_each '*.c' -P "$JOBS" -n 4 clang-tidy -p build
 type_check() { { chosen '*.py' | grep -v '^tests/' || true; } | xargs -r "$TEST_VENV/bin/mypy"; }
 
 lint_c_and_shell() {
-    step clang-format count_nothing for_each '*.[ch]' clang-format --dry-run --Werror
-    step clang-tidy count_nothing tidy
-    step shellcheck count_nothing for_each '*.sh' shellcheck --external-sources .ci/run
+    step clang-format count_as_one for_each '*.[ch]' clang-format --dry-run --Werror
+    step clang-tidy count_as_one tidy
+    step shellcheck count_as_one for_each '*.sh' shellcheck --external-sources .ci/run
 }
 
 lint_python() {
-    step "ruff check" count_nothing for_each '*.py' "$TEST_VENV/bin/ruff" check
-    step "ruff format" count_nothing for_each '*.py' "$TEST_VENV/bin/ruff" format --check
-    step mypy count_nothing type_check
+    step "ruff check" count_as_one for_each '*.py' "$TEST_VENV/bin/ruff" check
+    step "ruff format" count_as_one for_each '*.py' "$TEST_VENV/bin/ruff" format --check
+    step mypy count_as_one type_check
 }
 
 # A failed download of llama.cpp leaves its tests to skip, as on a machine that cannot have it.
@@ -93,12 +93,10 @@ install_llama_cpp() {
 main() {
     local stage python_job built=() lints=false
     step "system packages" count_nothing scripts/packages.sh install test || return
-    # Background jobs ignore Ctrl-C, so pass it on to them.
-    trap 'trap - INT; kill 0' INT
-    step "python packages" count_nothing scripts/test_tools.sh python &
+    in_background step "python packages" count_nothing scripts/test_tools.sh python
     python_job=$!
     if [ "$*" != lint ]; then
-        step "llama.cpp" count_nothing install_llama_cpp &
+        in_background step "llama.cpp" count_nothing install_llama_cpp
     fi
     for stage; do
         if [ "$stage" = lint ]; then
@@ -115,8 +113,13 @@ main() {
             lint_python
         fi
         # Most of pytest's time is one Python thread, so the sanitizer builds run beside release.
-        for stage in "${built[@]}"; do [ -n "${SANITIZE[$stage]}" ] || run_pytest "$stage"; done &
-        for stage in "${built[@]}"; do [ -z "${SANITIZE[$stage]}" ] || run_pytest "$stage"; done
+        for stage in "${built[@]}"; do
+            if [ "$stage" = release ]; then
+                in_background run_pytest "$stage"
+            else
+                run_pytest "$stage"
+            fi
+        done
     fi
     wait
     step "sanitizer reports" count_nothing no_reports
