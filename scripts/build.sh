@@ -4,6 +4,6 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-cmake -S . -B build --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF >/dev/null
+cmake -S . -B build >/dev/null
 echo "Building build/lockstep"
 cmake --build build --parallel "$JOBS" --target lockstep
