@@ -119,7 +119,7 @@ static ALWAYS_INLINE void add_small_block(panel_format f, quant_tile t, const ui
                                           const uint8_t *codes, size_t run) {
     const size_t n_steps = dot_max_steps(f.bits);
     const int32_t zero = dot_centres(f.bits) ? 0 : f.zero;
-    tile_integers dots;
+    tile_integers dots = {0};
     UNROLL
     for (size_t s = 0; s < RUN_STEPS; s += n_steps) {
         tile_integers partials;
