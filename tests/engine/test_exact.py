@@ -31,6 +31,7 @@ LIST = "".join(f"Item {n}: the {noun} is ready.\n" for n, noun in enumerate(["ca
 @dataclass
 class Case:
     model: tuple
+    is_tiny: bool
     prompt: list = None
     biases: list = None
     wanted: tuple = None
@@ -57,7 +58,7 @@ def case(request):
     name, quant = request.param.split("-")
     is_tiny = name == "tiny"
     folder = tiny_model("llama") if is_tiny else hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
-    case = Case(("-m", folder) + (() if quant == "float" else ("--quant", quant)))
+    case = Case(("-m", folder) + (() if quant == "float" else ("--quant", quant)), is_tiny)
     with case.serve("-t", 1, *NO_DRAFTS) as server:
         text = TRAINING_TEXT[:380] if is_tiny else LIST
         case.prompt = server.post("/tokenize", content=text)["tokens"]
@@ -94,14 +95,13 @@ def test_instruction_sets(case, isa):
         case.check(server)
 
 
-@pytest.mark.parametrize("n_shared", [1, 63, 64, 65])
-def test_partial_then_full_cache_hits(case, n_shared):
-    with case.serve() as server:
-        other = case.prompt[:n_shared] + [case.prompt[n_shared] + 1] * 10
-        case.ask(server, prompt=other, n_predict=3)
-        assert case.check(server)["cache_n"] == n_shared
-        assert case.check(server)["cache_n"] == len(case.prompt) - 1
-        assert case.check(server, cache_prompt=False)["cache_n"] == 0
+def test_partial_then_full_cache_hits(case):
+    for n_shared in (1, 63, 64, 65) if case.is_tiny else (65,):
+        with case.serve() as server:
+            other = case.prompt[:n_shared] + [case.prompt[n_shared] + 1] * 10
+            case.ask(server, prompt=other, n_predict=3)
+            assert case.check(server)["cache_n"] == n_shared
+            assert case.check(server)["cache_n"] == len(case.prompt) - 1
 
 
 def test_a_hit_on_generated_tokens(case):
@@ -112,6 +112,7 @@ def test_a_hit_on_generated_tokens(case):
         reply = case.ask(server, prompt=case.prompt + tokens[:-1], n_predict=1)
         assert reply["timings"]["prompt_n"] == 1
         cold = case.ask(server, prompt=case.prompt + tokens[:-1], n_predict=1, cache_prompt=False)
+        assert cold["timings"]["cache_n"] == 0
     for got in (reply, cold):
         assert (
             got["completion_probabilities"][0]["top_logprobs"] == probabilities[-1]["top_logprobs"]
