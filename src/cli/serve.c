@@ -28,10 +28,9 @@ static const char *model_name(arena *mem, const flags *f) {
 
 static void announce(const served_model *served, const char *url) {
     const ls_engine_info *info = ls_engine_describe(served->engine);
-    log_write(LOG_INFO, "%s: %s, %s, %.0f M parameters, %.0f MB", served->name, info->architecture,
-              info->weight_type, (double)info->n_parameters / 1e6,
-              (double)info->weights_bytes / 1e6);
-    log_write(LOG_INFO, "%s on %zu threads, context of %zu tokens, %zu at once, drafter %s",
+    log_write(LOG_INFO, "%s: %s, %s, %.0f M parameters", served->name, info->architecture,
+              info->weight_type, (double)info->n_parameters / 1e6);
+    log_write(LOG_INFO, "%s, threads %zu, context %zu tokens, parallel requests %zu, drafter %s",
               info->executor, info->n_threads, info->context_tokens, info->max_parallel,
               info->drafter);
     printf("\nReady at %s (OpenAI clients: %s/v1). Try:\n\n"

@@ -141,6 +141,18 @@ def test_a_hang_up_frees_the_engine(single, stream, reset):
     assert single.post("/completion", SHORT)["tokens_predicted"] == 8
 
 
+def test_many_hang_ups_at_any_moment_do_no_harm(model):
+    def visit(index):
+        request = (BULKY if index % 2 else SHORT) | {"n": 1 + index % 3}
+        with closing(server.send("POST", "/completion", request)) as connection:
+            if index % 5 > 1:
+                connection.sock.recv(10 ** (index % 7))
+
+    with Server("-m", model, "-t", 1, "-np", 2) as server, ThreadPoolExecutor(16) as clients:
+        list(clients.map(visit, range(140)))
+        assert server.post("/completion", SHORT)["tokens_predicted"] == 8
+
+
 def test_a_queued_request_gets_heartbeats_and_can_hang_up(single):
     running = single.send("POST", "/completion", ENDLESS)
     # Whichever request is first keeps the other waiting; a short one then simply finishes.

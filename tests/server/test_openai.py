@@ -7,6 +7,9 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from support.places import hub_folder
 from support.server import Server
 
+# The SDK warns of its own text completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello!"}]
 SETTINGS = {"model": "any", "max_tokens": 20, "seed": 3, "extra_body": {"ignore_eos": True}}
 

@@ -1,0 +1,50 @@
+"""-hf, against a hub on loopback."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from support.mock_hub import REPO, MockHub
+from support.places import LOCKSTEP
+
+RUN = ["run", "-p", "Hello", "-n", "8", "-s", "1", "--ignore-eos"]
+
+
+@pytest.fixture
+def hub(model):
+    with MockHub() as running:
+        running.publish({path.name: path.read_bytes() for path in model.iterdir()})
+        yield running
+
+
+@pytest.fixture
+def env(hub, tmp_path):
+    unset = ["HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "LLAMA_CACHE", "XDG_CACHE_HOME"]
+    places = {"HOME": str(tmp_path), "HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.url}
+    return dict.fromkeys(unset, "") | places | {"no_proxy": "*"}
+
+
+def test_a_model_is_downloaded_once_and_updated_on_request(lockstep, model, hub, env):
+    assert REPO in lockstep(*RUN, "-hf", REPO, "--offline", env=env, status=1).stderr
+    assert hub.requests == []
+
+    first = lockstep(*RUN, "-hf", f"{REPO}:Q4_0", env=env)
+    assert first.stdout == lockstep(*RUN, "-m", model, "--quant", "Q4_0").stdout
+    assert "downloading model.safetensors: 100% of" in first.stderr and "\r" not in first.stderr
+
+    hub.publish(hub.files | {"config.json": hub.files["config.json"] + b"\n"})
+    second = lockstep(*RUN, "-hf", f"{REPO}:Q4_0", env=env)
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+    assert "config.json" in lockstep(*RUN, "-hf", REPO, "--hf-update", env=env).stderr
+
+
+def test_a_terminal_gets_a_bar(env):
+    screen, terminal = pty.openpty()
+    command = [LOCKSTEP, *RUN, "-hf", REPO]
+    subprocess.run(command, env=os.environ | env, stderr=terminal, check=True, timeout=300)
+    os.set_blocking(screen, False)
+    with open(screen, "rb") as reader:
+        shown = reader.read()
+    os.close(terminal)
+    assert b"\rmodel.safetensors        [####################] 100%" in shown
