@@ -16,7 +16,7 @@ from support.server import TIMEOUT_SECONDS, Server, read_events
 CONTEXT = 200_000
 SHORT = {"prompt": "Hello", "n_predict": 8, "seed": 1, "ignore_eos": True, "return_tokens": True}
 ENDLESS = SHORT | {"n_predict": -1}
-# About 35 kB a token, so a few hundred tokens overfill every buffer on the way.
+# About 35 kB a token.
 BULKY = SHORT | {"n_predict": 400, "n_probs": 512, "stream": True}
 
 
@@ -180,14 +180,25 @@ def test_a_long_prefill_gets_heartbeats_and_a_hang_up_keeps_its_work(single):
     hang_up(single, connection)
 
 
-def test_a_slow_reader_holds_back_only_itself(server):
-    resumed, events = start_stream(server, BULKY)
-    abandoned, _ = start_stream(server, BULKY | {"n_predict": 1000})
-    for _ in range(3):
-        wanted = server.post("/completion", SHORT, n_predict=1000)["tokens"]
-    assert hang_up(server, abandoned)[1] < 1000
-    assert [t for event in events if event != ":" for t in event["tokens"]] == wanted[:400]
-    resumed.close()
+def test_a_slow_reader_holds_back_only_itself(model):
+    def start(n_tokens):
+        request = SHORT | {"n_predict": n_tokens, "stream": True}
+        connection = server.send("POST", "/v1/completions", request)
+        return connection, read_events(connection.getresponse())
+
+    def text_of(connection, events):
+        with closing(connection):
+            return "".join(e["choices"][0]["text"] for e in events if isinstance(e, dict))
+
+    # Each chunk carries the model's name, so a long one soon fills every buffer on the way.
+    with Server("-m", model, "-t", 1, "-np", 2, "-a", "x" * 40_000) as server:
+        resumed = start(800)
+        abandoned, _ = start(800)
+        wanted = text_of(*start(800))
+        assert text_of(*start(1000)).startswith(wanted[:-1])
+        assert server.log().count("reply 800 ") == 1
+        assert hang_up(server, abandoned)[1] < 800
+        assert text_of(*resumed) == wanted
 
 
 def test_the_log_has_a_line_a_request_and_no_prompt_text(model):
