@@ -136,6 +136,15 @@ def test_three_other_running_requests(case):
         assert server.log().count(" reused, ") == 1, server.log()
 
 
+def test_requests_that_overfill_the_pool(case):
+    n_requests = 16 if case.is_tiny else 4  # enough that they overlap
+    with case.serve("-c", len(case.prompt) + N_PREDICT, "--verbose") as server:
+        replies = case.ask(server, prompt=[case.prompt] * n_requests, cache_prompt=False)
+        assert "memory is short" in server.log()
+    got = [(reply["tokens"], reply["completion_probabilities"]) for reply in replies]
+    assert got == [case.wanted] * n_requests
+
+
 def test_drafts_both_accepted_and_rejected(case):
     with case.serve(*FIXED_DRAFTS) as server:
         timings = case.check(server)
