@@ -134,10 +134,9 @@ static value url_encode(const call *c) {
         add_url_quoted(c->vm, &out, c->self, false);
         return out;
     }
-    const value pairs =
-        c->self.kind == VALUE_DICT ? py_dict_items(c->vm, c->self) : py_list(c->vm, c->self);
+    const value pairs = py_pairs(c->vm, c->self);
     for (size_t i = 0; i < value_count(pairs); i++) {
-        const value pair = py_list(c->vm, value_at(pairs, i));
+        const value pair = value_at(pairs, i);
         pystr_add_repeated(c->vm, &out, PYSTR("&"), i > 0);
         add_url_quoted(c->vm, &out, value_at(pair, 0), true);
         pystr_append(c->vm, &out, PYSTR("="));

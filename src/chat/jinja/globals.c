@@ -20,13 +20,9 @@ static value make_range(const call *c) {
 
 static void add_pairs(jinja_vm *vm, value dict, value source) {
     py_require_defined(vm, source);
-    const value pairs = source.kind == VALUE_DICT ? py_dict_items(vm, source) : py_list(vm, source);
+    const value pairs = py_pairs(vm, source);
     for (size_t i = 0; i < value_count(pairs); i++) {
-        const value pair = py_list(vm, value_at(pairs, i));
-        if (value_count(pair) != 2) {
-            vm_fail(vm, "a dict needs pairs, but item %zu has %zu values", i, value_count(pair));
-        }
-        vm_set(vm, dict, value_at(pair, 0), value_at(pair, 1));
+        vm_set(vm, dict, value_at(value_at(pairs, i), 0), value_at(value_at(pairs, i), 1));
     }
 }
 

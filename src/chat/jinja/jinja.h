@@ -12,7 +12,7 @@ typedef struct {
     size_t string_bytes; /* the output is a string too */
 } jinja_limits;
 
-#define JINJA_DEFAULT_LIMITS ((jinja_limits){2000000000, (size_t)1 << 30, (size_t)64 << 20})
+#define JINJA_DEFAULT_LIMITS ((jinja_limits){1000000000, (size_t)1 << 30, (size_t)64 << 20})
 
 /* The program lives in `mem`, and keeps nothing of `source`. Errors give the line. */
 MUST_USE error_code jinja_compile(arena *mem, str source, const jinja_program **out,

@@ -99,6 +99,7 @@ eval_flow loop_run(jinja_vm *vm, const ast_node *node, value items, frame *outer
     if (node->symbol->is_used && (node->is_recursive || node->items != NULL)) {
         frame_capture(vm);
     }
+    bool any_completed = false; /* Jinja also runs `else` when every pass was cut short */
     frame *body = frame_enter(vm, node->scope, outer);
     for (value item = take(vm, loop); is_given(item); item = take(vm, loop)) {
         loop->previous = loop->current;
@@ -110,12 +111,14 @@ eval_flow loop_run(jinja_vm *vm, const ast_node *node, value items, frame *outer
         if (node->symbol->is_used) {
             body->slots[node->symbol->slot] = object_value(FLAVOR_LOOP, loop);
         }
-        if (eval_statements(vm, node->body) == FLOW_BREAK) {
+        const eval_flow flow = eval_statements(vm, node->body);
+        any_completed |= flow == FLOW_ON;
+        if (flow == FLOW_BREAK) {
             break;
         }
     }
     frame_leave(vm, outer);
-    const eval_flow flow = loop->n_passes == 0 ? eval_statements(vm, node->c) : FLOW_ON;
+    const eval_flow flow = any_completed ? FLOW_ON : eval_statements(vm, node->c);
     vm->frame = back;
     return flow;
 }

@@ -63,6 +63,7 @@ py_sequence py_iterate(jinja_vm *vm, value v); /* uses up a generator */
 value py_sequence_at(py_sequence sequence, size_t index);
 value py_list(jinja_vm *vm, value v);
 value py_dict_items(jinja_vm *vm, value dict); /* a list of pairs */
+value py_pairs(jinja_vm *vm, value v);         /* of a dict, or of anything that yields pairs */
 value py_cursor_create(jinja_vm *vm, uint8_t flavor, value items);
 value py_range_create(jinja_vm *vm, int64_t start, int64_t stop, int64_t step);
 value py_namespace_dict(value space);

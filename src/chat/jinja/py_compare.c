@@ -34,6 +34,7 @@ static order order_numbers(jinja_vm *vm, value a, value b) {
 }
 
 static bool equal(jinja_vm *vm, value a, value b);
+static bool contains(jinja_vm *vm, value container, value item);
 
 /* The number of leading items that are equal. */
 static size_t shared_items(jinja_vm *vm, py_sequence a, py_sequence b) {
@@ -54,6 +55,15 @@ static bool equal_dicts(jinja_vm *vm, value a, value b) {
     return same;
 }
 
+/* A dict's keys or items, whose order does not count. */
+static bool equal_sets(jinja_vm *vm, value a, value b) {
+    bool same = value_count(a) == value_count(b);
+    for (size_t i = 0; same && i < value_count(a); i++) {
+        same = contains(vm, b, value_at(a, i));
+    }
+    return same;
+}
+
 static bool same_type(value a, value b) {
     return a.kind == b.kind && (a.flavor == b.flavor || (py_is_tuple(a) && py_is_tuple(b)));
 }
@@ -61,6 +71,9 @@ static bool same_type(value a, value b) {
 static bool equal_containers(jinja_vm *vm, value a, value b) {
     if (a.kind == VALUE_DICT) {
         return a.dict == b.dict || equal_dicts(vm, a, b);
+    }
+    if (a.flavor == FLAVOR_KEYS || a.flavor == FLAVOR_ITEMS) {
+        return equal_sets(vm, a, b);
     }
     if (a.kind == VALUE_OBJECT && a.flavor != FLAVOR_RANGE) {
         return a.object == b.object;

@@ -268,7 +268,8 @@ value py_percent_format(jinja_vm *vm, value format, value arguments) {
     }
     /* Python lets anything with items go unused, as it might be a mapping. */
     const bool may_go_unused = arguments.kind == VALUE_DICT || arguments.kind == VALUE_UNDEFINED ||
-                               (arguments.kind == VALUE_LIST && !py_is_tuple(arguments));
+                               arguments.flavor == FLAVOR_RANGE ||
+                               (py_is_indexable(arguments) && !py_is_tuple(arguments));
     if (f.n_used < value_count(f.positional) && !may_go_unused) {
         fail_format(&f, "too many values for");
     }

@@ -97,11 +97,22 @@ static int64_t slice_bound(int64_t index, int64_t n, bool backwards) {
     return index < 0 ? -(int64_t)backwards : index >= n ? n - backwards : index;
 }
 
+static int64_t scaled(jinja_vm *vm, int64_t offset, int64_t scale, int64_t n) {
+    const value product = py_binary(vm, OP_MULTIPLY, value_int(scale), value_int(n));
+    return py_binary(vm, OP_ADD, value_int(offset), product).integer;
+}
+
 static value slice_sequence(jinja_vm *vm, value owner, int64_t start, int64_t stop, int64_t step) {
     const py_sequence sequence = py_iterate(vm, owner);
     const int64_t n = (int64_t)sequence.n_items;
     start = slice_bound(start, n, step < 0);
     stop = slice_bound(stop, n, step < 0);
+    if (owner.flavor == FLAVOR_RANGE) {
+        const py_range *range = owner.object;
+        return py_range_create(vm, scaled(vm, range->start, range->step, start),
+                               scaled(vm, range->start, range->step, stop),
+                               scaled(vm, 0, range->step, step));
+    }
     if (step == 1 && owner.kind == VALUE_LIST) {
         return vm_slice(vm, owner, (size_t)start, (size_t)(stop > start ? stop : start));
     }
@@ -131,8 +142,5 @@ value py_slice(jinja_vm *vm, value owner, value start, value stop, value step) {
         return pystr_slice(owner, begin, size_max(begin, end));
     }
     const value slice = slice_sequence(vm, owner, first, limit, stride);
-    if (owner.kind == VALUE_STRING) {
-        return with_flavor(slice, owner.flavor);
-    }
-    return with_flavor(slice, py_is_tuple(owner) ? FLAVOR_TUPLE : FLAVOR_PLAIN);
+    return with_flavor(slice, py_is_tuple(owner) ? FLAVOR_TUPLE : owner.flavor);
 }

@@ -181,6 +181,22 @@ value py_dict_items(jinja_vm *vm, value dict) {
     return items;
 }
 
+value py_pairs(jinja_vm *vm, value v) {
+    if (v.kind == VALUE_DICT) {
+        return py_dict_items(vm, v);
+    }
+    const py_sequence items = py_iterate(vm, v);
+    const value pairs = vm_list(vm);
+    for (size_t i = 0; i < items.n_items; i++) {
+        const value pair = py_list(vm, py_sequence_at(items, i));
+        if (value_count(pair) != 2) {
+            vm_fail(vm, "expected pairs, but item %zu has %zu values", i, value_count(pair));
+        }
+        vm_push(vm, pairs, pair);
+    }
+    return pairs;
+}
+
 value py_cursor_create(jinja_vm *vm, uint8_t flavor, value items) {
     py_cursor *cursor = vm_alloc(vm, 1, sizeof *cursor);
     cursor->items = items;
