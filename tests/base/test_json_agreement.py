@@ -12,7 +12,8 @@ import pytest
 from support.places import tool
 
 SAMPLE = (
-    '{"a": [1, -0.5e+3, true, false, null, {}, []], "é\\n": "\\u00e9\\ud83d\\ude00 日本 \\"\\\\\\/",\r\n'
+    '{"a": [1, -0.5e+3, true, false, null, {}, []],'
+    ' "é\\n": "\\u00e9\\ud83d\\ude00 日本 \\"\\\\\\/",\r\n'
     '\t"a": 12345678901234567890123, "": -9223372036854775808, "\\u0000": 0}'
 ).encode()
 

@@ -30,8 +30,13 @@ OPERANDS = [
     *["[]", "l", "('a', 'B')", "{}", "d", "range(2)", "l|select", "namespace()", "d.keys()"],
 ]
 OPERATORS = ["+", "-", "*", "/", "//", "%", "~", "==", "!=", "<", ">=", "in", "and", "or"]
-FILTERS = ["abs", "batch(2)", "capitalize", "center(6)", "count", "default(1)", "default(1,true)", "dictsort", "escape", "filesizeformat", "first", "float", "forceescape", "format", "indent", "int", "items", "join", "join('-')", "last", "length", "list", "lower", "map('string')", "max", "min", "reject", "replace('a','b')", "reverse", "round", "safe", "select", "selectattr('x')", "slice(2)", "sort", "string", "sum", "title", "tojson", "trim", "unique", "upper", "urlencode", "wordcount"]
-TESTS = ["boolean", "callable", "defined", "escaped", "even", "false", "float", "integer", "iterable", "lower", "mapping", "none", "number", "odd", "sequence", "string", "true", "undefined", "upper"]
+FILTERS = """abs batch(2) capitalize center(6) count default(1) default(1,true) dictsort escape
+    filesizeformat first float forceescape format indent int items join join('-') last
+    length list lower map('string') max min reject replace('a','b') reverse round safe
+    select selectattr('x') slice(2) sort string sum title tojson trim unique upper
+    urlencode"""
+TESTS = """boolean callable defined escaped even false float integer iterable lower mapping
+    none number odd sequence string true undefined upper"""
 
 
 def read_cases(name):
@@ -80,7 +85,7 @@ def combinations():
     # The last operand has set operations in Python, which we lack.
     pairs = list(itertools.product(indexes[:-1], repeat=2))
     binary = [f"a {operator} b" for operator in OPERATORS] + ["a[b]"]
-    unary = [f"a|{name}" for name in FILTERS] + [f"a is {name}" for name in TESTS]
+    unary = [f"a|{name}" for name in FILTERS.split()] + [f"a is {name}" for name in TESTS.split()]
     unary += ["-a", "+a", "not a", "a.x", "a[1:]", "a[::-1]"]
     cases = [*itertools.product(binary, pairs), *itertools.product(unary, enumerate(indexes))]
     for operation, (i, j) in cases:

@@ -83,7 +83,8 @@ def test_a_bad_template_or_a_refusal_is_an_input_error(template, message):
 
 def test_variables_replace_special_tokens_but_not_the_conversation():
     answer = run_job(
-        template="{{ bos_token, eos_token, pad_token, unk_token, messages|length, tools, documents }}",
+        template="{{ bos_token, eos_token, pad_token, unk_token,"
+        " messages|length, tools, documents }}",
         metadata=METADATA | {"tokenizer.ggml.padding_token_id": 3},
         messages=[ASK],
         tools=[],
@@ -98,7 +99,8 @@ def with_arguments(*texts):
 
 
 def test_arguments_are_parsed_where_they_can_be_and_content_is_never_missing():
-    template = "{{ [messages[0].content] + messages[0].tool_calls|map(attribute='function.arguments')|list }}"
+    template = "{% set m = messages[0] %}"
+    template += "{{ [m.content] + m.tool_calls|map(attribute='function.arguments')|list }}"
     answer = run_job(template=template, messages=with_arguments('{"a":1}', " ", '{"a":'))
     assert answer["text"] == """['', {'a': 1}, {}, '{"a":']"""
 
