@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 import struct
@@ -117,6 +118,16 @@ def test_garbage_and_cut_requests_do_no_harm(server):
     assert server.get("/health") == {"status": "ok"}
 
 
+def test_running_out_of_descriptors_only_delays_clients(model):
+    with Server("-m", model, "-t", 1) as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
+        crowd = [socket.create_connection(server.address) for _ in range(80)]
+        server.wait_for_log("cannot accept a connection")
+        for raw in crowd:
+            raw.close()
+        assert server.get("/health") == {"status": "ok"}
+
+
 def test_concurrent_clients_each_get_their_solo_reply(model):
     def ask(seed):
         request = SHORT | {"prompt": f"Client {seed % 3} says", "seed": seed, "n_predict": 40}
@@ -154,14 +165,10 @@ def test_many_hang_ups_at_any_moment_do_no_harm(model):
 
 
 def test_a_queued_request_gets_heartbeats_and_can_hang_up(single):
-    running = single.send("POST", "/completion", ENDLESS)
-    # Whichever request is first keeps the other waiting; a short one then simply finishes.
-    while True:
-        queued, events = start_stream(single, SHORT)
-        if all(next(events) == ":" for _ in range(30)):
-            break
-        list(events)
-        queued.close()
+    running, events = start_stream(single, ENDLESS)
+    first_data(events)
+    queued, events = start_stream(single, SHORT)
+    assert [next(events) for _ in range(5)] == [":"] * 5
     assert hang_up(single, queued) == (0, 0)
     hang_up(single, running)
 
