@@ -15,6 +15,16 @@ def estimate(output):
     return tuple(map(float, re.search(r"PPL = (\S+) \+/- (\S+)", output).groups()))
 
 
+def peer_estimate(*flags):
+    """llama-perplexity logs from a thread, and often exits before its last lines are out."""
+    command = [llama_cpp("llama-perplexity"), *flags]
+    for _ in range(30):
+        result = subprocess.run(command, capture_output=True, text=True, check=True)
+        if "PPL =" in result.stderr:
+            break
+    return estimate(result.stderr)
+
+
 def test_bench_runs_every_combination(lockstep, model):
     flags = ["-p", "8,0", "-p", 20, "-n", 4, "-d", "0,33", "-t", "1,2", "-r", 3, "-o", "json"]
     rows = json.loads(lockstep("bench", "-m", model, *flags).stdout)
@@ -69,10 +79,8 @@ def test_perplexity_agrees_with_llama_cpp(lockstep, model, tmp_path, adds_bos):
     reader.data.flush()
 
     flags = ["-m", converted, "-f", text, "-c", "32", "--chunks", "6", "-t", "1"]
-    command = [llama_cpp("llama-perplexity"), *flags, "-b", "32"]
-    peer = subprocess.run(command, capture_output=True, text=True, check=True)
     output = lockstep("perplexity", *flags).stdout
-    assert estimate(output) == pytest.approx(estimate(peer.stdout + peer.stderr), rel=2e-3)
+    assert estimate(output) == pytest.approx(peer_estimate(*flags, "-b", "32"), rel=2e-3)
     assert "[6]" in output and "[7]" not in output
 
 
