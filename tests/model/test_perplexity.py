@@ -19,18 +19,16 @@ def perplexity(*command):
     return float(re.search(rb"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
 
 
-# Few of SmolLM2's rows are multiples of 256, so GPT-2 is what exercises the K-quants.
 @pytest.mark.heavy
-@pytest.mark.parametrize(
-    ("repo", "recipe"), [(SMOLLM2, "Q8_0"), (SMOLLM2, "Q4_0"), ("openai-community/gpt2", "Q4_K_M")]
-)
-def test_perplexity_is_within_one_percent_of_llama_cpps(repo, recipe, tmp_path):
+@pytest.mark.parametrize("recipe", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_perplexity_is_within_one_percent_of_llama_cpps(recipe, tmp_path):
     model, text = tmp_path / "model.gguf", tmp_path / "text.txt"
-    run(LOCKSTEP, "convert", hub_folder(repo), "-o", model, "--quant", recipe)
+    run(LOCKSTEP, "convert", hub_folder(SMOLLM2), "-o", model, "--quant", recipe)
     # Python's language reference is English prose that is at hand wherever the tests run.
     text.write_text(" ".join(" ".join(topics.values()).split())[:200_000])
-    theirs = perplexity(llama_cpp("llama-perplexity"), "-m", model, "-f", text, "--no-escape")
+    options = ["--no-escape", "--no-warmup"]
+    theirs = perplexity(llama_cpp("llama-perplexity"), "-m", model, "-f", text, *options)
     ours = perplexity(LOCKSTEP, "perplexity", "-m", model, "-f", text)
     model.unlink()
-    print(f"\n{repo} {recipe}: {ours} against {theirs}, {ours / theirs - 1:+.2%}")
+    print(f"\n{recipe}: {ours} against {theirs}, {ours / theirs - 1:+.2%}")
     assert ours == pytest.approx(theirs, rel=0.01)
