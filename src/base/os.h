@@ -19,6 +19,8 @@ uint64_t os_random_seed(void);
  * With `huge`, it is taken in huge pages where the system has them. */
 void *os_pages_reserve(size_t n_bytes, bool huge);
 void os_pages_release(void *pages, size_t n_bytes);
+/* Keeps pages out of swap. */
+MUST_USE error_code os_pages_lock(const void *pages, size_t n_bytes, error_info *err);
 /* What this process can still take without swapping, its control group's limit included. */
 size_t os_available_memory_bytes(void);
 
@@ -67,6 +69,16 @@ MUST_USE error_code os_file_truncate(os_file *file, uint64_t n_bytes, error_info
 MUST_USE error_code os_file_sync(os_file *file, error_info *err);
 /* Waits for an advisory lock, which closing releases. */
 MUST_USE error_code os_file_lock(os_file *file, error_info *err);
+
+/* A read-only view of part of a file, which the system pages in and out. */
+typedef struct {
+    const uint8_t *bytes;
+    size_t n_bytes;
+} os_mapping;
+
+MUST_USE error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_bytes,
+                                os_mapping *out, error_info *err);
+void os_unmap(os_mapping mapping); /* accepts {0} */
 
 /* The whole file, or all that a pipe gives, with a NUL byte after it. */
 MUST_USE error_code os_read_whole(arena *mem, const char *path, str *out, error_info *err);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -101,6 +102,25 @@ error_code os_file_lock(os_file *file, error_info *err) {
         }
     }
     return ERROR_NONE;
+}
+
+error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_bytes, os_mapping *out,
+                       error_info *err) {
+    const size_t lead_bytes = offset_bytes % (size_t)sysconf(_SC_PAGESIZE);
+    const uint8_t *pages = mmap(NULL, lead_bytes + n_bytes, PROT_READ, MAP_SHARED, file->descriptor,
+                                (off_t)(offset_bytes - lead_bytes));
+    if (pages == MAP_FAILED) {
+        return fail("map", file->path, err);
+    }
+    *out = (os_mapping){pages + lead_bytes, n_bytes};
+    return ERROR_NONE;
+}
+
+void os_unmap(os_mapping mapping) {
+    if (mapping.bytes != NULL) {
+        const size_t lead_bytes = (uintptr_t)mapping.bytes % (size_t)sysconf(_SC_PAGESIZE);
+        munmap((void *)(mapping.bytes - lead_bytes), lead_bytes + mapping.n_bytes);
+    }
 }
 
 static error_code read_to_end(const os_file *file, strbuf *text, error_info *err) {

@@ -1,6 +1,7 @@
 /* os_machine.c: the machine's memory and cores, and the process's surroundings, on Linux. */
 #include "base/os.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,6 +45,14 @@ void os_pages_release(void *pages, size_t n_bytes) {
     if (pages != NULL) {
         munmap(pages, size_round_up(size_max(n_bytes, 1), HUGE_PAGE_BYTES));
     }
+}
+
+error_code os_pages_lock(const void *pages, size_t n_bytes, error_info *err) {
+    if (mlock(pages, n_bytes) != 0) {
+        return error_set(err, ERROR_MEMORY, "cannot lock %zu MiB in memory: %s (see ulimit -l)",
+                         n_bytes >> 20, strerror(errno));
+    }
+    return ERROR_NONE;
 }
 
 /* Up to two numbers from the first line of `path` that starts with `label`; returns how many. */

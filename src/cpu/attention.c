@@ -7,12 +7,15 @@
 #include "cpu/attention.h"
 
 #include "cpu/scalar/elements.h"
+#include "cpu/tile.h"
 
 enum { SEGMENT_TILES = SEGMENT_KEYS / TILE_KEYS, HEAD_UNIT = 8 /* divides every head width */ };
 
 typedef struct {
     const workspace *ws;
     const op *op;
+    const float *sinks;
+    const kv_shape *cache;
     size_t n_kv_heads;
     size_t n_sharing; /* query heads for each KV head */
     size_t head_width;
@@ -22,14 +25,16 @@ typedef struct {
 typedef struct {
     const exec_item *item;
     const item_plan *plan;
+    size_t first_row;
     size_t kv_head;
     size_t first_query;
     size_t n_queries;
 } query_block;
 
-static uint16_t *tile_of(const attention_job *job, const exec_item *item, size_t tile,
-                         size_t kv_head) {
-    return kv_tile(job->ws->kv, item->sequence, tile, job->op->attention.cache, kv_head);
+static uint8_t *tile_of(const attention_job *job, const exec_item *item, size_t tile,
+                        size_t kv_head) {
+    return state_tile(job->ws->store, &item->sequence->lists[state_pool_of(job->cache)], tile,
+                      job->op->attention.cache, kv_head);
 }
 
 static void store_task(void *context, size_t task, size_t thread) {
@@ -42,38 +47,37 @@ static void store_task(void *context, size_t task, size_t thread) {
     const float_rows keys = workspace_view(ws, job->op->attention.k);
     const float_rows values = workspace_view(ws, job->op->attention.v);
 
-    size_t row = ws->item_plans[task / job->n_kv_heads].first_row;
+    size_t row = ws->item_starts[task / job->n_kv_heads].row;
     for (size_t index = item->rows.begin; index < item->rows.end; index++, row++) {
-        uint16_t *tile = tile_of(job, item, index / TILE_KEYS, kv_head);
-        const size_t slot = index % TILE_KEYS;
-        uint16_t key[MAX_HEAD_WIDTH];
-        ws->kernels->to_f16(float_rows_at(keys, row) + kv_head * width, width, key);
-        for (size_t d = 0; d < width; d++) {
-            tile[d * TILE_KEYS + slot] = key[d];
-        }
-        ws->kernels->to_f16(float_rows_at(values, row) + kv_head * width, width,
-                            tile + width * TILE_KEYS + slot * job->value_stride);
+        tile_store(ws->kernels, width, float_rows_at(keys, row) + kv_head * width,
+                   float_rows_at(values, row) + kv_head * width,
+                   tile_of(job, item, index / TILE_KEYS, kv_head), index % TILE_KEYS);
     }
 }
 
-static size_t key_count(const attention_job *job, const query_block *block, size_t query) {
-    return block->item->rows.begin + (block->first_query + query) / job->n_sharing + 1;
+static ledger_range keys_of_entry(const attention_job *job, size_t index) {
+    const size_t window = job->cache->window > 0 ? job->cache->window : SIZE_MAX;
+    return (ledger_range){index + 1 - size_min(index + 1, window), index + 1};
+}
+
+static ledger_range keys_of(const attention_job *job, const query_block *block, size_t query) {
+    return keys_of_entry(job,
+                         block->item->rows.begin + (block->first_query + query) / job->n_sharing);
+}
+
+/* The tiles or segments, of `unit` keys each, that hold the keys from `first` to `last`. */
+static ledger_range units_of(ledger_range first, ledger_range last, size_t unit) {
+    return (ledger_range){first.begin / unit, size_div_up(last.end, unit)};
+}
+
+static size_t head_of(const attention_job *job, const query_block *block, size_t query) {
+    return block->kv_head * job->n_sharing + (block->first_query + query) % job->n_sharing;
 }
 
 static float *head_in(const attention_job *job, const query_block *block, operand o, size_t query) {
-    const size_t number = block->first_query + query;
-    const size_t head = block->kv_head * job->n_sharing + number % job->n_sharing;
-    return float_rows_at(workspace_view(job->ws, o),
-                         block->plan->first_row + number / job->n_sharing) +
-           head * job->head_width;
-}
-
-static void scale_head(const float *restrict in, size_t width, float factor, float *restrict out) {
-    for (size_t begin = 0; begin < width; begin += HEAD_UNIT) {
-        for (size_t d = 0; d < HEAD_UNIT; d++) {
-            out[begin + d] = in[begin + d] * factor;
-        }
-    }
+    const size_t row = block->first_row + (block->first_query + query) / job->n_sharing;
+    return float_rows_at(workspace_view(job->ws, o), row) +
+           head_of(job, block, query) * job->head_width;
 }
 
 static void blend(const float *restrict part, float part_factor, size_t n, float *restrict total,
@@ -89,45 +93,61 @@ static attention_sums sums_from(const attention_job *job, attention_sums sums, s
     return (attention_sums){sums.states + query, sums.outputs + query * job->value_stride};
 }
 
-static void sum_segment(const attention_job *job, const query_block *block, const float *queries,
-                        size_t segment, attention_sums sums) {
-    size_t n_keys[MAX_TILE_QUERIES];
+static void clear_sums(const attention_job *job, const query_block *block, attention_sums sums) {
     for (size_t q = 0; q < block->n_queries; q++) {
-        n_keys[q] = key_count(job, block, q);
         sums.states[q] = (softmax_state){.top_score = -INFINITY};
     }
     memset(sums.outputs, 0, block->n_queries * job->value_stride * sizeof *sums.outputs);
+}
 
-    const size_t n_tiles = size_div_up(key_count(job, block, block->n_queries - 1), TILE_KEYS);
-    const size_t end = size_min(n_tiles, (segment + 1) * SEGMENT_TILES);
-    for (size_t tile = segment * SEGMENT_TILES; tile < end; tile++) {
-        uint8_t n_seen[MAX_TILE_QUERIES];
+static void sum_segment(const attention_job *job, const query_block *block, const float *queries,
+                        size_t segment, attention_sums sums) {
+    ledger_range keys[MAX_TILE_QUERIES] = {{0}};
+    for (size_t q = 0; q < block->n_queries; q++) {
+        keys[q] = keys_of(job, block, q);
+    }
+    clear_sums(job, block, sums);
+
+    const ledger_range tiles = units_of(keys[0], keys[block->n_queries - 1], TILE_KEYS);
+    const size_t end = size_min(tiles.end, (segment + 1) * SEGMENT_TILES);
+    for (size_t tile = size_max(tiles.begin, segment * SEGMENT_TILES); tile < end; tile++) {
+        const size_t base = tile * TILE_KEYS;
+        uint8_t begins[MAX_TILE_QUERIES];
+        uint8_t ends[MAX_TILE_QUERIES];
+        size_t first = 0;
         size_t n_seeing = 0;
-        for (size_t q = 0; q < block->n_queries; q++) {
-            if (n_keys[q] > tile * TILE_KEYS) {
-                n_seen[n_seeing++] = (uint8_t)size_min(n_keys[q] - tile * TILE_KEYS, TILE_KEYS);
-            }
+        while (keys[first].end <= base) {
+            first++;
         }
-        const size_t first = block->n_queries - n_seeing;
+        for (size_t q = first; q < block->n_queries && keys[q].begin < base + TILE_KEYS; q++) {
+            begins[n_seeing] = (uint8_t)(size_max(keys[q].begin, base) - base);
+            ends[n_seeing++] = (uint8_t)size_min(keys[q].end - base, TILE_KEYS);
+        }
         const attention_sums seeing = sums_from(job, sums, first);
         const tile_queries q = {
             .n_queries = n_seeing,
             .head_width = job->head_width,
             .queries = queries + first * job->head_width,
-            .n_keys = n_seen,
+            .begins = begins,
+            .ends = ends,
             .states = seeing.states,
             .outputs = seeing.outputs,
         };
-        job->ws->kernels->attend(
-            &q, tile_of(job, block->item, tile, block->kv_head),
-            tile + 1 < n_tiles ? tile_of(job, block->item, tile + 1, block->kv_head) : NULL);
+        const uint8_t *next =
+            tile + 1 < tiles.end ? tile_of(job, block->item, tile + 1, block->kv_head) : NULL;
+        job->ws->kernels->attend(&q,
+                                 (const uint16_t *)tile_of(job, block->item, tile, block->kv_head),
+                                 (const uint16_t *)next);
     }
 }
 
+/* Joining into sums that are still empty gives exactly the part. */
 static void join_segment(const attention_job *job, const query_block *block, size_t segment,
                          attention_sums parts, attention_sums totals) {
     for (size_t q = 0; q < block->n_queries; q++) {
-        if (key_count(job, block, q) <= segment * SEGMENT_KEYS) {
+        const ledger_range keys = keys_of(job, block, q);
+        const ledger_range segments = units_of(keys, keys, SEGMENT_KEYS);
+        if (segment < segments.begin || segment >= segments.end) {
             continue;
         }
         const attention_sums part = sums_from(job, parts, q);
@@ -145,8 +165,12 @@ static void write_outputs(const attention_job *job, const query_block *block,
                           attention_sums totals) {
     for (size_t q = 0; q < block->n_queries; q++) {
         const attention_sums total = sums_from(job, totals, q);
-        scale_head(total.outputs, job->head_width, 1.0f / lanes_sum(total.states->weights),
-                   head_in(job, block, job->op->dst, q));
+        float weight = lanes_sum(total.states->weights);
+        if (job->sinks != NULL) {
+            weight += element_exp(job->sinks[head_of(job, block, q)] - total.states->top_score);
+        }
+        job->ws->kernels->scale(total.outputs, 1.0f / weight, NULL, false, job->head_width,
+                                head_in(job, block, job->op->dst, q));
     }
 }
 
@@ -157,12 +181,17 @@ static size_t query_count(const attention_job *job, const exec_item *item) {
 static query_block block_at(const attention_job *job, size_t item, size_t kv_head, size_t index) {
     const size_t first = index * MAX_TILE_QUERIES;
     const size_t n_left = query_count(job, &job->ws->items[item]) - first;
-    return (query_block){&job->ws->items[item], &job->ws->item_plans[item], kv_head, first,
+    return (query_block){&job->ws->items[item],
+                         &job->ws->item_plans[item],
+                         job->ws->item_starts[item].row,
+                         kv_head,
+                         first,
                          size_min(n_left, MAX_TILE_QUERIES)};
 }
 
 static attention_sums part_of(const attention_job *job, const query_block *block, size_t segment) {
-    const size_t slot = block->kv_head * block->plan->n_splits + segment;
+    const size_t slot =
+        block->kv_head * block->plan->n_splits + segment - block->plan->first_segment;
     return sums_from(job, job->ws->parts,
                      block->plan->first_part + slot * query_count(job, block->item) +
                          block->first_query);
@@ -181,17 +210,19 @@ static void attend_task(void *context, size_t task, size_t thread) {
         block_at(job, item, stretch / plan->n_splits, (task - plan->first_task) % plan->n_blocks);
 
     for (size_t q = 0; q < block.n_queries; q++) {
-        scale_head(head_in(job, &block, job->op->src, q), job->head_width, job->op->attention.scale,
-                   scratch->queries + q * job->head_width);
+        job->ws->kernels->scale(head_in(job, &block, job->op->src, q), job->op->attention.scale,
+                                NULL, false, job->head_width,
+                                scratch->queries + q * job->head_width);
     }
     if (plan->n_splits > 1) {
-        const size_t segment = stretch % plan->n_splits;
+        const size_t segment = plan->first_segment + stretch % plan->n_splits;
         sum_segment(job, &block, scratch->queries, segment, part_of(job, &block, segment));
         return;
     }
-    const size_t n_keys = key_count(job, &block, block.n_queries - 1);
-    sum_segment(job, &block, scratch->queries, 0, scratch->total);
-    for (size_t segment = 1; segment * SEGMENT_KEYS < n_keys; segment++) {
+    const ledger_range segments =
+        units_of(keys_of(job, &block, 0), keys_of(job, &block, block.n_queries - 1), SEGMENT_KEYS);
+    sum_segment(job, &block, scratch->queries, segments.begin, scratch->total);
+    for (size_t segment = segments.begin + 1; segment < segments.end; segment++) {
         sum_segment(job, &block, scratch->queries, segment, scratch->segment);
         join_segment(job, &block, segment, scratch->segment, scratch->total);
     }
@@ -205,8 +236,9 @@ static void join_task(void *context, size_t task, size_t thread) {
     const item_plan *plan = &job->ws->item_plans[item];
     for (size_t index = 0; plan->n_splits > 1 && index < plan->n_blocks; index++) {
         const query_block block = block_at(job, item, task % job->n_kv_heads, index);
-        const attention_sums total = part_of(job, &block, 0);
-        for (size_t segment = 1; segment < plan->n_splits; segment++) {
+        const size_t first = plan->first_segment;
+        const attention_sums total = part_of(job, &block, first);
+        for (size_t segment = first + 1; segment < first + plan->n_splits; segment++) {
             join_segment(job, &block, segment, part_of(job, &block, segment), total);
         }
         write_outputs(job, &block, total);
@@ -221,26 +253,32 @@ static void plan_items(const attention_job *job) {
     item_plan next = {0};
     for (size_t i = 0; i < ws->n_items; i++) {
         const size_t n_queries = query_count(job, &ws->items[i]);
-        const size_t n_segments = size_div_up(ws->items[i].rows.end, SEGMENT_KEYS);
+        const ledger_range segments =
+            units_of(keys_of_entry(job, ws->items[i].rows.begin),
+                     keys_of_entry(job, ws->items[i].rows.end - 1), SEGMENT_KEYS);
+        const size_t n_segments = ledger_range_count(segments);
+        next.first_segment = segments.begin;
         const size_t n_parts = job->n_kv_heads * n_segments * n_queries;
         next.n_blocks = size_div_up(n_queries, MAX_TILE_QUERIES);
         const bool split = n_segments > 1 && n_parts <= ws->max_parts - next.first_part &&
                            job->n_kv_heads * next.n_blocks < 16 * (n_threads - 1);
         next.n_splits = split ? n_segments : 1;
         ws->item_plans[i] = next;
-        next.first_row += ledger_range_count(ws->items[i].rows);
         next.first_task += job->n_kv_heads * next.n_splits * next.n_blocks;
         next.first_part += split ? n_parts : 0;
     }
     ws->item_plans[ws->n_items] = next;
 }
 
-void attention_run(const workspace *ws, const op *o) {
+void attention_run(const workspace *ws, size_t op_index) {
+    const op *o = &ws->prog->ops[op_index];
     const kv_shape shape = ws->prog->caches[o->attention.cache];
     ASSERT(shape.head_width % HEAD_UNIT == 0 && shape.head_width <= MAX_HEAD_WIDTH);
     attention_job job = {
         .ws = ws,
         .op = o,
+        .sinks = weights_of_op(ws->weights, op_index)->sinks,
+        .cache = &ws->prog->caches[o->attention.cache],
         .n_kv_heads = shape.n_heads,
         .n_sharing = o->attention.n_heads / shape.n_heads,
         .head_width = shape.head_width,
@@ -248,8 +286,10 @@ void attention_run(const workspace *ws, const op *o) {
     };
     plan_items(&job);
     const item_plan *totals = &ws->item_plans[ws->n_items];
-    ASSERT(totals->first_row == ws->n_rows);
-    pool_run(ws->workers, ws->n_items * shape.n_heads, store_task, &job);
+    ASSERT(ws->item_starts[ws->n_items].row == ws->n_rows);
+    if (o->attention.k.width > 0) {
+        pool_run(ws->workers, ws->n_items * shape.n_heads, store_task, &job);
+    }
     pool_run(ws->workers, totals->first_task, attend_task, &job);
     if (totals->first_part > 0) {
         pool_run(ws->workers, ws->n_items * shape.n_heads, join_task, &job);

@@ -4,75 +4,94 @@
 #include <stdio.h>
 
 #include "base/mem.h"
+#include "cpu/deltanet.h"
 #include "cpu/forward.h"
+
+/* Raise it whenever a result or the layout of exported state changes. */
+#define NUMERICS_VERSION "1"
 
 typedef struct {
     executor base;
     char name[32];
     weights *weights;
-    kv_pool *kv;
+    state_store store;
     workspace ws;
-    size_t *first_logits; /* for each item of the last step, and one more */
+    exec_item items[]; /* of the last step, which commits look back on */
 } cpu_executor;
 
 static cpu_executor *self(executor *ex) {
     return (cpu_executor *)ex;
 }
 
+static state_store *store_of(executor *ex) {
+    return &self(ex)->store;
+}
+
+static const state_store *const_store_of(const executor *ex) {
+    return &((const cpu_executor *)ex)->store;
+}
+
 static void destroy(executor *ex) {
     cpu_executor *cpu = self(ex);
     pool_destroy(cpu->ws.workers);
     region_release(&cpu->ws.memory);
-    kv_destroy(cpu->kv);
+    state_release(&cpu->store);
     weights_destroy(cpu->weights);
-    mem_free(cpu->first_logits);
     mem_free(cpu);
 }
 
 static exec_memory memory(const executor *ex) {
     const cpu_executor *cpu = (const cpu_executor *)ex;
-    return (exec_memory){
-        .weights_bytes = weights_bytes(cpu->weights),
-        .scratch_bytes = cpu->ws.memory.n_bytes,
-        .state_bytes = kv_plan_bytes(cpu->ws.prog, &ex->limits),
-        .state_used_bytes = kv_used_bytes(cpu->kv),
-    };
+    exec_memory sizes = {.scratch_bytes = cpu->ws.memory.n_bytes};
+    weights_measure(cpu->weights, &sizes);
+    state_measure(&cpu->store, &sizes);
+    return sizes;
 }
 
 static error_code sequence_create(executor *ex, exec_sequence **out, error_info *err) {
-    return kv_sequence_create(self(ex)->kv, out, err);
+    return state_sequence_create(store_of(ex), out, err);
 }
 
 static void sequence_destroy(executor *ex, exec_sequence *sequence) {
-    kv_sequence_destroy(self(ex)->kv, sequence);
+    state_sequence_destroy(store_of(ex), sequence);
 }
 
 static error_code attach(executor *ex, exec_sequence *sequence, const exec_span *span,
                          size_t n_tokens, error_info *err) {
     (void)err; /* sharing pages cannot fail */
-    kv_attach(self(ex)->kv, sequence, span, n_tokens);
+    state_sequence_attach(store_of(ex), sequence, span, n_tokens);
+    return ERROR_NONE;
+}
+
+static error_code restore(executor *ex, exec_sequence *sequence, const exec_checkpoint *checkpoint,
+                          error_info *err) {
+    (void)err;
+    state_sequence_restore(store_of(ex), sequence, checkpoint);
     return ERROR_NONE;
 }
 
 static error_code reserve(executor *ex, exec_sequence *sequence, size_t n_tokens, error_info *err) {
-    return kv_reserve(self(ex)->kv, sequence, n_tokens, err);
+    return state_sequence_reserve(store_of(ex), sequence, n_tokens, err);
 }
 
 static error_code step(executor *ex, const exec_item *items, size_t n_items,
                        bool (*cancelled)(void *context), void *context, error_info *err) {
     cpu_executor *cpu = self(ex);
     ASSERT(n_items <= ex->limits.max_sequences);
-    size_t n_rows = 0;
+    item_start *starts = cpu->ws.item_starts;
     for (size_t i = 0; i < n_items; i++) {
-        kv_begin_rows(items[i].sequence, items[i].rows);
-        ASSERT(items[i].n_logits <= ledger_range_count(items[i].rows));
-        n_rows += ledger_range_count(items[i].rows);
-        cpu->first_logits[i + 1] = cpu->first_logits[i] + items[i].n_logits;
+        const size_t n_rows = ledger_range_count(items[i].rows);
+        state_sequence_begin_rows(items[i].sequence, items[i].rows);
+        ASSERT(items[i].n_drafts < n_rows && items[i].n_drafts <= items[i].n_logits);
+        ASSERT(items[i].n_logits <= n_rows);
+        cpu->items[i] = items[i];
+        starts[i + 1] = (item_start){starts[i].row + n_rows, starts[i].logits + items[i].n_logits,
+                                     starts[i].draft + items[i].n_drafts};
     }
-    ASSERT(n_rows <= ex->limits.max_step_rows);
-    ASSERT(cpu->first_logits[n_items] <= ex->limits.max_step_logits);
+    ASSERT(starts[n_items].row <= ex->limits.max_step_rows);
+    ASSERT(starts[n_items].logits <= ex->limits.max_step_logits);
 
-    cpu->ws.items = items;
+    cpu->ws.items = cpu->items;
     cpu->ws.n_items = n_items;
     if (!forward_run(&cpu->ws, cancelled, context)) {
         return error_set(err, ERROR_INTERNAL, "the step was cancelled");
@@ -83,31 +102,74 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
 static const float *logits(executor *ex, size_t item, size_t index) {
     const cpu_executor *cpu = self(ex);
     ASSERT(item < cpu->ws.n_items);
-    const size_t row = cpu->first_logits[item] + index;
-    ASSERT(row < cpu->first_logits[item + 1]);
+    const size_t row = cpu->ws.item_starts[item].logits + index;
+    ASSERT(row < cpu->ws.item_starts[item + 1].logits);
     return float_rows_at(workspace_view(&cpu->ws, cpu->ws.prog->logits), row);
 }
 
 static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
-    kv_commit(self(ex)->kv, sequence, n_rows);
+    const workspace *ws = &self(ex)->ws;
+    for (size_t i = 0; n_rows > 0 && i < ws->n_items; i++) {
+        if (ws->items[i].sequence == sequence) {
+            const size_t n_sure = ledger_range_count(ws->items[i].rows) - ws->items[i].n_drafts;
+            ASSERT(n_rows >= n_sure && n_rows - n_sure <= ws->items[i].n_drafts);
+            deltanet_replay(ws, i, n_rows - n_sure);
+        }
+    }
+    state_sequence_commit(store_of(ex), sequence, n_rows);
 }
 
 static error_code span_capture(executor *ex, exec_sequence *sequence, ledger_range range,
                                exec_span **out, error_info *err) {
-    return kv_span_capture(self(ex)->kv, sequence, range, out, err);
+    return state_span_capture(store_of(ex), sequence, range, out, err);
 }
 
 static error_code span_split(executor *ex, exec_span *span, size_t n_tokens, exec_span **tail,
                              error_info *err) {
-    return kv_span_split(self(ex)->kv, span, n_tokens, tail, err);
+    return state_span_split(store_of(ex), span, n_tokens, tail, err);
 }
 
 static size_t span_bytes(const executor *ex, const exec_span *span) {
-    return kv_span_bytes(((const cpu_executor *)ex)->kv, span);
+    return state_span_bytes(const_store_of(ex), span);
 }
 
 static void span_release(executor *ex, exec_span *span) {
-    kv_span_release(self(ex)->kv, span);
+    state_span_release(store_of(ex), span);
+}
+
+static error_code snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint **out,
+                           error_info *err) {
+    return state_checkpoint_create(store_of(ex), sequence, sequence->n_tokens, out, err);
+}
+
+static size_t checkpoint_bytes(const executor *ex, const exec_checkpoint *checkpoint) {
+    return state_checkpoint_bytes(const_store_of(ex), checkpoint);
+}
+
+static void checkpoint_release(executor *ex, exec_checkpoint *checkpoint) {
+    state_checkpoint_release(store_of(ex), checkpoint);
+}
+
+static void span_export(executor *ex, const exec_span *span, ledger_range range, void *bytes) {
+    state_span_export(store_of(ex), span, range, bytes);
+}
+
+static error_code import(executor *ex, exec_sequence *sequence, const void *bytes, size_t n_entries,
+                         error_info *err) {
+    return state_sequence_import(store_of(ex), sequence, bytes, n_entries, err);
+}
+
+static size_t checkpoint_export_bytes(const executor *ex, size_t n_tokens) {
+    return state_checkpoint_export_bytes(const_store_of(ex), n_tokens);
+}
+
+static void checkpoint_export(executor *ex, const exec_checkpoint *checkpoint, void *bytes) {
+    state_checkpoint_export(store_of(ex), checkpoint, bytes);
+}
+
+static error_code checkpoint_import(executor *ex, const void *bytes, size_t n_tokens,
+                                    exec_checkpoint **out, error_info *err) {
+    return state_checkpoint_import(store_of(ex), bytes, n_tokens, out, err);
 }
 
 static const executor_verbs verbs = {
@@ -116,6 +178,7 @@ static const executor_verbs verbs = {
     .sequence_create = sequence_create,
     .sequence_destroy = sequence_destroy,
     .attach = attach,
+    .restore = restore,
     .reserve = reserve,
     .step = step,
     .logits = logits,
@@ -124,15 +187,22 @@ static const executor_verbs verbs = {
     .span_split = span_split,
     .span_bytes = span_bytes,
     .span_release = span_release,
+    .snapshot = snapshot,
+    .checkpoint_bytes = checkpoint_bytes,
+    .checkpoint_release = checkpoint_release,
+    .span_export = span_export,
+    .import = import,
+    .checkpoint_export_bytes = checkpoint_export_bytes,
+    .checkpoint_export = checkpoint_export,
+    .checkpoint_import = checkpoint_import,
 };
 
 error_code cpu_executor_plan(const program *prog, const exec_limits *limits, exec_memory *out,
                              error_info *err) {
-    exec_memory plan = {
-        .scratch_bytes = workspace_plan_bytes(prog, limits),
-        .state_bytes = kv_plan_bytes(prog, limits),
-    };
-    TRY(weights_plan(prog, &plan.weights_bytes, err));
+    const state_store store = state_plan(prog, limits);
+    exec_memory plan = {.scratch_bytes = workspace_plan_bytes(prog, limits)};
+    state_measure(&store, &plan);
+    TRY(weights_plan(prog, limits, &plan, err));
     *out = plan;
     return ERROR_NONE;
 }
@@ -145,26 +215,31 @@ static error_code fill(cpu_executor *cpu, error_info *err) {
         return error_wrap(err, code, "LOCKSTEP_ISA");
     }
     snprintf(cpu->name, sizeof cpu->name, "CPU (%s)", ws->kernels->name);
-    cpu->first_logits = mem_alloc(limits->max_sequences + 1, sizeof *cpu->first_logits);
-    if (cpu->first_logits == NULL) {
-        return error_memory(err);
-    }
     TRY(workspace_reserve(ws, limits, err));
-    TRY(kv_create(ws->prog, limits, &cpu->kv, err));
+    TRY(state_reserve(&cpu->store, err));
     TRY(pool_create(limits->n_threads, &ws->workers, err));
-    TRY(weights_create(ws->prog, ws->workers, &cpu->weights, err));
-    ws->kv = cpu->kv;
+    TRY(weights_create(ws->prog, limits, ws->workers, &cpu->weights, err));
+    ws->store = &cpu->store;
     ws->weights = cpu->weights;
     return ERROR_NONE;
 }
 
 error_code cpu_executor_create(const program *prog, const exec_limits *limits, executor **out,
                                error_info *err) {
-    cpu_executor *cpu = mem_alloc(1, sizeof *cpu);
+    cpu_executor *cpu = mem_alloc(1, sizeof *cpu + limits->max_sequences * sizeof *cpu->items);
     if (cpu == NULL) {
         return error_memory(err);
     }
-    cpu->base = (executor){&verbs, cpu->name, *limits, prog->logits.width};
+    cpu->store = state_plan(prog, limits);
+    cpu->base = (executor){
+        .verbs = &verbs,
+        .name = cpu->name,
+        .limits = *limits,
+        .n_vocab = prog->logits.width,
+        .needs_checkpoints = state_needs_checkpoints(&cpu->store),
+        .entry_bytes = cpu->store.entry_bytes[POOL_GLOBAL],
+        .state_format = "cpu numerics " NUMERICS_VERSION ", f16, f16",
+    };
     cpu->ws.prog = prog;
     const error_code code = fill(cpu, err);
     if (code != ERROR_NONE) {

@@ -2,6 +2,8 @@
 #include "cpu/forward.h"
 
 #include "cpu/attention.h"
+#include "cpu/deltanet.h"
+#include "cpu/experts.h"
 #include "cpu/matmul.h"
 #include "cpu/row_ops.h"
 
@@ -15,15 +17,13 @@ static void list_rows(workspace *ws) {
     }
 }
 
-static void keep_outputs(workspace *ws, operand live) {
-    const float_rows buffer = ws->buffers[live.buffer];
-    size_t end = 0;
-    ws->n_rows = 0;
-    for (const exec_item *item = ws->items; item < ws->items + ws->n_items; item++) {
-        end += ledger_range_count(item->rows);
-        memmove(float_rows_at(buffer, ws->n_rows), float_rows_at(buffer, end - item->n_logits),
-                item->n_logits * buffer.stride * sizeof *buffer.values);
-        ws->n_rows += item->n_logits;
+static void keep_outputs(const workspace *ws, size_t buffer) {
+    const float_rows rows = ws->buffers[buffer];
+    for (size_t i = 0; i < ws->n_items; i++) {
+        const size_t n_kept = ws->items[i].n_logits;
+        memmove(float_rows_at(rows, ws->item_starts[i].logits),
+                float_rows_at(rows, ws->item_starts[i + 1].row - n_kept),
+                n_kept * rows.stride * sizeof *rows.values);
     }
 }
 
@@ -73,16 +73,35 @@ static size_t run_matmuls(const workspace *ws, row_stage before) {
 
 static void run_feed_forward(const workspace *ws, row_stage before) {
     const op *o = &ws->prog->ops[before.op_end];
-    const op_weights *w = weights_of_op(ws->weights, before.op_end);
-    const matrix *gate = &w->feed_forward.gate;
-    const matrix *up = &w->feed_forward.up;
-    const matrix *down = &w->feed_forward.down;
-    row_ops_run(ws, leading_to(ws, before, o->src, matmul_form_bit(gate) | matmul_form_bit(up)));
-    matmul_run_gated(ws, gate, up, o->feed_forward.activation);
-    row_ops_run(ws, (row_stage){.form_bits = matmul_form_bit(down),
-                                .inputs = ws->hidden,
-                                .n_inputs = down->n_inputs});
-    matmul_run(ws, &(matmul_target){down, workspace_view(ws, o->dst), o->accumulate}, 1);
+    const feed_forward_weights *w = &weights_of_op(ws->weights, before.op_end)->feed_forward;
+    row_ops_run(
+        ws, leading_to(ws, before, o->src, matmul_form_bit(&w->gate) | matmul_form_bit(&w->up)));
+    matmul_feed_forward(ws, w, o->feed_forward.activation, workspace_view(ws, o->dst),
+                        o->accumulate);
+}
+
+/* An op that prepares its own inputs. */
+static void run_alone(workspace *ws, size_t op_index) {
+    const op *o = &ws->prog->ops[op_index];
+    switch (o->kind) {
+    case OP_EXPERTS:
+        experts_run(ws, op_index);
+        break;
+    case OP_ATTENTION:
+        attention_run(ws, op_index);
+        break;
+    case OP_DELTANET:
+        deltanet_run(ws, op_index);
+        break;
+    default:
+        ASSERT(o->kind == OP_KEEP_OUTPUTS);
+        keep_outputs(ws, o->dst.buffer);
+        if (o->src.buffer != o->dst.buffer) {
+            keep_outputs(ws, o->src.buffer);
+        }
+        ws->n_rows = ws->item_starts[ws->n_items].logits;
+        matmul_use_rows(ws);
+    }
 }
 
 /* Runs the row ops from `begin` on and what follows them. Returns the next op. */
@@ -96,27 +115,22 @@ static size_t run_group(workspace *ws, size_t begin) {
         row_ops_run(ws, before);
         return prog->n_ops;
     }
-    const op *o = &prog->ops[before.op_end];
-    switch (o->kind) {
+    switch (prog->ops[before.op_end].kind) {
     case OP_MATMUL:
         return before.op_end + run_matmuls(ws, before);
     case OP_FEED_FORWARD:
         run_feed_forward(ws, before);
         break;
-    case OP_ATTENTION:
-        row_ops_run(ws, before);
-        attention_run(ws, o);
-        break;
     default:
-        ASSERT(o->kind == OP_KEEP_OUTPUTS);
         row_ops_run(ws, before);
-        keep_outputs(ws, o->dst);
+        run_alone(ws, before.op_end);
     }
     return before.op_end + 1;
 }
 
 bool forward_run(workspace *ws, bool (*cancelled)(void *context), void *context) {
     list_rows(ws);
+    matmul_use_rows(ws);
     row_ops_prepare_turns(ws);
     for (size_t next = 0; next < ws->prog->n_ops && ws->n_rows > 0; next = run_group(ws, next)) {
         if (cancelled != NULL && cancelled(context)) {

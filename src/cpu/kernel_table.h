@@ -20,9 +20,11 @@ const kernels KERNELS_TABLE = {
     .quantize_small = quantize_small,
     .quantize_large = quantize_large,
     .normalize = normalize,
+    .scale = scale,
     .add = add,
     .activate = activate,
     .rotate = rotate,
     .to_f16 = to_f16,
     .attend = attend,
+    .delta_rule = delta_rule,
 };

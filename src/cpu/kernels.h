@@ -14,6 +14,7 @@ enum {
     TILE_KEYS = 64,
     MAX_TILE_QUERIES = 64,
     MAX_HEAD_WIDTH = 512,
+    MAX_STRIP_WIDTH = 64, /* such a strip of a DeltaNet head fits the first cache */
 };
 
 /* The form in which a matrix takes its inputs. Rows are cut into chunks, and laid out as
@@ -79,11 +80,28 @@ typedef struct {
 typedef struct {
     size_t n_queries;
     size_t head_width;
-    const float *queries;  /* [n_queries][head_width], scaled */
-    const uint8_t *n_keys; /* of this tile, that each sees: at least 1, and never decreasing */
+    const float *queries; /* [n_queries][head_width], scaled */
+    /* Each sees keys [begin, end) of this tile, at least one. Neither bound ever decreases. */
+    const uint8_t *begins, *ends;
     softmax_state *states;
     float *outputs; /* [n_queries][value_stride], not yet divided by the weights */
 } tile_queries;
+
+typedef struct {
+    norm_kind kind;
+    float epsilon;
+    float scale;
+    const float *weight; /* or NULL */
+    const float *bias;   /* or NULL */
+} norm_terms;
+
+/* One row's inputs to a strip of a DeltaNet head. */
+typedef struct {
+    size_t key_width;
+    size_t width; /* of values: a multiple of SUM_LANES, up to MAX_STRIP_WIDTH */
+    const float *q, *k, *v;
+    float decay, strength;
+} delta_row;
 
 typedef struct {
     const char *name;
@@ -91,18 +109,23 @@ typedef struct {
     /* One chunk, of a whole number of blocks. */
     void (*quantize_small)(const float *values, size_t n_values, input_chunk *out);
     void (*quantize_large)(const float *values, input_chunk *out);
-    /* `out` may be `in`; `bias` may be NULL. */
-    void (*normalize)(norm_kind kind, const float *in, size_t n, float epsilon, const float *weight,
-                      const float *bias, float *out);
+    /* In these three `out` may be any input. */
+    void (*normalize)(const norm_terms *terms, const float *in, size_t n, float *out);
+    /* out = in * factor * weights, plus out with `accumulate`. `weights` may be NULL. */
+    void (*scale)(const float *in, float factor, const float *weights, bool accumulate, size_t n,
+                  float *out);
+    /* out = activation(gates), times `factors` unless that is NULL. */
+    void (*activate)(activation_kind kind, const float *gates, const float *factors, size_t n,
+                     float *out);
     void (*add)(const float *in, size_t n, float *total);
-    /* values = activation(values), times `factors` unless that is NULL. */
-    void (*activate)(activation_kind kind, float *values, const float *factors, size_t n);
     /* head[i] = head[i] * cosines[i] + head[partner of i] * sines[i], for i < 2 * n_pairs. */
     void (*rotate)(rope_pairing pairing, float *head, size_t n_pairs, const float *cosines,
                    const float *sines);
     void (*to_f16)(const float *in, size_t n, uint16_t *out); /* saturates */
     /* `next_tile` is prefetched, and may be NULL. */
     void (*attend)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
+    /* Takes a strip of a head's state, [key_width][width], through one row. `to` may be `from`. */
+    void (*delta_rule)(const delta_row *row, const float *from, float *to, float *out);
 } kernels;
 
 extern const kernels kernels_scalar;

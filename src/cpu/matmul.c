@@ -2,33 +2,47 @@
  * last, so no sum crosses threads. */
 #include "cpu/matmul.h"
 
+void matmul_clear_blocks(workspace *ws) {
+    ws->n_blocks = 0;
+    ws->n_slots = 0;
+}
+
 /* Rows go through the panels a block at a time, so that the block's inputs stay in cache. */
-static ledger_range block_rows(const workspace *ws, size_t block) {
-    const size_t begin = block * MAX_PANEL_ROWS;
-    return (ledger_range){begin, size_min(begin + MAX_PANEL_ROWS, ws->n_rows)};
+size_t matmul_add_blocks(workspace *ws, size_t expert, size_t n_slots) {
+    const size_t first = ws->n_slots;
+    for (; n_slots > 0; ws->n_blocks++) {
+        const size_t n_rows = size_min(n_slots, MAX_PANEL_ROWS);
+        ws->blocks[ws->n_blocks] = (row_block){ws->n_slots, n_rows, expert};
+        for (size_t i = 0; i < n_rows; i++) {
+            ws->slot_blocks[ws->n_slots++] = ws->n_blocks;
+        }
+        n_slots -= n_rows;
+    }
+    return first;
 }
 
-static size_t block_count(const workspace *ws) {
-    return size_div_up(ws->n_rows, MAX_PANEL_ROWS);
+void matmul_use_rows(workspace *ws) {
+    matmul_clear_blocks(ws);
+    matmul_add_blocks(ws, 0, ws->n_rows);
 }
 
-static uint8_t *block_inputs(const workspace *ws, input_form form, ledger_range rows,
+static uint8_t *block_inputs(const workspace *ws, input_form form, const row_block *block,
                              size_t n_values) {
     return ws->inputs[form] +
-           rows.begin * size_div_up(n_values, CHUNK_VALUES) * input_chunk_bytes(form);
+           block->first * size_div_up(n_values, CHUNK_VALUES) * input_chunk_bytes(form);
 }
 
 unsigned matmul_form_bit(const matrix *m) {
     return m->n_outputs > 0 ? 1u << input_form_of(m->type) : 0;
 }
 
-static void prepare_form(const workspace *ws, input_form form, size_t row, const float *values,
+static void prepare_form(const workspace *ws, input_form form, size_t slot, const float *values,
                          size_t n_values) {
-    const ledger_range rows = block_rows(ws, row / MAX_PANEL_ROWS);
-    uint8_t *chunks = block_inputs(ws, form, rows, n_values);
+    const row_block *block = &ws->blocks[ws->slot_blocks[slot]];
+    uint8_t *chunks = block_inputs(ws, form, block, n_values);
     for (size_t begin = 0; begin < n_values; begin += CHUNK_VALUES) {
         const size_t n = size_min(CHUNK_VALUES, n_values - begin);
-        const size_t index = begin / CHUNK_VALUES * ledger_range_count(rows) + row - rows.begin;
+        const size_t index = begin / CHUNK_VALUES * block->n_rows + slot - block->first;
         void *chunk = chunks + index * input_chunk_bytes(form);
         if (form == INPUT_SMALL) {
             ws->kernels->quantize_small(values + begin, n, chunk);
@@ -40,11 +54,11 @@ static void prepare_form(const workspace *ws, input_form form, size_t row, const
     }
 }
 
-void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t row, const float *values,
+void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t slot, const float *values,
                         size_t n_values) {
     for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
         if (form_bits & 1u << form) {
-            prepare_form(ws, form, row, values, n_values);
+            prepare_form(ws, form, slot, values, n_values);
         }
     }
 }
@@ -53,25 +67,26 @@ static size_t panel_outputs(const matrix *m, size_t panel) {
     return size_min(PANEL_WIDTH, m->n_outputs - panel * PANEL_WIDTH);
 }
 
-static void multiply(const workspace *ws, const matrix *m, size_t panel, ledger_range rows,
-                     float *sums) {
+static void multiply(const workspace *ws, const matrix *m, size_t panel, const row_block *block,
+                     size_t thread, float *sums) {
     const panel_inputs inputs = {
-        .chunks = block_inputs(ws, input_form_of(m->type), rows, m->n_inputs),
-        .n_rows = ledger_range_count(rows),
+        .chunks = block_inputs(ws, input_form_of(m->type), block, m->n_inputs),
+        .n_rows = block->n_rows,
         .n_values = m->n_inputs,
     };
-    ws->kernels->products[m->type](m->panels + panel * m->panel_bytes, &inputs, sums);
+    ws->kernels->products[m->type](weights_panel(ws->weights, m, block->expert, panel, thread),
+                                   &inputs, sums);
     for (size_t row = 0; m->bias != NULL && row < inputs.n_rows; row++) {
-        ws->kernels->add(m->bias + panel * PANEL_WIDTH, panel_outputs(m, panel),
-                         sums + row * PANEL_WIDTH);
+        ws->kernels->add(m->bias + block->expert * m->expert_rows + panel * PANEL_WIDTH,
+                         panel_outputs(m, panel), sums + row * PANEL_WIDTH);
     }
 }
 
-static void store(const workspace *ws, const matmul_target *target, size_t panel, ledger_range rows,
-                  const float *sums) {
+static void store(const workspace *ws, const matmul_target *target, size_t panel,
+                  const row_block *block, const float *sums) {
     const size_t n_outputs = panel_outputs(target->weights, panel);
-    for (size_t row = rows.begin; row < rows.end; row++, sums += PANEL_WIDTH) {
-        float *out = float_rows_at(target->dst, row) + panel * PANEL_WIDTH;
+    for (size_t row = 0; row < block->n_rows; row++, sums += PANEL_WIDTH) {
+        float *out = float_rows_at(target->dst, block->first + row) + panel * PANEL_WIDTH;
         if (target->accumulate) {
             ws->kernels->add(sums, n_outputs, out);
         } else if (n_outputs == PANEL_WIDTH) {
@@ -90,15 +105,15 @@ typedef struct {
 
 static void matmul_task(void *context, size_t task, size_t thread) {
     const matmul_job *job = context;
-    const ledger_range rows = block_rows(job->ws, task / job->n_panels);
+    const row_block *block = &job->ws->blocks[task / job->n_panels];
     const matmul_target *target = job->targets;
     size_t panel = task % job->n_panels;
     for (; panel >= target->weights->n_panels; target++) {
         panel -= target->weights->n_panels;
     }
     float *sums = job->ws->threads[thread].sums[0];
-    multiply(job->ws, target->weights, panel, rows, sums);
-    store(job->ws, target, panel, rows, sums);
+    multiply(job->ws, target->weights, panel, block, thread, sums);
+    store(job->ws, target, panel, block, sums);
 }
 
 void matmul_run(const workspace *ws, const matmul_target *targets, size_t n_targets) {
@@ -106,34 +121,45 @@ void matmul_run(const workspace *ws, const matmul_target *targets, size_t n_targ
     for (size_t i = 0; i < n_targets; i++) {
         job.n_panels += targets[i].weights->n_panels;
     }
-    pool_run(ws->workers, block_count(ws) * job.n_panels, matmul_task, &job);
+    pool_run(ws->workers, ws->n_blocks * job.n_panels, matmul_task, &job);
 }
 
 typedef struct {
     const workspace *ws;
-    const matrix *gate, *up;
+    const feed_forward_weights *w;
     activation_kind activation;
-} gated_job;
+    float_rows hidden;
+} feed_forward_job;
 
-static void gated_task(void *context, size_t task, size_t thread) {
-    const gated_job *job = context;
+static void hidden_task(void *context, size_t task, size_t thread) {
+    const feed_forward_job *job = context;
     const workspace *ws = job->ws;
-    const ledger_range rows = block_rows(ws, task / job->up->n_panels);
-    const size_t panel = task % job->up->n_panels;
-    const bool gated = job->gate->n_outputs > 0;
+    const matrix *up = &job->w->up;
+    const row_block *block = &ws->blocks[task / up->n_panels];
+    const size_t panel = task % up->n_panels;
+    const bool gated = job->w->gate.n_outputs > 0;
     float *values = ws->threads[thread].sums[0];
     float *factors = gated ? ws->threads[thread].sums[1] : NULL;
 
-    multiply(ws, gated ? job->gate : job->up, panel, rows, values);
+    multiply(ws, gated ? &job->w->gate : up, panel, block, thread, values);
     if (gated) {
-        multiply(ws, job->up, panel, rows, factors);
+        multiply(ws, up, panel, block, thread, factors);
     }
-    ws->kernels->activate(job->activation, values, factors, ledger_range_count(rows) * PANEL_WIDTH);
-    store(ws, &(matmul_target){.weights = job->up, .dst = ws->hidden}, panel, rows, values);
+    ws->kernels->activate(job->activation, values, factors, block->n_rows * PANEL_WIDTH, values);
+    store(ws, &(matmul_target){.weights = up, .dst = job->hidden}, panel, block, values);
 }
 
-void matmul_run_gated(const workspace *ws, const matrix *gate, const matrix *up,
-                      activation_kind activation) {
-    gated_job job = {ws, gate, up, activation};
-    pool_run(ws->workers, block_count(ws) * up->n_panels, gated_task, &job);
+static void prepare_hidden_task(void *context, size_t slot, size_t thread) {
+    (void)thread;
+    const feed_forward_job *job = context;
+    matmul_prepare_row(job->ws, matmul_form_bit(&job->w->down), slot,
+                       float_rows_at(job->hidden, slot), job->w->down.n_inputs);
+}
+
+void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
+                         activation_kind activation, float_rows dst, bool accumulate) {
+    feed_forward_job job = {ws, w, activation, float_rows_over(ws->hidden, w->down.n_inputs)};
+    pool_run(ws->workers, ws->n_blocks * w->up.n_panels, hidden_task, &job);
+    pool_run(ws->workers, ws->n_slots, prepare_hidden_task, &job);
+    matmul_run(ws, &(matmul_target){&w->down, dst, accumulate}, 1);
 }

@@ -10,14 +10,19 @@ typedef struct {
     bool accumulate;
 } matmul_target;
 
+/* The stages below work on the workspace's blocks. These make them the step's rows... */
+void matmul_use_rows(workspace *ws);
+/* ...or lists of slots, each for one expert. Adding returns the first of the new slots. */
+void matmul_clear_blocks(workspace *ws);
+size_t matmul_add_blocks(workspace *ws, size_t expert, size_t n_slots);
+
 /* The bit for the form in which a matrix takes its inputs; none if it is absent. */
 unsigned matmul_form_bit(const matrix *m);
 /* Puts one row into the workspace's inputs, in each of these forms. For a task of a stage. */
-void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t row, const float *values,
+void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t slot, const float *values,
                         size_t n_values);
 
-/* Each is one stage, on inputs that have been prepared. */
+/* On inputs that have been prepared. */
 void matmul_run(const workspace *ws, const matmul_target *targets, size_t n_targets);
-/* Writes the workspace's hidden rows. */
-void matmul_run_gated(const workspace *ws, const matrix *gate, const matrix *up,
-                      activation_kind activation);
+void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
+                         activation_kind activation, float_rows dst, bool accumulate);

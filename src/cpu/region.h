@@ -11,8 +11,8 @@ typedef struct {
     size_t reserved_bytes;
 } region;
 
-/* Zeroed memory, or NULL while measuring. A size that overflows cannot be reserved. */
-static inline void *region_take(region *r, size_t n_items, size_t item_bytes) {
+/* The offset of a new part. A size that overflows cannot be reserved. */
+static inline size_t region_skip(region *r, size_t n_items, size_t item_bytes) {
     const size_t limit_bytes = SIZE_MAX / 4;
     const size_t offset_bytes = size_round_up(r->n_bytes, 64);
     size_t n_bytes = 0;
@@ -20,6 +20,12 @@ static inline void *region_take(region *r, size_t n_items, size_t item_bytes) {
         n_bytes = limit_bytes;
     }
     r->n_bytes = size_min(offset_bytes + n_bytes, limit_bytes);
+    return offset_bytes;
+}
+
+/* Zeroed memory, or NULL while measuring. */
+static inline void *region_take(region *r, size_t n_items, size_t item_bytes) {
+    const size_t offset_bytes = region_skip(r, n_items, item_bytes);
     return r->base != NULL ? r->base + offset_bytes : NULL;
 }
 

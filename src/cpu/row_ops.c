@@ -1,4 +1,4 @@
-/* row_ops.c: embedding, norms and rotary positions. */
+/* row_ops.c: embedding, norms, rotary positions and arithmetic value by value. */
 #include "cpu/row_ops.h"
 
 #include "base/fp.h"
@@ -10,7 +10,7 @@ typedef struct {
 } row_job;
 
 bool row_ops_include(op_kind kind) {
-    return kind == OP_EMBED || kind == OP_NORM || kind == OP_ROPE;
+    return kind < OP_MATMUL;
 }
 
 static void turns_task(void *context, size_t row, size_t thread) {
@@ -39,36 +39,102 @@ void row_ops_prepare_turns(const workspace *ws) {
     pool_run(ws->workers, ws->n_rows, turns_task, &(row_job){.ws = ws});
 }
 
-static void look_up(const matrix *table, size_t index, float *out) {
+/* One op on one row. */
+typedef struct {
+    const workspace *ws;
+    const op *op;
+    const op_weights *weights;
+    size_t row, thread;
+    const float *src;
+    float *dst;
+} row_call;
+
+static void look_up(const row_call *c, const matrix *table, size_t index, float *out) {
     ASSERT(index < table->n_outputs);
-    panel_decode(table->type, table->panels + index / PANEL_WIDTH * table->panel_bytes,
+    panel_decode(table->type,
+                 weights_panel(c->ws->weights, table, 0, index / PANEL_WIDTH, c->thread),
                  table->n_inputs, index % PANEL_WIDTH, out);
 }
 
-static void run_op(const workspace *ws, size_t op_index, size_t row, size_t thread) {
-    const op *o = &ws->prog->ops[op_index];
-    const op_weights *w = weights_of_op(ws->weights, op_index);
-    float *dst = float_rows_at(workspace_view(ws, o->dst), row);
-    if (o->kind == OP_EMBED) {
-        look_up(&w->embed.tokens, ws->rows[row].entry, dst);
-        if (o->embed.positions != NULL) {
-            look_up(&w->embed.positions, ws->rows[row].position, ws->threads[thread].row);
-            ws->kernels->add(ws->threads[thread].row, o->dst.width, dst);
-        }
-    } else if (o->kind == OP_NORM) {
-        const float *src = float_rows_at(workspace_view(ws, o->src), row);
-        for (size_t begin = 0; begin < o->dst.width; begin += o->norm.group_width) {
-            ws->kernels->normalize(o->norm.kind, src + begin, o->norm.group_width, o->norm.epsilon,
-                                   w->norm.weight, w->norm.bias, dst + begin);
-        }
-    } else {
-        const rope_table *table = &ws->prog->ropes[o->rope.table];
-        const float *cosines = float_rows_at(ws->turns[o->rope.table], row);
-        for (size_t begin = 0; begin < o->dst.width; begin += o->rope.head_width) {
-            ws->kernels->rotate(table->pairing, dst + begin, table->n_pairs, cosines,
-                                cosines + 2 * table->n_pairs);
-        }
+static void run_embed(const row_call *c) {
+    const size_t width = c->op->dst.width;
+    look_up(c, &c->weights->embed.tokens, c->ws->rows[c->row].entry, c->dst);
+    if (c->op->embed.scale != 0) {
+        c->ws->kernels->scale(c->dst, c->op->embed.scale, NULL, false, width, c->dst);
     }
+    if (c->op->embed.positions != NULL) {
+        float *position = c->ws->threads[c->thread].row;
+        look_up(c, &c->weights->embed.positions, c->ws->rows[c->row].position, position);
+        c->ws->kernels->add(position, width, c->dst);
+    }
+}
+
+static void run_norm(const row_call *c) {
+    const op *o = c->op;
+    const norm_terms terms = {o->norm.kind, o->norm.epsilon, o->norm.scale != 0 ? o->norm.scale : 1,
+                              c->weights->norm.weight, c->weights->norm.bias};
+    float *out = o->accumulate ? c->ws->threads[c->thread].row : c->dst;
+    for (size_t begin = 0; begin < o->dst.width; begin += o->norm.group_width) {
+        c->ws->kernels->normalize(&terms, c->src + begin, o->norm.group_width, out + begin);
+    }
+    if (o->accumulate) {
+        c->ws->kernels->add(out, o->dst.width, c->dst);
+    }
+}
+
+static void run_rope(const row_call *c) {
+    const rope_table *table = &c->ws->prog->ropes[c->op->rope.table];
+    const float *cosines = float_rows_at(c->ws->turns[c->op->rope.table], c->row);
+    for (size_t begin = 0; begin < c->op->dst.width; begin += c->op->rope.head_width) {
+        c->ws->kernels->rotate(table->pairing, c->dst + begin, table->n_pairs, cosines,
+                               cosines + 2 * table->n_pairs);
+    }
+}
+
+static void run_scale(const row_call *c) {
+    const op *o = c->op;
+    const bool is_single = o->scale.weight != NULL && o->scale.weight->dims[0] == 1;
+    c->ws->kernels->scale(c->src, o->scale.factor * (is_single ? c->weights->scale[0] : 1.0f),
+                          is_single ? NULL : c->weights->scale, o->accumulate, o->dst.width,
+                          c->dst);
+}
+
+static void run_gate(const row_call *c) {
+    const kernels *k = c->ws->kernels;
+    if (c->op->src.width == 1) {
+        float factor = 0;
+        k->activate(c->op->gate, c->src, NULL, 1, &factor);
+        k->scale(c->dst, factor, NULL, false, c->op->dst.width, c->dst);
+    } else {
+        k->activate(c->op->gate, c->src, c->dst, c->op->dst.width, c->dst);
+    }
+}
+
+static void run_softcap(const row_call *c) {
+    const kernels *k = c->ws->kernels;
+    const size_t width = c->op->dst.width;
+    k->scale(c->src, 1.0f / c->op->cap, NULL, false, width, c->dst);
+    k->activate(ACTIVATION_TANH, c->dst, NULL, width, c->dst);
+    k->scale(c->dst, c->op->cap, NULL, false, width, c->dst);
+}
+
+static void run_copy(const row_call *c) {
+    const size_t width = c->op->copy.group_width;
+    for (size_t g = 0; g < c->op->dst.width / width; g++) {
+        memcpy(c->dst + g * width, c->src + g * c->op->copy.stride, width * sizeof *c->dst);
+    }
+}
+
+static void run_op(const workspace *ws, size_t op_index, size_t row, size_t thread) {
+    static void (*const runners[OP_MATMUL])(const row_call *) = {
+        [OP_EMBED] = run_embed, [OP_NORM] = run_norm, [OP_ROPE] = run_rope,
+        [OP_SCALE] = run_scale, [OP_GATE] = run_gate, [OP_SOFTCAP] = run_softcap,
+        [OP_COPY] = run_copy,
+    };
+    const op *o = &ws->prog->ops[op_index];
+    runners[o->kind](&(row_call){ws, o, weights_of_op(ws->weights, op_index), row, thread,
+                                 float_rows_at(workspace_view(ws, o->src), row),
+                                 float_rows_at(workspace_view(ws, o->dst), row)});
 }
 
 static void row_task(void *context, size_t row, size_t thread) {

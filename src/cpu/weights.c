@@ -1,18 +1,26 @@
-/* weights.c: reads tensors and repacks them, a panel at a time on every thread, so that the file's
- * copy is never resident beside ours. */
+/* weights.c: decides where each tensor lives, and reads it there: a panel at a time on every
+ * thread, so that the file's copy is never resident beside ours. */
 #include "cpu/weights.h"
 
 #include <stdatomic.h>
 
+#include "base/log.h"
 #include "base/mem.h"
 #include "cpu/panel.h"
 #include "cpu/region.h"
 
-enum { MAX_TENSORS_PER_OP = 6 };
+enum { MAX_TENSORS_PER_OP = 7 };
 
+/* For matrices, also the order in which they get memory. */
+typedef enum { USE_VALUES, USE_COLUMNS, USE_DENSE, USE_EXPERTS, USE_LOOKUP } tensor_use;
+
+/* Rows [first_row, first_row + n_rows) of each expert of a tensor. */
 typedef struct {
     const tensor_info *tensor;
-    bool as_panels; /* otherwise as floats */
+    tensor_use use;
+    size_t first_row, n_rows;
+    bool mapped;
+    os_mapping mapping;
     uint8_t *bytes;
 } placement;
 
@@ -21,79 +29,164 @@ struct weights {
     op_weights *ops;
     placement *placements; /* in the order of first use, which is the order in memory */
     size_t n_placements;
+    uint8_t *staging; /* for each thread, rows and then their panel */
+    size_t staging_bytes;
 };
 
-static size_t panel_bytes_of(const tensor_info *tensor) {
-    return PANEL_WIDTH * weight_row_bytes(tensor->type, tensor->dims[0]);
+static bool is_matrix(tensor_use use) {
+    return use >= USE_DENSE;
 }
 
-static size_t panel_count_of(const tensor_info *tensor) {
-    return size_div_up(tensor_row_count(tensor), PANEL_WIDTH);
+static size_t row_bytes_of(const placement *p) {
+    return weight_row_bytes(p->tensor->type, p->tensor->dims[0]);
 }
 
-static const void *place(weights *w, const tensor_info *tensor, bool as_panels) {
-    if (tensor == NULL) {
-        return NULL;
-    }
-    for (size_t i = 0; i < w->n_placements; i++) {
-        if (w->placements[i].tensor == tensor && w->placements[i].as_panels == as_panels) {
-            return w->placements[i].bytes;
+static size_t panels_per_expert(const placement *p) {
+    return size_div_up(p->n_rows, PANEL_WIDTH);
+}
+
+/* What is read in one piece: a panel, or a row of values. */
+static size_t part_count(const placement *p) {
+    return is_matrix(p->use) ? p->tensor->dims[2] * panels_per_expert(p)
+                             : tensor_row_count(p->tensor);
+}
+
+static size_t part_bytes(const placement *p) {
+    return is_matrix(p->use) ? PANEL_WIDTH * row_bytes_of(p) : p->tensor->dims[0] * sizeof(float);
+}
+
+static const placement *place(weights *w, placement wanted) {
+    placement *p = w->placements;
+    for (; p < w->placements + w->n_placements; p++) {
+        const bool same_use = p->use == wanted.use || (is_matrix(p->use) && is_matrix(wanted.use));
+        if (p->tensor == wanted.tensor && p->first_row == wanted.first_row && same_use) {
+            p->use = p->use < wanted.use ? p->use : wanted.use;
+            return p;
         }
     }
-    uint8_t *bytes = as_panels
-                         ? region_take(&w->memory, panel_count_of(tensor), panel_bytes_of(tensor))
-                         : region_take(&w->memory, tensor->dims[0], sizeof(float));
-    w->placements[w->n_placements++] = (placement){tensor, as_panels, bytes};
-    return bytes;
+    w->n_placements++;
+    *p = wanted;
+    return p;
 }
 
-static matrix place_matrix(weights *w, projection p) {
-    if (p.weight == NULL) {
+static const float *place_values(weights *w, const tensor_info *tensor, tensor_use use) {
+    return tensor != NULL
+               ? (const float *)place(w, (placement){.tensor = tensor, .use = use})->bytes
+               : NULL;
+}
+
+/* Part `index` of `n_parts` of each expert's rows. */
+static matrix place_part(weights *w, projection from, tensor_use use, size_t index,
+                         size_t n_parts) {
+    if (from.weight == NULL) {
         return (matrix){0};
     }
-    matrix m = {
-        .type = p.weight->type,
-        .n_inputs = p.weight->dims[0],
-        .n_outputs = tensor_row_count(p.weight),
-        .n_panels = panel_count_of(p.weight),
-        .panel_bytes = panel_bytes_of(p.weight),
-        .panels = place(w, p.weight, true),
+    const size_t n_rows = from.weight->dims[1] / n_parts;
+    const placement *p = place(
+        w, (placement){
+               .tensor = from.weight, .use = use, .first_row = index * n_rows, .n_rows = n_rows});
+    const float *bias = place_values(w, from.bias, USE_VALUES);
+    return (matrix){
+        .type = from.weight->type,
+        .n_inputs = from.weight->dims[0],
+        .n_outputs = n_rows,
+        .n_panels = panels_per_expert(p),
+        .panel_bytes = part_bytes(p),
+        .panels = p->bytes,
+        .rows = p->mapping.bytes != NULL ? p->mapping.bytes + p->first_row * row_bytes_of(p) : NULL,
+        .expert_rows = from.weight->dims[1],
+        .bias = bias != NULL ? bias + p->first_row : NULL,
     };
-    m.bias = place(w, p.bias, false);
-    return m;
+}
+
+static matrix place_matrix(weights *w, projection from, tensor_use use) {
+    return place_part(w, from, use, 0, 1);
+}
+
+static void place_feed_forward(weights *w, projection gate, projection up, projection down,
+                               tensor_use use, feed_forward_weights *out) {
+    const size_t n_parts = gate.weight == up.weight ? 2 : 1;
+    out->gate = place_part(w, gate, use, 0, n_parts);
+    out->up = place_part(w, up, use, n_parts - 1, n_parts);
+    out->down = place_matrix(w, down, use);
 }
 
 static void place_op(weights *w, const op *o, op_weights *out) {
     switch (o->kind) {
     case OP_EMBED:
-        out->embed.tokens = place_matrix(w, (projection){.weight = o->embed.tokens});
-        out->embed.positions = place_matrix(w, (projection){.weight = o->embed.positions});
+        out->embed.tokens = place_matrix(w, (projection){o->embed.tokens, NULL}, USE_LOOKUP);
+        out->embed.positions = place_matrix(w, (projection){o->embed.positions, NULL}, USE_LOOKUP);
         break;
     case OP_NORM:
-        out->norm.weight = place(w, o->norm.weight, false);
-        out->norm.bias = place(w, o->norm.bias, false);
+        out->norm.weight = place_values(w, o->norm.weight, USE_VALUES);
+        out->norm.bias = place_values(w, o->norm.bias, USE_VALUES);
+        break;
+    case OP_SCALE:
+        out->scale = place_values(w, o->scale.weight, USE_VALUES);
         break;
     case OP_MATMUL:
-        out->matmul = place_matrix(w, o->matmul);
+        out->matmul = place_matrix(w, o->matmul, USE_DENSE);
         break;
     case OP_FEED_FORWARD:
-        out->feed_forward.gate = place_matrix(w, o->feed_forward.gate);
-        out->feed_forward.up = place_matrix(w, o->feed_forward.up);
-        out->feed_forward.down = place_matrix(w, o->feed_forward.down);
+        place_feed_forward(w, o->feed_forward.gate, o->feed_forward.up, o->feed_forward.down,
+                           USE_DENSE, &out->feed_forward);
+        break;
+    case OP_EXPERTS:
+        place_feed_forward(w, o->experts.gate, o->experts.up, o->experts.down, USE_EXPERTS,
+                           &out->feed_forward);
+        out->feed_forward.expert_scales = place_values(w, o->experts.scales, USE_VALUES);
+        break;
+    case OP_ATTENTION:
+        out->sinks = place_values(w, o->attention.sinks, USE_VALUES);
+        break;
+    case OP_DELTANET:
+        out->deltanet.taps = place_values(w, o->deltanet.conv, USE_COLUMNS);
+        out->deltanet.decay_rate = place_values(w, o->deltanet.decay_rate, USE_VALUES);
+        out->deltanet.a_bias = place_values(w, o->deltanet.a_bias, USE_VALUES);
         break;
     default:
         break;
     }
 }
 
-static void place_all(weights *w, const program *prog) {
-    w->n_placements = 0;
+/* The first time, this lists the placements; after they have memory, it points the ops to them. */
+static void place_ops(weights *w, const program *prog) {
     for (size_t i = 0; i < prog->n_ops; i++) {
         place_op(w, &prog->ops[i], &w->ops[i]);
     }
 }
 
-static error_code measure(const program *prog, weights **out, error_info *err) {
+static bool may_map(const placement *p, const exec_limits *limits) {
+    return is_matrix(p->use) && !limits->no_mapping && model_file_can_map(p->tensor);
+}
+
+static void choose_mapped(weights *w, const exec_limits *limits) {
+    placement *end = w->placements + w->n_placements;
+    size_t room_bytes = limits->resident_bytes > 0 ? limits->resident_bytes : SIZE_MAX;
+    for (placement *p = w->placements; p < end; p++) {
+        p->mapped = may_map(p, limits);
+        room_bytes -= p->mapped ? 0 : size_min(room_bytes, part_count(p) * part_bytes(p));
+    }
+    for (tensor_use use = USE_DENSE; use < USE_LOOKUP; use++) {
+        for (placement *p = w->placements; p < end; p++) {
+            if (p->mapped && p->use == use && part_count(p) * part_bytes(p) <= room_bytes) {
+                p->mapped = false;
+                room_bytes -= part_count(p) * part_bytes(p);
+            }
+        }
+    }
+}
+
+static void carve(weights *w, size_t n_threads) {
+    for (placement *p = w->placements; p < w->placements + w->n_placements; p++) {
+        p->bytes = p->mapped ? NULL : region_take(&w->memory, part_count(p), part_bytes(p));
+        w->staging_bytes = size_max(w->staging_bytes, size_round_up(part_bytes(p), 64));
+    }
+    w->staging = region_take(&w->memory, 2 * n_threads, w->staging_bytes);
+}
+
+static error_code plan(const program *prog, const exec_limits *limits, weights **out,
+                       error_info *err) {
     weights *w = mem_alloc(1, sizeof *w);
     if (w == NULL) {
         return error_memory(err);
@@ -104,107 +197,146 @@ static error_code measure(const program *prog, weights **out, error_info *err) {
         weights_destroy(w);
         return error_memory(err);
     }
-    place_all(w, prog);
+    place_ops(w, prog);
+    choose_mapped(w, limits);
+    carve(w, limits->n_threads);
     *out = w;
     return ERROR_NONE;
 }
 
 typedef struct {
+    const weights *w;
     const model_file *file;
     const placement *target;
-    uint8_t *staging; /* [n_threads][staging_bytes] */
-    size_t staging_bytes;
     atomic_int code; /* the first failure's, whose thread then writes `err` */
     error_info *err;
 } load_job;
 
-static error_code load_part(const load_job *job, size_t panel, uint8_t *rows, error_info *err) {
-    const tensor_info *tensor = job->target->tensor;
-    if (!job->target->as_panels) {
-        TRY(model_file_read_rows(job->file, tensor, 0, 1, rows, err));
-        weight_format_of(tensor->type)->decode(rows, (float *)job->target->bytes, tensor->dims[0]);
-        return ERROR_NONE;
+static error_code load_values(const load_job *job, size_t row, uint8_t *staging, error_info *err) {
+    const placement *p = job->target;
+    const size_t width = p->tensor->dims[0];
+    float *all = (float *)p->bytes;
+    float *values =
+        p->use == USE_COLUMNS ? (float *)(staging + job->w->staging_bytes) : all + row * width;
+    TRY(model_file_read_rows(job->file, p->tensor, row, row + 1, staging, err));
+    weight_format_of(p->tensor->type)->decode(staging, values, width);
+    for (size_t i = 0; p->use == USE_COLUMNS && i < width; i++) {
+        all[i * part_count(p) + row] = values[i];
     }
-    const size_t begin = panel * PANEL_WIDTH;
-    const size_t end = size_min(begin + PANEL_WIDTH, tensor_row_count(tensor));
-    if (end - begin < PANEL_WIDTH) {
-        memset(rows, 0, panel_bytes_of(tensor));
-    }
-    TRY(model_file_read_rows(job->file, tensor, begin, end, rows, err));
-    panel_pack(tensor->type, rows, tensor->dims[0],
-               job->target->bytes + panel * panel_bytes_of(tensor));
     return ERROR_NONE;
 }
 
-static void load_task(void *context, size_t panel, size_t thread) {
+static error_code load_panel(const load_job *job, size_t part, uint8_t *staging, error_info *err) {
+    const placement *p = job->target;
+    const size_t first = part % panels_per_expert(p) * PANEL_WIDTH;
+    const size_t n_rows = size_min(PANEL_WIDTH, p->n_rows - first);
+    const size_t begin = part / panels_per_expert(p) * p->tensor->dims[1] + p->first_row + first;
+    memset(staging + n_rows * row_bytes_of(p), 0, (PANEL_WIDTH - n_rows) * row_bytes_of(p));
+    TRY(model_file_read_rows(job->file, p->tensor, begin, begin + n_rows, staging, err));
+    panel_pack(p->tensor->type, staging, p->tensor->dims[0], p->bytes + part * part_bytes(p));
+    return ERROR_NONE;
+}
+
+static uint8_t *staging_of(const weights *w, size_t thread) {
+    return w->staging + 2 * thread * w->staging_bytes;
+}
+
+static void load_task(void *context, size_t part, size_t thread) {
     load_job *job = context;
     int none = ERROR_NONE;
     if (atomic_load(&job->code) != none) {
         return;
     }
     error_info err;
-    const error_code code = load_part(job, panel, job->staging + thread * job->staging_bytes, &err);
+    uint8_t *staging = staging_of(job->w, thread);
+    const error_code code = is_matrix(job->target->use) ? load_panel(job, part, staging, &err)
+                                                        : load_values(job, part, staging, &err);
     if (code != ERROR_NONE && atomic_compare_exchange_strong(&job->code, &none, (int)code)) {
         *job->err = err;
     }
 }
 
-static error_code load_all(const weights *w, const model_file *file, pool *workers,
-                           error_info *err) {
-    load_job job = {.file = file, .err = err};
-    for (size_t i = 0; i < w->n_placements; i++) {
-        job.staging_bytes = size_max(job.staging_bytes, panel_bytes_of(w->placements[i].tensor));
+static error_code load(weights *w, const program *prog, pool *workers, error_info *err) {
+    TRY(region_reserve(&w->memory, "the weights", err));
+    carve(w, pool_thread_count(workers));
+    for (placement *p = w->placements; p < w->placements + w->n_placements; p++) {
+        if (p->mapped) {
+            TRY(model_file_map(p->tensor, &p->mapping, err));
+        } else {
+            load_job job = {.w = w, .file = prog->file, .target = p, .err = err};
+            pool_run(workers, part_count(p), load_task, &job);
+            TRY((error_code)atomic_load(&job.code));
+        }
     }
-    job.staging = mem_alloc(pool_thread_count(workers), job.staging_bytes);
-    if (job.staging == NULL) {
-        return error_memory(err);
-    }
-    for (size_t i = 0; i < w->n_placements; i++) {
-        job.target = &w->placements[i];
-        pool_run(workers, job.target->as_panels ? panel_count_of(job.target->tensor) : 1, load_task,
-                 &job);
-    }
-    mem_free(job.staging);
-    return (error_code)atomic_load(&job.code);
+    place_ops(w, prog);
+    return ERROR_NONE;
 }
 
-error_code weights_plan(const program *prog, size_t *n_bytes, error_info *err) {
+error_code weights_plan(const program *prog, const exec_limits *limits, exec_memory *memory,
+                        error_info *err) {
     weights *w = NULL;
-    TRY(measure(prog, &w, err));
-    *n_bytes = weights_bytes(w);
+    TRY(plan(prog, limits, &w, err));
+    weights_measure(w, memory);
     weights_destroy(w);
     return ERROR_NONE;
 }
 
-error_code weights_create(const program *prog, pool *workers, weights **out, error_info *err) {
-    weights *w = NULL;
-    TRY(measure(prog, &w, err));
-    error_code code = region_reserve(&w->memory, "the weights", err);
-    if (code == ERROR_NONE) {
-        place_all(w, prog);
-        code = load_all(w, prog->file, workers, err);
+void weights_measure(const weights *w, exec_memory *memory) {
+    memory->weights_bytes = w->memory.n_bytes;
+    memory->mapped_bytes = 0;
+    for (const placement *p = w->placements; p < w->placements + w->n_placements; p++) {
+        memory->mapped_bytes += p->mapped ? part_count(p) * part_bytes(p) : 0;
     }
+}
+
+error_code weights_create(const program *prog, const exec_limits *limits, pool *workers,
+                          weights **out, error_info *err) {
+    weights *w = NULL;
+    TRY(plan(prog, limits, &w, err));
+    const error_code code = load(w, prog, workers, err);
     if (code != ERROR_NONE) {
         weights_destroy(w);
         return code;
+    }
+    error_info refusal;
+    if (limits->lock_weights &&
+        os_pages_lock(w->memory.base, w->memory.n_bytes, &refusal) != ERROR_NONE) {
+        log_write(LOG_WARNING, "%s", refusal.message);
     }
     *out = w;
     return ERROR_NONE;
 }
 
 void weights_destroy(weights *w) {
-    if (w != NULL) {
-        region_release(&w->memory);
-        mem_free(w->ops);
-        mem_free(w->placements);
-        mem_free(w);
+    if (w == NULL) {
+        return;
     }
-}
-
-size_t weights_bytes(const weights *w) {
-    return w->memory.n_bytes;
+    for (size_t i = 0; i < w->n_placements; i++) {
+        os_unmap(w->placements[i].mapping);
+    }
+    region_release(&w->memory);
+    mem_free(w->ops);
+    mem_free(w->placements);
+    mem_free(w);
 }
 
 const op_weights *weights_of_op(const weights *w, size_t op_index) {
     return &w->ops[op_index];
+}
+
+const uint8_t *weights_panel(const weights *w, const matrix *m, size_t expert, size_t panel,
+                             size_t thread) {
+    if (m->panels != NULL) {
+        return m->panels + (expert * m->n_panels + panel) * m->panel_bytes;
+    }
+    const size_t row_bytes = m->panel_bytes / PANEL_WIDTH;
+    const size_t n_bytes = size_min(PANEL_WIDTH, m->n_outputs - panel * PANEL_WIDTH) * row_bytes;
+    const uint8_t *rows = m->rows + (expert * m->expert_rows + panel * PANEL_WIDTH) * row_bytes;
+    uint8_t *staging = staging_of(w, thread);
+    if (n_bytes < m->panel_bytes) {
+        memset(staging + n_bytes, 0, m->panel_bytes - n_bytes);
+        rows = memcpy(staging, rows, n_bytes);
+    }
+    panel_pack(m->type, rows, m->n_inputs, staging + w->staging_bytes);
+    return staging + w->staging_bytes;
 }

@@ -4,50 +4,68 @@
 /* Steps of up to this many rows in all can have their attention split at the full context. */
 enum { SPLIT_ROWS = 16 };
 
-/* The widest of each kind, over all ops. */
+/* The largest of each kind, over all ops. Sizes in bytes are for one row of a step. */
 typedef struct {
-    size_t inputs[INPUT_FORM_COUNT];
-    size_t hidden;
-    size_t embedding;
+    size_t input_bytes[INPUT_FORM_COUNT];
+    size_t hidden_bytes;
+    size_t expert_output_bytes;
+    size_t n_visits;
+    size_t n_experts;
+    size_t row_width;
     size_t value_stride;
     size_t n_heads;
+    size_t tape_width;
+    size_t key_width;
 } extents;
 
 static void widen(size_t *most, size_t n) {
     *most = size_max(*most, n);
 }
 
-static void widen_inputs(extents *most, projection p) {
+static void widen_inputs(extents *most, projection p, size_t n_visits) {
     if (p.weight != NULL) {
-        widen(&most->inputs[input_form_of(p.weight->type)], p.weight->dims[0]);
+        const input_form form = input_form_of(p.weight->type);
+        widen(&most->input_bytes[form],
+              n_visits * size_div_up(p.weight->dims[0], CHUNK_VALUES) * input_chunk_bytes(form));
     }
 }
 
-static extents find_extents(const program *prog) {
-    extents most = {0};
-    for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {
-        if (o->kind == OP_EMBED) {
-            widen(&most.embedding, o->dst.width);
-        } else if (o->kind == OP_MATMUL) {
-            widen_inputs(&most, o->matmul);
-        } else if (o->kind == OP_FEED_FORWARD) {
-            widen_inputs(&most, o->feed_forward.gate);
-            widen_inputs(&most, o->feed_forward.up);
-            widen_inputs(&most, o->feed_forward.down);
-            widen(&most.hidden, o->feed_forward.down.weight->dims[0]);
-        } else if (o->kind == OP_ATTENTION) {
-            widen(&most.value_stride,
-                  tile_value_stride(prog->caches[o->attention.cache].head_width));
-            widen(&most.n_heads, o->attention.n_heads);
-        }
-    }
-    return most;
+static void widen_feed_forward(extents *most, projection gate, projection up, projection down,
+                               size_t n_visits) {
+    widen_inputs(most, gate, n_visits);
+    widen_inputs(most, up, n_visits);
+    widen_inputs(most, down, n_visits);
+    widen(&most->hidden_bytes, n_visits * float_rows_stride(down.weight->dims[0]) * sizeof(float));
+    widen(&most->n_visits, n_visits);
 }
 
-/* An odd number of cache lines to a row, so that a column does not fall into one cache set. */
+static void widen_for_op(extents *most, const program *prog, const op *o) {
+    if (o->kind == OP_EMBED || o->kind == OP_NORM) {
+        widen(&most->row_width, o->dst.width);
+    } else if (o->kind == OP_MATMUL) {
+        widen_inputs(most, o->matmul, 1);
+    } else if (o->kind == OP_FEED_FORWARD) {
+        widen_feed_forward(most, o->feed_forward.gate, o->feed_forward.up, o->feed_forward.down, 1);
+    } else if (o->kind == OP_EXPERTS) {
+        const size_t n_used = o->experts.n_used;
+        widen_feed_forward(most, o->experts.gate, o->experts.up, o->experts.down, n_used);
+        widen(&most->expert_output_bytes, n_used * float_rows_stride(o->dst.width) * sizeof(float));
+        widen(&most->n_experts, o->experts.scores.width);
+    } else if (o->kind == OP_ATTENTION) {
+        widen(&most->value_stride, tile_value_stride(prog->caches[o->attention.cache].head_width));
+        widen(&most->n_heads, o->attention.n_heads);
+    } else if (o->kind == OP_DELTANET) {
+        const recurrent_shape *shape = &prog->states[o->deltanet.state];
+        const size_t mixed_width = deltanet_mixed_width(shape);
+        widen(&most->hidden_bytes, float_rows_stride(mixed_width) * sizeof(float));
+        widen(&most->tape_width, recurrent_channels(shape) + mixed_width);
+        widen(&most->key_width, shape->key_width);
+    }
+}
+
 static float_rows take_rows(region *memory, size_t n_rows, size_t width) {
-    const size_t stride = size_round_up(width, PANEL_WIDTH) + 16;
-    return (float_rows){region_take(memory, n_rows, stride * sizeof(float)), stride};
+    return float_rows_over(region_take(memory, n_rows, float_rows_stride(width) * sizeof(float)),
+                           width);
 }
 
 static attention_sums take_sums(region *memory, size_t n_queries, size_t value_stride) {
@@ -62,21 +80,46 @@ static thread_scratch take_scratch(region *memory, const extents *most) {
     for (size_t i = 0; i < COUNT_OF(scratch.sums); i++) {
         scratch.sums[i] = region_take(memory, MAX_PANEL_ROWS, PANEL_WIDTH * sizeof(float));
     }
-    scratch.row = region_take(memory, most->embedding, sizeof(float));
+    scratch.row = region_take(memory, most->row_width, sizeof(float));
+    scratch.strip = region_take(memory, most->key_width, MAX_STRIP_WIDTH * sizeof(float));
     scratch.queries = region_take(memory, MAX_TILE_QUERIES, most->value_stride * sizeof(float));
     scratch.total = take_sums(memory, MAX_TILE_QUERIES, most->value_stride);
     scratch.segment = take_sums(memory, MAX_TILE_QUERIES, most->value_stride);
     return scratch;
 }
 
+/* What the stages of one op pass to each other. */
+static void carve_stages(workspace *ws, const exec_limits *limits, const extents *most) {
+    region *memory = &ws->memory;
+    const size_t n_rows = limits->max_step_rows;
+    const size_t n_slots = n_rows * most->n_visits;
+    ws->blocks = region_take(memory, size_div_up(n_slots, MAX_PANEL_ROWS) + most->n_experts,
+                             sizeof *ws->blocks);
+    ws->slot_blocks = region_take(memory, n_slots, sizeof *ws->slot_blocks);
+    ws->visits = region_take(memory, n_slots, sizeof *ws->visits);
+    ws->expert_counts = region_take(memory, most->n_experts, sizeof *ws->expert_counts);
+    ws->hidden = region_take(memory, n_rows, most->hidden_bytes);
+    ws->expert_outputs = region_take(memory, n_rows, most->expert_output_bytes);
+    for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
+        ws->inputs[form] = region_take(memory, n_rows, most->input_bytes[form]);
+    }
+    ws->max_parts = size_div_up(limits->context_tokens, SEGMENT_KEYS) * most->n_heads * SPLIT_ROWS;
+    ws->parts = take_sums(memory, ws->max_parts, most->value_stride);
+    ws->tape = take_rows(memory, limits->max_step_logits * ws->prog->n_states, most->tape_width);
+}
+
 static void carve(workspace *ws, const exec_limits *limits) {
     const program *prog = ws->prog;
-    const extents most = find_extents(prog);
+    extents most = {.n_visits = 1};
+    for (size_t i = 0; i < prog->n_ops; i++) {
+        widen_for_op(&most, prog, &prog->ops[i]);
+    }
     const size_t n_rows = limits->max_step_rows;
     region *memory = &ws->memory;
     const bool measuring = memory->base == NULL;
 
     ws->rows = region_take(memory, n_rows, sizeof *ws->rows);
+    ws->item_starts = region_take(memory, limits->max_sequences + 1, sizeof *ws->item_starts);
     ws->item_plans = region_take(memory, limits->max_sequences + 1, sizeof *ws->item_plans);
     ws->threads = region_take(memory, limits->n_threads, sizeof *ws->threads);
     ws->turns = region_take(memory, prog->n_ropes, sizeof *ws->turns);
@@ -101,13 +144,7 @@ static void carve(workspace *ws, const exec_limits *limits) {
             ws->buffers[i] = buffer;
         }
     }
-    ws->hidden = take_rows(memory, n_rows, most.hidden);
-    for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
-        ws->inputs[form] = region_take(
-            memory, n_rows, size_div_up(most.inputs[form], CHUNK_VALUES) * input_chunk_bytes(form));
-    }
-    ws->max_parts = size_div_up(limits->context_tokens, SEGMENT_KEYS) * most.n_heads * SPLIT_ROWS;
-    ws->parts = take_sums(memory, ws->max_parts, most.value_stride);
+    carve_stages(ws, limits, &most);
 }
 
 size_t workspace_plan_bytes(const program *prog, const exec_limits *limits) {

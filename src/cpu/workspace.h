@@ -3,8 +3,7 @@
  */
 #pragma once
 #include "cpu/kernels.h"
-#include "cpu/kv.h"
-#include "cpu/region.h"
+#include "cpu/state.h"
 #include "cpu/weights.h"
 
 /* Attention sums each stretch of this many keys on its own, and then joins them in order. */
@@ -20,6 +19,23 @@ typedef struct {
     size_t position;
 } step_row;
 
+/* Where an item begins among the step's rows, logits and drafts. */
+typedef struct {
+    size_t row, logits, draft;
+} item_start;
+
+/* Up to MAX_PANEL_ROWS slots that meet the same matrix. Outside experts, a slot is a row. */
+typedef struct {
+    size_t first, n_rows;
+    size_t expert;
+} row_block;
+
+typedef struct {
+    size_t expert;
+    size_t slot;
+    float weight;
+} expert_visit;
+
 /* Room for the running attention of some queries. */
 typedef struct {
     softmax_state *states;
@@ -29,7 +45,8 @@ typedef struct {
 /* One thread's own. */
 typedef struct {
     float *sums[2]; /* [MAX_PANEL_ROWS][PANEL_WIDTH] */
-    float *row;     /* as wide as an embedding */
+    float *row;     /* as wide as an embedding or a norm */
+    float *strip;   /* [key_width][MAX_STRIP_WIDTH] */
     float *queries; /* [MAX_TILE_QUERIES][head_width] */
     attention_sums total, segment;
 } thread_scratch;
@@ -38,17 +55,27 @@ typedef struct {
     const program *prog;
     const kernels *kernels;
     const weights *weights;
-    const kv_pool *kv;
+    const state_store *store;
     pool *workers;
 
     const exec_item *items;
     size_t n_items;
+    item_start *item_starts; /* and one more, for the totals */
     step_row *rows;
     size_t n_rows; /* shrinks at OP_KEEP_OUTPUTS */
 
+    row_block *blocks;
+    size_t n_blocks;
+    size_t *slot_blocks; /* the block of each slot */
+    size_t n_slots;
+
     region memory;
     float_rows *buffers;
-    float_rows hidden;                 /* inside a feed-forward */
+    float *hidden;         /* inside a feed-forward or a DeltaNet */
+    float *expert_outputs; /* by slot */
+    expert_visit *visits;  /* [n_rows][n_used], best first */
+    size_t *expert_counts;
+    float_rows tape;                   /* [drafts of the step][DeltaNet layers] */
     uint8_t *inputs[INPUT_FORM_COUNT]; /* what the next matrices multiply */
     float_rows *turns;                 /* for each rope table: a row's cosines, then its sines */
     thread_scratch *threads;
@@ -59,12 +86,26 @@ typedef struct {
 
 /* How one item's attention is shared out. */
 typedef struct item_plan {
-    size_t first_row;
     size_t first_task;
     size_t first_part;
+    size_t first_segment;
     size_t n_blocks; /* of queries, for each KV head */
     size_t n_splits; /* tasks for each block: 1, or one for each segment */
 } item_plan;
+
+/* An odd number of cache lines to a row, so that a column does not fall into one cache set. */
+static inline size_t float_rows_stride(size_t width) {
+    return size_round_up(width, PANEL_WIDTH) + 16;
+}
+
+static inline float_rows float_rows_over(float *values, size_t width) {
+    return (float_rows){values, float_rows_stride(width)};
+}
+
+/* A row's convolved inputs, then the decay and strength of each head. */
+static inline size_t deltanet_mixed_width(const recurrent_shape *shape) {
+    return recurrent_channels(shape) + 2 * shape->n_value_heads;
+}
 
 static inline float *float_rows_at(float_rows rows, size_t row) {
     return rows.values + row * rows.stride;

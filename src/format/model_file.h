@@ -3,7 +3,7 @@
  * A Hugging Face folder appears as the GGUF that `lockstep convert` would write from it, so nothing
  * above this module knows of safetensors. Once open, any number of threads may read it. */
 #pragma once
-#include "base/error.h"
+#include "base/os.h"
 #include "base/value.h"
 #include "format/weight_type.h"
 
@@ -38,6 +38,10 @@ const char *model_file_type_name(const model_file *file);
 size_t model_file_tensor_count(const model_file *file);
 const tensor_info *model_file_tensor_at(const model_file *file, size_t index);
 const tensor_info *model_file_find(const model_file *file, const char *name); /* or NULL */
+
+/* A tensor can be mapped if its file holds it exactly as it is shown. */
+bool model_file_can_map(const tensor_info *tensor);
+MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info *err);
 
 /* Writes rows [row_begin, row_end), encoded as `tensor->type`. Reads go around the process's
  * memory, so a caller that repacks weights holds them only once. */

@@ -173,3 +173,15 @@ error_code model_file_read_rows(const model_file *file, const tensor_info *tenso
     return t->stored_type == tensor->type ? read_stored(file, t, row_begin, row_end, out, err)
                                           : read_converted(file, t, row_begin, row_end, out, err);
 }
+
+bool model_file_can_map(const tensor_info *tensor) {
+    const stored_tensor *t = (const stored_tensor *)tensor;
+    return t->computed == NULL && t->layout == LAYOUT_ROWS && t->stored_type == tensor->type;
+}
+
+error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info *err) {
+    const stored_tensor *t = (const stored_tensor *)tensor;
+    ASSERT(model_file_can_map(tensor));
+    return os_file_map(t->source, t->offset_bytes, tensor_row_count(tensor) * stored_row_bytes(t),
+                       out, err);
+}

@@ -75,7 +75,7 @@ static void emit_attention(const decoder *d, size_t layer) {
     }
     emit_stream_norm(d, layer, "attn_norm");
     const heads h = emit_heads(d, layer, n_heads * d->head_width, n_kv_heads * d->head_width);
-    const size_t cache = builder_add_cache(b, (kv_shape){n_kv_heads, d->head_width});
+    const size_t cache = builder_add_cache(b, (kv_shape){n_kv_heads, d->head_width, 0});
     const float scale = (float)builder_real(b, "attention.scale", 1 / sqrt((double)d->head_width));
     const operand mixed = builder_operand(b, d->normed.buffer, 0, h.q.width);
     builder_emit(b, (op){OP_ATTENTION, mixed, h.q, .attention = {cache, h.k, h.v, n_heads, scale}});

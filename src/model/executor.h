@@ -2,6 +2,8 @@
  *
  * A *sequence* is the model's state after the first n entries of one ledger. A *span* is the
  * immutable state of a range of entries, which the prefix tree keeps after sequences are gone.
+ * Recurrent state and sliding windows cannot be cut back, so spans leave them out: a *checkpoint*
+ * holds them as they were after exactly n entries, and a sequence resumes only at one.
  * A step is a transaction:
  *
  *   reserve   for each sequence; the only verb of the four that can run out of memory
@@ -17,6 +19,19 @@
 typedef struct executor executor;
 typedef struct exec_sequence exec_sequence;
 typedef struct exec_span exec_span;
+typedef struct exec_checkpoint exec_checkpoint;
+
+/* How keys or values are kept. */
+typedef enum {
+    CACHE_F16,
+    CACHE_BF16,
+    CACHE_Q8_0,
+    CACHE_Q5_0,
+    CACHE_Q5_1,
+    CACHE_Q4_0,
+    CACHE_Q4_1,
+    CACHE_TYPE_COUNT,
+} cache_type;
 
 /* Fixed when an executor is created. */
 typedef struct {
@@ -27,13 +42,23 @@ typedef struct {
     /* The longest sequence. The state that all sequences and spans share is sized so that one such
      * sequence always fits, once everything else has been released. */
     size_t context_tokens;
+    size_t checkpoint_bytes; /* that all checkpoints may take together */
+    cache_type key_type, value_type;
+    /* Weights past this many bytes are read from the file's mapping at each use, where the file
+     * allows it, with the same results. 0 sets no limit. */
+    size_t resident_bytes;
+    bool no_mapping;   /* even tables that are only looked up are read in */
+    bool lock_weights; /* keep resident weights out of swap; a refusal is only logged */
 } exec_limits;
 
 typedef struct {
-    size_t weights_bytes;
+    size_t weights_bytes; /* resident */
+    size_t mapped_bytes;  /* weights that stay in the file */
     size_t scratch_bytes;
-    size_t state_bytes;      /* when full; it is taken from the system as it is used */
-    size_t state_used_bytes; /* by all sequences and spans */
+    size_t state_bytes;           /* when full; it is taken from the system as it is used */
+    size_t state_used_bytes;      /* by all sequences and spans */
+    size_t checkpoint_used_bytes; /* what they share counts once */
+    size_t one_checkpoint_bytes;  /* the most that one can take; 0 if the model needs none */
 } exec_memory;
 
 /* One sequence's part in a step. A sequence appears in at most one item. */
@@ -46,7 +71,7 @@ typedef struct {
 } exec_item;
 
 typedef struct {
-    void (*destroy)(executor *ex); /* after all its sequences and spans */
+    void (*destroy)(executor *ex); /* after all its sequences, spans and checkpoints */
     exec_memory (*memory)(const executor *ex);
 
     error_code (*sequence_create)(executor *ex, exec_sequence **out, error_info *err);
@@ -56,8 +81,14 @@ typedef struct {
     error_code (*attach)(executor *ex, exec_sequence *sequence, const exec_span *span,
                          size_t n_tokens, error_info *err);
 
-    /* Makes room for the sequence to grow to `n_tokens` entries in all. On ERROR_MEMORY nothing has
-     * changed: release spans or sequences, and try again. Never touches the heap. */
+    /* Where the model needs checkpoints, a sequence that was attached to or imported into must get
+     * the checkpoint of its length before it reserves. That may be released afterwards. */
+    error_code (*restore)(executor *ex, exec_sequence *sequence, const exec_checkpoint *checkpoint,
+                          error_info *err);
+
+    /* Makes room for the sequence to grow, in one step, to `n_tokens` entries in all. On
+     * ERROR_MEMORY nothing has changed: release spans or sequences, and try again. Never touches
+     * the heap. */
     error_code (*reserve)(executor *ex, exec_sequence *sequence, size_t n_tokens, error_info *err);
     /* `cancelled` may be NULL. It is asked now and then, on the calling thread; once it says yes,
      * the step fails early. After any failure, commit no rows. */
@@ -78,6 +109,27 @@ typedef struct {
     /* Memory that it shares with others counts too. */
     size_t (*span_bytes)(const executor *ex, const exec_span *span);
     void (*span_release)(executor *ex, exec_span *span);
+
+    /* A checkpoint of a sequence that is not empty, between steps. ERROR_MEMORY if it would pass
+     * `checkpoint_bytes`: release others, and try again. */
+    error_code (*snapshot)(executor *ex, exec_sequence *sequence, exec_checkpoint **out,
+                           error_info *err);
+    /* What releasing it would give back now. */
+    size_t (*checkpoint_bytes)(const executor *ex, const exec_checkpoint *checkpoint);
+    void (*checkpoint_release)(executor *ex, exec_checkpoint *checkpoint);
+
+    /* State as plain bytes, which an executor with the same model and `state_format` takes back.
+     * Imports fail with ERROR_MEMORY, changing nothing, as reserve and snapshot do. */
+
+    /* Writes [entries of `range`][entry_bytes], for any part of a span. */
+    void (*span_export)(executor *ex, const exec_span *span, ledger_range range, void *bytes);
+    /* As attach, from the bytes of the next `n_entries`. The two may alternate. */
+    error_code (*import)(executor *ex, exec_sequence *sequence, const void *bytes, size_t n_entries,
+                         error_info *err);
+    size_t (*checkpoint_export_bytes)(const executor *ex, size_t n_tokens);
+    void (*checkpoint_export)(executor *ex, const exec_checkpoint *checkpoint, void *bytes);
+    error_code (*checkpoint_import)(executor *ex, const void *bytes, size_t n_tokens,
+                                    exec_checkpoint **out, error_info *err);
 } executor_verbs;
 
 /* The first member of each executor's own struct. */
@@ -86,4 +138,8 @@ struct executor {
     const char *name; /* "CPU (avx2)" */
     exec_limits limits;
     size_t n_vocab;
+    bool needs_checkpoints;
+    size_t entry_bytes; /* of a span, exported; may be 0 */
+    /* Names all but the model that exported state depends on: "cpu numerics 1, f16, f16". */
+    const char *state_format;
 };

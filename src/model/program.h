@@ -1,9 +1,9 @@
 /* program.h: a network as data, a short list of coarse ops. Families write programs and executors
  * run them; neither knows the other.
  *
- * An op acts on every row of a step, and only attention looks at other rows. Activations are f32,
- * in numbered buffers of [n_rows][width] that ops reuse. Shapes have been checked against the
- * file, so an executor may trust them. */
+ * An op acts on every row of a step, and only attention and DeltaNet look at other rows.
+ * Activations are f32, in numbered buffers of [n_rows][width] that ops reuse. Shapes have been
+ * checked against the file, so an executor may trust them. */
 #pragma once
 #include "format/model_file.h"
 
@@ -15,23 +15,41 @@ typedef struct {
 } operand;
 
 typedef enum {
-    OP_EMBED,        /* dst = tokens[id], plus positions[position] */
-    OP_NORM,         /* dst = weight * normalise(src) + bias, in groups; may be in place */
+    /* Within one row. But for OP_COPY, dst may be src. */
+    OP_EMBED,   /* dst = scale * tokens[id], plus positions[position] */
+    OP_NORM,    /* dst = scale * weight * normalise(src) + bias, in groups */
+    OP_ROPE,    /* dst, in place: each head turned by the row's position */
+    OP_SCALE,   /* dst = factor * weight * src; with `accumulate`, the way to add */
+    OP_GATE,    /* dst *= activation(src), where src is as wide as dst or one value */
+    OP_SOFTCAP, /* dst = cap * tanh(src / cap) */
+    OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
+    /* With matrices or state. dst overlaps no other operand. */
     OP_MATMUL,       /* dst = weight . src + bias */
-    OP_ROPE,         /* dst, in place: each head turned by the row's position */
-    OP_ATTENTION,    /* caches k and v, then dst = causal attention of the queries in src */
     OP_FEED_FORWARD, /* dst = down . (activation(gate . src) * (up . src)) */
-    OP_KEEP_OUTPUTS, /* only rows whose logits are wanted go on; dst is the one live buffer */
+    OP_EXPERTS,      /* dst = the weighted sum of some feed-forwards of src */
+    OP_ATTENTION,    /* caches k and v, then dst = causal attention of the queries in src */
+    OP_DELTANET,     /* dst = Gated DeltaNet over src, which is [q | k | v] before convolution */
+    /* Only rows whose logits are wanted go on, and only the buffers of dst and src stay live.
+     * No rope, attention or DeltaNet follows. */
+    OP_KEEP_OUTPUTS,
 } op_kind;
 
 typedef enum { NORM_RMS, NORM_LAYER } norm_kind;
-typedef enum { ACTIVATION_SILU, ACTIVATION_GELU /* the tanh form */ } activation_kind;
+typedef enum {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU, /* the tanh form */
+    ACTIVATION_SIGMOID,
+    ACTIVATION_TANH,
+    /* With g = min(gate, 7) and u = clamp(up, -7, 7): g * sigmoid(1.702 g) * (u + 1). */
+    ACTIVATION_CLAMPED_SWIGLU,
+} activation_kind;
 typedef enum {
     ROPE_HALVES /* pairs (i, i + n/2) */,
     ROPE_ADJACENT /* (2i, 2i + 1) */
 } rope_pairing;
 
-/* A matrix of dims {n_inputs, n_outputs}, and a bias of {n_outputs} or NULL. */
+/* A matrix of dims {n_inputs, n_outputs}, and a bias of {n_outputs} or NULL. For experts, both
+ * have one more dimension, the expert. */
 typedef struct {
     const tensor_info *weight;
     const tensor_info *bias;
@@ -48,43 +66,91 @@ typedef struct {
 typedef struct {
     op_kind kind;
     operand dst, src;
-    bool accumulate; /* matmul and feed-forward: add to dst, the residual stream */
+    bool accumulate; /* norm, scale, matmul, feed-forward and experts: add to dst */
     union {
         struct {
             const tensor_info *tokens;
             const tensor_info *positions; /* or NULL */
+            float scale;                  /* 0 for none */
         } embed;
         struct {
             norm_kind kind;
             size_t group_width; /* the operand's width, or a head's; also the weight's length */
             float epsilon;
-            const tensor_info *weight;
-            const tensor_info *bias; /* or NULL */
+            const tensor_info *weight; /* or NULL */
+            const tensor_info *bias;   /* or NULL */
+            float scale;               /* 0 for none */
         } norm;
+        struct {
+            float factor;
+            const tensor_info *weight; /* as wide as dst, or one value, or NULL */
+        } scale;
+        activation_kind gate;
+        float cap;
+        struct {
+            size_t group_width; /* group g is src[g * stride, g * stride + group_width) */
+            size_t stride;
+        } copy;
         projection matmul;
         struct {
             size_t table; /* among the program's */
             size_t head_width;
         } rope;
         struct {
-            size_t cache; /* among the program's */
-            operand k, v;
+            size_t cache;   /* among the program's */
+            operand k, v;   /* of width 0 to read what an earlier op of this pass has cached */
             size_t n_heads; /* a multiple of the cache's; neighbours share a KV head */
             float scale;
+            const tensor_info *sinks; /* or NULL; for each head, a score that has no value */
         } attention;
         struct {
             activation_kind activation;
             projection gate; /* without its weight, dst = down . activation(up . src) */
             projection up, down;
         } feed_forward;
+        /* The `n_used` experts with the highest scores run, ties going to the lower index, and are
+         * weighted by the softmax of those scores alone. */
+        struct {
+            activation_kind activation;
+            projection gate, up, down; /* if gate is up, each expert's gate rows come first */
+            operand scores;            /* one for each expert */
+            size_t n_used;
+            const tensor_info *scales; /* or NULL; a factor for each expert's output */
+        } experts;
+        /*   [q, k, v] = silu(conv over the last rows of src), q and k of unit length in each head
+         *   decay = exp(decay_rate * softplus(a + a_bias))
+         *   S = decay * S;  S += sigmoid(b) * k (v - S'k)';  dst = S'q / sqrt(key_width) */
+        struct {
+            size_t state;            /* among the program's */
+            operand a, b;            /* one value for each value head */
+            const tensor_info *conv; /* {conv_taps, channels}, the oldest tap first */
+            const tensor_info *decay_rate;
+            const tensor_info *a_bias;
+            /* Value head j reads key head j % n_key_heads; otherwise neighbours share one. */
+            bool heads_tiled;
+        } deltanet;
     };
 } op;
 
 /* The keys and values that one attention layer keeps for each token. */
 typedef struct {
     size_t n_heads;
-    size_t head_width;
+    size_t head_width; /* a multiple of 8, up to 512 */
+    size_t window;     /* a query sees this many keys, its own included; 0 for all */
 } kv_shape;
+
+/* The fixed state of one DeltaNet layer. */
+typedef struct {
+    size_t n_key_heads;
+    size_t n_value_heads; /* a multiple of n_key_heads */
+    size_t key_width;
+    size_t value_width; /* a multiple of 16 */
+    size_t conv_taps;
+} recurrent_shape;
+
+static inline size_t recurrent_channels(const recurrent_shape *shape) {
+    return 2 * shape->n_key_heads * shape->key_width + shape->n_value_heads * shape->value_width;
+}
 
 typedef struct {
     const model_file *file; /* holds the tensors */
@@ -94,6 +160,8 @@ typedef struct {
     size_t n_buffers;
     const kv_shape *caches;
     size_t n_caches;
+    const recurrent_shape *states;
+    size_t n_states;
     const rope_table *ropes;
     size_t n_ropes;
     operand logits; /* a whole buffer, which only ops after OP_KEEP_OUTPUTS touch */

@@ -4,11 +4,13 @@
  *   exact_tool MODEL QUANT N_TOKENS N_THREADS SEED
  *
  * Seed 0 is the plain way: full steps, alone. Other seeds mix step sizes, add a second sequence and
- * wrong drafts, abort steps, and move the state through spans. The hashes must not change. */
+ * wrong drafts, abort steps, and move the state through spans, checkpoints and bytes. An odd seed
+ * leaves all weights in the mapping. The hashes must not change. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/mem.h"
 #include "base/random.h"
 #include "cpu/cpu.h"
 #include "model/model.h"
@@ -33,13 +35,37 @@ static void fill_entries(const driver *d, size_t first, size_t n, ledger_entry *
     }
 }
 
-static error_code move_through_a_span(driver *d) {
+static error_code through_bytes(driver *d, const exec_span *span, exec_checkpoint **checkpoint) {
+    const executor_verbs *verbs = d->ex->verbs;
+    void *bytes = mem_alloc(1, size_max(d->n_main * d->ex->entry_bytes,
+                                        verbs->checkpoint_export_bytes(d->ex, d->n_main)));
+    verbs->span_export(d->ex, span, (ledger_range){0, d->n_main}, bytes);
+    error_code code = verbs->import(d->ex, d->main, bytes, d->n_main, &d->err);
+    if (code == ERROR_NONE && *checkpoint != NULL) {
+        verbs->checkpoint_export(d->ex, *checkpoint, bytes);
+        verbs->checkpoint_release(d->ex, *checkpoint);
+        code = verbs->checkpoint_import(d->ex, bytes, d->n_main, checkpoint, &d->err);
+    }
+    mem_free(bytes);
+    return code;
+}
+
+static error_code move_to_a_new_sequence(driver *d) {
     const executor_verbs *verbs = d->ex->verbs;
     exec_span *span = NULL;
+    exec_checkpoint *checkpoint = NULL;
     TRY(verbs->span_capture(d->ex, d->main, (ledger_range){0, d->n_main}, &span, &d->err));
+    if (d->ex->needs_checkpoints) {
+        TRY(verbs->snapshot(d->ex, d->main, &checkpoint, &d->err));
+    }
     verbs->sequence_destroy(d->ex, d->main);
     TRY(verbs->sequence_create(d->ex, &d->main, &d->err));
-    TRY(verbs->attach(d->ex, d->main, span, d->n_main, &d->err));
+    TRY(draw(d, 2) == 0 ? through_bytes(d, span, &checkpoint)
+                        : verbs->attach(d->ex, d->main, span, d->n_main, &d->err));
+    if (checkpoint != NULL) {
+        TRY(verbs->restore(d->ex, d->main, checkpoint, &d->err));
+        verbs->checkpoint_release(d->ex, checkpoint);
+    }
     verbs->span_release(d->ex, span);
     return ERROR_NONE;
 }
@@ -50,9 +76,15 @@ static error_code run_step(driver *d, size_t n_true, size_t n_wrong, size_t n_lo
     ledger_entry entries[MAX_ROWS + MAX_DRAFTS];
     fill_entries(d, d->n_main, n_true, entries);
     fill_entries(d, draw(d, 1000), n_wrong, entries + n_true);
+    /* Some true rows go as drafts, so that the commit accepts them. */
+    const size_t n_right = n_wrong > 0 && n_logits > 0 ? draw(d, n_logits) : 0;
     const exec_item items[] = {
         {d->side, {d->n_side, d->n_side + size_min(n_true, N_SIDE_ROWS)}, entries, 0, 1},
-        {d->main, {d->n_main, d->n_main + n_true + n_wrong}, entries, n_wrong, n_logits + n_wrong},
+        {d->main,
+         {d->n_main, d->n_main + n_true + n_wrong},
+         entries,
+         n_right + n_wrong,
+         n_logits + n_wrong},
     };
     const size_t first = with_side ? 0 : 1;
     for (size_t i = first; i < COUNT_OF(items); i++) {
@@ -93,7 +125,7 @@ static error_code drive(driver *d, size_t n_tokens) {
         const bool with_side = draw(d, 2) == 0;
         TRY(run_step(d, n_true, n_wrong, n_logits, with_side, draw(d, 10) > 0));
         if (d->n_main > 0 && draw(d, 8) == 0) {
-            TRY(move_through_a_span(d));
+            TRY(move_to_a_new_sequence(d));
         }
     }
     d->ex->verbs->sequence_destroy(d->ex, d->main);
@@ -105,8 +137,16 @@ int main(int argc, char **argv) {
     ASSERT(argc == 6);
     const size_t n_tokens = strtoul(argv[3], NULL, 10);
     const size_t n_rows = MAX_ROWS + MAX_DRAFTS + N_SIDE_ROWS;
-    const exec_limits limits = {strtoul(argv[4], NULL, 10), 2, n_rows, n_rows, 2 * n_tokens};
     driver d = {.seed = strtoul(argv[5], NULL, 10)};
+    const exec_limits limits = {
+        .n_threads = strtoul(argv[4], NULL, 10),
+        .max_sequences = 2,
+        .max_step_rows = n_rows,
+        .max_step_logits = n_rows,
+        .context_tokens = 3 * n_tokens,
+        .checkpoint_bytes = 64 << 20,
+        .resident_bytes = d.seed % 2,
+    };
     model *m = NULL;
     if (model_open(argv[1], argv[2], &m, &d.err) != ERROR_NONE ||
         cpu_executor_create(model_program(m), &limits, &d.ex, &d.err) != ERROR_NONE ||

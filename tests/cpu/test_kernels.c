@@ -217,24 +217,28 @@ TEST(test_quantizers_agree_on_zeros_extremes_and_nan) {
 enum { ROW = 100 };
 
 typedef struct {
-    float norms[3][ROW], sum[ROW], activations[2][ROW], turned[2][ROW];
+    float norms[3][ROW], sum[ROW], scaled[ROW], activations[ACTIVATION_CLAMPED_SWIGLU + 1][ROW],
+        turned[2][ROW];
     uint16_t halves[ROW];
 } row_results;
 
 static void run_row_kernels(const kernels *k, float in[4][ROW], size_t n, row_results *out) {
     memset(out, 0, sizeof *out);
-    k->normalize(NORM_RMS, in[0], n, 1e-5f, in[1], NULL, out->norms[0]);
-    k->normalize(NORM_LAYER, in[0], n, 1e-5f, in[1], in[2], out->norms[1]);
+    k->normalize(&(norm_terms){NORM_RMS, 1e-5f, 1.0f, in[1], NULL}, in[0], n, out->norms[0]);
+    k->normalize(&(norm_terms){NORM_LAYER, 1e-5f, 1.0f, in[1], in[2]}, in[0], n, out->norms[1]);
     memcpy(out->norms[2], in[0], n * sizeof(float));
-    k->normalize(NORM_RMS, out->norms[2], n, 1e-5f, in[1], NULL, out->norms[2]);
+    k->normalize(&(norm_terms){NORM_RMS, 1e-5f, 0.5f, NULL, NULL}, out->norms[2], n, out->norms[2]);
+    k->scale(in[0], 3.0f, NULL, false, n, out->scaled);
+    k->scale(in[1], 0.5f, in[2], true, n, out->scaled);
     memcpy(out->sum, in[0], sizeof out->sum);
     k->add(in[1], n, out->sum);
-    for (size_t i = 0; i < 2; i++) {
-        memcpy(out->activations[i], in[0], sizeof out->activations[i]);
-        memcpy(out->turned[i], in[0], sizeof out->turned[i]);
+    for (activation_kind kind = 0; kind < COUNT_OF(out->activations); kind++) {
+        const float *factors = kind == ACTIVATION_CLAMPED_SWIGLU ? out->scaled : in[1];
+        k->activate(kind, in[0], kind == ACTIVATION_GELU ? NULL : factors, n,
+                    out->activations[kind]);
     }
-    k->activate(ACTIVATION_SILU, out->activations[0], in[1], n);
-    k->activate(ACTIVATION_GELU, out->activations[1], NULL, n);
+    memcpy(out->turned[0], in[0], sizeof out->turned[0]);
+    memcpy(out->turned[1], in[0], sizeof out->turned[1]);
     k->rotate(ROPE_HALVES, out->turned[0], n / 2, in[1], in[2]);
     k->rotate(ROPE_ADJACENT, out->turned[1], n / 2, in[1], in[2]);
     k->to_f16(in[3], n, out->halves);
@@ -255,6 +259,14 @@ static void check_row_formulas(float in[4][ROW], size_t n, const row_results *go
         assert_near(got->norms[1][i], centred * in[1][i] + in[2][i], 1e-4);
         assert_near(got->activations[0][i], x / (1 + exp(-x)) * in[1][i], 1e-6 * fabs(x));
         assert_near(got->activations[1][i], gelu, 1e-6 * fabs(x));
+        assert_near(got->norms[2][i], 0.5 * x / sqrt(mean_square + 1e-5), 1e-5);
+        assert_near(got->scaled[i], 3 * x + 0.5 * in[1][i] * in[2][i], 1e-4);
+        assert_near(got->activations[ACTIVATION_SIGMOID][i], in[1][i] / (1 + exp(-x)), 1e-6);
+        assert_near(got->activations[ACTIVATION_TANH][i], in[1][i] * tanh(x), 1e-6);
+        const double gate = fmin(x, 7);
+        assert_near(got->activations[ACTIVATION_CLAMPED_SWIGLU][i],
+                    gate / (1 + exp(-1.702 * gate)) * (fmax(-7, fmin(got->scaled[i], 7)) + 1),
+                    1e-4);
         assert_true(isfinite(fp_from_f16(got->halves[i])));
     }
 }
@@ -286,7 +298,7 @@ enum { WIDEST = 136, QUERIES = 15 };
 typedef struct {
     size_t width;
     float queries[QUERIES * WIDEST];
-    uint8_t n_keys[2][QUERIES];
+    uint8_t begins[2][QUERIES], ends[2][QUERIES];
     uint16_t tiles[2][2 * (WIDEST + SUM_LANES) * TILE_KEYS];
 } attention_case;
 
@@ -302,8 +314,8 @@ static void run_attention(const kernels *k, const attention_case *c, size_t n_qu
         out->states[q].top_score = -INFINITY;
     }
     for (size_t t = 0; t < 2; t++) {
-        k->attend(&(tile_queries){n_queries, c->width, c->queries, c->n_keys[t], out->states,
-                                  out->outputs},
+        k->attend(&(tile_queries){n_queries, c->width, c->queries, c->begins[t], c->ends[t],
+                                  out->states, out->outputs},
                   c->tiles[t], t == 0 ? c->tiles[1] : NULL);
     }
 }
@@ -313,7 +325,10 @@ static void check_attention_formula(const attention_case *c, size_t q,
     const size_t stride = tile_value_stride(c->width);
     double total = 0;
     double outputs[WIDEST] = {0};
-    for (size_t key = 0; key < TILE_KEYS + (size_t)c->n_keys[1][q]; key++) {
+    for (size_t key = c->begins[0][q]; key < TILE_KEYS + (size_t)c->ends[1][q]; key++) {
+        if (key >= TILE_KEYS && key - TILE_KEYS < c->begins[1][q]) {
+            continue;
+        }
         const uint16_t *tile = c->tiles[key / TILE_KEYS];
         const uint16_t *values = tile + c->width * TILE_KEYS + key % TILE_KEYS * stride;
         double score = 0;
@@ -338,10 +353,14 @@ static void make_attention_case(attention_case *c) {
         c->tiles[0][i] = fp_to_f16(unit_random_float(&seed));
         c->tiles[1][i] = fp_to_f16(unit_random_float(&seed));
     }
+    /* The first tile is the start of a window; the second may be all of a narrow one. */
     size_t n_keys = 1 + unit_random_below(&seed, TILE_KEYS - QUERIES - 1);
+    const size_t window = unit_random_below(&seed, 2) == 0 ? 2 : TILE_KEYS;
     for (size_t q = 0; q < QUERIES; q++) {
-        c->n_keys[0][q] = TILE_KEYS;
-        c->n_keys[1][q] = (uint8_t)n_keys;
+        c->begins[0][q] = (uint8_t)(n_keys - 1);
+        c->ends[0][q] = TILE_KEYS;
+        c->begins[1][q] = (uint8_t)(n_keys - size_min(n_keys, window));
+        c->ends[1][q] = (uint8_t)n_keys;
         n_keys += unit_random_below(&seed, 2);
     }
 }
@@ -375,10 +394,52 @@ TEST(test_attention_agrees_and_ignores_keys_that_a_query_cannot_see) {
             run_attention(sets[s], &c, n_queries, &got);
             assert_memory_equal(&got, &wanted, sizeof got);
         }
-        poison_from(&c, c.n_keys[1][0]);
+        poison_from(&c, c.ends[1][0]);
         for (size_t s = 0; s < n_sets; s++) {
             run_attention(sets[s], &c, n_queries, &got);
             assert_memory_equal(got.outputs, wanted.outputs, c.width * sizeof(float));
+        }
+    }
+}
+
+/* DeltaNet */
+
+enum { KEY_WIDTH = 24, STRIP_VALUES = KEY_WIDTH * MAX_STRIP_WIDTH };
+
+static void check_delta_formula(const delta_row *row, const float *from, const float *to,
+                                const float *out) {
+    for (size_t j = 0; j < row->width; j++) {
+        double error = row->v[j];
+        for (size_t i = 0; i < KEY_WIDTH; i++) {
+            error -= (double)row->decay * from[i * row->width + j] * row->k[i];
+        }
+        double output = 0;
+        for (size_t i = 0; i < KEY_WIDTH; i++) {
+            const double cell =
+                (double)row->decay * from[i * row->width + j] + error * row->strength * row->k[i];
+            assert_near(to[i * row->width + j], cell, 1e-5);
+            output += cell * row->q[i];
+        }
+        assert_near(out[j], output, 1e-4);
+    }
+}
+
+TEST(test_delta_rule_agrees_at_every_width_also_in_place) {
+    for (size_t width = SUM_LANES; width <= MAX_STRIP_WIDTH; width += SUM_LANES) {
+        float vectors[3][MAX_STRIP_WIDTH];
+        float from[STRIP_VALUES];
+        float wanted[STRIP_VALUES + MAX_STRIP_WIDTH];
+        fill_random((float *)vectors, 3 * MAX_STRIP_WIDTH, 1.0f);
+        fill_random(from, STRIP_VALUES, 1.0f);
+        const delta_row row = {KEY_WIDTH, width, vectors[0], vectors[1], vectors[2], 0.9f, 0.6f};
+        const size_t n_cells = KEY_WIDTH * width;
+        kernels_scalar.delta_rule(&row, from, wanted, wanted + n_cells);
+        check_delta_formula(&row, from, wanted, wanted + n_cells);
+        for (size_t s = 0; s < n_sets; s++) {
+            float got[COUNT_OF(wanted)];
+            memcpy(got, from, sizeof from);
+            sets[s]->delta_rule(&row, got, got, got + n_cells);
+            assert_memory_equal(got, wanted, (n_cells + width) * sizeof *got);
         }
     }
 }
@@ -398,6 +459,7 @@ int main(void) {
         cmocka_unit_test(test_quantizers_agree_on_zeros_extremes_and_nan),
         cmocka_unit_test(test_row_kernels_agree_at_every_length),
         cmocka_unit_test(test_attention_agrees_and_ignores_keys_that_a_query_cannot_see),
+        cmocka_unit_test(test_delta_rule_agrees_at_every_width_also_in_place),
         cmocka_unit_test(test_an_unknown_instruction_set_is_named),
     };
     return cmocka_run_group_tests(tests, find_sets, NULL);

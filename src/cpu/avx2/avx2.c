@@ -111,6 +111,7 @@ static ALWAYS_INLINE vi dot_scale_form(vi scale) {
 }
 
 #include "cpu/simd/attend.h"
+#include "cpu/simd/delta_rule.h"
 #include "cpu/simd/quant_product.h"
 #include "cpu/simd/row_kernels.h"
 

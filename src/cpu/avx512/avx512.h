@@ -103,5 +103,6 @@ static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
 }
 
 #include "cpu/simd/attend.h"
+#include "cpu/simd/delta_rule.h"
 #include "cpu/simd/quant_product.h"
 #include "cpu/simd/row_kernels.h"

@@ -20,6 +20,8 @@ static const float EXP_SERIES[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 
 /* gelu(x) = x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2)) */
 #define GELU_LINEAR 1.5957691216f
 #define GELU_CUBIC 0.0713548163f
+#define SWIGLU_LIMIT 7.0f
+#define SWIGLU_SLOPE 1.702f
 
 /* Within 3e-7, and exactly 1 at 0. */
 static inline float element_exp(float x) {
@@ -37,19 +39,36 @@ static inline float element_exp(float x) {
     return sum * fp_from_bits((fp_to_bits(biased) + 127) << 23);
 }
 
-static inline float element_activate(activation_kind kind, float x) {
-    const float logit = kind == ACTIVATION_GELU ? x * (GELU_LINEAR + GELU_CUBIC * (x * x)) : x;
-    return x / (1.0f + element_exp(-logit));
+static inline float over_one_plus_exp(float numerator, float x) {
+    return numerator / (1.0f + element_exp(x));
+}
+
+static inline float element_activate(activation_kind kind, float x, float factor) {
+    switch (kind) {
+    case ACTIVATION_SILU:
+        return over_one_plus_exp(x, -x) * factor;
+    case ACTIVATION_GELU:
+        return over_one_plus_exp(x, -(x * (GELU_LINEAR + GELU_CUBIC * (x * x)))) * factor;
+    case ACTIVATION_SIGMOID:
+        return over_one_plus_exp(1.0f, -x) * factor;
+    case ACTIVATION_TANH:
+        return (over_one_plus_exp(2.0f, -2.0f * x) - 1.0f) * factor;
+    default:
+        x = x > SWIGLU_LIMIT ? SWIGLU_LIMIT : x;
+        factor = factor > SWIGLU_LIMIT ? SWIGLU_LIMIT : factor;
+        factor = factor < -SWIGLU_LIMIT ? -SWIGLU_LIMIT : factor;
+        return over_one_plus_exp(x, -SWIGLU_SLOPE * x) * (factor + 1.0f);
+    }
+}
+
+static inline float element_scale(float x, float factor, const float *gains, const float *addends,
+                                  size_t index) {
+    const float scaled = gains != NULL ? x * factor * gains[index] : x * factor;
+    return addends != NULL ? scaled + addends[index] : scaled;
 }
 
 static inline uint16_t element_to_f16(float x) {
     return fp_to_f16(x > F16_MAX ? F16_MAX : x < -F16_MAX ? -F16_MAX : x);
-}
-
-static inline float element_normalize(float x, float mean, float factor, const float *weight,
-                                      const float *bias, size_t index) {
-    const float scaled = (x - mean) * factor * weight[index];
-    return bias != NULL ? scaled + bias[index] : scaled;
 }
 
 static inline void element_rotate(rope_pairing pairing, float *head, size_t pair, size_t n_pairs,
@@ -89,6 +108,6 @@ static inline float lanes_finish(float lanes[SUM_LANES], const float *in, size_t
     return lanes_sum(lanes);
 }
 
-static inline float norm_factor(float sum_of_squares, size_t n, float epsilon) {
-    return 1.0f / sqrtf(sum_of_squares / (float)n + epsilon);
+static inline float norm_factor(const norm_terms *terms, float sum_of_squares, size_t n) {
+    return terms->scale / sqrtf(sum_of_squares / (float)n + terms->epsilon);
 }

@@ -121,12 +121,18 @@ static float row_sum(const float *in, size_t n, float mean, bool squared) {
     return lanes_finish(lanes, in, 0, n, mean, squared);
 }
 
-static void normalize(norm_kind kind, const float *in, size_t n, float epsilon, const float *weight,
-                      const float *bias, float *out) {
-    const float mean = kind == NORM_LAYER ? row_sum(in, n, 0.0f, false) / (float)n : 0.0f;
-    const float factor = norm_factor(row_sum(in, n, mean, true), n, epsilon);
+static void normalize(const norm_terms *terms, const float *in, size_t n, float *out) {
+    const float mean = terms->kind == NORM_LAYER ? row_sum(in, n, 0.0f, false) / (float)n : 0.0f;
+    const float factor = norm_factor(terms, row_sum(in, n, mean, true), n);
     for (size_t i = 0; i < n; i++) {
-        out[i] = element_normalize(in[i], mean, factor, weight, bias, i);
+        out[i] = element_scale(in[i] - mean, factor, terms->weight, terms->bias, i);
+    }
+}
+
+static void scale(const float *in, float factor, const float *weights, bool accumulate, size_t n,
+                  float *out) {
+    for (size_t i = 0; i < n; i++) {
+        out[i] = element_scale(in[i], factor, weights, accumulate ? out : NULL, i);
     }
 }
 
@@ -136,9 +142,10 @@ static void add(const float *in, size_t n, float *total) {
     }
 }
 
-static void activate(activation_kind kind, float *values, const float *factors, size_t n) {
+static void activate(activation_kind kind, const float *gates, const float *factors, size_t n,
+                     float *out) {
     for (size_t i = 0; i < n; i++) {
-        values[i] = element_activate(kind, values[i]) * (factors != NULL ? factors[i] : 1.0f);
+        out[i] = element_activate(kind, gates[i], factors != NULL ? factors[i] : 1.0f);
     }
 }
 
@@ -163,7 +170,7 @@ static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile
 
     float scores[TILE_KEYS] = {0};
     float top_score = state->top_score;
-    for (size_t key = 0; key < q->n_keys[index]; key++) {
+    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
         for (size_t d = 0; d < q->head_width; d++) {
             scores[key] = fmaf(fp_from_f16(tile[d * TILE_KEYS + key]), query[d], scores[key]);
         }
@@ -180,7 +187,7 @@ static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile
         state->top_score = top_score;
     }
     const uint16_t *values = tile + q->head_width * TILE_KEYS;
-    for (size_t key = 0; key < q->n_keys[index]; key++) {
+    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
         const float weight = element_exp(scores[key] - state->top_score);
         state->weights[key % SUM_LANES] += weight;
         for (size_t d = 0; d < stride; d++) {
@@ -193,6 +200,22 @@ static void attend(const tile_queries *q, const uint16_t *tile, const uint16_t *
     (void)next_tile;
     for (size_t index = 0; index < q->n_queries; index++) {
         attend_one(q, index, tile);
+    }
+}
+
+static void delta_rule(const delta_row *row, const float *from, float *to, float *out) {
+    for (size_t j = 0; j < row->width; j++) {
+        float recalled = 0;
+        for (size_t i = 0; i < row->key_width; i++) {
+            recalled = fmaf(from[i * row->width + j], row->k[i], recalled);
+        }
+        const float delta = (row->v[j] - recalled * row->decay) * row->strength;
+        out[j] = 0;
+        for (size_t i = 0; i < row->key_width; i++) {
+            const size_t cell = i * row->width + j;
+            to[cell] = fmaf(delta, row->k[i], from[cell] * row->decay);
+            out[j] = fmaf(to[cell], row->q[i], out[j]);
+        }
     }
 }
 

@@ -11,9 +11,12 @@ static ALWAYS_INLINE void scale_vectors(float *values, size_t n, vf factor) {
 }
 
 /* Turns one query's scores into weights, fading what it has gathered if its top score rises. */
-static ALWAYS_INLINE void weigh(float scores[TILE_KEYS], size_t n_keys, softmax_state *state,
-                                float *output, size_t stride) {
-    for (size_t key = n_keys; key < TILE_KEYS; key++) {
+static ALWAYS_INLINE void weigh(float scores[TILE_KEYS], size_t begin, size_t end,
+                                softmax_state *state, float *output, size_t stride) {
+    for (size_t key = 0; key < begin; key++) {
+        scores[key] = -INFINITY;
+    }
+    for (size_t key = end; key < TILE_KEYS; key++) {
         scores[key] = -INFINITY;
     }
     vf tops = vf_splat(state->top_score);
@@ -37,20 +40,37 @@ static ALWAYS_INLINE void weigh(float scores[TILE_KEYS], size_t n_keys, softmax_
     }
 }
 
-/* A query never multiplies a value that it cannot see, not even by zero: it might be a NaN. */
-static ALWAYS_INLINE void gather_values(float_job job, size_t n_queries, size_t first,
-                                        const uint8_t *n_keys, lookahead *ahead) {
-    const size_t n_shared = n_keys[first];
-    job.n_inputs = n_shared;
-    float_strip(job, n_queries, first, job.sum_stride, MAX_FLOAT_VECTORS, ahead);
+static ALWAYS_INLINE float_job keys_between(float_job job, size_t begin, size_t end) {
+    job.weights = (const uint16_t *)job.weights + begin * job.weight_stride;
+    job.inputs += begin;
+    job.n_inputs = end - begin;
+    return job;
+}
 
-    job.weights = (const uint16_t *)job.weights + n_shared * job.weight_stride;
-    job.inputs += n_shared;
-    for (size_t i = first + 1; i < first + n_queries; i++) {
-        job.n_inputs = n_keys[i] - n_shared;
-        if (job.n_inputs > 0) {
-            float_strip(job, 1, i, job.sum_stride, MAX_FLOAT_VECTORS, ahead);
-        }
+static void gather_alone(const float_job *job, size_t query, size_t begin, size_t end) {
+    if (begin < end) {
+        float_job alone = keys_between(*job, begin, end);
+        alone.type = WEIGHT_F16;
+        alone.overwrite = false;
+        float_strip(alone, 1, query, job->sum_stride, MAX_FLOAT_VECTORS, &(lookahead){0});
+    }
+}
+
+/* A query never multiplies a value that it cannot see, not even by zero: it might be a NaN. So the
+ * queries share only the keys that all of them see, and take the rest alone, in order. */
+static ALWAYS_INLINE void gather_values(float_job job, size_t n_queries, size_t first,
+                                        const tile_queries *q, lookahead *ahead) {
+    const size_t last = first + n_queries - 1;
+    const size_t begin = q->begins[last];
+    const size_t end = size_max(begin, q->ends[first]);
+    const float_job whole = job;
+    for (size_t i = first; q->begins[i] < begin; i++) {
+        gather_alone(&whole, i, q->begins[i], size_min(begin, q->ends[i]));
+    }
+    float_strip(keys_between(job, begin, end), n_queries, first, job.sum_stride, MAX_FLOAT_VECTORS,
+                ahead);
+    for (size_t i = first; q->ends[last] > end && i <= last; i++) {
+        gather_alone(&whole, i, end, q->ends[i]);
     }
 }
 
@@ -80,7 +100,7 @@ static void attend(const tile_queries *q, const uint16_t *tile, const uint16_t *
 #undef SCORE
 
     for (size_t i = 0; i < q->n_queries; i++) {
-        weigh(scores[i], q->n_keys[i], &q->states[i], q->outputs + i * stride, stride);
+        weigh(scores[i], q->begins[i], q->ends[i], &q->states[i], q->outputs + i * stride, stride);
     }
 
     const float_job gathering = {
@@ -92,7 +112,7 @@ static void attend(const tile_queries *q, const uint16_t *tile, const uint16_t *
         .sums = q->outputs,
         .sum_stride = stride,
     };
-#define GATHER(n, first) gather_values(gathering, n, first, q->n_keys, &ahead)
+#define GATHER(n, first) gather_values(gathering, n, first, q, &ahead)
     FOR_ROW_TILES(ATTEND_QUERIES, q->n_queries, GATHER);
 #undef GATHER
 }

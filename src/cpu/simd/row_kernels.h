@@ -66,18 +66,29 @@ static ALWAYS_INLINE float row_sum(const float *in, size_t n, float mean, bool s
     return lanes_finish(lanes, in, i, n, mean, squared);
 }
 
-static void normalize(norm_kind kind, const float *in, size_t n, float epsilon, const float *weight,
-                      const float *bias, float *out) {
-    const float mean = kind == NORM_LAYER ? row_sum(in, n, 0.0f, false) / (float)n : 0.0f;
-    const float factor = norm_factor(row_sum(in, n, mean, true), n, epsilon);
+/* element_scale of in - mean. */
+static ALWAYS_INLINE void scale_row(const float *in, float mean, float factor, const float *weights,
+                                    const float *addends, size_t n, float *out) {
     size_t i = 0;
     for (; i + LANES <= n; i += LANES) {
-        const vf scaled = (vf_load(in + i) - mean) * factor * vf_load(weight + i);
-        vf_store(out + i, bias != NULL ? scaled + vf_load(bias + i) : scaled);
+        vf scaled = (vf_load(in + i) - mean) * factor;
+        scaled = weights != NULL ? scaled * vf_load(weights + i) : scaled;
+        vf_store(out + i, addends != NULL ? scaled + vf_load(addends + i) : scaled);
     }
     for (; i < n; i++) {
-        out[i] = element_normalize(in[i], mean, factor, weight, bias, i);
+        out[i] = element_scale(in[i] - mean, factor, weights, addends, i);
     }
+}
+
+static void normalize(const norm_terms *terms, const float *in, size_t n, float *out) {
+    const float mean = terms->kind == NORM_LAYER ? row_sum(in, n, 0.0f, false) / (float)n : 0.0f;
+    const float factor = norm_factor(terms, row_sum(in, n, mean, true), n);
+    scale_row(in, mean, factor, terms->weight, terms->bias, n, out);
+}
+
+static void scale(const float *in, float factor, const float *weights, bool accumulate, size_t n,
+                  float *out) {
+    scale_row(in, 0.0f, factor, weights, accumulate ? out : NULL, n, out);
 }
 
 static void add(const float *in, size_t n, float *total) {
@@ -90,16 +101,32 @@ static void add(const float *in, size_t n, float *total) {
     }
 }
 
-static void activate(activation_kind kind, float *values, const float *factors, size_t n) {
+static ALWAYS_INLINE vf vf_activate(activation_kind kind, vf x, vf factor) {
+    switch (kind) {
+    case ACTIVATION_SILU:
+        return x / (1.0f + vf_exp(-x)) * factor;
+    case ACTIVATION_GELU:
+        return x / (1.0f + vf_exp(-(x * (GELU_LINEAR + GELU_CUBIC * (x * x))))) * factor;
+    case ACTIVATION_SIGMOID:
+        return 1.0f / (1.0f + vf_exp(-x)) * factor;
+    case ACTIVATION_TANH:
+        return (2.0f / (1.0f + vf_exp(-2.0f * x)) - 1.0f) * factor;
+    default:
+        x = vf_min(vf_splat(SWIGLU_LIMIT), x);
+        factor = vf_max(vf_splat(-SWIGLU_LIMIT), vf_min(vf_splat(SWIGLU_LIMIT), factor));
+        return x / (1.0f + vf_exp(-SWIGLU_SLOPE * x)) * (factor + 1.0f);
+    }
+}
+
+static void activate(activation_kind kind, const float *gates, const float *factors, size_t n,
+                     float *out) {
     size_t i = 0;
     for (; i + LANES <= n; i += LANES) {
-        const vf x = vf_load(values + i);
-        const vf logit = kind == ACTIVATION_GELU ? x * (GELU_LINEAR + GELU_CUBIC * (x * x)) : x;
-        const vf y = x / (1.0f + vf_exp(-logit));
-        vf_store(values + i, factors != NULL ? y * vf_load(factors + i) : y);
+        const vf factor = factors != NULL ? vf_load(factors + i) : vf_splat(1.0f);
+        vf_store(out + i, vf_activate(kind, vf_load(gates + i), factor));
     }
     for (; i < n; i++) {
-        values[i] = element_activate(kind, values[i]) * (factors != NULL ? factors[i] : 1.0f);
+        out[i] = element_activate(kind, gates[i], factors != NULL ? factors[i] : 1.0f);
     }
 }
 
