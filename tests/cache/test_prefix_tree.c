@@ -56,7 +56,11 @@ typedef struct {
 } cache;
 
 static cache cache_create(void) {
-    const exec_limits limits = {1, 1, POOL_TOKENS, 1, POOL_TOKENS};
+    const exec_limits limits = {.n_threads = 1,
+                                .max_sequences = 1,
+                                .max_step_rows = POOL_TOKENS,
+                                .max_step_logits = 1,
+                                .context_tokens = POOL_TOKENS};
     cache c = {.fake = fake_executor_create(&limits)};
     c.ex = &c.fake->base;
     error_info err;

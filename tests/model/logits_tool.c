@@ -27,7 +27,11 @@ static error_code run(arena *mem, const model *m, error_info *err) {
     str input;
     TRY(os_read_whole(mem, "/dev/stdin", &input, err));
     const size_t n_tokens = input.len / sizeof(ledger_entry);
-    const exec_limits limits = {2, 1, STEP_ROWS, STEP_ROWS, n_tokens};
+    const exec_limits limits = {.n_threads = 2,
+                                .max_sequences = 1,
+                                .max_step_rows = STEP_ROWS,
+                                .max_step_logits = STEP_ROWS,
+                                .context_tokens = n_tokens};
     executor *ex = NULL;
     TRY(cpu_executor_create(model_program(m), &limits, &ex, err));
     exec_sequence *sequence = NULL;
