@@ -260,7 +260,8 @@ fake_executor *fake_executor_create(const exec_limits *limits) {
     };
     fake_executor *fake = calloc(1, sizeof *fake);
     ASSERT(fake != NULL && pages_for(limits->context_tokens) <= MAX_PAGES);
-    fake->base = (executor){&VERBS, "fake", *limits, FAKE_VOCAB};
+    fake->base =
+        (executor){.verbs = &VERBS, .name = "fake", .limits = *limits, .n_vocab = FAKE_VOCAB};
     fake->step_ns = 1000000;
     fake->row_ns = 50000;
     fake->n_pages = fake->n_free_pages = pages_for(limits->context_tokens);
