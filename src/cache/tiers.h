@@ -1,0 +1,75 @@
+/* tiers.h: state that outlives the prefix tree, in RAM and on disk, found by the tokens before it.
+ *
+ * It is only a cache: when memory or the disk refuses something, it keeps less and stays correct.
+ * `entries` are always a ledger's, from 0. Ranges may arrive in any order and with gaps, so the
+ * tree may hold the head of a conversation and the tiers its tail. Each call takes time linear in
+ * `entries`, besides the bytes that it moves. Engine thread only; the disk has its own thread. */
+#pragma once
+#include "model/executor.h"
+
+typedef struct tiers tiers;
+
+/* Names a model by its content. tier_key.h computes it. */
+typedef struct {
+    uint8_t bytes[16];
+} tier_key;
+
+typedef struct {
+    tier_key model;
+    size_t ram_bytes;    /* 0 turns this tier off */
+    const char *folder;  /* NULL turns the disk tier off */
+    uint64_t disk_bytes; /* for all that the folder holds, of any model */
+    size_t buffer_bytes; /* of state that waits for the disk; 0 picks a default */
+    bool synchronous;    /* no thread: each call finishes its writes, so that a run replays */
+} tiers_options;
+
+typedef struct {
+    size_t ram_bytes;
+    size_t buffered_bytes;
+    uint64_t disk_bytes; /* of this model and state format */
+} tiers_usage;
+
+/* Fails if the folder cannot be used. With both tiers off, every call returns at once. */
+MUST_USE error_code tiers_create(executor *ex, const tiers_options *options, tiers **out,
+                                 error_info *err);
+void tiers_destroy(tiers *t); /* finishes the writes that wait */
+tiers_usage tiers_measure(tiers *t);
+
+typedef enum {
+    TIER_STAYING, /* the tree keeps it too, as after a turn: only the disk wants it */
+    TIER_LEAVING, /* the tree is about to release it: RAM wants it as well */
+} tier_offer;
+
+/* Offers copy only what the tiers lack, count as a use of the whole prefix, and never wait for the
+ * disk. They return false if the disk's buffer was too full: offer the same again when idle, or
+ * after tiers_flush. */
+
+/* `range` is any part of `span`. */
+bool tiers_offer_span(tiers *t, const ledger_entry *entries, const exec_span *span,
+                      ledger_range range, tier_offer offer);
+/* `checkpoint` has absorbed `n_entries`. */
+bool tiers_offer_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+                            const exec_checkpoint *checkpoint, tier_offer offer);
+/* Waits until the disk has taken all that was offered. */
+void tiers_flush(tiers *t);
+
+/* The longest prefix of `entries` at which a sequence can resume, given that the caller has the
+ * spans of the first `n_held`. Where checkpoints are needed it is the length of a stored one, which
+ * may be below `n_held`, or 0; elsewhere it is at least `n_held`. This is not a use. */
+size_t tiers_find(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_held);
+
+/* Both loads take what tiers_find has just promised. ERROR_MEMORY is the executor's or the heap's:
+ * release something and call again. ERROR_NOT_FOUND means that a file was gone or damaged, or that
+ * an offer has displaced it since; it is forgotten, so the next tiers_find promises less. */
+
+/* Extends a sequence that ends at `range->begin`, as attach does. `range->begin` follows the
+ * sequence's end, also on failure. */
+MUST_USE error_code tiers_load_span(tiers *t, const ledger_entry *entries, ledger_range *range,
+                                    exec_sequence *sequence, error_info *err);
+/* The caller owns the checkpoint. */
+MUST_USE error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+                                          exec_checkpoint **out, error_info *err);
+
+/* Drops the conversation's state past its first `n_kept` entries, but for what another stored
+ * conversation needs. Its files are gone on return. */
+void tiers_erase(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_kept);
