@@ -8,8 +8,6 @@
 #include "base/mem.h"
 #include "base/random.h"
 
-enum { MAX_PAGES = 256 };
-
 struct fake_page {
     size_t n_refs;
     ledger_entry entries[FAKE_PAGE_TOKENS];
@@ -17,15 +15,31 @@ struct fake_page {
 
 struct exec_span {
     ledger_range range;
-    fake_page *pages[MAX_PAGES]; /* by absolute index */
+    fake_page **pages; /* by absolute index */
 };
+
+/* What cannot be cut back. Checkpoints of one version share their memory. */
+typedef struct {
+    uint64_t hash, version;
+} running_state;
 
 struct exec_sequence {
     exec_span state;
+    running_state running;
     size_t n_reserved; /* 0 outside a transaction */
     size_t n_run, n_drafts;
-    bool has_reserved;
+    bool has_reserved, lacks_checkpoint;
 };
+
+struct exec_checkpoint {
+    size_t n_tokens;
+    running_state running;
+    exec_checkpoint *next;
+};
+
+static fake_executor *self(executor *ex) {
+    return (fake_executor *)ex;
+}
 
 static size_t pages_for(size_t n_tokens) {
     return size_div_up(n_tokens, FAKE_PAGE_TOKENS);
@@ -54,35 +68,70 @@ static void share_pages(fake_executor *fake, exec_span *to, const exec_span *fro
     to->range.end = range.end;
 }
 
-static void cut_to(fake_executor *fake, exec_span *span, size_t n_tokens) {
-    for (size_t i = pages_for(n_tokens); i < fake->n_pages; i++) {
+/* The span has pages for `n_held` entries. */
+static void cut_to(fake_executor *fake, exec_span *span, size_t n_held, size_t n_tokens) {
+    for (size_t i = pages_for(n_tokens); i < pages_for(n_held); i++) {
         set_page(fake, &span->pages[i], NULL);
     }
     span->range.end = n_tokens;
 }
 
-static void *new_handle(executor *ex, size_t n_bytes) {
-    void *handle = mem_alloc(1, n_bytes);
-    ((fake_executor *)ex)->n_handles += handle != NULL;
-    return handle;
+/* A struct that begins with a span, followed by that span's pages. */
+static void *new_handle(executor *ex, size_t n_bytes, size_t n_tokens) {
+    exec_span *span = mem_alloc(1, n_bytes + pages_for(n_tokens) * sizeof(fake_page *));
+    if (span != NULL) {
+        span->pages = (fake_page **)((char *)span + n_bytes);
+        self(ex)->n_handles++;
+    }
+    return span;
 }
 
+/* An executor that copies state can fail wherever it does. */
+static error_code risk_a_copy(error_info *err) {
+    void *copy = mem_alloc(1, 1);
+    if (copy == NULL) {
+        return error_memory(err);
+    }
+    mem_free(copy);
+    return ERROR_NONE;
+}
+
+/* Spans */
+
 static void span_release(executor *ex, exec_span *span) {
-    cut_to((fake_executor *)ex, span, 0);
-    ((fake_executor *)ex)->n_handles--;
-    mem_free(span);
+    if (span != NULL) {
+        cut_to(self(ex), span, span->range.end, 0);
+        self(ex)->n_handles--;
+        mem_free(span);
+    }
+}
+
+static size_t page_bytes(const executor *ex) {
+    return FAKE_PAGE_TOKENS * ex->entry_bytes;
+}
+
+static size_t span_bytes(const executor *ex, const exec_span *span) {
+    return (pages_for(span->range.end) - span->range.begin / FAKE_PAGE_TOKENS) * page_bytes(ex);
+}
+
+static void span_export(executor *ex, const exec_span *span, ledger_range range, void *bytes) {
+    ASSERT(span->range.begin <= range.begin && range.end <= span->range.end);
+    for (size_t i = range.begin; ex->entry_bytes > 0 && i < range.end; i++) {
+        memcpy((char *)bytes + (i - range.begin) * ex->entry_bytes, entry_at(span, i),
+               ex->entry_bytes);
+    }
 }
 
 static error_code span_of(executor *ex, const exec_span *from, ledger_range range, exec_span **out,
                           error_info *err) {
     ASSERT(from->range.begin <= range.begin && range.begin < range.end);
     ASSERT(range.end <= from->range.end);
-    exec_span *span = new_handle(ex, sizeof *span);
+    exec_span *span = new_handle(ex, sizeof *span, range.end);
     if (span == NULL) {
         return error_memory(err);
     }
     span->range = range;
-    share_pages((fake_executor *)ex, span, from, range);
+    share_pages(self(ex), span, from, range);
     *out = span;
     return ERROR_NONE;
 }
@@ -97,74 +146,225 @@ static error_code span_split(executor *ex, exec_span *span, size_t n_tokens, exe
                              error_info *err) {
     ASSERT(span->range.begin < n_tokens);
     TRY(span_of(ex, span, (ledger_range){n_tokens, span->range.end}, tail, err));
-    cut_to((fake_executor *)ex, span, n_tokens);
+    cut_to(self(ex), span, span->range.end, n_tokens);
     return ERROR_NONE;
 }
 
+/* Sequences */
+
 static error_code sequence_create(executor *ex, exec_sequence **out, error_info *err) {
-    exec_sequence *sequence = new_handle(ex, sizeof *sequence);
+    ASSERT(self(ex)->n_sequences < ex->limits.max_sequences);
+    exec_sequence *sequence = new_handle(ex, sizeof *sequence, ex->limits.context_tokens);
     if (sequence == NULL) {
         return error_memory(err);
     }
+    self(ex)->n_sequences++;
     *out = sequence;
     return ERROR_NONE;
 }
 
 static void sequence_destroy(executor *ex, exec_sequence *sequence) {
-    ASSERT(sequence->n_reserved == 0);
-    span_release(ex, &sequence->state);
+    if (sequence != NULL) {
+        ASSERT(sequence->n_reserved == 0);
+        self(ex)->n_sequences--;
+        span_release(ex, &sequence->state);
+    }
 }
 
 static error_code attach(executor *ex, exec_sequence *sequence, const exec_span *span,
                          size_t n_tokens, error_info *err) {
     ASSERT(!sequence->has_reserved && span->range.begin == sequence->state.range.end);
     ASSERT(span->range.begin < n_tokens && n_tokens <= span->range.end);
-    void *copy = mem_alloc(1, 1); /* an executor that copies can fail here */
-    if (copy == NULL) {
-        return error_memory(err);
-    }
-    mem_free(copy);
-    share_pages((fake_executor *)ex, &sequence->state, span,
-                (ledger_range){span->range.begin, n_tokens});
+    TRY(risk_a_copy(err));
+    share_pages(self(ex), &sequence->state, span, (ledger_range){span->range.begin, n_tokens});
+    sequence->lacks_checkpoint = ex->needs_checkpoints;
     return ERROR_NONE;
 }
 
-static error_code reserve(executor *ex, exec_sequence *sequence, size_t n_tokens, error_info *err) {
-    fake_executor *fake = (fake_executor *)ex;
-    exec_span *state = &sequence->state;
-    ASSERT(sequence->n_reserved == 0);
-    ASSERT(state->range.end < n_tokens && n_tokens <= ex->limits.context_tokens);
+/* Gives the sequence pages of its own for the entries from its end to `n_tokens`. */
+static error_code take_pages(fake_executor *fake, exec_span *state, size_t n_tokens,
+                             error_info *err) {
+    ASSERT(state->range.end < n_tokens && n_tokens <= fake->base.limits.context_tokens);
     size_t first = state->range.end / FAKE_PAGE_TOKENS;
     first += state->pages[first] != NULL && state->pages[first]->n_refs == 1;
     if (pages_for(n_tokens) - first > fake->n_free_pages) {
         return error_set(err, ERROR_MEMORY, "no free page");
     }
-    fake_page *fresh = fake->pages;
     for (size_t i = first; i < pages_for(n_tokens); i++) {
-        while (fresh->n_refs > 0) {
-            fresh++;
+        while (fake->pages[fake->next_page].n_refs > 0) {
+            fake->next_page = (fake->next_page + 1) % fake->n_pages;
         }
+        fake_page *fresh = &fake->pages[fake->next_page];
         if (state->pages[i] != NULL) {
             memcpy(fresh->entries, state->pages[i]->entries, sizeof fresh->entries);
         }
         set_page(fake, &state->pages[i], fresh);
     }
+    return ERROR_NONE;
+}
+
+static error_code import(executor *ex, exec_sequence *sequence, const void *bytes, size_t n_entries,
+                         error_info *err) {
+    exec_span *state = &sequence->state;
+    ASSERT(!sequence->has_reserved);
+    TRY(take_pages(self(ex), state, state->range.end + n_entries, err));
+    for (size_t i = 0; ex->entry_bytes > 0 && i < n_entries; i++) {
+        memcpy(entry_at(state, state->range.end + i), (const char *)bytes + i * ex->entry_bytes,
+               ex->entry_bytes);
+    }
+    state->range.end += n_entries;
+    sequence->lacks_checkpoint = ex->needs_checkpoints;
+    self(ex)->n_imported_entries += n_entries;
+    return ERROR_NONE;
+}
+
+static error_code reserve(executor *ex, exec_sequence *sequence, size_t n_tokens, error_info *err) {
+    ASSERT(sequence->n_reserved == 0 && !sequence->lacks_checkpoint);
+    TRY(take_pages(self(ex), &sequence->state, n_tokens, err));
     sequence->n_reserved = n_tokens;
     sequence->has_reserved = true;
     return ERROR_NONE;
 }
 
-void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < n_entries; i++) {
-        hash = random_mix(hash + entries[i] + 1);
+/* Checkpoints */
+
+static size_t count_version(const exec_checkpoint *list, uint64_t version) {
+    size_t n = 0;
+    for (; list != NULL; list = list->next) {
+        n += list->running.version == version;
     }
+    return n;
+}
+
+static exec_memory memory(const executor *ex) {
+    const fake_executor *fake = (const fake_executor *)ex;
+    exec_memory sizes = {
+        .state_bytes = fake->n_pages * page_bytes(ex),
+        .state_used_bytes = (fake->n_pages - fake->n_free_pages) * page_bytes(ex),
+        .one_checkpoint_bytes = ex->needs_checkpoints ? FAKE_CHECKPOINT_BYTES : 0,
+    };
+    for (const exec_checkpoint *c = fake->checkpoints; c != NULL; c = c->next) {
+        if (count_version(c->next, c->running.version) == 0) {
+            sizes.checkpoint_used_bytes += FAKE_CHECKPOINT_BYTES;
+        }
+    }
+    return sizes;
+}
+
+static error_code checkpoint_of(executor *ex, running_state running, size_t n_tokens,
+                                exec_checkpoint **out, error_info *err) {
+    fake_executor *fake = self(ex);
+    ASSERT(ex->needs_checkpoints && n_tokens > 0);
+    if (count_version(fake->checkpoints, running.version) == 0 &&
+        memory(ex).checkpoint_used_bytes + FAKE_CHECKPOINT_BYTES > ex->limits.checkpoint_bytes) {
+        return error_set(err, ERROR_MEMORY, "no room for a checkpoint");
+    }
+    exec_checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint);
+    if (checkpoint == NULL) {
+        return error_memory(err);
+    }
+    *checkpoint = (exec_checkpoint){n_tokens, running, fake->checkpoints};
+    *out = fake->checkpoints = checkpoint;
+    fake->n_handles++;
+    fake->n_checkpoints++;
+    return ERROR_NONE;
+}
+
+static error_code snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint **out,
+                           error_info *err) {
+    ASSERT(sequence->n_reserved == 0 && !sequence->lacks_checkpoint);
+    return checkpoint_of(ex, sequence->running, sequence->state.range.end, out, err);
+}
+
+static error_code restore(executor *ex, exec_sequence *sequence, const exec_checkpoint *checkpoint,
+                          error_info *err) {
+    ASSERT(!sequence->has_reserved);
+    ASSERT(self(ex)->trusts_restores || checkpoint->n_tokens == sequence->state.range.end);
+    TRY(risk_a_copy(err));
+    sequence->running = checkpoint->running;
+    sequence->lacks_checkpoint = false;
+    self(ex)->n_restores++;
+    return ERROR_NONE;
+}
+
+static size_t checkpoint_bytes(const executor *ex, const exec_checkpoint *checkpoint) {
+    const exec_checkpoint *all = ((const fake_executor *)ex)->checkpoints;
+    return count_version(all, checkpoint->running.version) == 1 ? FAKE_CHECKPOINT_BYTES : 0;
+}
+
+static void checkpoint_release(executor *ex, exec_checkpoint *checkpoint) {
+    if (checkpoint == NULL) {
+        return;
+    }
+    exec_checkpoint **link = &self(ex)->checkpoints;
+    while (*link != checkpoint) {
+        link = &(*link)->next;
+    }
+    *link = checkpoint->next;
+    self(ex)->n_handles--;
+    self(ex)->n_checkpoints--;
+    mem_free(checkpoint);
+}
+
+/* It grows at first, as a window does. */
+static size_t checkpoint_export_bytes(const executor *ex, size_t n_tokens) {
+    (void)ex;
+    return size_min(sizeof(uint64_t) + n_tokens, FAKE_CHECKPOINT_BYTES);
+}
+
+/* The hash, and then zeros. The length is not among the bytes: a wrong label gives wrong logits. */
+static void checkpoint_export(executor *ex, const exec_checkpoint *checkpoint, void *bytes) {
+    memset(bytes, 0, checkpoint_export_bytes(ex, checkpoint->n_tokens));
+    memcpy(bytes, &checkpoint->running.hash, sizeof checkpoint->running.hash);
+}
+
+static error_code checkpoint_import(executor *ex, const void *bytes, size_t n_tokens,
+                                    exec_checkpoint **out, error_info *err) {
+    running_state running = {.version = ++self(ex)->n_versions};
+    memcpy(&running.hash, bytes, sizeof running.hash);
+    for (size_t i = sizeof running.hash; i < checkpoint_export_bytes(ex, n_tokens); i++) {
+        running.hash += ((const uint8_t *)bytes)[i];
+    }
+    return checkpoint_of(ex, running, n_tokens, out, err);
+}
+
+/* Steps */
+
+uint64_t fake_absorb(uint64_t hash, ledger_entry entry) {
+    return random_mix(hash + entry + 1);
+}
+
+void fake_logits_of(uint64_t hash, ledger_entry last, float logits[FAKE_VOCAB]) {
     for (size_t i = 0; i < FAKE_VOCAB; i++) {
         logits[i] = i < FAKE_NAN_TOKEN ? (float)(random_next(&hash) >> 40) * 0x1p-22f : -100;
     }
     /* A habit that it mostly keeps, so that some drafts are right. */
-    const ledger_entry last = entries[n_entries - 1];
     logits[3 + (last * 5 + 1) % 23] += last == FAKE_NAN_TOKEN ? NAN : 3.5f;
+}
+
+void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < n_entries; i++) {
+        hash = fake_absorb(hash, entries[i]);
+    }
+    fake_logits_of(hash, entries[n_entries - 1], logits);
+}
+
+static uint64_t absorb_pages(uint64_t hash, const exec_span *state, ledger_range range) {
+    for (size_t i = range.begin; i < range.end; i++) {
+        hash = fake_absorb(hash, *entry_at(state, i));
+    }
+    return hash;
+}
+
+/* The hash of the committed entries, if all the state that this kind keeps is right. */
+static uint64_t hash_of(fake_kind kind, const exec_sequence *sequence) {
+    const uint64_t running = sequence->running.hash;
+    if (kind == FAKE_SPANLESS) {
+        return running;
+    }
+    const uint64_t paged = absorb_pages(0, &sequence->state, sequence->state.range);
+    return kind == FAKE_DENSE ? paged : paged + random_mix(running) - random_mix(paged);
 }
 
 static error_code run_item(fake_executor *fake, const exec_item *item, float (*logits)[FAKE_VOCAB],
@@ -181,12 +381,12 @@ static error_code run_item(fake_executor *fake, const exec_item *item, float (*l
             return error_set(err, ERROR_INTERNAL, "the breaking token");
         }
     }
-    ledger_entry prefix[MAX_PAGES * FAKE_PAGE_TOKENS];
-    for (size_t i = 0; i < item->rows.end; i++) {
-        prefix[i] = *entry_at(&sequence->state, i);
-    }
-    for (size_t i = 0; i < item->n_logits; i++) {
-        fake_logits(prefix, item->rows.end - item->n_logits + i + 1, logits[i]);
+    uint64_t hash = item->n_logits > 0 ? hash_of(fake->kind, sequence) : 0;
+    for (size_t i = 0; item->n_logits > 0 && i < n_rows; i++) {
+        hash = fake_absorb(hash, item->entries[i]);
+        if (i + item->n_logits >= n_rows) {
+            fake_logits_of(hash, item->entries[i], logits[i + item->n_logits - n_rows]);
+        }
     }
     fake->n_last_rows += n_rows;
     return ERROR_NONE;
@@ -194,7 +394,7 @@ static error_code run_item(fake_executor *fake, const exec_item *item, float (*l
 
 static error_code step(executor *ex, const exec_item *items, size_t n_items,
                        bool (*cancelled)(void *context), void *context, error_info *err) {
-    fake_executor *fake = (fake_executor *)ex;
+    fake_executor *fake = self(ex);
     ASSERT(n_items > 0 && n_items <= ex->limits.max_sequences);
     fake->n_steps++;
     fake->n_last_rows = 0;
@@ -224,19 +424,25 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
 }
 
 static const float *logits(executor *ex, size_t item, size_t index) {
-    const fake_executor *fake = (fake_executor *)ex;
+    const fake_executor *fake = self(ex);
     return fake->logits[fake->first_logits[item] + index];
 }
 
 static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
     ASSERT(sequence->n_reserved > 0 && n_rows <= sequence->n_run);
     ASSERT(n_rows == 0 || n_rows + sequence->n_drafts >= sequence->n_run);
-    cut_to((fake_executor *)ex, &sequence->state, sequence->state.range.end + n_rows);
+    exec_span *state = &sequence->state;
+    const ledger_range rows = {state->range.end, state->range.end + n_rows};
+    if (n_rows > 0) {
+        sequence->running = (running_state){absorb_pages(sequence->running.hash, state, rows),
+                                            ++self(ex)->n_versions};
+    }
+    cut_to(self(ex), state, sequence->n_reserved, rows.end);
     sequence->n_reserved = sequence->n_run = 0;
 }
 
 static void destroy(executor *ex) {
-    fake_executor *fake = (fake_executor *)ex;
+    fake_executor *fake = self(ex);
     ASSERT(fake->n_handles == 0 && fake->n_free_pages == fake->n_pages);
     free(fake->pages);
     free(fake->logits);
@@ -244,24 +450,44 @@ static void destroy(executor *ex) {
     free(fake);
 }
 
-fake_executor *fake_executor_create(const exec_limits *limits) {
+fake_executor *fake_executor_create_as(fake_kind kind, const exec_limits *limits) {
     static const executor_verbs VERBS = {
         .destroy = destroy,
+        .memory = memory,
         .sequence_create = sequence_create,
         .sequence_destroy = sequence_destroy,
         .attach = attach,
+        .restore = restore,
         .reserve = reserve,
         .step = step,
         .logits = logits,
         .commit = commit,
         .span_capture = span_capture,
         .span_split = span_split,
+        .span_bytes = span_bytes,
         .span_release = span_release,
+        .snapshot = snapshot,
+        .checkpoint_bytes = checkpoint_bytes,
+        .checkpoint_release = checkpoint_release,
+        .span_export = span_export,
+        .import = import,
+        .checkpoint_export_bytes = checkpoint_export_bytes,
+        .checkpoint_export = checkpoint_export,
+        .checkpoint_import = checkpoint_import,
     };
     fake_executor *fake = calloc(1, sizeof *fake);
-    ASSERT(fake != NULL && pages_for(limits->context_tokens) <= MAX_PAGES);
-    fake->base =
-        (executor){.verbs = &VERBS, .name = "fake", .limits = *limits, .n_vocab = FAKE_VOCAB};
+    ASSERT(fake != NULL);
+    static const char *const FORMATS[] = {"fake dense", "fake recurrent", "fake spanless"};
+    fake->base = (executor){
+        .verbs = &VERBS,
+        .name = "fake",
+        .limits = *limits,
+        .n_vocab = FAKE_VOCAB,
+        .needs_checkpoints = kind != FAKE_DENSE,
+        .entry_bytes = kind == FAKE_SPANLESS ? 0 : sizeof(ledger_entry),
+        .state_format = FORMATS[kind],
+    };
+    fake->kind = kind;
     fake->step_ns = 1000000;
     fake->row_ns = 50000;
     fake->n_pages = fake->n_free_pages = pages_for(limits->context_tokens);
@@ -269,6 +495,10 @@ fake_executor *fake_executor_create(const exec_limits *limits) {
     fake->logits = calloc(limits->max_step_logits, sizeof *fake->logits);
     fake->first_logits = calloc(limits->max_sequences, sizeof *fake->first_logits);
     return fake;
+}
+
+fake_executor *fake_executor_create(const exec_limits *limits) {
+    return fake_executor_create_as(FAKE_DENSE, limits);
 }
 
 bool fake_feed(fake_executor *fake, exec_sequence *sequence, const ledger_entry *entries,

@@ -40,11 +40,12 @@ rig *rig_create(rig_options options) {
         .max_step_rows = size_max(n_batch, n_parallel),
         .max_step_logits = size_max(size_min(n_batch, 20), n_parallel),
         .context_tokens = options.context_tokens > 0 ? options.context_tokens : 1024,
+        .checkpoint_bytes = options.n_checkpoints * FAKE_CHECKPOINT_BYTES,
     };
     rig *r = calloc(1, sizeof *r);
     ASSERT(r != NULL);
     r->mem = arena_create();
-    r->fake = fake_executor_create(&limits);
+    r->fake = fake_executor_create_as(options.kind, &limits);
     const value metadata = tokenizer_metadata(r->mem);
     tokenizer *tok = NULL;
     error_info err;

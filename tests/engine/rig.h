@@ -12,6 +12,8 @@ typedef struct {
     size_t max_parallel;   /* 4 if 0 */
     drafter *drafter;      /* or NULL; the rig destroys it */
     bool fixed_draft_depth;
+    fake_kind kind;
+    size_t n_checkpoints; /* that there is room for */
 } rig_options;
 
 typedef struct {
