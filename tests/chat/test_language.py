@@ -5,6 +5,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+from jinja2 import Environment
 from support.rendering import ERROR_LIMIT, agree, render_both, run_job, run_jobs
 
 VARIABLES = {
@@ -101,6 +102,13 @@ def test_every_operation_on_every_type_agrees_with_jinja():
     failures = [(t, a, e) for t, a, e in results if not agree(a, e) and "0x" not in str(e).lower()]
     assert sum(isinstance(expected, str) for *_, expected in results) > 3000
     assert not failures, report(failures)
+
+
+def test_only_the_documented_filters_are_missing():
+    template = "{{ filters|reject('filter')|sort }} {{ tests|reject('test')|list }}"
+    names = {"filters": list(Environment().filters), "tests": list(Environment().tests)}
+    text = run_job(template=template, variables=names)["text"]
+    assert text == "['pprint', 'random', 'striptags', 'urlize'] []"
 
 
 def test_case_mappings_and_white_space_agree_with_python():

@@ -23,7 +23,7 @@ typedef struct {
 } call;
 
 /* A table of these ends with a row of zeros. */
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): a row reads as a signature
     const char *name;
     value (*run)(const call *c); /* NULL for a method that the sandbox forbids */
     int n_required;              /* VARIADIC: `run` reads `all` instead of `args` */
