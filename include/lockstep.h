@@ -63,6 +63,19 @@ typedef struct {
     const char *drafter;    /* "ngram-simple" or "none" */
     size_t max_draft_tokens;
     bool fixed_draft_depth; /* verify all that is proposed, even where that does not pay */
+    /* How keys and values are kept: "f16", "q8_0", "q4_0" and so on. NULL is "f16". */
+    const char *cache_type_k;
+    const char *cache_type_v;
+    /* Of recurrent state and sliding windows, for each of `max_parallel`. 0 turns them off. */
+    size_t max_checkpoints;
+    size_t checkpoint_bytes; /* that all checkpoints may take; 0: planned from free memory */
+    size_t cache_ram_bytes;  /* for state that was evicted; 0: none; SIZE_MAX: no limit */
+    const char *cache_dir;   /* keeps state across restarts; or NULL */
+    size_t cache_dir_bytes;  /* SIZE_MAX: no limit */
+    bool no_mmap;            /* read all weights in */
+    bool mlock;              /* keep weights out of swap */
+    bool fit;                /* size the context to free memory, or refuse to start */
+    size_t fit_margin_bytes; /* that `fit` leaves free */
 } ls_engine_options;
 
 /* Strings live as long as the engine. */
@@ -109,6 +122,8 @@ typedef struct {
     size_t n_bytes;
 } ls_text;
 
+#define LS_SLOT_ANY SIZE_MAX
+
 /* Everything is copied by ls_submit. */
 typedef struct {
     const ls_token *prompt;
@@ -134,6 +149,15 @@ typedef struct {
      * It is not called after ls_request_release returns. */
     void (*on_ready)(void *context);
     void *context;
+    /* Tokens that begin a message; checkpoints go before them. NULL: the model's own. */
+    const ls_token *turn_starts;
+    size_t n_turn_starts;
+    /* When the context is full, keep the first `n_keep` tokens and the later half of the rest, and
+     * go on. SIZE_MAX keeps the prompt. At least a quarter of the context is always dropped. */
+    bool context_shift;
+    size_t n_keep;
+    /* Below `max_parallel`. It only names the conversation for saving: all share one cache. */
+    size_t slot;
 } ls_request_options;
 
 typedef enum {
@@ -158,6 +182,23 @@ typedef struct {
     float logprob;
 } ls_logprob;
 
+/* Why no more of a prompt came from the cache. */
+typedef enum {
+    LS_MISS_NONE,           /* all came from it that can: the last token is always computed */
+    LS_MISS_NOTHING_CACHED, /* nothing cached begins as the prompt does */
+    LS_MISS_EXTENDS,        /* the prompt goes on past the end of the cached one */
+    LS_MISS_DIVERGES,       /* the cached one goes on differently */
+    LS_MISS_NO_CHECKPOINT,  /* more is shared, but the last checkpoint in it is earlier */
+    LS_MISS_EVICTED,        /* what followed was cached once, or could not be read back */
+    LS_MISS_REUSE_OFF       /* the request turned reuse off, limited it, or wants scores */
+} ls_miss;
+
+typedef enum { LS_TIER_NONE, LS_TIER_MEMORY, LS_TIER_RAM, LS_TIER_DISK } ls_tier;
+
+/* "diverges", "no_checkpoint"; "memory", "disk". */
+const char *ls_miss_name(ls_miss miss);
+const char *ls_tier_name(ls_tier tier);
+
 typedef struct {
     size_t n_prompt;
     size_t n_reused;   /* prompt tokens that came from the cache */
@@ -168,6 +209,11 @@ typedef struct {
     uint64_t prompt_ns;   /* from admission to the first token */
     uint64_t generate_ns; /* from then on */
     uint64_t seed;        /* the one in use */
+    ls_miss miss;
+    size_t n_shared; /* the prompt left the cached one after this many tokens; >= n_reused */
+    ls_tier tier;    /* the slowest that reused tokens came from */
+    size_t n_shifts; /* of the context */
+    size_t slot;     /* LS_SLOT_ANY until it has started */
 } ls_usage;
 
 /* Pointers are good until the next call on the request. */

@@ -29,6 +29,29 @@ const char *ls_version(void) {
     return LOCKSTEP_VERSION;
 }
 
+const char *ls_miss_name(ls_miss miss) {
+    static const char *const NAMES[] = {
+        [LS_MISS_NONE] = "none",
+        [LS_MISS_NOTHING_CACHED] = "nothing_cached",
+        [LS_MISS_EXTENDS] = "extends",
+        [LS_MISS_DIVERGES] = "diverges",
+        [LS_MISS_NO_CHECKPOINT] = "no_checkpoint",
+        [LS_MISS_EVICTED] = "evicted",
+        [LS_MISS_REUSE_OFF] = "reuse_off",
+    };
+    return (size_t)miss < COUNT_OF(NAMES) ? NAMES[miss] : "unknown";
+}
+
+const char *ls_tier_name(ls_tier tier) {
+    static const char *const NAMES[] = {
+        [LS_TIER_NONE] = "none",
+        [LS_TIER_MEMORY] = "memory",
+        [LS_TIER_RAM] = "ram",
+        [LS_TIER_DISK] = "disk",
+    };
+    return (size_t)tier < COUNT_OF(NAMES) ? NAMES[tier] : "unknown";
+}
+
 ls_status engine_status(error_code code, const error_info *err, ls_error *error) {
     static const ls_status STATUSES[] = {
         [ERROR_NONE] = LS_OK,
@@ -181,6 +204,7 @@ void ls_request_options_init(const ls_engine *engine, ls_request_options *option
         .sampling = engine->default_sampling,
         .reuse_cache = true,
         .max_reused_tokens = SIZE_MAX,
+        .slot = LS_SLOT_ANY,
     };
 }
 

@@ -18,6 +18,8 @@ typedef struct {
     uint64_t (*now_ns)(void *context);
     void (*on_closed)(void *context); /* or NULL; the last thing that ls_engine_close does */
     void *context;
+    size_t max_checkpoints; /* in all; their bytes are limited by the executor */
+    struct tiers *tiers;    /* or NULL */
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */

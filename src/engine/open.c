@@ -34,6 +34,11 @@ void ls_engine_options_init(ls_engine_options *options) {
         .max_parallel = 4,
         .drafter = NGRAM_DRAFTER_NAME,
         .max_draft_tokens = 16,
+        .max_checkpoints = 32,
+        .cache_ram_bytes = (size_t)8192 * MIB,
+        .cache_dir_bytes = (size_t)32768 * MIB,
+        .fit = true,
+        .fit_margin_bytes = (size_t)1024 * MIB,
     };
 }
 
@@ -196,6 +201,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
         .now_ns = system_clock,
         .on_closed = unload,
         .context = loaded,
+        .max_checkpoints = options->max_checkpoints * options->max_parallel,
     };
     ls_engine *engine = NULL;
     error_code code = engine_create(&parts, &engine, err);
