@@ -12,7 +12,13 @@
  *
  * A *step* is four consecutive inputs, one unsigned code a byte: what one dot-product instruction
  * takes. At 8 bits, word s is step s. Below that, word s / 2 holds the low four bits of step s, in
- * nibble s % 2, and the words from 4 on hold the remaining bits, lowest step first. */
+ * nibble s % 2, and the words from 4 on hold the remaining bits, lowest step first.
+ *
+ * The codes of a *verbatim* type are bit planes or indices, which kernels read best as the file has
+ * them. Its block is the file's bytes, four at a time, after the scale if that is left over:
+ *
+ *   u8 or f16 scale [PANEL_WIDTH]
+ *   u32 words       [verbatim_bytes / 4][PANEL_WIDTH] */
 #pragma once
 #include "format/weight_type.h"
 
@@ -30,22 +36,25 @@ enum {
 typedef struct {
     size_t block_values;
     size_t group_values; /* that share a sub-scale */
-    size_t bits;
+    size_t bits;         /* of an unpacked code */
     size_t n_scale_words;
     int32_t zero;
     bool has_minimum;
+    size_t verbatim_bytes; /* of a block in the file; 0 unless the type is verbatim */
 } panel_format;
 
 /* The columns after the type are panel_format's. */
-#define PANEL_QUANT_TYPES(X)                                                                       \
-    X(Q4_0, 32, 32, 4, 0, 8, false)                                                                \
-    X(Q4_1, 32, 32, 4, 0, 0, true)                                                                 \
-    X(Q5_0, 32, 32, 5, 0, 16, false)                                                               \
-    X(Q5_1, 32, 32, 5, 0, 0, true)                                                                 \
-    X(Q8_0, 32, 32, 8, 0, 128, false)                                                              \
-    X(Q4_K, 256, 32, 4, 3, 0, true)                                                                \
-    X(Q5_K, 256, 32, 5, 3, 0, true)                                                                \
-    X(Q6_K, 256, 16, 6, 4, 32, false)
+#define PANEL_REPACKED_TYPES(X)                                                                    \
+    X(Q4_0, 32, 32, 4, 0, 8, false, 0)                                                             \
+    X(Q4_1, 32, 32, 4, 0, 0, true, 0)                                                              \
+    X(Q5_0, 32, 32, 5, 0, 16, false, 0)                                                            \
+    X(Q5_1, 32, 32, 5, 0, 0, true, 0)                                                              \
+    X(Q8_0, 32, 32, 8, 0, 128, false, 0)                                                           \
+    X(Q4_K, 256, 32, 4, 3, 0, true, 0)                                                             \
+    X(Q5_K, 256, 32, 5, 3, 0, true, 0)                                                             \
+    X(Q6_K, 256, 16, 6, 4, 32, false, 0)
+#define PANEL_VERBATIM_TYPES(X) X(MXFP4, 32, 32, 5, 0, 16, false, 17)
+#define PANEL_QUANT_TYPES(X) PANEL_REPACKED_TYPES(X) PANEL_VERBATIM_TYPES(X)
 #define PANEL_FLOAT_TYPES(X) X(F32) X(F16) X(BF16)
 
 /* Inline, so that a kernel for one type sees constants. A float type has no bits. */
@@ -70,7 +79,18 @@ static ALWAYS_INLINE size_t panel_run_offset(panel_format f, size_t run) {
 }
 
 static ALWAYS_INLINE size_t panel_block_bytes(panel_format f) {
-    return panel_run_offset(f, f.block_values / RUN_VALUES);
+    return f.verbatim_bytes > 0 ? f.verbatim_bytes * PANEL_WIDTH
+                                : panel_run_offset(f, f.block_values / RUN_VALUES);
+}
+
+/* Where a verbatim type's left-over scale and its words start, in a block of the file. */
+typedef struct {
+    size_t scale_bytes, scale_at, words_at;
+} verbatim_layout;
+
+static ALWAYS_INLINE verbatim_layout panel_verbatim_layout(weight_type type) {
+    const size_t n_bytes = panel_format_of(type).verbatim_bytes;
+    return (verbatim_layout){n_bytes % 4, 0, n_bytes % 4};
 }
 
 /* Where the bits of a step above the fourth lie: in this word, this far up in each byte. */
@@ -97,7 +117,7 @@ typedef struct {
 
 /* From PANEL_WIDTH rows as the file holds them. */
 void panel_pack(weight_type type, const uint8_t *rows, size_t n_inputs, uint8_t *panel);
-void panel_read_cell(panel_format f, const uint8_t *block, size_t output, panel_cell *cell);
+void panel_read_cell(weight_type type, const uint8_t *block, size_t output, panel_cell *cell);
 float panel_read_float(weight_type type, const uint8_t *panel, size_t input, size_t output);
 /* The weights of one output: an embedding's row. */
 void panel_decode(weight_type type, const uint8_t *panel, size_t n_inputs, size_t output,

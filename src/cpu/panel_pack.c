@@ -113,6 +113,48 @@ static ALWAYS_INLINE void pack_blocks(weight_type type, const uint8_t *rows, siz
     }
 }
 
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
+/* Four words of four outputs. */
+static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, uint8_t *to) {
+    four_words in[4];
+    UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        memcpy(&in[i], from + i * row_bytes, sizeof in[i]);
+    }
+    UNROLL
+    for (size_t w = 0; w < 4; w += 2) {
+        const four_words a = {in[0][w], in[1][w], in[0][w + 1], in[1][w + 1]};
+        const four_words b = {in[2][w], in[3][w], in[2][w + 1], in[3][w + 1]};
+        memcpy(to + w * PANEL_WORD_BYTES, &(four_words){a[0], a[1], b[0], b[1]}, sizeof a);
+        memcpy(to + (w + 1) * PANEL_WORD_BYTES, &(four_words){a[2], a[3], b[2], b[3]}, sizeof a);
+    }
+}
+
+static ALWAYS_INLINE void pack_verbatim(weight_type type, const uint8_t *rows, size_t n_inputs,
+                                        uint8_t *block) {
+    const panel_format f = panel_format_of(type);
+    const verbatim_layout layout = panel_verbatim_layout(type);
+    const size_t n_words = f.verbatim_bytes / 4;
+    const size_t row_bytes = n_inputs / f.block_values * f.verbatim_bytes;
+    for (size_t at = 0; at < row_bytes; at += f.verbatim_bytes, block += panel_block_bytes(f)) {
+        uint8_t *words = block + layout.scale_bytes * PANEL_WIDTH;
+        for (size_t output = 0; output < PANEL_WIDTH; output += 4) {
+            const uint8_t *from = rows + output * row_bytes + at;
+            UNROLL
+            for (size_t i = 0; i < 4; i++) {
+                memcpy(block + (output + i) * layout.scale_bytes,
+                       from + i * row_bytes + layout.scale_at, layout.scale_bytes);
+            }
+            for (size_t next = 0; next < n_words; next += 4) {
+                const size_t w = size_min(next, n_words - 4); /* the last four may overlap */
+                transpose_words(from + layout.words_at + 4 * w, row_bytes,
+                                words + w * PANEL_WORD_BYTES + 4 * output);
+            }
+        }
+    }
+}
+
 static ALWAYS_INLINE void transpose(size_t value_bytes, const uint8_t *rows, size_t n_inputs,
                                     uint8_t *panel) {
     /* A few rows at a time: all of them would fall into the same few cache sets. */
@@ -134,7 +176,12 @@ void panel_pack(weight_type type, const uint8_t *rows, size_t n_inputs, uint8_t 
     case WEIGHT_##name:                                                                            \
         pack_blocks(WEIGHT_##name, rows, n_inputs, panel);                                         \
         break;
-        PANEL_QUANT_TYPES(PACK_CASE)
+        PANEL_REPACKED_TYPES(PACK_CASE)
+#define VERBATIM_CASE(name, ...)                                                                   \
+    case WEIGHT_##name:                                                                            \
+        pack_verbatim(WEIGHT_##name, rows, n_inputs, panel);                                       \
+        break;
+        PANEL_VERBATIM_TYPES(VERBATIM_CASE)
     case WEIGHT_F32:
         transpose(4, rows, n_inputs, panel);
         break;

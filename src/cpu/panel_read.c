@@ -2,6 +2,7 @@
 #include "cpu/panel.h"
 
 #include "base/fp.h"
+#include "format/weight_integers.h"
 
 static float read_f16(const uint8_t *halves, size_t index) {
     uint16_t half;
@@ -37,7 +38,34 @@ static void read_sub_scales(panel_format f, const uint8_t *words, size_t output,
     }
 }
 
-void panel_read_cell(panel_format f, const uint8_t *block, size_t output, panel_cell *cell) {
+static void read_verbatim(weight_type type, const uint8_t *block, size_t output, panel_cell *cell) {
+    const panel_format f = panel_format_of(type);
+    const verbatim_layout layout = panel_verbatim_layout(type);
+    uint8_t bytes[LARGE_BLOCK_VALUES];
+    memcpy(bytes + layout.scale_at, block + output * layout.scale_bytes, layout.scale_bytes);
+    for (size_t w = 0; w < f.verbatim_bytes / 4; w++) {
+        const uint32_t word = read_word(block + layout.scale_bytes * PANEL_WIDTH, w, output);
+        memcpy(bytes + layout.words_at + 4 * w, &word, sizeof word);
+    }
+    integer_block b;
+    weight_integers_read(type, bytes, &b);
+    cell->scale = b.scale;
+    cell->minimum = b.minimum;
+    for (size_t g = 0; g < INTEGER_BLOCK_GROUPS; g++) {
+        cell->sub_scales[g] = (int32_t)b.sub_scales[g];
+        cell->sub_mins[g] = (int32_t)b.sub_mins[g];
+    }
+    for (size_t i = 0; i < f.block_values; i++) {
+        cell->codes[i] = (uint8_t)(b.values[i] + f.zero);
+    }
+}
+
+void panel_read_cell(weight_type type, const uint8_t *block, size_t output, panel_cell *cell) {
+    const panel_format f = panel_format_of(type);
+    if (f.verbatim_bytes > 0) {
+        read_verbatim(type, block, output, cell);
+        return;
+    }
     cell->scale = read_f16(block, output);
     cell->minimum = f.has_minimum ? read_f16(block + PANEL_HALF_BYTES, output) : 0.0f;
     if (f.n_scale_words > 0) {
@@ -68,7 +96,7 @@ float panel_read_float(weight_type type, const uint8_t *panel, size_t input, siz
 }
 
 static void decode_cell(panel_format f, const panel_cell *cell, float *values) {
-    const bool large = f.n_scale_words > 0;
+    const bool large = f.block_values == LARGE_BLOCK_VALUES;
     for (size_t g = 0; g < f.block_values / f.group_values; g++) {
         const float scale = large ? cell->scale * (float)cell->sub_scales[g] : cell->scale;
         const float bias = large ? -cell->minimum * (float)cell->sub_mins[g] : cell->minimum;
@@ -86,7 +114,7 @@ void panel_decode(weight_type type, const uint8_t *panel, size_t n_inputs, size_
             values[b] = panel_read_float(type, panel, b, output);
         } else {
             panel_cell cell;
-            panel_read_cell(f, panel + b * panel_block_bytes(f), output, &cell);
+            panel_read_cell(type, panel + b * panel_block_bytes(f), output, &cell);
             decode_cell(f, &cell, values + b * f.block_values);
         }
     }

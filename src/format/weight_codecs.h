@@ -12,6 +12,12 @@ extern const weight_format WEIGHT_FORMAT_Q4_0, WEIGHT_FORMAT_Q4_1, WEIGHT_FORMAT
     WEIGHT_FORMAT_Q5_1, WEIGHT_FORMAT_Q8_0;
 extern const weight_format WEIGHT_FORMAT_Q4_K, WEIGHT_FORMAT_Q5_K, WEIGHT_FORMAT_Q6_K;
 
+/* The types of weight_integers.c: name, values and bytes of a block, encoder. */
+#define WEIGHT_INTEGER_TYPES(X) X(MXFP4, 32, 17, encode_mxfp4)
+#define DECLARE_FORMAT(name, ...) extern const weight_format WEIGHT_FORMAT_##name;
+WEIGHT_INTEGER_TYPES(DECLARE_FORMAT)
+#undef DECLARE_FORMAT
+
 static inline float half_load(const uint8_t *bytes) {
     return fp_from_f16((uint16_t)(bytes[0] | bytes[1] << 8));
 }

@@ -3,14 +3,14 @@
 
 #include "format/weight_codecs.h"
 
+#define FORMAT_ROW(name, ...) [WEIGHT_##name] = &WEIGHT_FORMAT_##name,
 static const weight_format *const FORMATS[WEIGHT_TYPE_LIMIT] = {
     [WEIGHT_F32] = &WEIGHT_FORMAT_F32,   [WEIGHT_F16] = &WEIGHT_FORMAT_F16,
     [WEIGHT_BF16] = &WEIGHT_FORMAT_BF16, [WEIGHT_Q4_0] = &WEIGHT_FORMAT_Q4_0,
     [WEIGHT_Q4_1] = &WEIGHT_FORMAT_Q4_1, [WEIGHT_Q5_0] = &WEIGHT_FORMAT_Q5_0,
     [WEIGHT_Q5_1] = &WEIGHT_FORMAT_Q5_1, [WEIGHT_Q8_0] = &WEIGHT_FORMAT_Q8_0,
     [WEIGHT_Q4_K] = &WEIGHT_FORMAT_Q4_K, [WEIGHT_Q5_K] = &WEIGHT_FORMAT_Q5_K,
-    [WEIGHT_Q6_K] = &WEIGHT_FORMAT_Q6_K,
-};
+    [WEIGHT_Q6_K] = &WEIGHT_FORMAT_Q6_K, WEIGHT_INTEGER_TYPES(FORMAT_ROW)};
 
 /* Types that we do not run, so that an error can name them. */
 static const char *const OTHER_NAMES[WEIGHT_TYPE_LIMIT] = {
@@ -18,7 +18,7 @@ static const char *const OTHER_NAMES[WEIGHT_TYPE_LIMIT] = {
     [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S",
     [22] = "IQ2_S",  [23] = "IQ4_XS",  [24] = "I8",    [25] = "I16",    [26] = "I32",
     [27] = "I64",    [28] = "F64",     [29] = "IQ1_M", [34] = "TQ1_0",  [35] = "TQ2_0",
-    [39] = "MXFP4",  [40] = "NVFP4",   [41] = "Q1_0",
+    [40] = "NVFP4",  [41] = "Q1_0",
 };
 
 const weight_format *weight_format_of(weight_type type) {

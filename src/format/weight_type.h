@@ -16,6 +16,7 @@ typedef enum {
     WEIGHT_Q5_K = 13,
     WEIGHT_Q6_K = 14,
     WEIGHT_BF16 = 30,
+    WEIGHT_MXFP4 = 39,
     WEIGHT_TYPE_LIMIT = 42,
 } weight_type;
 

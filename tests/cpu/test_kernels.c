@@ -57,7 +57,20 @@ typedef struct {
     } chunks;
 } product_case;
 
-/* Every byte is `fill`, or random if that is negative; then the f16 scales are made finite. */
+static void set_scales(weight_type type, uint8_t *block) {
+    const uint16_t scales[2] = {fp_to_f16(0.01f * unit_random_float(&seed)),
+                                fp_to_f16(0.01f * unit_random_float(&seed))};
+    const size_t n_bytes = panel_format_of(type).has_minimum ? 4 : 2;
+    if (type == WEIGHT_MXFP4) {
+        block[0] = (uint8_t)(120 + unit_random_below(&seed, 4));
+    } else {
+        const bool come_last = type == WEIGHT_Q6_K;
+        memcpy(block + (come_last ? weight_format_of(type)->block_bytes - n_bytes : 0), scales,
+               n_bytes);
+    }
+}
+
+/* Every byte is `fill`, or random if that is negative; then the scales are made finite. */
 static void make_weights(product_case *c, int fill) {
     const weight_format *format = weight_format_of(c->type);
     const size_t n_values = PANEL_WIDTH * c->n_values;
@@ -70,10 +83,7 @@ static void make_weights(product_case *c, int fill) {
         for (size_t i = 0; i < format->block_bytes; i++) {
             block[i] = (uint8_t)(fill >= 0 ? (uint64_t)fill : unit_random(&seed));
         }
-        const uint16_t scales[2] = {fp_to_f16(0.01f * unit_random_float(&seed)),
-                                    fp_to_f16(0.01f * unit_random_float(&seed))};
-        memcpy(block + (c->type == WEIGHT_Q6_K ? format->block_bytes - 2 : 0), scales,
-               panel_format_of(c->type).has_minimum ? 4 : 2);
+        set_scales(c->type, block);
     }
     for (size_t output = 0; output < PANEL_WIDTH; output++) {
         format->decode(c->rows + output * weight_row_bytes(c->type, c->n_values),

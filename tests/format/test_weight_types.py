@@ -18,7 +18,7 @@ from support.model_tools import (
 from support.places import tool
 from support.tiny_models import tiny_model
 
-SIMPLE_TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
+SIMPLE_TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4"]
 K_TYPES = ["Q4_K", "Q5_K", "Q6_K"]
 
 

@@ -69,6 +69,26 @@ static ALWAYS_INLINE void store_run(const vi lanes[RUN_VALUES / LANES], int8_t *
     sums[1] = x86_store_codes(codes + 16, _mm256_extracti128_si256(bytes, 1));
 }
 
+static ALWAYS_INLINE vu vu_load_bytes(const void *bytes) {
+    return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64(bytes));
+}
+
+static ALWAYS_INLINE vu vu_load_table(const void *bytes) {
+    return (vu)_mm256_broadcastsi128_si256(_mm_loadu_si128(bytes));
+}
+
+static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices) {
+    return (vu)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
+static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices) {
+    (void)n_entries;
+    const void *base = entries;
+    const vu low = (vu)_mm256_i32gather_epi32(base, (__m256i)(indices & 0xFFFF), 2);
+    const vu high = (vu)_mm256_i32gather_epi32(base, (__m256i)(indices >> 16), 2);
+    return (vu)_mm256_blend_epi16((__m256i)low, (__m256i)(high << 16), 0xAA);
+}
+
 /* A step adds at most 2 * (2^bits - 1) * 127 to an int16. At 8 bits the partial sum is int32. */
 static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
     return bits == 8 ? RUN_STEPS : 128 >> bits;
@@ -102,12 +122,12 @@ static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {
     return bits == 8 ? total + partial : dot_pairs(total, partial, (vi)_mm256_set1_epi16(1));
 }
 
-static ALWAYS_INLINE vi dot_add_scaled(vi total, vi partial, vi scale) {
-    return dot_pairs(total, partial, scale);
+static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
+    return bits == 8 ? total + partial * scale : dot_pairs(total, partial, scale);
 }
 
-static ALWAYS_INLINE vi dot_scale_form(vi scale) {
-    return (vi)(((vu)scale & 0xFFFF) | (vu)scale << 16);
+static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {
+    return bits == 8 ? scale : (vi)(((vu)scale & 0xFFFF) | (vu)scale << 16);
 }
 
 #include "cpu/simd/attend.h"

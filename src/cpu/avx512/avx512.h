@@ -70,6 +70,46 @@ static ALWAYS_INLINE void store_run(const vi lanes[RUN_VALUES / LANES], int8_t *
     sums[1] = x86_store_codes(codes + 16, _mm512_cvtepi32_epi8((__m512i)lanes[1]));
 }
 
+static ALWAYS_INLINE vu vu_load_bytes(const void *bytes) {
+    return (vu)_mm512_cvtepu16_epi32(_mm256_cvtepu8_epi16(_mm_loadu_si128(bytes)));
+}
+
+static ALWAYS_INLINE vu vu_load_table(const void *bytes) {
+    return (vu)_mm512_broadcast_i32x4(_mm_loadu_si128(bytes));
+}
+
+static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices) {
+    return (vu)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
+static ALWAYS_INLINE __m512i permute_64_entries(const uint16_t *entries, vu indices) {
+    return _mm512_permutex2var_epi16(_mm512_loadu_si512(entries), (__m512i)indices,
+                                     _mm512_loadu_si512(entries + 32));
+}
+
+static ALWAYS_INLINE __m512i choose_by_bit(vu indices, size_t bit, __m512i clear, __m512i set) {
+    const __m512i bits = _mm512_set1_epi16((int16_t)bit);
+    return _mm512_mask_blend_epi16(_mm512_test_epi16_mask((__m512i)indices, bits), clear, set);
+}
+
+/* Permutations and a tree of blends, for 256 to 2048 entries: gathers are slower. */
+static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices) {
+    __m512i found[2048 / 128];
+    UNROLL
+    for (size_t i = 0; i < n_entries / 128; i++) {
+        found[i] = choose_by_bit(indices, 64, permute_64_entries(entries + 128 * i, indices),
+                                 permute_64_entries(entries + 128 * i + 64, indices));
+    }
+    UNROLL
+    for (size_t level = 0; level < 4; level++) {
+        UNROLL
+        for (size_t i = 0; i < n_entries / 256 >> level; i++) {
+            found[i] = choose_by_bit(indices, 128u << level, found[2 * i], found[2 * i + 1]);
+        }
+    }
+    return (vu)found[0];
+}
+
 static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
     (void)bits;
     return RUN_STEPS;
@@ -90,11 +130,13 @@ static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {
     return total + partial;
 }
 
-static ALWAYS_INLINE vi dot_add_scaled(vi total, vi partial, vi scale) {
+static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
+    (void)bits;
     return total + partial * scale;
 }
 
-static ALWAYS_INLINE vi dot_scale_form(vi scale) {
+static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {
+    (void)bits;
     return scale;
 }
 

@@ -24,13 +24,14 @@ static float add_small_block(panel_format f, const panel_cell *cell, const input
 
 static float add_large_block(panel_format f, const panel_cell *cell, const input_chunk *in,
                              float sum) {
+    const int16_t *input_sums = f.group_values == 16 ? in->large.sums_of_16 : in->large.sums_of_32;
     int32_t dot = 0;
     int32_t minimum_dot = 0;
     for (size_t g = 0; g < f.block_values / f.group_values; g++) {
         const size_t begin = g * f.group_values;
         dot += cell->sub_scales[g] *
                dot_codes(cell->codes + begin, f.zero, in->codes + begin, f.group_values);
-        minimum_dot += f.has_minimum ? cell->sub_mins[g] * in->large.sums_of_32[g] : 0;
+        minimum_dot += f.has_minimum ? cell->sub_mins[g] * input_sums[g] : 0;
     }
     float block = (float)dot * cell->scale;
     if (f.has_minimum) {
@@ -49,7 +50,7 @@ static void quant_product(weight_type type, const uint8_t *panel, const panel_in
         const size_t run = begin % CHUNK_VALUES / RUN_VALUES;
         for (size_t output = 0; output < PANEL_WIDTH; output++) {
             panel_cell cell;
-            panel_read_cell(f, panel, output, &cell);
+            panel_read_cell(type, panel, output, &cell);
             for (size_t row = 0; row < inputs->n_rows; row++) {
                 float *sum = &sums[row * PANEL_WIDTH + output];
                 *sum = f.block_values == RUN_VALUES ? add_small_block(f, &cell, &in[row], run, *sum)

@@ -4,74 +4,15 @@
  * of QUANT_ROWS x QUANT_VECTORS sums at a time. So a type costs only its unpacking, and further
  * rows cost only their multiplications. */
 #pragma once
-#include "cpu/simd/vector.h"
+#include "cpu/simd/unpack_repacked.h"
+#include "cpu/simd/unpack_verbatim.h"
 
-enum { CHUNK_STEPS = CHUNK_RUNS * RUN_STEPS, MAX_GROUPS = 16 };
-
-typedef struct {
-    vi codes[CHUNK_STEPS][PANEL_VECTORS];
-    /* For blocks of 256. */
-    vi sub_scales[MAX_GROUPS][PANEL_VECTORS];
-    vi offset_pairs[MAX_GROUPS / 2][PANEL_VECTORS]; /* int16 factors of the groups' input sums */
-} unpacked_chunk;
-
-static ALWAYS_INLINE vu load_words(const uint8_t *words, size_t word, size_t v) {
-    return (vu)vi_load(words + word * PANEL_WORD_BYTES + v * sizeof(vi));
+static ALWAYS_INLINE bool needs_unpacking(panel_format f) {
+    return f.bits < 8 || f.verbatim_bytes > 0;
 }
 
-static ALWAYS_INLINE void unpack_run(panel_format f, const uint8_t *words,
-                                     vi codes[RUN_STEPS][PANEL_VECTORS]) {
-    for (size_t v = 0; v < PANEL_VECTORS; v++) {
-        vu packed[6];
-        UNROLL
-        for (size_t w = 0; w < f.bits; w++) {
-            packed[w] = load_words(words, w, v);
-        }
-        UNROLL
-        for (size_t step = 0; step < RUN_STEPS; step++) {
-            vu code = packed[step / 2] >> (step % 2 * 4) & 0x0F0F0F0F;
-            if (f.bits > 4) {
-                const vu high = packed[panel_high_word(f, step)];
-                const int shift = panel_high_shift(f, step);
-                code |= (shift < 4 ? high << (4 - shift) : high >> (shift - 4)) & panel_high_mask(f)
-                                                                                      << 4;
-            }
-            codes[step][v] = (vi)code;
-        }
-    }
-}
-
-static ALWAYS_INLINE vi signed_byte(vu word, size_t index) {
-    return (vi)(word << (24 - 8 * index)) >> 24;
-}
-
-static ALWAYS_INLINE void unpack_sub_scales(panel_format f, const uint8_t *words,
-                                            unpacked_chunk *out) {
-    const size_t n_groups = f.block_values / f.group_values;
-    for (size_t v = 0; v < PANEL_VECTORS; v++) {
-        /* A byte for each group. Without minimums, the offset is the zero point times the scale. */
-        vu scales[MAX_GROUPS / 4];
-        vu offsets[MAX_GROUPS / 4];
-        UNROLL
-        for (size_t w = 0; w < f.n_scale_words; w++) {
-            scales[w] = offsets[w] = load_words(words, w, v);
-        }
-        if (f.has_minimum) {
-            offsets[0] = scales[1] & 0x3F3F3F3F;
-            offsets[1] = (scales[2] >> 4 & 0x0F0F0F0F) | (scales[1] >> 2 & 0x30303030);
-            scales[1] = (scales[2] & 0x0F0F0F0F) | (scales[0] >> 2 & 0x30303030);
-            scales[0] &= 0x3F3F3F3F;
-        }
-        const int32_t factor = f.has_minimum ? 1 : -f.zero;
-        UNROLL
-        for (size_t g = 0; g < n_groups; g += 2) {
-            out->sub_scales[g][v] = dot_scale_form(signed_byte(scales[g / 4], g % 4));
-            out->sub_scales[g + 1][v] = dot_scale_form(signed_byte(scales[g / 4], g % 4 + 1));
-            const vu first = (vu)(signed_byte(offsets[g / 4], g % 4) * factor);
-            const vu second = (vu)(signed_byte(offsets[g / 4], g % 4 + 1) * factor);
-            out->offset_pairs[g / 2][v] = (vi)((first & 0xFFFF) | second << 16);
-        }
-    }
+static ALWAYS_INLINE size_t partial_steps(panel_format f) {
+    return size_min(f.group_values / 4, dot_max_steps(f.bits));
 }
 
 /* A tile of rows, and the columns that start at vector `v` of the panel. */
@@ -111,12 +52,24 @@ static ALWAYS_INLINE float *tile_sums(quant_tile t, size_t r, size_t c) {
     return t.sums + r * PANEL_WIDTH + (t.v + c) * LANES;
 }
 
-static ALWAYS_INLINE vf load_halves(const uint8_t *halves, size_t v) {
-    return vf_load_f16(halves + 2 * LANES * v);
+/* The scales of block `index` of a chunk, and its minimums, negated. */
+static ALWAYS_INLINE void load_block_scales(panel_format f, quant_tile t, const uint8_t *block,
+                                            const unpacked_chunk *unpacked, size_t index,
+                                            vf scales[QUANT_VECTORS], vf minimums[QUANT_VECTORS]) {
+    const bool verbatim = f.verbatim_bytes > 0;
+    UNROLL
+    for (size_t c = 0; c < QUANT_VECTORS; c++) {
+        scales[c] = verbatim ? unpacked->scales[index][t.v + c] : load_halves(block, t.v + c);
+        minimums[c] = !f.has_minimum ? (vf){0}
+                      : verbatim     ? -unpacked->minimums[t.v + c]
+                                     : -load_halves(block + PANEL_HALF_BYTES, t.v + c);
+    }
 }
 
 static ALWAYS_INLINE void add_small_block(panel_format f, quant_tile t, const uint8_t *block,
-                                          const uint8_t *codes, size_t run) {
+                                          const unpacked_chunk *unpacked, size_t run) {
+    const uint8_t *codes = needs_unpacking(f) ? (const uint8_t *)unpacked->codes[run * RUN_STEPS]
+                                              : block + panel_run_offset(f, 0);
     const size_t n_steps = dot_max_steps(f.bits);
     const int32_t zero = dot_centres(f.bits) ? 0 : f.zero;
     tile_integers dots = {0};
@@ -134,11 +87,7 @@ static ALWAYS_INLINE void add_small_block(panel_format f, quant_tile t, const ui
     }
     vf scales[QUANT_VECTORS];
     vf minimums[QUANT_VECTORS];
-    UNROLL
-    for (size_t c = 0; c < QUANT_VECTORS; c++) {
-        scales[c] = load_halves(block, t.v + c);
-        minimums[c] = f.has_minimum ? -load_halves(block + PANEL_HALF_BYTES, t.v + c) : (vf){0};
-    }
+    load_block_scales(f, t, block, unpacked, run, scales, minimums);
     FOR_TILE(t, r, c) {
         const float scale = t.inputs[r].small.scales[run];
         vf sum = vf_fma(vf_from_int(dots[r][c]), scales[c] * scale, vf_load(tile_sums(t, r, c)));
@@ -154,11 +103,8 @@ static ALWAYS_INLINE void add_small_blocks(panel_format f, quant_tile t, const u
                                            size_t n_runs, const unpacked_chunk *unpacked,
                                            lookahead *ahead) {
     for (size_t run = 0; run < n_runs; run++) {
-        const uint8_t *block = blocks + run * panel_block_bytes(f);
-        const uint8_t *codes = f.bits == 8 ? block + panel_run_offset(f, 0)
-                                           : (const uint8_t *)unpacked->codes[run * RUN_STEPS];
         lookahead_turn(ahead);
-        add_small_block(f, t, block, codes, run);
+        add_small_block(f, t, blocks + run * panel_block_bytes(f), unpacked, run);
     }
 }
 
@@ -178,11 +124,7 @@ static ALWAYS_INLINE void finish_large_block(panel_format f, quant_tile t, const
     }
     vf scales[QUANT_VECTORS];
     vf minimums[QUANT_VECTORS];
-    UNROLL
-    for (size_t c = 0; c < QUANT_VECTORS; c++) {
-        scales[c] = load_halves(block, t.v + c);
-        minimums[c] = f.has_minimum ? -load_halves(block + PANEL_HALF_BYTES, t.v + c) : (vf){0};
-    }
+    load_block_scales(f, t, block, unpacked, 0, scales, minimums);
     FOR_TILE(t, r, c) {
         const vf sum = f.has_minimum ? vf_fma(vf_from_int(offsets[r][c]), minimums[c],
                                               vf_from_int(dots[r][c]) * scales[c])
@@ -195,7 +137,7 @@ static ALWAYS_INLINE void finish_large_block(panel_format f, quant_tile t, const
 static ALWAYS_INLINE void add_large_block(panel_format f, quant_tile t, const uint8_t *block,
                                           const unpacked_chunk *unpacked, lookahead *ahead) {
     const size_t group_steps = f.group_values / 4;
-    const size_t n_steps = size_min(group_steps, dot_max_steps(f.bits));
+    const size_t n_steps = partial_steps(f);
     tile_integers dots;
     FOR_TILE(t, r, c) {
         dots[r][c] = (vi){0};
@@ -210,7 +152,7 @@ static ALWAYS_INLINE void add_large_block(panel_format f, quant_tile t, const ui
         }
         dot_steps(f, t, (const uint8_t *)unpacked->codes[step], step, n_steps, partials);
         FOR_TILE(t, r, c) {
-            dots[r][c] = dot_add_scaled(dots[r][c], partials[r][c],
+            dots[r][c] = dot_add_scaled(f.bits, dots[r][c], partials[r][c],
                                         unpacked->sub_scales[step / group_steps][t.v + c]);
         }
     }
@@ -229,18 +171,63 @@ static ALWAYS_INLINE void add_chunk(panel_format f, quant_tile t, const uint8_t 
     }
 }
 
-static ALWAYS_INLINE void unpack_chunk(panel_format f, const uint8_t *blocks, size_t n_runs,
-                                       unpacked_chunk *out, lookahead *ahead) {
-    const bool small = f.block_values == RUN_VALUES;
-    if (!small) {
-        unpack_sub_scales(f, blocks + panel_scale_words_offset(f), out);
+/* One chunk of a panel, and of every row. */
+typedef struct {
+    const uint8_t *blocks;
+    size_t n_runs;
+    const input_chunk *inputs;
+    size_t n_rows;
+    float *sums;
+} chunk_product;
+
+static ALWAYS_INLINE void add_tiles(panel_format f, chunk_product p, const unpacked_chunk *unpacked,
+                                    lookahead *ahead) {
+#define ADD_TILE(n, row)                                                                           \
+    add_chunk(f, (quant_tile){n, 0, p.inputs + (row), p.sums + (row)*PANEL_WIDTH}, p.blocks,       \
+              p.n_runs, unpacked, ahead)
+    FOR_ROW_TILES(QUANT_ROWS, p.n_rows, ADD_TILE);
+#undef ADD_TILE
+}
+
+/* Once unpacked, verbatim types differ only in their class, so each class has one copy of the tile
+ * loops. The columns are panel_format's; only blocks of 32 need the zero point here. */
+#define TILE_CLASSES(X)                                                                            \
+    X(small_5_bits, 32, 32, 5, 0, 16, false)                                                       \
+    X(small_8_bits, 32, 32, 8, 0, 128, false)                                                      \
+    X(by_32_5_bits, 256, 32, 5, 0, 0, false)                                                       \
+    X(by_32_7_bits, 256, 32, 7, 0, 0, false)                                                       \
+    X(by_32_8_bits, 256, 32, 8, 0, 0, false)                                                       \
+    X(by_16_5_bits, 256, 16, 5, 0, 0, false)                                                       \
+    X(by_16_7_bits, 256, 16, 7, 0, 0, false)                                                       \
+    X(by_16_minimum, 256, 16, 5, 0, 0, true)
+
+#define DEFINE_CLASS(name, ...)                                                                    \
+    static __attribute__((noinline)) void add_##name(                                              \
+        const chunk_product *p, const unpacked_chunk *unpacked, lookahead *ahead) {                \
+        lookahead in_registers = *ahead;                                                           \
+        add_tiles((panel_format){__VA_ARGS__, .verbatim_bytes = 1}, *p, unpacked, &in_registers);  \
+        *ahead = in_registers;                                                                     \
     }
-    for (size_t run = 0; run < n_runs; run++) {
-        const size_t offset_bytes =
-            small ? run * panel_block_bytes(f) + panel_run_offset(f, 0) : panel_run_offset(f, run);
-        lookahead_turn(ahead);
-        unpack_run(f, blocks + offset_bytes, &out->codes[run * RUN_STEPS]);
+TILE_CLASSES(DEFINE_CLASS)
+#undef DEFINE_CLASS
+
+/* Code widths that this instruction set treats alike are one class. */
+static ALWAYS_INLINE bool is_of_class(panel_format f, panel_format c) {
+    return f.block_values == c.block_values && f.group_values == c.group_values &&
+           f.has_minimum == c.has_minimum && (f.block_values > RUN_VALUES || f.zero == c.zero) &&
+           partial_steps(f) == partial_steps(c) && dot_centres(f.bits) == dot_centres(c.bits);
+}
+
+static ALWAYS_INLINE void add_class_tiles(panel_format f, const chunk_product *p,
+                                          const unpacked_chunk *unpacked, lookahead *ahead) {
+#define TRY_CLASS(name, ...)                                                                       \
+    if (is_of_class(f, (panel_format){__VA_ARGS__, .verbatim_bytes = 1})) {                        \
+        add_##name(p, unpacked, ahead);                                                            \
+        return;                                                                                    \
     }
+    TILE_CLASSES(TRY_CLASS)
+#undef TRY_CLASS
+    ASSERT(false);
 }
 
 static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
@@ -249,7 +236,7 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
     const size_t n_rows = inputs->n_rows;
     const size_t chunk_bytes = CHUNK_VALUES / f.block_values * panel_block_bytes(f);
     const size_t n_passes =
-        row_tile_count(QUANT_ROWS, n_rows) * (PANEL_VECTORS / QUANT_VECTORS) + (f.bits < 8);
+        row_tile_count(QUANT_ROWS, n_rows) * (PANEL_VECTORS / QUANT_VECTORS) + needs_unpacking(f);
     lookahead ahead =
         lookahead_plan((uintptr_t)panel + PREFETCH_BYTES, chunk_bytes, n_passes * CHUNK_RUNS);
     const input_chunk *chunks = inputs->chunks;
@@ -260,14 +247,18 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
         const size_t n_runs = size_min(CHUNK_VALUES, inputs->n_values - begin) / RUN_VALUES;
         const uint8_t *blocks = panel + begin / CHUNK_VALUES * chunk_bytes;
         ahead.end = (uintptr_t)blocks + PREFETCH_BYTES + chunk_bytes;
-        if (f.bits < 8) {
-            unpack_chunk(f, blocks, n_runs, &unpacked, &ahead);
+        const chunk_product p = {blocks, n_runs, chunks, n_rows, sums};
+        if (f.verbatim_bytes > 0) {
+            unpack_verbatim(type, blocks, n_runs, &unpacked, &ahead);
+            lookahead shared = ahead; /* so that `ahead` need not live in memory */
+            add_class_tiles(f, &p, &unpacked, &shared);
+            ahead = shared;
+        } else {
+            if (needs_unpacking(f)) {
+                unpack_repacked(f, blocks, n_runs, &unpacked, &ahead);
+            }
+            add_tiles(f, p, &unpacked, &ahead);
         }
-#define ADD_TILE(n, row)                                                                           \
-    add_chunk(f, (quant_tile){n, 0, chunks + (row), sums + (row)*PANEL_WIDTH}, blocks, n_runs,     \
-              &unpacked, &ahead)
-        FOR_ROW_TILES(QUANT_ROWS, n_rows, ADD_TILE);
-#undef ADD_TILE
         chunks += n_rows;
     }
 }

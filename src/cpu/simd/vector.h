@@ -10,6 +10,7 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vb __attribute__((vector_size(4 * LANES)));
 
 enum { PANEL_VECTORS = PANEL_WIDTH / LANES, CACHE_LINE_BYTES = 64 };
 
@@ -29,6 +30,14 @@ static ALWAYS_INLINE void vf_store_f16(void *halves, vf v);
 static ALWAYS_INLINE void store_run(const vi lanes[RUN_VALUES / LANES], int8_t *codes,
                                     int32_t sums[2]);
 
+/* LANES bytes, one in each lane. */
+static ALWAYS_INLINE vu vu_load_bytes(const void *bytes);
+/* 16 bytes, repeated; and for each index below 16, that byte of the 16 in which the index lies. */
+static ALWAYS_INLINE vu vu_load_table(const void *bytes);
+static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices);
+/* The entry for the index in each half of each lane. It may read one entry past the last. */
+static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices);
+
 /* Dot products of unsigned weight codes of `bits` bits with int8 inputs, a step at a time. They
  * gather in a *partial* sum, which starts as zero and holds `dot_max_steps` steps. */
 static ALWAYS_INLINE size_t dot_max_steps(size_t bits);
@@ -37,8 +46,8 @@ static ALWAYS_INLINE bool dot_centres(size_t bits);
 static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs);
 /* total + partial, and total + partial * scale for a 16-bit scale from dot_scale_form. */
 static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial);
-static ALWAYS_INLINE vi dot_add_scaled(vi total, vi partial, vi scale);
-static ALWAYS_INLINE vi dot_scale_form(vi scale);
+static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale);
+static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale);
 /* total + the dot product of two pairs of int16. */
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b);
 
