@@ -75,7 +75,8 @@ typedef struct {
     bool no_mmap;            /* read all weights in */
     bool mlock;              /* keep weights out of swap */
     bool fit;                /* size the context to free memory, or refuse to start */
-    size_t fit_margin_bytes; /* that `fit` leaves free */
+    /* That `fit` leaves free. SIZE_MAX: 1024 MiB, or an eighth of free memory if that is less. */
+    size_t fit_margin_bytes;
 } ls_engine_options;
 
 /* Strings live as long as the engine. */

@@ -10,6 +10,8 @@
 #include "cli/request.h"
 #include "server/fields.h"
 
+enum { DEPTH_CHECKPOINTS = 8 };
+
 /* One of `n_prompt` and `n_gen` is 0. Either test takes that many rows through the model. */
 typedef struct {
     size_t n_prompt, n_gen, n_depth;
@@ -102,7 +104,8 @@ static value describe(const bench *b, test t, value times, value rates) {
         {"model_size", fields_count(info->weights_bytes)},
         {"model_n_params", fields_count(info->n_parameters)},
         {"n_batch", value_int(b->f.batch_tokens)}, {"n_ubatch", value_int(b->f.ubatch_tokens)},
-        {"n_threads", fields_count(info->n_threads)}, {"n_prompt", fields_count(t.n_prompt)},
+        {"n_threads", fields_count(info->n_threads)}, {"type_k", value_text(b->f.cache_type_k)},
+        {"type_v", value_text(b->f.cache_type_v)}, {"n_prompt", fields_count(t.n_prompt)},
         {"n_gen", fields_count(t.n_gen)}, {"n_depth", fields_count(t.n_depth)},
         {"avg_ns", value_int(llround(mean_ns))}, {"stddev_ns", value_int(llround(deviation_ns))},
         {"avg_ts", value_float(mean_rate)}, {"stddev_ts", value_float(deviation_rate)},
@@ -156,6 +159,8 @@ static error_code sweep_engines(bench *b, error_info *err) {
     for (size_t index = 0;; index++) {
         size_t combination = index;
         f->n_threads = pick(f->sweep.n_threads, &combination).integer;
+        f->cache_type_v = pick(f->sweep.cache_types_v, &combination).string.ptr;
+        f->cache_type_k = pick(f->sweep.cache_types_k, &combination).string.ptr;
         f->ubatch_tokens = pick(f->sweep.ubatch_tokens, &combination).integer;
         f->batch_tokens = pick(f->sweep.batch_tokens, &combination).integer;
         const value path = pick(f->sweep.models, &combination);
@@ -170,6 +175,10 @@ static error_code sweep_engines(bench *b, error_info *err) {
     }
 }
 
+static bool names_a_type(value types) {
+    return value_count(types) > 1 || !value_is_text(value_at(types, 0), "f16");
+}
+
 error_code bench_main(arena *mem, const flags *f, error_info *err) {
     const size_t n_rows = size_max(largest(f->sweep.n_prompt), largest(f->sweep.n_gen));
     if (n_rows == 0) {
@@ -177,8 +186,11 @@ error_code bench_main(arena *mem, const flags *f, error_info *err) {
     }
     const size_t context_tokens = largest(f->sweep.n_depth) + n_rows + 1;
     bench b = {.mem = mem, .f = *f, .report = bench_report_begin(f->output)};
+    b.report.shows_types =
+        names_a_type(f->sweep.cache_types_k) || names_a_type(f->sweep.cache_types_v);
     b.f.context_tokens = (int64_t)context_tokens;
     b.f.max_parallel = 1;
+    b.f.max_checkpoints = largest(f->sweep.n_depth) > 0 ? DEPTH_CHECKPOINTS : 0;
     b.prompt = arena_alloc(mem, context_tokens, sizeof *b.prompt);
     if (b.prompt == NULL) {
         return error_memory(err);

@@ -7,7 +7,7 @@
 
 struct bench_format {
     const char *name;
-    void (*write_row)(strbuf *out, value row, bool is_first);
+    void (*write_row)(strbuf *out, value row, const bench_report *report);
     const char *ending;
 };
 
@@ -17,12 +17,19 @@ static double number(value row, const char *key) {
     return real;
 }
 
-static void write_markdown(strbuf *out, value row, bool is_first) {
-    if (is_first) {
-        strbuf_printf(out, "| %-18s | %12s | %10s | %-12s | %7s | %5s | %16s | %20s |\n", "model",
-                      "size", "params", "backend", "threads", "batch", "test", "t/s");
-        strbuf_add(out, STR("| ------------------ | -----------: | ---------: | ------------ | "
-                            "------: | ----: | ---------------: | -------------------: |\n"));
+static void write_heading(strbuf *out, bool shows_types) {
+    strbuf_printf(out, "| %-18s | %12s | %10s | %-12s | %7s | %5s |%s %16s | %20s |\n", "model",
+                  "size", "params", "backend", "threads", "batch",
+                  shows_types ? " type_k | type_v |" : "", "test", "t/s");
+    strbuf_printf(out,
+                  "| ------------------ | -----------: | ---------: | ------------ | ------: | "
+                  "----: |%s ---------------: | -------------------: |\n",
+                  shows_types ? " -----: | -----: |" : "");
+}
+
+static void write_markdown(strbuf *out, value row, const bench_report *report) {
+    if (report->n_rows == 0) {
+        write_heading(out, report->shows_types);
     }
     const double n_prompt = number(row, "n_prompt");
     const double n_depth = number(row, "n_depth");
@@ -34,21 +41,25 @@ static void write_markdown(strbuf *out, value row, bool is_first) {
     if (n_depth > 0) {
         snprintf(test + length, sizeof test - (size_t)length, " @ d%.0f", n_depth);
     }
-    strbuf_printf(out,
-                  "| %-18.*s | %8.2f MiB | %8.2f M | %-12.*s | %7.0f | %5.0f | %16s | "
-                  "%10.2f ± %7.2f |\n",
+    strbuf_printf(out, "| %-18.*s | %8.2f MiB | %8.2f M | %-12.*s | %7.0f | %5.0f |",
                   STR_ARG(value_get(row, "model_type").string), number(row, "model_size") / 0x1p20,
                   number(row, "model_n_params") / 1e6, STR_ARG(value_get(row, "backends").string),
-                  number(row, "n_threads"), n_batch < n_ubatch ? n_batch : n_ubatch, test,
-                  number(row, "avg_ts"), number(row, "stddev_ts"));
+                  number(row, "n_threads"), n_batch < n_ubatch ? n_batch : n_ubatch);
+    if (report->shows_types) {
+        strbuf_printf(out, " %6s | %6s |", value_get(row, "type_k").string.ptr,
+                      value_get(row, "type_v").string.ptr);
+    }
+    strbuf_printf(out, " %16s | %10.2f ± %7.2f |\n", test, number(row, "avg_ts"),
+                  number(row, "stddev_ts"));
 }
 
-static void write_json(strbuf *out, value row, bool is_first) {
-    strbuf_add(out, is_first ? STR("[\n  ") : STR(",\n  "));
+static void write_json(strbuf *out, value row, const bench_report *report) {
+    strbuf_add(out, report->n_rows == 0 ? STR("[\n  ") : STR(",\n  "));
     json_write(out, row);
 }
 
-static void write_json_line(strbuf *out, value row, __attribute__((unused)) bool is_first) {
+static void write_json_line(strbuf *out, value row,
+                            __attribute__((unused)) const bench_report *report) {
     json_write(out, row);
     strbuf_add_char(out, '\n');
 }
@@ -76,8 +87,8 @@ static void write_csv_line(strbuf *out, value row, value (*cell_at)(value, size_
     strbuf_add_char(out, '\n');
 }
 
-static void write_csv(strbuf *out, value row, bool is_first) {
-    if (is_first) {
+static void write_csv(strbuf *out, value row, const bench_report *report) {
+    if (report->n_rows == 0) {
         write_csv_line(out, row, value_key_at);
     }
     write_csv_line(out, row, value_at);
@@ -101,7 +112,7 @@ bench_report bench_report_begin(const char *format) {
 
 error_code bench_report_add(bench_report *report, value row, error_info *err) {
     strbuf text = {0};
-    report->format->write_row(&text, row, report->n_rows == 0);
+    report->format->write_row(&text, row, report);
     const bool failed = text.failed;
     if (!failed) {
         fputs(strbuf_str(&text).ptr, stdout);

@@ -6,6 +6,7 @@
 typedef struct {
     const struct bench_format *format;
     size_t n_rows;
+    bool shows_types; /* a table has columns for the cache types */
 } bench_report;
 
 /* `format` is md, json, jsonl or csv. */

@@ -3,21 +3,24 @@
 #include "cli/commands.h"
 #include "cli/load.h"
 #include "format/gguf_write.h"
+#include "model/model.h"
 
 error_code convert_main(arena *mem, const flags *f, error_info *err) {
     if (f->output == NULL) {
         return error_set(err, ERROR_INPUT, "name the file to write, with -o FILE");
     }
     hub_model source;
-    model_file *file = NULL;
+    model *m = NULL;
     TRY(load_locate(mem, f, &source, err));
-    TRY(model_file_open(source.path, source.quant, &file, err));
+    /* As a model, so that nothing is written that would not load. */
+    TRY(model_open(source.path, source.quant, &m, err));
+    const model_file *file = model_source(m);
     const size_t n_threads = f->n_threads > 0 ? (size_t)f->n_threads : os_usable_cores();
     const error_code code = gguf_write(file, f->output, n_threads, err);
     if (code == ERROR_NONE) {
         printf("wrote %s: %zu tensors, %s\n", f->output, model_file_tensor_count(file),
                model_file_type_name(file));
     }
-    model_file_close(file);
+    model_close(m);
     return code;
 }

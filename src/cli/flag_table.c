@@ -7,6 +7,7 @@
 #define HEADING(title)                                                                             \
     { .kind = FLAG_HEADING, .help = (title) }
 #define RANGE(low, high) .min = (low), .max = (high)
+#define CACHE_TYPES "f16|bf16|q8_0|q5_0|q5_1|q4_0|q4_1"
 
 enum {
     SERVE = COMMAND_SERVE,
@@ -19,6 +20,7 @@ enum {
     ALL = ENGINE | BENCH | CONVERT,
     MAX_THREADS = 1024,
     MAX_TOKENS = 1 << 30,
+    MAX_MIB = INT32_MAX,
 };
 
 /* clang-format off */
@@ -31,7 +33,7 @@ const flag flag_table[] = {
     {"-hf, -hfr, --hf-repo", "OWNER/REPO[:QUANT]", ALL, FLAG_TEXT, AT(hf_repo),
      .help = "a model on the Hugging Face hub; it is downloaded once"},
     {"--quant", "TYPE", ALL, FLAG_TEXT, AT(quant),
-     .help = "quantise a folder's weights as they load: Q8_0, Q4_K_M, ..."},
+     .help = "quantise a folder or a float GGUF as it loads: Q8_0, Q4_K_M, ..."},
     {"--offline", NULL, ALL, FLAG_SWITCH, AT(offline),
      .help = "use only what is downloaded already"},
     {"--hf-update", NULL, ALL, FLAG_SWITCH, AT(hf_update),
@@ -78,6 +80,10 @@ const flag flag_table[] = {
      "a step has at most this many rows", RANGE(1, MAX_TOKENS)},
     {"-ub, --ubatch-size", "N,...", BENCH, FLAG_INT_LIST, AT(sweep.ubatch_tokens), "512",
      "as -b; the smaller of the two counts", RANGE(1, MAX_TOKENS)},
+    {"-ctk, --cache-type-k", CACHE_TYPES ",...", BENCH, FLAG_CHOICE_LIST, AT(sweep.cache_types_k),
+     "f16", .help = "how keys are kept"},
+    {"-ctv, --cache-type-v", CACHE_TYPES ",...", BENCH, FLAG_CHOICE_LIST, AT(sweep.cache_types_v),
+     "f16", .help = "how values are kept"},
     {"-r, --repetitions", "N", BENCH, FLAG_INT, AT(n_repetitions), "5",
      "timed runs of each test", RANGE(1, 1000000)},
     {"-o, --output", "md|json|jsonl|csv", BENCH, FLAG_CHOICE, AT(output), "md",
@@ -100,6 +106,39 @@ const flag flag_table[] = {
      "16", "the most drafted tokens in a step", RANGE(0, DRAFT_MAX_TOKENS)},
     {"--no-spec-dm-adaptive", NULL, GENERATE, FLAG_SWITCH, AT(fixed_draft_depth),
      .help = "verify every draft, even where that does not pay"},
+
+    HEADING("Cache"),
+    {"-ctk, --cache-type-k", CACHE_TYPES, ENGINE, FLAG_CHOICE, AT(cache_type_k), "f16",
+     .help = "how keys are kept"},
+    {"-ctv, --cache-type-v", CACHE_TYPES, ENGINE, FLAG_CHOICE, AT(cache_type_v), "f16",
+     .help = "how values are kept"},
+    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", GENERATE, FLAG_INT, AT(max_checkpoints),
+     "32", "checkpoints of recurrent or windowed state, for each parallel request",
+     RANGE(0, UINT16_MAX)},
+    {"-cram, --cache-ram", "MIB", GENERATE, FLAG_INT, AT(cache_ram_mib), "8192",
+     "RAM for conversations that leave the context; 0: none; -1: no limit", RANGE(-1, MAX_MIB)},
+    {"--cache-dir", "FOLDER", GENERATE, FLAG_TEXT, AT(cache_dir),
+     .help = "keep conversations here, so that they outlive a restart"},
+    {"--cache-dir-size", "MIB", GENERATE, FLAG_INT, AT(cache_dir_mib), "32768",
+     "the most that the folder may hold; -1: no limit", RANGE(-1, MAX_MIB)},
+    {"--context-shift", NULL, GENERATE, FLAG_SWITCH, AT(context_shift),
+     .help = "when a reply fills the context, drop older tokens and go on"},
+    {"--no-context-shift", NULL, GENERATE, FLAG_SWITCH_OFF, AT(context_shift),
+     .help = "end the reply there, which is the default"},
+    {"--keep", "N", GENERATE, FLAG_REQUEST_NUMBER, .field = "n_keep",
+     .help = "tokens at the start that a shift keeps; -1: the prompt [0]"},
+
+    HEADING("Memory"),
+    {"-fit, --fit", "on|off", ENGINE | BENCH, FLAG_BOOL, AT(fit), "on",
+     .help = "size the context and the caches to free memory, or refuse to start"},
+    {"-fitt, --fit-target", "MIB", ENGINE | BENCH, FLAG_INT, AT(fit_margin_mib), "-1",
+     "memory to leave free; -1: 1024, or an eighth of it if that is less", RANGE(-1, MAX_MIB)},
+    {"--no-mmap", NULL, ENGINE | BENCH, FLAG_SWITCH, AT(no_mmap),
+     .help = "read all weights into memory"},
+    {"--mmap", NULL, ENGINE | BENCH, FLAG_SWITCH_OFF, AT(no_mmap),
+     .help = "leave weights that do not fit in the file, which is the default"},
+    {"--mlock", NULL, ENGINE | BENCH, FLAG_SWITCH, AT(mlock),
+     .help = "keep the weights that are in memory out of swap"},
 
     HEADING("Sampling (a model's own recommendations replace the values in brackets)"),
     {"-n, --n-predict, --predict", "N", GENERATE, FLAG_REQUEST_NUMBER, .field = "n_predict",

@@ -5,12 +5,15 @@
 typedef enum {
     FLAG_HEADING, /* not a flag: starts a section of the help */
     FLAG_SWITCH,
+    FLAG_SWITCH_OFF, /* undoes a switch */
+    FLAG_BOOL,       /* on or off, in any of llama-server's spellings */
     FLAG_TEXT,
     FLAG_CHOICE, /* text: one of the words in `argument`, which '|' separates */
     FLAG_INT,
     FLAG_FLOAT,
     FLAG_JSON,      /* an object */
     FLAG_TEXT_LIST, /* commas and repeats add to a list */
+    FLAG_CHOICE_LIST,
     FLAG_INT_LIST,
     FLAG_REQUEST_NUMBER, /* these three set the request field `field` */
     FLAG_REQUEST_SWITCH,

@@ -19,13 +19,13 @@ static str take_part(str *rest, str separator) {
     return part;
 }
 
-/* In `word`, '_' stands for '-'. */
-static bool is_among(str word, const char *words, str separator) {
-    for (str rest = str_from(words); rest.ptr != NULL;) {
+/* In `word`, '_' may stand for '-'. */
+static bool is_among(str word, str words, str separator) {
+    for (str rest = words; rest.ptr != NULL;) {
         const str known = take_part(&rest, separator);
         bool is_same = known.len == word.len;
         for (size_t i = 0; is_same && i < word.len; i++) {
-            is_same = known.ptr[i] == (word.ptr[i] == '_' ? '-' : word.ptr[i]);
+            is_same = known.ptr[i] == word.ptr[i] || (known.ptr[i] == '-' && word.ptr[i] == '_');
         }
         if (is_same) {
             return true;
@@ -37,7 +37,7 @@ static bool is_among(str word, const char *words, str separator) {
 static const flag *find_flag(unsigned commands, str name) {
     for (size_t i = 0; i < flag_table_count; i++) {
         const flag *f = &flag_table[i];
-        if ((f->commands & commands) != 0 && is_among(name, f->names, STR(", "))) {
+        if ((f->commands & commands) != 0 && is_among(name, str_from(f->names), STR(", "))) {
             return f;
         }
     }
@@ -69,6 +69,14 @@ static error_code parse_number(const flag *f, const char *text, value *out, erro
     return ERROR_NONE;
 }
 
+static error_code check_choice(const flag *f, const char *text, error_info *err) {
+    str rest = str_from(f->argument);
+    const str words = take_part(&rest, STR(",")); /* a list's argument ends in ",..." */
+    return is_among(str_from(text), words, STR("|"))
+               ? ERROR_NONE
+               : error_set(err, ERROR_INPUT, "expected %.*s, not '%s'", STR_ARG(words), text);
+}
+
 static error_code parse_list(arena *mem, const flag *f, const char *text, value *list,
                              error_info *err) {
     *list = value_is_set(*list) ? *list : value_list_create(mem);
@@ -79,6 +87,8 @@ static error_code parse_list(arena *mem, const flag *f, const char *text, value 
         }
         if (f->kind == FLAG_INT_LIST) {
             TRY(parse_number(f, item.string.ptr, &item, err));
+        } else if (f->kind == FLAG_CHOICE_LIST) {
+            TRY(check_choice(f, item.string.ptr, err));
         }
         value_push(mem, *list, item);
     }
@@ -125,15 +135,18 @@ static error_code apply(arena *mem, const flag *f, const char *text, flags *out,
     value number = {0};
     switch (f->kind) {
     case FLAG_SWITCH:
-        *(bool *)target = true;
+    case FLAG_SWITCH_OFF:
+        *(bool *)target = f->kind == FLAG_SWITCH;
         return ERROR_NONE;
+    case FLAG_BOOL:
+        *(bool *)target = is_among(str_from(text), STR("on|true|1|enabled"), STR("|"));
+        return *(bool *)target || is_among(str_from(text), STR("off|false|0|disabled"), STR("|"))
+                   ? ERROR_NONE
+                   : check_choice(f, text, err);
     case FLAG_TEXT:
     case FLAG_CHOICE:
-        if (f->kind == FLAG_CHOICE && !is_among(str_from(text), f->argument, STR("|"))) {
-            return error_set(err, ERROR_INPUT, "expected %s, not '%s'", f->argument, text);
-        }
         *(const char **)target = text;
-        return ERROR_NONE;
+        return f->kind == FLAG_CHOICE ? check_choice(f, text, err) : ERROR_NONE;
     case FLAG_INT:
         TRY(parse_number(f, text, &number, err));
         *(int64_t *)target = number.integer;

@@ -24,6 +24,10 @@ typedef struct {
     const char *drafter;
     int64_t max_draft_tokens;
 
+    const char *cache_type_k, *cache_type_v, *cache_dir;
+    int64_t max_checkpoints, cache_ram_mib, cache_dir_mib, fit_margin_mib;
+    bool no_mmap, mlock, fit, context_shift;
+
     value request; /* the sampler flags, as the fields of a request */
     const char *template_file;
     value template_variables;
@@ -38,6 +42,7 @@ typedef struct {
     /* Lists that bench sweeps. */
     struct {
         value models, n_prompt, n_gen, n_depth, n_threads, batch_tokens, ubatch_tokens;
+        value cache_types_k, cache_types_v;
     } sweep;
 } flags;
 

@@ -22,6 +22,24 @@ error_code load_locate(arena *mem, const flags *f, hub_model *out, error_info *e
     return ERROR_NONE;
 }
 
+/* -1 is SIZE_MAX. */
+static size_t bytes_of_mib(int64_t n_mib) {
+    return n_mib < 0 ? SIZE_MAX : (size_t)n_mib << 20;
+}
+
+static void set_memory_options(const flags *f, ls_engine_options *options) {
+    options->cache_type_k = f->cache_type_k;
+    options->cache_type_v = f->cache_type_v;
+    options->max_checkpoints = (size_t)f->max_checkpoints;
+    options->cache_ram_bytes = bytes_of_mib(f->cache_ram_mib);
+    options->cache_dir = f->cache_dir;
+    options->cache_dir_bytes = bytes_of_mib(f->cache_dir_mib);
+    options->no_mmap = f->no_mmap;
+    options->mlock = f->mlock;
+    options->fit = f->fit;
+    options->fit_margin_bytes = bytes_of_mib(f->fit_margin_mib);
+}
+
 error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *err) {
     if (f->max_parallel == 0) {
         return error_set(err, ERROR_INPUT, "-np: expected -1 or a number of requests, not 0");
@@ -39,6 +57,7 @@ error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *
     options.drafter = f->drafter != NULL && f->max_draft_tokens > 0 ? f->drafter : "none";
     options.max_draft_tokens = (size_t)f->max_draft_tokens;
     options.fixed_draft_depth = f->fixed_draft_depth;
+    set_memory_options(f, &options);
     ls_error error;
     if (ls_engine_open(&options, out, &error) != LS_OK) {
         return error_set(err, ERROR_INPUT, "%s", error.message);
@@ -62,5 +81,6 @@ error_code load_template(arena *mem, const flags *f, const ls_engine *engine, ch
 error_code load_defaults(arena *mem, const flags *f, const ls_engine *engine,
                          ls_request_options *out, error_info *err) {
     ls_request_options_init(engine, out);
+    out->context_shift = f->context_shift;
     return params_read(f->request, engine_tokenizer(engine), mem, out, err);
 }

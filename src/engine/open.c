@@ -1,22 +1,21 @@
-/* open.c: ls_engine_open: checks the options, sizes the context, and loads a model's parts. */
+/* open.c: ls_engine_open: checks the options, plans memory, and loads a model's parts. */
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/os.h"
 #include "cpu/cpu.h"
 #include "draft/ngram.h"
 #include "engine/engine.h"
+#include "engine/memory_plan.h"
 #include "model/model.h"
 
 enum {
     MAX_THREADS = 1024,
     MAX_PARALLEL = 256,
     MAX_CONTEXT_TOKENS = 1 << 30,
+    MAX_CHECKPOINTS = 1 << 16,
     /* Rows of logits in one step: enough to score a prompt at speed, and few enough to be small. */
     MIN_STEP_LOGITS = 64,
     MAX_STEP_LOGITS = 1 + DRAFT_MAX_TOKENS,
-    /* A context that is cut to fit memory is a multiple of the first, and at least the second. */
-    CONTEXT_UNIT_TOKENS = 256,
-    MIN_FITTED_TOKENS = 2048,
     MIB = 1 << 20,
 };
 
@@ -26,6 +25,7 @@ typedef struct {
     tokenizer *tok;
     drafter *drafter;
     executor *ex;
+    memory_plan plan;
 } loaded_parts;
 
 void ls_engine_options_init(ls_engine_options *options) {
@@ -38,7 +38,7 @@ void ls_engine_options_init(ls_engine_options *options) {
         .cache_ram_bytes = (size_t)8192 * MIB,
         .cache_dir_bytes = (size_t)32768 * MIB,
         .fit = true,
-        .fit_margin_bytes = (size_t)1024 * MIB,
+        .fit_margin_bytes = MEMORY_MARGIN_AUTOMATIC,
     };
 }
 
@@ -52,6 +52,7 @@ static error_code check_options(const ls_engine_options *options, error_info *er
         {"the batch size", options->batch_tokens, 1, MAX_CONTEXT_TOKENS},
         {"the number of parallel requests", options->max_parallel, 1, MAX_PARALLEL},
         {"the longest draft", options->max_draft_tokens, 0, DRAFT_MAX_TOKENS},
+        {"the number of checkpoints", options->max_checkpoints, 0, MAX_CHECKPOINTS},
     };
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         if (ranges[i].given < ranges[i].lowest || ranges[i].given > ranges[i].highest) {
@@ -74,46 +75,29 @@ static exec_limits limits_for(const ls_engine_options *options, size_t context_t
         .max_step_rows = n_rows,
         .max_step_logits = size_min(size_max(n_logits, n_parallel), n_rows),
         .context_tokens = context_tokens,
+        .no_mapping = options->no_mmap,
+        .lock_weights = options->mlock,
     };
 }
 
-static error_code plan_bytes(const model *m, const ls_engine_options *options,
-                             size_t context_tokens, size_t *n_bytes, error_info *err) {
-    const exec_limits limits = limits_for(options, context_tokens);
-    exec_memory plan;
-    TRY(cpu_executor_plan(model_program(m), &limits, &plan, err));
-    *n_bytes = plan.weights_bytes + plan.scratch_bytes + plan.state_bytes;
-    return ERROR_NONE;
+static error_code read_cache_type(const char *name, cache_type *out, error_info *err) {
+    static const char *const NAMES[CACHE_TYPE_COUNT] = {
+        [CACHE_F16] = "f16",   [CACHE_BF16] = "bf16", [CACHE_Q8_0] = "q8_0", [CACHE_Q5_0] = "q5_0",
+        [CACHE_Q5_1] = "q5_1", [CACHE_Q4_0] = "q4_0", [CACHE_Q4_1] = "q4_1",
+    };
+    for (*out = CACHE_F16; *out < CACHE_TYPE_COUNT; ++*out) {
+        if (name == NULL || strcmp(name, NAMES[*out]) == 0) {
+            return ERROR_NONE;
+        }
+    }
+    return error_set(err, ERROR_INPUT, "unknown cache type '%s'", name);
 }
 
-/* Lowers `*context_tokens` to the most that fits in `budget_bytes`, but not to a useless size. */
-static error_code fit_context(const model *m, const ls_engine_options *options, size_t budget_bytes,
-                              size_t *context_tokens, error_info *err) {
-    size_t n_fitting = size_min(*context_tokens, MIN_FITTED_TOKENS);
-    size_t n_too_many = *context_tokens + 1;
-    while (n_too_many - n_fitting > 1) {
-        const size_t n_tried = n_fitting + (n_too_many - n_fitting) / 2;
-        size_t n_bytes = 0;
-        TRY(plan_bytes(m, options, n_tried, &n_bytes, err));
-        *(n_bytes <= budget_bytes ? &n_fitting : &n_too_many) = n_tried;
-    }
-    if (n_fitting < *context_tokens) {
-        *context_tokens = n_fitting - n_fitting % CONTEXT_UNIT_TOKENS;
-    }
-    return ERROR_NONE;
-}
-
-static error_code choose_context(const model *m, const ls_engine_options *options, size_t *out,
-                                 error_info *err) {
-    const model_facts *facts = model_facts_of(m);
-    const size_t available_bytes = os_available_memory_bytes();
+static size_t wanted_context(const model_facts *facts, const ls_engine_options *options) {
     const size_t n_wanted =
         options->context_tokens > 0 ? options->context_tokens : facts->trained_tokens;
-    size_t n_tokens = size_min(size_min(n_wanted, facts->max_tokens), MAX_CONTEXT_TOKENS);
-    if (options->context_tokens == 0) {
-        const size_t margin_bytes = size_min(available_bytes / 8, (size_t)1024 * MIB);
-        TRY(fit_context(m, options, available_bytes - margin_bytes, &n_tokens, err));
-    } else if (n_tokens < n_wanted) {
+    const size_t n_tokens = size_min(size_min(n_wanted, facts->max_tokens), MAX_CONTEXT_TOKENS);
+    if (n_tokens < options->context_tokens) {
         log_write(LOG_WARNING,
                   "the context is %zu tokens, not %zu: the model has no more positions", n_tokens,
                   n_wanted);
@@ -121,13 +105,33 @@ static error_code choose_context(const model *m, const ls_engine_options *option
         log_write(LOG_WARNING, "the context is %zu tokens, but the model was trained for %zu",
                   n_tokens, facts->trained_tokens);
     }
-    size_t n_bytes = 0;
-    TRY(plan_bytes(m, options, n_tokens, &n_bytes, err));
-    if (n_bytes > available_bytes) {
-        log_write(LOG_WARNING, "a full context of %zu tokens needs %zu MiB, and %zu MiB are free",
-                  n_tokens, n_bytes / MIB, available_bytes / MIB);
-    }
-    *out = n_tokens;
+    return n_tokens;
+}
+
+static error_code measure(const void *prog, const exec_limits *limits, exec_memory *out,
+                          error_info *err) {
+    return cpu_executor_plan(prog, limits, out, err);
+}
+
+static error_code plan_memory(const model *m, const ls_engine_options *options, memory_plan *out,
+                              error_info *err) {
+    memory_request request = {
+        .measure = measure,
+        .model = model_program(m),
+        .limits = limits_for(options, wanted_context(model_facts_of(m), options)),
+        .may_shorten = options->context_tokens == 0,
+        .n_checkpoints = options->max_checkpoints * options->max_parallel,
+        .checkpoint_bytes =
+            options->checkpoint_bytes > 0 ? options->checkpoint_bytes : MEMORY_UNLIMITED,
+        .ram_tier_bytes = options->cache_ram_bytes,
+        .fit = options->fit,
+        .free_bytes = os_available_memory_bytes(),
+        .margin_bytes = options->fit_margin_bytes,
+    };
+    TRY(read_cache_type(options->cache_type_k, &request.limits.key_type, err));
+    TRY(read_cache_type(options->cache_type_v, &request.limits.value_type, err));
+    TRY(memory_plan_make(&request, out, err));
+    memory_plan_log(&request, out);
     return ERROR_NONE;
 }
 
@@ -139,10 +143,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", model_file_path(file));
     }
-    size_t context_tokens = 0;
-    TRY(choose_context(parts->model, options, &context_tokens, err));
-    const exec_limits limits = limits_for(options, context_tokens);
-    return cpu_executor_create(model_program(parts->model), &limits, &parts->ex, err);
+    TRY(plan_memory(parts->model, options, &parts->plan, err));
+    return cpu_executor_create(model_program(parts->model), &parts->plan.limits, &parts->ex, err);
 }
 
 static void unload(void *context) {
@@ -185,11 +187,6 @@ static uint64_t system_clock(void *context) {
 /* Takes over `loaded`, whatever comes of it. */
 static error_code assemble(const ls_engine_options *options, loaded_parts *loaded, ls_engine **out,
                            error_info *err) {
-    const exec_memory memory = loaded->ex->verbs->memory(loaded->ex);
-    log_write(LOG_INFO,
-              "memory: weights %.1f MiB, scratch %.1f MiB, cache up to %.1f MiB for %zu tokens",
-              (double)memory.weights_bytes / MIB, (double)memory.scratch_bytes / MIB,
-              (double)memory.state_bytes / MIB, loaded->ex->limits.context_tokens);
     const engine_parts parts = {
         .ex = loaded->ex,
         .tok = loaded->tok,

@@ -155,7 +155,11 @@ ls_usage job_usage(const job *j) {
             sum.n_reused += usage->n_reused;
             sum.n_computed += usage->n_computed;
             sum.prompt_ns += usage->prompt_ns;
+            sum.n_shared += usage->n_shared;
+            sum.tier = usage->tier > sum.tier ? usage->tier : sum.tier;
+            sum.miss = sum.miss == LS_MISS_NONE ? usage->miss : sum.miss;
         }
+        sum.n_shifts += usage->n_shifts;
         sum.n_generated += usage->n_generated;
         sum.n_drafted += usage->n_drafted;
         sum.n_accepted += usage->n_accepted;

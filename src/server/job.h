@@ -57,5 +57,6 @@ bool job_is_done(const job *j);
 /* Gives the next event, good until the next call, or NULL if there is none yet. Then
  * `spec->options.on_ready` is called when there is. */
 MUST_USE error_code job_poll(job *j, const job_event **out, error_info *err);
-/* Of all outputs so far. A prompt counts once, however many choices it has. */
+/* Of all outputs so far. A prompt counts once, however many choices it has. The tier is the
+ * slowest, and the miss is the first. */
 ls_usage job_usage(const job *j);

@@ -32,7 +32,8 @@ static void add_ending(const reply *r, const job_event *event, value result) {
     value_set(mem, result, "generation_settings", params_describe(mem, &settings));
     value_set(mem, result, "stop_type", value_text(stop_type(event->finish)));
     value_set(mem, result, "stopping_word", value_str(event->stop_word));
-    value_set(mem, result, "truncated", value_bool(event->finish == LS_FINISH_CONTEXT));
+    value_set(mem, result, "truncated",
+              value_bool(event->finish == LS_FINISH_CONTEXT || event->usage.n_shifts > 0));
     const size_t n_generated = event->usage.n_generated;
     value_set(mem, result, "tokens_cached",
               fields_count(event->usage.n_prompt + n_generated - (n_generated > 0)));

@@ -11,7 +11,13 @@
 /* llama-server's seeds have 32 bits, so its clients may write -1 this way. */
 #define SEED_RANDOM_32 UINT32_MAX
 
-typedef enum { PARAM_FLOAT, PARAM_INT, PARAM_LIMIT, PARAM_BOOL } param_kind;
+typedef enum {
+    PARAM_FLOAT,
+    PARAM_INT,
+    PARAM_LIMIT, /* a size; a negative one asks for the server's own */
+    PARAM_SIZE,  /* -1 is SIZE_MAX */
+    PARAM_BOOL,
+} param_kind;
 
 typedef struct {
     const char *name;
@@ -33,6 +39,7 @@ static const param params[] = {
     {"max_tokens", PARAM_LIMIT, OPTION(max_tokens), -1, 0x1p53},
     {"max_completion_tokens", PARAM_LIMIT, OPTION(max_tokens), -1, 0x1p53},
     {"n_predict", PARAM_LIMIT, OPTION(max_tokens), -2, 0x1p53},
+    {"n_keep", PARAM_SIZE, OPTION(n_keep), -1, INT32_MAX},
     {"ignore_eos", PARAM_BOOL, OPTION(ignore_eos), 0, 0},
     {"cache_prompt", PARAM_BOOL, OPTION(reuse_cache), 0, 0},
 };
@@ -47,11 +54,11 @@ static error_code read_param(value body, const param *p, void *target, error_inf
         *(float *)target = (float)real;
         return ERROR_NONE;
     }
-    int64_t integer = p->kind == PARAM_INT ? *(int32_t *)target : -1;
+    int64_t integer = p->kind == PARAM_INT ? *(int32_t *)target : *(int64_t *)target;
     TRY(field_int(body, p->name, (int64_t)p->min, (int64_t)p->max, &integer, err));
     if (p->kind == PARAM_INT) {
         *(int32_t *)target = (int32_t)integer;
-    } else if (integer >= 0) { /* a negative limit asks for the server's own */
+    } else if (integer >= 0 || p->kind == PARAM_SIZE) {
         *(size_t *)target = (size_t)integer;
     }
     return ERROR_NONE;
@@ -64,6 +71,7 @@ static value describe_param(const param *p, const void *source) {
     case PARAM_INT:
         return value_int(*(const int32_t *)source);
     case PARAM_LIMIT:
+    case PARAM_SIZE:
         return value_int(*(const size_t *)source == SIZE_MAX ? -1 : *(const int64_t *)source);
     default:
         return value_bool(*(const bool *)source);
@@ -172,6 +180,9 @@ static error_code read_biases(value entries, const tokenizer *tok, arena *mem,
 error_code params_read(value body, const tokenizer *tok, arena *mem, ls_request_options *options,
                        error_info *err) {
     TRY(params_read_numbers(body, options, err));
+    options->n_keep = size_max(options->n_keep, tokenizer_adds_bos(tok));
+    const value n_predict = value_get(body, "n_predict"); /* -2: until the context is full */
+    options->context_shift &= n_predict.kind != VALUE_INT || n_predict.integer != -2;
     const value stop = value_get(body, "stop");
     if (value_is_set(stop)) {
         TRY(read_stops(stop, mem, options, err));

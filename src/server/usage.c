@@ -27,6 +27,11 @@ value usage_timings(arena *mem, const ls_usage *usage) {
         {"predicted_ms", ms_each(usage->generate_ns, 1)},
         {"predicted_per_token_ms", ms_each(usage->generate_ns, n_timed(usage))},
         {"predicted_per_second", value_float(per_second(n_timed(usage), usage->generate_ns))},
+        {"cache_tier", value_text(ls_tier_name(usage->tier))},
+        {"cache_miss", value_text(ls_miss_name(usage->miss))},
+        {"cache_shared_n", fields_count(usage->n_shared)},
+        {"truncated", fields_if(usage->n_shifts > 0, value_bool(true))},
+        {"context_shifts", fields_if(usage->n_shifts > 0, fields_count(usage->n_shifts))},
         {"draft_n", fields_if(drafted, fields_count(usage->n_drafted))},
         {"draft_n_accepted", fields_if(drafted, fields_count(usage->n_accepted))});
 }
@@ -38,6 +43,32 @@ value usage_progress(arena *mem, const ls_usage *usage) {
                   {"time_ms", fields_count(usage->prompt_ns / 1000000)});
 }
 
+static void summarize_cache(const ls_usage *usage, strbuf *out) {
+    static const struct {
+        const char *text;
+        bool has_place;
+    } MISSES[] = {
+        [LS_MISS_NONE] = {"the whole prompt was cached", false},
+        [LS_MISS_NOTHING_CACHED] = {"nothing cached begins as this prompt does", false},
+        [LS_MISS_EXTENDS] = {"the prompt extends the cached one", true},
+        [LS_MISS_DIVERGES] = {"the prompt leaves the cached one", true},
+        [LS_MISS_NO_CHECKPOINT] = {"no checkpoint where the prompt leaves the cached one", true},
+        [LS_MISS_EVICTED] = {"the cached prompt was evicted", true},
+        [LS_MISS_REUSE_OFF] = {"the request limits reuse", false},
+    };
+    if (usage->n_reused == 0 && usage->miss == LS_MISS_NONE) {
+        return; /* the request never started, or its prompt is one token */
+    }
+    strbuf_add(out, STR("; cache: "));
+    if (usage->n_reused > 0) {
+        strbuf_printf(out, "from %s, ", ls_tier_name(usage->tier));
+    }
+    strbuf_add(out, str_from(MISSES[usage->miss].text));
+    if (MISSES[usage->miss].has_place) {
+        strbuf_printf(out, " at token %zu", usage->n_shared);
+    }
+}
+
 void usage_summarize(const ls_usage *usage, strbuf *out) {
     strbuf_printf(out, "prompt %zu (%zu reused, %zu at %.1f t/s), reply %zu at %.1f t/s",
                   usage->n_prompt, usage->n_reused, usage->n_computed,
@@ -46,4 +77,8 @@ void usage_summarize(const ls_usage *usage, strbuf *out) {
     if (usage->n_drafted > 0) {
         strbuf_printf(out, ", %zu of %zu drafts accepted", usage->n_accepted, usage->n_drafted);
     }
+    if (usage->n_shifts > 0) {
+        strbuf_printf(out, ", truncated by %zu context shifts", usage->n_shifts);
+    }
+    summarize_cache(usage, out);
 }
