@@ -8,6 +8,7 @@
 
 uint64_t os_now_ns(void); /* monotonic */
 int64_t os_unix_seconds(void);
+uint64_t os_unix_ns(void);
 /* As strftime, in the local time zone. Returns the length, or 0 if the text does not fit. */
 size_t os_format_local_time(int64_t unix_seconds, const char *format, char *out, size_t n_bytes);
 void os_sleep_ms(unsigned duration_ms);
@@ -52,8 +53,9 @@ typedef struct os_file os_file;
 typedef enum { OS_PATH_MISSING, OS_PATH_FILE, OS_PATH_FOLDER } os_path_kind;
 typedef enum {
     OS_FILE_READ,
-    OS_FILE_CREATE, /* empties a file that exists */
-    OS_FILE_APPEND, /* creates a file that does not exist; may be read too */
+    OS_FILE_CREATE,  /* empties a file that exists */
+    OS_FILE_APPEND,  /* creates a file that does not exist; may be read too */
+    OS_FILE_PRIVATE, /* as APPEND, but for this user alone, and never through a link */
 } os_file_mode;
 
 MUST_USE error_code os_file_open(const char *path, os_file_mode mode, os_file **out,
@@ -131,3 +133,7 @@ MUST_USE error_code os_real_path(arena *mem, const char *path, const char **out,
 /* Both follow links, and give 0 for a path that is missing. */
 uint64_t os_path_size_bytes(const char *path);
 uint64_t os_path_modified_ns(const char *path);
+/* False if the path is missing. */
+bool os_path_set_modified_ns(const char *path, uint64_t unix_ns);
+/* As os_make_folders. If the last one is new, it is for this user alone. */
+MUST_USE error_code os_make_private_folder(const char *path, error_info *err);

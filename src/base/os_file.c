@@ -29,6 +29,7 @@ error_code os_file_open(const char *path, os_file_mode mode, os_file **out, erro
         [OS_FILE_READ] = O_RDONLY,
         [OS_FILE_CREATE] = O_WRONLY | O_CREAT | O_TRUNC,
         [OS_FILE_APPEND] = O_RDWR | O_CREAT | O_APPEND,
+        [OS_FILE_PRIVATE] = O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW,
     };
     const size_t path_bytes = strlen(path) + 1;
     os_file *file = mem_alloc(1, sizeof *file + path_bytes);
@@ -36,7 +37,7 @@ error_code os_file_open(const char *path, os_file_mode mode, os_file **out, erro
         return error_memory(err);
     }
     memcpy(file->path, path, path_bytes);
-    file->descriptor = open(path, flags[mode] | O_CLOEXEC, 0666);
+    file->descriptor = open(path, flags[mode] | O_CLOEXEC, mode == OS_FILE_PRIVATE ? 0600 : 0666);
     if (file->descriptor < 0) {
         const error_code code = fail("open", path, err);
         mem_free(file);

@@ -48,3 +48,5 @@ MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, e
 MUST_USE error_code model_file_read_rows(const model_file *file, const tensor_info *tensor,
                                          size_t row_begin, size_t row_end, void *out,
                                          error_info *err);
+/* After reading only some rows, frees what was kept for the others. No read may be under way. */
+void model_file_done_reading(const tensor_info *tensor);
