@@ -5,6 +5,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -74,5 +75,7 @@ os_peer_state os_socket_peek(int socket_id) {
     if (n_bytes < 0 && (errno == EAGAIN || errno == EINTR)) {
         return OS_PEER_QUIET;
     }
-    return n_bytes > 0 ? OS_PEER_SENT : OS_PEER_GONE;
+    /* Unread bytes hide the end of the stream from recv. */
+    struct pollfd closed = {.fd = socket_id, .events = POLLRDHUP};
+    return n_bytes > 0 && poll(&closed, 1, 0) <= 0 ? OS_PEER_SENT : OS_PEER_GONE;
 }

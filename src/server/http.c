@@ -24,6 +24,7 @@ enum {
     MAX_UNSENT_BYTES = 64 << 10, /* in an exchange, and again in its connection */
     LINGER_US = 20000,           /* for the last responses to leave, when stopping */
     ACCEPT_PAUSE_US = 250000,
+    PEEK_PERIOD_US = 100000,
 };
 
 static const struct {
@@ -194,7 +195,10 @@ static void on_readable(evutil_socket_t socket_id, __attribute__((unused)) short
     if (peer == OS_PEER_GONE) {
         hang_up(x);
     } else if (peer == OS_PEER_SENT) {
-        event_del(x->watch); /* a pipelined request, which waits for its turn */
+        /* A pipelined request keeps the socket readable until its turn, so look on a timer. */
+        event_del(x->watch);
+        event_assign(x->watch, x->server->base, socket_id, 0, on_readable, x);
+        event_add(x->watch, &(struct timeval){.tv_usec = PEEK_PERIOD_US});
     }
 }
 

@@ -152,6 +152,15 @@ def test_a_hang_up_frees_the_engine(single, stream, reset):
     assert single.post("/completion", SHORT)["tokens_predicted"] == 8
 
 
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_hang_up_behind_a_pipelined_request_frees_the_engine(single, reset):
+    connection = single.send("POST", "/completion", ENDLESS)
+    single.get("/health")
+    connection.sock.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+    single.get("/health")
+    assert hang_up(single, connection, reset)[1] < CONTEXT // 2
+
+
 def test_many_hang_ups_at_any_moment_do_no_harm(model):
     def visit(index):
         request = (BULKY if index % 2 else SHORT) | {"n": 1 + index % 3}
