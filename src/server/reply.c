@@ -72,17 +72,45 @@ error_code reply_init(reply *r, call *c, const reply_format *format, error_info 
     return ERROR_NONE;
 }
 
+/* Each output has its own copy of these, and goes through them for each token on the engine's
+ * thread. Unlimited, a small request could exhaust memory and stall all others. */
+static error_code check_size(const job_spec *spec, error_info *err) {
+    const size_t n_outputs = spec->n_prompts * spec->n_choices;
+    if (n_outputs > MAX_OUTPUTS) {
+        return error_set(err, ERROR_LIMIT, "'prompt' and 'n' ask for %zu replies; the limit is %d",
+                         n_outputs, MAX_OUTPUTS);
+    }
+    const ls_request_options *options = &spec->options;
+    size_t stop_bytes = 0;
+    for (size_t i = 0; i < options->n_stops; i++) {
+        stop_bytes += options->stops[i].n_bytes;
+    }
+    const struct {
+        const char *what;
+        size_t count, limit;
+    } sizes[] = {
+        {"strings in 'stop'", options->n_stops, 1 << 16},
+        {"bytes in 'stop'", stop_bytes, 1 << 22},
+        {"tokens in 'logit_bias'", options->n_biases, 1 << 20},
+        {"alternatives ('n_probs')", options->logprobs ? options->n_top_logprobs : 0, 500000},
+    };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        if (sizes[i].count > sizes[i].limit / n_outputs) {
+            return error_set(err, ERROR_LIMIT, "%zu %s, times %zu replies, exceed the limit of %zu",
+                             sizes[i].count, sizes[i].what, n_outputs, sizes[i].limit);
+        }
+    }
+    return ERROR_NONE;
+}
+
 static error_code start(reply *r, job **out, error_info *err) {
     const ls_engine_info *info = ls_engine_describe(r->c->served->engine);
-    if (r->spec.n_prompts > MAX_OUTPUTS / r->spec.n_choices) {
-        return error_set(err, ERROR_LIMIT, "'prompt' and 'n' ask for %zu replies; the limit is %d",
-                         r->spec.n_prompts * r->spec.n_choices, MAX_OUTPUTS);
-    }
     snprintf(r->id, sizeof r->id, "%s%016" PRIx64, r->format->id_prefix, os_random_seed());
     r->created_seconds = os_unix_seconds();
     r->spec.options.n_top_logprobs = size_min(r->spec.options.n_top_logprobs, info->n_vocab);
     r->spec.options.on_ready = http_wake;
     r->spec.options.context = r->c->exchange;
+    TRY(check_size(&r->spec, err));
 
     const error_code code = job_create(r->c->served->engine, &r->spec, out, err);
     if (code == ERROR_LIMIT) {

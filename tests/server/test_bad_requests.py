@@ -91,6 +91,29 @@ def test_what_cannot_be_honoured_is_refused(server, path, name, value):
 
 
 @pytest.mark.parametrize(
+    ("name", "at_limit", "past_limit"),
+    [
+        ("stop", ["\1"] * 512, ["\1"] * 513),
+        ("stop", "\1" * 32768, ["\1" * 32768, "\2"]),
+        ("logit_bias", [["\1" * 8192, 1]], [["\1" * 8192, 1], [5, 1]]),
+    ],
+    ids=["strings", "bytes", "biases"],
+)
+def test_what_each_reply_copies_is_limited_over_all_replies(server, name, at_limit, past_limit):
+    many = GOOD | {"prompt": ["a", "b"], "n": 64, "max_tokens": 1}
+    assert len(server.post(NATIVE, many | {name: at_limit})) == 128
+    assert server.post(NATIVE, GOOD | {name: past_limit})["stop"]
+    error = refusal(server, NATIVE, many | {name: past_limit})
+    assert error["type"] == "invalid_request_error"
+    assert f"'{name}'" in error["message"] and "128 replies" in error["message"]
+
+
+def test_alternatives_are_limited_over_all_replies(server):
+    many = GOOD | {"prompt": ["a"] * 8, "n": 128, "n_probs": 10**6}
+    assert "512 alternatives" in refusal(server, NATIVE, many)["message"]
+
+
+@pytest.mark.parametrize(
     "body", [b"", b"{", b"[]", b"null", b'{"prompt": "a"} x', b"\xff\0", b"[" * 10**5], ids=len
 )
 def test_a_body_that_is_not_a_json_object(server, body):
