@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/os.h"
 #include "cli/flag_table.h"
 #include "server/params.h"
 
@@ -205,6 +206,10 @@ error_code flags_parse(arena *mem, command_id command, char **args, size_t n_arg
             TRY(parse_flag(mem, command, args, n_args, &next, given, out, err));
         } else if (command == COMMAND_CONVERT && out->model == NULL) {
             out->model = args[next++];
+        } else if (command == COMMAND_CONVERT && out->output == NULL &&
+                   os_path_kind_of(args[next]) == OS_PATH_MISSING) {
+            /* Only a new file, so that a glob of a split model's parts destroys none. */
+            out->output = args[next++];
         } else {
             return error_set(err, ERROR_INPUT, "unexpected argument '%s'", args[next]);
         }

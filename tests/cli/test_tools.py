@@ -67,6 +67,14 @@ def test_a_converted_model_answers_as_its_folder_does(lockstep, model, tmp_path)
     )
 
 
+def test_convert_takes_the_arguments_of_llama_cpps_tools(lockstep, model, tmp_path):
+    first, second = tmp_path / "a.gguf", tmp_path / "b.gguf"
+    assert "Q8_0" in lockstep("convert", model, first, "--quant", "Q8_0").stdout
+    lockstep("convert", model, "--outfile", second, "--outtype", "q8_0")
+    assert str(second) in lockstep("convert", model, second, status=2).stderr
+    assert first.read_bytes() == second.read_bytes()
+
+
 @pytest.mark.parametrize("adds_bos", [False, True])
 def test_perplexity_agrees_with_llama_cpp(lockstep, model, tmp_path, adds_bos):
     import gguf
