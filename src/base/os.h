@@ -22,8 +22,10 @@ void *os_pages_reserve(size_t n_bytes, bool huge);
 void os_pages_release(void *pages, size_t n_bytes);
 /* Keeps pages out of swap. */
 MUST_USE error_code os_pages_lock(const void *pages, size_t n_bytes, error_info *err);
-/* What this process can still take without swapping, its control group's limit included. */
+/* What this process can still take without swapping, its control groups' limits included. */
 size_t os_available_memory_bytes(void);
+/* The same, with /proc and the mounts that it names in the folder `root`. */
+size_t os_available_memory_under(const char *root);
 
 /* Threads */
 

@@ -2,6 +2,7 @@
 #include "base/os.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,18 +74,146 @@ static int read_numbers(const char *path, const char *label, size_t numbers[2]) 
     return n_read;
 }
 
-size_t os_available_memory_bytes(void) {
-    size_t free_kib[2];
-    size_t n_bytes = read_numbers("/proc/meminfo", "MemAvailable:", free_kib) > 0
-                         ? free_kib[0] * 1024
-                         : (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    size_t limit_bytes[2];
-    size_t used_bytes[2];
-    if (read_numbers("/sys/fs/cgroup/memory.max", "", limit_bytes) > 0 &&
-        read_numbers("/sys/fs/cgroup/memory.stat", "anon ", used_bytes) > 0) {
-        n_bytes = size_min(n_bytes, limit_bytes[0] - size_min(used_bytes[0], limit_bytes[0]));
+/* Control groups. A limit may be set on the process's own group, or on any above it. */
+
+typedef struct {
+    const char *controller;
+    /* What a group's folder allows, or SIZE_MAX; in cgroup v1 and in v2. */
+    size_t (*allowance[2])(const char *folder);
+} group_limit;
+
+static size_t number_in(const char *folder, const char *name, const char *label, size_t otherwise) {
+    char path[2 * PATH_MAX];
+    size_t numbers[2];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return read_numbers(path, label, numbers) > 0 ? numbers[0] : otherwise;
+}
+
+/* The page cache counts as used, but is given up on demand. */
+static size_t room_under(size_t limit_bytes, size_t used_bytes, size_t cached_bytes) {
+    return limit_bytes - size_min(limit_bytes, used_bytes - size_min(used_bytes, cached_bytes));
+}
+
+static size_t memory_in_v1(const char *folder) {
+    return room_under(number_in(folder, "memory.limit_in_bytes", "", SIZE_MAX),
+                      number_in(folder, "memory.usage_in_bytes", "", 0),
+                      number_in(folder, "memory.stat", "total_active_file ", 0) +
+                          number_in(folder, "memory.stat", "total_inactive_file ", 0));
+}
+
+static size_t memory_in_v2(const char *folder) {
+    return room_under(size_min(number_in(folder, "memory.max", "", SIZE_MAX),
+                               number_in(folder, "memory.high", "", SIZE_MAX)),
+                      number_in(folder, "memory.current", "", 0),
+                      number_in(folder, "memory.stat", "active_file ", 0) +
+                          number_in(folder, "memory.stat", "inactive_file ", 0) +
+                          number_in(folder, "memory.stat", "slab_reclaimable ", 0));
+}
+
+static size_t cores_in_v1(const char *folder) {
+    const size_t quota_us = number_in(folder, "cpu.cfs_quota_us", "", SIZE_MAX); /* also for -1 */
+    const size_t period_us = number_in(folder, "cpu.cfs_period_us", "", 0);
+    return quota_us != SIZE_MAX && period_us > 0 ? size_div_up(quota_us, period_us) : SIZE_MAX;
+}
+
+static size_t cores_in_v2(const char *folder) {
+    char path[2 * PATH_MAX];
+    size_t quota_and_period_us[2];
+    snprintf(path, sizeof path, "%s/cpu.max", folder);
+    return read_numbers(path, "", quota_and_period_us) == 2 && quota_and_period_us[1] > 0
+               ? size_div_up(quota_and_period_us[0], quota_and_period_us[1])
+               : SIZE_MAX;
+}
+
+static FILE *open_under(const char *root, const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s%s", root, name);
+    return fopen(path, "re");
+}
+
+/* Cuts up `list`, in which commas separate. */
+static bool is_listed(char *list, const char *word) {
+    bool found = false;
+    while (list != NULL && !found) {
+        found = strcmp(strsep(&list, ","), word) == 0;
     }
-    return n_bytes;
+    return found;
+}
+
+/* The process's group for a v1 controller, or for "" in v2. */
+static bool find_group(const char *root, const char *controller, char group[PATH_MAX]) {
+    FILE *file = open_under(root, "/proc/self/cgroup");
+    if (file == NULL) {
+        return false;
+    }
+    bool found = false;
+    char line[PATH_MAX];
+    while (!found && fgets(line, sizeof line, file) != NULL) {
+        char *rest = line; /* "4:cpu,cpuacct:/a/b" */
+        strsep(&rest, ":");
+        found = is_listed(strsep(&rest, ":"), controller) && rest != NULL;
+        if (found) {
+            snprintf(group, PATH_MAX, "%s", strsep(&rest, "\n"));
+        }
+    }
+    fclose(file);
+    return found;
+}
+
+/* A container sees only its own part of the hierarchy: the group `top` is at `place`. */
+static size_t lowest_in_mount(const char *root, const char *top, const char *place,
+                              const char *group, size_t (*allowance)(const char *folder)) {
+    const size_t n_hidden = strcmp(top, "/") != 0 ? strlen(top) : 0;
+    const bool is_inside =
+        strncmp(group, top, n_hidden) == 0 && (group[n_hidden] == '/' || group[n_hidden] == '\0');
+    char folder[PATH_MAX];
+    const int n_written =
+        snprintf(folder, sizeof folder, "%s%s%s", root, place, is_inside ? group + n_hidden : "");
+    if (n_written < 0 || n_written >= (int)sizeof folder) {
+        return SIZE_MAX;
+    }
+    size_t lowest = allowance(folder);
+    for (char *cut; (cut = strrchr(folder + strlen(root) + strlen(place), '/')) != NULL;) {
+        *cut = '\0';
+        lowest = size_min(lowest, allowance(folder));
+    }
+    return lowest;
+}
+
+static size_t lowest_allowance(const char *root, const group_limit *limit) {
+    FILE *mounts = open_under(root, "/proc/self/mountinfo");
+    if (mounts == NULL) {
+        return SIZE_MAX;
+    }
+    size_t lowest = SIZE_MAX;
+    char line[PATH_MAX];
+    while (fgets(line, sizeof line, mounts) != NULL) {
+        char top[1024], place[1024], type[16], options[256], group[PATH_MAX];
+        const char *tail = strstr(line, " - ");
+        if (tail == NULL || sscanf(line, "%*s %*s %*s %1023s %1023s", top, place) != 2 ||
+            sscanf(tail, " - %15s %*s %255s", type, options) != 2) {
+            continue;
+        }
+        const bool is_v2 = strcmp(type, "cgroup2") == 0;
+        const bool is_v1 = strcmp(type, "cgroup") == 0 && is_listed(options, limit->controller);
+        if ((is_v1 || is_v2) && find_group(root, is_v2 ? "" : limit->controller, group)) {
+            lowest =
+                size_min(lowest, lowest_in_mount(root, top, place, group, limit->allowance[is_v2]));
+        }
+    }
+    fclose(mounts);
+    return lowest;
+}
+
+size_t os_available_memory_under(const char *root) {
+    static const group_limit MEMORY = {"memory", {memory_in_v1, memory_in_v2}};
+    const size_t all_kib = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE) / 1024;
+    return size_min(number_in(root, "proc/meminfo", "MemAvailable:", all_kib) * 1024,
+                    lowest_allowance(root, &MEMORY));
+}
+
+size_t os_available_memory_bytes(void) {
+    return os_available_memory_under("");
 }
 
 size_t os_usable_cores(void) {
@@ -105,12 +234,8 @@ size_t os_usable_cores(void) {
             CPU_SET(first[0], &cores);
         }
     }
-    size_t n_cores = (size_t)CPU_COUNT(&cores);
-    size_t quota_and_period_us[2];
-    if (read_numbers("/sys/fs/cgroup/cpu.max", "", quota_and_period_us) == 2) {
-        n_cores = size_min(n_cores, size_div_up(quota_and_period_us[0], quota_and_period_us[1]));
-    }
-    return size_max(n_cores, 1);
+    static const group_limit CORES = {"cpu", {cores_in_v1, cores_in_v2}};
+    return size_max(size_min((size_t)CPU_COUNT(&cores), lowest_allowance("", &CORES)), 1);
 }
 
 const char *os_env(const char *name) {

@@ -93,9 +93,21 @@ static str with_continue_mark(arena *mem, str content) {
     return (str){text, content.len + mark.len};
 }
 
+/* A reply of gpt-oss comes back with its channels, and its template takes only the answer. */
+static str final_channel_of(str reply) {
+    const str header = STR("<|channel|>final<|message|>");
+    const size_t begin = str_find(reply, header, 0);
+    if (begin != SIZE_MAX && str_starts_with(reply, STR("<|channel|>"))) {
+        return str_slice(reply, begin + header.len, reply.len);
+    }
+    return str_starts_with(reply, STR("<|channel|>analysis<|message|>")) ? STR("") : reply;
+}
+
 static value message_value(builder *b, const chat_message *message, bool is_continued) {
     const text_origin origin = str_is(message->role, "assistant") ? ORIGIN_ASSISTANT : ORIGIN_USER;
-    const str content = or_empty(message->content);
+    const str given = or_empty(message->content);
+    const str content =
+        origin == ORIGIN_ASSISTANT && !is_continued ? final_channel_of(given) : given;
     const value out = value_dict_create(b->mem);
     set_if_present(b->mem, out, "thinking", message->reasoning, origin);
     value_set(b->mem, out, "role", role_value(message->role));

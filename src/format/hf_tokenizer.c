@@ -85,8 +85,14 @@ static error_code add_token(importer *im, value token, value id_value, error_inf
     }
     /* Published GGUF files also make control tokens of Qwen's "<|fim_prefix|>" and its kin. */
     const bool is_control =
-        hf_flag(token, "special", false) ||
-        (str_starts_with(spelling, STR("<|")) && str_ends_with(spelling, STR("|>")));
+        !token_stays_visible(spelling) &&
+        (hf_flag(token, "special", false) ||
+         (str_starts_with(spelling, STR("<|")) && str_ends_with(spelling, STR("|>"))));
+    /* Gemma 3 lists its runs of spaces, but in a form that text never has: merges give them. */
+    if (!is_control && im->entries[id].type == TOKEN_NORMAL &&
+        !hf_flag(token, "normalized", true) && str_starts_with(spelling, STR(SPACE_MARK))) {
+        return ERROR_NONE;
+    }
     im->entries[id] = (entry){spelling, is_control ? TOKEN_CONTROL : TOKEN_USER_DEFINED, ID_NONE};
     value_set_str(im->scratch, im->ids, spelling, id_value);
     return ERROR_NONE;
@@ -333,6 +339,34 @@ static error_code import_templates(importer *im, error_info *err) {
     return ERROR_NONE;
 }
 
+static bool joins_line_breaks_to_text(const importer *im) {
+    for (size_t id = 0; id < im->n_vocab; id++) {
+        const str spelling = im->entries[id].spelling;
+        size_t n_breaks = 0;
+        for (size_t i = 0; i < spelling.len; i++) {
+            n_breaks += spelling.ptr[i] == '\n';
+        }
+        if (n_breaks > 0 && n_breaks < spelling.len) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Gemma 4's pipeline is Gemma 3's, but GGUF has a name for it, which also cuts at line breaks. */
+static void adapt_to_gemma4(importer *im) {
+    const value type = value_get(im->config, "model_type");
+    if (type.kind != VALUE_STRING || !str_starts_with(type.string, STR("gemma4"))) {
+        return;
+    }
+    value_set(im->mem, im->metadata, "tokenizer.ggml.add_bos_token", value_bool(true));
+    if (!hf_flag(im->metadata, "tokenizer.ggml.add_space_prefix", true) &&
+        !joins_line_breaks_to_text(im)) {
+        value_set(im->mem, im->metadata, "tokenizer.ggml.model", value_text("gemma4"));
+        value_set(im->mem, im->metadata, "tokenizer.ggml.pre", value_text("gemma4"));
+    }
+}
+
 static error_code import_vocabulary(importer *im, error_info *err) {
     TRY(hf_pipeline_import(im->mem, im->root, im->metadata, &im->pipeline, err));
     im->ids = value_get(value_get(im->root, "model"), "vocab");
@@ -350,6 +384,7 @@ static error_code import_vocabulary(importer *im, error_info *err) {
     export_tokens(im);
     if (!im->pipeline.byte_level) {
         export_scores(im);
+        adapt_to_gemma4(im);
     }
     return ERROR_NONE;
 }

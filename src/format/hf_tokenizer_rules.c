@@ -1,4 +1,4 @@
-/* hf_tokenizer_rules.c: the table of split rules. */
+/* hf_tokenizer_rules.c: the tables of split rules and of markers that stay visible. */
 #include "format/hf_tokenizer_rules.h"
 
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -32,6 +32,9 @@ static const split_rule RULES[] = {
      .patterns = {CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}"
                               "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES},
      .nfc = true},
+    {.names = {"gpt-4o", "llama4"},
+     .patterns = {CASED_RUNS(CONTRACTION "?", "\\p{N}{1,3}")},
+     .whole_words = true},
     {.names = {"tekken", "pixtral"},
      .patterns = {CASED_RUNS("", "\\p{N}")},
      .whole_words = true,
@@ -70,4 +73,18 @@ const split_rule *split_rule_like(const split_rule *wanted) {
         }
     }
     return closest;
+}
+
+bool token_stays_visible(str spelling) {
+    static const char *const VISIBLE[] = {
+        "<|channel|>",      "<|message|>",      "<|start|>",    "<|constrain|>",
+        "<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+        "<|tool_response>", "<tool_response|>", "<|\"|>",
+    };
+    for (size_t i = 0; i < COUNT_OF(VISIBLE); i++) {
+        if (str_is(spelling, VISIBLE[i])) {
+            return true;
+        }
+    }
+    return false;
 }

@@ -41,5 +41,9 @@ typedef enum {
     TOKEN_BYTE,
 } token_type;
 
+/* A marker of gpt-oss or Gemma 4 without which a reply cannot be taken apart. It is a user-defined
+ * token, even where its file calls it special. */
+bool token_stays_visible(str spelling);
+
 /* SentencePiece's stand-in for a space, U+2581. */
 #define SPACE_MARK "\xE2\x96\x81"

@@ -9,17 +9,18 @@ static const char *const ENDS[] = {
 
 /* Parts of the markers that a model writes inside a reply, for reasoning and tool calls. */
 static const char *const REPLY_PARTS[] = {
-    "think",     "THINK",      "thought",    "reasoning",  "tool_call",  "TOOL_CALLS", "tool▁call",
-    "tool▁sep",  "<function",  "</function", "parameter",  "arg_key",    "arg_value",  "[ARGS]",
-    "[CALL_ID]", "python_tag", "<|\"|>",     "<|channel>", "<channel|>",
+    "think",      "THINK",       "thought",     "reasoning",     "tool_call", "TOOL_CALLS",
+    "tool▁call",  "tool▁sep",    "<function",   "</function",    "parameter", "arg_key",
+    "arg_value",  "[ARGS]",      "[CALL_ID]",   "python_tag",    "<|\"|>",    "<|channel>",
+    "<channel|>", "<|channel|>", "<|message|>", "<|constrain|>",
 };
 
 /* Some vocabularies have these tags as user-defined tokens, for ordinary web pages. */
 static const char *const HTML_TAGS[] = {
-    "a",  "b",  "blockquote", "body",  "br",   "caption", "code", "div", "em",    "footer",
-    "h1", "h2", "h3",         "h4",    "h5",   "h6",      "html", "i",   "img",   "iframe",
-    "li", "ol", "p",          "s",     "span", "strong",  "sub",  "sup", "table", "tbody",
-    "td", "th", "tfoot",      "thead", "tr",   "u",       "ul",
+    "a",      "b",  "bbox", "blockquote", "body",  "br",   "caption", "code", "div", "em",
+    "footer", "h1", "h2",   "h3",         "h4",    "h5",   "h6",      "html", "i",   "img",
+    "iframe", "li", "ol",   "p",          "s",     "span", "strong",  "sub",  "sup", "table",
+    "tbody",  "td", "th",   "tfoot",      "thead", "tr",   "u",       "ul",
 };
 
 static const struct { const char *open, *close; } BRACKETS[] = {{"<", ">"}, {"[", "]"}, {"◁", "▷"}};
@@ -76,6 +77,9 @@ bool marker_ends_reply(str spelling, token_type type) {
 text_origin marker_max_origin(str spelling, token_type type) {
     if (type == TOKEN_USER_DEFINED && !is_bracketed_name(spelling)) {
         return ORIGIN_USER;
+    }
+    if (str_is(spelling, "<|think|>")) {
+        return ORIGIN_TEMPLATE; /* Gemma 4's switch, in the system turn */
     }
     for (size_t i = 0; i < COUNT_OF(REPLY_PARTS); i++) {
         if (str_find(spelling, str_from(REPLY_PARTS[i]), 0) != SIZE_MAX) {

@@ -5,10 +5,11 @@
 void sentencepiece_init(sentencepiece *spm, const vocab *v, value metadata) {
     const value add = value_get(metadata, "tokenizer.ggml.add_space_prefix");
     const value scheme = value_get(metadata, KEY_PREPEND_SCHEME);
-    spm->prefix = add.kind == VALUE_BOOL && !add.boolean ? PREFIX_NEVER
-                  : value_is_text(scheme, "first")       ? PREFIX_FIRST_IF_MISSING
-                  : value_is_text(scheme, "always")      ? PREFIX_EVERY_IF_MISSING
-                                                         : PREFIX_EVERY;
+    spm->prefix = v->is_gemma4 || (add.kind == VALUE_BOOL && !add.boolean) ? PREFIX_NEVER
+                  : value_is_text(scheme, "first")                         ? PREFIX_FIRST_IF_MISSING
+                  : value_is_text(scheme, "always")                        ? PREFIX_EVERY_IF_MISSING
+                                                                           : PREFIX_EVERY;
+    spm->cuts_lines = v->is_gemma4;
     memset(spm->adjacent, 0, sizeof spm->adjacent);
     for (uint32_t id = 0; id < v->n_tokens; id++) {
         const uint8_t *bytes = (const uint8_t *)v->tokens[id].bytes;
@@ -19,6 +20,9 @@ void sentencepiece_init(sentencepiece *spm, const vocab *v, value metadata) {
 }
 
 static bool can_cut(const sentencepiece *spm, uint8_t before, uint8_t after) {
+    if (spm->cuts_lines && (before == '\n' || after == '\n')) {
+        return before != after;
+    }
     const bool inside_character = (after & 0xC0) == 0x80;
     return !inside_character && (spm->adjacent[before][after / 8] >> after % 8 & 1) == 0;
 }
@@ -50,6 +54,7 @@ error_code sentencepiece_encode(const sentencepiece *spm, str text, bool is_firs
     for (size_t begin = 0, end = 1; end <= spaced.len; end++) {
         if (end == spaced.len ||
             can_cut(spm, (uint8_t)spaced.ptr[end - 1], (uint8_t)spaced.ptr[end])) {
+            m->whole_words = spm->cuts_lines && spaced.ptr[begin] == '\n';
             TRY(merger_encode(m, str_slice(spaced, begin, end), err));
             begin = end;
         }

@@ -12,6 +12,7 @@ typedef enum {
 
 typedef struct {
     space_prefix prefix;
+    bool cuts_lines; /* a run of line breaks is a word, and is first looked up whole */
     uint8_t adjacent[256][256 / 8]; /* bit [a][b]: some token has the byte b right after a */
 } sentencepiece;
 

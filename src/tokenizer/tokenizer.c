@@ -48,8 +48,10 @@ static error_code load(tokenizer *tok, value metadata, error_info *err) {
     } else {
         sentencepiece_init(&tok->spm, v, metadata);
     }
+    /* Gemma 4 needs its BOS, though early files say otherwise. */
     tok->add_bos =
-        v->bos != TOKEN_NONE && flag_or(metadata, "tokenizer.ggml.add_bos_token", rule.add_bos);
+        v->bos != TOKEN_NONE &&
+        (v->is_gemma4 || flag_or(metadata, "tokenizer.ggml.add_bos_token", rule.add_bos));
     tok->add_eos = v->eos != TOKEN_NONE && flag_or(metadata, "tokenizer.ggml.add_eos_token", false);
     tok->specials = specials_build(tok->mem, v);
     tok->is_whole = arena_alloc(tok->mem, v->n_tokens, sizeof *tok->is_whole);

@@ -157,7 +157,7 @@ static void mark_end(vocab *v, uint32_t id) {
 }
 
 static error_code load_ids(vocab *v, value metadata, error_info *err) {
-    const bool has_defaults = !v->byte_level && v->n_tokens >= 3;
+    const bool has_defaults = !v->byte_level && !v->is_gemma4 && v->n_tokens >= 3;
     v->unknown = has_defaults ? 0 : TOKEN_NONE;
     v->bos = has_defaults ? 1 : TOKEN_NONE;
     v->eos = has_defaults ? 2 : TOKEN_NONE;
@@ -188,12 +188,30 @@ static void assign_role(vocab *v, uint32_t id, str spelling, token_type type) {
     if (type == TOKEN_CONTROL || type == TOKEN_USER_DEFINED) {
         token->is_end |= marker_ends_reply(spelling, type);
         const bool delimits = token->is_end || id == v->bos;
-        type = delimits ? TOKEN_CONTROL : type;
+        type = delimits ? TOKEN_CONTROL : token_stays_visible(spelling) ? TOKEN_USER_DEFINED : type;
         token->max_origin = delimits ? ORIGIN_TEMPLATE : marker_max_origin(spelling, type);
     } else {
         token->max_origin = type == TOKEN_NORMAL ? ORIGIN_USER : ORIGIN_TEMPLATE;
     }
     token->type = type;
+}
+
+static uint32_t find_spelled(value spellings, const char *spelling) {
+    for (size_t id = value_count(spellings); id-- > 0;) {
+        if (value_is_text(value_at(spellings, id), spelling)) {
+            return (uint32_t)id;
+        }
+    }
+    return TOKEN_NONE;
+}
+
+/* In gpt-oss, "<|end|>" closes one message of several in a reply, whatever the file says. */
+static void adapt_to_harmony(vocab *v, value spellings) {
+    const uint32_t id = find_spelled(spellings, "<|end|>");
+    if (id != TOKEN_NONE && find_spelled(spellings, "<|return|>") != TOKEN_NONE &&
+        find_spelled(spellings, "<|call|>") != TOKEN_NONE) {
+        v->tokens[id] = (vocab_token){.type = TOKEN_USER_DEFINED, .max_origin = ORIGIN_TEMPLATE};
+    }
 }
 
 /* `room` has `spelling.len` bytes. */
@@ -241,6 +259,7 @@ static error_code load_tokens(arena *mem, vocab *v, value spellings, value types
                     type.integer == 0 ? TOKEN_UNUSED : (token_type)type.integer);
         total_bytes += spelling.string.len;
     }
+    adapt_to_harmony(v, spellings);
     char *room = arena_alloc(mem, total_bytes + 1, 1);
     if (room == NULL) {
         return error_memory(err);
@@ -326,9 +345,10 @@ static error_code check_model(value model, error_info *err) {
         return error_set(err, ERROR_INPUT,
                          "there is no tokenizer: tokenizer.ggml.model is missing");
     }
-    if (!value_is_text(model, "gpt2") && !value_is_text(model, "llama")) {
+    if (!value_is_text(model, "gpt2") && !value_is_text(model, "llama") &&
+        !value_is_text(model, "gemma4")) {
         return error_set(err, ERROR_UNSUPPORTED,
-                         "unsupported tokenizer \"%.*s\" (supported: gpt2, llama)",
+                         "unsupported tokenizer \"%.*s\" (supported: gpt2, llama, gemma4)",
                          STR_ARG(model.string));
     }
     return ERROR_NONE;
@@ -339,7 +359,9 @@ error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     const value spellings = value_get(metadata, "tokenizer.ggml.tokens");
     const value types = value_get(metadata, "tokenizer.ggml.token_type");
     const value merges = value_get(metadata, "tokenizer.ggml.merges");
-    vocab v = {.byte_level = value_is_text(model, "gpt2"), .n_tokens = value_count(spellings)};
+    vocab v = {.byte_level = value_is_text(model, "gpt2"),
+               .is_gemma4 = value_is_text(model, "gemma4"),
+               .n_tokens = value_count(spellings)};
     TRY(check_model(model, err));
     TRY(check_list(spellings, "tokenizer.ggml.tokens", v.n_tokens, err));
     if (v.n_tokens == 0 || v.n_tokens > MAX_TOKENS) {
@@ -357,7 +379,7 @@ error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     TRY(load_ids(&v, metadata, err));
     TRY(load_tokens(mem, &v, spellings, types, err));
     /* Scores can only approximate a merge list, so the list wins where a file has both. */
-    if (v.byte_level || value_count(merges) > 0) {
+    if (v.byte_level || v.is_gemma4 || value_count(merges) > 0) {
         TRY(check_list(merges, "tokenizer.ggml.merges", value_count(merges), err));
         TRY(load_merges(mem, &v, merges, err));
     } else {

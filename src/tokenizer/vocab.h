@@ -25,6 +25,7 @@ typedef struct vocab_pair vocab_pair;
 
 typedef struct {
     bool byte_level; /* otherwise SentencePiece */
+    bool is_gemma4;  /* SentencePiece's spellings, with merges and rules of its own */
     vocab_token *tokens;
     size_t n_tokens;
     size_t max_piece_bytes;

@@ -140,13 +140,17 @@ def write_vocabulary(path, metadata):
         ("llama-bpe", lambda: t.byte_level(t.LLAMA3, whole_words=True)),
         ("qwen2", lambda: t.byte_level(t.QWEN2, nfc=True)),
         ("tekken", lambda: t.byte_level(t.CASED, whole_words=True)),
+        ("gpt-4o", lambda: t.byte_level(t.O200K, whole_words=True)),
         ("default", t.sentencepiece),
+        ("default", t.gemma),
+        ("gemma4", t.gemma),
     ],
 )
 def test_llama_cpp_gives_the_same_ids_from_our_keys(pre, make, tmp_path):
     program = llama_cpp("llama-tokenize")
     reference = make()
-    metadata = t.import_folder(t.write_folder(tmp_path, reference), N_VOCAB)
+    folder = t.write_folder(tmp_path, reference, config={"model_type": pre})
+    metadata = t.import_folder(folder, N_VOCAB)
     assert metadata["tokenizer.ggml.pre"] == pre
     write_vocabulary(tmp_path / "vocab.gguf", metadata)
     text = f"{t.SAMPLES[4]}<|im_start|>Hello, world 1234567 ☃<think>"

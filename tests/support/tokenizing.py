@@ -33,6 +33,8 @@ CASED = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+O200K = CASED.replace(r"]+|[^", r"]+@|[^").replace(r"]*|\p{N}", r"]*@|\p{N}{1,3}")
+O200K = O200K.replace("@", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?")
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -81,6 +83,13 @@ def finish(spec, add_bos):
     return tokenizer
 
 
+def without_normalized_tokens(tokenizer):
+    spec = json.loads(tokenizer.to_str())
+    for token in spec["added_tokens"]:
+        token["normalized"] = False
+    return Tokenizer.from_str(json.dumps(spec))
+
+
 def byte_level(pattern, nfc=False, whole_words=False):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC() if nfc else None
@@ -112,11 +121,24 @@ def sentencepiece(scheme=None, split=False, byte_fallback=True):
     vocab = spec["model"]["vocab"]
     for byte in range(256 * byte_fallback):
         vocab[f"<0x{byte:02X}>"] = len(vocab)
+    return without_normalized_tokens(finish(spec, add_bos=True))
+
+
+def gemma(lists_spaces=False):
+    """As in the published vocabularies, no token joins a line break to anything else. With
+    `lists_spaces`, runs of spaces are added tokens too, as in Gemma 3."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(Regex("\n+"), "isolated")
+    spec = train(tokenizer, vocab_size=2000)
+    vocab = spec["model"]["vocab"]
+    for byte in range(256):
+        vocab[f"<0x{byte:02X}>"] = len(vocab)
     tokenizer = finish(spec, add_bos=True)
-    spec = json.loads(tokenizer.to_str())
-    for token in spec["added_tokens"]:
-        token["normalized"] = False
-    return Tokenizer.from_str(json.dumps(spec))
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    if lists_spaces:
+        tokenizer.add_tokens([token for token in vocab if set(token) == {"▁"} and len(token) > 1])
+    return without_normalized_tokens(tokenizer)
 
 
 def write_folder(folder, tokenizer, **files):

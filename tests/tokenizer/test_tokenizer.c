@@ -50,7 +50,7 @@ static uint32_t id_of(const char *spelling) {
 
 /* `overrides` is the inside of a JSON object, whose keys leave out "tokenizer.ggml.". */
 static value metadata_with(const char *overrides) {
-    const bool spm = strstr(overrides, "llama\"") != NULL;
+    const bool spm = strstr(overrides, "llama\"") != NULL || strstr(overrides, "gemma4") != NULL;
     const value tokens = value_list_create(mem);
     const value types = value_list_create(mem);
     for (uint32_t byte = 0, n_moved = 0; byte < 256; byte++) {
@@ -86,8 +86,16 @@ static value metadata_with(const char *overrides) {
 #define QWEN2 "\"pre\": \"qwen2\""
 #define LLAMA3 "\"pre\": \"llama-bpe\""
 #define SPM "\"model\": \"llama\", \"merges\": null"
+#define GEMMA4 "\"model\": \"gemma4\", \"add_bos_token\": false"
 static const char *const KINDS[] = {
-    QWEN2, LLAMA3, SPM, "\"pre\": \"gpt-2\"", "\"pre\": \"smollm\"", "\"pre\": \"tekken\"",
+    QWEN2,
+    LLAMA3,
+    SPM,
+    "\"pre\": \"gpt-2\"",
+    "\"pre\": \"smollm\"",
+    "\"pre\": \"tekken\"",
+    "\"pre\": \"gpt-4o\"",
+    GEMMA4,
 };
 
 static tokenizer *create(const char *overrides) {
@@ -186,6 +194,74 @@ TEST(test_replies_end_by_id_and_by_spelling) {
         assert_int_equal(tokenizer_is_end(tok, id),
                          (id >= 97 && id <= 99) || id == id_of("<|im_end|>"));
     }
+    tokenizer_destroy(tok);
+}
+
+/* Each marker is a control token in its file. The letters say whether it ends a reply, whether a
+ * reply shows it, and whether it matches in the text of the assistant and of the user. */
+static void check_markers(const char *kind, const char *const (*markers)[2], size_t n_markers) {
+    const value metadata = metadata_with(kind);
+    const value spellings = value_get(metadata, "tokenizer.ggml.tokens");
+    const uint32_t first = (uint32_t)value_count(spellings);
+    for (size_t i = 0; i < n_markers; i++) {
+        value_push(mem, spellings, value_text(markers[i][0]));
+        value_push(mem, value_get(metadata, "tokenizer.ggml.token_type"), value_int(TOKEN_CONTROL));
+    }
+    value_set(mem, metadata, "tokenizer.ggml.eot_token_id", value_int(first));
+    tokenizer *tok = NULL;
+    assert_ok(tokenizer_create(metadata, &tok, &err));
+    for (uint32_t i = 0; i < n_markers; i++) {
+        const char *text = markers[i][0];
+        assert_int_equal(tokenizer_find_special(tok, str_from(text)), first + i);
+        assert_string_equal(arena_printf(mem, "%s %c%c%c%c", text,
+                                         "ny"[tokenizer_is_end(tok, first + i)],
+                                         "yn"[tokenizer_is_control(tok, first + i)],
+                                         "ny"[matches(tok, text, "1", PARSE)],
+                                         "ny"[matches(tok, text, "2", PARSE)]),
+                            arena_printf(mem, "%s %s", text, markers[i][1]));
+    }
+    tokenizer_destroy(tok);
+}
+
+TEST(test_gpt_oss_shows_its_headers_and_goes_on_after_a_message) {
+    static const char *const MARKERS[][2] = {
+        {"<|end|>", "nynn"},       {"<|return|>", "ynnn"},  {"<|call|>", "ynnn"},
+        {"<|start|>", "nynn"},     {"<|channel|>", "nyyn"}, {"<|message|>", "nyyn"},
+        {"<|constrain|>", "nyyn"},
+    };
+    check_markers("\"pre\": \"gpt-4o\"", MARKERS, COUNT_OF(MARKERS));
+    static const char *const ELSEWHERE[][2] = {{"<|end|>", "ynnn"}};
+    check_markers(LLAMA3, ELSEWHERE, COUNT_OF(ELSEWHERE));
+}
+
+TEST(test_gemma4_shows_its_markers_and_stops_for_a_tool) {
+    static const char *const MARKERS[][2] = {
+        {"<turn|>", "ynnn"},          {"<eos>", "ynnn"},
+        {"<|tool_response>", "ynnn"}, {"<|turn>", "nnnn"},
+        {"<|think|>", "nnnn"},        {"<|tool>", "nnnn"},
+        {"<|channel>", "nyyn"},       {"<channel|>", "nyyn"},
+        {"<|tool_call>", "nyyn"},     {"<tool_call|>", "nyyn"},
+        {"<tool_response|>", "nynn"}, {"<|\"|>", "nyyn"},
+    };
+    check_markers(GEMMA4, MARKERS, COUNT_OF(MARKERS));
+}
+
+TEST(test_gemma4_forces_bos_and_takes_line_breaks_whole) {
+    const value metadata = metadata_with(GEMMA4);
+    value_push(mem, value_get(metadata, "tokenizer.ggml.tokens"), value_text("\n"));
+    value_push(mem, value_get(metadata, "tokenizer.ggml.token_type"), value_int(TOKEN_NORMAL));
+    const value types = value_list_create(mem);
+    const value before = value_get(metadata, "tokenizer.ggml.token_type");
+    for (uint32_t id = 0; id < value_count(before); id++) {
+        const bool is_run = id == id_of("\n\n") || id == id_of("\n\n\n");
+        value_push(mem, types, is_run ? value_int(TOKEN_NORMAL) : value_at(before, id));
+    }
+    value_set(mem, metadata, "tokenizer.ggml.token_type", types);
+    tokenizer *tok = NULL;
+    assert_ok(tokenizer_create(metadata, &tok, &err));
+    assert_string_equal(pieces(tok, "abc\n\n\naa", "2", (encode_options){.add_special = true}),
+                        "<s>,a,b,c,\n\n\n,aa,");
+    assert_false(tokenizer_is_end(tok, id_of("</s>")));
     tokenizer_destroy(tok);
 }
 
@@ -323,6 +399,9 @@ int main(void) {
         cmocka_unit_test(test_the_longest_allowed_token_wins),
         cmocka_unit_test(test_bos_and_eos_are_added_once),
         cmocka_unit_test(test_replies_end_by_id_and_by_spelling),
+        cmocka_unit_test(test_gpt_oss_shows_its_headers_and_goes_on_after_a_message),
+        cmocka_unit_test(test_gemma4_shows_its_markers_and_stops_for_a_tool),
+        cmocka_unit_test(test_gemma4_forces_bos_and_takes_line_breaks_whole),
         cmocka_unit_test(test_decoding_hides_control_tokens_and_checks_ids),
         cmocka_unit_test(test_long_runs_survive),
         cmocka_unit_test(test_a_long_run_of_marks_is_put_in_order),

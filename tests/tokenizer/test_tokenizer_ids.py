@@ -1,5 +1,6 @@
 """Token ids equal those of the `tokenizers` library, and those recorded for GGUF vocabularies."""
 
+import json
 import unicodedata
 
 import gguf
@@ -15,6 +16,8 @@ PIPELINES = {
     "qwen35": lambda: t.byte_level(t.QWEN35, nfc=True),
     "tekken": lambda: t.byte_level(t.CASED, whole_words=True),
     "tekken-with-nfc-and-merging": lambda: t.byte_level(t.CASED, nfc=True),
+    "gpt-oss": lambda: t.byte_level(t.O200K, whole_words=True),
+    "gemma3": t.gemma,
     "llama2": t.sentencepiece,
     "llama2-without-bytes": lambda: t.sentencepiece(byte_fallback=False),
     "mistral": lambda: t.sentencepiece("first"),
@@ -42,6 +45,24 @@ def check_against(reference, folder, scratch):
 def test_trained_pipeline_gives_the_same_ids(name, tmp_path):
     reference = PIPELINES[name]()
     check_against(reference, t.write_folder(tmp_path, reference), tmp_path)
+
+
+def test_gemma4_gives_the_same_ids_and_always_a_bos(tmp_path):
+    reference = t.gemma()
+    spec = json.loads(reference.to_str()) | {"post_processor": None}
+    config = {"model_type": "gemma4_text", "bos_token_id": 1}
+    t.write_folder(tmp_path, spec, config=config)
+    metadata = t.import_folder(tmp_path, reference.get_vocab_size())
+    assert metadata["tokenizer.ggml.model"] == "gemma4"
+    check_against(reference, tmp_path, tmp_path)
+
+
+def test_gemma3_merges_the_runs_of_spaces_that_it_lists(tmp_path):
+    reference = t.gemma(lists_spaces=True)
+    texts = [text for text in t.random_texts(500, seed=3) if "▁" not in text]
+    metadata = t.import_folder(t.write_folder(tmp_path, reference), reference.get_vocab_size())
+    for text, result in zip(texts, t.encode(metadata, texts, tmp_path), strict=True):
+        assert result["ids"] == reference.encode(text, add_special_tokens=False).ids, repr(text)
 
 
 @pytest.mark.parametrize("repo", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
