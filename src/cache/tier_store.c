@@ -240,6 +240,7 @@ error_code tier_store_read(tiers *t, tier_item *item, const uint8_t **bytes, voi
                         : error_memory(err);
     if (code == ERROR_NONE) {
         *bytes = *scratch = payload;
+        t->usage.n_disk_reads++;
         return ERROR_NONE;
     }
     mem_free(payload);

@@ -26,7 +26,8 @@ typedef struct {
 typedef struct {
     size_t ram_bytes;
     size_t buffered_bytes;
-    uint64_t disk_bytes; /* of this model and state format */
+    uint64_t disk_bytes;   /* of this model and state format */
+    uint64_t n_disk_reads; /* so far; a load that leaves it alone came from RAM */
 } tiers_usage;
 
 /* Fails if the folder cannot be used. With both tiers off, every call returns at once. */

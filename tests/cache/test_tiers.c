@@ -1,4 +1,5 @@
-/* test_tiers.c: the RAM and disk tiers on the fake executor, against a naive model and with damage. */
+/* test_tiers.c: the RAM and disk tiers on the fake executor, against a naive model and with damage.
+ */
 #include "support/unit.h"
 
 #include <signal.h>
@@ -16,7 +17,7 @@
 enum { MAX_TOKENS = 900, BLOCK = TIER_BLOCK_TOKENS, MAX_OFFERS = 200 };
 
 typedef struct {
-    ledger_entry entries[MAX_TOKENS];
+    ledger_entry entries[MAX_TOKENS + 1];
 } talk;
 
 typedef struct {
@@ -37,7 +38,8 @@ static void restart(bench *b) {
 
 static bench bench_create(fake_kind kind, size_t ram_bytes, uint64_t disk_bytes) {
     bench b = {.mem = arena_create()};
-    b.root = arena_printf(b.mem, "%s/lockstep-XXXXXX", os_env("TMPDIR") ? os_env("TMPDIR") : "/tmp");
+    b.root =
+        arena_printf(b.mem, "%s/lockstep-XXXXXX", os_env("TMPDIR") ? os_env("TMPDIR") : "/tmp");
     assert_non_null(mkdtemp(b.root));
     b.fake = fake_executor_create_as(kind, &(exec_limits){.max_sequences = 2,
                                                           .max_step_rows = MAX_TOKENS,
@@ -92,7 +94,7 @@ static void bench_destroy(bench *b) {
 }
 
 static void rewrite_from(talk *c, size_t begin, uint64_t *seed) {
-    for (size_t i = begin; i < MAX_TOKENS; i++) {
+    for (size_t i = begin; i <= MAX_TOKENS; i++) {
         c->entries[i] = (ledger_entry)unit_random_below(seed, FAKE_NAN_TOKEN);
     }
 }
@@ -144,6 +146,17 @@ static void offer(bench *b, const talk *c, size_t begin, size_t end, tier_offer 
     verbs->sequence_destroy(b->ex, sequence);
 }
 
+static void assert_cold_logits(bench *b, exec_sequence *sequence, talk c, size_t n_entries) {
+    const executor_verbs *verbs = b->ex->verbs;
+    float cold[FAKE_VOCAB];
+    fake_logits(c.entries, n_entries + 1, cold);
+    const exec_item item = {sequence, {n_entries, n_entries + 1}, c.entries + n_entries, 0, 1};
+    assert_ok(verbs->reserve(b->ex, sequence, n_entries + 1, &err));
+    assert_ok(verbs->step(b->ex, &item, 1, NULL, NULL, &err));
+    assert_memory_equal(verbs->logits(b->ex, 0, 0), cold, sizeof cold);
+    verbs->commit(b->ex, sequence, 0);
+}
+
 static error_code load(bench *b, const talk *c, size_t n_held, size_t n_entries) {
     const executor_verbs *verbs = b->ex->verbs;
     exec_sequence *sequence = NULL;
@@ -166,7 +179,9 @@ static error_code load(bench *b, const talk *c, size_t n_held, size_t n_entries)
             verbs->checkpoint_release(b->ex, checkpoint);
         }
     }
-    assert_true(code != ERROR_NONE || fake_holds(sequence, c->entries, n_entries));
+    if (code == ERROR_NONE) {
+        assert_cold_logits(b, sequence, *c, n_entries);
+    }
     verbs->sequence_destroy(b->ex, sequence);
     return code;
 }
