@@ -53,7 +53,19 @@ typedef struct {
     X(Q4_K, 256, 32, 4, 3, 0, true, 0)                                                             \
     X(Q5_K, 256, 32, 5, 3, 0, true, 0)                                                             \
     X(Q6_K, 256, 16, 6, 4, 32, false, 0)
-#define PANEL_VERBATIM_TYPES(X) X(MXFP4, 32, 32, 5, 0, 16, false, 17)
+#define PANEL_VERBATIM_TYPES(X)                                                                    \
+    X(Q2_K, 256, 16, 2, 0, 0, true, 84)                                                            \
+    X(Q3_K, 256, 16, 3, 0, 4, false, 110)                                                          \
+    X(IQ1_S, 256, 32, 5, 0, 16, false, 50)                                                         \
+    X(IQ1_M, 256, 16, 5, 0, 16, false, 56)                                                         \
+    X(IQ2_XXS, 256, 32, 7, 0, 64, false, 66)                                                       \
+    X(IQ2_XS, 256, 16, 7, 0, 64, false, 74)                                                        \
+    X(IQ2_S, 256, 16, 7, 0, 64, false, 82)                                                         \
+    X(IQ3_XXS, 256, 32, 7, 0, 64, false, 98)                                                       \
+    X(IQ3_S, 256, 32, 5, 0, 16, false, 110)                                                        \
+    X(IQ4_NL, 32, 32, 8, 0, 128, false, 18)                                                        \
+    X(IQ4_XS, 256, 32, 8, 0, 128, false, 136)                                                      \
+    X(MXFP4, 32, 32, 5, 0, 16, false, 17)
 #define PANEL_QUANT_TYPES(X) PANEL_REPACKED_TYPES(X) PANEL_VERBATIM_TYPES(X)
 #define PANEL_FLOAT_TYPES(X) X(F32) X(F16) X(BF16)
 
@@ -90,7 +102,8 @@ typedef struct {
 
 static ALWAYS_INLINE verbatim_layout panel_verbatim_layout(weight_type type) {
     const size_t n_bytes = panel_format_of(type).verbatim_bytes;
-    return (verbatim_layout){n_bytes % 4, 0, n_bytes % 4};
+    return type == WEIGHT_Q3_K ? (verbatim_layout){2, n_bytes - 2, 0}
+                               : (verbatim_layout){n_bytes % 4, 0, n_bytes % 4};
 }
 
 /* Where the bits of a step above the fourth lie: in this word, this far up in each byte. */

@@ -34,6 +34,19 @@ static const recipe RECIPES[] = {
     {"Q6_K", NULL, 18, WEIGHT_Q6_K, .head = WEIGHT_Q6_K},
 };
 
+/* Files of these run, but we do not make them. */
+static const recipe READ_ONLY_RECIPES[] = {
+    {"Q2_K", NULL, 10, .usual = WEIGHT_Q2_K},     {"Q2_K_S", NULL, 21, .usual = WEIGHT_Q2_K},
+    {"Q3_K_M", NULL, 12, .usual = WEIGHT_Q3_K},   {"Q3_K_S", NULL, 11, .usual = WEIGHT_Q3_K},
+    {"Q3_K_L", NULL, 13, .usual = WEIGHT_Q3_K},   {"IQ1_S", NULL, 24, .usual = WEIGHT_IQ1_S},
+    {"IQ1_M", NULL, 31, .usual = WEIGHT_IQ1_M},   {"IQ2_XXS", NULL, 19, .usual = WEIGHT_IQ2_XXS},
+    {"IQ2_XS", NULL, 20, .usual = WEIGHT_IQ2_XS}, {"IQ2_S", NULL, 28, .usual = WEIGHT_IQ2_S},
+    {"IQ2_M", NULL, 29, .usual = WEIGHT_IQ2_S},   {"IQ3_XXS", NULL, 23, .usual = WEIGHT_IQ3_XXS},
+    {"IQ3_S", NULL, 26, .usual = WEIGHT_IQ3_S},   {"IQ3_XS", NULL, 22, .usual = WEIGHT_IQ3_S},
+    {"IQ3_M", NULL, 27, .usual = WEIGHT_IQ3_S},   {"IQ4_NL", NULL, 25, .usual = WEIGHT_IQ4_NL},
+    {"IQ4_XS", NULL, 30, .usual = WEIGHT_IQ4_XS}, {"MXFP4_MOE", NULL, 38, .usual = WEIGHT_MXFP4},
+};
+
 /* For rows that are not a whole number of a type's blocks; F16 fits any row. */
 static const weight_type FALLBACKS[][2] = {
     {WEIGHT_Q4_K, WEIGHT_Q5_0},
@@ -132,7 +145,9 @@ static const recipe *stored_recipe(const model_file *file) {
     const value declared = value_get(file->metadata, "general.file_type");
     const weight_type commonest = commonest_type(file);
     const recipe *suggested = NULL;
-    for (const recipe *r = RECIPES; r < RECIPES + COUNT_OF(RECIPES); r++) {
+    for (size_t i = 0; i < COUNT_OF(RECIPES) + COUNT_OF(READ_ONLY_RECIPES); i++) {
+        const recipe *r =
+            i < COUNT_OF(RECIPES) ? &RECIPES[i] : &READ_ONLY_RECIPES[i - COUNT_OF(RECIPES)];
         if (declared.kind == VALUE_INT && declared.integer == r->file_type) {
             return r;
         }

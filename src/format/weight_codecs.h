@@ -13,7 +13,19 @@ extern const weight_format WEIGHT_FORMAT_Q4_0, WEIGHT_FORMAT_Q4_1, WEIGHT_FORMAT
 extern const weight_format WEIGHT_FORMAT_Q4_K, WEIGHT_FORMAT_Q5_K, WEIGHT_FORMAT_Q6_K;
 
 /* The types of weight_integers.c: name, values and bytes of a block, encoder. */
-#define WEIGHT_INTEGER_TYPES(X) X(MXFP4, 32, 17, encode_mxfp4)
+#define WEIGHT_INTEGER_TYPES(X)                                                                    \
+    X(Q2_K, 256, 84, NULL)                                                                         \
+    X(Q3_K, 256, 110, NULL)                                                                        \
+    X(IQ1_S, 256, 50, NULL)                                                                        \
+    X(IQ1_M, 256, 56, NULL)                                                                        \
+    X(IQ2_XXS, 256, 66, NULL)                                                                      \
+    X(IQ2_XS, 256, 74, NULL)                                                                       \
+    X(IQ2_S, 256, 82, NULL)                                                                        \
+    X(IQ3_XXS, 256, 98, NULL)                                                                      \
+    X(IQ3_S, 256, 110, NULL)                                                                       \
+    X(IQ4_NL, 32, 18, NULL)                                                                        \
+    X(IQ4_XS, 256, 136, NULL)                                                                      \
+    X(MXFP4, 32, 17, encode_mxfp4)
 #define DECLARE_FORMAT(name, ...) extern const weight_format WEIGHT_FORMAT_##name;
 WEIGHT_INTEGER_TYPES(DECLARE_FORMAT)
 #undef DECLARE_FORMAT

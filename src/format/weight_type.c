@@ -14,11 +14,8 @@ static const weight_format *const FORMATS[WEIGHT_TYPE_LIMIT] = {
 
 /* Types that we do not run, so that an error can name them. */
 static const char *const OTHER_NAMES[WEIGHT_TYPE_LIMIT] = {
-    [9] = "Q8_1",    [10] = "Q2_K",    [11] = "Q3_K",  [15] = "Q8_K",   [16] = "IQ2_XXS",
-    [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S",
-    [22] = "IQ2_S",  [23] = "IQ4_XS",  [24] = "I8",    [25] = "I16",    [26] = "I32",
-    [27] = "I64",    [28] = "F64",     [29] = "IQ1_M", [34] = "TQ1_0",  [35] = "TQ2_0",
-    [40] = "NVFP4",  [41] = "Q1_0",
+    [9] = "Q8_1", [15] = "Q8_K",  [24] = "I8",    [25] = "I16",   [26] = "I32",  [27] = "I64",
+    [28] = "F64", [34] = "TQ1_0", [35] = "TQ2_0", [40] = "NVFP4", [41] = "Q1_0",
 };
 
 const weight_format *weight_format_of(weight_type type) {

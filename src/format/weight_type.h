@@ -12,9 +12,20 @@ typedef enum {
     WEIGHT_Q5_0 = 6,
     WEIGHT_Q5_1 = 7,
     WEIGHT_Q8_0 = 8,
+    WEIGHT_Q2_K = 10,
+    WEIGHT_Q3_K = 11,
     WEIGHT_Q4_K = 12,
     WEIGHT_Q5_K = 13,
     WEIGHT_Q6_K = 14,
+    WEIGHT_IQ2_XXS = 16,
+    WEIGHT_IQ2_XS = 17,
+    WEIGHT_IQ3_XXS = 18,
+    WEIGHT_IQ1_S = 19,
+    WEIGHT_IQ4_NL = 20,
+    WEIGHT_IQ3_S = 21,
+    WEIGHT_IQ2_S = 22,
+    WEIGHT_IQ4_XS = 23,
+    WEIGHT_IQ1_M = 29,
     WEIGHT_BF16 = 30,
     WEIGHT_MXFP4 = 39,
     WEIGHT_TYPE_LIMIT = 42,
@@ -26,11 +37,12 @@ typedef struct {
     size_t block_values;
     size_t block_bytes;
     void (*decode)(const void *blocks, float *values, size_t n_values);
-    void (*encode)(const float *values, void *blocks, size_t n_values);
+    void (*encode)(const float *values, void *blocks,
+                   size_t n_values); /* NULL if we only read the type */
 } weight_format;
 
 /* NULL for an id that we do not run. */
 const weight_format *weight_format_of(weight_type type);
-/* The name of any id that GGUF defines, run or not ("IQ3_XXS"); NULL for others. */
+/* The name of any id that GGUF defines, run or not ("TQ1_0"); NULL for others. */
 const char *weight_type_name(uint32_t id);
 size_t weight_row_bytes(weight_type type, size_t n_values);

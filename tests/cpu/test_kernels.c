@@ -63,8 +63,12 @@ static void set_scales(weight_type type, uint8_t *block) {
     const size_t n_bytes = panel_format_of(type).has_minimum ? 4 : 2;
     if (type == WEIGHT_MXFP4) {
         block[0] = (uint8_t)(120 + unit_random_below(&seed, 4));
+    } else if (type == WEIGHT_IQ1_M) {
+        for (size_t i = 0; i < 4; i++) {
+            block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | scales[0] >> 4 * i << 4);
+        }
     } else {
-        const bool come_last = type == WEIGHT_Q6_K;
+        const bool come_last = type == WEIGHT_Q2_K || type == WEIGHT_Q3_K || type == WEIGHT_Q6_K;
         memcpy(block + (come_last ? weight_format_of(type)->block_bytes - n_bytes : 0), scales,
                n_bytes);
     }

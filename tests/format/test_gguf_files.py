@@ -58,7 +58,7 @@ DAMAGED = {
     "impossible dimension of 0": header(1) + tensor((32, 0)) + ROOM,
     "impossible dimension of 4294967296": header(1) + tensor((2**32, 2**32)) + ROOM,
     "Q4_K comes in blocks of 256": header(1) + tensor(kind=12) + ROOM,
-    "IQ3_XXS is not supported": header(1) + tensor((256,), kind=18) + ROOM,
+    "TQ1_0 is not supported": header(1) + tensor((256,), kind=34) + ROOM,
     "type 4000000000 is unknown": header(1) + tensor(kind=4_000_000_000) + ROOM,
     "tensor t lies past the end": header(1) + tensor(offset=2**64 - 32) + ROOM,
     "tensor t is misplaced at offset 4": header(1) + tensor(offset=4) + ROOM,

@@ -1,10 +1,13 @@
 """The codecs against the `gguf` package, and the recipes against llama-quantize."""
 
+import sys
+
 import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support.model_tools import (
+    READ_ONLY_TYPES,
     RECIPES,
     convert,
     facts,
@@ -15,7 +18,7 @@ from support.model_tools import (
     tensors_of,
     values_of,
 )
-from support.places import tool
+from support.places import ROOT, tool
 from support.tiny_models import tiny_model
 
 SIMPLE_TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4"]
@@ -40,7 +43,7 @@ def awkward_rows():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", SIMPLE_TYPES + K_TYPES)
+@pytest.mark.parametrize("name", SIMPLE_TYPES + K_TYPES + READ_ONLY_TYPES)
 def test_any_bytes_decode_as_the_gguf_package_decodes_them(name):
     block_values, block_bytes = gguf.GGML_QUANT_SIZES[Type[name]]
     if block_bytes == 2:
@@ -52,6 +55,11 @@ def test_any_bytes_decode_as_the_gguf_package_decodes_them(name):
     is_number = ~np.isnan(theirs)
     assert np.array_equal(np.isnan(ours), ~is_number)
     assert np.array_equal(ours[is_number].view(np.uint32), theirs[is_number].view(np.uint32))
+
+
+def test_the_committed_codebooks_are_what_the_script_writes():
+    written = run(sys.executable, ROOT / "scripts/make_codebooks.py").stdout
+    assert written == (ROOT / "src/format/weight_codebooks.c").read_bytes()
 
 
 @pytest.mark.parametrize("name", SIMPLE_TYPES)

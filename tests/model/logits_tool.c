@@ -1,6 +1,8 @@
 /* logits_tool.c: `logits_tool MODEL [QUANT]` reads 32-bit token ids from standard input, runs them
- * as one sequence, and writes every row's logits as floats. */
+ * as one sequence, and writes every row's logits as floats. With MAP_WEIGHTS in the environment,
+ * matrices stay in the file. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/os.h"
 #include "cpu/cpu.h"
@@ -29,6 +31,7 @@ static error_code run(arena *mem, const model *m, error_info *err) {
     const size_t n_tokens = input.len / sizeof(ledger_entry);
     const exec_limits limits = {.n_threads = 2,
                                 .max_sequences = 1,
+                                .resident_bytes = getenv("MAP_WEIGHTS") != NULL,
                                 .max_step_rows = STEP_ROWS,
                                 .max_step_logits = STEP_ROWS,
                                 .context_tokens = n_tokens};

@@ -14,6 +14,10 @@ RECIPES = [
     *["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"],
     *["Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K"],
 ]
+READ_ONLY_TYPES = [
+    *["Q2_K", "Q3_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S"],
+    *["IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"],
+]
 
 
 def run(*command, stdin=b"", status=0):
@@ -66,7 +70,7 @@ def edited_model(kind, tmp_path, **settings):
 
 def rewrite_gguf(source, out, keys=None, tensors=None, alignment=None):
     """Copies an F32 file with the `gguf` package. None removes a key or a tensor, and a key's
-    tuple gives its types after its value."""
+    tuple gives its types after its value, as a tensor's does its type after its blocks."""
     reader = gguf.GGUFReader(source)
     fields = {name: f for name, f in reader.fields.items() if not name.startswith("GGUF.")}
     keys = keys or {}
@@ -85,7 +89,9 @@ def rewrite_gguf(source, out, keys=None, tensors=None, alignment=None):
         elif value is not None and name != "general.architecture":
             writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for name, data in ({t.name: t.data for t in reader.tensors} | (tensors or {})).items():
-        if data is not None:
+        if isinstance(data, tuple):
+            writer.add_tensor(name, data[0], raw_dtype=data[1])
+        elif data is not None:
             writer.add_tensor(name, data)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

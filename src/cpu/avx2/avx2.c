@@ -81,6 +81,11 @@ static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices) {
     return (vu)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
 
+static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_t amounts) {
+    const vu is_set = (vu)((vb)(flags & bits) == (vb)(bits + (vu){0}));
+    return (vu)((vb)to + (vb)(is_set & amounts));
+}
+
 static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices) {
     (void)n_entries;
     const void *base = entries;

@@ -82,6 +82,11 @@ static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices) {
     return (vu)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
 }
 
+static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_t amounts) {
+    const uint64_t is_set = _mm512_test_epi8_mask((__m512i)flags, (__m512i)(bits + (vu){0}));
+    return (vu)_mm512_mask_add_epi8((__m512i)to, is_set, (__m512i)to, (__m512i)(amounts + (vu){0}));
+}
+
 static ALWAYS_INLINE __m512i permute_64_entries(const uint16_t *entries, vu indices) {
     return _mm512_permutex2var_epi16(_mm512_loadu_si512(entries), (__m512i)indices,
                                      _mm512_loadu_si512(entries + 32));

@@ -18,6 +18,21 @@ static ALWAYS_INLINE vu load_words(const uint8_t *words, size_t word, size_t v) 
     return (vu)vi_load(words + word * PANEL_WORD_BYTES + v * sizeof(vi));
 }
 
+/* The words of a verbatim block, for the outputs of vector `v`. */
+typedef struct {
+    const uint8_t *words;
+    size_t v;
+} lane_words;
+
+static ALWAYS_INLINE vu word_at(lane_words w, size_t word) {
+    return load_words(w.words, word, w.v);
+}
+
+/* Field `index` of those that start at word `first`, and are `width` bits each. */
+static ALWAYS_INLINE vu field_at(lane_words w, size_t first, size_t index, size_t width) {
+    return word_at(w, first + index * width / 32) >> index * width % 32 & ((1u << width) - 1);
+}
+
 static ALWAYS_INLINE vf load_halves(const uint8_t *halves, size_t v) {
     return vf_load_f16(halves + 2 * LANES * v);
 }

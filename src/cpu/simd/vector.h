@@ -35,6 +35,8 @@ static ALWAYS_INLINE vu vu_load_bytes(const void *bytes);
 /* 16 bytes, repeated; and for each index below 16, that byte of the 16 in which the index lies. */
 static ALWAYS_INLINE vu vu_load_table(const void *bytes);
 static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices);
+/* To each byte of `to` in which `flags` has the one bit of `bits`, adds that byte of `amounts`. */
+static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_t amounts);
 /* The entry for the index in each half of each lane. It may read one entry past the last. */
 static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices);
 

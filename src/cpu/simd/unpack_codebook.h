@@ -1,0 +1,142 @@
+/* unpack_codebook.h: the codes of the types whose blocks hold indices into a codebook.
+ * weight_integers.c describes their blocks, and weight_codebooks.h the entries. */
+#pragma once
+#include "cpu/simd/quant_chunk.h"
+#include "format/weight_codebooks.h"
+
+typedef struct {
+    const codebook *book;
+    size_t n_entries;
+    size_t entry_steps;
+} codebook_shape;
+
+/* No entries, for a type without a codebook. */
+static ALWAYS_INLINE codebook_shape codebook_of(weight_type type) {
+    switch (type) {
+    case WEIGHT_IQ1_S:
+    case WEIGHT_IQ1_M:
+        return (codebook_shape){&CODEBOOK_IQ1, IQ1_ENTRY_COUNT, 2};
+    case WEIGHT_IQ2_XXS:
+        return (codebook_shape){&CODEBOOK_IQ2_XXS, IQ2_XXS_ENTRY_COUNT, 2};
+    case WEIGHT_IQ2_XS:
+        return (codebook_shape){&CODEBOOK_IQ2_XS, IQ2_XS_ENTRY_COUNT, 2};
+    case WEIGHT_IQ2_S:
+        return (codebook_shape){&CODEBOOK_IQ2_S, IQ2_S_ENTRY_COUNT, 2};
+    case WEIGHT_IQ3_XXS:
+        return (codebook_shape){&CODEBOOK_IQ3_XXS, IQ3_XXS_ENTRY_COUNT, 1};
+    case WEIGHT_IQ3_S:
+        return (codebook_shape){&CODEBOOK_IQ3_S, IQ3_S_ENTRY_COUNT, 1};
+    default:
+        return (codebook_shape){0};
+    }
+}
+
+/* Four indices, 16 bits each: the first and third, and the second and fourth. */
+typedef struct {
+    vu pairs[2];
+} four_indices;
+
+/* The low bits of each are a byte of `low`, and its `n_top` top bits lie `stride` apart in `top`.
+ */
+static ALWAYS_INLINE four_indices join_indices(vu low, vu top, int n_top, int stride) {
+    const vu spread = top << 8 | top << (24 - 2 * stride);
+    const uint32_t mask = ((1u << n_top) - 1) * 0x01000100u;
+    return (four_indices){{(low & 0x00FF00FF) | (spread & mask),
+                           (low >> 8 & 0x00FF00FF) | (spread >> stride & mask)}};
+}
+
+/* The indices of entries [4 * i, 4 * i + 4) of a block. */
+static ALWAYS_INLINE four_indices load_indices(weight_type type, lane_words w, size_t i) {
+    switch (type) {
+    case WEIGHT_IQ1_S:
+        return join_indices(word_at(w, i), field_at(w, 8, i, 16), 3, 3);
+    case WEIGHT_IQ1_M:
+        return join_indices(word_at(w, i), field_at(w, 8, i, 16), 3, 4);
+    case WEIGHT_IQ2_XS: {
+        const vu first = word_at(w, 2 * i) & 0x01FF01FF;
+        const vu second = word_at(w, 2 * i + 1) & 0x01FF01FF;
+        return (four_indices){
+            {(first & 0xFFFF) | second << 16, first >> 16 | (second & 0xFFFF0000)}};
+    }
+    case WEIGHT_IQ2_S:
+        return join_indices(word_at(w, i), field_at(w, 16, i, 8), 2, 2);
+    case WEIGHT_IQ3_S:
+        return join_indices(word_at(w, i), field_at(w, 16, i, 4), 1, 1);
+    default:
+        return join_indices(word_at(w, type == WEIGHT_IQ2_XXS ? 2 * i : i), (vu){0}, 0, 0);
+    }
+}
+
+/* Each byte has seven signs, and gets the eighth, their parity. */
+static ALWAYS_INLINE vu complete_signs(vu sevens) {
+    static const uint8_t parities[] = {0,   128, 128, 0,   128, 0,   0,   128,
+                                       128, 0,   0,   128, 0,   128, 128, 0};
+    return sevens | vu_shuffle_bytes(vu_load_table(parities), (sevens ^ sevens >> 4) & 0x0F0F0F0F);
+}
+
+static ALWAYS_INLINE vu spread_sevens(vu word) {
+    const vu halves = (word & 0x3FFF) | (word << 2 & 0x3FFF0000);
+    return (halves & 0x007F007F) | (halves << 1 & 0x7F007F00);
+}
+
+/* A run's 32 signs, or for IQ1 the 16 bits that hold its flags. */
+static ALWAYS_INLINE vu load_flags(weight_type type, lane_words w, size_t run) {
+    switch (type) {
+    case WEIGHT_IQ2_XXS:
+        return complete_signs(spread_sevens(word_at(w, 2 * run + 1)));
+    case WEIGHT_IQ2_XS: {
+        const vu first = word_at(w, 2 * run);
+        const vu second = word_at(w, 2 * run + 1);
+        return complete_signs((first >> 9 & 0x7F) | (first >> 17 & 0x7F00) |
+                              (second << 7 & 0x7F0000) | (second >> 1 & 0x7F000000));
+    }
+    case WEIGHT_IQ2_S:
+        return word_at(w, 8 + run);
+    case WEIGHT_IQ3_XXS:
+        return complete_signs(spread_sevens(word_at(w, 16 + run)));
+    case WEIGHT_IQ3_S:
+        return word_at(w, 18 + run);
+    default:
+        return field_at(w, 8, run, 16);
+    }
+}
+
+/* Adds CODEBOOK_FLAG to each level of a step whose flag is set. */
+static ALWAYS_INLINE vu add_flags(weight_type type, vu levels, vu flags, size_t step) {
+    const uint32_t each_flag = CODEBOOK_FLAG * 0x01010101u;
+    if (type == WEIGHT_IQ1_S || type == WEIGHT_IQ1_M) {
+        const size_t bit = type == WEIGHT_IQ1_S ? 15 : step / 2 * 4 + 3;
+        return levels | ((vu)((vi)(flags << (31 - bit)) >> 31) & each_flag);
+    }
+    static const uint32_t lane_starts[] = {0, 0x04040404, 0x08080808, 0x0C0C0C0C};
+    const vu signs =
+        vu_shuffle_bytes(flags, vu_load_table(lane_starts) + (uint32_t)(step / 2 * 0x01010101));
+    return vu_add_where_set(levels, signs, 0x08040201u << step % 2 * 4, each_flag);
+}
+
+/* `table` is the codebook's values, plus the zero point. */
+static ALWAYS_INLINE void unpack_entries(weight_type type, lane_words w, size_t run, vu table,
+                                         vi codes[RUN_STEPS][PANEL_VECTORS]) {
+    const codebook_shape shape = codebook_of(type);
+    const size_t n_fours = RUN_STEPS / shape.entry_steps / 4;
+    const uint32_t level_mask = shape.entry_steps == 1 ? 0x07070707 : 0x03030303;
+    const vu flags = load_flags(type, w, run);
+    UNROLL
+    for (size_t four = 0; four < n_fours; four++) {
+        const four_indices indices = load_indices(type, w, run * n_fours + four);
+        UNROLL
+        for (size_t pair = 0; pair < 2; pair++) {
+            const vu found =
+                vu_look_up_pairs(shape.book->entries, shape.n_entries, indices.pairs[pair]);
+            const vu nibbles[2] = {(found & 0xFFFF) | found << 12,
+                                   found >> 16 | (found >> 4 & 0xFFFF0000)};
+            UNROLL
+            for (size_t i = 0; i < 2 * shape.entry_steps; i++) {
+                const size_t step = (4 * four + pair + i % 2 * 2) * shape.entry_steps + i / 2;
+                const vu levels = nibbles[i % 2] >> i / 2 * 2 & level_mask;
+                codes[step][w.v] =
+                    (vi)vu_shuffle_bytes(table, add_flags(type, levels, flags, step));
+            }
+        }
+    }
+}
