@@ -193,17 +193,19 @@ static error_code make_room(const tier_folder *folder, arena *mem, os_file *lock
         total_bytes > folder->cap_bytes - incoming->n_bytes) {
         listing list;
         TRY(list_files(folder, mem, NULL, &list, err));
-        if (!trim(folder, &list, incoming)) {
+        census->ids = mem_alloc(list.n_files, sizeof *census->ids);
+        if (census->ids == NULL) {
+            return error_memory(err);
+        }
+        const bool fits = trim(folder, &list, incoming);
+        for (; census->n_ids < list.n_files; census->n_ids++) {
+            census->ids[census->n_ids] = list.files[census->n_ids].name.id;
+        }
+        qsort(census->ids, census->n_ids, sizeof *census->ids, compare_ids);
+        if (!fits) {
             return no_room(folder, err);
         }
         total_bytes = list.n_bytes;
-        *census = (tier_census){mem_alloc(list.n_files, sizeof *census->ids), list.n_files};
-        if (census->ids != NULL) {
-            for (size_t i = 0; i < list.n_files; i++) {
-                census->ids[i] = list.files[i].name.id;
-            }
-            qsort(census->ids, census->n_ids, sizeof *census->ids, compare_ids);
-        }
     }
     return record_total(lock, total_bytes + incoming->n_bytes, err);
 }
