@@ -1,0 +1,22 @@
+"""A short run of bench/agent_traffic.py, which counts tokens and not time."""
+
+import pytest
+from agent_traffic import TARGET, run, traffic
+from support.places import LOCKSTEP
+
+
+def ratio(kind, *flags):
+    tally = run([LOCKSTEP, "serve", *flags], kind, traffic(seed=1, system_tokens=2000, n_turns=10))
+    assert len(tally.requests) == 6  # every kind of request
+    assert all(tally.computed[name] >= tally.least[name] for name in tally.least)
+    return tally.ratio
+
+
+@pytest.mark.heavy
+def test_a_recurrent_model_computes_next_to_nothing_twice():
+    assert ratio("recurrent") <= TARGET
+
+
+@pytest.mark.heavy
+def test_four_checkpoints_go_a_long_way_on_a_sliding_window_model():
+    assert ratio("windowed") <= 1.5
