@@ -5,8 +5,12 @@ MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
 # More flags for `lockstep serve`, such as ARGS='--port 9000'.
 ARGS ?=
 export MODEL
+# For `make simulate`. SIM_ARGS='--model PATH' runs the native executor.
+SEED ?= 1000
+STEPS ?= 1000000
+SIM_ARGS ?=
 
-.PHONY: all run test test-quick lint format clean
+.PHONY: all run test test-quick simulate lint format clean
 
 all:
 	@scripts/packages.sh check build
@@ -22,6 +26,12 @@ test:
 
 test-quick:
 	@scripts/test.sh release
+
+simulate:
+	@scripts/packages.sh install test
+	@cmake -S . -B build -DLOCKSTEP_TESTS=ON
+	@cmake --build build --parallel --target sim_tool
+	build/tests/sim_tool --seed $(SEED) --steps $(STEPS) $(SIM_ARGS)
 
 lint:
 	@scripts/test.sh lint

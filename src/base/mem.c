@@ -7,6 +7,7 @@
 
 static _Thread_local bool is_forbidden;
 static atomic_long n_until_failure = -1;
+static atomic_size_t n_blocks;
 
 static bool may_allocate(size_t n_items, size_t item_bytes, size_t *n_bytes) {
     ASSERT(!is_forbidden);
@@ -21,14 +22,23 @@ static bool may_allocate(size_t n_items, size_t item_bytes, size_t *n_bytes) {
     return true;
 }
 
+static void *counted(void *block, bool is_new) {
+    if (block != NULL && is_new) {
+        atomic_fetch_add_explicit(&n_blocks, 1, memory_order_relaxed);
+    }
+    return block;
+}
+
 void *mem_alloc(size_t n_items, size_t item_bytes) {
     size_t n_bytes = 0;
-    return may_allocate(n_items, item_bytes, &n_bytes) ? calloc(1, n_bytes) : NULL;
+    return may_allocate(n_items, item_bytes, &n_bytes) ? counted(calloc(1, n_bytes), true) : NULL;
 }
 
 void *mem_resize(void *items, size_t n_items, size_t item_bytes) {
     size_t n_bytes = 0;
-    return may_allocate(n_items, item_bytes, &n_bytes) ? realloc(items, n_bytes) : NULL;
+    const bool is_new = items == NULL;
+    return may_allocate(n_items, item_bytes, &n_bytes) ? counted(realloc(items, n_bytes), is_new)
+                                                       : NULL;
 }
 
 char *mem_strdup(const char *text) {
@@ -38,6 +48,9 @@ char *mem_strdup(const char *text) {
 }
 
 void mem_free(void *items) {
+    if (items != NULL) {
+        atomic_fetch_sub_explicit(&n_blocks, 1, memory_order_relaxed);
+    }
     free(items);
 }
 
@@ -47,4 +60,8 @@ void mem_forbid(bool forbidden) {
 
 void mem_fail_after(long n_successes) {
     atomic_store(&n_until_failure, n_successes);
+}
+
+size_t mem_count_blocks(void) {
+    return atomic_load(&n_blocks);
 }

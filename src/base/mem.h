@@ -13,3 +13,5 @@ void mem_forbid(bool forbidden);
 
 /* For tests: after `n_successes` more allocations on any thread, one fails. Negative disarms. */
 void mem_fail_after(long n_successes);
+/* For tests: the blocks that have not been freed. */
+size_t mem_count_blocks(void);

@@ -334,12 +334,15 @@ uint64_t fake_absorb(uint64_t hash, ledger_entry entry) {
     return random_mix(hash + entry + 1);
 }
 
+ledger_entry fake_habit(ledger_entry last) {
+    return 3 + (last * 5 + 1) % 23;
+}
+
 void fake_logits_of(uint64_t hash, ledger_entry last, float logits[FAKE_VOCAB]) {
     for (size_t i = 0; i < FAKE_VOCAB; i++) {
         logits[i] = i < FAKE_NAN_TOKEN ? (float)(random_next(&hash) >> 40) * 0x1p-22f : -100;
     }
-    /* A habit that it mostly keeps, so that some drafts are right. */
-    logits[3 + (last * 5 + 1) % 23] += last == FAKE_NAN_TOKEN ? NAN : 3.5f;
+    logits[fake_habit(last)] += last == FAKE_NAN_TOKEN ? NAN : 3.5f;
 }
 
 void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]) {

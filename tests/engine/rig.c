@@ -8,7 +8,7 @@
 #include "draft/ngram.h"
 #include "sample/sampler.h"
 
-static value tokenizer_metadata(arena *mem) {
+value rig_tokenizer_metadata(arena *mem) {
     static const char *const CONTROLS[] = {"<unk>", "<s>", "</s>"};
     const value tokens = value_list_create(mem);
     const value types = value_list_create(mem);
@@ -46,7 +46,7 @@ rig *rig_create(rig_options options) {
     ASSERT(r != NULL);
     r->mem = arena_create();
     r->fake = fake_executor_create_as(options.kind, &limits);
-    const value metadata = tokenizer_metadata(r->mem);
+    const value metadata = rig_tokenizer_metadata(r->mem);
     tokenizer *tok = NULL;
     error_info err;
     ASSERT(tokenizer_create(metadata, &tok, &err) == ERROR_NONE);
@@ -114,7 +114,7 @@ static error_code liar_propose(drafter *d, draft_state *state, const ledger *l, 
     ASSERT(state->follower.held.end == ledger_count(l));
     ledger_entry last = ledger_entries(l)[ledger_count(l) - 1];
     for (out->n_tokens = 0; out->n_tokens < max_tokens; out->n_tokens++) {
-        last = out->tokens[out->n_tokens] = 3 + (last * 5 + 1) % 23; /* the model's habit */
+        last = out->tokens[out->n_tokens] = fake_habit(last);
         out->confidences[out->n_tokens] = 1;
     }
     const uint64_t lie = random_mix(ledger_count(l)) % 10;

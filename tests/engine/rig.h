@@ -27,6 +27,8 @@ rig *rig_create(rig_options options);
 void rig_destroy(rig *r);
 void rig_run_until_idle(rig *r);
 
+value rig_tokenizer_metadata(arena *mem);
+
 drafter *rig_ngram_drafter(void);
 /* By turns right, wrong, out of range, too long, NaN, behind and failing. */
 drafter *rig_lying_drafter(void);

@@ -1,32 +1,14 @@
-/* Seeded random traffic, with faults, on one thread and on many. The rig checks every event. */
+/* What the simulator cannot show: the engine on its own thread. The rig checks every event. */
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/log.h"
-#include "base/mem.h"
 #include "base/os.h"
 #include "engine/rig.h"
 #include "support/unit.h"
 
-enum { N_WORLDS = 60, N_ROUNDS = 1500, N_CLIENTS = 7, N_THREADS = 6, N_THREAD_REQUESTS = 40 };
+enum { N_THREADS = 6, N_THREAD_REQUESTS = 40 };
 
-static rig *random_rig(uint64_t *seed) {
-    const size_t batches[] = {1, 3, 17, 64, 200};
-    const size_t drafter_kind = unit_random_below(seed, 3);
-    return rig_create((rig_options){
-        .context_tokens = 100 + unit_random_below(seed, 600),
-        .batch_tokens = batches[unit_random_below(seed, COUNT_OF(batches))],
-        .max_parallel = 1 + unit_random_below(seed, 5),
-        .drafter = drafter_kind == 0   ? NULL
-                   : drafter_kind == 1 ? rig_ngram_drafter()
-                                       : rig_lying_drafter(),
-        .fixed_draft_depth = unit_random_below(seed, 2),
-    });
-}
-
-/* It may go on from, or edit, the conversation of `earlier`. */
-static client *random_client(const rig *r, const client *earlier, uint64_t *seed) {
+static client *random_client(const rig *r, uint64_t *seed) {
     static const ls_text STOPS[] = {{"tgl", 3}, {"ab", 2}, {"zzzz", 4}};
     static const ls_logit_bias BIASES[] = {{5, 2}, {9, -INFINITY}, {RIG_EOS, -1}};
     const size_t n_prompt = 1 + unit_random_below(seed, r->parts.ex->limits.context_tokens - 1) /
@@ -34,10 +16,6 @@ static client *random_client(const rig *r, const client *earlier, uint64_t *seed
     const size_t limits[] = {0, 1, 2, 30, 60, SIZE_MAX};
     client *c = client_create(r, unit_random_below(seed, 3), n_prompt,
                               limits[unit_random_below(seed, COUNT_OF(limits))]);
-    if (earlier != NULL) {
-        memcpy(c->tokens, earlier->tokens,
-               size_min(n_prompt, earlier->n_tokens) * sizeof(ls_token));
-    }
     if (unit_random_below(seed, 2)) {
         c->tokens[unit_random_below(seed, n_prompt)] = 3;
     }
@@ -59,63 +37,6 @@ static client *random_client(const rig *r, const client *earlier, uint64_t *seed
 }
 
 typedef struct {
-    size_t finishes[LS_FINISH_ERROR + 1];
-    size_t n_reused, n_accepted;
-} tally;
-
-static void replace_client(const rig *r, client **place, uint64_t *seed, tally *seen) {
-    client *old = *place;
-    if (old != NULL) {
-        seen->finishes[old->finish]++;
-        seen->n_reused += old->usage.n_reused;
-        seen->n_accepted += old->usage.n_accepted;
-        /* Never for lack of pages. */
-        assert_true(old->finish != LS_FINISH_ERROR || strstr(old->error.message, "hiccuped") ||
-                    strstr(old->error.message, "out of memory"));
-    }
-    *place = client_start(random_client(r, old, seed));
-    client_destroy(old);
-}
-
-static void run_world(uint64_t seed, tally *seen) {
-    rig *r = random_rig(&seed);
-    client *clients[N_CLIENTS] = {0};
-    for (size_t round = 0; round < N_ROUNDS; round++) {
-        const size_t index = unit_random_below(&seed, N_CLIENTS);
-        const size_t action = unit_random_below(&seed, 100);
-        client *c = clients[index];
-        const bool is_slow = index < 2 && round < N_ROUNDS * 2 / 3;
-        if (c == NULL || (!is_slow && (action == 0 || client_read(c, action, 0)))) {
-            replace_client(r, &clients[index], &seed, seen);
-        } else if (action == 1 && !is_slow) {
-            ls_request_cancel(c->request);
-        } else if (action < 8 && r->fake->n_steps_until_error == 0) {
-            r->fake->n_steps_until_error = 1 + action;
-        }
-        mem_fail_after(action > 85 ? (long)unit_random_below(&seed, 8) : -1);
-        engine_step(r->engine);
-        mem_fail_after(-1);
-    }
-    for (size_t i = 0; i < N_CLIENTS; i++) {
-        client_finish(clients[i]);
-        client_destroy(clients[i]);
-    }
-    rig_destroy(r);
-}
-
-TEST(test_every_reply_equals_a_cold_run_whatever_happens) {
-    tally seen = {0};
-    for (uint64_t seed = 0; seed < N_WORLDS; seed++) {
-        fprintf(stderr, "%d%c", (int)seed, seed + 1 < N_WORLDS ? ' ' : '\n'); /* for a replay */
-        run_world(seed, &seen);
-    }
-    for (size_t i = 0; i < COUNT_OF(seen.finishes); i++) {
-        assert_true(seen.finishes[i] > 0);
-    }
-    assert_true(seen.n_reused > 0 && seen.n_accepted > 0);
-}
-
-typedef struct {
     const rig *rig;
     uint64_t seed;
     size_t n_finished;
@@ -128,7 +49,7 @@ static void count_call(void *context) {
 static void use_engine(void *context) {
     user *u = context;
     for (size_t i = 0; i < N_THREAD_REQUESTS; i++) {
-        client *c = random_client(u->rig, NULL, &u->seed);
+        client *c = random_client(u->rig, &u->seed);
         size_t n_calls = 0; /* a sanitizer sees a call that comes after the release */
         c->options.on_ready = count_call;
         c->options.context = &n_calls;
@@ -184,7 +105,6 @@ TEST(test_a_reader_wakes_the_engine_that_it_held_back) {
 int main(void) {
     log_set_level(LOG_ERROR);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_every_reply_equals_a_cold_run_whatever_happens),
         cmocka_unit_test(test_many_threads_share_the_engine),
         cmocka_unit_test(test_a_reader_wakes_the_engine_that_it_held_back),
     };

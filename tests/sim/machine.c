@@ -1,0 +1,140 @@
+/* machine.c: puts an engine together, and watches its executor. */
+#include "sim/machine.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cpu/cpu.h"
+#include "engine/rig.h"
+
+enum { STEP_NS = 1000000, ROW_NS = 50000, RECORD_OVERHEAD_BYTES = 4096 };
+
+static void must(error_code code, const error_info *err) {
+    if (code != ERROR_NONE) {
+        fprintf(stderr, "%s\n", err->message);
+        abort();
+    }
+}
+
+sim_model sim_model_open(const char *path) {
+    sim_model m = {.mem = arena_create()};
+    error_info err;
+    if (path != NULL) {
+        must(model_open(path, NULL, &m.native, &err), &err);
+        m.metadata = model_file_metadata(model_source(m.native));
+    } else {
+        m.metadata = rig_tokenizer_metadata(m.mem);
+    }
+    must(tokenizer_create(m.metadata, &m.tok, &err), &err);
+    return m;
+}
+
+void sim_model_close(sim_model *m) {
+    tokenizer_destroy(m->tok);
+    model_close(m->native);
+    arena_destroy(m->mem);
+}
+
+static error_code step_or_fail(executor *ex, const exec_item *items, size_t n_items,
+                               bool (*cancelled)(void *context), void *context, error_info *err) {
+    machine *m = (machine *)ex->verbs;
+    m->n_steps++;
+    m->now_ns += STEP_NS;
+    for (size_t i = 0; i < n_items; i++) {
+        m->now_ns += ROW_NS * ledger_range_count(items[i].rows);
+    }
+    TRY(m->own_verbs->step(ex, items, n_items, cancelled, context, err));
+    if (m->n_failing_steps > 0) {
+        m->n_failing_steps--;
+        return error_set(err, ERROR_IO, "the device hiccuped");
+    }
+    return ERROR_NONE;
+}
+
+static uint64_t fake_clock(void *context) {
+    return ((const machine *)context)->now_ns;
+}
+
+static executor *create_executor(const sim_model *source, const machine_options *o) {
+    exec_limits limits = {
+        .n_threads = 1,
+        .max_sequences = o->max_parallel,
+        .max_step_rows = size_max(o->batch_tokens, o->max_parallel),
+        .max_step_logits = size_max(size_min(o->batch_tokens, 20), o->max_parallel),
+        .context_tokens = o->context_tokens,
+    };
+    if (source->native == NULL) {
+        limits.checkpoint_bytes = o->n_affordable * FAKE_CHECKPOINT_BYTES;
+        fake_executor *fake = fake_executor_create_as(o->kind, &limits);
+        fake->trusts_restores = true; /* the comparison with a cold run must do without its help */
+        return &fake->base;
+    }
+    exec_memory plan;
+    executor *ex = NULL;
+    error_info err;
+    must(cpu_executor_plan(model_program(source->native), &limits, &plan, &err), &err);
+    limits.checkpoint_bytes = o->n_affordable * plan.one_checkpoint_bytes;
+    must(cpu_executor_create(model_program(source->native), &limits, &ex, &err), &err);
+    return ex;
+}
+
+static tiers_options size_tiers(const executor *ex, const machine_options *o) {
+    const double context_bytes =
+        (double)(o->context_tokens * ex->entry_bytes + RECORD_OVERHEAD_BYTES +
+                 4 * ex->verbs->memory(ex).one_checkpoint_bytes);
+    return (tiers_options){
+        .ram_bytes = (size_t)(o->ram_contexts * context_bytes),
+        .folder = o->disk_contexts > 0 ? o->folder : NULL,
+        .disk_bytes = (uint64_t)(o->disk_contexts * context_bytes),
+        .synchronous = true,
+    };
+}
+
+machine *machine_start(const sim_model *source, machine_options options) {
+    machine *m = calloc(1, sizeof *m);
+    ASSERT(m != NULL);
+    executor *ex = create_executor(source, &options);
+    *m =
+        (machine){.verbs = *ex->verbs, .own_verbs = ex->verbs, .model = source, .options = options};
+    m->verbs.step = step_or_fail;
+    ex->verbs = &m->verbs;
+    m->parts = (engine_parts){
+        .ex = ex,
+        .tok = source->tok,
+        .drafter = options.drafter,
+        .metadata = source->metadata,
+        .info = {.batch_tokens = options.batch_tokens, .max_parallel = options.max_parallel},
+        .max_draft_tokens = 8,
+        .fixed_draft_depth = options.fixed_draft_depth,
+        .max_checkpoints = options.max_checkpoints,
+        .now_ns = fake_clock,
+        .context = m,
+    };
+    error_info err;
+    m->tier_sizes = size_tiers(ex, &options);
+    must(tiers_create(ex, &m->tier_sizes, &m->parts.tiers, &err), &err);
+    must(engine_create(&m->parts, &m->engine, &err), &err);
+    return m;
+}
+
+bool machine_step(machine *m) {
+    const bool has_worked = engine_step(m->engine);
+    const executor *ex = m->parts.ex;
+    const tiers_usage usage = tiers_measure(m->parts.tiers);
+    ASSERT(usage.ram_bytes <= m->tier_sizes.ram_bytes);
+    ASSERT(usage.disk_bytes <= m->tier_sizes.disk_bytes);
+    ASSERT(m->model->native != NULL ||
+           ((const fake_executor *)ex)->n_checkpoints <= m->options.max_checkpoints);
+    return has_worked;
+}
+
+void machine_stop(machine *m) {
+    executor *ex = m->parts.ex;
+    ls_engine_close(m->engine);
+    tiers_destroy(m->parts.tiers);
+    const exec_memory left = ex->verbs->memory(ex);
+    ASSERT(left.state_used_bytes == 0 && left.checkpoint_used_bytes == 0);
+    ex->verbs->destroy(ex);
+    drafter_destroy(m->parts.drafter);
+    free(m);
+}

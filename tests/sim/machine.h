@@ -1,0 +1,50 @@
+/* machine.h: a simulated server: the real engine and tiers, with no thread and a fake clock, on the
+ * fake executor or the native one. It can be stopped and started again with other limits. */
+#pragma once
+#include "cache/tiers.h"
+#include "engine/engine.h"
+#include "engine/fake_executor.h"
+#include "model/model.h"
+
+/* What outlives machines. */
+typedef struct {
+    model *native; /* NULL for the fake */
+    value metadata;
+    tokenizer *tok;
+    arena *mem;
+} sim_model;
+
+/* A NULL path gives the fake. */
+sim_model sim_model_open(const char *path);
+void sim_model_close(sim_model *m);
+
+typedef struct {
+    fake_kind kind;
+    size_t context_tokens, batch_tokens, max_parallel;
+    size_t max_checkpoints;
+    size_t n_affordable; /* checkpoints that the byte budget holds */
+    /* The sizes of the tiers, in contexts' worth of state; 0 turns one off. */
+    double ram_contexts, disk_contexts;
+    const char *folder;
+    drafter *drafter; /* or NULL; the machine destroys it */
+    bool fixed_draft_depth;
+} machine_options;
+
+typedef struct {
+    executor_verbs verbs; /* first, so that an executor leads back here */
+    const executor_verbs *own_verbs;
+    const sim_model *model;
+    machine_options options;
+    tiers_options tier_sizes;
+    engine_parts parts;
+    ls_engine *engine;
+    uint64_t now_ns;
+    size_t n_steps;         /* that reached the executor */
+    size_t n_failing_steps; /* set by the simulator: the next ones run, and then report failure */
+} machine;
+
+machine *machine_start(const sim_model *source, machine_options options);
+/* As engine_step, and asserts that every budget holds. */
+bool machine_step(machine *m);
+/* Release all requests first. Asserts that the engine has given all state back. */
+void machine_stop(machine *m);

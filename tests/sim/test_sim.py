@@ -1,0 +1,25 @@
+"""The simulator's short run. docs/testing.md describes it."""
+
+import json
+import subprocess
+
+import pytest
+from minimal_model import model_path
+from support.places import tool
+
+
+def simulate(*args):
+    result = subprocess.run([tool("sim_tool"), *map(str, args)], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_the_fake_executor_meets_every_kind_of_event():
+    tally = simulate("--steps", 40_000)
+    assert [name for name, count in tally.items() if not count] == []
+
+
+def test_a_seed_replays_exactly():
+    first = simulate("--seed", 100, "--steps", 5000)
+    assert simulate("--seed", 100, "--steps", 5000) == first
+    assert simulate("--seed", 101, "--steps", 5000)["digest"] != first["digest"]

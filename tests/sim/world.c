@@ -1,0 +1,237 @@
+/* world.c: users, faults and restarts, in random order around the steps of one machine. */
+#include "sim/world.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/os.h"
+#include "base/random.h"
+#include "engine/rig.h"
+#include "sim/disk.h"
+#include "sim/traffic.h"
+#include "support/unit.h"
+
+enum { N_ROUNDS = 2000, MAX_USERS = 7, N_CONVERSATIONS = 5, MAX_NAP_ROUNDS = 600 };
+
+typedef struct {
+    call *call; /* or NULL */
+    conversation *talk;
+    size_t n_faults_before; /* its call was submitted */
+    size_t wakes_at;        /* it reads nothing before this round */
+} user;
+
+typedef struct {
+    const sim_model *model;
+    uint64_t seed;
+    const char *cache_folder, *spare_folder;
+    world_tally *tally;
+    fake_kind kind;
+    machine *machine;
+    user users[MAX_USERS];
+    size_t n_users;
+    conversation talks[N_CONVERSATIONS];
+    size_t round, n_faults;
+    size_t fault_rarity; /* 0: none */
+} world;
+
+static size_t below(world *w, size_t bound) {
+    return unit_random_below(&w->seed, bound);
+}
+
+#define PICK(w, array) (array)[below(w, COUNT_OF(array))]
+
+/* The order in which an initializer is evaluated is the compiler's, so each draw is a statement. */
+static void start_machine(world *w) {
+    static const size_t BATCHES[] = {1, 3, 17, 64, 64, 200, 200};
+    static const size_t CHECKPOINTS[] = {0, 1, 2, 4, 8, 32, 32};
+    static const double TIER_CONTEXTS[] = {0, 0.2, 1, 4, 30};
+    machine_options o = {.kind = w->kind, .folder = w->cache_folder};
+    o.context_tokens = 60 + below(w, TRAFFIC_MAX_TOKENS - 60);
+    o.batch_tokens = PICK(w, BATCHES);
+    o.max_parallel = 1 + below(w, 5);
+    o.max_checkpoints = PICK(w, CHECKPOINTS);
+    o.n_affordable = below(w, 3) ? o.max_checkpoints : PICK(w, CHECKPOINTS);
+    o.ram_contexts = PICK(w, TIER_CONTEXTS);
+    o.disk_contexts = PICK(w, TIER_CONTEXTS);
+    o.fixed_draft_depth = below(w, 2);
+    const size_t drafter_kind = below(w, 3);
+    o.drafter = drafter_kind == 0   ? NULL
+                : drafter_kind == 1 ? rig_ngram_drafter()
+                                    : rig_lying_drafter();
+    log_write(LOG_INFO,
+              "sim %zu: start: kind %d, context %zu, batch %zu, parallel %zu, checkpoints %zu and "
+              "%zu, RAM %g, disk %g, drafter %zu",
+              w->round, o.kind, o.context_tokens, o.batch_tokens, o.max_parallel, o.max_checkpoints,
+              o.n_affordable, o.ram_contexts, o.disk_contexts, drafter_kind);
+    w->machine = machine_start(w->model, o);
+}
+
+static void count_call(const world *w, const call *c) {
+    world_tally *t = w->tally;
+    t->requests++;
+    t->reused_tokens += c->usage.n_reused;
+    t->accepted_drafts += c->usage.n_accepted;
+    t->context_shifts += c->usage.n_shifts;
+    t->hang_ups += c->finish == LS_FINISH_NONE;
+    t->cancels += c->finish == LS_FINISH_CANCELLED;
+    t->errors += c->finish == LS_FINISH_ERROR;
+    t->stops += c->finish == LS_FINISH_STOP;
+    t->ends += c->finish == LS_FINISH_EOS;
+    t->full_contexts += c->finish == LS_FINISH_CONTEXT;
+    t->memory_hits += c->usage.tier == LS_TIER_MEMORY;
+    t->ram_hits += c->usage.tier == LS_TIER_RAM;
+    t->disk_hits += c->usage.tier == LS_TIER_DISK;
+    t->evicted_misses += c->usage.miss == LS_MISS_EVICTED;
+    const uint64_t facts[] = {w->machine->now_ns, c->usage.n_reused, c->usage.tier, c->usage.miss,
+                              c->n_heard > 0 ? c->heard[c->n_heard - 1].digest : 0};
+    for (size_t i = 0; i < COUNT_OF(facts); i++) {
+        t->digest = random_mix(t->digest + facts[i] + 1);
+    }
+}
+
+static void end_call(world *w, user *u) {
+    const call *c = u->call;
+    if (c == NULL) {
+        return;
+    }
+    log_write(LOG_INFO, "sim %zu: user %td ends: finish %d, %zu reused from %s (%s), %zu new %s",
+              w->round, u - w->users, c->finish, c->usage.n_reused, ls_tier_name(c->usage.tier),
+              ls_miss_name(c->usage.miss), c->usage.n_generated, c->error.message);
+    /* Only an injected fault may fail a request: never a lack of pages, nor a damaged file. */
+    ASSERT(c->finish != LS_FINISH_ERROR ||
+           (w->n_faults > u->n_faults_before &&
+            (strstr(c->error.message, "hiccuped") || strstr(c->error.message, "out of memory"))));
+    call_compare(c, w->machine);
+    count_call(w, c);
+    traffic_remember(u->talk, c);
+    call_destroy(u->call);
+    u->call = NULL;
+}
+
+/* Now and then, one of the next allocations fails, until mem_fail_after(-1). */
+static bool risk_memory(world *w) {
+    const bool is_faulty = w->fault_rarity > 0 && below(w, w->fault_rarity) == 0;
+    w->n_faults += is_faulty;
+    mem_fail_after(is_faulty ? (long)below(w, 1 + below(w, 24)) : -1);
+    return is_faulty;
+}
+
+static void begin_call(world *w, user *u) {
+    u->talk = &PICK(w, w->talks);
+    u->call = traffic_next(u->talk, &PICK(w, w->talks), w->machine, &w->seed);
+    log_write(LOG_INFO, "sim %zu: user %td sends %zu tokens of conversation %td", w->round,
+              u - w->users, u->call->n_tokens, u->talk - w->talks);
+    const bool is_faulty = risk_memory(w);
+    const ls_status status = call_submit(u->call, w->machine);
+    mem_fail_after(-1);
+    u->n_faults_before = w->n_faults;
+    if (status != LS_OK) {
+        ASSERT(is_faulty && status == LS_ERROR_MEMORY);
+        w->tally->refusals++;
+        call_destroy(u->call);
+        u->call = NULL;
+    }
+}
+
+static void act(world *w, user *u) {
+    const size_t luck = below(w, 200);
+    if (u->call == NULL) {
+        begin_call(w, u);
+    } else if (luck == 0) {
+        ls_request_cancel(u->call->request);
+    } else if (luck == 1) {
+        u->wakes_at = w->round + below(w, MAX_NAP_ROUNDS);
+    } else if (luck == 2 || call_read(u->call, luck)) {
+        end_call(w, u);
+    }
+}
+
+static void step(world *w) {
+    if (w->fault_rarity > 0 && below(w, 8 * w->fault_rarity) == 0) {
+        w->machine->n_failing_steps = 1 + below(w, 3);
+    }
+    w->n_faults += w->machine->n_failing_steps > 0;
+    risk_memory(w);
+    machine_step(w->machine);
+    mem_fail_after(-1);
+}
+
+/* With `lets_finish`, this shows that no request starves, whoever else has stopped reading. */
+static void end_all_calls(world *w, bool lets_finish) {
+    w->machine->n_failing_steps = 0;
+    for (size_t i = 0; i < w->n_users; i++) {
+        if (lets_finish && w->users[i].call != NULL) {
+            call_finish(w->users[i].call, w->machine);
+        }
+        end_call(w, &w->users[i]);
+    }
+}
+
+static void stop_machine(world *w) {
+    w->tally->steps += w->machine->n_steps;
+    machine_stop(w->machine);
+}
+
+/* A kill leaves the folder as it was before anything was shut down. */
+static void restart(world *w) {
+    const bool is_kill = below(w, 2);
+    log_write(LOG_INFO, "sim %zu: %s", w->round, is_kill ? "kill" : "stop");
+    if (is_kill) {
+        disk_copy(w->cache_folder, w->spare_folder);
+    }
+    end_all_calls(w, !is_kill && below(w, 2));
+    stop_machine(w);
+    if (is_kill && os_path_kind_of(w->spare_folder) == OS_PATH_FOLDER) {
+        disk_remove(w->cache_folder);
+        ASSERT(rename(w->spare_folder, w->cache_folder) == 0);
+    }
+    ++*(is_kill ? &w->tally->kills : &w->tally->clean_restarts);
+    if (below(w, 3) == 0) {
+        w->tally->damaged_files += disk_damage(w->cache_folder, 4, &w->seed);
+    }
+    if (below(w, 10) == 0) {
+        w->kind = (fake_kind)below(w, FAKE_KIND_COUNT); /* the files are now another model's */
+    }
+    disk_set_times(w->cache_folder, &w->seed);
+    start_machine(w);
+}
+
+static void play_round(world *w) {
+    const size_t luck = below(w, 1000);
+    user *u = &w->users[below(w, w->n_users)];
+    if (luck < 2) {
+        restart(w);
+    } else if (luck < 3) {
+        w->tally->damaged_files += disk_damage(w->cache_folder, 8, &w->seed);
+    } else if (u->wakes_at <= w->round) {
+        act(w, u);
+    }
+    step(w);
+}
+
+void world_run(const sim_model *source, uint64_t seed, const char *folder, world_tally *tally) {
+    static const size_t FAULT_RARITIES[] = {0, 0, 4, 30};
+    static const fake_kind KINDS[] = {FAKE_DENSE, FAKE_RECURRENT, FAKE_RECURRENT, FAKE_SPANLESS};
+    const size_t n_blocks = mem_count_blocks();
+    arena *mem = arena_create();
+    world *w = arena_alloc(mem, 1, sizeof *w);
+    ASSERT(w != NULL);
+    *w = (world){.model = source, .seed = random_mix(seed), .tally = tally};
+    w->cache_folder = arena_printf(mem, "%s/cache", folder);
+    w->spare_folder = arena_printf(mem, "%s/spare", folder);
+    w->kind = PICK(w, KINDS);
+    w->n_users = 1 + below(w, MAX_USERS);
+    w->fault_rarity = PICK(w, FAULT_RARITIES);
+    start_machine(w);
+    for (; w->round < N_ROUNDS; w->round++) {
+        play_round(w);
+    }
+    end_all_calls(w, true);
+    stop_machine(w);
+    disk_remove(w->cache_folder);
+    arena_destroy(mem);
+    ASSERT(mem_count_blocks() == n_blocks);
+}

@@ -1,0 +1,22 @@
+/* world.h: one run of the simulator. The seed decides the limits, the traffic and the faults.
+ * A mismatch with a cold run, a broken budget, a stall or a leak aborts. */
+#pragma once
+#include "sim/machine.h"
+
+/* Each must be above 0 after a fair number of worlds, or the simulator has stopped reaching it. */
+#define WORLD_COUNTS(X)                                                                            \
+    X(steps)                                                                                       \
+    X(requests)                                                                                    \
+    X(reused_tokens) X(accepted_drafts) X(context_shifts) X(hang_ups) X(cancels) X(errors)         \
+        X(refusals) X(stops) X(ends) X(full_contexts) X(memory_hits) X(ram_hits) X(disk_hits)      \
+            X(evicted_misses) X(clean_restarts) X(kills) X(damaged_files)
+
+typedef struct {
+#define X(name) size_t name;
+    WORLD_COUNTS(X)
+#undef X
+    uint64_t digest; /* of all that happened, and when: equal if a run has replayed exactly */
+} world_tally;
+
+/* `folder` is scratch space. Each request and restart is logged at LOG_INFO. */
+void world_run(const sim_model *source, uint64_t seed, const char *folder, world_tally *tally);
