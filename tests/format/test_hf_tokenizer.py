@@ -140,7 +140,7 @@ def write_vocabulary(path, metadata):
         ("llama-bpe", lambda: t.byte_level(t.LLAMA3, whole_words=True)),
         ("qwen2", lambda: t.byte_level(t.QWEN2, nfc=True)),
         ("tekken", lambda: t.byte_level(t.CASED, whole_words=True)),
-        ("gpt-4o", lambda: t.byte_level(t.O200K, whole_words=True)),
+        ("gpt-4o", lambda: t.byte_level(t.O200K)),
         ("default", t.sentencepiece),
         ("default", t.gemma),
         ("gemma4", t.gemma),
