@@ -35,14 +35,14 @@ static size_t budget_of(const memory_request *r, const memory_plan *p) {
     return less(r->free_bytes, p->margin_bytes);
 }
 
-static size_t all_but_weights(const memory_request *r, const memory_plan *p) {
+static size_t all_but_weights(const memory_plan *p) {
     return plus(plus(p->sizes.scratch_bytes, p->sizes.state_bytes),
-                plus(p->limits.checkpoint_bytes, r->buffer_bytes));
+                plus(p->limits.checkpoint_bytes, p->buffer_bytes));
 }
 
 /* All but the RAM tier. */
-static size_t total_of(const memory_request *r, const memory_plan *p) {
-    return plus(p->sizes.weights_bytes, all_but_weights(r, p));
+static size_t total_of(const memory_plan *p) {
+    return plus(p->sizes.weights_bytes, all_but_weights(p));
 }
 
 static void set_checkpoints(memory_plan *p, size_t n_wanted, size_t room_bytes) {
@@ -55,8 +55,7 @@ static void set_checkpoints(memory_plan *p, size_t n_wanted, size_t room_bytes) 
 static void fit_checkpoints(const memory_request *r, memory_plan *p, size_t n_wanted,
                             size_t ceiling_bytes) {
     p->limits.checkpoint_bytes = 0;
-    set_checkpoints(p, n_wanted,
-                    size_min(r->checkpoint_bytes, less(ceiling_bytes, total_of(r, p))));
+    set_checkpoints(p, n_wanted, size_min(r->checkpoint_bytes, less(ceiling_bytes, total_of(p))));
 }
 
 /* Measures the plan anew, with the number of checkpoints that it has. */
@@ -80,7 +79,7 @@ static error_code grow_context(const memory_request *r, memory_plan *p, size_t c
     while (n_too_many - n_fitting > 1) {
         const size_t n_tried = n_fitting + (n_too_many - n_fitting) / 2;
         TRY(resize(r, p, n_tried, p->limits.resident_bytes, err));
-        *(total_of(r, p) <= ceiling_bytes ? &n_fitting : &n_too_many) = n_tried;
+        *(total_of(p) <= ceiling_bytes ? &n_fitting : &n_too_many) = n_tried;
     }
     if (n_fitting < r->limits.context_tokens) {
         n_fitting -= n_fitting % CONTEXT_UNIT_TOKENS;
@@ -103,8 +102,8 @@ static error_code refuse(const memory_request *r, const memory_plan *p, error_in
         "a context of %zu tokens does not fit in memory: it needs %.0f MiB (state %.0f, weights "
         "%.0f, buffers %.0f), and %.0f MiB are free, of which %.0f are to stay free; %s, or turn "
         "the check off with --fit off",
-        p->limits.context_tokens, mib(total_of(r, p)), mib(p->sizes.state_bytes),
-        mib(p->sizes.weights_bytes), mib(plus(p->sizes.scratch_bytes, r->buffer_bytes)),
+        p->limits.context_tokens, mib(total_of(p)), mib(p->sizes.state_bytes),
+        mib(p->sizes.weights_bytes), mib(plus(p->sizes.scratch_bytes, p->buffer_bytes)),
         mib(r->free_bytes), mib(p->margin_bytes),
         r->limits.no_mapping ? "drop --no-mmap, lower -c or -fitt"
                              : "lower -c or -fitt, quantise the cache with -ctk and -ctv");
@@ -118,7 +117,7 @@ static error_code plan_least(const memory_request *r, memory_plan *p, error_info
     TRY(resize(r, p, n_tokens, FEWEST_RESIDENT_BYTES, err));
     const bool is_least = n_tokens <= SHORT_CONTEXT_TOKENS && !r->limits.no_mapping;
     const size_t ceiling_bytes = is_least ? r->free_bytes : budget_of(r, p);
-    if (total_of(r, p) > ceiling_bytes) {
+    if (total_of(p) > ceiling_bytes) {
         return refuse(r, p, err);
     }
     fit_checkpoints(r, p, size_min(r->n_checkpoints, VITAL_CHECKPOINTS), ceiling_bytes);
@@ -130,16 +129,16 @@ static error_code plan_fitted(const memory_request *r, memory_plan *p, error_inf
     TRY(plan_least(r, p, err));
     memory_plan resident = *p;
     TRY(resize(r, &resident, p->limits.context_tokens, 0, err));
-    if (total_of(r, &resident) > budget_bytes) {
-        const size_t spare_bytes = less(budget_bytes, total_of(r, p));
-        TRY(grow_context(r, p, total_of(r, p) + spare_bytes / CONTEXT_SHARE, err));
+    if (total_of(&resident) > budget_bytes) {
+        const size_t spare_bytes = less(budget_bytes, total_of(p));
+        TRY(grow_context(r, p, total_of(p) + spare_bytes / CONTEXT_SHARE, err));
         return map_weights(r, p, resident.sizes.weights_bytes,
-                           less(budget_bytes, all_but_weights(r, p)), err);
+                           less(budget_bytes, all_but_weights(p)), err);
     }
     *p = resident;
     TRY(grow_context(r, p, budget_bytes, err));
     fit_checkpoints(r, p, r->n_checkpoints, budget_bytes);
-    p->ram_tier_bytes = size_min(r->ram_tier_bytes, budget_bytes - total_of(r, p));
+    p->ram_tier_bytes = size_min(r->ram_tier_bytes, budget_bytes - total_of(p));
     return ERROR_NONE;
 }
 
@@ -155,7 +154,7 @@ static error_code plan_as_asked(const memory_request *r, memory_plan *p, error_i
 }
 
 error_code memory_plan_make(const memory_request *request, memory_plan *out, error_info *err) {
-    memory_plan plan = {.limits = request->limits};
+    memory_plan plan = {.limits = request->limits, .buffer_bytes = request->buffer_bytes};
     if (request->fit) {
         plan.margin_bytes = request->margin_bytes != MEMORY_MARGIN_AUTOMATIC
                                 ? request->margin_bytes
@@ -179,8 +178,10 @@ static void log_table(const memory_request *r, const memory_plan *p) {
     char remark[96];
     log_write(LOG_INFO, "memory: %.0f MiB are free, and %.0f are to stay free", mib(r->free_bytes),
               mib(p->margin_bytes));
-    log_row("weights", p->sizes.weights_bytes, p->limits.lock_weights ? "locked" : "");
-    log_row("mapped weights", p->sizes.mapped_bytes, "read from the file as needed");
+    log_row("weights", p->sizes.weights_bytes, "");
+    if (p->sizes.mapped_bytes > 0) {
+        log_row("mapped weights", p->sizes.mapped_bytes, "read from the file as needed");
+    }
     log_row("scratch", p->sizes.scratch_bytes, "");
     snprintf(remark, sizeof remark, "for %zu tokens, taken as it is used",
              p->limits.context_tokens);
@@ -191,8 +192,8 @@ static void log_table(const memory_request *r, const memory_plan *p) {
         log_row("checkpoints", p->limits.checkpoint_bytes, remark);
     }
     log_row("RAM tier", p->ram_tier_bytes, p->ram_tier_bytes > 0 ? "taken as it is used" : "off");
-    if (r->buffer_bytes > 0) {
-        log_row("disk buffer", r->buffer_bytes, "");
+    if (p->buffer_bytes > 0) {
+        log_row("disk buffer", p->buffer_bytes, "");
     }
 }
 
@@ -217,11 +218,11 @@ void memory_plan_log(const memory_request *request, const memory_plan *plan) {
                   "the weights do not fit in memory: %.1f MiB stay mapped, which is slower",
                   mib(plan->sizes.mapped_bytes));
     }
-    if (total_of(request, plan) > budget_of(request, plan)) {
+    if (total_of(plan) > budget_of(request, plan)) {
         log_write(LOG_WARNING,
                   "a full context of %zu tokens needs %.0f MiB in all; %.0f MiB are free, and %.0f "
                   "were to stay free",
-                  plan->limits.context_tokens, mib(total_of(request, plan)),
-                  mib(request->free_bytes), mib(plan->margin_bytes));
+                  plan->limits.context_tokens, mib(total_of(plan)), mib(request->free_bytes),
+                  mib(plan->margin_bytes));
     }
 }

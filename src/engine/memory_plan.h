@@ -28,6 +28,7 @@ typedef struct {
     exec_memory sizes;
     size_t n_checkpoints; /* that fit, however large they are; 0 if the model needs none */
     size_t ram_tier_bytes;
+    size_t buffer_bytes;
     size_t margin_bytes;
 } memory_plan;
 

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/os.h"
+#include "cache/tier_key.h"
 #include "cpu/cpu.h"
 #include "draft/ngram.h"
 #include "engine/engine.h"
@@ -17,6 +18,9 @@ enum {
     MIN_STEP_LOGITS = 64,
     MAX_STEP_LOGITS = 1 + DRAFT_MAX_TOKENS,
     MIB = 1 << 20,
+    /* State that waits for the disk takes at most the first, and this part of free memory. */
+    MAX_BUFFER_BYTES = 256 * MIB,
+    BUFFER_SHARE = 16,
 };
 
 /* What the engine borrows. */
@@ -25,7 +29,7 @@ typedef struct {
     tokenizer *tok;
     drafter *drafter;
     executor *ex;
-    memory_plan plan;
+    tiers *tiers;
 } loaded_parts;
 
 void ls_engine_options_init(ls_engine_options *options) {
@@ -115,6 +119,8 @@ static error_code measure(const void *prog, const exec_limits *limits, exec_memo
 
 static error_code plan_memory(const model *m, const ls_engine_options *options, memory_plan *out,
                               error_info *err) {
+    const size_t free_bytes = os_available_memory_bytes();
+    const size_t buffer_bytes = size_min(free_bytes / BUFFER_SHARE + 1, MAX_BUFFER_BYTES);
     memory_request request = {
         .measure = measure,
         .model = model_program(m),
@@ -124,8 +130,9 @@ static error_code plan_memory(const model *m, const ls_engine_options *options, 
         .checkpoint_bytes =
             options->checkpoint_bytes > 0 ? options->checkpoint_bytes : MEMORY_UNLIMITED,
         .ram_tier_bytes = options->cache_ram_bytes,
+        .buffer_bytes = options->cache_dir != NULL ? buffer_bytes : 0,
         .fit = options->fit,
-        .free_bytes = os_available_memory_bytes(),
+        .free_bytes = free_bytes,
         .margin_bytes = options->fit_margin_bytes,
     };
     TRY(read_cache_type(options->cache_type_k, &request.limits.key_type, err));
@@ -143,12 +150,22 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", model_file_path(file));
     }
-    TRY(plan_memory(parts->model, options, &parts->plan, err));
-    return cpu_executor_create(model_program(parts->model), &parts->plan.limits, &parts->ex, err);
+    memory_plan plan;
+    TRY(plan_memory(parts->model, options, &plan, err));
+    TRY(cpu_executor_create(model_program(parts->model), &plan.limits, &parts->ex, err));
+    tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
+                            .folder = options->cache_dir,
+                            .disk_bytes = options->cache_dir_bytes,
+                            .buffer_bytes = plan.buffer_bytes};
+    TRY(tier_key_of_model(file, &wanted.model, err));
+    return tiers_create(parts->ex, &wanted, &parts->tiers, err);
 }
 
 static void unload(void *context) {
     loaded_parts *parts = context;
+    if (parts->tiers != NULL) {
+        tiers_destroy(parts->tiers);
+    }
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }
@@ -199,6 +216,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
         .on_closed = unload,
         .context = loaded,
         .max_checkpoints = options->max_checkpoints * options->max_parallel,
+        .tiers = loaded->tiers,
     };
     ls_engine *engine = NULL;
     error_code code = engine_create(&parts, &engine, err);

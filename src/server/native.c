@@ -45,11 +45,12 @@ static value result_of(const reply *r, const job_event *event) {
     for (size_t i = 0; i < event->n_tokens && (r->stream || r->return_tokens); i++) {
         value_push(mem, ids, value_int(event->tokens[i].id));
     }
-    const value result = OBJECT(
-        mem, {"index", fields_count(event->output)}, {"content", value_str(event->text)},
-        {"tokens", ids}, {"stop", value_bool(event->kind == JOB_STOP)}, {"id_slot", value_int(-1)},
-        {"tokens_predicted", fields_count(event->usage.n_generated)},
-        {"tokens_evaluated", fields_count(event->usage.n_prompt)});
+    const value result =
+        OBJECT(mem, {"index", fields_count(event->output)}, {"content", value_str(event->text)},
+               {"tokens", ids}, {"stop", value_bool(event->kind == JOB_STOP)},
+               {"id_slot", value_int((int64_t)event->usage.slot)},
+               {"tokens_predicted", fields_count(event->usage.n_generated)},
+               {"tokens_evaluated", fields_count(event->usage.n_prompt)});
     if (event->kind == JOB_PROGRESS) {
         value_set(mem, result, "prompt_progress", usage_progress(mem, &event->usage));
     }

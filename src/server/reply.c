@@ -56,6 +56,7 @@ error_code reply_init(reply *r, call *c, const reply_format *format, error_info 
     value stream_options = {0};
     int64_t n_choices = 1;
     int64_t n_probs = 0;
+    int64_t slot = -1;
     TRY(field_text(c->body, "model", &any_model, err));
     TRY(field_bool(c->body, "stream", &r->stream, err));
     TRY(field_dict(c->body, "stream_options", &stream_options, err));
@@ -66,6 +67,9 @@ error_code reply_init(reply *r, call *c, const reply_format *format, error_info 
     TRY(field_int(c->body, "n", 1, MAX_CHOICES, &n_choices, err));
     TRY(field_int(c->body, "n_cmpl", 1, MAX_CHOICES, &n_choices, err));
     TRY(field_int(c->body, "n_probs", 0, INT32_MAX, &n_probs, err));
+    TRY(field_int(c->body, "id_slot", -1, INT32_MAX, &slot, err));
+    const size_t n_slots = ls_engine_describe(c->served->engine)->max_parallel;
+    r->spec.options.slot = slot >= 0 ? (size_t)slot % n_slots : LS_SLOT_ANY;
     r->spec.n_choices = (size_t)n_choices;
     r->spec.options.logprobs = n_probs > 0;
     r->spec.options.n_top_logprobs = (size_t)n_probs;
