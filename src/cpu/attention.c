@@ -18,8 +18,8 @@ typedef struct {
     const kv_shape *cache;
     size_t n_kv_heads;
     size_t n_sharing; /* query heads for each KV head */
-    size_t head_width;
-    size_t value_stride;
+    tile_format format;
+    size_t query_bytes;
 } attention_job;
 
 typedef struct {
@@ -43,13 +43,13 @@ static void store_task(void *context, size_t task, size_t thread) {
     const workspace *ws = job->ws;
     const exec_item *item = &ws->items[task / job->n_kv_heads];
     const size_t kv_head = task % job->n_kv_heads;
-    const size_t width = job->head_width;
+    const size_t width = job->format.head_width;
     const float_rows keys = workspace_view(ws, job->op->attention.k);
     const float_rows values = workspace_view(ws, job->op->attention.v);
 
     size_t row = ws->item_starts[task / job->n_kv_heads].row;
     for (size_t index = item->rows.begin; index < item->rows.end; index++, row++) {
-        tile_store(ws->kernels, width, float_rows_at(keys, row) + kv_head * width,
+        tile_store(ws->kernels, &job->format, float_rows_at(keys, row) + kv_head * width,
                    float_rows_at(values, row) + kv_head * width,
                    tile_of(job, item, index / TILE_KEYS, kv_head), index % TILE_KEYS);
     }
@@ -77,7 +77,7 @@ static size_t head_of(const attention_job *job, const query_block *block, size_t
 static float *head_in(const attention_job *job, const query_block *block, operand o, size_t query) {
     const size_t row = block->first_row + (block->first_query + query) / job->n_sharing;
     return float_rows_at(workspace_view(job->ws, o), row) +
-           head_of(job, block, query) * job->head_width;
+           head_of(job, block, query) * job->format.head_width;
 }
 
 static void blend(const float *restrict part, float part_factor, size_t n, float *restrict total,
@@ -90,17 +90,17 @@ static void blend(const float *restrict part, float part_factor, size_t n, float
 }
 
 static attention_sums sums_from(const attention_job *job, attention_sums sums, size_t query) {
-    return (attention_sums){sums.states + query, sums.outputs + query * job->value_stride};
+    return (attention_sums){sums.states + query, sums.outputs + query * job->format.values.width};
 }
 
 static void clear_sums(const attention_job *job, const query_block *block, attention_sums sums) {
     for (size_t q = 0; q < block->n_queries; q++) {
         sums.states[q] = (softmax_state){.top_score = -INFINITY};
     }
-    memset(sums.outputs, 0, block->n_queries * job->value_stride * sizeof *sums.outputs);
+    memset(sums.outputs, 0, block->n_queries * job->format.values.width * sizeof *sums.outputs);
 }
 
-static void sum_segment(const attention_job *job, const query_block *block, const float *queries,
+static void sum_segment(const attention_job *job, const query_block *block, const uint8_t *queries,
                         size_t segment, attention_sums sums) {
     ledger_range keys[MAX_TILE_QUERIES] = {{0}};
     for (size_t q = 0; q < block->n_queries; q++) {
@@ -126,8 +126,8 @@ static void sum_segment(const attention_job *job, const query_block *block, cons
         const attention_sums seeing = sums_from(job, sums, first);
         const tile_queries q = {
             .n_queries = n_seeing,
-            .head_width = job->head_width,
-            .queries = queries + first * job->head_width,
+            .format = &job->format,
+            .queries = queries + first * job->query_bytes,
             .begins = begins,
             .ends = ends,
             .states = seeing.states,
@@ -156,7 +156,7 @@ static void join_segment(const attention_job *job, const query_block *block, siz
         const float part_factor = rise > 0 ? 1.0f : element_exp(rise);
         const float total_factor = rise > 0 ? element_exp(-rise) : 1.0f;
         blend(part.states->weights, part_factor, SUM_LANES, total.states->weights, total_factor);
-        blend(part.outputs, part_factor, job->head_width, total.outputs, total_factor);
+        blend(part.outputs, part_factor, job->format.values.width, total.outputs, total_factor);
         total.states->top_score = rise > 0 ? part.states->top_score : total.states->top_score;
     }
 }
@@ -169,8 +169,8 @@ static void write_outputs(const attention_job *job, const query_block *block,
         if (job->sinks != NULL) {
             weight += element_exp(job->sinks[head_of(job, block, q)] - total.states->top_score);
         }
-        job->ws->kernels->scale(total.outputs, 1.0f / weight, NULL, false, job->head_width,
-                                head_in(job, block, job->op->dst, q));
+        tile_finish_output(job->ws->kernels, &job->format, total.outputs, 1.0f / weight,
+                           head_in(job, block, job->op->dst, q));
     }
 }
 
@@ -210,9 +210,8 @@ static void attend_task(void *context, size_t task, size_t thread) {
         block_at(job, item, stretch / plan->n_splits, (task - plan->first_task) % plan->n_blocks);
 
     for (size_t q = 0; q < block.n_queries; q++) {
-        job->ws->kernels->scale(head_in(job, &block, job->op->src, q), job->op->attention.scale,
-                                NULL, false, job->head_width,
-                                scratch->queries + q * job->head_width);
+        tile_prepare_query(job->ws->kernels, &job->format, head_in(job, &block, job->op->src, q),
+                           job->op->attention.scale, scratch->queries + q * job->query_bytes);
     }
     if (plan->n_splits > 1) {
         const size_t segment = plan->first_segment + stretch % plan->n_splits;
@@ -274,6 +273,7 @@ void attention_run(const workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
     const kv_shape shape = ws->prog->caches[o->attention.cache];
     ASSERT(shape.head_width % HEAD_UNIT == 0 && shape.head_width <= MAX_HEAD_WIDTH);
+    const tile_format format = state_tile_format(ws->store, &shape);
     attention_job job = {
         .ws = ws,
         .op = o,
@@ -281,8 +281,8 @@ void attention_run(const workspace *ws, size_t op_index) {
         .cache = &ws->prog->caches[o->attention.cache],
         .n_kv_heads = shape.n_heads,
         .n_sharing = o->attention.n_heads / shape.n_heads,
-        .head_width = shape.head_width,
-        .value_stride = tile_value_stride(shape.head_width),
+        .format = format,
+        .query_bytes = tile_query_bytes(&format),
     };
     plan_items(&job);
     const item_plan *totals = &ws->item_plans[ws->n_items];

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "cpu/deltanet.h"
 #include "cpu/forward.h"
+#include "cpu/tile.h"
 
 /* Raise it whenever a result or the layout of exported state changes. */
 #define NUMERICS_VERSION "1"
@@ -13,6 +14,7 @@
 typedef struct {
     executor base;
     char name[32];
+    char state_format[48];
     weights *weights;
     state_store store;
     workspace ws;
@@ -215,6 +217,9 @@ static error_code fill(cpu_executor *cpu, error_info *err) {
         return error_wrap(err, code, "LOCKSTEP_ISA");
     }
     snprintf(cpu->name, sizeof cpu->name, "CPU (%s)", ws->kernels->name);
+    snprintf(cpu->state_format, sizeof cpu->state_format,
+             "cpu numerics " NUMERICS_VERSION ", %s, %s", tile_type_name(limits->key_type),
+             tile_type_name(limits->value_type));
     TRY(workspace_reserve(ws, limits, err));
     TRY(state_reserve(&cpu->store, err));
     TRY(pool_create(limits->n_threads, &ws->workers, err));
@@ -238,7 +243,7 @@ error_code cpu_executor_create(const program *prog, const exec_limits *limits, e
         .n_vocab = prog->logits.width,
         .needs_checkpoints = state_needs_checkpoints(&cpu->store),
         .entry_bytes = cpu->store.entry_bytes[POOL_GLOBAL],
-        .state_format = "cpu numerics " NUMERICS_VERSION ", f16, f16",
+        .state_format = cpu->state_format,
     };
     cpu->ws.prog = prog;
     const error_code code = fill(cpu, err);

@@ -25,6 +25,8 @@ const kernels KERNELS_TABLE = {
     .activate = activate,
     .rotate = rotate,
     .to_f16 = to_f16,
+    .hadamard = hadamard,
+    .try_grids = try_grids,
     .attend = attend,
     .delta_rule = delta_rule,
 };

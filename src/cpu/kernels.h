@@ -4,16 +4,15 @@
  * bit for bit. No result depends on how many rows or queries a call is given. */
 #pragma once
 #include "cpu/panel.h"
+#include "cpu/tile_format.h"
 #include "model/program.h"
 
 enum {
     CHUNK_VALUES = 256,
     CHUNK_RUNS = CHUNK_VALUES / RUN_VALUES,
     MAX_PANEL_ROWS = 128, /* their sums and an unpacked chunk of weights fit the first cache */
-    SUM_LANES = 16,       /* a sum along a row is this many running sums, then a tree */
-    TILE_KEYS = 64,
     MAX_TILE_QUERIES = 64,
-    MAX_HEAD_WIDTH = 512,
+    N_GRIDS = 16,
     MAX_STRIP_WIDTH = 64, /* such a strip of a DeltaNet head fits the first cache */
 };
 
@@ -60,15 +59,25 @@ typedef struct {
 /* sums[row][output] = weights . inputs. It prefetches past the panel's end, into the next one. */
 typedef void panel_product(const uint8_t *panel, const panel_inputs *inputs, float *sums);
 
-/* One KV head's part of a page is a tile of f16: keys as [head_width][TILE_KEYS], so that a lane is
- * a key, and then values as [TILE_KEYS][value_stride], so that a lane is an output. */
-static inline size_t tile_value_stride(size_t head_width) {
-    return size_round_up(head_width, SUM_LANES);
-}
+/* RUN_VALUES of a query for quantised keys: element i is scale * pairs[i % 16][i / 16]. */
+typedef struct {
+    int16_t pairs[RUN_PAIRS][2];
+    float scale;
+    float sum; /* of the elements */
+} query_run;
 
-static inline size_t tile_halves(size_t head_width) {
-    return (head_width + tile_value_stride(head_width)) * TILE_KEYS;
-}
+/* Ways to round a run. On each, a value's code is the integer in [lowest, -lowest) that is nearest
+ * to (value - origin) * factor + shift, and its residual is that less the code. */
+typedef struct {
+    float factors[N_GRIDS], shifts[N_GRIDS];
+    float origin, lowest;
+} code_grids;
+
+/* Over a run, for each grid. */
+typedef struct {
+    float codes[N_GRIDS], residuals[N_GRIDS];
+    float squared_codes[N_GRIDS], products[N_GRIDS], squared_residuals[N_GRIDS];
+} grid_sums;
 
 /* The running softmax of one query. */
 typedef struct {
@@ -79,12 +88,12 @@ typedef struct {
 /* Up to MAX_TILE_QUERIES queries that share a KV head, and what they have gathered so far. */
 typedef struct {
     size_t n_queries;
-    size_t head_width;
-    const float *queries; /* [n_queries][head_width], scaled */
+    const tile_format *format;
+    const void *queries; /* scaled; for each, the keys' width in floats or in query_runs */
     /* Each sees keys [begin, end) of this tile, at least one. Neither bound ever decreases. */
     const uint8_t *begins, *ends;
     softmax_state *states;
-    float *outputs; /* [n_queries][value_stride], not yet divided by the weights */
+    float *outputs; /* [n_queries][the values' width], not yet divided by the weights */
 } tile_queries;
 
 typedef struct {
@@ -122,6 +131,9 @@ typedef struct {
     void (*rotate)(rope_pairing pairing, float *head, size_t n_pairs, const float *cosines,
                    const float *sines);
     void (*to_f16)(const float *in, size_t n, uint16_t *out); /* saturates */
+    /* An orthonormal rotation that is its own inverse. `n` is a multiple of RUN_VALUES. */
+    void (*hadamard)(float *values, size_t n);
+    void (*try_grids)(const code_grids *grids, const float *values, grid_sums *out);
     /* `next_tile` is prefetched, and may be NULL. */
     void (*attend)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
     /* Takes a strip of a head's state, [key_width][width], through one row. `to` may be `from`. */

@@ -9,6 +9,7 @@
  * Functions are the executor's verbs of the same names. Engine thread only, but for addresses. */
 #pragma once
 #include "cpu/pages.h"
+#include "cpu/tile_format.h"
 #include "model/executor.h"
 #include "model/program.h"
 
@@ -61,6 +62,7 @@ pool_kind state_pool_of(const kv_shape *cache);
 ledger_range state_window_entries(const state_store *store, size_t n_tokens);
 /* Likewise for the recurrent pool, whose one page counts as entry 0. */
 ledger_range state_recurrent_entries(const state_store *store);
+tile_format state_tile_format(const state_store *store, const kv_shape *cache);
 /* One head's tile in page `number` of a list of the cache's pool. */
 uint8_t *state_tile(const state_store *store, const page_list *list, size_t number, size_t cache,
                     size_t head);

@@ -16,17 +16,18 @@ static void transfer(const state_store *store, pool_kind kind, const page_list *
         size_t offset_bytes = (begin - entries.begin) * store->entry_bytes[kind];
         for (size_t cache = 0; cache < prog->n_caches; cache++) {
             const kv_shape *shape = &prog->caches[cache];
+            const tile_format format = state_tile_format(store, shape);
             for (size_t head = 0; state_pool_of(shape) == kind && head < shape->n_heads; head++) {
                 uint8_t *tile = state_tile(store, list, begin / TILE_KEYS, cache, head);
                 for (size_t i = begin; i < end; i++) {
                     const size_t at = offset_bytes + (i - begin) * store->entry_bytes[kind];
                     if (out != NULL) {
-                        tile_extract(shape->head_width, tile, i % TILE_KEYS, out + at);
+                        tile_extract(&format, tile, i % TILE_KEYS, out + at);
                     } else {
-                        tile_insert(shape->head_width, in + at, tile, i % TILE_KEYS);
+                        tile_insert(&format, in + at, tile, i % TILE_KEYS);
                     }
                 }
-                offset_bytes += tile_entry_bytes(shape->head_width);
+                offset_bytes += tile_entry_bytes(&format);
             }
         }
     }

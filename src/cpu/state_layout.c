@@ -22,6 +22,10 @@ bool state_needs_checkpoints(const state_store *store) {
     return store->window > 0 || store->prog->n_states > 0;
 }
 
+tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
+    return tile_format_of(cache->head_width, store->limits.key_type, store->limits.value_type);
+}
+
 /* Sets the page sizes and, once there is room for them, the offsets. */
 static void lay_out_pages(state_store *store) {
     const program *prog = store->prog;
@@ -30,12 +34,12 @@ static void lay_out_pages(state_store *store) {
     for (size_t i = 0; i < prog->n_caches; i++) {
         const kv_shape *cache = &prog->caches[i];
         const pool_kind kind = state_pool_of(cache);
-        const size_t offset =
-            region_skip(&pages[kind], cache->n_heads, tile_bytes(cache->head_width));
+        const tile_format format = state_tile_format(store, cache);
+        const size_t offset = region_skip(&pages[kind], cache->n_heads, tile_bytes(&format));
         if (store->cache_offsets != NULL) {
             store->cache_offsets[i] = offset;
         }
-        store->entry_bytes[kind] += cache->n_heads * tile_entry_bytes(cache->head_width);
+        store->entry_bytes[kind] += cache->n_heads * tile_entry_bytes(&format);
         store->window = size_max(store->window, cache->window);
     }
     for (size_t i = 0; i < prog->n_states; i++) {
@@ -126,8 +130,9 @@ void state_measure(const state_store *store, exec_memory *memory) {
 uint8_t *state_tile(const state_store *store, const page_list *list, size_t number, size_t cache,
                     size_t head) {
     const kv_shape *shape = &store->prog->caches[cache];
+    const tile_format format = state_tile_format(store, shape);
     return pages_address(&store->pools[state_pool_of(shape)], list, number) +
-           store->cache_offsets[cache] + head * tile_bytes(shape->head_width);
+           store->cache_offsets[cache] + head * tile_bytes(&format);
 }
 
 float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,

@@ -1,13 +1,24 @@
-/* tile.h: one KV head's part of a page, an entry at a time. kernels.h gives its layout. */
+/* tile.h: one KV head's part of a page, an entry at a time. tile_format.h gives its layout. */
 #pragma once
 #include "cpu/kernels.h"
 
-size_t tile_bytes(size_t head_width);
-/* Rounds an entry's key and value into the tile. */
-void tile_store(const kernels *k, size_t head_width, const float *key, const float *val,
+const char *tile_type_name(cache_type type); /* "q8_0" */
+tile_format tile_format_of(size_t head_width, cache_type key_type, cache_type value_type);
+
+/* Rounds an entry's key and value into the tile. No other entry has a say, or changes. */
+void tile_store(const kernels *k, const tile_format *format, const float *key, const float *val,
                 uint8_t *tile, size_t slot);
 
 /* An entry as plain bytes, which may be put back into any slot. */
-size_t tile_entry_bytes(size_t head_width);
-void tile_extract(size_t head_width, const uint8_t *tile, size_t slot, uint8_t *entry);
-void tile_insert(size_t head_width, const uint8_t *entry, uint8_t *tile, size_t slot);
+size_t tile_entry_bytes(const tile_format *format);
+void tile_extract(const tile_format *format, const uint8_t *tile, size_t slot, uint8_t *entry);
+void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile, size_t slot);
+
+/* A query times `scale`, in the form that meets these keys. It is no larger than the floats of the
+ * widest side. */
+size_t tile_query_bytes(const tile_format *format);
+void tile_prepare_query(const kernels *k, const tile_format *format, const float *query,
+                        float scale, void *out);
+/* out[head_width] = gathered values, turned back, times `factor`. It overwrites `gathered`. */
+void tile_finish_output(const kernels *k, const tile_format *format, float *gathered, float factor,
+                        float *out);

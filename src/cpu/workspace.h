@@ -39,15 +39,15 @@ typedef struct {
 /* Room for the running attention of some queries. */
 typedef struct {
     softmax_state *states;
-    float *outputs; /* [n_queries][value_stride] */
+    float *outputs; /* [n_queries][the values' width] */
 } attention_sums;
 
 /* One thread's own. */
 typedef struct {
-    float *sums[2]; /* [MAX_PANEL_ROWS][PANEL_WIDTH] */
-    float *row;     /* as wide as an embedding or a norm */
-    float *strip;   /* [key_width][MAX_STRIP_WIDTH] */
-    float *queries; /* [MAX_TILE_QUERIES][head_width] */
+    float *sums[2];   /* [MAX_PANEL_ROWS][PANEL_WIDTH] */
+    float *row;       /* as wide as an embedding or a norm */
+    float *strip;     /* [key_width][MAX_STRIP_WIDTH] */
+    uint8_t *queries; /* [MAX_TILE_QUERIES][tile_query_bytes] */
     attention_sums total, segment;
 } thread_scratch;
 

@@ -1,7 +1,7 @@
 /* exact_tool.c: runs a long random sequence through the native executor in a seeded random way, and
  * prints a hash of each row's logits, or a dash where none were asked for.
  *
- *   exact_tool MODEL QUANT N_TOKENS N_THREADS SEED
+ *   exact_tool MODEL QUANT N_TOKENS N_THREADS SEED [KEY_TYPE VALUE_TYPE]
  *
  * Seed 0 is the plain way: full steps, alone. Other seeds mix step sizes, add a second sequence and
  * wrong drafts, abort steps, and move the state through spans, checkpoints and bytes. An odd seed
@@ -13,6 +13,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "cpu/cpu.h"
+#include "cpu/tile.h"
 #include "model/model.h"
 
 enum { MAX_ROWS = 200, MAX_DRAFTS = 9, N_SIDE_ROWS = 3 };
@@ -134,8 +135,16 @@ static error_code drive(driver *d, size_t n_tokens) {
     return ERROR_NONE;
 }
 
+static cache_type type_named(const char *name) {
+    cache_type type = 0;
+    while (strcmp(tile_type_name(type), name) != 0) {
+        type++;
+    }
+    return type;
+}
+
 int main(int argc, char **argv) {
-    ASSERT(argc == 6);
+    ASSERT(argc == 6 || argc == 8);
     const size_t n_tokens = strtoul(argv[3], NULL, 10);
     const size_t n_rows = MAX_ROWS + MAX_DRAFTS + N_SIDE_ROWS;
     driver d = {.seed = strtoul(argv[5], NULL, 10)};
@@ -146,6 +155,8 @@ int main(int argc, char **argv) {
         .max_step_logits = n_rows,
         .context_tokens = 3 * n_tokens,
         .checkpoint_bytes = 64 << 20,
+        .key_type = argc == 8 ? type_named(argv[6]) : CACHE_F16,
+        .value_type = argc == 8 ? type_named(argv[7]) : CACHE_F16,
         .resident_bytes = d.seed % 2,
     };
     model *m = NULL;

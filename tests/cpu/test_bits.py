@@ -8,8 +8,8 @@ from support.places import tool
 from support.tiny_models import tiny_model
 
 
-def row_hashes(kind, quant, n_tokens, n_threads, seed, isa=""):
-    arguments = [tool("exact_tool"), tiny_model(kind), quant, n_tokens, n_threads, seed]
+def row_hashes(kind, quant, n_tokens, n_threads, seed, isa="", cache=()):
+    arguments = [tool("exact_tool"), tiny_model(kind), quant, n_tokens, n_threads, seed, *cache]
     result = subprocess.run(
         [str(argument) for argument in arguments],
         env={**os.environ, "LOCKSTEP_ISA": isa},
@@ -58,3 +58,19 @@ def test_threads_step_sizes_neighbours_drafts_and_aborts_change_no_bit(kind, qua
 def test_the_instruction_set_changes_no_bit(kind, quant, n_tokens, isa):
     wanted = row_hashes(kind, quant, n_tokens, 2, 0, "scalar")
     assert_same_rows(row_hashes(kind, quant, n_tokens, 2, 7, isa), wanted)
+
+
+@pytest.mark.parametrize(
+    "kind, cache, n_tokens",
+    [
+        pytest.param("qwen3", ("q8_0", "q8_0"), 2200, marks=pytest.mark.heavy),
+        ("qwen2", ("q5_0", "q4_1"), 1100),
+        ("gpt2", ("q4_0", "bf16"), 200),
+        ("llama", ("f16", "q5_1"), 200),
+    ],
+)
+def test_every_cache_type_is_as_exact(kind, cache, n_tokens):
+    wanted = row_hashes(kind, "Q8_0", n_tokens, 1, 0, cache=cache)
+    assert_same_rows(row_hashes(kind, "Q8_0", n_tokens, 3, 4, cache=cache), wanted)
+    assert_same_rows(row_hashes(kind, "Q8_0", 70, 2, 6, "scalar", cache), wanted[:70])
+    assert set(row_hashes(kind, "Q8_0", 70, 1, 0)).isdisjoint(wanted[:70])

@@ -2,7 +2,7 @@
  * the same formulas in double precision. */
 #include "support/unit.h"
 
-#include "cpu/emulated_avx512.h"
+#include "cpu/kernel_sets.h"
 #include "cpu/scalar/elements.h"
 
 enum { MAX_VALUES = 768, MAX_ROWS = 19, MAX_CHUNKS = MAX_VALUES / CHUNK_VALUES };
@@ -11,34 +11,11 @@ enum { MAX_VALUES = 768, MAX_ROWS = 19, MAX_CHUNKS = MAX_VALUES / CHUNK_VALUES }
 #define FLOAT_ITEM(name) WEIGHT_##name,
 static const weight_type all_types[] = {PANEL_QUANT_TYPES(TYPE_ITEM) PANEL_FLOAT_TYPES(FLOAT_ITEM)};
 
-static const kernels *sets[3];
-static size_t n_sets;
 static uint64_t seed = 1;
-
-static int find_sets(void **state) {
-    (void)state;
-    static const char *const names[] = {"avx2", "avx512"};
-    sets[n_sets++] = &kernels_emulated_avx512;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        error_info err;
-        if (kernels_select(names[i], &sets[n_sets], &err) == ERROR_NONE) {
-            n_sets++;
-        } else {
-            print_message("SKIPPED natively: %s\n", err.message);
-        }
-    }
-    return 0;
-}
 
 static void fill_random(float *values, size_t n, float scale) {
     for (size_t i = 0; i < n; i++) {
         values[i] = scale * unit_random_float(&seed);
-    }
-}
-
-static void assert_near(double got, double wanted, double tolerance) {
-    if (!(fabs(got - wanted) <= tolerance)) {
-        fail_msg("%.9g is not within %.3g of %.9g", got, tolerance, wanted);
     }
 }
 
@@ -305,117 +282,6 @@ TEST(test_row_kernels_agree_at_every_length) {
     }
 }
 
-/* Attention */
-
-enum { WIDEST = 136, QUERIES = 15 };
-
-typedef struct {
-    size_t width;
-    float queries[QUERIES * WIDEST];
-    uint8_t begins[2][QUERIES], ends[2][QUERIES];
-    uint16_t tiles[2][2 * (WIDEST + SUM_LANES) * TILE_KEYS];
-} attention_case;
-
-typedef struct {
-    softmax_state states[QUERIES];
-    float outputs[QUERIES * (WIDEST + SUM_LANES)];
-} attention_results;
-
-static void run_attention(const kernels *k, const attention_case *c, size_t n_queries,
-                          attention_results *out) {
-    memset(out, 0, sizeof *out);
-    for (size_t q = 0; q < QUERIES; q++) {
-        out->states[q].top_score = -INFINITY;
-    }
-    for (size_t t = 0; t < 2; t++) {
-        k->attend(&(tile_queries){n_queries, c->width, c->queries, c->begins[t], c->ends[t],
-                                  out->states, out->outputs},
-                  c->tiles[t], t == 0 ? c->tiles[1] : NULL);
-    }
-}
-
-static void check_attention_formula(const attention_case *c, size_t q,
-                                    const attention_results *got) {
-    const size_t stride = tile_value_stride(c->width);
-    double total = 0;
-    double outputs[WIDEST] = {0};
-    for (size_t key = c->begins[0][q]; key < TILE_KEYS + (size_t)c->ends[1][q]; key++) {
-        if (key >= TILE_KEYS && key - TILE_KEYS < c->begins[1][q]) {
-            continue;
-        }
-        const uint16_t *tile = c->tiles[key / TILE_KEYS];
-        const uint16_t *values = tile + c->width * TILE_KEYS + key % TILE_KEYS * stride;
-        double score = 0;
-        for (size_t d = 0; d < c->width; d++) {
-            score += (double)c->queries[q * c->width + d] *
-                     fp_from_f16(tile[d * TILE_KEYS + key % TILE_KEYS]);
-        }
-        total += exp(score);
-        for (size_t d = 0; d < c->width; d++) {
-            outputs[d] += exp(score) * fp_from_f16(values[d]);
-        }
-    }
-    for (size_t d = 0; d < c->width; d++) {
-        assert_near(got->outputs[q * stride + d] / lanes_sum(got->states[q].weights),
-                    outputs[d] / total, 2e-5);
-    }
-}
-
-static void make_attention_case(attention_case *c) {
-    fill_random(c->queries, COUNT_OF(c->queries), 1.5f);
-    for (size_t i = 0; i < COUNT_OF(c->tiles[0]); i++) {
-        c->tiles[0][i] = fp_to_f16(unit_random_float(&seed));
-        c->tiles[1][i] = fp_to_f16(unit_random_float(&seed));
-    }
-    /* The first tile is the start of a window; the second may be all of a narrow one. */
-    size_t n_keys = 1 + unit_random_below(&seed, TILE_KEYS - QUERIES - 1);
-    const size_t window = unit_random_below(&seed, 2) == 0 ? 2 : TILE_KEYS;
-    for (size_t q = 0; q < QUERIES; q++) {
-        c->begins[0][q] = (uint8_t)(n_keys - 1);
-        c->ends[0][q] = TILE_KEYS;
-        c->begins[1][q] = (uint8_t)(n_keys - size_min(n_keys, window));
-        c->ends[1][q] = (uint8_t)n_keys;
-        n_keys += unit_random_below(&seed, 2);
-    }
-}
-
-/* What lies past a query's keys, a rejected draft for example, must not reach it. */
-static void poison_from(attention_case *c, size_t first_key) {
-    for (size_t key = first_key; key < TILE_KEYS; key++) {
-        for (size_t d = 0; d < c->width; d++) {
-            c->tiles[1][d * TILE_KEYS + key] = fp_to_f16(NAN);
-            c->tiles[1][c->width * TILE_KEYS + key * tile_value_stride(c->width) + d] =
-                fp_to_f16(NAN);
-        }
-    }
-}
-
-TEST(test_attention_agrees_and_ignores_keys_that_a_query_cannot_see) {
-    static const size_t widths[] = {8, 24, 64, 80, WIDEST};
-    static const size_t query_counts[] = {1, 2, 3, 4, 7, QUERIES};
-    static attention_case c;
-    static attention_results wanted;
-    static attention_results got;
-    for (size_t i = 0; i < COUNT_OF(widths) * COUNT_OF(query_counts); i++) {
-        const size_t n_queries = query_counts[i % COUNT_OF(query_counts)];
-        c.width = widths[i / COUNT_OF(query_counts)];
-        make_attention_case(&c);
-        run_attention(&kernels_scalar, &c, n_queries, &wanted);
-        for (size_t q = 0; q < n_queries; q++) {
-            check_attention_formula(&c, q, &wanted);
-        }
-        for (size_t s = 0; s < n_sets; s++) {
-            run_attention(sets[s], &c, n_queries, &got);
-            assert_memory_equal(&got, &wanted, sizeof got);
-        }
-        poison_from(&c, c.ends[1][0]);
-        for (size_t s = 0; s < n_sets; s++) {
-            run_attention(sets[s], &c, n_queries, &got);
-            assert_memory_equal(got.outputs, wanted.outputs, c.width * sizeof(float));
-        }
-    }
-}
-
 /* DeltaNet */
 
 enum { KEY_WIDTH = 24, STRIP_VALUES = KEY_WIDTH * MAX_STRIP_WIDTH };
@@ -472,7 +338,6 @@ int main(void) {
         cmocka_unit_test(test_extreme_codes_do_not_saturate),
         cmocka_unit_test(test_quantizers_agree_on_zeros_extremes_and_nan),
         cmocka_unit_test(test_row_kernels_agree_at_every_length),
-        cmocka_unit_test(test_attention_agrees_and_ignores_keys_that_a_query_cannot_see),
         cmocka_unit_test(test_delta_rule_agrees_at_every_width_also_in_place),
         cmocka_unit_test(test_an_unknown_instruction_set_is_named),
     };

@@ -107,6 +107,11 @@ static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
     return total + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
+static ALWAYS_INLINE vi vi_pin(vi sum) {
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
 static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs) {
     if (bits < 8) {
         partial = (vi)_mm256_add_epi16((__m256i)partial,
@@ -118,9 +123,7 @@ static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs)
                                                    _mm256_sign_epi8((__m256i)inputs, centred));
         partial = dot_pairs(partial, (vi)pairs, (vi)_mm256_set1_epi16(1));
     }
-    /* Keeps the compiler from regrouping the additions, which spills every product. */
-    __asm__("" : "+x"(partial));
-    return partial;
+    return vi_pin(partial);
 }
 
 static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {

@@ -149,6 +149,10 @@ static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
     return (vi)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
 }
 
+static ALWAYS_INLINE vi vi_pin(vi sum) {
+    return sum;
+}
+
 #include "cpu/simd/attend.h"
 #include "cpu/simd/delta_rule.h"
 #include "cpu/simd/quant_product.h"

@@ -90,6 +90,24 @@ static inline float quantize_scale(float peak) {
     return peak * (1.0f / 127.0f);
 }
 
+/* The same for int16. */
+static inline float pair_factor(float peak) {
+    return peak > 1e-30f ? 32767.0f / peak : 0.0f;
+}
+
+static inline float pair_scale(float peak) {
+    return peak * (1.0f / 32767.0f);
+}
+
+/* A rotation mixes blocks of the largest power of two that divides the width. */
+static inline size_t hadamard_order(size_t width) {
+    return width & ~(width - 1);
+}
+
+static inline float hadamard_factor(size_t order) {
+    return 1.0f / sqrtf((float)order);
+}
+
 static inline float lanes_sum(const float lanes[SUM_LANES]) {
     float sums[4];
     for (size_t i = 0; i < 4; i++) {

@@ -1,4 +1,5 @@
 /* scalar.c: the plain kernels, which define every result. */
+#include "cpu/scalar/attend.h"
 #include "cpu/scalar/elements.h"
 
 static int32_t dot_codes(const uint8_t *weights, int32_t zero, const int8_t *inputs, size_t n) {
@@ -160,47 +161,6 @@ static void rotate(rope_pairing pairing, float *head, size_t n_pairs, const floa
 static void to_f16(const float *in, size_t n, uint16_t *out) {
     for (size_t i = 0; i < n; i++) {
         out[i] = element_to_f16(in[i]);
-    }
-}
-
-static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile) {
-    const size_t stride = tile_value_stride(q->head_width);
-    const float *query = q->queries + index * q->head_width;
-    softmax_state *state = &q->states[index];
-    float *output = q->outputs + index * stride;
-
-    float scores[TILE_KEYS] = {0};
-    float top_score = state->top_score;
-    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
-        for (size_t d = 0; d < q->head_width; d++) {
-            scores[key] = fmaf(fp_from_f16(tile[d * TILE_KEYS + key]), query[d], scores[key]);
-        }
-        top_score = scores[key] > top_score ? scores[key] : top_score;
-    }
-    if (top_score > state->top_score) {
-        const float fade = element_exp(state->top_score - top_score);
-        for (size_t lane = 0; lane < SUM_LANES; lane++) {
-            state->weights[lane] *= fade;
-        }
-        for (size_t d = 0; d < stride; d++) {
-            output[d] *= fade;
-        }
-        state->top_score = top_score;
-    }
-    const uint16_t *values = tile + q->head_width * TILE_KEYS;
-    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
-        const float weight = element_exp(scores[key] - state->top_score);
-        state->weights[key % SUM_LANES] += weight;
-        for (size_t d = 0; d < stride; d++) {
-            output[d] = fmaf(fp_from_f16(values[key * stride + d]), weight, output[d]);
-        }
-    }
-}
-
-static void attend(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile) {
-    (void)next_tile;
-    for (size_t index = 0; index < q->n_queries; index++) {
-        attend_one(q, index, tile);
     }
 }
 

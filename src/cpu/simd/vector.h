@@ -52,6 +52,8 @@ static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi sca
 static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale);
 /* total + the dot product of two pairs of int16. */
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b);
+/* Gives a running sum back, where the compiler would regroup its additions and spill the terms. */
+static ALWAYS_INLINE vi vi_pin(vi sum);
 
 static ALWAYS_INLINE vf vf_load(const void *from) {
     vf v;
