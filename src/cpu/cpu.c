@@ -6,7 +6,6 @@
 #include "base/mem.h"
 #include "cpu/deltanet.h"
 #include "cpu/forward.h"
-#include "cpu/tile.h"
 
 /* Raise it whenever a result or the layout of exported state changes. */
 #define NUMERICS_VERSION "1"
@@ -218,8 +217,8 @@ static error_code fill(cpu_executor *cpu, error_info *err) {
     }
     snprintf(cpu->name, sizeof cpu->name, "CPU (%s)", ws->kernels->name);
     snprintf(cpu->state_format, sizeof cpu->state_format,
-             "cpu numerics " NUMERICS_VERSION ", %s, %s", tile_type_name(limits->key_type),
-             tile_type_name(limits->value_type));
+             "cpu numerics " NUMERICS_VERSION ", %s, %s", cache_type_name(limits->key_type),
+             cache_type_name(limits->value_type));
     TRY(workspace_reserve(ws, limits, err));
     TRY(state_reserve(&cpu->store, err));
     TRY(pool_create(limits->n_threads, &ws->workers, err));

@@ -10,20 +10,13 @@
 enum { HALF_BYTES = 2, WORD_BYTES = 4, MAX_CODE_BITS = 8 };
 
 static const struct {
-    const char *name;
     size_t bits;
     bool has_centre;
 } types[CACHE_TYPE_COUNT] = {
-    [CACHE_F16] = {"f16", 16, false},  [CACHE_BF16] = {"bf16", 16, false},
-    [CACHE_Q8_0] = {"q8_0", 8, false}, [CACHE_Q5_0] = {"q5_0", 5, false},
-    [CACHE_Q5_1] = {"q5_1", 5, true},  [CACHE_Q4_0] = {"q4_0", 4, false},
-    [CACHE_Q4_1] = {"q4_1", 4, true},
+    [CACHE_F16] = {16, false}, [CACHE_BF16] = {16, false}, [CACHE_Q8_0] = {8, false},
+    [CACHE_Q5_0] = {5, false}, [CACHE_Q5_1] = {5, true},   [CACHE_Q4_0] = {4, false},
+    [CACHE_Q4_1] = {4, true},
 };
-
-const char *tile_type_name(cache_type type) {
-    ASSERT(type < CACHE_TYPE_COUNT);
-    return types[type].name;
-}
 
 static tile_side side_of(cache_type type, size_t head_width, size_t float_width) {
     ASSERT(type < CACHE_TYPE_COUNT);

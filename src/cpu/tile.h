@@ -2,7 +2,6 @@
 #pragma once
 #include "cpu/kernels.h"
 
-const char *tile_type_name(cache_type type); /* "q8_0" */
 tile_format tile_format_of(size_t head_width, cache_type key_type, cache_type value_type);
 
 /* Rounds an entry's key and value into the tile. No other entry has a say, or changes. */

@@ -85,14 +85,9 @@ static exec_limits limits_for(const ls_engine_options *options, size_t context_t
 }
 
 static error_code read_cache_type(const char *name, cache_type *out, error_info *err) {
-    static const char *const NAMES[CACHE_TYPE_COUNT] = {
-        [CACHE_F16] = "f16",   [CACHE_BF16] = "bf16", [CACHE_Q8_0] = "q8_0", [CACHE_Q5_0] = "q5_0",
-        [CACHE_Q5_1] = "q5_1", [CACHE_Q4_0] = "q4_0", [CACHE_Q4_1] = "q4_1",
-    };
-    for (*out = CACHE_F16; *out < CACHE_TYPE_COUNT; ++*out) {
-        if (name == NULL || strcmp(name, NAMES[*out]) == 0) {
-            return ERROR_NONE;
-        }
+    *out = name != NULL ? cache_type_named(name) : CACHE_F16;
+    if (*out < CACHE_TYPE_COUNT) {
+        return ERROR_NONE;
     }
     return error_set(err, ERROR_INPUT, "unknown cache type '%s'", name);
 }

@@ -13,7 +13,6 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "cpu/cpu.h"
-#include "cpu/tile.h"
 #include "model/model.h"
 
 enum { MAX_ROWS = 200, MAX_DRAFTS = 9, N_SIDE_ROWS = 3 };
@@ -135,14 +134,6 @@ static error_code drive(driver *d, size_t n_tokens) {
     return ERROR_NONE;
 }
 
-static cache_type type_named(const char *name) {
-    cache_type type = 0;
-    while (strcmp(tile_type_name(type), name) != 0) {
-        type++;
-    }
-    return type;
-}
-
 int main(int argc, char **argv) {
     ASSERT(argc == 6 || argc == 8);
     const size_t n_tokens = strtoul(argv[3], NULL, 10);
@@ -155,8 +146,8 @@ int main(int argc, char **argv) {
         .max_step_logits = n_rows,
         .context_tokens = 3 * n_tokens,
         .checkpoint_bytes = 64 << 20,
-        .key_type = argc == 8 ? type_named(argv[6]) : CACHE_F16,
-        .value_type = argc == 8 ? type_named(argv[7]) : CACHE_F16,
+        .key_type = argc == 8 ? cache_type_named(argv[6]) : CACHE_F16,
+        .value_type = argc == 8 ? cache_type_named(argv[7]) : CACHE_F16,
         .resident_bytes = d.seed % 2,
     };
     model *m = NULL;

@@ -1,6 +1,6 @@
-/* logits_tool.c: `logits_tool MODEL [QUANT]` reads 32-bit token ids from standard input, runs them
- * as one sequence, and writes every row's logits as floats. With MAP_WEIGHTS in the environment,
- * matrices stay in the file. */
+/* logits_tool.c: `logits_tool MODEL [QUANT [KEY_TYPE VALUE_TYPE]]` reads 32-bit token ids from
+ * standard input, runs them as one sequence, and writes every row's logits as floats. A QUANT of
+ * "-" is none. With MAP_WEIGHTS in the environment, matrices stay in the file. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,7 +25,7 @@ static error_code run_steps(executor *ex, exec_sequence *sequence, const ledger_
     return ERROR_NONE;
 }
 
-static error_code run(arena *mem, const model *m, error_info *err) {
+static error_code run(arena *mem, const model *m, char **cache_types, error_info *err) {
     str input;
     TRY(os_read_whole(mem, "/dev/stdin", &input, err));
     const size_t n_tokens = input.len / sizeof(ledger_entry);
@@ -34,7 +34,9 @@ static error_code run(arena *mem, const model *m, error_info *err) {
                                 .resident_bytes = getenv("MAP_WEIGHTS") != NULL,
                                 .max_step_rows = STEP_ROWS,
                                 .max_step_logits = STEP_ROWS,
-                                .context_tokens = n_tokens};
+                                .context_tokens = n_tokens,
+                                .key_type = cache_type_named(cache_types[0]),
+                                .value_type = cache_type_named(cache_types[1])};
     executor *ex = NULL;
     TRY(cpu_executor_create(model_program(m), &limits, &ex, err));
     exec_sequence *sequence = NULL;
@@ -52,9 +54,10 @@ int main(int argc, char **argv) {
     ASSERT(argc >= 2 && mem != NULL);
     error_info err;
     model *m = NULL;
-    error_code code = model_open(argv[1], argv[2], &m, &err);
+    const char *quant = argc > 2 && strcmp(argv[2], "-") != 0 ? argv[2] : NULL;
+    error_code code = model_open(argv[1], quant, &m, &err);
     if (code == ERROR_NONE) {
-        code = run(mem, m, &err);
+        code = run(mem, m, argc == 5 ? argv + 3 : (char *[]){"f16", "f16"}, &err);
     }
     model_close(m);
     arena_destroy(mem);
