@@ -154,7 +154,8 @@ typedef struct {
     const ls_token *turn_starts;
     size_t n_turn_starts;
     /* When the context is full, keep the first `n_keep` tokens and the later half of the rest, and
-     * go on. SIZE_MAX keeps the prompt. At least a quarter of the context is always dropped. */
+     * go on. SIZE_MAX keeps the prompt. It counts as at least a leading BOS, and at most the
+     * context less 4. */
     bool context_shift;
     size_t n_keep;
     /* Below `max_parallel`. It only names the conversation for saving: all share one cache. */

@@ -4,38 +4,16 @@
  * than a narrow one. All nodes are on a list in order of use. A use moves a path to the front,
  * deepest node first, so a parent is always ahead of its children and the last node is a leaf.
  *
- * Every use ends at the end of a node, which is split if need be. State that cannot be cut back
- * belongs there: at the count `range.end`. */
-#include "cache/prefix_tree.h"
-
+ * Every use ends at the end of a node, which is split if need be. A checkpoint belongs there: it
+ * has absorbed `range.end` entries, and has no count of its own that could disagree. */
 #include <string.h>
 
 #include "base/mem.h"
 #include "base/random.h"
+#include "cache/prefix_node.h"
 #include "ledger/ledger.h"
 
 enum { FIRST_BUCKETS = 64 };
-
-typedef struct node node;
-struct node {
-    node *parent;
-    node *next_in_bucket;
-    node *newer, *older;
-    prefix_tree_mark used_at;
-    ledger_range range;    /* empty only at the root */
-    ledger_entry *entries; /* those of `range` */
-    exec_span *span;
-};
-
-struct prefix_tree {
-    executor *ex;
-    node root; /* also closes the list into a ring: `older` is the newest node */
-    node **buckets;
-    size_t n_buckets; /* a power of two */
-    size_t n_nodes;
-    size_t n_tokens;
-    prefix_tree_mark now;
-};
 
 /* How far a lookup got: `n_matched` is past the start of `last`, unless that is the root. */
 typedef struct {
@@ -142,6 +120,9 @@ static bool split(prefix_tree *tree, node *n, size_t cut) {
     }
     head->span = n->span;
     head->used_at = n->used_at;
+    head->used_turn = n->used_turn;
+    head->was_offered = n->was_offered;
+    head->n_children = 1;
 
     table_remove(tree, n);
     memmove(n->entries, n->entries + ledger_range_count(head->range),
@@ -158,24 +139,25 @@ static bool split(prefix_tree *tree, node *n, size_t cut) {
 static void remove_leaf(prefix_tree *tree, node *leaf) {
     table_remove(tree, leaf);
     list_remove(leaf);
+    leaf->parent->n_children--;
     tree->n_nodes--;
     tree->n_tokens -= ledger_range_count(leaf->range);
+    if (leaf->checkpoint != NULL) {
+        tree->ex->verbs->checkpoint_release(tree->ex, leaf->checkpoint);
+        tree->n_checkpoints--;
+    }
     tree->ex->verbs->span_release(tree->ex, leaf->span);
     node_free(leaf);
 }
 
-static bool trim_leaf(prefix_tree *tree, node *leaf, size_t n_tokens) {
-    error_info ignored;
-    exec_span *tail = NULL;
-    const size_t cut = leaf->range.end - n_tokens;
-    if (tree->ex->verbs->span_split(tree->ex, leaf->span, cut, &tail, &ignored) != ERROR_NONE) {
-        return false;
-    }
-    tree->ex->verbs->span_release(tree->ex, tail);
-    tree->n_tokens -= n_tokens;
-    leaf->range.end = cut;
-    shrink_entries(leaf);
-    return true;
+static void evict_leaf(prefix_tree *tree, node *leaf) {
+    node *parent = leaf->parent;
+    spill_span(tree, leaf);
+    parent->has_lost_child = true;
+    parent->lost_entry = leaf->entries[0];
+    parent->leads_to_tiers |= leaf->leads_to_tiers;
+    parent->awaits_disk |= leaf->awaits_disk;
+    remove_leaf(tree, leaf);
 }
 
 static path find_path(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
@@ -207,28 +189,55 @@ static void use_path(prefix_tree *tree, node *last) {
         list_remove(n);
         list_add_ahead_of(tree->root.older, n);
         n->used_at = tree->now;
+        n->used_turn = tree->n_turns;
     }
 }
 
-error_code prefix_tree_create(executor *ex, prefix_tree **out, error_info *err) {
+node *node_open(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
+    const path found = open_path(tree, entries, n_entries);
+    use_path(tree, found.last);
+    const bool is_exact = found.n_matched == n_entries && found.last->range.end == n_entries;
+    return is_exact && n_entries > 0 ? found.last : NULL;
+}
+
+size_t node_resumable_count(const node *n) {
+    while (n->checkpoint == NULL && n->parent != NULL) {
+        n = n->parent;
+    }
+    return n->range.end;
+}
+
+error_code prefix_tree_create(executor *ex, size_t max_checkpoints, tiers *lower, prefix_tree **out,
+                              error_info *err) {
     prefix_tree *tree = mem_alloc(1, sizeof *tree);
-    node **buckets = mem_alloc(FIRST_BUCKETS, sizeof *buckets);
-    if (tree == NULL || buckets == NULL) {
-        mem_free(tree);
-        mem_free(buckets);
+    if (tree == NULL) {
         return error_memory(err);
     }
-    *tree = (prefix_tree){.ex = ex, .buckets = buckets, .n_buckets = FIRST_BUCKETS};
+    *tree = (prefix_tree){
+        .ex = ex,
+        .buckets = mem_alloc(FIRST_BUCKETS, sizeof *tree->buckets),
+        .n_buckets = FIRST_BUCKETS,
+        .max_checkpoints = max_checkpoints,
+        .lower = lower,
+        .path = mem_resize(NULL, lower != NULL ? ex->limits.context_tokens : 1, sizeof *tree->path),
+    };
     tree->root.newer = tree->root.older = &tree->root;
+    if (tree->buckets == NULL || tree->path == NULL) {
+        prefix_tree_destroy(tree);
+        return error_memory(err);
+    }
     *out = tree;
     return ERROR_NONE;
 }
 
 void prefix_tree_destroy(prefix_tree *tree) {
     if (tree != NULL) {
-        while (prefix_tree_evict(tree, SIZE_MAX, prefix_tree_now(tree))) {
+        for (node *n = tree->root.newer, *next = NULL; n != &tree->root; n = next) {
+            next = n->newer;
+            remove_leaf(tree, n);
         }
         mem_free(tree->buckets);
+        mem_free(tree->path);
         mem_free(tree);
     }
 }
@@ -237,8 +246,63 @@ size_t prefix_tree_token_count(const prefix_tree *tree) {
     return tree->n_tokens;
 }
 
-size_t prefix_tree_match(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
-    return find_path(tree, entries, n_entries).n_matched;
+prefix_match prefix_tree_match(const prefix_tree *tree, const ledger_entry *entries,
+                               size_t n_entries) {
+    const path found = find_path(tree, entries, n_entries);
+    const node *last = found.last;
+    const bool is_whole = found.n_matched == last->range.end;
+    prefix_match match = {found.n_matched, found.n_matched, PREFIX_GOES_ON};
+    if (tree->ex->needs_checkpoints) {
+        match.n_usable = node_resumable_count(is_whole ? last : last->parent);
+    }
+    if (is_whole && last->has_lost_child && found.n_matched < n_entries &&
+        last->lost_entry == entries[found.n_matched]) {
+        match.sequel = PREFIX_WAS_EVICTED;
+    } else if (is_whole && last->n_children == 0) {
+        match.sequel = PREFIX_ENDS;
+    }
+    return match;
+}
+
+const exec_checkpoint *prefix_tree_checkpoint_at(const prefix_tree *tree,
+                                                 const ledger_entry *entries, size_t n_entries) {
+    const path found = find_path(tree, entries, n_entries);
+    const bool is_exact = found.n_matched == n_entries && found.last->range.end == n_entries;
+    return is_exact ? found.last->checkpoint : NULL;
+}
+
+/* The one that was used last, or NULL. */
+static const node *newest_child(const prefix_tree *tree, const node *parent) {
+    const node *n = parent->older;
+    while (n != &tree->root && n->parent != parent) {
+        n = n->older;
+    }
+    return n != &tree->root ? n : NULL;
+}
+
+size_t prefix_tree_peek(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+                        ledger_entry *out, size_t capacity) {
+    const path found = find_path(tree, entries, n_entries);
+    size_t n_copied = 0;
+    for (const node *n = found.last; n != NULL && n_copied < capacity; n = newest_child(tree, n)) {
+        for (size_t i = found.n_matched + n_copied; i < n->range.end && n_copied < capacity; i++) {
+            out[n_copied++] = n->entries[i - n->range.begin];
+        }
+    }
+    return n_copied;
+}
+
+bool prefix_tree_visit(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+                       prefix_visitor visit, void *context) {
+    const size_t n_shared = find_path(tree, entries, n_entries).n_matched;
+    for (const node *n = &tree->root; n->range.end < n_shared;) {
+        n = find_child(tree, n, entries[n->range.end]);
+        const ledger_range range = {n->range.begin, size_min(n->range.end, n_shared)};
+        if (!visit(context, n->span, range, range.end == n->range.end ? n->checkpoint : NULL)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
@@ -269,6 +333,7 @@ void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, const ledger
         if (leaf != NULL && tree->ex->verbs->span_capture(tree->ex, sequence, rest, &leaf->span,
                                                           &ignored) == ERROR_NONE) {
             adopt(tree, leaf, tree->root.older);
+            found.last->n_children++;
             tree->n_tokens += ledger_range_count(rest);
             found.last = leaf;
         } else {
@@ -286,14 +351,39 @@ void prefix_tree_touch(prefix_tree *tree, const ledger_entry *entries, size_t n_
     use_path(tree, open_path(tree, entries, n_entries).last);
 }
 
+static bool is_unusable(const prefix_tree *tree, const node *n) {
+    return tree->ex->needs_checkpoints && n->n_children == 0 && n->checkpoint == NULL &&
+           !n->leads_to_tiers;
+}
+
 bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before) {
     ASSERT(n_tokens > 0);
     node *leaf = tree->root.newer;
     if (leaf == &tree->root || leaf->used_at >= used_before) {
         return false;
     }
-    if (n_tokens >= ledger_range_count(leaf->range) || !trim_leaf(tree, leaf, n_tokens)) {
-        remove_leaf(tree, leaf);
+    for (node *n = leaf;
+         tree->ex->needs_checkpoints && n != &tree->root && n->used_at < used_before;
+         n = n->newer) {
+        if (is_unusable(tree, n)) {
+            evict_leaf(tree, n);
+            return true;
+        }
     }
+    checkpoint_evict(tree, leaf);
+    if (n_tokens < ledger_range_count(leaf->range) && !is_unusable(tree, leaf)) {
+        split(tree, leaf, leaf->range.end - n_tokens); /* or else all of it goes */
+    }
+    evict_leaf(tree, leaf);
     return true;
+}
+
+size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
+    node *n = open_path(tree, entries, n_entries).last;
+    while (n != &tree->root && n->n_children == 0) {
+        node *parent = n->parent;
+        remove_leaf(tree, n);
+        n = parent;
+    }
+    return size_min(n->range.end, n_entries);
 }

@@ -1,7 +1,7 @@
 /* engine.c: the public API on an open engine, and the thread that runs its steps.
  *
- * Callers reach that thread in two ways only: the inbox here, and each request's own event queue
- * and cancel flag. It sleeps whenever a step finds nothing to do. */
+ * Callers reach that thread in three ways only: the inbox and the command here, and each request's
+ * own event queue and cancel flag. It sleeps whenever a step finds nothing to do. */
 #include "engine/engine.h"
 
 #include <stdio.h>
@@ -12,6 +12,13 @@
 #include "engine/step.h"
 #include "sample/settings.h"
 
+enum { DISK_POLL_NS = 20000000 };
+
+typedef struct {
+    void (*run)(scheduler *s, void *context);
+    void *context;
+} engine_command;
+
 struct ls_engine {
     engine_parts parts;
     request_rules rules;
@@ -21,7 +28,8 @@ struct ls_engine {
 
     os_monitor *monitor; /* guards the rest */
     request_list inbox;
-    bool has_news; /* since the last step began */
+    const engine_command *command; /* until it has run; or NULL */
+    bool has_news;                 /* since the last step began */
     bool is_closing;
 };
 
@@ -74,7 +82,9 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
     engine->default_sampling = sampling_defaults(parts->metadata);
     engine->rules = (request_rules){.tok = parts->tok,
                                     .n_vocab = parts->ex->n_vocab,
-                                    .context_tokens = parts->ex->limits.context_tokens};
+                                    .context_tokens = parts->ex->limits.context_tokens,
+                                    .n_slots = parts->ex->limits.max_sequences,
+                                    .turn_starts = turns_find_starts(parts->tok)};
     for (uint32_t id = 0; id < engine->rules.n_vocab; id++) {
         if (tokenizer_is_end(parts->tok, id)) {
             TRY(token_list_append(&engine->rules.end_tokens, &id, 1, err));
@@ -108,9 +118,36 @@ error_code engine_create(const engine_parts *parts, ls_engine **out, error_info 
 bool engine_step(ls_engine *engine) {
     os_monitor_lock(engine->monitor);
     stepper_take(engine->stepper, &engine->inbox);
+    const engine_command *command = engine->command;
     engine->has_news = false;
     os_monitor_unlock(engine->monitor);
+    if (command != NULL) {
+        command->run(stepper_scheduler(engine->stepper), command->context);
+        os_monitor_lock(engine->monitor);
+        engine->command = NULL;
+        os_monitor_unlock(engine->monitor);
+        os_monitor_wake_all(engine->monitor);
+    }
     return stepper_step(engine->stepper);
+}
+
+void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context) {
+    if (engine->thread == NULL) {
+        command(stepper_scheduler(engine->stepper), context);
+        return;
+    }
+    const engine_command mine = {command, context};
+    os_monitor_lock(engine->monitor);
+    while (engine->command != NULL) {
+        os_monitor_wait(engine->monitor);
+    }
+    engine->command = &mine;
+    engine->has_news = true;
+    os_monitor_wake_all(engine->monitor);
+    while (engine->command == &mine) {
+        os_monitor_wait(engine->monitor);
+    }
+    os_monitor_unlock(engine->monitor);
 }
 
 static void run_steps(void *context) {
@@ -120,6 +157,10 @@ static void run_steps(void *context) {
         }
         os_monitor_lock(engine->monitor);
         while (!engine->has_news && !engine->is_closing) {
+            if (stepper_awaits_disk(engine->stepper)) {
+                os_monitor_wait_until(engine->monitor, os_now_ns() + DISK_POLL_NS);
+                break;
+            }
             os_monitor_wait(engine->monitor);
         }
         is_closing = engine->is_closing;

@@ -2,6 +2,7 @@
  * ls_engine_open does this with a real model; tests and simulators bring their own parts. */
 #pragma once
 #include "draft/drafter.h"
+#include "engine/scheduler.h"
 #include "lockstep.h"
 #include "model/executor.h"
 #include "tokenizer/tokenizer.h"
@@ -19,7 +20,7 @@ typedef struct {
     void (*on_closed)(void *context); /* or NULL; the last thing that ls_engine_close does */
     void *context;
     size_t max_checkpoints; /* in all; their bytes are limited by the executor */
-    struct tiers *tiers;    /* or NULL */
+    tiers *tiers;           /* or NULL */
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */
@@ -28,6 +29,10 @@ MUST_USE error_code engine_start_thread(ls_engine *engine, error_info *err);
 /* For an engine without a thread. False if nothing can be done until a request is submitted,
  * read or cancelled. */
 bool engine_step(ls_engine *engine);
+
+/* Runs `command` on the engine's thread between two steps, and waits for it. An engine without a
+ * thread runs it at once. */
+void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context);
 
 /* Copies the message, if there is one and `error` is not NULL. */
 ls_status engine_status(error_code code, const error_info *err, ls_error *error);

@@ -137,6 +137,7 @@ static size_t add_drafts(planner *p, const step_plan *plan, budget *left) {
 /* Adds up to `max_rows` pending entries to a prompt's item. */
 static void extend_prompt(const ls_request *r, exec_item *item, size_t max_rows, budget *left) {
     size_t end = size_min(ledger_count(r->ledger), item->rows.end + max_rows);
+    end = size_min(end, request_next_stop(r));
     const size_t first_logit_row = request_first_logit_row(r);
     if (end > first_logit_row) {
         /* One row of logits was set aside for it, whether or not it has taken that yet. */

@@ -6,6 +6,9 @@
 #include "base/mem.h"
 #include "base/os.h"
 
+/* However much a request wants to keep, a shift halves at least this many entries. */
+enum { MIN_SHIFTED_TOKENS = 4 };
+
 static error_code check_prompt(const request_rules *rules, const ls_request_options *options,
                                error_info *err) {
     if (options->n_prompt == 0) {
@@ -27,6 +30,27 @@ static error_code check_prompt(const request_rules *rules, const ls_request_opti
     return ERROR_NONE;
 }
 
+static error_code check_options(const request_rules *rules, const ls_request_options *options,
+                                error_info *err) {
+    if (options->slot != LS_SLOT_ANY && options->slot >= rules->n_slots) {
+        return error_set(err, ERROR_INPUT, "the slot is %zu, but must be below %zu", options->slot,
+                         rules->n_slots);
+    }
+    if (options->turn_starts != NULL && options->n_turn_starts > MAX_TURN_STARTS) {
+        return error_set(err, ERROR_INPUT, "there are %zu turn-start tokens, but the most is %d",
+                         options->n_turn_starts, MAX_TURN_STARTS);
+    }
+    return check_prompt(rules, options, err);
+}
+
+/* With room for the rest of the reply, as far as the context allows. */
+static error_code create_ledger(const ls_request *r, const ledger_entry *entries, size_t n_entries,
+                                size_t n_given, ledger **out, error_info *err) {
+    const size_t n_reply =
+        size_min(r->max_tokens - r->usage.n_generated, r->rules->context_tokens - n_given);
+    return ledger_create(entries, n_entries, n_given + n_reply, out, err);
+}
+
 static error_code create_parts(ls_request *r, const ls_request_options *options, error_info *err) {
     const request_rules *rules = r->rules;
     sampler_options sampling = {
@@ -42,9 +66,7 @@ static error_code create_parts(ls_request *r, const ls_request_options *options,
     sampling.settings.seed = r->usage.seed;
     TRY(sampler_create(&sampling, &r->sampler, err));
 
-    const size_t n_reply = size_min(options->max_tokens, rules->context_tokens - options->n_prompt);
-    TRY(ledger_create(options->prompt, options->n_prompt, options->n_prompt + n_reply, &r->ledger,
-                      err));
+    TRY(create_ledger(r, options->prompt, r->n_given, r->n_given, &r->ledger, err));
     TRY(reply_text_create(options->stops, options->n_stops, tokenizer_max_piece_bytes(rules->tok),
                           &r->text, err));
     const event_queue_options events = {reply_text_max_bytes(r->text), r->n_top, options->on_ready,
@@ -62,7 +84,7 @@ static void destroy(ls_request *r) {
 
 error_code request_create(const request_rules *rules, const ls_request_options *options,
                           ls_request **out, error_info *err) {
-    TRY(check_prompt(rules, options, err));
+    TRY(check_options(rules, options, err));
     ls_request *r = mem_alloc(1, sizeof *r);
     if (r == NULL) {
         return error_memory(err);
@@ -75,7 +97,16 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     r->n_top = options->logprobs ? size_min(options->n_top_logprobs, rules->n_vocab) : 0;
     r->shows_control = options->show_control;
     r->next_scored = options->n_prompt - size_min(options->n_scored, options->n_prompt - 1);
-    r->usage.n_prompt = options->n_prompt;
+    r->shifts_context = options->context_shift;
+    r->n_keep = options->n_keep == SIZE_MAX ? options->n_prompt : options->n_keep;
+    r->named_slot = options->slot;
+    r->turn_starts = rules->turn_starts;
+    if (options->turn_starts != NULL) {
+        r->turn_starts.count = options->n_turn_starts;
+        memcpy(r->turn_starts.ids, options->turn_starts, options->n_turn_starts * sizeof(ls_token));
+    }
+    r->usage.n_prompt = r->n_given = options->n_prompt;
+    r->usage.slot = LS_SLOT_ANY;
     r->usage.seed = options->sampling.seed;
     if (r->usage.seed == LS_SEED_RANDOM) {
         /* Small enough that a client in any language can send it back. */
@@ -110,6 +141,16 @@ size_t request_reuse_limit(const ls_request *r) {
     return r->has_started ? limit : size_min(limit, r->max_reused_tokens);
 }
 
+size_t request_computed_count(const ls_request *r) {
+    return ledger_pending(r->ledger).begin;
+}
+
+size_t request_next_stop(const ls_request *r) {
+    const size_t place =
+        r->next_place < r->places.count ? r->places.items[r->next_place].n_entries : SIZE_MAX;
+    return r->n_awaited > request_computed_count(r) ? size_min(place, r->n_awaited) : place;
+}
+
 bool request_is_decoding(const ls_request *r) {
     return r->usage.n_generated > 0 && ledger_range_count(ledger_pending(r->ledger)) == 1;
 }
@@ -125,6 +166,30 @@ void request_start(ls_request *r, size_t n_reused, uint64_t now_ns) {
         r->started_ns = now_ns;
         r->usage.n_reused = n_reused;
     }
+}
+
+bool request_needs_shift(const ls_request *r) {
+    return r->finish == LS_FINISH_NONE && r->usage.n_generated > 0 && ledger_room(r->ledger) == 0;
+}
+
+error_code request_shift(ls_request *r, error_info *err) {
+    const ledger_entry *entries = ledger_entries(r->ledger);
+    const size_t n_entries = ledger_count(r->ledger);
+    const size_t n_wanted = size_max(r->n_keep, entries[0] == tokenizer_bos(r->rules->tok));
+    const size_t n_kept = size_min(n_wanted, n_entries - size_min(n_entries, MIN_SHIFTED_TOKENS));
+    const size_t n_dropped = (n_entries - n_kept) / 2;
+
+    ledger *shorter = NULL;
+    TRY(create_ledger(r, entries, n_kept, n_entries - n_dropped, &shorter, err));
+    for (size_t i = n_kept + n_dropped; i < n_entries; i++) {
+        ledger_append(shorter, entries[i]);
+    }
+    sampler_leave_ledger(r->sampler, r->ledger, n_dropped);
+    ledger_destroy(r->ledger);
+    r->ledger = shorter;
+    r->n_given = ledger_count(shorter);
+    r->usage.n_shifts++;
+    return ERROR_NONE;
 }
 
 void request_fail(ls_request *r, const error_info *cause) {
@@ -166,7 +231,7 @@ static ls_finish finish_after(const ls_request *r, ls_token token) {
     if (r->usage.n_generated == r->max_tokens) {
         return LS_FINISH_LENGTH;
     }
-    return ledger_room(r->ledger) == 0 ? LS_FINISH_CONTEXT : LS_FINISH_NONE;
+    return ledger_room(r->ledger) == 0 && !r->shifts_context ? LS_FINISH_CONTEXT : LS_FINISH_NONE;
 }
 
 /* Returns whether the token is the `guess`, which may be NULL. */

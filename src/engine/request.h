@@ -5,8 +5,10 @@
 #pragma once
 #include <stdatomic.h>
 
+#include "cache/prefix_tree.h"
 #include "draft/drafter.h"
 #include "engine/event_queue.h"
+#include "engine/turns.h"
 #include "model/executor.h"
 #include "sample/reply_text.h"
 #include "sample/sampler.h"
@@ -17,7 +19,9 @@ typedef struct {
     const tokenizer *tok;
     size_t n_vocab;
     size_t context_tokens;
+    size_t n_slots;
     token_list end_tokens;
+    turn_starts turn_starts;
 } request_rules;
 
 struct ls_request {
@@ -32,8 +36,13 @@ struct ls_request {
     size_t n_top;
     bool wants_logprobs;
     bool shows_control;
+    bool shifts_context;
+    size_t n_keep;
+    size_t named_slot;
+    turn_starts turn_starts;
 
     ledger *ledger;
+    size_t n_given; /* entries that the ledger began with: the prompt, or what a shift kept */
     sampler *sampler;
     reply_text *text;
     size_t next_scored; /* prompt entries [next_scored, n_prompt) are still to be scored */
@@ -43,11 +52,15 @@ struct ls_request {
     ls_finish finish;
     error_info failure;
 
-    /* The scheduler's. The next three are set while it runs. */
+    /* The scheduler's. All but the links are set while it runs. */
     ls_request *previous, *next;
     exec_sequence *sequence;
     draft_state *drafts; /* or NULL */
     size_t n_shared;     /* entries whose state the prefix tree may hold too */
+    prefix_turn turn;
+    checkpoint_places places;
+    size_t next_place; /* the first that the sequence has not reached */
+    size_t n_awaited;  /* a waiting request wants a checkpoint at this count; or SIZE_MAX */
     unsigned n_failed_steps;
 };
 
@@ -60,6 +73,9 @@ void request_disown(ls_request *r); /* the second call destroys it */
 size_t request_reuse_limit(const ls_request *r);
 /* The first row whose logits are wanted; so are those of all later rows. SIZE_MAX if none. */
 size_t request_first_logit_row(const ls_request *r);
+size_t request_computed_count(const ls_request *r);
+/* The count that a step of its prompt must not pass, because a checkpoint is due there. */
+size_t request_next_stop(const ls_request *r);
 bool request_is_decoding(const ls_request *r);
 bool request_is_held_back(const ls_request *r); /* by events that go unread */
 
@@ -69,6 +85,10 @@ void request_start(ls_request *r, size_t n_reused, uint64_t now_ns);
  * Sampling ends at the first draft that is wrong, or when the request finishes. */
 size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index, executor *ex,
                          logit_row *row, uint64_t now_ns);
+/* The context is full, and the reply goes on after a shift. */
+bool request_needs_shift(const ls_request *r);
+/* Replaces the ledger of a request that has no sequence with a shorter one. */
+MUST_USE error_code request_shift(ls_request *r, error_info *err);
 void request_fail(ls_request *r, const error_info *cause);
 void request_send_last_event(ls_request *r);
 

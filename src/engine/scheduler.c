@@ -2,6 +2,7 @@
 #include "engine/scheduler.h"
 
 #include "base/log.h"
+#include "engine/resume.h"
 
 enum {
     /* A shorter stretch is computed twice sooner than it is waited for. */
@@ -10,17 +11,11 @@ enum {
     MIN_EVICTED_TOKENS = 64,
 };
 
-static size_t computed_count(const ls_request *r) {
-    return ledger_pending(r->ledger).begin;
-}
-
-static void publish(scheduler *s, ls_request *r, size_t n_entries) {
-    prefix_tree_insert(s->tree, r->sequence, ledger_entries(r->ledger), n_entries);
-    r->n_shared = size_max(r->n_shared, n_entries);
-}
-
-static void stop_running(scheduler *s, ls_request *r) {
-    publish(s, r, computed_count(r));
+static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
+    resume_keep(s, r, kind);
+    if (kind == PLACE_END) {
+        prefix_tree_end_turn(s->tree, ledger_entries(r->ledger), request_computed_count(r));
+    }
     s->ex->verbs->sequence_destroy(s->ex, r->sequence);
     if (r->drafts != NULL) {
         s->drafter->verbs->state_destroy(s->drafter, r->drafts);
@@ -32,12 +27,24 @@ static void stop_running(scheduler *s, ls_request *r) {
 }
 
 static void pause_request(scheduler *s, ls_request *r, const char *cause) {
-    log_write(LOG_DEBUG, "paused a request at %zu tokens: %s", computed_count(r), cause);
-    stop_running(s, r);
+    log_write(LOG_DEBUG, "paused a request at %zu tokens: %s", request_computed_count(r), cause);
+    stop_running(s, r, PLACE_AWAITED);
     request_list_insert(&s->waiting, r, s->waiting.first);
 }
 
-static void end(ls_request *r) {
+static void shift_request(scheduler *s, ls_request *r) {
+    stop_running(s, r, PLACE_INTERVAL);
+    s->is_memory_short = false;
+    error_info err;
+    if (request_shift(r, &err) != ERROR_NONE) {
+        request_fail(r, &err);
+    }
+    log_write(LOG_DEBUG, "shifted a request's context to %zu tokens", ledger_count(r->ledger));
+    request_list_insert(&s->waiting, r, s->waiting.first);
+}
+
+static void end(scheduler *s, ls_request *r) {
+    conversations_leave(&s->conversations, r);
     request_send_last_event(r);
     request_disown(r);
 }
@@ -53,16 +60,18 @@ void scheduler_retire(scheduler *s) {
     for (ls_request *r = s->running.first, *next = NULL; r != NULL; r = next) {
         next = r->next;
         if (is_over(r)) {
-            stop_running(s, r);
+            stop_running(s, r, PLACE_END);
             s->is_memory_short = false;
-            end(r);
+            end(s, r);
+        } else if (request_needs_shift(r)) {
+            shift_request(s, r);
         }
     }
     for (ls_request *r = s->waiting.first, *next = NULL; r != NULL; r = next) {
         next = r->next;
         if (is_over(r)) {
             request_list_remove(&s->waiting, r);
-            end(r);
+            end(s, r);
         }
     }
 }
@@ -73,38 +82,55 @@ static size_t common_count(const ls_request *r, size_t limit, const ls_request *
                                size_min(limit, ledger_count(other->ledger)));
 }
 
-/* Running requests add to the tree only on demand. This asks them for what `r` can use, and
- * returns whether one of them will soon have computed much more of it. */
+/* Has `other` give the tree what it has of its first `n_common` entries, and returns how many of
+ * them will be usable soon. A checkpoint can only be taken where a sequence ends. */
+static size_t share(scheduler *s, ls_request *other, size_t n_common) {
+    const size_t n_computed = request_computed_count(other);
+    const bool goes_on = !request_is_held_back(other);
+    if (!s->ex->needs_checkpoints || n_computed > n_common) {
+        resume_publish(s, other, size_min(n_common, n_computed));
+        return goes_on && !s->ex->needs_checkpoints ? n_common : 0;
+    }
+    if (n_computed == n_common || !goes_on || request_is_decoding(other)) {
+        resume_keep(s, other, PLACE_AWAITED);
+        return 0;
+    }
+    other->n_awaited =
+        other->n_awaited > n_computed ? size_min(other->n_awaited, n_common) : n_common;
+    return prefix_tree_checkpoint_room(s->tree) > 0 ? n_common : 0;
+}
+
+/* Running requests add to the tree only on demand and at checkpoints. This asks them for what `r`
+ * can use, and returns whether one of them will soon have computed much more of it. */
 static bool gather_prefix(scheduler *s, const ls_request *r) {
+    const ledger_entry *entries = ledger_entries(r->ledger);
     const size_t limit = request_reuse_limit(r);
-    size_t n_cached = prefix_tree_match(s->tree, ledger_entries(r->ledger), limit);
+    size_t n_usable = prefix_tree_match(s->tree, entries, limit).n_usable;
     size_t n_coming = 0;
     for (ls_request *other = s->running.first; other != NULL; other = other->next) {
         const size_t n_common = common_count(r, limit, other);
-        const size_t n_ready = size_min(n_common, computed_count(other));
-        if (!request_is_held_back(other)) {
-            n_coming = size_max(n_coming, n_common);
-        }
-        if (n_ready > n_cached) {
-            publish(s, other, n_ready);
-            n_cached = n_ready;
+        if (n_common > n_usable) {
+            n_coming = size_max(n_coming, share(s, other, n_common));
+            n_usable = prefix_tree_match(s->tree, entries, limit).n_usable;
         }
     }
-    return n_coming >= n_cached + MIN_AWAITED_TOKENS;
+    return n_coming >= n_usable + MIN_AWAITED_TOKENS;
 }
 
 static void start(scheduler *s, ls_request *r, uint64_t now_ns) {
-    request_list_remove(&s->waiting, r);
     error_info err;
-    if (s->ex->verbs->sequence_create(s->ex, &r->sequence, &err) != ERROR_NONE) {
+    const error_code code = resume_request(s, r, now_ns, &err);
+    if (code == ERROR_NONE && r->sequence == NULL) {
+        s->is_memory_short = true;
+        return;
+    }
+    request_list_remove(&s->waiting, r);
+    if (code != ERROR_NONE) {
         request_fail(r, &err);
-        end(r);
+        end(s, r);
         return;
     }
     request_list_insert(&s->running, r, NULL);
-    r->n_shared =
-        prefix_tree_attach(s->tree, r->sequence, ledger_entries(r->ledger), request_reuse_limit(r));
-    request_start(r, r->n_shared, now_ns);
 
     const size_t capacity_tokens = ledger_count(r->ledger) + ledger_room(r->ledger);
     if (s->drafter != NULL && r->max_tokens > 1 &&
@@ -139,6 +165,7 @@ void scheduler_admit(scheduler *s, uint64_t now_ns) {
             n_slots--; /* it keeps its turn */
         } else {
             start(s, r, now_ns);
+            next = s->is_memory_short ? r : next; /* it did not fit, and keeps its turn */
         }
     }
 }
@@ -146,11 +173,8 @@ void scheduler_admit(scheduler *s, uint64_t now_ns) {
 /* Evicts until the reservation succeeds. ERROR_MEMORY once nothing that it may evict is left. */
 static error_code evict_and_reserve(scheduler *s, ls_request *r, ledger_range rows,
                                     bool spares_running, error_info *err) {
-    const prefix_tree_mark mark = prefix_tree_now(s->tree);
-    for (const ls_request *live = s->running.first; spares_running && live != NULL;
-         live = live->next) {
-        prefix_tree_touch(s->tree, ledger_entries(live->ledger), live->n_shared);
-    }
+    const prefix_tree_mark mark =
+        spares_running ? resume_spare_running(s) : prefix_tree_now(s->tree);
     const size_t n_evicted = size_max(ledger_range_count(rows) / 4, MIN_EVICTED_TOKENS);
     error_code code = ERROR_MEMORY;
     do {

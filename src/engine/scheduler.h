@@ -5,18 +5,21 @@
  * Engine thread only. */
 #pragma once
 #include "cache/prefix_tree.h"
-#include "engine/request.h"
+#include "engine/conversations.h"
 
 typedef struct {
     executor *ex;
     drafter *drafter; /* or NULL */
     prefix_tree *tree;
+    tiers *tiers; /* or NULL */
+    conversations conversations;
     request_list waiting; /* first come, first served; the paused go first */
     request_list running; /* oldest first */
     bool is_memory_short; /* so nothing starts until a running request has left */
 } scheduler;
 
-/* Ends the requests that have finished, failed or been cancelled, and caches their state. */
+/* Ends the requests that have finished, failed or been cancelled, and caches their state. One
+ * whose context must be shifted waits again, with its new ledger. */
 void scheduler_retire(scheduler *s);
 void scheduler_admit(scheduler *s, uint64_t now_ns);
 

@@ -1,10 +1,10 @@
-/* step.c: the step as a transaction. Only admission, reservation and retirement may allocate. */
+/* step.c: the step as a transaction. From the run to the commit, nothing may allocate. */
 #include "engine/step.h"
 
 #include "base/log.h"
 #include "base/mem.h"
 #include "engine/plan.h"
-#include "engine/scheduler.h"
+#include "engine/resume.h"
 
 /* A step's failure may be another request's doing, or may pass; a second one, alone, is final. */
 enum { MAX_FAILED_STEPS = 2 };
@@ -15,16 +15,18 @@ struct stepper {
     planner *planner;
     logit_row *row;
     size_t *n_kept_rows; /* [max_sequences] */
+    write_through writing;
 };
 
 static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
     executor *ex = parts->ex;
     s->parts = parts;
-    s->scheduler = (scheduler){.ex = ex, .drafter = parts->drafter};
+    s->scheduler = (scheduler){.ex = ex, .drafter = parts->drafter, .tiers = parts->tiers};
     const planner_options planning = {ex, parts->drafter, parts->info.batch_tokens,
                                       parts->max_draft_tokens, parts->fixed_draft_depth};
     TRY(planner_create(&planning, &s->planner, err));
-    TRY(prefix_tree_create(ex, &s->scheduler.tree, err));
+    TRY(prefix_tree_create(ex, parts->max_checkpoints, parts->tiers, &s->scheduler.tree, err));
+    TRY(conversations_init(&s->scheduler.conversations, ex->limits.max_sequences, err));
     TRY(logit_row_create(ex->n_vocab, &s->row, err));
     s->n_kept_rows = mem_alloc(ex->limits.max_sequences, sizeof *s->n_kept_rows);
     return s->n_kept_rows != NULL ? ERROR_NONE : error_memory(err);
@@ -41,11 +43,23 @@ error_code stepper_create(const engine_parts *parts, stepper **out, error_info *
     return ERROR_NONE;
 }
 
+static void finish_writing(const scheduler *s) {
+    write_through state = s->tree != NULL ? WRITE_THROUGH_MORE : WRITE_THROUGH_DONE;
+    while (state != WRITE_THROUGH_DONE) {
+        state = prefix_tree_write_through(s->tree);
+        if (state == WRITE_THROUGH_BLOCKED) {
+            tiers_flush(s->tiers);
+        }
+    }
+}
+
 void stepper_destroy(stepper *s) {
     if (s != NULL) {
         scheduler_retire(&s->scheduler);
         ASSERT(s->scheduler.running.count == 0 && s->scheduler.waiting.count == 0);
+        finish_writing(&s->scheduler);
         prefix_tree_destroy(s->scheduler.tree);
+        conversations_free(&s->scheduler.conversations);
         planner_destroy(s->planner);
         logit_row_destroy(s->row);
         mem_free(s->n_kept_rows);
@@ -131,7 +145,8 @@ bool stepper_step(stepper *s) {
     scheduler_admit(&s->scheduler, now_ns(s));
     step_plan plan = planner_plan(s->planner, &s->scheduler.running);
     if (plan.n_items == 0) {
-        return false;
+        s->writing = prefix_tree_write_through(s->scheduler.tree);
+        return s->writing == WRITE_THROUGH_MORE;
     }
     reserve(s, &plan);
 
@@ -145,7 +160,16 @@ bool stepper_step(stepper *s) {
 
     for (size_t i = 0; i < plan.n_items; i++) {
         event_queue_flush(plan.requests[i]->events);
+        resume_pass_place(&s->scheduler, plan.requests[i]);
     }
     scheduler_retire(&s->scheduler);
     return true;
+}
+
+bool stepper_awaits_disk(const stepper *s) {
+    return s->writing == WRITE_THROUGH_BLOCKED;
+}
+
+scheduler *stepper_scheduler(stepper *s) {
+    return &s->scheduler;
 }

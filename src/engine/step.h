@@ -2,7 +2,7 @@
  * Engine thread only. */
 #pragma once
 #include "engine/engine.h"
-#include "engine/request.h"
+#include "engine/scheduler.h"
 
 typedef struct stepper stepper;
 
@@ -13,3 +13,6 @@ void stepper_destroy(stepper *s); /* its requests must all have been cancelled, 
 /* Takes over the engine's share of each request in `arrivals`, and empties the list. */
 void stepper_take(stepper *s, request_list *arrivals);
 bool stepper_step(stepper *s); /* false if there was nothing to do */
+/* Whether a finished turn still waits for room in the disk's buffer: step again before long. */
+bool stepper_awaits_disk(const stepper *s);
+scheduler *stepper_scheduler(stepper *s);

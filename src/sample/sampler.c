@@ -19,6 +19,7 @@ struct sampler {
     ls_sampling settings;
     uint32_t choice;
     size_t n_prompt;
+    size_t n_dropped; /* entries that earlier ledgers had, and this one lacks */
     ls_logit_bias *biases; /* bans too */
     size_t n_biases;
     bool has_penalties;
@@ -231,5 +232,12 @@ uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
     /* Min-p is a floor relative to the top, so it does not matter that it comes after top-p. */
     const double floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
     const size_t n_items = truncate_row(settings, row, floor, &items);
-    return draw_among(s, ledger_count(l) - s->n_prompt, items, n_items, top, floor);
+    return draw_among(s, ledger_count(l) + s->n_dropped - s->n_prompt, items, n_items, top, floor);
+}
+
+void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped) {
+    if (s->has_penalties) {
+        ledger_follow(l, 0, &s->recent.follower);
+    }
+    s->n_dropped += n_dropped;
 }

@@ -26,6 +26,9 @@ void sampler_destroy(sampler *s);
 
 /* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates. */
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
+/* Later draws come with a new ledger, which is `n_dropped` entries shorter than `l`. Their index in
+ * the reply goes on. */
+void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped);
 
 /* The standard Gumbel noise that a token gets at `index` in a reply. */
 double sampler_noise(uint64_t seed, uint32_t choice, size_t index, uint32_t token);

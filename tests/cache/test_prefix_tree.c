@@ -64,7 +64,7 @@ static cache cache_create(void) {
     cache c = {.fake = fake_executor_create(&limits)};
     c.ex = &c.fake->base;
     error_info err;
-    assert_ok(prefix_tree_create(c.ex, &c.tree, &err));
+    assert_ok(prefix_tree_create(c.ex, 0, NULL, &c.tree, &err));
     return c;
 }
 
@@ -104,7 +104,7 @@ TEST(test_it_matches_and_evicts_as_a_trie_of_tokens_does) {
     for (size_t round = 1; round < 20000; round++) {
         const size_t n = mutate(entries, &seed);
         const size_t action = unit_random_below(&seed, 4);
-        assert_int_equal(prefix_tree_match(c.tree, entries, n),
+        assert_int_equal(prefix_tree_match(c.tree, entries, n).n_shared,
                          trie_walk(&root, entries, n, 0, false));
         if (action == 0) {
             prefix_tree_touch(c.tree, entries, n);
@@ -134,7 +134,7 @@ TEST(test_failed_allocations_lose_only_cache) {
     size_t n_short_hits = 0;
     for (size_t round = 0; round < 5000; round++) {
         const size_t n = mutate(entries, &seed);
-        const size_t n_cached = prefix_tree_match(c.tree, entries, n - 1);
+        const size_t n_cached = prefix_tree_match(c.tree, entries, n - 1).n_shared;
         n_short_hits += compute(&c, entries, n, (long)(round % 23)) < n_cached;
         while (c.fake->n_free_pages < 10) {
             mem_fail_after((long)(round % 3));
@@ -157,7 +157,7 @@ TEST(test_eviction_stops_at_what_was_touched_since_the_mark) {
     while (prefix_tree_evict(c.tree, 100, mark)) {
     }
     assert_int_equal(prefix_tree_token_count(c.tree), 4);
-    assert_int_equal(prefix_tree_match(c.tree, live, 6), 4);
+    assert_int_equal(prefix_tree_match(c.tree, live, 6).n_shared, 4);
     cache_destroy(&c);
 }
 

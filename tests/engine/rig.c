@@ -60,6 +60,7 @@ rig *rig_create(rig_options options) {
         .fixed_draft_depth = options.fixed_draft_depth,
         .now_ns = fake_clock,
         .context = r->fake,
+        .max_checkpoints = options.n_checkpoints,
     };
     ASSERT(engine_create(&r->parts, &r->engine, &err) == ERROR_NONE);
     return r;

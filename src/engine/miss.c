@@ -1,0 +1,82 @@
+/* miss.c: a miss's reason, and the text on both sides of it. */
+#include "engine/miss.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+
+enum { SHOWN_TOKENS = 12, SHOWN_BYTES = 160, ESCAPE_BYTES = 4 };
+
+typedef struct {
+    char text[SHOWN_BYTES * ESCAPE_BYTES + 1];
+} quotation;
+
+static ls_miss reason_for(const cache_hit *hit, size_t n_prompt) {
+    if (hit->n_reused == hit->limit) {
+        return hit->limit == n_prompt - 1 ? LS_MISS_NONE : LS_MISS_REUSE_OFF;
+    }
+    if (hit->n_reused < hit->n_promised) {
+        return LS_MISS_EVICTED;
+    }
+    if (hit->n_reused < hit->match.n_shared) {
+        return LS_MISS_NO_CHECKPOINT;
+    }
+    if (hit->n_reused > hit->match.n_shared) {
+        return LS_MISS_EXTENDS; /* what the tiers held of it */
+    }
+    if (hit->match.sequel == PREFIX_WAS_EVICTED) {
+        return LS_MISS_EVICTED;
+    }
+    if (hit->n_reused == 0) {
+        return LS_MISS_NOTHING_CACHED;
+    }
+    return hit->match.sequel == PREFIX_ENDS ? LS_MISS_EXTENDS : LS_MISS_DIVERGES;
+}
+
+/* On one line, and in ASCII: a run of tokens may begin or end inside a character. */
+static const char *quote(const tokenizer *tok, const ledger_entry *entries, size_t n_entries,
+                         quotation *out) {
+    char buffer[SHOWN_BYTES];
+    const str text =
+        turns_spell(tok, entries, size_min(n_entries, SHOWN_TOKENS), buffer, sizeof buffer);
+    char *next = out->text;
+    for (size_t i = 0; i < text.len; i++) {
+        const unsigned char c = (unsigned char)text.ptr[i];
+        if (c == '\n' || c == '"' || c == '\\') {
+            next += snprintf(next, ESCAPE_BYTES + 1, "\\%c", c == '\n' ? 'n' : c);
+        } else {
+            next += snprintf(next, ESCAPE_BYTES + 1, c < ' ' || c > '~' ? "\\x%02x" : "%c", c);
+        }
+    }
+    *next = '\0';
+    return out->text;
+}
+
+static void log_miss(const prefix_tree *tree, const ls_request *r) {
+    const tokenizer *tok = r->rules->tok;
+    const ls_usage *usage = &r->usage;
+    const ledger_entry *rest = ledger_entries(r->ledger) + usage->n_shared;
+    const size_t n_before = size_min(usage->n_shared, SHOWN_TOKENS);
+    ledger_entry cached[SHOWN_TOKENS];
+    const size_t n_cached = usage->tier > LS_TIER_MEMORY && usage->miss == LS_MISS_EXTENDS
+                                ? 0
+                                : prefix_tree_peek(tree, ledger_entries(r->ledger), usage->n_prompt,
+                                                   cached, COUNT_OF(cached));
+    quotation sides[3];
+    log_write(LOG_DEBUG,
+              "reused %zu of %zu tokens (%s); the prompt leaves the cache at %zu, after \"%s\": "
+              "cached \"%s\", prompt \"%s\"",
+              usage->n_reused, usage->n_prompt, ls_miss_name(usage->miss), usage->n_shared,
+              quote(tok, rest - n_before, n_before, &sides[0]),
+              quote(tok, cached, n_cached, &sides[1]),
+              quote(tok, rest, usage->n_prompt - usage->n_shared, &sides[2]));
+}
+
+void miss_explain(const prefix_tree *tree, ls_request *r, const cache_hit *hit) {
+    r->usage.miss = reason_for(hit, r->usage.n_prompt);
+    r->usage.n_shared = size_max(hit->match.n_shared, hit->n_reused);
+    r->usage.tier = hit->tier;
+    if (r->usage.miss != LS_MISS_NONE && log_enabled(LOG_DEBUG)) {
+        log_miss(tree, r);
+    }
+}

@@ -1,0 +1,35 @@
+/* turns.c: the tokens that begin a message, and the role that follows them. */
+#include "engine/turns.h"
+
+enum { ROLE_BYTES = 48 };
+
+turn_starts turns_find_starts(const tokenizer *tok) {
+    static const char *const SPELLINGS[] = {"<|im_start|>", "<start_of_turn>",     "<|turn>",
+                                            "<|start|>",    "<|start_header_id|>", "[INST]"};
+    turn_starts found = {0};
+    for (size_t i = 0; i < COUNT_OF(SPELLINGS); i++) {
+        found.ids[found.count] = tokenizer_find_special(tok, str_from(SPELLINGS[i]));
+        found.count += found.ids[found.count] != TOKEN_NONE;
+    }
+    return found;
+}
+
+str turns_spell(const tokenizer *tok, const uint32_t *ids, size_t n_ids, char *buffer,
+                size_t capacity_bytes) {
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < size_min(n_ids, capacity_bytes); i++) {
+        const str piece = tokenizer_piece(tok, ids[i]);
+        for (size_t b = 0; b < piece.len && n_bytes < capacity_bytes; b++) {
+            buffer[n_bytes++] = piece.ptr[b];
+        }
+    }
+    return (str){buffer, n_bytes};
+}
+
+bool turns_is_users(const tokenizer *tok, const uint32_t *ids, size_t n_ids) {
+    char buffer[ROLE_BYTES];
+    const str role = str_trim(turns_spell(tok, ids + 1, n_ids - 1, buffer, sizeof buffer));
+    return str_starts_with(role, STR("user")) &&
+           !str_starts_with(str_trim(str_slice(role, strlen("user"), role.len)),
+                            STR("<tool_response>"));
+}
