@@ -71,3 +71,16 @@ void strbuf_free(strbuf *buf); /* and leaves it empty, ready for use */
 static inline str strbuf_str(const strbuf *buf) {
     return (str){buf->ptr != NULL ? buf->ptr : "", buf->len};
 }
+
+/* These shorten `s` if it has the text, and say whether it had. */
+static inline bool str_strip_prefix(str *s, const char *prefix) {
+    const bool found = str_starts_with(*s, str_from(prefix));
+    *s = found ? str_slice(*s, strlen(prefix), s->len) : *s;
+    return found;
+}
+
+static inline bool str_strip_suffix(str *s, const char *suffix) {
+    const bool found = str_ends_with(*s, str_from(suffix));
+    *s = found ? str_slice(*s, 0, s->len - strlen(suffix)) : *s;
+    return found;
+}

@@ -5,8 +5,14 @@
 /* What reading the tensors needs to know. */
 typedef struct {
     const hf_family *family;
-    size_t head_width;
+    value config; /* the language model's settings, with the family's defaults */
     bool is_tied;
+    size_t head_width;
+    size_t n_experts;
+    struct {
+        size_t n_key_heads, n_value_heads;
+        size_t key_width, value_width;
+    } delta_net;
 } hf_model;
 
 /* Adds the architecture's keys, and the tensor `rope_freqs` where the scaling calls for it. */

@@ -17,44 +17,81 @@ typedef struct {
     const char *accepted;
 } hf_constraint;
 
+/* How a tensor differs from what GGUF holds. The order of the groups matters. */
 typedef enum {
     HF_PLAIN,
+    HF_IGNORED,
+    HF_NORM,    /* may be stored less one */
     HF_ROTATED, /* makes queries or keys, which RoPE turns */
     HF_TRANSPOSED,
-    HF_IGNORED,
+    /* DeltaNet's, whose value heads GGUF may order otherwise: */
+    HF_VALUE_ROWS,    /* the last rows belong to the value heads */
+    HF_VALUE_COLUMNS, /* all columns do */
+    HF_HEAD_ROWS,     /* a row for each */
+    HF_HEAD_VALUES,   /* a value for each */
+    HF_LOG_DECAY,     /* the same, as the logarithm of the negative */
+    HF_CONVOLUTION,   /* value rows, with a dimension of 1 between the others */
+    HF_GROUPED_QKVZ,  /* each key head's rows together */
+    /* Experts: */
+    HF_ONE_EXPERT,
+    HF_EXPERTS,
+    HF_GATE_AND_UP, /* each expert's gate rows, then its up rows */
+    /* gpt-oss's. Where `gguf_name` is NULL, the outputs of gate and up alternate. */
+    HF_EXPERT_COLUMNS,
+    HF_EXPERT_BIASES,
+    HF_MXFP4_CODES,
+    HF_MXFP4_EXPONENTS,
 } hf_role;
 
-/* Names omit the layer's prefix, and ".weight" or ".bias". */
+/* Names omit the layer's prefix. A "#" stands for an expert's number. */
 typedef struct {
     const char *name;
     const char *gguf_name;
     hf_role role;
 } hf_tensor;
 
+/* Either list may be NULL. */
+typedef struct {
+    const hf_tensor *modules;    /* both names omit ".weight" or ".bias" */
+    const hf_tensor *parameters; /* both names are whole */
+} hf_names;
+
 typedef struct {
     const hf_setting *settings;
     const hf_constraint *constraints;
     const char *body_prefix;  /* which checkpoints may leave out */
     const char *layer_prefix; /* before the layer's number */
-    const hf_tensor *tensors;
-    const hf_tensor *layer_tensors;
+    hf_names tensors, layer_tensors;
     bool has_rope;
-    bool tied_by_default;
 } hf_layout;
 
 typedef enum {
-    HF_WINDOW_NEVER,
-    HF_WINDOW_UNLESS_NULL, /* `sliding_window` */
-    HF_WINDOW_ON_REQUEST,  /* `use_sliding_window` */
-} hf_window_rule;
+    HF_ADJACENT_PAIRS = 1 << 0,    /* GGUF interleaves the halves of each query and key head */
+    HF_WINDOW = 1 << 1,            /* unless `sliding_window` is null */
+    HF_WINDOW_ON_REQUEST = 1 << 2, /* with `use_sliding_window` */
+    HF_LOCAL_ROPE = 1 << 3,        /* windowed layers have their own RoPE */
+    HF_WIDE_GLOBAL_HEADS = 1 << 4, /* Gemma 4: the layers of each kind have their own shapes */
+    HF_NORMS_LESS_ONE = 1 << 5,
+    HF_DELTA_NET = 1 << 6,
+    HF_TILED_HEADS = 1 << 7, /* in GGUF, value head j reads key head j % n_key_heads */
+    HF_ROPE_SECTIONS = 1 << 8,
+    HF_ROUTED = 1 << 9, /* the feed-forward has experts */
+    HF_SHARED_EXPERT = 1 << 10,
+    HF_GATE_APART = 1 << 11, /* llama.cpp reads no ffn_gate_up_exps */
+} hf_trait;
 
 typedef struct {
-    const char *model_type;
+    const char *model_type; /* it may also end in "_text" */
     const char *architecture;
     const hf_layout *layout;
-    bool adjacent_pairs; /* GGUF interleaves the halves of each query and key head */
-    hf_window_rule window;
-    size_t default_head_width; /* 0 divides the model's width among the heads */
+    const hf_constraint *constraints; /* beside the layout's */
+    const hf_names *layer_tensors;    /* before the layout's, or NULL */
+    unsigned traits;
+    const char *defaults; /* transformers' own, as JSON, for settings that a file may omit */
 } hf_family;
+
+static inline bool hf_family_has(const hf_family *family, hf_trait trait) {
+    return (family->traits & (unsigned)trait) != 0;
+}
 
 MUST_USE error_code hf_family_find(value config, const hf_family **out, error_info *err);

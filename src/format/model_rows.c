@@ -6,8 +6,28 @@
 /* Rows are converted in runs of about this size, which stay in cache. */
 enum { RUN_BYTES = 128 << 10 };
 
+enum { MXFP4_BLOCK_VALUES = 32, MXFP4_CODE_BYTES = 16, MXFP4_RUN_BLOCKS = 1024 };
+
+static size_t stored_width(const stored_tensor *t) {
+    return t->column_order.sources != NULL ? t->column_order.n_stored : t->info.dims[0];
+}
+
+static size_t stored_height(const stored_tensor *t) {
+    return t->row_order.sources != NULL ? t->row_order.n_stored : t->info.dims[1];
+}
+
+static size_t source_index(const reordering *order, size_t index) {
+    return order->sources != NULL ? order->sources[index] : index;
+}
+
 static size_t stored_row_bytes(const stored_tensor *t) {
-    return weight_row_bytes(t->stored_type, t->info.dims[0]);
+    return weight_row_bytes(t->stored_type, stored_width(t));
+}
+
+/* Whether its rows hold the bytes that it shows, in whatever order. */
+static bool keeps_rows(const stored_tensor *t) {
+    return t->stored_type == t->info.type && t->column_order.sources == NULL &&
+           t->change == CHANGE_NONE;
 }
 
 static error_code read_bytes(const stored_tensor *t, size_t offset_bytes, void *out, size_t n_bytes,
@@ -41,7 +61,7 @@ static error_code columns_acquire(const model_file *file, const stored_tensor *t
     error_code code = ERROR_NONE;
     os_monitor_lock(file->monitor);
     if (cache->bytes == NULL) {
-        const size_t n_bytes = stored_row_bytes(t) * t->info.dims[1];
+        const size_t n_bytes = stored_row_bytes(t) * stored_height(t);
         uint8_t *fresh = mem_resize(NULL, n_bytes, 1);
         code = fresh != NULL ? read_bytes(t, 0, fresh, n_bytes, err) : error_memory(err);
         if (code == ERROR_NONE) {
@@ -68,17 +88,18 @@ static void columns_release(const model_file *file, const stored_tensor *t, size
 }
 
 /* In square tiles, so that both sides use whole cache lines. */
-static ALWAYS_INLINE void transpose(const uint8_t *columns, const tensor_info *shape, size_t begin,
+static ALWAYS_INLINE void transpose(const uint8_t *columns, const stored_tensor *t, size_t begin,
                                     size_t end, uint8_t *out, size_t value_bytes) {
     const size_t tile = 16;
-    const size_t width = shape->dims[0];
-    const size_t height = shape->dims[1];
+    const size_t width = t->info.dims[0];
+    const size_t height = stored_height(t);
     for (size_t first = 0; first < width; first += tile) {
         const size_t last = size_min(first + tile, width);
         for (size_t row = begin; row < end; row++) {
+            const size_t source = source_index(&t->row_order, row);
             for (size_t column = first; column < last; column++) {
                 memcpy(out + ((row - begin) * width + column) * value_bytes,
-                       columns + (column * height + row) * value_bytes, value_bytes);
+                       columns + (column * height + source) * value_bytes, value_bytes);
             }
         }
     }
@@ -89,25 +110,87 @@ static error_code read_columns(const model_file *file, const stored_tensor *t, s
     const uint8_t *columns = NULL;
     TRY(columns_acquire(file, t, &columns, err));
     if (t->stored_type == WEIGHT_F32) {
-        transpose(columns, &t->info, begin, end, out, 4);
+        transpose(columns, t, begin, end, out, 4);
     } else {
-        transpose(columns, &t->info, begin, end, out, 2);
+        transpose(columns, t, begin, end, out, 2);
     }
     columns_release(file, t, end - begin);
     return ERROR_NONE;
 }
 
-/* Rows in their final order, still in the stored type. */
-static error_code read_stored(const model_file *file, const stored_tensor *t, size_t begin,
-                              size_t end, uint8_t *out, error_info *err) {
+/* A stored byte holds codes 2j and 2j + 1, and a block's byte codes j and j + 16. */
+static void join_mxfp4(uint8_t exponent, const uint8_t *codes, uint8_t *block) {
+    block[0] = exponent;
+    for (size_t j = 0; j < MXFP4_CODE_BYTES / 2; j++) {
+        const uint8_t low = codes[j];
+        const uint8_t high = codes[j + MXFP4_CODE_BYTES / 2];
+        block[1 + 2 * j] = (uint8_t)((low & 0x0F) | high << 4);
+        block[2 + 2 * j] = (uint8_t)(low >> 4 | (high & 0xF0));
+    }
+}
+
+static error_code read_mxfp4(const stored_tensor *t, size_t first_row, size_t n_rows, uint8_t *out,
+                             error_info *err) {
+    uint8_t exponents[MXFP4_RUN_BLOCKS];
+    uint8_t codes[MXFP4_RUN_BLOCKS][MXFP4_CODE_BYTES];
+    const size_t row_blocks = t->info.dims[0] / MXFP4_BLOCK_VALUES;
+    const size_t end = (first_row + n_rows) * row_blocks;
+    for (size_t begin = first_row * row_blocks; begin < end; begin += MXFP4_RUN_BLOCKS) {
+        const size_t n_blocks = size_min(MXFP4_RUN_BLOCKS, end - begin);
+        TRY(os_file_read(t->exponents_source, t->exponents_offset_bytes + begin, exponents,
+                         n_blocks, err));
+        TRY(read_bytes(t, begin * sizeof *codes, codes, n_blocks * sizeof *codes, err));
+        for (size_t i = 0; i < n_blocks; i++, out += 1 + sizeof *codes) {
+            join_mxfp4(exponents[i], codes[i], out);
+        }
+    }
+    return ERROR_NONE;
+}
+
+/* Rows that are neighbours in the file are read at once. */
+static error_code read_runs(const stored_tensor *t, size_t begin, size_t end, uint8_t *out,
+                            error_info *err) {
+    const size_t row_bytes = stored_row_bytes(t);
+    while (begin < end) {
+        const size_t first = source_index(&t->row_order, begin);
+        size_t n_rows = 1;
+        while (begin + n_rows < end &&
+               source_index(&t->row_order, begin + n_rows) == first + n_rows) {
+            n_rows++;
+        }
+        TRY(t->layout == LAYOUT_MXFP4_APART
+                ? read_mxfp4(t, first, n_rows, out, err)
+                : read_bytes(t, first * row_bytes, out, n_rows * row_bytes, err));
+        begin += n_rows;
+        out += n_rows * row_bytes;
+    }
+    return ERROR_NONE;
+}
+
+static error_code read_part(const model_file *file, const stored_tensor *t, size_t begin,
+                            size_t end, uint8_t *out, error_info *err) {
     if (t->layout == LAYOUT_SPLIT_HEADS) {
         return read_split_heads(t, begin, end, out, err);
     }
-    if (t->layout == LAYOUT_COLUMNS) {
-        return read_columns(file, t, begin, end, out, err);
+    return t->layout == LAYOUT_COLUMNS ? read_columns(file, t, begin, end, out, err)
+                                       : read_runs(t, begin, end, out, err);
+}
+
+/* Rows in their final order, still in the stored type. */
+static error_code read_stored(const model_file *file, const stored_tensor *t, size_t begin,
+                              size_t end, uint8_t *out, error_info *err) {
+    if (t->layout != LAYOUT_STACKED) {
+        return read_part(file, t, begin, end, out, err);
     }
-    const size_t row_bytes = stored_row_bytes(t);
-    return read_bytes(t, begin * row_bytes, out, (end - begin) * row_bytes, err);
+    const size_t height = t->info.dims[1];
+    while (begin < end) {
+        const size_t first = begin % height;
+        const size_t n_rows = size_min(height - first, end - begin);
+        TRY(read_part(file, &t->parts[begin / height], first, first + n_rows, out, err));
+        begin += n_rows;
+        out += n_rows * stored_row_bytes(t);
+    }
+    return ERROR_NONE;
 }
 
 /* Every block's scale is a half, so larger values cannot be quantised, nor can NaN. */
@@ -123,11 +206,24 @@ static bool fits_blocks(const float *values, size_t n_values) {
     return beyond >= 0;
 }
 
+static void change_values(value_change change, float *values, size_t n_values) {
+    for (size_t i = 0; change != CHANGE_NONE && i < n_values; i++) {
+        values[i] = change == CHANGE_ADD_ONE ? values[i] + 1 : -(float)fp_exp(values[i]);
+    }
+}
+
+/* `values` has room for the row twice: as shown, and as stored. */
 static bool convert_row(const stored_tensor *t, const uint8_t *stored, float *values,
                         uint8_t *out) {
     const weight_format *target = weight_format_of(t->info.type);
     const size_t width = t->info.dims[0];
-    weight_format_of(t->stored_type)->decode(stored, values, width);
+    const uint32_t *sources = t->column_order.sources;
+    float *decoded = sources != NULL ? values + width : values;
+    weight_format_of(t->stored_type)->decode(stored, decoded, stored_width(t));
+    for (size_t i = 0; sources != NULL && i < width; i++) {
+        values[i] = decoded[sources[i]];
+    }
+    change_values(t->change, values, width);
     if (target->block_values > 1 && !fits_blocks(values, width)) {
         return false;
     }
@@ -141,11 +237,12 @@ static error_code read_converted(const model_file *file, const stored_tensor *t,
     const size_t row_bytes = stored_row_bytes(t);
     const size_t out_row_bytes = weight_row_bytes(t->info.type, width);
     const size_t run_rows = size_min(size_div_up(RUN_BYTES, row_bytes), end - begin);
-    float *values = mem_resize(NULL, width * sizeof *values + run_rows * row_bytes, 1);
+    const size_t n_values = width + stored_width(t);
+    float *values = mem_resize(NULL, n_values * sizeof *values + run_rows * row_bytes, 1);
     if (values == NULL) {
         return error_memory(err);
     }
-    uint8_t *run = (uint8_t *)(values + width);
+    uint8_t *run = (uint8_t *)(values + n_values);
     error_code code = ERROR_NONE;
     for (size_t row = begin; row < end && code == ERROR_NONE; row++, out += out_row_bytes) {
         const size_t within = (row - begin) % run_rows;
@@ -170,13 +267,14 @@ error_code model_file_read_rows(const model_file *file, const tensor_info *tenso
     if (row_begin == row_end) {
         return ERROR_NONE;
     }
-    return t->stored_type == tensor->type ? read_stored(file, t, row_begin, row_end, out, err)
-                                          : read_converted(file, t, row_begin, row_end, out, err);
+    return keeps_rows(t) ? read_stored(file, t, row_begin, row_end, out, err)
+                         : read_converted(file, t, row_begin, row_end, out, err);
 }
 
 bool model_file_can_map(const tensor_info *tensor) {
     const stored_tensor *t = (const stored_tensor *)tensor;
-    return t->computed == NULL && t->layout == LAYOUT_ROWS && t->stored_type == tensor->type;
+    return t->computed == NULL && t->layout == LAYOUT_ROWS && t->row_order.sources == NULL &&
+           keeps_rows(t);
 }
 
 error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info *err) {

@@ -92,7 +92,20 @@ error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, err
 }
 
 bool model_store_is_matrix(const tensor_info *tensor) {
-    return tensor->n_dims > 1 && strcmp(tensor->name, "position_embd.weight") != 0;
+    static const char *const endings[] = {"position_embd.weight", ".bias", ".ssm_conv1d.weight",
+                                          ".ffn_gate_inp.weight", ".ffn_gate_inp_shexp.weight"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        if (str_ends_with(str_from(tensor->name), str_from(endings[i]))) {
+            return false;
+        }
+    }
+    return tensor->n_dims > 1;
+}
+
+static void release_columns(const stored_tensor *t) {
+    if (t->columns != NULL) {
+        mem_free(t->columns->bytes);
+    }
 }
 
 void model_file_close(model_file *file) {
@@ -100,8 +113,10 @@ void model_file_close(model_file *file) {
         return;
     }
     for (size_t i = 0; i < file->n_tensors; i++) {
-        if (file->tensors[i].columns != NULL) {
-            mem_free(file->tensors[i].columns->bytes);
+        const stored_tensor *t = &file->tensors[i];
+        release_columns(t);
+        for (size_t part = 0; t->parts != NULL && part < t->info.dims[2]; part++) {
+            release_columns(&t->parts[part]);
         }
     }
     for (source_link *link = file->sources; link != NULL; link = link->next) {

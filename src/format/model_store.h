@@ -11,7 +11,17 @@ typedef enum {
     LAYOUT_ROWS,
     LAYOUT_SPLIT_HEADS, /* each head's even rows are stored before its odd rows */
     LAYOUT_COLUMNS,     /* transposed */
+    LAYOUT_STACKED,     /* each expert's matrix is a tensor of its own */
+    LAYOUT_MXFP4_APART, /* exponents lie apart from the codes, which are in the values' order */
 } tensor_layout;
+
+typedef enum { CHANGE_NONE, CHANGE_ADD_ONE, CHANGE_NEGATIVE_EXP } value_change;
+
+/* Along one dimension, index i shows the stored index `sources[i]`. Zeroed, nothing moves. */
+typedef struct {
+    const uint32_t *sources;
+    size_t n_stored;
+} reordering;
 
 /* A transposed tensor's bytes, kept from its first read until all its rows have been read.
  * Guarded by the file's monitor. */
@@ -21,7 +31,7 @@ typedef struct {
     size_t n_rows_read;
 } column_cache;
 
-typedef struct {
+typedef struct stored_tensor {
     tensor_info info; /* first, so that a tensor_info leads back here */
     weight_type stored_type;
     tensor_layout layout;
@@ -30,6 +40,11 @@ typedef struct {
     const os_file *source;
     uint64_t offset_bytes;
     const void *computed; /* the bytes, when no file holds them */
+    reordering row_order, column_order;
+    value_change change;
+    struct stored_tensor *parts;     /* for LAYOUT_STACKED: [dims[2]] */
+    const os_file *exponents_source; /* for LAYOUT_MXFP4_APART */
+    uint64_t exponents_offset_bytes;
 } stored_tensor;
 
 typedef struct source_link source_link;

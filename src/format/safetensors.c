@@ -33,12 +33,12 @@ static error_code describe_type(const safetensors_entry *entry, weight_type *out
                      dtype.kind == VALUE_STRING ? dtype.string.ptr : "a missing dtype");
 }
 
-error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *out,
-                                error_info *err) {
+/* A tensor of bytes is measured as one of `type`, whose values are `n_parts` times as large. */
+static error_code describe(const safetensors_entry *entry, weight_type type, size_t n_parts,
+                           stored_tensor *out, error_info *err) {
     const value shape = value_get(entry->description, "shape");
     const value offsets = value_get(entry->description, "data_offsets");
-    tensor_info info = {entry->name, .n_dims = value_count(shape), .dims = {1, 1, 1, 1}};
-    TRY(describe_type(entry, &info.type, err));
+    tensor_info info = {entry->name, type, .n_dims = value_count(shape), .dims = {1, 1, 1, 1}};
     size_t begin = 0;
     size_t end = 0;
     bool valid = info.n_dims >= 1 && info.n_dims <= TENSOR_MAX_DIMS &&
@@ -52,6 +52,7 @@ error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *o
     }
     uint64_t n_bytes = 0;
     TRY(model_store_measure(&info, &n_bytes, err));
+    n_bytes /= n_parts;
     if (end < begin || end - begin != n_bytes) {
         return error_set(err, ERROR_INPUT,
                          "tensor %.100s needs %" PRIu64 " bytes, but has those from %zu to %zu",
@@ -66,6 +67,21 @@ error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *o
     *out = (stored_tensor){info, info.type, .source = entry->source,
                            .offset_bytes = entry->data_begin + begin};
     return ERROR_NONE;
+}
+
+error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *out,
+                                error_info *err) {
+    weight_type type = WEIGHT_F32;
+    TRY(describe_type(entry, &type, err));
+    return describe(entry, type, 1, out, err);
+}
+
+error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
+                                      error_info *err) {
+    if (!value_is_text(value_get(entry->description, "dtype"), "U8")) {
+        return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s is not of U8", entry->name);
+    }
+    return describe(entry, WEIGHT_F32, sizeof(float), out, err);
 }
 
 static error_code scan_source(const scan *s, const os_file *source, error_info *err) {

@@ -21,3 +21,6 @@ MUST_USE error_code safetensors_scan(model_file *file, arena *scratch, safetenso
 /* Checks an entry's type, shape and place, and describes it under the entry's name. */
 MUST_USE error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *out,
                                          error_info *err);
+/* The same for a tensor of U8. Its types are left for the caller to set. */
+MUST_USE error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
+                                               error_info *err);

@@ -4,9 +4,13 @@
 #include <float.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Counts stay below this, so that sums of their products cannot overflow. */
 static const int64_t MAX_COUNT = (int64_t)1 << 30;
+
+/* Tensors of image and audio encoders, and of a draft head. */
+static const char *const FOREIGN_PREFIXES[] = {"v.", "mm.", "a.", "mtp."};
 
 typedef struct {
     char text[128];
@@ -22,8 +26,9 @@ struct builder {
     arena *mem;
     const model_file *file;
     const char *architecture;
-    value used; /* the names of the tensors that were asked for */
-    growing ops, buffer_widths, caches, ropes;
+    value used; /* by name: true for a tensor that was asked for, false for a skipped one */
+    size_t skipped_begin, skipped_end; /* layers */
+    growing ops, buffer_widths, caches, states, ropes;
     operand logits;
     error_code code;
     error_info *err;
@@ -69,19 +74,36 @@ static void fail_key(builder *b, const char *key, value found, const char *wante
     }
 }
 
+static value layer_key(const builder *b, const char *key, size_t layer) {
+    const value v = builder_key(b, key);
+    return v.kind == VALUE_LIST && layer < value_count(v) ? value_at(v, layer) : v;
+}
+
 size_t builder_count(builder *b, const char *key, size_t layer, size_t fallback) {
-    value v = builder_key(b, key);
+    const value v = layer_key(b, key, layer);
     if (!value_is_set(v) && fallback > 0) {
         return fallback;
-    }
-    if (v.kind == VALUE_LIST && layer < value_count(v)) {
-        v = value_at(v, layer);
     }
     if (v.kind != VALUE_INT || v.integer < 1 || v.integer > MAX_COUNT) {
         fail_key(b, key, v, "a count from 1 to 2^30");
         return 1;
     }
     return (size_t)v.integer;
+}
+
+size_t builder_count_or_zero(builder *b, const char *key, size_t layer) {
+    const value v = layer_key(b, key, layer);
+    const bool is_zero = !value_is_set(v) || (v.kind == VALUE_INT && v.integer == 0);
+    return is_zero ? 0 : builder_count(b, key, layer, 0);
+}
+
+bool builder_layer_flag(builder *b, const char *key, size_t layer) {
+    const value v = layer_key(b, key, layer);
+    if (v.kind != VALUE_BOOL && v.kind != VALUE_INT) {
+        fail_key(b, key, v, "a flag for each layer");
+        return false;
+    }
+    return v.kind == VALUE_BOOL ? v.boolean : v.integer != 0;
 }
 
 double builder_real(builder *b, const char *key, double fallback) {
@@ -98,53 +120,96 @@ double builder_real(builder *b, const char *key, double fallback) {
     return real;
 }
 
-static full_name tensor_name(size_t layer, const char *name, const char *kind) {
+static full_name tensor_name(size_t layer, const char *name, const char *ending) {
     full_name full;
     if (layer == NO_LAYER) {
-        snprintf(full.text, sizeof full.text, "%s.%s", name, kind);
+        snprintf(full.text, sizeof full.text, "%s%s", name, ending);
     } else {
-        snprintf(full.text, sizeof full.text, "blk.%zu.%s.%s", layer, name, kind);
+        snprintf(full.text, sizeof full.text, "blk.%zu.%s%s", layer, name, ending);
     }
     return full;
 }
 
 const tensor_info *builder_peek(const builder *b, size_t layer, const char *name) {
-    return model_file_find(b->file, tensor_name(layer, name, "weight").text);
+    return model_file_find(b->file, tensor_name(layer, name, ".weight").text);
 }
 
-static const tensor_info *take_tensor(builder *b, const tensor_info *tensor, size_t width,
-                                      size_t n_rows) {
-    if (tensor->dims[0] != width || tensor->dims[1] != n_rows ||
-        tensor_row_count(tensor) != n_rows) {
-        builder_fail(b, ERROR_INPUT,
-                     "tensor %s has shape [%zu, %zu%s], but the metadata calls for [%zu, %zu]",
-                     tensor->name, tensor->dims[0], tensor->dims[1],
-                     tensor->n_dims > 2 ? ", ..." : "", width, n_rows);
+static full_name shape_text(const size_t dims[TENSOR_MAX_DIMS]) {
+    full_name shape;
+    if (dims[2] > 1 || dims[3] > 1) {
+        snprintf(shape.text, sizeof shape.text, "[%zu, %zu, %zu%s]", dims[0], dims[1], dims[2],
+                 dims[3] > 1 ? ", ..." : "");
+    } else {
+        snprintf(shape.text, sizeof shape.text, "[%zu, %zu]", dims[0], dims[1]);
+    }
+    return shape;
+}
+
+/* NULL if the file lacks it. */
+static const tensor_info *take(builder *b, full_name name, size_t width, size_t n_rows,
+                               size_t n_experts) {
+    const tensor_info *tensor = model_file_find(b->file, name.text);
+    const size_t dims[TENSOR_MAX_DIMS] = {width, n_rows, n_experts, 1};
+    if (tensor == NULL) {
+        return NULL;
+    }
+    if (memcmp(tensor->dims, dims, sizeof dims) != 0) {
+        builder_fail(b, ERROR_INPUT, "tensor %s has shape %s, but the metadata calls for %s",
+                     tensor->name, shape_text(tensor->dims).text, shape_text(dims).text);
     }
     value_set(b->mem, b->used, tensor->name, value_bool(true));
     return tensor;
 }
 
+static const tensor_info *demand(builder *b, full_name name, size_t width, size_t n_rows,
+                                 size_t n_experts) {
+    const tensor_info *tensor = take(b, name, width, n_rows, n_experts);
+    if (tensor == NULL) {
+        builder_fail(b, ERROR_INPUT, "tensor %s is missing", name.text);
+    }
+    return tensor;
+}
+
 const tensor_info *builder_weight(builder *b, size_t layer, const char *name, size_t width,
                                   size_t n_rows) {
-    const tensor_info *tensor = builder_peek(b, layer, name);
-    if (tensor == NULL) {
-        builder_fail(b, ERROR_INPUT, "tensor %s is missing",
-                     tensor_name(layer, name, "weight").text);
-        return NULL;
-    }
-    return take_tensor(b, tensor, width, n_rows);
+    return demand(b, tensor_name(layer, name, ".weight"), width, n_rows, 1);
 }
 
 const tensor_info *builder_bias(builder *b, size_t layer, const char *name, size_t width) {
-    const tensor_info *tensor = model_file_find(b->file, tensor_name(layer, name, "bias").text);
-    return tensor != NULL ? take_tensor(b, tensor, width, 1) : NULL;
+    return take(b, tensor_name(layer, name, ".bias"), width, 1, 1);
 }
 
 projection builder_projection(builder *b, size_t layer, const char *name, size_t n_inputs,
                               size_t n_outputs) {
-    const tensor_info *weight = builder_weight(b, layer, name, n_inputs, n_outputs);
-    return (projection){weight, builder_bias(b, layer, name, n_outputs)};
+    return builder_experts(b, layer, name, n_inputs, n_outputs, 1);
+}
+
+projection builder_experts(builder *b, size_t layer, const char *name, size_t n_inputs,
+                           size_t n_outputs, size_t n_experts) {
+    const tensor_info *weight =
+        demand(b, tensor_name(layer, name, ".weight"), n_inputs, n_outputs, n_experts);
+    return (projection){weight,
+                        take(b, tensor_name(layer, name, ".bias"), n_outputs, n_experts, 1)};
+}
+
+const tensor_info *builder_optional(builder *b, size_t layer, const char *name, size_t width) {
+    return take(b, tensor_name(layer, name, ""), width, 1, 1);
+}
+
+const tensor_info *builder_required(builder *b, size_t layer, const char *name, size_t width) {
+    return demand(b, tensor_name(layer, name, ""), width, 1, 1);
+}
+
+void builder_skip_weight(builder *b, size_t layer, const char *name) {
+    const tensor_info *tensor = builder_peek(b, layer, name);
+    if (tensor != NULL) {
+        value_set(b->mem, b->used, tensor->name, value_bool(false));
+    }
+}
+
+void builder_skip_layers(builder *b, size_t begin, size_t end) {
+    b->skipped_begin = begin;
+    b->skipped_end = end;
 }
 
 const float *builder_read_vector(builder *b, size_t layer, const char *name, size_t width) {
@@ -194,6 +259,10 @@ size_t builder_add_cache(builder *b, kv_shape shape) {
     return append(b, &b->caches, &shape, sizeof shape);
 }
 
+size_t builder_add_state(builder *b, recurrent_shape shape) {
+    return append(b, &b->states, &shape, sizeof shape);
+}
+
 size_t builder_add_rope(builder *b, rope_table table) {
     return append(b, &b->ropes, &table, sizeof table);
 }
@@ -206,16 +275,33 @@ void builder_set_logits(builder *b, operand logits) {
     b->logits = logits;
 }
 
-static void refuse_unused_tensors(builder *b) {
+static bool is_foreign(const builder *b, const char *name) {
+    for (size_t i = 0; i < COUNT_OF(FOREIGN_PREFIXES); i++) {
+        if (str_starts_with(str_from(name), str_from(FOREIGN_PREFIXES[i]))) {
+            return true;
+        }
+    }
+    const str prefix = STR("blk.");
+    const size_t layer =
+        str_starts_with(str_from(name), prefix) ? strtoul(name + prefix.len, NULL, 10) : NO_LAYER;
+    return layer >= b->skipped_begin && layer < b->skipped_end;
+}
+
+static void account_for_tensors(builder *b, model_facts *facts) {
     if (arena_failed(b->mem)) {
         builder_fail(b, ERROR_MEMORY, "out of memory");
     }
     for (size_t i = 0; i < model_file_tensor_count(b->file); i++) {
-        const char *name = model_file_tensor_at(b->file, i)->name;
-        if (!value_is_set(value_get(b->used, name))) {
+        const tensor_info *tensor = model_file_tensor_at(b->file, i);
+        const value used = value_get(b->used, tensor->name);
+        if (value_is_set(used) && used.boolean) {
+            const size_t n_values = tensor->dims[0] * tensor_row_count(tensor);
+            facts->n_parameters += n_values;
+            facts->weights_bytes += weight_row_bytes(tensor->type, n_values);
+        } else if (!value_is_set(used) && !is_foreign(b, tensor->name)) {
             builder_fail(b, ERROR_UNSUPPORTED,
                          "tensor %.100s has no place in the %s model that the metadata describes",
-                         name, b->architecture);
+                         tensor->name, b->architecture);
         }
     }
 }
@@ -230,7 +316,7 @@ error_code builder_run(arena *mem, const model_file *file, const family *f, mode
         .err = err,
     };
     f->build(&b, facts);
-    refuse_unused_tensors(&b);
+    account_for_tensors(&b, facts);
     TRY(b.code);
     *out = (program){
         .file = file,
@@ -240,6 +326,8 @@ error_code builder_run(arena *mem, const model_file *file, const family *f, mode
         .n_buffers = b.buffer_widths.n_items,
         .caches = b.caches.items,
         .n_caches = b.caches.n_items,
+        .states = b.states.items,
+        .n_states = b.states.n_items,
         .ropes = b.ropes.items,
         .n_ropes = b.ropes.n_items,
         .logits = b.logits,

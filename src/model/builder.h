@@ -2,7 +2,8 @@
  *
  * The first failure sticks, and later calls do nothing and return harmless values, so a family
  * reads as a list of steps. A tensor is had only by stating its shape, and one that nothing asked
- * for is an error: a program that is built has the shapes that the file has, and misses nothing. */
+ * for is an error: a program that is built has the shapes that the file has, and misses nothing.
+ * Image, audio and draft tensors are passed over. */
 #pragma once
 #include "model/model.h"
 
@@ -17,7 +18,7 @@ typedef struct {
     void (*build)(builder *b, model_facts *facts);
 } family;
 
-/* The program lives in `mem`. */
+/* The program lives in `mem`. The facts count only the tensors that it uses. */
 MUST_USE error_code builder_run(arena *mem, const model_file *file, const family *f,
                                 model_facts *facts, program *out, error_info *err);
 
@@ -31,6 +32,10 @@ value builder_key(const builder *b, const char *key);
 /* A positive integer; `fallback` if it is absent, where 0 makes it required. In a layer, the key
  * may hold an array with an item for each layer. At least 1, even after a failure. */
 size_t builder_count(builder *b, const char *key, size_t layer, size_t fallback);
+/* A count that may be 0, as it is if absent. */
+size_t builder_count_or_zero(builder *b, const char *key, size_t layer);
+/* An item of an array of flags, one for each layer. */
+bool builder_layer_flag(builder *b, const char *key, size_t layer);
 /* A positive, finite number; `fallback` if it is absent or 0, where 0 makes it required. */
 double builder_real(builder *b, const char *key, double fallback);
 
@@ -44,6 +49,15 @@ const tensor_info *builder_bias(builder *b, size_t layer, const char *name,
                                 size_t width); /* or NULL */
 projection builder_projection(builder *b, size_t layer, const char *name, size_t n_inputs,
                               size_t n_outputs);
+/* A matrix for each expert. */
+projection builder_experts(builder *b, size_t layer, const char *name, size_t n_inputs,
+                           size_t n_outputs, size_t n_experts);
+/* A tensor of one row, or NULL. Here `name` has its ending, if any: "ffn_gate_inp.scale". */
+const tensor_info *builder_optional(builder *b, size_t layer, const char *name, size_t width);
+const tensor_info *builder_required(builder *b, size_t layer, const char *name, size_t width);
+/* These let the file hold tensors that the program does not use. */
+void builder_skip_weight(builder *b, size_t layer, const char *name);
+void builder_skip_layers(builder *b, size_t begin, size_t end);
 /* The values of a weight of one row, or NULL after a failure. */
 const float *builder_read_vector(builder *b, size_t layer, const char *name, size_t width);
 
@@ -51,6 +65,7 @@ const float *builder_read_vector(builder *b, size_t layer, const char *name, siz
 size_t builder_add_buffer(builder *b);
 operand builder_operand(builder *b, size_t buffer, size_t offset, size_t width);
 size_t builder_add_cache(builder *b, kv_shape shape);
+size_t builder_add_state(builder *b, recurrent_shape shape);
 size_t builder_add_rope(builder *b, rope_table table);
 void builder_emit(builder *b, op o);
 void builder_set_logits(builder *b, operand logits);

@@ -1,20 +1,120 @@
-/* decoder.h: the dense, pre-norm transformer that most families are a variant of.
+/* decoder.h: the pre-norm transformer that every family is a variant of, and its pieces.
  *
  *   x = embedding
- *   each layer:   x += attention(norm(x));   x += feed_forward(norm(x))
+ *   each layer:   x += mixer(norm(x));   x += feed_forward(norm(x))
  *   logits = head(norm(x))
  *
- * Biases, a fused attn_qkv and an untied head are used where the file has them. */
+ * The mixer is attention or DeltaNet, and the feed-forward is dense or has experts. Biases, fused
+ * matrices and an untied head are used where the file has them. */
 #pragma once
 #include "model/builder.h"
 
+typedef struct decoder decoder;
+
 typedef struct {
     norm_kind norm;
+    bool scaled_embedding;  /* by the root of its width */
     bool learned_positions; /* in place of RoPE */
     rope_pairing pairing;
-    bool head_norms; /* each query and key head is normalised before RoPE */
+    bool exact_ramp; /* see rope_request */
+
+    bool head_norms;  /* each query and key head is normalised before RoPE */
+    bool value_norms; /* each value head too, with no weight; without attn_v, attn_k makes them */
+    bool gated_heads; /* attn_q gives a gate after each head, for the head's result */
+    bool sinks;
+    double attention_scale; /* without a key; 0 for the inverse root of the head's width */
+    /* Without a key, the last of so many layers sees all keys and the others have the file's
+     * window. With 0, all have it. */
+    size_t window_period;
+    bool local_heads; /* windowed layers have their own RoPE, and may have their own width */
+
+    bool recurrent;   /* most layers mix with DeltaNet */
+    bool heads_tiled; /* see the op */
+
+    const char *feed_forward_norm; /* NULL for "ffn_norm" */
     activation_kind activation;
     bool gated;
+    bool experts;
+    bool shared_expert;
+
+    /* For a family whose layers differ from the outline. Either may be NULL. */
+    void (*emit_prelude)(decoder *d); /* follows the embedding */
+    void (*emit_layer)(decoder *d, size_t layer);
 } decoder_style;
 
+/* What the layers with a window have in common, or those without. */
+typedef struct {
+    size_t head_width;
+    size_t rope;
+    size_t cache;      /* the latest such layer's */
+    size_t n_kv_heads; /* of that cache; 0 before the first */
+} attention_kind;
+
+struct decoder {
+    builder *b;
+    const decoder_style *style;
+    const model_facts *facts;
+    float epsilon;
+    attention_kind kinds[2]; /* indexed by whether the layer is windowed */
+    operand residual;
+    operand normed;  /* its buffer also takes a mixer's result, once the projections are made */
+    operand carried; /* what the last layer needs beside the residual; the residual if nothing */
+    size_t scratch_buffer; /* any piece may overwrite it */
+    size_t branch_buffer;  /* for results that are not added to the residual at once */
+};
+
 void decoder_build(builder *b, const decoder_style *style, model_facts *facts);
+
+/* Where a piece puts its result. */
+typedef struct {
+    operand dst;
+    bool accumulate;
+} target;
+
+static inline target into(operand dst) {
+    return (target){dst, false};
+}
+
+static inline target added_to(operand dst) {
+    return (target){dst, true};
+}
+
+static inline operand decoder_scratch(const decoder *d, size_t offset, size_t width) {
+    return builder_operand(d->b, d->scratch_buffer, offset, width);
+}
+
+static inline operand decoder_scratch_after(const decoder *d, operand before, size_t width) {
+    return decoder_scratch(d, before.offset + before.width, width);
+}
+
+/* Branches are as wide as the residual. */
+static inline operand decoder_branch(const decoder *d, size_t index) {
+    return builder_operand(d->b, d->branch_buffer, index * d->residual.width, d->residual.width);
+}
+
+/* Without a name, the norm has no weight. */
+op decoder_norm_op(const decoder *d, size_t layer, const char *name, target to, operand src,
+                   size_t group_width);
+void decoder_emit_norm(const decoder *d, size_t layer, const char *name, target to, operand src);
+void decoder_emit_matmul(const decoder *d, size_t layer, const char *name, target to, operand src);
+void decoder_emit_add(const decoder *d, operand dst, operand src);
+/* Fills `dst` with `n_groups` equal runs: from each such part of `src`, the one at `offset`. */
+void decoder_emit_gather(const decoder *d, operand dst, operand src, size_t n_groups,
+                         size_t offset);
+/* Goes between a layer's halves. In the last layer, it drops the rows that give no logits. */
+void decoder_emit_midpoint(const decoder *d, size_t layer);
+
+/* The pieces of a layer read `d->normed`, and the mixers overwrite it. */
+
+void attention_prepare(decoder *d);
+void attention_emit(decoder *d, size_t layer, target to);
+
+bool delta_net_has_layer(const decoder *d, size_t layer);
+void delta_net_emit(const decoder *d, size_t layer, target to);
+
+void feed_forward_emit_dense(const decoder *d, size_t layer, target to);
+/* Returns the scores, which are in the scratch buffer. */
+operand feed_forward_emit_router(const decoder *d, size_t layer, operand src);
+void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, target to);
+/* Adds to the residual the kind that the style names. */
+void feed_forward_emit(const decoder *d, size_t layer);

@@ -3,7 +3,11 @@
 
 #include "model/families.h"
 
-static const family *const FAMILIES[] = {&FAMILY_LLAMA, &FAMILY_QWEN2, &FAMILY_QWEN3, &FAMILY_GPT2};
+static const family *const FAMILIES[] = {
+    &FAMILY_LLAMA,     &FAMILY_QWEN2,   &FAMILY_QWEN3,     &FAMILY_QWEN3MOE,
+    &FAMILY_QWEN3NEXT, &FAMILY_QWEN35,  &FAMILY_QWEN35MOE, &FAMILY_GEMMA3,
+    &FAMILY_GEMMA4,    &FAMILY_GPT_OSS, &FAMILY_GPT2,
+};
 
 struct model {
     arena *mem; /* holds the model itself */
@@ -43,12 +47,6 @@ static error_code build(model *m, error_info *err) {
         return error_set(err, ERROR_INPUT,
                          "the tokenizer has %zu tokens, but the embedding has %zu", n_tokens,
                          m->facts.n_vocab);
-    }
-    for (size_t i = 0; i < model_file_tensor_count(m->file); i++) {
-        const tensor_info *tensor = model_file_tensor_at(m->file, i);
-        const size_t n_values = tensor->dims[0] * tensor_row_count(tensor);
-        m->facts.n_parameters += n_values;
-        m->facts.weights_bytes += weight_row_bytes(tensor->type, n_values);
     }
     return ERROR_NONE;
 }

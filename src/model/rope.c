@@ -18,16 +18,16 @@ static double pair_turning(double n_turns, size_t n_tokens, size_t n_pairs, doub
     return (double)n_pairs * fp_log((double)n_tokens / (n_turns * 2 * M_PI)) / log_base;
 }
 
-static scaling yarn_scaling(builder *b, double factor, size_t trained_tokens, size_t n_pairs,
+static scaling yarn_scaling(builder *b, const rope_request *r, double factor, size_t n_pairs,
                             double log_base) {
     const size_t n_tokens =
-        builder_count(b, "rope.scaling.original_context_length", NO_LAYER, trained_tokens);
+        builder_count(b, "rope.scaling.original_context_length", NO_LAYER, r->trained_tokens);
     const double fast = builder_real(b, "rope.scaling.yarn_beta_fast", 32);
     const double slow = builder_real(b, "rope.scaling.yarn_beta_slow", 1);
     double begin = pair_turning(fast, n_tokens, n_pairs, log_base);
     double end = pair_turning(slow, n_tokens, n_pairs, log_base);
     const value truncate = builder_key(b, "rope.scaling.yarn_truncate");
-    if (truncate.kind != VALUE_BOOL || truncate.boolean) {
+    if (truncate.kind == VALUE_BOOL ? truncate.boolean : !r->exact_ramp) {
         begin = floor(begin);
         end = ceil(end);
     }
@@ -36,12 +36,12 @@ static scaling yarn_scaling(builder *b, double factor, size_t trained_tokens, si
     return (scaling){factor, begin, end, factor > 1 ? 1 + 0.1 * fp_log(factor) : 1};
 }
 
-static scaling read_scaling(builder *b, size_t trained_tokens, size_t n_pairs, double log_base) {
+static scaling read_scaling(builder *b, const rope_request *r, size_t n_pairs, double log_base) {
     const value type = builder_key(b, "rope.scaling.type");
     const double factor =
         builder_real(b, "rope.scaling.factor", builder_real(b, "rope.scale_linear", 1));
     if (value_is_text(type, "yarn")) {
-        return yarn_scaling(b, factor, trained_tokens, n_pairs, log_base);
+        return yarn_scaling(b, r, factor, n_pairs, log_base);
     }
     const bool is_linear = !value_is_set(type) || value_is_text(type, "linear");
     if (!is_linear && !value_is_text(type, "none")) {
@@ -51,18 +51,22 @@ static scaling read_scaling(builder *b, size_t trained_tokens, size_t n_pairs, d
     return (scaling){is_linear ? factor : 1, -2, -1, 1};
 }
 
-size_t rope_add_table(builder *b, size_t head_width, size_t trained_tokens, rope_pairing pairing) {
-    const size_t n_turned = builder_count(b, "rope.dimension_count", NO_LAYER, head_width);
-    const double base = builder_real(b, "rope.freq_base", 10000);
+size_t rope_add_table(builder *b, const rope_request *r) {
+    const size_t head_width = r->head_width;
+    const size_t n_turned = builder_count(
+        b, r->is_local ? "rope.dimension_count_swa" : "rope.dimension_count", NO_LAYER, head_width);
+    const double base =
+        builder_real(b, r->is_local ? "rope.freq_base_swa" : "rope.freq_base", r->usual_base);
     if (n_turned % 2 != 0 || n_turned > head_width || base <= 1) {
         builder_fail(b, ERROR_INPUT, "RoPE with base %g cannot turn %zu values of a head of %zu",
                      base, n_turned, head_width);
     }
     const size_t n_pairs = n_turned / 2;
     const double log_base = fp_log(base);
-    const scaling s = read_scaling(b, trained_tokens, n_pairs, log_base);
-    const double magnitude = s.magnitude * builder_real(b, "rope.scaling.attn_factor", 1);
-    const float *divisors = builder_peek(b, NO_LAYER, "rope_freqs") != NULL
+    const scaling s = r->is_local ? (scaling){1, -2, -1, 1} : read_scaling(b, r, n_pairs, log_base);
+    const double magnitude =
+        r->is_local ? 1 : s.magnitude * builder_real(b, "rope.scaling.attn_factor", 1);
+    const float *divisors = !r->is_local && builder_peek(b, NO_LAYER, "rope_freqs") != NULL
                                 ? builder_read_vector(b, NO_LAYER, "rope_freqs", n_pairs)
                                 : NULL;
     float *frequencies = builder_alloc(b, n_pairs, sizeof *frequencies);
@@ -79,5 +83,5 @@ size_t rope_add_table(builder *b, size_t head_width, size_t trained_tokens, rope
         }
         frequencies[i] = (float)frequency;
     }
-    return builder_add_rope(b, (rope_table){n_pairs, frequencies, (float)magnitude, pairing});
+    return builder_add_rope(b, (rope_table){n_pairs, frequencies, (float)magnitude, r->pairing});
 }

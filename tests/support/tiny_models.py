@@ -11,6 +11,18 @@ template. Each kind takes other branches of the loader:
     qwen3     per-head norms, one KV head
     gpt2      learned positions, transposed matrices
 
+These have experts, recurrent layers (qwen35, qwen3next) or a window of WINDOW_TOKENS:
+
+    qwen3moe    a tensor for each expert
+    qwen35      two DeltaNet layers and one of attention, a context of LONG_CONTEXT_TOKENS
+    qwen35moe   a shared expert, three value heads to a key head, BF16
+    qwen3next   projections grouped by key head
+    gemma3      two windowed layers and a global one, whose RoPE is scaled
+    gemma4      the 31B's form: wide global heads whose keys give their values, capped logits
+    gemma4moe   experts beside the dense feed-forward
+    gemma4e     E2B's form: an input for each layer, and layers that share keys and values
+    gptoss      sinks, YaRN, experts with biases, transposed and interleaved
+
 To make them by hand: `python tests/support/tiny_models.py KIND...`
 """
 
@@ -25,6 +37,8 @@ from pathlib import Path
 
 N_TOKENS = 512
 CONTEXT_TOKENS = 4096
+LONG_CONTEXT_TOKENS = 262144
+WINDOW_TOKENS = 48
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
@@ -71,6 +85,66 @@ _YARN_ROPE = {
     "original_max_position_embeddings": CONTEXT_TOKENS // 4,
 }
 _BIASES = {"attention_bias": True, "mlp_bias": True}
+_HYBRID = {
+    "num_hidden_layers": 3,
+    "max_position_embeddings": LONG_CONTEXT_TOKENS,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
+_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+_SHARED_EXPERT = {**_EXPERTS, "shared_expert_intermediate_size": 96}
+_SLIDING, _FULL = "sliding_attention", "full_attention"
+_GEMMA = {
+    "num_hidden_layers": 3,
+    "max_position_embeddings": LONG_CONTEXT_TOKENS,
+    "layer_types": [_SLIDING, _SLIDING, _FULL],
+    "sliding_window": WINDOW_TOKENS,
+    "head_dim": 32,
+}
+_GEMMA3 = {
+    **_GEMMA,
+    "query_pre_attn_scalar": 32,
+    "rope_parameters": {
+        _SLIDING: {"rope_type": "default", "rope_theta": 10000.0},
+        _FULL: {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
+    },
+}
+_GEMMA4 = {
+    **_GEMMA,
+    "global_head_dim": 64,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 5.0,
+}
+_GEMMA4_EXPERTS = {
+    **_GEMMA4,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 3,
+    "moe_intermediate_size": 32,
+}
+_GEMMA4_EDGE = {
+    **_GEMMA4,
+    "num_hidden_layers": 6,
+    "layer_types": [_SLIDING, _SLIDING, _FULL] * 2,
+    "attention_k_eq_v": False,
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": N_TOKENS,
+}
+_GPT_OSS = {
+    "max_position_embeddings": 131072,
+    "sliding_window": WINDOW_TOKENS,
+    "head_dim": 32,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 3,
+}
 
 # kind: model_type, dtype, settings
 _RECIPES = {
@@ -92,6 +166,19 @@ _RECIPES = {
     ),
     "qwen3": ("qwen3", "float32", _decoder(64, 3, 1, 96, head_dim=64, tie_word_embeddings=True)),
     "gpt2": ("gpt2", "float32", {"n_embd": 96, "n_head": 4, "n_layer": 2, "n_positions": 2048}),
+    "qwen3moe": ("qwen3_moe", "float32", _decoder(64, 4, 2, 96, norm_topk_prob=True, **_EXPERTS)),
+    "qwen35": ("qwen3_5_text", "float32", _decoder(64, 2, 1, 96, **_HYBRID)),
+    "qwen35moe": (
+        "qwen3_5_moe_text",
+        "bfloat16",
+        _decoder(64, 4, 2, 96, **_HYBRID | _SHARED_EXPERT | {"linear_num_value_heads": 6}),
+    ),
+    "qwen3next": ("qwen3_next", "float32", _decoder(64, 4, 2, 96, **_HYBRID, **_SHARED_EXPERT)),
+    "gemma3": ("gemma3_text", "float32", _decoder(64, 2, 1, 96, **_GEMMA3)),
+    "gemma4": ("gemma4_text", "float32", _decoder(64, 4, 2, 96, **_GEMMA4)),
+    "gemma4moe": ("gemma4_text", "float32", _decoder(64, 4, 2, 96, **_GEMMA4_EXPERTS)),
+    "gemma4e": ("gemma4_text", "float32", _decoder(64, 4, 2, 96, **_GEMMA4_EDGE)),
+    "gptoss": ("gpt_oss", "float32", _decoder(64, 4, 2, 96, **_GPT_OSS)),
 }
 KINDS = list(_RECIPES)
 
@@ -125,13 +212,24 @@ def _randomise(model, width):
     """transformers starts with unit norms, zero biases and flat attention, which hide mistakes."""
     import torch
 
-    for name, parameter in model.named_parameters():
+    scalars = [item for item in model.named_buffers() if item[0].endswith("layer_scalar")]
+    for name, parameter in [*model.named_parameters(), *scalars]:
         generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
         noise = torch.randn(parameter.shape, generator=generator)
         if name.endswith("bias"):
             parameter.data = 0.2 * noise
+        elif name.endswith("A_log"):
+            parameter.data = noise - 3.5  # a state that lasts for tens of tokens
+        elif name.endswith("conv1d.weight"):
+            parameter.data = 0.5 * noise
+        elif "gate_up_proj" in name and model.config.model_type == "gpt_oss":
+            parameter.data = 4 * noise / width**0.5  # enough to reach the clamps
+        elif name.endswith("q_norm.weight") and model.config.model_type == "gemma4_text":
+            parameter.data = 0.2 + 0.06 * noise  # its scores are not scaled otherwise
         elif parameter.ndim == 1:
-            parameter.data = 1 + 0.3 * noise
+            # Some families store a norm's weight less one.
+            is_less_one = "norm" in name and not parameter.any()
+            parameter.data = (0 if is_less_one else 1) + 0.3 * noise
         else:
             parameter.data = 1.3 * noise / width**0.5
 
