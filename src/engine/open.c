@@ -158,9 +158,7 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
 
 static void unload(void *context) {
     loaded_parts *parts = context;
-    if (parts->tiers != NULL) {
-        tiers_destroy(parts->tiers);
-    }
+    tiers_destroy(parts->tiers);
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }

@@ -1,6 +1,8 @@
 """`lockstep run` prints what the server would answer."""
 
+import itertools
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -8,6 +10,7 @@ import subprocess
 import pytest
 from support.places import LOCKSTEP
 from support.server import Server
+from support.tiny_models import tiny_model
 
 FLAGS = ["-t", 1, "-n", 12, "--seed", 5, "--ignore-eos"]
 
@@ -22,6 +25,16 @@ def answer(server, **turns):
     messages = [{"role": name.rstrip("2"), "content": text} for name, text in turns.items()]
     reply = server.post("/v1/chat/completions", messages=messages)
     return reply["choices"][0]["message"]["content"]
+
+
+@pytest.mark.parametrize("kind", ["qwen35", "gemma4"])
+def test_a_chat_resumes_from_checkpoints(lockstep, kind):
+    flags = ["-m", tiny_model(kind), "-n", 30, "-s", 1, "-t", 1, "-v"]
+    log = lockstep("run", *flags, stdin="Hello, world!\nWhat is the capital?\nPlease\n").stderr
+    turns = [tuple(map(int, pair)) for pair in re.findall(r"prompt (\d+) \((\d+) reused", log)]
+    assert len(turns) == 3
+    # Random replies tokenize differently when they come back, so only the prompt is sure to stay.
+    assert all(reused >= before - 10 for (before, _), (_, reused) in itertools.pairwise(turns))
 
 
 def test_a_prompt_goes_through_the_template(lockstep, model, server, tmp_path):

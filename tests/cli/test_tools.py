@@ -7,6 +7,7 @@ import statistics
 import subprocess
 
 import pytest
+from support.model_tools import edited_model
 from support.places import llama_cpp
 from support.tiny_models import TRAINING_TEXT, tiny_model
 
@@ -42,6 +43,24 @@ def test_bench_runs_every_combination(lockstep, model):
         assert row["model_filename"] == str(model)
 
 
+@pytest.mark.parametrize("kind", ["qwen35", "gemma3"])
+def test_bench_reuses_the_depth_from_a_checkpoint(lockstep, kind):
+    flags = ["-p", "1,300", "-n", 20, "-d", "1,100,257", "-t", 1, "-r", 12, "-o", "json"]
+    # bench fails if a test reuses anything but its depth.
+    assert len(json.loads(lockstep("bench", "-m", tiny_model(kind), *flags).stdout)) == 9
+
+
+def test_bench_sweeps_cache_types(lockstep, model):
+    flags = ["-m", model, "-p", 0, "-n", 2, "-r", 1, "-ctk", "f16,q8_0", "-ctv", "q4_0,bf16"]
+    pairs = [(k, v) for k in ("f16", "q8_0") for v in ("q4_0", "bf16")]
+    rows = json.loads(lockstep("bench", *flags, "-o", "json").stdout)
+    assert [(row["type_k"], row["type_v"]) for row in rows] == pairs
+    table = [
+        re.split(r" *\| *", line)[7:9] for line in lockstep("bench", *flags).stdout.splitlines()
+    ]
+    assert table[0] == ["type_k", "type_v"] and list(map(tuple, table[2:])) == pairs
+
+
 def test_bench_formats(lockstep, model):
     def lines(*flags):
         common = ["-m", model, "-m", tiny_model("gpt2"), "-p", 0, "-n", 2, "-d", 5, "-r", 1]
@@ -73,6 +92,12 @@ def test_convert_takes_the_arguments_of_llama_cpps_tools(lockstep, model, tmp_pa
     lockstep("convert", model, "--outfile", second, "--outtype", "q8_0")
     assert str(second) in lockstep("convert", model, second, status=2).stderr
     assert first.read_bytes() == second.read_bytes()
+
+
+def test_convert_refuses_a_config_that_contradicts_the_tensors(lockstep, tmp_path):
+    folder = edited_model("qwen2", tmp_path, intermediate_size=128)
+    assert "ffn_" in lockstep("convert", folder, "-o", tmp_path / "a.gguf", status=1).stderr
+    assert not (tmp_path / "a.gguf").exists()
 
 
 @pytest.mark.parametrize("adds_bos", [False, True])
