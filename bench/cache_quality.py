@@ -22,6 +22,8 @@ PAIRS = [pair for name in TYPES for pair in ((name, "f16"), ("f16", name), (name
 PAIRS.append(("q5_0", "q4_1"))
 CHUNK_TOKENS = 512
 PEER_ATTEMPTS = 4
+# The peer prints six places, and keeps its base's log-probabilities in 16 bits.
+PEER_RESOLUTION = 2e-6
 
 Floats = NDArray[np.float32]
 Pair = tuple[str, str]
@@ -94,9 +96,9 @@ def compare(options: argparse.Namespace, folder: Path) -> bool:
     for pair in options.pair or PAIRS:
         ours = divergence(bases, [log_probabilities(options, chunk, pair) for chunk in chunks])
         theirs = peer_divergence(options, base, pair)
-        ratio = f"{ours.mean / theirs.mean:.2f}" if theirs.mean > 0 else ""
+        ratio = f"{ours.mean / theirs.mean:.2f}" if theirs.mean > PEER_RESOLUTION else ""
         print(f"| {pair[0]} | {pair[1]} | {ours} | {theirs} | {ratio} |", flush=True)
-        passed &= round(ours.mean, 6) <= theirs.mean  # the peer prints six places
+        passed &= ours.mean <= theirs.mean + PEER_RESOLUTION
     return passed
 
 
@@ -108,7 +110,7 @@ def main() -> int:
     parser.add_argument("--text", type=Path, help="by default, Python's language reference")
     parser.add_argument("--chunks", type=int, default=2, help=f"of {CHUNK_TOKENS} tokens")
     parser.add_argument("--threads", type=int, default=2, help="for the peer")
-    parser.add_argument("--pair", nargs=2, action="append", choices=["f16", *TYPES], help="only")
+    parser.add_argument("--pair", nargs=2, action="append", choices=["f16", *TYPES], help="K, V")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         return 0 if compare(options, Path(folder)) else 1

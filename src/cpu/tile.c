@@ -56,7 +56,7 @@ static ALWAYS_INLINE void pack_lane(size_t bits, const int16_t *codes, uint8_t *
     memcpy(words, halves, bits * WORD_BYTES);
 }
 
-/* The bits above each code are left over from its neighbours. */
+/* Only the low `bits` of each result are its code. */
 static ALWAYS_INLINE void unpack_lane(size_t bits, const uint8_t *words, int16_t *codes) {
     uint16_t halves[2 * MAX_CODE_BITS + 2] = {0};
     memcpy(halves, words, bits * WORD_BYTES);
@@ -236,17 +236,17 @@ static void store_codes(const kernels *k, const tile_side *side, side_kind kind,
                         const float *head, uint16_t *halves, size_t slot) {
     float turned[MAX_HEAD_WIDTH];
     turn_head(k, side, head_width, head, 1.0f, turned);
+    rounded_run rounded[MAX_HEAD_RUNS];
+    tile_round_head(k, side, turned, rounded);
     for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
         uint16_t *run = halves + r * side_run_halves(side);
-        rounded_run rounded;
-        tile_round_run(k, side, turned + r * RUN_VALUES, &rounded);
-        put_header(side, rounded.header, run, slot);
+        put_header(side, rounded[r].header, run, slot);
         if (kind == SIDE_KEYS) {
             uint8_t words[MAX_CODE_BITS * WORD_BYTES];
-            WITH_BITS(side->bits, pack_lane, rounded.codes, words);
+            WITH_BITS(side->bits, pack_lane, rounded[r].codes, words);
             put_key_words(side, words, run, slot);
         } else {
-            put_value_codes(side, rounded.codes, run, slot);
+            put_value_codes(side, rounded[r].codes, run, slot);
         }
     }
 }

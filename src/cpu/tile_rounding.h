@@ -7,7 +7,7 @@ typedef struct {
     int16_t codes[RUN_VALUES];
 } rounded_run;
 
-/* One run of a quantised side. If any value is not finite, the scale is NaN. */
-void tile_round_run(const kernels *k, const tile_side *side, const float *values, rounded_run *out);
+/* A head of the side's width. A run with a value that is not finite gets NaN for its scale. */
+void tile_round_head(const kernels *k, const tile_side *side, const float *head, rounded_run *out);
 void tile_round_query(const float *values, query_run *out);
 void tile_round_bf16(const float *in, size_t n, uint16_t *out); /* n is a multiple of 8 */
