@@ -8,8 +8,6 @@
 
 #include "base/random.h"
 
-enum { MAX_SILENT_STEPS = 100000 };
-
 call *call_create(const machine *m, const ls_token *prompt, size_t n_prompt, size_t max_tokens) {
     static const ls_token TURN_STARTS[] = {CALL_TURN_START};
     /* Only a context shift makes a reply longer than the context, and it needs a limit. */
@@ -116,7 +114,7 @@ static void run_until(call *c, machine *m, size_t n_events) {
     for (size_t n_silent = 0, n_before = 0; !call_read(c, SIZE_MAX) && c->n_heard < n_events;) {
         n_silent = c->n_heard == n_before ? n_silent + 1 : 0;
         n_before = c->n_heard;
-        ASSERT(has_worked && n_silent < MAX_SILENT_STEPS);
+        ASSERT(has_worked && n_silent < MAX_BUSY_STEPS);
         has_worked = machine_step(m);
     }
 }

@@ -6,6 +6,9 @@
 #include "engine/fake_executor.h"
 #include "model/model.h"
 
+/* With no event read for this many steps, the engine is spinning. */
+enum { MAX_BUSY_STEPS = 100000 };
+
 /* What outlives machines. */
 typedef struct {
     model *native; /* NULL for the fake */

@@ -149,14 +149,15 @@ static void act(world *w, user *u) {
     }
 }
 
-static void step(world *w) {
+static bool step(world *w) {
     if (w->fault_rarity > 0 && below(w, 8 * w->fault_rarity) == 0) {
         w->machine->n_failing_steps = 1 + below(w, 3);
     }
     w->n_faults += w->machine->n_failing_steps > 0;
     risk_memory(w);
-    machine_step(w->machine);
+    const bool has_worked = machine_step(w->machine);
     mem_fail_after(-1);
+    return has_worked;
 }
 
 /* With `lets_finish`, this shows that no request starves, whoever else has stopped reading. */
@@ -199,6 +200,13 @@ static void restart(world *w) {
     start_machine(w);
 }
 
+/* Nobody reads or asks for a while, which is when the engine writes to disk. */
+static void fall_idle(world *w) {
+    for (size_t n_steps = 0; step(w); n_steps++) {
+        ASSERT(n_steps < MAX_BUSY_STEPS);
+    }
+}
+
 static void play_round(world *w) {
     const size_t luck = below(w, 1000);
     user *u = &w->users[below(w, w->n_users)];
@@ -206,6 +214,8 @@ static void play_round(world *w) {
         restart(w);
     } else if (luck < 3) {
         w->tally->damaged_files += disk_damage(w->cache_folder, 8, &w->seed);
+    } else if (luck < 10) {
+        fall_idle(w);
     } else if (u->wakes_at <= w->round) {
         act(w, u);
     }
