@@ -17,8 +17,8 @@ static machine *start(fake_kind kind, drafter *d) {
                                                         .context_tokens = CONTEXT_TOKENS,
                                                         .batch_tokens = 512,
                                                         .max_parallel = 1,
-                                                        .max_checkpoints = 32,
-                                                        .n_affordable = 32,
+                                                        .max_checkpoints = 128,
+                                                        .n_affordable = 128,
                                                         .drafter = d,
                                                         .fixed_draft_depth = true});
 }
