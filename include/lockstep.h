@@ -212,10 +212,11 @@ typedef struct {
     uint64_t generate_ns; /* from then on */
     uint64_t seed;        /* the one in use */
     ls_miss miss;
-    size_t n_shared; /* the prompt left the cached one after this many tokens; >= n_reused */
-    ls_tier tier;    /* the slowest that reused tokens came from */
-    size_t n_shifts; /* of the context */
-    size_t slot;     /* LS_SLOT_ANY until it has started */
+    size_t n_shared;   /* the prompt left the cached one after this many tokens; >= n_reused */
+    ls_tier tier;      /* the slowest that reused tokens came from */
+    size_t n_shifts;   /* of the context */
+    size_t slot;       /* LS_SLOT_ANY until it has started */
+    uint64_t model_ns; /* in the executor, of the steps that it took part in */
 } ls_usage;
 
 /* Pointers are good until the next call on the request. */

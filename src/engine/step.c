@@ -108,7 +108,11 @@ static bool run(stepper *s, step_plan *plan) {
     const uint64_t started_ns = now_ns(s);
     if (ex->verbs->step(ex, plan->items, plan->n_items, are_all_cancelled, plan, &err) ==
         ERROR_NONE) {
-        planner_observe(s->planner, plan, now_ns(s) - started_ns);
+        const uint64_t duration_ns = now_ns(s) - started_ns;
+        planner_observe(s->planner, plan, duration_ns);
+        for (size_t i = 0; i < plan->n_items; i++) {
+            plan->requests[i]->usage.model_ns += duration_ns;
+        }
         return true;
     }
     if (!are_all_cancelled(plan)) {

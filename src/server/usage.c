@@ -32,6 +32,7 @@ value usage_timings(arena *mem, const ls_usage *usage) {
         {"cache_shared_n", fields_count(usage->n_shared)},
         {"truncated", fields_if(usage->n_shifts > 0, value_bool(true))},
         {"context_shifts", fields_if(usage->n_shifts > 0, fields_count(usage->n_shifts))},
+        {"model_ms", ms_each(usage->model_ns, 1)},
         {"draft_n", fields_if(drafted, fields_count(usage->n_drafted))},
         {"draft_n_accepted", fields_if(drafted, fields_count(usage->n_accepted))});
 }

@@ -34,6 +34,7 @@ TEST(test_a_lone_prompt_takes_whole_batches_and_is_timed) {
     assert_int_equal(r->fake->n_steps, 3 + 4);
     assert_int_equal(usage.prompt_ns, 3 * r->fake->step_ns + 150 * r->fake->row_ns);
     assert_int_equal(usage.generate_ns, 4 * (r->fake->step_ns + r->fake->row_ns));
+    assert_int_equal(usage.model_ns, r->fake->now_ns);
     assert_false(engine_step(r->engine));
     rig_destroy(r);
 }

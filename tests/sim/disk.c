@@ -14,7 +14,8 @@ struct walk {
     void (*visit)(walk *w, const char *path, bool is_folder); /* a folder after what is in it */
     const char *from, *to;
     uint64_t *seed;
-    size_t rarity, n_damaged;
+    size_t rarity;
+    size_t total; /* the result */
     str previous;
     arena *mem;
 };
@@ -41,7 +42,7 @@ static size_t run(walk w) {
         walk_folder(&w, w.from);
         arena_destroy(w.mem);
     }
-    return w.n_damaged;
+    return w.total;
 }
 
 static str read_file(walk *w, const char *path) {
@@ -66,6 +67,14 @@ static void remove_one(walk *w, const char *path, bool is_folder) {
 
 void disk_remove(const char *folder) {
     run((walk){.visit = remove_one, .from = folder});
+}
+
+static void measure_one(walk *w, const char *path, bool is_folder) {
+    w->total += is_folder ? 0 : os_path_size_bytes(path);
+}
+
+size_t disk_measure(const char *folder) {
+    return run((walk){.visit = measure_one, .from = folder});
 }
 
 static void copy_one(walk *w, const char *path, bool is_folder) {
@@ -100,7 +109,7 @@ static void damage_one(walk *w, const char *path, bool is_folder) {
         } else {
             os_remove(path);
         }
-        w->n_damaged++;
+        w->total++;
     }
     w->previous = bytes;
 }

@@ -3,6 +3,7 @@
 #include "base/common.h"
 
 void disk_remove(const char *folder);
+size_t disk_measure(const char *folder); /* the bytes of its files */
 void disk_copy(const char *from, const char *to);
 /* Flips a bit in, cuts short, pads, removes or overwrites with its neighbour about one file in
  * `rarity`. Returns how many. */

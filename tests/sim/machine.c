@@ -120,9 +120,7 @@ machine *machine_start(const sim_model *source, machine_options options) {
 bool machine_step(machine *m) {
     const bool has_worked = engine_step(m->engine);
     const executor *ex = m->parts.ex;
-    const tiers_usage usage = tiers_measure(m->parts.tiers);
-    ASSERT(usage.ram_bytes <= m->tier_sizes.ram_bytes);
-    ASSERT(usage.disk_bytes <= m->tier_sizes.disk_bytes);
+    ASSERT(tiers_measure(m->parts.tiers).ram_bytes <= m->tier_sizes.ram_bytes);
     ASSERT(m->model->native != NULL ||
            ((const fake_executor *)ex)->n_checkpoints <= m->options.max_checkpoints);
     return has_worked;

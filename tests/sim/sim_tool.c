@@ -63,6 +63,14 @@ static void run_worlds(const settings *s, const char *folder, volatile uint64_t 
     printf("\"digest\": \"%016" PRIx64 "\"}\n", tally.digest);
 }
 
+/* On a real disk, most of a run goes to waiting for it. */
+static const char *scratch_folder(void) {
+    if (access("/dev/shm", W_OK) == 0) {
+        return "/dev/shm";
+    }
+    return os_env("TMPDIR") != NULL ? os_env("TMPDIR") : "/tmp";
+}
+
 int main(int argc, char **argv) {
     settings s = {0};
     if (!parse(argc, argv, &s)) {
@@ -70,9 +78,8 @@ int main(int argc, char **argv) {
                         "[--trace]\nWithout --steps it runs one world.\n");
         return 2;
     }
-    const char *temporary = os_env("TMPDIR");
     char folder[1024];
-    snprintf(folder, sizeof folder, "%s/lockstep-sim-XXXXXX", temporary ? temporary : "/tmp");
+    snprintf(folder, sizeof folder, "%s/lockstep-sim-XXXXXX", scratch_folder());
     uint64_t *seed =
         mmap(NULL, sizeof *seed, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     ASSERT(seed != MAP_FAILED && mkdtemp(folder) != NULL);

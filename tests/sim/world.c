@@ -14,7 +14,13 @@
 #include "sim/traffic.h"
 #include "support/unit.h"
 
-enum { N_ROUNDS = 2000, MAX_USERS = 7, N_CONVERSATIONS = 5, MAX_NAP_ROUNDS = 600 };
+enum {
+    N_ROUNDS = 2000,
+    MAX_USERS = 7,
+    N_CONVERSATIONS = 5,
+    MAX_NAP_ROUNDS = 600,
+    LOCK_FILE_BYTES = 8
+};
 
 typedef struct {
     call *call; /* or NULL */
@@ -34,7 +40,8 @@ typedef struct {
     size_t n_users;
     conversation talks[N_CONVERSATIONS];
     size_t round, n_faults;
-    size_t fault_rarity; /* 0: none */
+    size_t fault_rarity;    /* 0: none */
+    bool was_tampered_with; /* the cache folder, since the machine started */
 } world;
 
 static size_t below(world *w, size_t bound) {
@@ -173,7 +180,11 @@ static void end_all_calls(world *w, bool lets_finish) {
 
 static void stop_machine(world *w) {
     w->tally->steps += w->machine->n_steps;
+    const tiers_options sizes = w->machine->tier_sizes;
     machine_stop(w->machine);
+    ASSERT(sizes.folder == NULL || w->was_tampered_with ||
+           disk_measure(sizes.folder) <= sizes.disk_bytes + LOCK_FILE_BYTES);
+    w->was_tampered_with = false;
 }
 
 /* A kill leaves the folder as it was before anything was shut down. */
@@ -214,6 +225,7 @@ static void play_round(world *w) {
         restart(w);
     } else if (luck < 3) {
         w->tally->damaged_files += disk_damage(w->cache_folder, 8, &w->seed);
+        w->was_tampered_with = true;
     } else if (luck < 10) {
         fall_idle(w);
     } else if (u->wakes_at <= w->round) {
