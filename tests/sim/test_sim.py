@@ -4,8 +4,8 @@ import json
 import subprocess
 
 import pytest
-from minimal_model import model_path
 from support.places import tool
+from support.tiny_models import tiny_model
 
 
 def simulate(*args):
@@ -23,3 +23,11 @@ def test_a_seed_replays_exactly():
     first = simulate("--seed", 100, "--steps", 5000)
     assert simulate("--seed", 100, "--steps", 5000) == first
     assert simulate("--seed", 101, "--steps", 5000)["digest"] != first["digest"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["qwen35", "gemma3"])
+def test_the_native_executor_gives_the_bits_of_a_cold_run(kind):
+    tally = simulate("--model", tiny_model(kind), "--seed", 3, "--steps", 5000)
+    for name in ("memory_hits", "ram_hits", "disk_hits", "accepted_drafts", "context_shifts"):
+        assert tally[name] > 0, name
