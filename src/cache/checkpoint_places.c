@@ -8,9 +8,10 @@
 
 enum {
     MAX_DENSITY = 12,     /* a gap is its distance from the end, divided by the density */
-    ROOM_PER_DENSITY = 3, /* with little room, more places would only be evicted again */
+    ROOM_PER_DENSITY = 8, /* so that one long prompt leaves room for later turns */
     MIN_THINNED_GAP = 32, /* between all but the most recent turn starts */
     MIN_INTERVAL = 256,   /* inside a message */
+    AMPLE_ROOM = 16, /* for a checkpoint that saves one token and one cut */
     MAX_HEADER_TOKENS = 64,
     GUESSED_HEADER_TOKENS = 16, /* of a prompt that has no turn start near its end */
 };
@@ -96,6 +97,9 @@ void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
     const size_t header = header_start(query);
     out->count = 0;
     add(out, query->n_prompt - 1, PLACE_LAST_TOKEN);
+    if (query->n_room >= AMPLE_ROOM) {
+        add(out, query->n_prompt, PLACE_PROMPT_END);
+    }
     add(out, header, PLACE_HEADER);
     add(out, first_answer(query), PLACE_FIRST_ANSWER);
     add(out, first_message_end(query), PLACE_FIRST_END);

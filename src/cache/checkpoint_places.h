@@ -8,6 +8,7 @@ typedef enum {
     PLACE_INTERVAL,     /* inside a long message or reply */
     PLACE_BRANCH,       /* where a prompt left the tree */
     PLACE_TURN_START,   /* before a message */
+    PLACE_PROMPT_END,   /* where a step ends anyway, and a rewritten reply begins */
     PLACE_FIRST_END,    /* after the first message, which other conversations share */
     PLACE_FIRST_ANSWER, /* before the first reply to the last user message */
     PLACE_HEADER,       /* before the generation header */

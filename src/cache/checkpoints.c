@@ -10,16 +10,16 @@
 static const struct {
     float fresh, spent;
 } CHANCES[PLACE_KIND_COUNT] = {
-    [PLACE_INTERVAL] = {0.02F, 0.001F},    [PLACE_BRANCH] = {0.001F, 0.001F},
-    [PLACE_TURN_START] = {0.02F, 0.003F},  [PLACE_FIRST_END] = {0.1F, 0.1F},
-    [PLACE_FIRST_ANSWER] = {0.1F, 0.001F}, [PLACE_HEADER] = {0.4F, 0.001F},
-    [PLACE_LAST_TOKEN] = {0.4F, 0.001F},   [PLACE_END] = {0.4F, 0.001F},
-    [PLACE_AWAITED] = {8, 0.001F},
+    [PLACE_INTERVAL] = {0.02f, 0.001f},    [PLACE_BRANCH] = {0.001f, 0.001f},
+    [PLACE_TURN_START] = {0.02f, 0.003f},  [PLACE_FIRST_END] = {0.1f, 0.1f},
+    [PLACE_FIRST_ANSWER] = {0.1f, 0.001f}, [PLACE_HEADER] = {0.4f, 0.001f},
+    [PLACE_LAST_TOKEN] = {0.4f, 0.001f},   [PLACE_END] = {0.4f, 0.001f},
+    [PLACE_AWAITED] = {8, 0.001f}, [PLACE_PROMPT_END] = {0.1f, 0.001f},
 };
 /* Of a place where prompts keep leaving. */
-static const float REPEAT_CHANCE = 0.3F;
+static const float REPEAT_CHANCE = 0.3f;
 /* Many requests that continue nothing are never continued either. */
-static const float NEWCOMER_SHARE = 0.25F;
+static const float NEWCOMER_SHARE = 0.25f;
 
 enum {
     /* After so many requests, a chance is down to a quarter. */
@@ -49,7 +49,7 @@ static float chance_of(const prefix_tree *tree, const node *n) {
     }
     if (e->n_hits > 1) {
         chance +=
-            REPEAT_CHANCE * (1 - 1.5F / (float)e->n_hits) * fade(tree, e->hit_turn, FRESH_TURNS);
+            REPEAT_CHANCE * (1 - 1.5f / (float)e->n_hits) * fade(tree, e->hit_turn, FRESH_TURNS);
     }
     return chance;
 }
