@@ -11,7 +11,7 @@ enum {
     ROOM_PER_DENSITY = 8, /* so that one long prompt leaves room for later turns */
     MIN_THINNED_GAP = 32, /* between all but the most recent turn starts */
     MIN_INTERVAL = 256,   /* inside a message */
-    AMPLE_ROOM = 16, /* for a checkpoint that saves one token and one cut */
+    AMPLE_ROOM = 16,      /* for a checkpoint that saves one token and one cut */
     MAX_HEADER_TOKENS = 64,
     GUESSED_HEADER_TOKENS = 16, /* of a prompt that has no turn start near its end */
 };

@@ -5,53 +5,74 @@
  * and saves each of them the gap to the checkpoint before it. Its worth is that product. */
 #include "cache/prefix_node.h"
 
-/* A place's chance while its turn is the last of its conversation, and afterwards, when only an
- * edit or a fork returns to it. */
+/* A place's chance at each request: while it is fresh, and once a later prompt has reached it, when
+ * only an edit or a fork returns to it. */
 static const struct {
     float fresh, spent;
 } CHANCES[PLACE_KIND_COUNT] = {
-    [PLACE_INTERVAL] = {0.02f, 0.001f},    [PLACE_BRANCH] = {0.001f, 0.001f},
-    [PLACE_TURN_START] = {0.02f, 0.003f},  [PLACE_FIRST_END] = {0.1f, 0.1f},
-    [PLACE_FIRST_ANSWER] = {0.1f, 0.001f}, [PLACE_HEADER] = {0.4f, 0.001f},
-    [PLACE_LAST_TOKEN] = {0.4f, 0.001f},   [PLACE_END] = {0.4f, 0.001f},
-    [PLACE_AWAITED] = {8, 0.001f}, [PLACE_PROMPT_END] = {0.1f, 0.001f},
+    [PLACE_INTERVAL] = {0.005f, 0.001f},  [PLACE_BRANCH] = {0.001f, 0.0002f},
+    [PLACE_TURN_START] = {0.02f, 0.002f}, [PLACE_PROMPT_END] = {0.1f, 0.0002f},
+    [PLACE_FIRST_END] = {0.005f, 0.005f}, [PLACE_FIRST_ANSWER] = {0.3f, 0.002f},
+    [PLACE_HEADER] = {0.4f, 0.002f},      [PLACE_LAST_TOKEN] = {0.3f, 0.0002f},
+    [PLACE_END] = {0.3f, 0.0002f},        [PLACE_AWAITED] = {8, 0.0002f},
 };
-/* Of a place where prompts keep leaving. */
-static const float REPEAT_CHANCE = 0.3f;
 /* Many requests that continue nothing are never continued either. */
-static const float NEWCOMER_SHARE = 0.25f;
+static const float NEWCOMER_SHARE = 0.4f;
 
 enum {
     /* After so many requests, a chance is down to a quarter. */
     NEWCOMER_TURNS = 2,
     FRESH_TURNS = 12,
-    SPENT_TURNS = 64,
+    SPENT_TURNS = 32,
+    /* Hits are counted as if over this many more requests: two in a row say little. */
+    PRIOR_TURNS = 8,
+    /* A prompt that has to pass a place again pays for one more step, as for so many tokens. */
+    CUT_TOKENS = 16,
     /* Bytes that two checkpoints share are freed with the second, so neither counts as free. */
     MIN_BYTES_DIVISOR = 4,
 };
 
-static float fade(const prefix_tree *tree, uint64_t turn, unsigned scale) {
+static float fade(const prefix_tree *tree, uint64_t turn, uint64_t scale) {
     const float root = (float)scale / (float)(scale + tree->n_turns - turn);
     return root * root;
 }
 
+/* One side request says little against a branch, but a conversation that goes on elsewhere does. */
+static float share_after(unsigned n_bypasses) {
+    const float n = (float)n_bypasses;
+    return 1 / (1 + n * n * n);
+}
+
+static float prior_chance(const prefix_tree *tree, const node *n) {
+    const expectation *e = &n->expected;
+    const float fresh = CHANCES[e->kind].fresh;
+    if (e->kind == PLACE_FIRST_END) {
+        return fresh * fade(tree, n->used_turn, SPENT_TURNS);
+    }
+    if (e->is_spent) {
+        return CHANCES[e->kind].spent * fade(tree, e->turn.number, SPENT_TURNS) *
+               fade(tree, n->used_turn, FRESH_TURNS);
+    }
+    return e->turn.continues || e->kind == PLACE_AWAITED
+               ? fresh * fade(tree, e->turn.number, FRESH_TURNS)
+               : fresh * NEWCOMER_SHARE * fade(tree, e->turn.number, NEWCOMER_TURNS);
+}
+
+/* The rate at which prompts have come back here. It is trusted for as long as it was seen. */
+static float repeat_chance(const prefix_tree *tree, const expectation *e) {
+    if (e->n_hits == 0) {
+        return 0;
+    }
+    const uint64_t n_seen = e->last_hit_turn - e->first_hit_turn;
+    return ((float)e->n_hits - 0.75f) / (float)(n_seen + PRIOR_TURNS) *
+           fade(tree, e->last_hit_turn, 2 * n_seen + NEWCOMER_TURNS);
+}
+
 static float chance_of(const prefix_tree *tree, const node *n) {
     const expectation *e = &n->expected;
-    float chance = 0;
-    if (e->is_spent) {
-        chance = CHANCES[e->kind].spent * fade(tree, e->turn.number, SPENT_TURNS) *
-                 fade(tree, n->used_turn, FRESH_TURNS);
-    } else if (e->turn.continues || e->kind == PLACE_AWAITED) {
-        chance = CHANCES[e->kind].fresh * fade(tree, e->turn.number, FRESH_TURNS);
-    } else {
-        chance =
-            CHANCES[e->kind].fresh * NEWCOMER_SHARE * fade(tree, e->turn.number, NEWCOMER_TURNS);
-    }
-    if (e->n_hits > 1) {
-        chance +=
-            REPEAT_CHANCE * (1 - 1.5f / (float)e->n_hits) * fade(tree, e->hit_turn, FRESH_TURNS);
-    }
-    return chance;
+    const bool is_promised = e->kind == PLACE_AWAITED && !e->is_spent;
+    return (prior_chance(tree, n) + repeat_chance(tree, e)) *
+           share_after(is_promised ? 0 : e->n_bypasses);
 }
 
 /* Counts `candidate`, which may be NULL, as if it had a checkpoint. */
@@ -59,8 +80,8 @@ static void survey(prefix_tree *tree, const node *candidate) {
     for (node *n = tree->root.older; n != &tree->root; n = n->older) {
         const node *up = n->parent;
         const bool resumes = up->checkpoint != NULL || up == candidate;
-        n->survey =
-            (node_survey){chance_of(tree, n), resumes ? up->range.end : up->survey.n_before};
+        n->survey = (node_survey){.demand = chance_of(tree, n),
+                                  .n_before = resumes ? up->range.end : up->survey.n_before};
     }
     for (node *n = tree->root.newer; n != &tree->root; n = n->newer) {
         if (n->checkpoint == NULL && n != candidate) {
@@ -84,8 +105,9 @@ static node *least_worth(prefix_tree *tree, const node *candidate, bool per_byte
                                    ? size_max(ex->verbs->checkpoint_bytes(ex, n->checkpoint),
                                               size_div_up(full_bytes, MIN_BYTES_DIVISOR))
                                    : full_bytes;
-        const float worth =
-            n->survey.demand * (float)(n->range.end - n->survey.n_before) / (float)n_bytes;
+        const float worth = n->survey.demand *
+                            (float)(n->range.end - n->survey.n_before + CUT_TOKENS) /
+                            (float)n_bytes;
         if (least == NULL || worth < least_worth) {
             least = n;
             least_worth = worth;
@@ -105,13 +127,10 @@ size_t prefix_tree_checkpoint_room(const prefix_tree *tree) {
     return size_min(tree->max_checkpoints, size_max(budget_bytes / one_bytes, budget_bytes > 0));
 }
 
-static bool ends_turn(place_kind kind) {
-    return kind >= PLACE_HEADER;
-}
-
 bool checkpoint_is_awaited(const node *n) {
-    return n->expected.kind == PLACE_FIRST_END || n->expected.n_hits > 1 ||
-           (n->expected.kind >= PLACE_FIRST_ANSWER && !n->expected.is_spent);
+    const expectation *e = &n->expected;
+    const bool is_fresh = e->kind >= PLACE_FIRST_ANSWER && !e->is_spent;
+    return (is_fresh || e->kind == PLACE_FIRST_END || e->n_hits > 2) && e->n_bypasses <= 2;
 }
 
 void checkpoint_evict(prefix_tree *tree, node *n) {
@@ -131,32 +150,35 @@ bool prefix_tree_evict_checkpoint(prefix_tree *tree) {
     return victim != NULL;
 }
 
-/* A turn whose end a prompt has reached is over, with the part of it that the prompt rewrote. */
-static void spend_turn(prefix_tree *tree, uint64_t number) {
+/* Counts a request against all that descends from the first turn of its conversation. */
+static void bypass(prefix_tree *tree, const node *first_turn) {
     for (node *n = tree->root.older; n != &tree->root; n = n->older) {
-        n->expected.is_spent |=
-            n->expected.turn.number == number && n->expected.kind != PLACE_AWAITED;
+        n->survey.is_related = n == first_turn || n->parent->survey.is_related;
+        n->expected.n_bypasses += n->survey.is_related;
     }
 }
 
 prefix_turn prefix_tree_begin_turn(prefix_tree *tree, const ledger_entry *entries,
                                    size_t n_shared) {
-    prefix_turn turn = {.number = ++tree->n_turns};
+    tree->n_turns++;
     node *last = tree->ex->needs_checkpoints ? node_open(tree, entries, n_shared) : NULL;
-    if (last == NULL) {
-        return turn;
+    const node *first_turn = NULL;
+    for (node *n = last; n != NULL && n != &tree->root; n = n->parent) {
+        first_turn = n->expected.kind >= PLACE_FIRST_ANSWER ? n : first_turn;
     }
-    last->expected.n_hits++;
-    last->expected.hit_turn = turn.number;
-    for (node *n = last; n != &tree->root; n = n->parent) {
-        expectation *e = &n->expected;
-        if (ends_turn(e->kind) && !turn.continues) {
-            turn.continues = true;
-            spend_turn(tree, e->turn.number);
-        }
-        e->is_spent = true;
+    if (first_turn != NULL) {
+        bypass(tree, first_turn);
     }
-    return turn;
+    for (node *n = last; n != NULL && n != &tree->root; n = n->parent) {
+        n->expected.is_spent = true;
+        n->expected.n_bypasses = 0;
+    }
+    if (last != NULL) {
+        expectation *e = &last->expected;
+        e->first_hit_turn = e->n_hits++ == 0 ? tree->n_turns : e->first_hit_turn;
+        e->last_hit_turn = tree->n_turns;
+    }
+    return (prefix_turn){tree->n_turns, first_turn != NULL};
 }
 
 static node *expect(prefix_tree *tree, const ledger_entry *entries, checkpoint_place place,
@@ -166,6 +188,7 @@ static node *expect(prefix_tree *tree, const ledger_entry *entries, checkpoint_p
         n->expected.kind = place.kind;
         n->expected.turn = turn;
         n->expected.is_spent = false;
+        n->expected.n_bypasses = 0;
     }
     return n;
 }

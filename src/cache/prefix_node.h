@@ -5,16 +5,18 @@
 /* Why a later prompt may leave the tree at a node's end. */
 typedef struct {
     place_kind kind;
-    prefix_turn turn; /* that made it a place */
-    bool is_spent;    /* that turn's conversation has gone on */
-    unsigned n_hits;  /* prompts that did leave here */
-    uint64_t hit_turn;
+    prefix_turn turn;    /* that made it a place */
+    bool is_spent;       /* a later prompt has reached it */
+    unsigned n_bypasses; /* prompts of its conversation that have gone another way since */
+    unsigned n_hits;     /* prompts that did leave here */
+    uint64_t first_hit_turn, last_hit_turn;
 } expectation;
 
-/* What checkpoints.c works out anew for each eviction. */
+/* What checkpoints.c works out anew for each eviction or request. */
 typedef struct {
     float demand;    /* the chance of a hit that a checkpoint here would serve */
     size_t n_before; /* the count of the last checkpoint before this node's end */
+    bool is_related; /* to the request that begins */
 } node_survey;
 
 typedef struct node node;
