@@ -9,6 +9,13 @@
 #include "base/os.h"
 #include "lockstep.h"
 
+static void must(ls_status status, const ls_error *error) {
+    if (status != LS_OK) {
+        fprintf(stderr, "%s\n", error->message);
+        abort();
+    }
+}
+
 static ls_engine *open_engine(const char *path, size_t n_tokens) {
     ls_engine_options options;
     ls_engine_options_init(&options);
@@ -18,10 +25,7 @@ static ls_engine *open_engine(const char *path, size_t n_tokens) {
     options.cache_ram_bytes = 0;
     ls_engine *engine = NULL;
     ls_error error;
-    if (ls_engine_open(&options, &engine, &error) != LS_OK) {
-        fprintf(stderr, "%s\n", error.message);
-    }
-    ASSERT(engine != NULL);
+    must(ls_engine_open(&options, &engine, &error), &error);
     return engine;
 }
 
@@ -59,7 +63,8 @@ int main(int argc, char **argv) {
     options.n_top_logprobs = strtoull(argv[3], NULL, 10);
     options.n_scored = n_tokens - first_length;
     ls_request *request = NULL;
-    ASSERT(ls_submit(engine, &options, &request, NULL) == LS_OK);
+    ls_error error;
+    must(ls_submit(engine, &options, &request, &error), &error);
     print_scores(request, first_length, argv + 4);
     ls_request_release(request);
     ls_engine_close(engine);

@@ -18,7 +18,7 @@ def uninterrupted(model, tokens, lengths, folder):
     path = folder / "tokens"
     np.array([*tokens, 0], np.uint32).tofile(path)
     command = [tool("score_tool"), model, path, *map(str, [N_TOP, *lengths])]
-    lines = subprocess.run(command, capture_output=True, check=True, text=True).stdout.splitlines()
+    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout.splitlines()
     return {
         length: [
             (int(token), np.float32(float.fromhex(logprob)))
@@ -32,7 +32,7 @@ def uninterrupted(model, tokens, lengths, folder):
 def test_restores_in_a_long_conversation_give_the_bits_of_an_uninterrupted_run(tmp_path):
     model = model_path("recurrent", tmp_path)
     rng = np.random.default_rng(0)
-    tokens = rng.integers(FIRST_WORD_TOKEN, FIRST_WORD_TOKEN + 500, N_TOKENS).tolist()
+    tokens = rng.integers(FIRST_WORD_TOKEN, FIRST_WORD_TOKEN + 400, N_TOKENS).tolist()
     turns = [*RESTORES, 131_071, 131_072, 131_073, N_TOKENS]
     wanted = uninterrupted(model, tokens, sorted({*turns, *(n + 1 for n in RESTORES)}), tmp_path)
 
