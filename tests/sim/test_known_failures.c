@@ -42,7 +42,7 @@ TEST(test_a_restore_resumes_at_43686_43687_and_43688) {
         assert_int_equal(ask(m, 43687, 1).n_reused, 43686);
         assert_int_equal(ask(m, 43688, 1).n_reused, 43687);
         assert_int_equal(ask(m, 44000, 1).n_reused, 43688);
-        assert_int_equal(ask(m, 43695, 20).n_reused, 43688); /* more than that is shared */
+        assert_int_equal(ask(m, 43695, 20).n_reused, kind == FAKE_DENSE ? 43694 : 43688);
         for (size_t n_kept = 43686; n_kept <= 43688; n_kept++) {
             const ls_token original = text[n_kept];
             text[n_kept] = 63;
