@@ -46,7 +46,7 @@ def codebook(name: str, source: str) -> str:
     values = ", ".join(map(str, values_of(name, magnitudes)))
     return "\n".join(
         [
-            f"static _Alignas(64) const uint16_t {name}_ENTRIES[{name}_ENTRY_COUNT + 1] = {{",
+            f"static _Alignas(64) const uint16_t {name}_ENTRIES[{name}_ENTRY_COUNT] = {{",
             *(f"    {line}" for line in lines),
             "};",
             f"const codebook CODEBOOK_{name} = {{",

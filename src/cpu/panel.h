@@ -44,7 +44,7 @@ typedef struct {
 } panel_format;
 
 /* The columns after the type are panel_format's. */
-#define PANEL_REPACKED_TYPES(X)                                                                    \
+#define PANEL_QUANT_TYPES(X)                                                                       \
     X(Q4_0, 32, 32, 4, 0, 8, false, 0)                                                             \
     X(Q4_1, 32, 32, 4, 0, 0, true, 0)                                                              \
     X(Q5_0, 32, 32, 5, 0, 16, false, 0)                                                            \
@@ -52,8 +52,7 @@ typedef struct {
     X(Q8_0, 32, 32, 8, 0, 128, false, 0)                                                           \
     X(Q4_K, 256, 32, 4, 3, 0, true, 0)                                                             \
     X(Q5_K, 256, 32, 5, 3, 0, true, 0)                                                             \
-    X(Q6_K, 256, 16, 6, 4, 32, false, 0)
-#define PANEL_VERBATIM_TYPES(X)                                                                    \
+    X(Q6_K, 256, 16, 6, 4, 32, false, 0)                                                           \
     X(Q2_K, 256, 16, 2, 0, 0, true, 84)                                                            \
     X(Q3_K, 256, 16, 3, 0, 4, false, 110)                                                          \
     X(IQ1_S, 256, 32, 5, 0, 16, false, 50)                                                         \
@@ -66,7 +65,6 @@ typedef struct {
     X(IQ4_NL, 32, 32, 8, 0, 128, false, 18)                                                        \
     X(IQ4_XS, 256, 32, 8, 0, 128, false, 136)                                                      \
     X(MXFP4, 32, 32, 5, 0, 16, false, 17)
-#define PANEL_QUANT_TYPES(X) PANEL_REPACKED_TYPES(X) PANEL_VERBATIM_TYPES(X)
 #define PANEL_FLOAT_TYPES(X) X(F32) X(F16) X(BF16)
 
 /* Inline, so that a kernel for one type sees constants. A float type has no bits. */

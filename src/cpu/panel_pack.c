@@ -1,5 +1,6 @@
-/* panel_pack.c: rows in a file's encoding, repacked as a panel. It moves four codes at a time,
- * since every weight of a model passes through here at start-up. */
+/* panel_pack.c: rows in a file's encoding, repacked as a panel. It moves four bytes of four outputs
+ * at a time, since every weight of a model passes through here at start-up, and a mapped one at
+ * every use. */
 #include "cpu/panel.h"
 
 #include <string.h>
@@ -7,6 +8,16 @@
 #include "cpu/unroll.h"
 
 #define EACH_BYTE(byte) ((byte)*0x01010101u)
+#if defined(__clang__)
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad){__VA_ARGS__})
+#endif
+
+enum { QUAD = 4, MAX_BLOCK_WORDS = 52 };
+
+/* A word of each of four outputs. */
+typedef uint32_t quad __attribute__((vector_size(4 * QUAD)));
 
 /* Byte offsets of the parts of a block in the file. */
 typedef struct {
@@ -32,124 +43,130 @@ static ALWAYS_INLINE file_layout layout_of(weight_type type) {
     }
 }
 
-static ALWAYS_INLINE uint32_t load_word(const uint8_t *bytes) {
-    uint32_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
+/* Words [0, n_words) of four rows, each to a quad. The quads lie `stride_bytes` apart. */
+static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, size_t n_words,
+                                          uint8_t *to, size_t stride_bytes) {
+    for (size_t next = 0; next < n_words; next += QUAD) {
+        const size_t first = size_min(next, n_words - QUAD); /* the last four may overlap */
+        quad in[QUAD];
+        UNROLL
+        for (size_t i = 0; i < QUAD; i++) {
+            memcpy(&in[i], from + i * row_bytes + 4 * first, sizeof in[i]);
+        }
+        const quad pairs[QUAD] = {
+            SHUFFLE(in[0], in[1], 0, 4, 1, 5), SHUFFLE(in[2], in[3], 0, 4, 1, 5),
+            SHUFFLE(in[0], in[1], 2, 6, 3, 7), SHUFFLE(in[2], in[3], 2, 6, 3, 7)};
+        UNROLL
+        for (size_t w = 0; w < QUAD; w += 2) {
+            const quad even = SHUFFLE(pairs[w], pairs[w + 1], 0, 1, 4, 5);
+            const quad odd = SHUFFLE(pairs[w], pairs[w + 1], 2, 3, 6, 7);
+            memcpy(to + (first + w) * stride_bytes, &even, sizeof even);
+            memcpy(to + (first + w + 1) * stride_bytes, &odd, sizeof odd);
+        }
+    }
 }
 
-static ALWAYS_INLINE uint32_t field(const uint8_t *bytes, size_t shift, uint32_t mask) {
-    return load_word(bytes) >> shift & EACH_BYTE(mask);
+static ALWAYS_INLINE void copy_scales(const uint8_t *from, size_t row_bytes, size_t scale_bytes,
+                                      uint8_t *to) {
+    UNROLL
+    for (size_t i = 0; i < QUAD; i++) {
+        memcpy(to + i * scale_bytes, from + i * row_bytes, scale_bytes);
+    }
 }
 
-static ALWAYS_INLINE uint32_t read_step(weight_type type, const uint8_t *block, size_t run,
-                                        size_t step) {
+static ALWAYS_INLINE quad field(quad word, size_t shift, uint32_t mask) {
+    return word >> shift & EACH_BYTE(mask);
+}
+
+/* `words` start at the block's first whole word, so a part's offset is rounded down to find it. */
+static ALWAYS_INLINE quad read_step(weight_type type, const quad *words, size_t run, size_t step) {
     const panel_format f = panel_format_of(type);
-    const uint8_t *codes = block + layout_of(type).codes;
-    const uint8_t *high = block + layout_of(type).high_bits;
+    const quad *codes = words + layout_of(type).codes / 4;
+    const quad *high = words + layout_of(type).high_bits / 4;
     if (type == WEIGHT_Q8_0) {
-        return load_word(codes + 4 * step) ^ EACH_BYTE(0x80);
+        return codes[step] ^ EACH_BYTE(0x80);
     }
     if (type == WEIGHT_Q6_K) {
         const size_t half = run / 4;
-        return field(codes + 64 * half + 32 * (run % 2) + 4 * step, run % 4 / 2 * 4, 15) |
-               field(high + 32 * half + 4 * step, run % 4 * 2, 3) << 4;
+        return field(codes[16 * half + 8 * (run % 2) + step], run % 4 / 2 * 4, 15) |
+               field(high[8 * half + step], run % 4 * 2, 3) << 4;
     }
     if (f.block_values == LARGE_BLOCK_VALUES) {
-        const uint32_t low = field(codes + 32 * (run / 2) + 4 * step, run % 2 * 4, 15);
-        return f.bits == 4 ? low : low | field(high + 4 * step, run, 1) << 4;
+        const quad low = field(codes[8 * (run / 2) + step], run % 2 * 4, 15);
+        return f.bits == 4 ? low : low | field(high[step], run, 1) << 4;
     }
-    const uint32_t low = field(codes + 4 * (step % 4), step / 4 * 4, 15);
+    const quad low = field(codes[step % 4], step / 4 * 4, 15);
     if (f.bits == 4) {
         return low;
     }
-    /* The product puts each of four bits in a byte of its own. */
-    return low | ((load_word(high) >> 4 * step & 15) * 0x00204081u & EACH_BYTE(1)) << 4;
+    /* Each of four bits goes to a byte of its own. */
+    const quad bits = *high >> 4 * step & 15;
+    const quad spread = bits | bits << 14;
+    return low | field(spread | spread << 7, 0, 1) << 4;
 }
 
-static ALWAYS_INLINE void pack_cell(weight_type type, const uint8_t *from, uint8_t *block,
-                                    size_t output) {
+static ALWAYS_INLINE void repack_run(weight_type type, const quad *from, size_t run, uint8_t *to) {
+    const panel_format f = panel_format_of(type);
+    quad words[RUN_STEPS] = {0};
+    UNROLL
+    for (size_t step = 0; step < RUN_STEPS; step++) {
+        const quad codes = read_step(type, from, run, step);
+        if (f.bits == 8) {
+            words[step] = codes;
+        } else {
+            words[step / 2] |= (codes & EACH_BYTE(15)) << step % 2 * 4;
+            words[panel_high_word(f, step)] |= (codes >> 4 & panel_high_mask(f))
+                                               << panel_high_shift(f, step);
+        }
+    }
+    UNROLL
+    for (size_t w = 0; w < f.bits; w++) {
+        memcpy(to + w * PANEL_WORD_BYTES, &words[w], sizeof words[w]);
+    }
+}
+
+/* One block of the four outputs from `output` on. */
+static ALWAYS_INLINE void repack_quad(weight_type type, const uint8_t *from, size_t row_bytes,
+                                      uint8_t *block, size_t output) {
     const panel_format f = panel_format_of(type);
     const file_layout layout = layout_of(type);
-    memcpy(block + 2 * output, from + layout.scale, 2);
+    copy_scales(from + layout.scale, row_bytes, 2, block + 2 * output);
     if (f.has_minimum) {
-        memcpy(block + PANEL_HALF_BYTES + 2 * output, from + layout.minimum, 2);
+        copy_scales(from + layout.minimum, row_bytes, 2, block + PANEL_HALF_BYTES + 2 * output);
     }
+    quad words[MAX_BLOCK_WORDS];
+    transpose_words(from + layout.codes % 4, row_bytes, panel_block_bytes(f) / PANEL_WORD_BYTES,
+                    (uint8_t *)words, sizeof *words);
     for (size_t w = 0; w < f.n_scale_words; w++) {
         memcpy(block + panel_scale_words_offset(f) + w * PANEL_WORD_BYTES + 4 * output,
-               from + layout.sub_scales + 4 * w, 4);
+               &words[layout.sub_scales / 4 + w], sizeof *words);
     }
+    UNROLL
     for (size_t run = 0; run < f.block_values / RUN_VALUES; run++) {
-        uint32_t words[RUN_STEPS] = {0};
-        UNROLL
-        for (size_t step = 0; step < RUN_STEPS; step++) {
-            const uint32_t codes = read_step(type, from, run, step);
-            if (f.bits == 8) {
-                words[step] = codes;
-            } else {
-                words[step / 2] |= (codes & EACH_BYTE(15)) << step % 2 * 4;
-                words[panel_high_word(f, step)] |= (codes >> 4 & panel_high_mask(f))
-                                                   << panel_high_shift(f, step);
-            }
-        }
-        UNROLL
-        for (size_t w = 0; w < f.bits; w++) {
-            memcpy(block + panel_run_offset(f, run) + w * PANEL_WORD_BYTES + 4 * output, &words[w],
-                   4);
-        }
+        repack_run(type, words, run, block + panel_run_offset(f, run) + 4 * output);
     }
+}
+
+static ALWAYS_INLINE void copy_quad(weight_type type, const uint8_t *from, size_t row_bytes,
+                                    uint8_t *block, size_t output) {
+    const verbatim_layout layout = panel_verbatim_layout(type);
+    copy_scales(from + layout.scale_at, row_bytes, layout.scale_bytes,
+                block + output * layout.scale_bytes);
+    transpose_words(from + layout.words_at, row_bytes, panel_format_of(type).verbatim_bytes / 4,
+                    block + layout.scale_bytes * PANEL_WIDTH + 4 * output, PANEL_WORD_BYTES);
 }
 
 static ALWAYS_INLINE void pack_blocks(weight_type type, const uint8_t *rows, size_t n_inputs,
-                                      uint8_t *panel) {
+                                      uint8_t *block) {
     const panel_format f = panel_format_of(type);
-    const size_t n_blocks = n_inputs / f.block_values;
     const size_t cell_bytes = panel_block_bytes(f) / PANEL_WIDTH;
-    for (size_t b = 0; b < n_blocks; b++) {
-        for (size_t output = 0; output < PANEL_WIDTH; output++) {
-            pack_cell(type, rows + (output * n_blocks + b) * cell_bytes,
-                      panel + b * panel_block_bytes(f), output);
-        }
-    }
-}
-
-typedef uint32_t four_words __attribute__((vector_size(16)));
-
-/* Four words of four outputs. */
-static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, uint8_t *to) {
-    four_words in[4];
-    UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        memcpy(&in[i], from + i * row_bytes, sizeof in[i]);
-    }
-    UNROLL
-    for (size_t w = 0; w < 4; w += 2) {
-        const four_words a = {in[0][w], in[1][w], in[0][w + 1], in[1][w + 1]};
-        const four_words b = {in[2][w], in[3][w], in[2][w + 1], in[3][w + 1]};
-        memcpy(to + w * PANEL_WORD_BYTES, &(four_words){a[0], a[1], b[0], b[1]}, sizeof a);
-        memcpy(to + (w + 1) * PANEL_WORD_BYTES, &(four_words){a[2], a[3], b[2], b[3]}, sizeof a);
-    }
-}
-
-static ALWAYS_INLINE void pack_verbatim(weight_type type, const uint8_t *rows, size_t n_inputs,
-                                        uint8_t *block) {
-    const panel_format f = panel_format_of(type);
-    const verbatim_layout layout = panel_verbatim_layout(type);
-    const size_t n_words = f.verbatim_bytes / 4;
-    const size_t row_bytes = n_inputs / f.block_values * f.verbatim_bytes;
-    for (size_t at = 0; at < row_bytes; at += f.verbatim_bytes, block += panel_block_bytes(f)) {
-        uint8_t *words = block + layout.scale_bytes * PANEL_WIDTH;
-        for (size_t output = 0; output < PANEL_WIDTH; output += 4) {
-            const uint8_t *from = rows + output * row_bytes + at;
-            UNROLL
-            for (size_t i = 0; i < 4; i++) {
-                memcpy(block + (output + i) * layout.scale_bytes,
-                       from + i * row_bytes + layout.scale_at, layout.scale_bytes);
-            }
-            for (size_t next = 0; next < n_words; next += 4) {
-                const size_t w = size_min(next, n_words - 4); /* the last four may overlap */
-                transpose_words(from + layout.words_at + 4 * w, row_bytes,
-                                words + w * PANEL_WORD_BYTES + 4 * output);
+    const size_t row_bytes = n_inputs / f.block_values * cell_bytes;
+    for (size_t at = 0; at < row_bytes; at += cell_bytes, block += panel_block_bytes(f)) {
+        for (size_t output = 0; output < PANEL_WIDTH; output += QUAD) {
+            if (f.verbatim_bytes > 0) {
+                copy_quad(type, rows + output * row_bytes + at, row_bytes, block, output);
+            } else {
+                repack_quad(type, rows + output * row_bytes + at, row_bytes, block, output);
             }
         }
     }
@@ -176,12 +193,7 @@ void panel_pack(weight_type type, const uint8_t *rows, size_t n_inputs, uint8_t 
     case WEIGHT_##name:                                                                            \
         pack_blocks(WEIGHT_##name, rows, n_inputs, panel);                                         \
         break;
-        PANEL_REPACKED_TYPES(PACK_CASE)
-#define VERBATIM_CASE(name, ...)                                                                   \
-    case WEIGHT_##name:                                                                            \
-        pack_verbatim(WEIGHT_##name, rows, n_inputs, panel);                                       \
-        break;
-        PANEL_VERBATIM_TYPES(VERBATIM_CASE)
+        PANEL_QUANT_TYPES(PACK_CASE)
     case WEIGHT_F32:
         transpose(4, rows, n_inputs, panel);
         break;

@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct {
-    const uint16_t *entries;     /* and one more, since gathers read 32 bits */
+    const uint16_t *entries;
     int8_t values[TABLE_VALUES]; /* by level, plus CODEBOOK_FLAG; IQ1's are in eighths */
 } codebook;
 

@@ -86,12 +86,10 @@ static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_
     return (vu)((vb)to + (vb)(is_set & amounts));
 }
 
-static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices) {
+static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,
+                                  uint16_t *restrict items, size_t n_items) {
     (void)n_entries;
-    const void *base = entries;
-    const vu low = (vu)_mm256_i32gather_epi32(base, (__m256i)(indices & 0xFFFF), 2);
-    const vu high = (vu)_mm256_i32gather_epi32(base, (__m256i)(indices >> 16), 2);
-    return (vu)_mm256_blend_epi16((__m256i)low, (__m256i)(high << 16), 0xAA);
+    look_up_singly(entries, items, n_items);
 }
 
 /* A step adds at most 2 * (2^bits - 1) * 127 to an int16. At 8 bits the partial sum is int32. */
@@ -131,7 +129,11 @@ static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {
 }
 
 static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
-    return bits == 8 ? total + partial * scale : dot_pairs(total, partial, scale);
+    total = bits == 8 ? total + partial * scale : dot_pairs(total, partial, scale);
+    if (bits == 7) {
+        __asm__("" : "+x"(total)); /* as in dot_step */
+    }
+    return total;
 }
 
 static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {

@@ -11,6 +11,7 @@ enum {
     FLOAT_SUM_VECTORS = 24,
     PREFETCH_BYTES = 8192,
     PREFETCH_LOCALITY = 3,
+    MAX_PERMUTED_ENTRIES = 1024,
 };
 
 #include "cpu/avx2/x86.h"
@@ -97,22 +98,34 @@ static ALWAYS_INLINE __m512i choose_by_bit(vu indices, size_t bit, __m512i clear
     return _mm512_mask_blend_epi16(_mm512_test_epi16_mask((__m512i)indices, bits), clear, set);
 }
 
-/* Permutations and a tree of blends, for 256 to 2048 entries: gathers are slower. */
-static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices) {
-    __m512i found[2048 / 128];
+/* Permutations and a tree of blends, for 256, 512 or 1024 entries. */
+static ALWAYS_INLINE __m512i permute_entries(const uint16_t *entries, size_t n_entries,
+                                             vu indices) {
+    __m512i found[MAX_PERMUTED_ENTRIES / 128];
     UNROLL
     for (size_t i = 0; i < n_entries / 128; i++) {
         found[i] = choose_by_bit(indices, 64, permute_64_entries(entries + 128 * i, indices),
                                  permute_64_entries(entries + 128 * i + 64, indices));
     }
     UNROLL
-    for (size_t level = 0; level < 4; level++) {
+    for (size_t level = 0; level < 3; level++) {
         UNROLL
         for (size_t i = 0; i < n_entries / 256 >> level; i++) {
             found[i] = choose_by_bit(indices, 128u << level, found[2 * i], found[2 * i + 1]);
         }
     }
-    return (vu)found[0];
+    return found[0];
+}
+
+static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,
+                                  uint16_t *restrict items, size_t n_items) {
+    if (n_entries > MAX_PERMUTED_ENTRIES) {
+        look_up_singly(entries, items, n_items);
+        return;
+    }
+    for (size_t i = 0; i < n_items; i += 2 * LANES) {
+        _mm512_storeu_si512(items + i, permute_entries(entries, n_entries, (vu)vi_load(items + i)));
+    }
 }
 
 static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {

@@ -33,6 +33,11 @@ static ALWAYS_INLINE vu field_at(lane_words w, size_t first, size_t index, size_
     return word_at(w, first + index * width / 32) >> index * width % 32 & ((1u << width) - 1);
 }
 
+/* The codes of 16 values, for vu_shuffle_bytes. */
+static ALWAYS_INLINE vu load_code_table(weight_type type, const int8_t *values) {
+    return (vu)((vb)vu_load_table(values) + (uint8_t)panel_format_of(type).zero);
+}
+
 static ALWAYS_INLINE vf load_halves(const uint8_t *halves, size_t v) {
     return vf_load_f16(halves + 2 * LANES * v);
 }

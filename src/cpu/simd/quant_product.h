@@ -142,18 +142,24 @@ static ALWAYS_INLINE void add_large_block(panel_format f, quant_tile t, const ui
     FOR_TILE(t, r, c) {
         dots[r][c] = (vi){0};
     }
-    for (size_t step = 0; step < CHUNK_STEPS; step += n_steps) {
-        if (step % RUN_STEPS == 0) {
+    const size_t n_together = n_steps == 1 ? 4 : n_steps; /* the loop would cost more than a step */
+    for (size_t first = 0; first < CHUNK_STEPS; first += n_together) {
+        if (first % RUN_STEPS == 0) {
             lookahead_turn(ahead);
         }
-        tile_integers partials;
-        FOR_TILE(t, r, c) {
-            partials[r][c] = (vi){0};
-        }
-        dot_steps(f, t, (const uint8_t *)unpacked->codes[step], step, n_steps, partials);
-        FOR_TILE(t, r, c) {
-            dots[r][c] = dot_add_scaled(f.bits, dots[r][c], partials[r][c],
-                                        unpacked->sub_scales[step / group_steps][t.v + c]);
+        const vi *sub_scales = unpacked->sub_scales[first / group_steps];
+        UNROLL
+        for (size_t s = 0; s < n_together; s += n_steps) {
+            tile_integers partials;
+            FOR_TILE(t, r, c) {
+                partials[r][c] = (vi){0};
+            }
+            dot_steps(f, t, (const uint8_t *)unpacked->codes[first + s], first + s, n_steps,
+                      partials);
+            FOR_TILE(t, r, c) {
+                dots[r][c] =
+                    dot_add_scaled(f.bits, dots[r][c], partials[r][c], sub_scales[t.v + c]);
+            }
         }
     }
     finish_large_block(f, t, block, unpacked, dots);

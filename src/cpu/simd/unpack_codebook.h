@@ -114,29 +114,58 @@ static ALWAYS_INLINE vu add_flags(weight_type type, vu levels, vu flags, size_t 
     return vu_add_where_set(levels, signs, 0x08040201u << step % 2 * 4, each_flag);
 }
 
-/* `table` is the codebook's values, plus the zero point. */
-static ALWAYS_INLINE void unpack_entries(weight_type type, lane_words w, size_t run, vu table,
+/* A block's indices, and then their entries: [i] is four_indices of entries [4 * i, 4 * i + 4). */
+typedef union {
+    vu fours[CHUNK_STEPS / 4][2][PANEL_VECTORS];
+    uint16_t items[CHUNK_STEPS * PANEL_WIDTH];
+} block_entries;
+
+static ALWAYS_INLINE void expand_entries(weight_type type, lane_words w, size_t run,
+                                         const block_entries *found, vu table,
                                          vi codes[RUN_STEPS][PANEL_VECTORS]) {
-    const codebook_shape shape = codebook_of(type);
-    const size_t n_fours = RUN_STEPS / shape.entry_steps / 4;
-    const uint32_t level_mask = shape.entry_steps == 1 ? 0x07070707 : 0x03030303;
+    const size_t entry_steps = codebook_of(type).entry_steps;
+    const size_t n_entries = RUN_STEPS / entry_steps;
+    const uint32_t level_mask = entry_steps == 1 ? 0x07070707 : 0x03030303;
     const vu flags = load_flags(type, w, run);
     UNROLL
-    for (size_t four = 0; four < n_fours; four++) {
-        const four_indices indices = load_indices(type, w, run * n_fours + four);
+    for (size_t e = 0; e < n_entries; e++) {
+        const vu pair = found->fours[run * (n_entries / 4) + e / 4][e % 2][w.v];
+        const vu nibbles =
+            e % 4 < 2 ? (pair & 0xFFFF) | pair << 12 : pair >> 16 | (pair >> 4 & 0xFFFF0000);
         UNROLL
-        for (size_t pair = 0; pair < 2; pair++) {
-            const vu found =
-                vu_look_up_pairs(shape.book->entries, shape.n_entries, indices.pairs[pair]);
-            const vu nibbles[2] = {(found & 0xFFFF) | found << 12,
-                                   found >> 16 | (found >> 4 & 0xFFFF0000)};
-            UNROLL
-            for (size_t i = 0; i < 2 * shape.entry_steps; i++) {
-                const size_t step = (4 * four + pair + i % 2 * 2) * shape.entry_steps + i / 2;
-                const vu levels = nibbles[i % 2] >> i / 2 * 2 & level_mask;
-                codes[step][w.v] =
-                    (vi)vu_shuffle_bytes(table, add_flags(type, levels, flags, step));
-            }
+        for (size_t i = 0; i < entry_steps; i++) {
+            const size_t step = e * entry_steps + i;
+            const vu levels = nibbles >> 2 * i & level_mask;
+            codes[step][w.v] = (vi)vu_shuffle_bytes(table, add_flags(type, levels, flags, step));
+        }
+    }
+}
+
+/* Each stage takes the whole block, so that the codebook stays in registers, and no load waits for
+ * stores of another width. */
+static ALWAYS_INLINE void unpack_entries(weight_type type, const uint8_t *words,
+                                         unpacked_chunk *out, lookahead *ahead) {
+    const codebook_shape shape = codebook_of(type);
+    const size_t n_fours = CHUNK_STEPS / shape.entry_steps / 4;
+    block_entries found;
+    for (size_t v = 0; v < PANEL_VECTORS; v++) {
+        UNROLL
+        for (size_t i = 0; i < n_fours; i++) {
+            const four_indices indices = load_indices(type, (lane_words){words, v}, i);
+            found.fours[i][0][v] = indices.pairs[0];
+            found.fours[i][1][v] = indices.pairs[1];
+        }
+    }
+    const size_t n_items = n_fours * 4 * PANEL_WIDTH / CHUNK_RUNS;
+    for (size_t run = 0; run < CHUNK_RUNS; run++) {
+        lookahead_turn(ahead);
+        look_up(shape.book->entries, shape.n_entries, found.items + run * n_items, n_items);
+    }
+    const vu table = load_code_table(type, shape.book->values);
+    for (size_t run = 0; run < CHUNK_RUNS; run++) {
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            expand_entries(type, (lane_words){words, v}, run, &found, table,
+                           &out->codes[run * RUN_STEPS]);
         }
     }
 }

@@ -94,45 +94,41 @@ static ALWAYS_INLINE vu load_step(weight_type type, lane_words w, size_t run, si
     if (type == WEIGHT_Q2_K || type == WEIGHT_Q3_K) {
         const size_t first = type == WEIGHT_Q2_K ? 4 : 8;
         const vu low = word_at(w, first + run / 4 * RUN_STEPS + step) >> run % 4 * 2 & 0x03030303;
-        const vu third = run < 2 ? word_at(w, step) << (2 - run) : word_at(w, step) >> (run - 2);
+        const vu third = word_at(w, step) >> run << 2;
         return type == WEIGHT_Q2_K ? low : low | (third & 0x04040404);
     }
     const size_t first = type == WEIGHT_IQ4_XS ? 2 + 4 * run : 0;
     return vu_shuffle_bytes(table, word_at(w, first + step % 4) >> step / 4 * 4 & 0x0F0F0F0F);
 }
 
-static ALWAYS_INLINE void unpack_codes(weight_type type, lane_words w, size_t run, vu table,
-                                       vi codes[restrict RUN_STEPS][PANEL_VECTORS]) {
-    if (codebook_of(type).n_entries > 0) {
-        unpack_entries(type, w, run, table, codes);
-        return;
-    }
-    UNROLL
-    for (size_t step = 0; step < RUN_STEPS; step++) {
-        codes[step][w.v] = (vi)load_step(type, w, run, step, table);
+static ALWAYS_INLINE void unpack_steps(weight_type type, const uint8_t *words,
+                                       vi codes[restrict][PANEL_VECTORS], lookahead *ahead) {
+    const vu table = load_code_table(type, type == WEIGHT_MXFP4 ? MXFP4_VALUES : IQ4_VALUES);
+    for (size_t run = 0; run < panel_format_of(type).block_values / RUN_VALUES; run++) {
+        lookahead_turn(ahead);
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            UNROLL
+            for (size_t step = 0; step < RUN_STEPS; step++) {
+                codes[run * RUN_STEPS + step][v] =
+                    (vi)load_step(type, (lane_words){words, v}, run, step, table);
+            }
+        }
     }
 }
 
 static ALWAYS_INLINE void unpack_verbatim(weight_type type, const uint8_t *blocks, size_t n_runs,
                                           unpacked_chunk *out, lookahead *ahead) {
     const panel_format f = panel_format_of(type);
-    const size_t block_runs = f.block_values / RUN_VALUES;
-    const int8_t *values = codebook_of(type).n_entries > 0 ? codebook_of(type).book->values
-                           : type == WEIGHT_MXFP4          ? MXFP4_VALUES
-                                                           : IQ4_VALUES;
-    const vu table = (vu)((vb)vu_load_table(values) + (uint8_t)f.zero);
-    for (size_t b = 0; b < n_runs / block_runs; b++) {
+    for (size_t b = 0; b < n_runs * RUN_VALUES / f.block_values; b++) {
         const uint8_t *block = blocks + b * panel_block_bytes(f);
         const uint8_t *words = block + panel_verbatim_layout(type).scale_bytes * PANEL_WIDTH;
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
             unpack_scales(type, block, b, (lane_words){words, v}, out);
         }
-        for (size_t run = 0; run < block_runs; run++) {
-            lookahead_turn(ahead);
-            for (size_t v = 0; v < PANEL_VECTORS; v++) {
-                unpack_codes(type, (lane_words){words, v}, run, table,
-                             &out->codes[(b + run) * RUN_STEPS]);
-            }
+        if (codebook_of(type).n_entries > 0) {
+            unpack_entries(type, words, out, ahead);
+        } else {
+            unpack_steps(type, words, &out->codes[b * RUN_STEPS], ahead);
         }
     }
 }

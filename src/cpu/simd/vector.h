@@ -37,8 +37,9 @@ static ALWAYS_INLINE vu vu_load_table(const void *bytes);
 static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices);
 /* To each byte of `to` in which `flags` has the one bit of `bits`, adds that byte of `amounts`. */
 static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_t amounts);
-/* The entry for the index in each half of each lane. It may read one entry past the last. */
-static ALWAYS_INLINE vu vu_look_up_pairs(const uint16_t *entries, size_t n_entries, vu indices);
+/* Replaces each index with its entry. `n_items` is a multiple of 32. */
+static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,
+                                  uint16_t *restrict items, size_t n_items);
 
 /* Dot products of unsigned weight codes of `bits` bits with int8 inputs, a step at a time. They
  * gather in a *partial* sum, which starts as zero and holds `dot_max_steps` steps. */
@@ -69,6 +70,18 @@ static ALWAYS_INLINE vi vi_load(const void *from) {
     vi v;
     memcpy(&v, from, sizeof v);
     return v;
+}
+
+/* A look_up by plain loads. Gathers take twice as long on AMD's cores, and longer still on Intel's
+ * that have the microcode against Downfall. */
+static ALWAYS_INLINE void look_up_singly(const uint16_t *restrict entries, uint16_t *restrict items,
+                                         size_t n_items) {
+    for (volatile uint16_t *item = items; item < items + n_items; item += 16) { /* or it gathers */
+        UNROLL
+        for (size_t i = 0; i < 16; i++) {
+            item[i] = entries[item[i]];
+        }
+    }
 }
 
 static ALWAYS_INLINE vf vf_splat(float x) {
