@@ -46,6 +46,7 @@ static ALWAYS_INLINE file_layout layout_of(weight_type type) {
 /* Words [0, n_words) of four rows, each to a quad. The quads lie `stride_bytes` apart. */
 static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, size_t n_words,
                                           uint8_t *to, size_t stride_bytes) {
+    UNROLL
     for (size_t next = 0; next < n_words; next += QUAD) {
         const size_t first = size_min(next, n_words - QUAD); /* the last four may overlap */
         quad in[QUAD];

@@ -39,7 +39,8 @@ static void set_scales(weight_type type, uint8_t *block) {
                                 fp_to_f16(0.01f * unit_random_float(&seed))};
     const size_t n_bytes = panel_format_of(type).has_minimum ? 4 : 2;
     if (type == WEIGHT_MXFP4) {
-        block[0] = (uint8_t)(120 + unit_random_below(&seed, 4));
+        static const uint8_t exponents[] = {0, 1, 2, 3, 120, 121, 122, 123};
+        block[0] = exponents[unit_random_below(&seed, COUNT_OF(exponents))];
     } else if (type == WEIGHT_IQ1_M) {
         for (size_t i = 0; i < 4; i++) {
             block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | scales[0] >> 4 * i << 4);
@@ -166,8 +167,36 @@ TEST(test_products_agree_for_every_type_row_count_and_tail) {
     }
 }
 
+/* The width decides how many steps AVX2 sums in 16 bits. */
+TEST(test_codes_fit_the_width_that_their_type_declares) {
+    product_case *c = &the_case;
+    for (size_t t = 0; t < COUNT_OF(all_types); t++) {
+        const panel_format f = panel_format_of(all_types[t]);
+        c->type = all_types[t];
+        c->n_values = CHUNK_VALUES;
+        make_weights(c, -1);
+        for (size_t output = 0; f.bits > 0 && output < PANEL_WIDTH; output++) {
+            panel_cell cell;
+            panel_read_cell(c->type, c->panel, output, &cell);
+            for (size_t i = 0; i < f.block_values; i++) {
+                assert_int_equal(cell.codes[i] >> f.bits, 0);
+            }
+        }
+    }
+}
+
+/* One block, so that no larger one hides them. */
+TEST(test_subnormal_mxfp4_scales_agree) {
+    product_case *c = &the_case;
+    c->type = WEIGHT_MXFP4;
+    c->n_values = RUN_VALUES;
+    make_weights(c, -1);
+    fill_random(c->inputs[0], RUN_VALUES, 1e6f);
+    check_product(c, 1);
+}
+
 TEST(test_extreme_codes_do_not_saturate) {
-    static const int fills[] = {0x00, 0x7F, 0x80, 0xFF};
+    static const int fills[] = {0x00, 0x77, 0x7F, 0x80, 0xFF, -1};
     product_case *c = &the_case;
     for (size_t t = 0; t < COUNT_OF(all_types); t++) {
         for (size_t f = 0; f < COUNT_OF(fills); f++) {
@@ -335,6 +364,8 @@ int main(void) {
         cmocka_unit_test(test_panels_decode_to_the_weights_of_the_file),
         cmocka_unit_test(test_every_weight_type_has_a_product),
         cmocka_unit_test(test_products_agree_for_every_type_row_count_and_tail),
+        cmocka_unit_test(test_codes_fit_the_width_that_their_type_declares),
+        cmocka_unit_test(test_subnormal_mxfp4_scales_agree),
         cmocka_unit_test(test_extreme_codes_do_not_saturate),
         cmocka_unit_test(test_quantizers_agree_on_zeros_extremes_and_nan),
         cmocka_unit_test(test_row_kernels_agree_at_every_length),

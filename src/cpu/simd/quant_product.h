@@ -134,6 +134,24 @@ static ALWAYS_INLINE void finish_large_block(panel_format f, quant_tile t, const
     }
 }
 
+enum { SINGLE_STEPS = 4 };
+
+/* Where a partial sum holds only one step, it is scaled at once, and needs no register to wait in.
+ */
+static ALWAYS_INLINE void add_single_steps(panel_format f, quant_tile t,
+                                           const unpacked_chunk *unpacked, size_t first,
+                                           const vi *sub_scales, tile_integers dots) {
+    UNROLL
+    for (size_t s = 0; s < SINGLE_STEPS; s++) {
+        FOR_TILE(t, r, c) {
+            const vi inputs = vi_splat_word(t.inputs[r].codes + 4 * (first + s));
+            const vi partial =
+                dot_step(f.bits, (vi){0}, unpacked->codes[first + s][t.v + c], inputs);
+            dots[r][c] = dot_add_scaled(f.bits, dots[r][c], partial, sub_scales[c]);
+        }
+    }
+}
+
 static ALWAYS_INLINE void add_large_block(panel_format f, quant_tile t, const uint8_t *block,
                                           const unpacked_chunk *unpacked, lookahead *ahead) {
     const size_t group_steps = f.group_values / 4;
@@ -142,24 +160,22 @@ static ALWAYS_INLINE void add_large_block(panel_format f, quant_tile t, const ui
     FOR_TILE(t, r, c) {
         dots[r][c] = (vi){0};
     }
-    const size_t n_together = n_steps == 1 ? 4 : n_steps; /* the loop would cost more than a step */
-    for (size_t first = 0; first < CHUNK_STEPS; first += n_together) {
-        if (first % RUN_STEPS == 0) {
+    for (size_t step = 0; step < CHUNK_STEPS; step += n_steps == 1 ? SINGLE_STEPS : n_steps) {
+        if (step % RUN_STEPS == 0) {
             lookahead_turn(ahead);
         }
-        const vi *sub_scales = unpacked->sub_scales[first / group_steps];
-        UNROLL
-        for (size_t s = 0; s < n_together; s += n_steps) {
-            tile_integers partials;
-            FOR_TILE(t, r, c) {
-                partials[r][c] = (vi){0};
-            }
-            dot_steps(f, t, (const uint8_t *)unpacked->codes[first + s], first + s, n_steps,
-                      partials);
-            FOR_TILE(t, r, c) {
-                dots[r][c] =
-                    dot_add_scaled(f.bits, dots[r][c], partials[r][c], sub_scales[t.v + c]);
-            }
+        const vi *sub_scales = unpacked->sub_scales[step / group_steps] + t.v;
+        if (n_steps == 1) {
+            add_single_steps(f, t, unpacked, step, sub_scales, dots);
+            continue;
+        }
+        tile_integers partials;
+        FOR_TILE(t, r, c) {
+            partials[r][c] = (vi){0};
+        }
+        dot_steps(f, t, (const uint8_t *)unpacked->codes[step], step, n_steps, partials);
+        FOR_TILE(t, r, c) {
+            dots[r][c] = dot_add_scaled(f.bits, dots[r][c], partials[r][c], sub_scales[c]);
         }
     }
     finish_large_block(f, t, block, unpacked, dots);

@@ -72,14 +72,16 @@ static ALWAYS_INLINE vi vi_load(const void *from) {
     return v;
 }
 
-/* A look_up by plain loads. Gathers take twice as long on AMD's cores, and longer still on Intel's
- * that have the microcode against Downfall. */
+/* A look_up by plain loads, which keep up with gathers, and which no microcode slows down. */
 static ALWAYS_INLINE void look_up_singly(const uint16_t *restrict entries, uint16_t *restrict items,
                                          size_t n_items) {
-    for (volatile uint16_t *item = items; item < items + n_items; item += 16) { /* or it gathers */
+    for (size_t first = 0; first < n_items; first += 32) {
         UNROLL
-        for (size_t i = 0; i < 16; i++) {
-            item[i] = entries[item[i]];
+        for (size_t i = 0; i < 32; i += 2) {
+            uint16_t *two = items + first + i;
+            uint32_t pair = entries[two[0]] | (uint32_t)entries[two[1]] << 16;
+            __asm__("" : "+r"(pair)); /* keeps the compiler from vectorising this */
+            memcpy(two, &pair, sizeof pair);
         }
     }
 }
