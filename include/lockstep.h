@@ -248,6 +248,33 @@ void ls_request_cancel(ls_request *request);
 /* Cancels it if need be, without waiting. Accepts NULL. */
 void ls_request_release(ls_request *request);
 
+/* Slots. A slot is the conversation that last ended under its number, which is below
+ * `max_parallel`. Running requests stand still while a file is written or read. */
+
+typedef struct {
+    bool is_running;
+    size_t n_tokens;    /* prompt and reply */
+    size_t n_generated; /* by a request that is running */
+} ls_slot_info;
+
+typedef struct {
+    size_t n_tokens;
+    size_t n_computed; /* of a restored conversation: tokens whose state the file could not give */
+    uint64_t n_bytes;  /* written or read */
+} ls_slot_result;
+
+/* Fills `max_parallel` of them. */
+void ls_slots_describe(ls_engine *engine, ls_slot_info *slots);
+/* Writes one self-contained file, and replaces any at `path` only once it is whole. */
+ls_status ls_slot_save(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
+                       ls_error *error);
+/* Puts a saved conversation into the cache. If the file has other numerics or cache types, its
+ * tokens are computed again. A damaged file, or another model's, is LS_ERROR_INPUT. */
+ls_status ls_slot_restore(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
+                          ls_error *error);
+/* Drops the conversation from every tier, but for what another one needs. */
+ls_status ls_slot_erase(ls_engine *engine, size_t slot, ls_slot_result *result, ls_error *error);
+
 #ifdef __cplusplus
 }
 #endif

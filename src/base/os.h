@@ -104,7 +104,12 @@ bool os_is_terminal(os_stream stream);
 
 /* Signals */
 
-typedef enum { OS_SIGNAL_INTERRUPT, OS_SIGNAL_TERMINATE, OS_SIGNAL_BROKEN_PIPE } os_signal;
+typedef enum {
+    OS_SIGNAL_INTERRUPT,
+    OS_SIGNAL_TERMINATE,
+    OS_SIGNAL_BROKEN_PIPE,
+    OS_SIGNAL_FILE_TOO_LARGE,
+} os_signal;
 typedef enum {
     OS_SIGNAL_DEFAULT,
     OS_SIGNAL_IGNORE,

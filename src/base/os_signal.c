@@ -24,7 +24,7 @@ static void record(__attribute__((unused)) int number) {
 }
 
 error_code os_signal_set(os_signal which, os_signal_action action, error_info *err) {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGPIPE};
+    static const int numbers[] = {SIGINT, SIGTERM, SIGPIPE, SIGXFSZ};
     void (*const handlers[])(int) = {SIG_DFL, SIG_IGN, exit_at_once, record};
     if (action == OS_SIGNAL_RECORD && read_end < 0) {
         int ends[2];

@@ -378,9 +378,11 @@ bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used
     return true;
 }
 
-size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
+size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+                         size_t n_kept) {
+    open_path(tree, entries, n_kept);
     node *n = open_path(tree, entries, n_entries).last;
-    while (n != &tree->root && n->n_children == 0) {
+    while (n->range.end > n_kept && n->n_children == 0) {
         node *parent = n->parent;
         remove_leaf(tree, n);
         n = parent;

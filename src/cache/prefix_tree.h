@@ -51,8 +51,9 @@ void prefix_tree_touch(prefix_tree *tree, const ledger_entry *entries, size_t n_
  * recently used branch. False if there is none. */
 bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before);
 
-/* Forgets a conversation, but for the head that others share, whose length it returns. */
-size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries);
+/* Forgets a conversation, but for `n_kept` entries or what others share; returns what is left. */
+size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+                         size_t n_kept);
 /* Shows the shared part of `entries` a span at a time, in order, until `visit` says false.
  * `checkpoint` is NULL, or has absorbed `range.end` entries. It must not change the tree. */
 typedef bool (*prefix_visitor)(void *context, const exec_span *span, ledger_range range,

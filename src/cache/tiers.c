@@ -223,50 +223,50 @@ static error_code not_stored(size_t n_entries, error_info *err) {
                      n_entries);
 }
 
-static error_code load_block(tiers *t, const tier_block *block, size_t *n_loaded,
-                             exec_sequence *sequence, error_info *err) {
+static error_code read_block(tiers *t, const tier_block *block, size_t *n_read, tier_sink *sink,
+                             void *context, error_info *err) {
     coverage held;
     survey(t, block, &held);
-    while (*n_loaded < block->range.end) {
-        tier_item *item = held.sources[*n_loaded - block->range.begin];
+    while (*n_read < block->range.end) {
+        tier_item *item = held.sources[*n_read - block->range.begin];
         if (item == NULL) {
-            return not_stored(*n_loaded, err);
+            return not_stored(*n_read, err);
         }
         const uint8_t *bytes = NULL;
         void *scratch = NULL;
         TRY(tier_store_read(t, item, &bytes, &scratch, err));
-        const size_t end = segment_end(block, item);
-        bytes += (*n_loaded - item->header.range.begin) * t->ex->entry_bytes;
-        const error_code code = t->ex->verbs->import(t->ex, sequence, bytes, end - *n_loaded, err);
+        const ledger_range piece = {*n_read, segment_end(block, item)};
+        bytes += (piece.begin - item->header.range.begin) * t->ex->entry_bytes;
+        const error_code code = sink(context, piece, bytes, err);
         mem_free(scratch);
         TRY(code);
-        *n_loaded = end;
+        *n_read = piece.end;
     }
     return ERROR_NONE;
 }
 
-error_code tiers_load_span(tiers *t, const ledger_entry *entries, ledger_range *range,
-                           exec_sequence *sequence, error_info *err) {
+error_code tiers_read_span(tiers *t, const ledger_entry *entries, ledger_range *range,
+                           tier_sink *sink, void *context, error_info *err) {
     if (range->begin >= range->end) {
-        return ERROR_NONE;
-    }
-    if (t->ex->entry_bytes == 0) {
-        TRY(t->ex->verbs->import(t->ex, sequence, "", ledger_range_count(*range), err));
-        range->begin = range->end;
         return ERROR_NONE;
     }
     error_code code = ERROR_NONE;
     begin_use(t, entries, range->end, TIER_SEGMENT);
     tier_block block = tier_block_at(entries, range->end, range->begin);
     do {
-        code = load_block(t, &block, &range->begin, sequence, err);
+        if (t->ex->entry_bytes > 0) {
+            code = read_block(t, &block, &range->begin, sink, context, err);
+        } else if (range->begin < block.range.end) {
+            code = sink(context, (ledger_range){range->begin, block.range.end}, "", err);
+            range->begin = code == ERROR_NONE ? block.range.end : range->begin;
+        }
     } while (code == ERROR_NONE && tier_block_advance(&block));
     end_use(t);
     return code;
 }
 
-error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
-                                 exec_checkpoint **out, error_info *err) {
+error_code tiers_read_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+                                 tier_sink *sink, void *context, error_info *err) {
     begin_use(t, entries, n_entries, TIER_CHECKPOINT);
     const tier_block block = tier_block_at(entries, n_entries, n_entries - 1);
     unsigned places = 0;
@@ -276,17 +276,41 @@ error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n
     error_code code =
         item != NULL ? tier_store_read(t, item, &bytes, &scratch, err) : not_stored(n_entries, err);
     if (code == ERROR_NONE) {
-        code = t->ex->verbs->checkpoint_import(t->ex, bytes, n_entries, out, err);
+        code = sink(context, (ledger_range){n_entries, n_entries}, bytes, err);
     }
     mem_free(scratch);
     end_use(t);
     return code;
 }
 
-/* How much of the ledger other conversations need: they leave it there, or go on from its end. */
-static size_t needed_by_others(const tiers *t, const ledger_entry *entries, size_t n_entries) {
+typedef struct {
+    executor *ex;
+    exec_sequence *sequence;
+    exec_checkpoint **checkpoint;
+} importer;
+
+static error_code import(void *context, ledger_range range, const void *bytes, error_info *err) {
+    const importer *to = context;
+    executor *ex = to->ex;
+    return to->sequence != NULL
+               ? ex->verbs->import(ex, to->sequence, bytes, ledger_range_count(range), err)
+               : ex->verbs->checkpoint_import(ex, bytes, range.end, to->checkpoint, err);
+}
+
+error_code tiers_load_span(tiers *t, const ledger_entry *entries, ledger_range *range,
+                           exec_sequence *sequence, error_info *err) {
+    return tiers_read_span(t, entries, range, import, &(importer){t->ex, sequence, NULL}, err);
+}
+
+error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+                                 exec_checkpoint **out, error_info *err) {
+    return tiers_read_checkpoint(t, entries, n_entries, import, &(importer){t->ex, NULL, out}, err);
+}
+
+size_t tiers_count_needed(tiers *t, const ledger_entry *entries, size_t n_entries) {
     size_t n_needed = 0;
     tier_block block = tier_block_at(entries, n_entries, 0);
+    os_monitor_lock(t->monitor);
     do {
         for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
             const size_t n_shared = tier_block_shared(&block, item);
@@ -295,6 +319,7 @@ static size_t needed_by_others(const tiers *t, const ledger_entry *entries, size
             }
         }
     } while (tier_block_advance(&block));
+    os_monitor_unlock(t->monitor);
     return n_needed;
 }
 
@@ -334,10 +359,10 @@ static tier_item *next_to_erase(const tiers *t, const tier_block *block, size_t 
 }
 
 void tiers_erase(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_kept) {
+    n_kept = size_min(n_entries, size_max(n_kept, tiers_count_needed(t, entries, n_entries)));
     os_monitor_lock(t->monitor);
     tier_store_flush(t);
     tier_store_tick(t);
-    n_kept = size_min(n_entries, size_max(n_kept, needed_by_others(t, entries, n_entries)));
     tier_block block = tier_block_at(entries, n_entries, n_kept);
     do {
         for (tier_item *item; (item = next_to_erase(t, &block, n_kept)) != NULL;) {

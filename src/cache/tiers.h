@@ -71,6 +71,16 @@ MUST_USE error_code tiers_load_span(tiers *t, const ledger_entry *entries, ledge
 MUST_USE error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
                                           exec_checkpoint **out, error_info *err);
 
+/* As the loads, but the exported bytes go to `sink`, which must not call the tiers. It gets pieces
+ * that each lie in one block; a checkpoint's range is empty. */
+typedef error_code tier_sink(void *context, ledger_range range, const void *bytes, error_info *err);
+MUST_USE error_code tiers_read_span(tiers *t, const ledger_entry *entries, ledger_range *range,
+                                    tier_sink *sink, void *context, error_info *err);
+MUST_USE error_code tiers_read_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+                                          tier_sink *sink, void *context, error_info *err);
+
+/* How much of a conversation other stored ones need: they leave it there, or go on from its end. */
+size_t tiers_count_needed(tiers *t, const ledger_entry *entries, size_t n_entries);
 /* Drops the conversation's state past its first `n_kept` entries, but for what another stored
  * conversation needs. Its files are gone on return. */
 void tiers_erase(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_kept);

@@ -121,6 +121,8 @@ const flag flag_table[] = {
      .help = "keep conversations here, so that they outlive a restart"},
     {"--cache-dir-size", "MIB", GENERATE, FLAG_INT, AT(cache_dir_mib), "32768",
      "the most that the folder may hold; -1: no limit", RANGE(-1, MAX_MIB)},
+    {"--slot-save-path", "FOLDER", COMMAND_SERVE, FLAG_TEXT, AT(slot_folder),
+     .help = "allow /slots to save, restore and erase; its files go here"},
     {"--context-shift", NULL, GENERATE, FLAG_SWITCH, AT(context_shift),
      .help = "when a reply fills the context, drop older tokens and go on"},
     {"--no-context-shift", NULL, GENERATE, FLAG_SWITCH_OFF, AT(context_shift),

@@ -24,7 +24,7 @@ typedef struct {
     const char *drafter;
     int64_t max_draft_tokens;
 
-    const char *cache_type_k, *cache_type_v, *cache_dir;
+    const char *cache_type_k, *cache_type_v, *cache_dir, *slot_folder;
     int64_t max_checkpoints, cache_ram_mib, cache_dir_mib, fit_margin_mib;
     bool no_mmap, mlock, fit, context_shift;
 

@@ -48,6 +48,10 @@ static error_code serve(arena *mem, const flags *f, server *srv, served_model *s
     if (url == NULL) {
         return error_memory(err);
     }
+    served->slot_folder = f->slot_folder;
+    if (f->slot_folder != NULL) {
+        TRY(os_make_private_folder(f->slot_folder, err));
+    }
     log_write(LOG_INFO, "listening on %s; loading the model", url);
     TRY(load_engine(mem, f, &served->engine, err));
     TRY(load_template(mem, f, served->engine, tmpl, err));
@@ -70,6 +74,7 @@ static error_code serve(arena *mem, const flags *f, server *srv, served_model *s
 error_code serve_main(arena *mem, const flags *f, error_info *err) {
     /* Until the model is loaded there is nothing to finish, and a download resumes. */
     TRY(on_stop_signals(OS_SIGNAL_EXIT, err));
+    TRY(os_signal_set(OS_SIGNAL_FILE_TOO_LARGE, OS_SIGNAL_IGNORE, err));
     server *srv = NULL;
     TRY(server_create(f->host, (uint16_t)f->port, &srv, err));
     served_model served = {0};

@@ -209,6 +209,10 @@ const tokenizer *engine_tokenizer(const ls_engine *engine) {
     return engine->parts.tok;
 }
 
+tier_key engine_model_key(const ls_engine *engine) {
+    return engine->parts.model_key;
+}
+
 value engine_metadata(const ls_engine *engine) {
     return engine->parts.metadata;
 }

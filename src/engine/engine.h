@@ -21,6 +21,7 @@ typedef struct {
     void *context;
     size_t max_checkpoints; /* in all; their bytes are limited by the executor */
     tiers *tiers;           /* or NULL */
+    tier_key model_key;     /* for slots' files */
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */
@@ -33,6 +34,8 @@ bool engine_step(ls_engine *engine);
 /* Runs `command` on the engine's thread between two steps, and waits for it. An engine without a
  * thread runs it at once. */
 void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context);
+
+tier_key engine_model_key(const ls_engine *engine);
 
 /* Copies the message, if there is one and `error` is not NULL. */
 ls_status engine_status(error_code code, const error_info *err, ls_error *error);

@@ -30,6 +30,7 @@ typedef struct {
     drafter *drafter;
     executor *ex;
     tiers *tiers;
+    tier_key key;
 } loaded_parts;
 
 void ls_engine_options_init(ls_engine_options *options) {
@@ -152,7 +153,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
                             .folder = options->cache_dir,
                             .disk_bytes = options->cache_dir_bytes,
                             .buffer_bytes = plan.buffer_bytes};
-    TRY(tier_key_of_model(file, &wanted.model, err));
+    TRY(tier_key_of_model(file, &parts->key, err));
+    wanted.model = parts->key;
     return tiers_create(parts->ex, &wanted, &parts->tiers, err);
 }
 
@@ -210,6 +212,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
         .context = loaded,
         .max_checkpoints = options->max_checkpoints * options->max_parallel,
         .tiers = loaded->tiers,
+        .model_key = loaded->key,
     };
     ls_engine *engine = NULL;
     error_code code = engine_create(&parts, &engine, err);

@@ -151,6 +151,17 @@ static bool pause_one_held_back(scheduler *s) {
     return false;
 }
 
+bool scheduler_make_way(scheduler *s) {
+    if (s->running.count == 0) {
+        return false;
+    }
+    if (!pause_one_held_back(s)) {
+        pause_request(s, s->running.last, "a slot is being restored");
+        s->is_memory_short = false;
+    }
+    return true;
+}
+
 void scheduler_admit(scheduler *s, uint64_t now_ns) {
     size_t n_slots = s->ex->limits.max_sequences;
     for (ls_request *r = s->waiting.first, *next = NULL; r != NULL; r = next) {

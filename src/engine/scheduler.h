@@ -23,6 +23,9 @@ typedef struct {
 void scheduler_retire(scheduler *s);
 void scheduler_admit(scheduler *s, uint64_t now_ns);
 
+/* Pauses a request that is held back, or else the youngest. False if none is running. */
+bool scheduler_make_way(scheduler *s);
+
 /* Makes room for a running request to grow by `rows`. It evicts, then pauses requests that are held
  * back or younger, so reserve for the oldest first. False if `r` was itself paused, or failed. */
 bool scheduler_reserve(scheduler *s, ls_request *r, ledger_range rows);

@@ -18,6 +18,7 @@ typedef enum {
 
 typedef struct {
     const served_model *served;
+    const http_request *request;
     http_exchange *exchange;
     arena *mem; /* lives as long as the call */
     value body;

@@ -303,7 +303,11 @@ static http_exchange *exchange_create(http_server *server, struct evhttp_request
     }
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(wire));
     strbuf_add(&x->path, str_from(path != NULL ? path : ""));
+    const size_t path_bytes = x->path.len + 1;
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(wire));
+    strbuf_printf(&x->path, "%c%s", '\0', query != NULL ? query : "");
     x->request.path = x->path.ptr;
+    x->request.query = x->path.failed ? "" : x->path.ptr + path_bytes;
 
     const evutil_socket_t socket_id =
         bufferevent_getfd(evhttp_connection_get_bufferevent(evhttp_request_get_connection(wire)));

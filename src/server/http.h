@@ -10,6 +10,7 @@ typedef struct http_exchange http_exchange;
 typedef struct {
     const char *method; /* "GET" */
     const char *path;   /* without the query */
+    const char *query;  /* after the question mark, not decoded */
     str body;
 } http_request;
 

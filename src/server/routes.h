@@ -8,4 +8,5 @@ typedef error_code route_handler(call *c, error_info *err);
 route_handler info_health, info_models, info_props;
 route_handler text_tokenize, text_detokenize, text_apply_template;
 route_handler native_completion;
+route_handler slots_list, slots_act;
 route_handler openai_chat, openai_completion;

@@ -18,7 +18,7 @@ struct server {
 
 typedef struct {
     const char *method;
-    const char *path;
+    const char *path; /* one that ends in a slash takes an argument after it */
     route_handler *handle;
 } route;
 
@@ -28,6 +28,8 @@ static const route routes[] = {
     {"GET", "/models", info_models},
     {"GET", "/v1/models", info_models},
     {"GET", "/props", info_props},
+    {"GET", "/slots", slots_list},
+    {"POST", "/slots/", slots_act},
     {"POST", "/tokenize", text_tokenize},
     {"POST", "/detokenize", text_detokenize},
     {"POST", "/apply-template", text_apply_template},
@@ -40,7 +42,9 @@ static const route routes[] = {
 
 static const route *find_route(const char *path) {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (strcmp(routes[i].path, path) == 0) {
+        const str own = str_from(routes[i].path);
+        if (str_is(own, path) ||
+            (str_ends_with(own, STR("/")) && str_starts_with(str_from(path), own))) {
             return &routes[i];
         }
     }
@@ -76,7 +80,8 @@ static error_code dispatch(call *c, const route *r, const http_request *request,
         return error_memory(err);
     }
     arena_set_limit(c->mem, MAX_REQUEST_MEMORY_BYTES);
-    if (strcmp(method, "POST") == 0) {
+    /* A slot is erased with no body. */
+    if (strcmp(method, "POST") == 0 && (request->body.len > 0 || r->handle != slots_act)) {
         TRY(parse_body(c, request->body, err));
     }
     return r->handle(c, err);
@@ -96,7 +101,10 @@ static void log_call(const call *c, const http_request *request, uint64_t elapse
 static void handle(void *context, const http_request *request, http_exchange *exchange) {
     server *srv = context;
     const uint64_t begin_ns = os_now_ns();
-    call c = {.served = atomic_load(&srv->served), .exchange = exchange, .mem = arena_create()};
+    call c = {.served = atomic_load(&srv->served),
+              .request = request,
+              .exchange = exchange,
+              .mem = arena_create()};
     error_info err;
     const error_code code = dispatch(&c, find_route(request->path), request, &err);
     if (code != ERROR_NONE) {

@@ -13,6 +13,7 @@ typedef struct {
     ls_request_options defaults;
     value template_variables; /* a dict or undefined; a request's own keys win */
     uint64_t heartbeat_ns;    /* the longest silence in a stream; 0: no heartbeats */
+    const char *slot_folder;  /* or NULL */
 } served_model;
 
 /* Binds, and answers 503 until it has a model. Port 0 picks a free one. */

@@ -43,6 +43,7 @@ class Server:
     Leaving the block sends SIGTERM and asserts a clean exit, so a sanitizer's report fails."""
 
     def __init__(self, *args, env=None, wait=True):
+        self._was_killed = False
         self._folder = tempfile.TemporaryDirectory()
         self._log_path = Path(self._folder.name) / "log"
         with self._log_path.open("wb") as log:
@@ -77,8 +78,9 @@ class Server:
         self._folder.cleanup()
 
     def stop(self, signal_number=signal.SIGTERM):
+        self._was_killed |= signal_number == signal.SIGKILL
         self.process.send_signal(signal_number)
-        assert self.process.wait(TIMEOUT_SECONDS) == 0, self.log()
+        assert self.process.wait(TIMEOUT_SECONDS) == 0 or self._was_killed, self.log()
 
     def log(self):
         return self._log_path.read_text(errors="replace")

@@ -1,0 +1,90 @@
+"""Every kind of cache hit gives the tokens and log-probabilities of a cold run, on every family."""
+
+import random
+import signal
+
+import pytest
+from support import saved_state
+from support.server import Server, wait_for
+from support.tiny_models import KINDS, N_TOKENS, tiny_model
+
+CONTEXT = 512
+
+
+def random_tokens(seed, count):
+    generator = random.Random(seed)
+    return [generator.randrange(8, N_TOKENS) for _ in range(count)]
+
+
+def complete(server, prompt, **fields):
+    settings = {"n_predict": 6, "n_probs": 5, "seed": 1, "ignore_eos": True, "return_tokens": True}
+    return server.post("/completion", settings | fields, prompt=prompt)
+
+
+def covers(folder, slot_file):
+    """Whether the disk tier has all the entries of a saved slot, and its latest checkpoint."""
+    records = saved_state.read_records(slot_file.read_bytes())
+    end = records[0].end
+    wanted = {(r.kind, r.end) for r in records if r.payload and r.end == end}
+    n_wanted = sum(len(r.payload) for r in records if r.kind == saved_state.SEGMENT)
+    stored = [saved_state.read_records(path.read_bytes())[0] for path in folder.glob("*.state")]
+    n_stored = sum(len(r.payload) for r in stored if r.kind == saved_state.SEGMENT)
+    return wanted <= {(r.kind, r.end) for r in stored} and n_stored >= n_wanted
+
+
+QUANTISED = ["-ctk", "q8_0", "-ctv", "q4_0"]
+CASES = [(kind, []) for kind in KINDS] + [(kind, QUANTISED) for kind in ("llama", *KINDS[6:])]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cache_flags"), CASES, ids=[kind + "-q" * bool(flags) for kind, flags in CASES]
+)
+def test_every_hit_gives_the_bits_of_a_cold_run(kind, cache_flags, tmp_path):
+    flags = ["-m", tiny_model(kind), "-c", CONTEXT, "-np", 1, "-t", 1, *cache_flags]
+    flags += ["--slot-save-path", tmp_path]
+    opening = random_tokens(0, 270)
+
+    def displace(server):
+        for seed in (1, 2):
+            complete(server, random_tokens(seed, CONTEXT - 20), n_predict=1)
+
+    def check(server, tier):
+        reply = complete(server, follow_up)
+        assert reply["timings"]["cache_tier"] == tier
+        assert reply["timings"]["cache_n"] >= n_cached
+        assert reply["tokens"] == cold["tokens"]
+        assert reply["completion_probabilities"] == cold["completion_probabilities"]
+
+    with Server(*flags) as server:
+        history = opening + complete(server, opening)["tokens"]
+        n_cached = len(history) - 1
+        follow_up = history + random_tokens(3, 20)
+        assert server.post("/slots/0?action=save", filename="talk")["n_saved"] == n_cached
+        server.post("/slots/0?action=erase")
+        cold = complete(server, follow_up)
+        assert cold["timings"]["cache_n"] == 0
+        server.post("/slots/0?action=erase")
+        complete(server, opening)
+        check(server, "memory")
+        displace(server)
+        check(server, "ram")
+
+    with Server(*flags, "--cache-ram", 0, "--cache-dir", tmp_path / "stopped") as server:
+        restored = server.post("/slots/0?action=restore", filename="talk")
+        assert restored["n_restored"] == n_cached
+        assert "n_recomputed" not in restored
+        check(server, "memory")
+        displace(server)
+        check(server, "disk")
+        server.post("/slots/0?action=erase")
+        complete(server, opening)
+    with Server(*flags, "--cache-dir", tmp_path / "stopped") as server:
+        check(server, "disk")
+
+    with Server(*flags, "--cache-dir", tmp_path / "killed") as server:
+        complete(server, opening)
+        wait_for(lambda: covers(tmp_path / "killed", tmp_path / "talk"), "the turn on disk")
+        server.stop(signal.SIGKILL)
+    with Server(*flags, "--cache-dir", tmp_path / "killed") as server:
+        check(server, "disk")
+        assert "ignoring" not in server.log()
