@@ -16,6 +16,7 @@ struct recipe {
     weight_type head;
     favour favoured_layers;
     weight_type favoured;
+    bool mxfp4_experts;
 };
 
 static const recipe RECIPES[] = {
@@ -27,11 +28,12 @@ static const recipe RECIPES[] = {
     {"Q4_1", NULL, 3, WEIGHT_Q4_1, .head = WEIGHT_Q6_K},
     {"Q5_0", NULL, 8, WEIGHT_Q5_0, .head = WEIGHT_Q6_K},
     {"Q5_1", NULL, 9, WEIGHT_Q5_1, .head = WEIGHT_Q6_K},
-    {"Q4_K_M", "Q4_K", 15, WEIGHT_Q4_K, WEIGHT_Q6_K, FAVOUR_SPREAD, WEIGHT_Q6_K},
-    {"Q4_K_S", NULL, 14, WEIGHT_Q4_K, WEIGHT_Q6_K, FAVOUR_FIRST, WEIGHT_Q5_K},
-    {"Q5_K_M", "Q5_K", 17, WEIGHT_Q5_K, WEIGHT_Q6_K, FAVOUR_SPREAD, WEIGHT_Q6_K},
+    {"Q4_K_M", "Q4_K", 15, WEIGHT_Q4_K, WEIGHT_Q6_K, FAVOUR_SPREAD, .favoured = WEIGHT_Q6_K},
+    {"Q4_K_S", NULL, 14, WEIGHT_Q4_K, WEIGHT_Q6_K, FAVOUR_FIRST, .favoured = WEIGHT_Q5_K},
+    {"Q5_K_M", "Q5_K", 17, WEIGHT_Q5_K, WEIGHT_Q6_K, FAVOUR_SPREAD, .favoured = WEIGHT_Q6_K},
     {"Q5_K_S", NULL, 16, WEIGHT_Q5_K, .head = WEIGHT_Q6_K},
     {"Q6_K", NULL, 18, WEIGHT_Q6_K, .head = WEIGHT_Q6_K},
+    {"MXFP4_MOE", NULL, 38, WEIGHT_Q8_0, WEIGHT_Q8_0, .mxfp4_experts = true},
 };
 
 /* Files of these run, but we do not make them. */
@@ -44,7 +46,7 @@ static const recipe READ_ONLY_RECIPES[] = {
     {"IQ2_M", NULL, 29, .usual = WEIGHT_IQ2_S},   {"IQ3_XXS", NULL, 23, .usual = WEIGHT_IQ3_XXS},
     {"IQ3_S", NULL, 26, .usual = WEIGHT_IQ3_S},   {"IQ3_XS", NULL, 22, .usual = WEIGHT_IQ3_S},
     {"IQ3_M", NULL, 27, .usual = WEIGHT_IQ3_S},   {"IQ4_NL", NULL, 25, .usual = WEIGHT_IQ4_NL},
-    {"IQ4_XS", NULL, 30, .usual = WEIGHT_IQ4_XS}, {"MXFP4_MOE", NULL, 38, .usual = WEIGHT_MXFP4},
+    {"IQ4_XS", NULL, 30, .usual = WEIGHT_IQ4_XS},
 };
 
 /* For rows that are not a whole number of a type's blocks; F16 fits any row. */
@@ -81,27 +83,50 @@ static size_t layer_of(const tensor_info *tensor) {
                : SIZE_MAX;
 }
 
-static size_t count_layers(const model_file *file) {
-    size_t n_layers = 0;
-    for (size_t i = 0; i < file->n_tensors; i++) {
-        const size_t layer = layer_of(&file->tensors[i].info);
-        n_layers = layer != SIZE_MAX ? size_max(n_layers, layer + 1) : n_layers;
-    }
-    return n_layers;
+static bool makes_values(const tensor_info *tensor) {
+    return is_role(tensor, ".attn_v.weight") || is_role(tensor, ".attn_qkv.weight");
 }
 
-static bool is_favoured(const recipe *r, const tensor_info *tensor, size_t n_layers) {
-    const bool has_values =
-        is_role(tensor, ".attn_v.weight") || is_role(tensor, ".attn_qkv.weight");
-    if (r->favoured_layers == FAVOUR_NONE || !(has_values || is_role(tensor, ".ffn_down.weight"))) {
+/* Some of Gemma 4's layers have no value projection, so those are counted apart. */
+typedef struct {
+    size_t n_layers;
+    uint64_t with_values[(UINT16_MAX + 1) / 64]; /* a bit for each layer */
+} census;
+
+static void take_census(const model_file *file, census *out) {
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        const size_t layer = layer_of(&file->tensors[i].info);
+        if (layer != SIZE_MAX) {
+            out->n_layers = size_max(out->n_layers, layer + 1);
+            out->with_values[layer / 64] |= (uint64_t)makes_values(&file->tensors[i].info)
+                                            << layer % 64;
+        }
+    }
+}
+
+static size_t count_with_values(const census *c, size_t layer_end) {
+    size_t count = 0;
+    for (size_t word = 0; word * 64 < layer_end; word++) {
+        const size_t n_bits = size_min(layer_end - word * 64, 64);
+        count += (size_t)__builtin_popcountll(c->with_values[word] << (64 - n_bits));
+    }
+    return count;
+}
+
+static bool is_favoured(const recipe *r, const tensor_info *tensor, const census *c) {
+    const bool has_values = makes_values(tensor);
+    const size_t layer = layer_of(tensor);
+    if (r->favoured_layers == FAVOUR_NONE || layer == SIZE_MAX ||
+        !(has_values || strstr(tensor->name, ".ffn_down") != NULL)) {
         return false;
     }
-    const size_t layer = layer_of(tensor);
-    const size_t eighth = n_layers / 8;
+    const size_t rank = has_values ? count_with_values(c, layer) : layer;
+    const size_t count = has_values ? count_with_values(c, c->n_layers) : c->n_layers;
+    const size_t eighth = count / 8;
     if (r->favoured_layers == FAVOUR_FIRST) {
-        return layer < (has_values ? 4 : eighth);
+        return rank < (has_values ? 4 : eighth);
     }
-    return layer < eighth || layer >= 7 * n_layers / 8 || (layer - eighth) % 3 == 2;
+    return rank < eighth || rank >= 7 * count / 8 || (rank - eighth) % 3 == 2;
 }
 
 static bool fits(weight_type type, const tensor_info *tensor) {
@@ -109,14 +134,17 @@ static bool fits(weight_type type, const tensor_info *tensor) {
 }
 
 static weight_type choose_type(const recipe *r, const model_file *file, const tensor_info *tensor,
-                               size_t n_layers) {
+                               const census *c) {
     const bool is_tied = model_file_find(file, "output.weight") == NULL;
     weight_type type = r->usual;
-    if (strcmp(tensor->name, is_tied ? "token_embd.weight" : "output.weight") == 0) {
+    if (is_tied ? is_role(tensor, "token_embd.weight")
+                : strcmp(tensor->name, "output.weight") == 0) {
         type = r->head;
-    } else if (is_favoured(r, tensor, n_layers)) {
+    } else if (r->mxfp4_experts && tensor->dims[2] > 1) {
+        type = WEIGHT_MXFP4;
+    } else if (is_favoured(r, tensor, c)) {
         type = r->favoured;
-    } else if (type == WEIGHT_Q4_K && n_layers == 80 && is_role(tensor, ".attn_v.weight") &&
+    } else if (type == WEIGHT_Q4_K && c->n_layers == 80 && is_role(tensor, ".attn_v.weight") &&
                tensor->dims[1] < tensor->dims[0]) {
         type = WEIGHT_Q5_K; /* in the 70B models, eight query heads share these few rows */
     }
@@ -128,12 +156,20 @@ static weight_type choose_type(const recipe *r, const model_file *file, const te
     return fits(type, tensor) ? type : WEIGHT_F16;
 }
 
-static weight_type commonest_type(const model_file *file) {
+static bool is_float(weight_type type) {
+    return weight_format_of(type)->block_values == 1;
+}
+
+/* MXFP4 does not count: a folder may have experts of it among floats. */
+static weight_type commonest_type(const model_file *file, bool *has_mxfp4) {
     size_t n_matrices[WEIGHT_TYPE_LIMIT] = {0};
     weight_type commonest = WEIGHT_F32;
     for (size_t i = 0; i < file->n_tensors; i++) {
         const tensor_info *tensor = &file->tensors[i].info;
-        if (model_store_is_matrix(tensor) && ++n_matrices[tensor->type] > n_matrices[commonest]) {
+        if (tensor->type == WEIGHT_MXFP4) {
+            *has_mxfp4 = true;
+        } else if (model_store_is_matrix(tensor) &&
+                   ++n_matrices[tensor->type] > n_matrices[commonest]) {
             commonest = tensor->type;
         }
     }
@@ -141,9 +177,8 @@ static weight_type commonest_type(const model_file *file) {
 }
 
 /* The recipe that the file declares, or else the one that its matrices suggest. */
-static const recipe *stored_recipe(const model_file *file) {
+static const recipe *stored_recipe(const model_file *file, weight_type commonest, bool has_mxfp4) {
     const value declared = value_get(file->metadata, "general.file_type");
-    const weight_type commonest = commonest_type(file);
     const recipe *suggested = NULL;
     for (size_t i = 0; i < COUNT_OF(RECIPES) + COUNT_OF(READ_ONLY_RECIPES); i++) {
         const recipe *r =
@@ -151,23 +186,33 @@ static const recipe *stored_recipe(const model_file *file) {
         if (declared.kind == VALUE_INT && declared.integer == r->file_type) {
             return r;
         }
-        suggested = suggested == NULL && r->usual == commonest ? r : suggested;
+        const bool is_like = has_mxfp4 ? r->mxfp4_experts : r->usual == commonest;
+        suggested = suggested == NULL && is_like ? r : suggested;
     }
     ASSERT(suggested != NULL);
     return suggested;
 }
 
+static void choose_types(const recipe *r, model_file *file) {
+    census c = {0};
+    take_census(file, &c);
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        tensor_info *tensor = &file->tensors[i].info;
+        const bool is_kept = !is_float(r->usual) && is_role(tensor, "per_layer_model_proj.weight");
+        if (model_store_is_matrix(tensor) && is_float(tensor->type) && !is_kept) {
+            tensor->type = choose_type(r, file, tensor, &c);
+        }
+    }
+}
+
 error_code recipe_apply(const recipe *r, model_file *file, error_info *err) {
-    const recipe *stored = stored_recipe(file);
+    bool has_mxfp4 = false;
+    const weight_type commonest = commonest_type(file, &has_mxfp4);
+    const recipe *stored = stored_recipe(file, commonest, has_mxfp4);
     if (r == NULL) {
         r = stored;
-    } else if (weight_format_of(stored->usual)->block_values == 1) {
-        const size_t n_layers = count_layers(file);
-        for (size_t i = 0; i < file->n_tensors; i++) {
-            tensor_info *tensor = &file->tensors[i].info;
-            tensor->type = model_store_is_matrix(tensor) ? choose_type(r, file, tensor, n_layers)
-                                                         : tensor->type;
-        }
+    } else if (is_float(stored->mxfp4_experts ? commonest : stored->usual)) {
+        choose_types(r, file);
     } else if (r != stored) {
         return error_set(err, ERROR_UNSUPPORTED,
                          "it is already quantised to %s; make %s from the original weights",

@@ -38,6 +38,15 @@ def assert_same_rows(got, wanted):
         pytest.param("qwen3", "Q8_0", 3300, marks=pytest.mark.heavy),
         ("qwen2", "F16", 1200),
         ("gpt2", "Q5_1", 300),
+        ("qwen3moe", "Q4_0", 300),
+        ("qwen35", "F32", 600),
+        ("qwen35moe", "Q8_0", 300),
+        ("qwen3next", "BF16", 300),
+        pytest.param("gemma3", "Q8_0", 2200, marks=pytest.mark.heavy),
+        ("gemma4", "F16", 300),
+        ("gemma4moe", "Q5_0", 300),
+        ("gemma4e", "Q8_0", 300),
+        ("gptoss", "MXFP4_MOE", 1200),
     ],
 )
 def test_threads_step_sizes_neighbours_drafts_and_aborts_change_no_bit(kind, quant, n_tokens):
@@ -53,6 +62,9 @@ def test_threads_step_sizes_neighbours_drafts_and_aborts_change_no_bit(kind, qua
         pytest.param("qwen2", "Q4_0", 1100, marks=pytest.mark.heavy),
         ("llama", "Q5_K_M", 70),
         ("gpt2", "BF16", 70),
+        ("qwen35moe", "Q8_0", 70),
+        ("gemma4e", "F16", 70),
+        ("gptoss", "MXFP4_MOE", 70),
     ],
 )
 def test_the_instruction_set_changes_no_bit(kind, quant, n_tokens, isa):

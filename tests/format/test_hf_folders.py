@@ -38,6 +38,20 @@ def edit_header(path, change):
         ("llama", {"num_hidden_layers": 1}, "tensor blk.1."),
         ("llama", {"intermediate_size": 500}, "calls for [256, 500]"),
         ("qwen3", {"model_type": "qwen2"}, "attn_k_norm.weight has no place"),
+        ("qwen3moe", {"norm_topk_prob": ...}, "norm_topk_prob is false"),
+        ("qwen3moe", {"mlp_only_layers": [0]}, "mlp_only_layers is [0]"),
+        ("qwen3moe", {"num_experts": 5}, "is not of one of the 5 experts"),
+        ("qwen3moe", {"num_experts": 7}, "expert 6 of blk.0.ffn_"),
+        ("qwen3moe", {"num_experts_per_tok": 7}, "cannot use 7 of 6 experts"),
+        ("qwen35", {"linear_num_value_heads": 3}, "linear_num_value_heads is 3"),
+        ("qwen35", {"linear_num_value_heads": 2**30}, "do not fit the settings"),
+        ("qwen35", {"layer_types": ["mamba"]}, 'layer_types is ["mamba"]'),
+        ("qwen3next", {"linear_key_head_dim": 16}, "in_proj_qkvz.weight has 2 dimensions"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping is 50"),
+        ("gemma3", {"num_hidden_layers": 2**30}, "num_hidden_layers is 1073741824"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gptoss", {"swiglu_limit": 5.0}, "swiglu_limit is 5"),
+        ("gptoss", {"num_local_experts": 4}, "do not fit the settings"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"activation_function": "relu"}, 'activation_function is "relu"'),
     ],
@@ -115,19 +129,9 @@ def test_failed_downloads_are_named(tmp_path):
     assert "no config.json" in refusal(folder)
 
 
-@pytest.mark.parametrize(
-    ("kind", "settings", "max_tokens"),
-    [
-        ("mistral", {"sliding_window": 100}, 100),
-        ("mistral", {"sliding_window": ..., "max_position_embeddings": 32768}, 4096),
-        ("mistral", {"sliding_window": None}, 2**64 - 1),
-        ("qwen2", {"sliding_window": 100, "use_sliding_window": True}, 100),
-        ("qwen2", {"sliding_window": 100, "use_sliding_window": False}, 2**64 - 1),
-        ("gpt2", {}, 2048),
-    ],
-)
-def test_a_sequence_ends_where_attention_would_be_wrong(kind, settings, max_tokens, tmp_path):
-    assert facts(edited_model(kind, tmp_path, **settings))["max_tokens"] == max_tokens
+def test_only_learned_positions_end_a_sequence(tmp_path):
+    assert facts(edited_model("gpt2", tmp_path))["max_tokens"] == 2048
+    assert facts(edited_model("mistral", tmp_path, sliding_window=100))["max_tokens"] == 2**64 - 1
 
 
 def test_sampling_defaults_get_the_keys_and_types_of_the_gguf_package(tmp_path):

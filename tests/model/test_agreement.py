@@ -1,63 +1,80 @@
 """Logits against transformers and llama.cpp. Run with -s to see the figures.
 
-The distance between two results is that of their logits, each row less its mean, as a share of the
-reference's size, in the worst row. It is not 0 because keys and values are cached as halves, and
-because each program rounds activations in its own way."""
+Where two experts nearly tie, rounding decides between them, and changes that row and later ones.
+So a model with experts is held to the limit in its median row, and in every row when each token
+uses all experts."""
 
 import gguf
 import numpy as np
 import pytest
+from support.agreement import (
+    TINY_IDS,
+    assert_agree,
+    distance,
+    llama_cpp_logits,
+    transformers_logits,
+)
 from support.model_tools import (
     RECIPES,
     convert,
     edited_model,
+    facts,
     llama_quantize,
     logits,
     rewrite_gguf,
-    run,
     tensors_of,
 )
-from support.places import hub_folder, llama_cpp
+from support.places import hub_folder
 from support.tiny_models import KINDS, TRAINING_TEXT, tiny_model
 
 REAL_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
-TINY_IDS = np.random.default_rng(0).integers(0, 512, 300)
-
-
-def distance(result, reference):
-    result, reference = (x - x.mean(axis=1, keepdims=True) for x in (result, reference))
-    return (np.linalg.norm(result - reference, axis=1) / np.linalg.norm(reference, axis=1)).max()
-
-
-def assert_agree(ours, reference, label, limit=5e-3):
-    found = distance(ours, reference)
-    same_choice = np.mean(ours.argmax(axis=1) == reference.argmax(axis=1))
-    print(f"\n{label}: {len(ours)} rows, distance {found:.1e}, same top token {same_choice:.1%}")
-    assert found < limit
-
-
-def transformers_logits(folder, ids):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    with torch.no_grad():
-        return model(torch.tensor(np.array([ids], np.int64))).logits[0].numpy()
-
-
-def llama_cpp_logits(path, *options, text=TRAINING_TEXT):
-    """The ids that llama.cpp makes of the text, and its logits."""
-    out = path.with_suffix(".results")
-    options = ["-c", 512, "-t", 2, "-fa", "off", *options]
-    run(llama_cpp("llama-results"), "-m", path, "-p", text, "--output", out, *options)
-    results = tensors_of(out)
-    ids = np.array(results["tokens"].data)
-    return ids, np.array(results["logits"].data).reshape(len(ids), -1)
+ROUTED_KINDS = ["qwen3moe", "qwen35moe", "qwen3next", "gemma4moe", "gptoss"]
+N_EXPERTS = 6
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_tiny_models_agree_with_transformers(kind):
     folder = tiny_model(kind)
+    pick = np.median if kind in ROUTED_KINDS else np.max
+    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), kind, pick=pick)
+
+
+@pytest.mark.parametrize("kind", ROUTED_KINDS)
+def test_all_experts_at_once_agree_with_transformers(kind, tmp_path):
+    setting = "top_k_experts" if kind == "gemma4moe" else "num_experts_per_tok"
+    folder = edited_model(kind, tmp_path, **{setting: N_EXPERTS})
+    assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), f"{kind}, all")
+
+
+SLIDING, FULL = "sliding_attention", "full_attention"
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 20}
+OLD_GEMMA3 = {
+    "layer_types": ...,
+    "rope_parameters": ...,
+    "sliding_window_pattern": 2,
+    "rope_local_base_freq": 500.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+}
+OLD_GEMMA4 = {"per_layer_config": ..., "global_head_dim": 64, "num_global_key_value_heads": 1}
+OLD_QWEN35 = {"layer_types": ..., "full_attention_interval": 3, "rope_parameters": ...}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("mistral", {"sliding_window": 20}),
+        ("qwen2", {**QWEN_WINDOW, "layer_types": ..., "max_window_layers": 1}),
+        ("qwen3", {**QWEN_WINDOW, "layer_types": [SLIDING, FULL]}),
+        ("qwen3", {**QWEN_WINDOW, "layer_types": ..., "use_sliding_window": False}),
+        ("gemma3", {"layer_types": [FULL, SLIDING, SLIDING], "query_pre_attn_scalar": 50}),
+        ("gemma3", OLD_GEMMA3),
+        ("gemma4", {**OLD_GEMMA4, "rope_parameters": ...}),
+        ("qwen35", {**OLD_QWEN35, "rope_theta": 500.0, "partial_rotary_factor": 0.5}),
+        ("gptoss", {"layer_types": ..., "rope_parameters": ..., "num_experts_per_tok": N_EXPERTS}),
+    ],
+)
+def test_windows_and_older_settings_agree_with_transformers(kind, settings, tmp_path):
+    folder = edited_model(kind, tmp_path, **settings)
     assert_agree(logits(folder, TINY_IDS), transformers_logits(folder, TINY_IDS), kind)
 
 
@@ -85,8 +102,18 @@ def test_a_head_that_differs_is_used_although_the_settings_tie_it(tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_llama_cpp_runs_converted_files_and_agrees(kind, tmp_path):
     path = convert(tiny_model(kind), tmp_path / "model.gguf", "F32")
+    if kind == "gptoss":  # llama.cpp always rounds the ends of YaRN's ramp
+        keys = {"gpt-oss.rope.scaling.yarn_truncate": True}
+        path = rewrite_gguf(path, tmp_path / "rounded.gguf", keys)
     ids, theirs = llama_cpp_logits(path)
-    assert_agree(logits(path, ids), theirs, kind)
+    assert_agree(
+        logits(path, ids), theirs, kind, pick=np.median if kind in ROUTED_KINDS else np.max
+    )
+    if kind in ROUTED_KINDS:
+        keys = {f"{facts(path)['architecture']}.expert_used_count": N_EXPERTS}
+        path = rewrite_gguf(path, tmp_path / "all.gguf", keys)
+        _, theirs = llama_cpp_logits(path, "-ctk", "f32", "-ctv", "f32")
+        assert_agree(logits(path, ids), theirs, f"{kind}, all")
 
 
 @pytest.mark.parametrize("quant", [None, "Q4_K_M"])

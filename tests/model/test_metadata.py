@@ -40,7 +40,7 @@ BAD_TENSORS = [
     ),
     ("output.weight", zeros(511, 64), "tensor output.weight has shape [64, 511]"),
     ("blk.0.attn_q.bias", zeros(2, 192), "tensor blk.0.attn_q.bias has shape [192, 2]"),
-    ("blk.0.ffn_up.weight", zeros(2, 96, 64), "has shape [64, 96, ...]"),
+    ("blk.0.ffn_up.weight", zeros(2, 96, 64), "has shape [64, 96, 2]"),
     ("blk.0.attn_sinks.weight", zeros(3), "blk.0.attn_sinks.weight has no place"),
     ("rope_freqs.weight", zeros(32), "a frequency of inf"),
 ]
@@ -56,3 +56,25 @@ def test_the_file_and_the_contradiction_are_named(keys, tensors, cause, source, 
     path = rewrite_gguf(source, tmp_path / "model.gguf", keys, tensors)
     message = refusal(path)
     assert message.startswith(f"{path}: ") and cause in message
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value", "cause"),
+    [
+        ("qwen35", "qwen35.ssm.group_count", 3, "4 DeltaNet value heads cannot share 3"),
+        ("qwen35", "qwen35.ssm.inner_size", 96, "values of 24 are not supported"),
+        ("qwen35", "qwen35.ssm.conv_kernel", 1, "a convolution of 1 taps"),
+        ("qwen35", "qwen35.attention.recurrent_layers", [True], "not a flag for each layer"),
+        ("qwen35", "qwen35.nextn_predict_layers", 3, "3 of 3 blocks draft tokens"),
+        ("qwen3moe", "qwen3moe.expert_count", 5, "calls for [64, 5]"),
+        ("qwen3moe", "qwen3moe.expert_feed_forward_length", 16, "calls for [16, 64, 6]"),
+        ("qwen3moe", "qwen3moe.expert_weights_scale", 2.5, "scaled by 2.5"),
+        ("gemma3", "gemma3.rope.freq_base", None, "gemma3.rope.freq_base is missing"),
+        ("gemma4", "gemma4.attention.key_length_swa", 1024, "keys of 1024 values"),
+        ("gemma4", "gemma4.final_logit_softcapping", -1.0, "final_logit_softcapping is -1"),
+        ("gemma4e", "gemma4.attention.shared_kv_layers", 4, "layer 2 shares its keys"),
+    ],
+)
+def test_contradictions_in_the_other_kinds_of_layer_are_named(kind, key, value, cause, tmp_path):
+    source = convert(tiny_model(kind), tmp_path / "source.gguf")
+    assert cause in refusal(rewrite_gguf(source, tmp_path / "model.gguf", {key: value}))
