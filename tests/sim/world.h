@@ -8,8 +8,9 @@
     X(steps)                                                                                       \
     X(requests)                                                                                    \
     X(reused_tokens)                                                                               \
-    X(accepted_drafts) X(context_shifts) X(hang_ups) X(cancels) X(errors) X(refusals) X(stops)     \
-        X(ends) X(full_contexts) X(memory_hits) X(ram_hits) X(disk_hits) X(evicted_misses)         \
+    X(accepted_drafts)                                                                             \
+    X(context_shifts) X(hang_ups) X(cancels) X(errors) X(refusals) X(stops) X(ends)                \
+        X(full_contexts) X(memory_hits) X(ram_hits) X(disk_hits) X(evicted_misses)                 \
             X(clean_restarts) X(kills) X(damaged_files)
 
 typedef struct {
