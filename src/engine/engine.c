@@ -150,6 +150,14 @@ void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context),
     os_monitor_unlock(engine->monitor);
 }
 
+const ls_event *engine_await_event(ls_engine *engine, ls_request *request) {
+    const ls_event *event = NULL;
+    while ((event = ls_request_next(request, engine->thread != NULL ? -1 : 0)) == NULL) {
+        engine_step(engine);
+    }
+    return event;
+}
+
 static void run_steps(void *context) {
     ls_engine *engine = context;
     for (bool is_closing = false; !is_closing;) {

@@ -37,5 +37,8 @@ void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context),
 
 tier_key engine_model_key(const ls_engine *engine);
 
+/* The next event of a request that has not ended. An engine without a thread steps until then. */
+const ls_event *engine_await_event(ls_engine *engine, ls_request *request);
+
 /* Copies the message, if there is one and `error` is not NULL. */
 ls_status engine_status(error_code code, const error_info *err, ls_error *error);

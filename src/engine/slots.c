@@ -273,7 +273,7 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
     }
     const ls_event *event = NULL;
     do {
-        event = ls_request_next(request, -1);
+        event = engine_await_event(engine, request);
     } while (event->kind != LS_EVENT_DONE);
     c->result.n_computed = event->usage.n_computed;
     const error_code code = event->finish == LS_FINISH_ERROR

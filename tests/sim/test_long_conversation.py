@@ -36,7 +36,8 @@ def test_restores_in_a_long_conversation_give_the_bits_of_an_uninterrupted_run(t
     turns = [*RESTORES, 131_071, 131_072, 131_073, N_TOKENS]
     wanted = uninterrupted(model, tokens, sorted({*turns, *(n + 1 for n in RESTORES)}), tmp_path)
 
-    with Server("-m", model) as server:
+    # With less room, a checkpoint that saves a single token is rightly the first to go.
+    with Server("-m", model, "--ctx-checkpoints", 256) as server:
 
         def check(length, n_reused):
             reply = server.post("/completion", prompt=tokens[:length], n_predict=1, n_probs=N_TOP)

@@ -16,6 +16,8 @@
 
 enum {
     N_ROUNDS = 2000,
+    MAX_SLOTS = 5,
+    N_SLOT_FILES = 3,
     MAX_USERS = 7,
     N_CONVERSATIONS = 5,
     MAX_NAP_ROUNDS = 600,
@@ -30,15 +32,24 @@ typedef struct {
 } user;
 
 typedef struct {
+    const char *path;
+    bool is_whole; /* it was saved, and nothing has been damaged since */
+    size_t n_tokens;
+    conversation talk; /* which the users go on with once it is restored */
+} slot_file;
+
+typedef struct {
     const sim_model *model;
     uint64_t seed;
-    const char *cache_folder, *spare_folder;
+    const char *cache_folder, *spare_folder, *slot_folder;
     world_tally *tally;
     fake_kind kind;
     machine *machine;
     user users[MAX_USERS];
     size_t n_users;
     conversation talks[N_CONVERSATIONS];
+    conversation slot_talks[MAX_SLOTS];
+    slot_file files[N_SLOT_FILES];
     size_t round, n_faults;
     size_t fault_rarity;    /* 0: none */
     bool was_tampered_with; /* the cache folder, since the machine started */
@@ -58,7 +69,7 @@ static void start_machine(world *w) {
     machine_options o = {.kind = w->kind, .folder = w->cache_folder};
     o.context_tokens = 60 + below(w, TRAFFIC_MAX_TOKENS - 60);
     o.batch_tokens = PICK(w, BATCHES);
-    o.max_parallel = 1 + below(w, 5);
+    o.max_parallel = 1 + below(w, MAX_SLOTS);
     o.max_checkpoints = PICK(w, CHECKPOINTS);
     o.n_affordable = below(w, 3) ? o.max_checkpoints : PICK(w, CHECKPOINTS);
     o.ram_contexts = PICK(w, TIER_CONTEXTS);
@@ -114,6 +125,9 @@ static void end_call(world *w, user *u) {
     call_compare(c, w->machine);
     count_call(w, c);
     traffic_remember(u->talk, c);
+    if (c->usage.slot < MAX_SLOTS) {
+        w->slot_talks[c->usage.slot] = *u->talk;
+    }
     call_destroy(u->call);
     u->call = NULL;
 }
@@ -153,6 +167,66 @@ static void act(world *w, user *u) {
         u->wakes_at = w->round + below(w, MAX_NAP_ROUNDS);
     } else if (luck == 2 || call_read(u->call, luck)) {
         end_call(w, u);
+    }
+}
+
+static ls_status save_slot(world *w, size_t slot, slot_file *file, ls_error *error) {
+    ls_slot_result result;
+    const ls_status status = ls_slot_save(w->machine->engine, slot, file->path, &result, error);
+    if (status == LS_OK) {
+        *file = (slot_file){file->path, true, result.n_tokens, w->slot_talks[slot]};
+        w->tally->slot_saves++;
+    }
+    return status;
+}
+
+/* A refusal counts as success if the file gave cause for one. */
+static ls_status restore_slot(world *w, size_t slot, slot_file *file, ls_error *error) {
+    ls_slot_result result;
+    const ls_status status = ls_slot_restore(w->machine->engine, slot, file->path, &result, error);
+    if (status == LS_OK) {
+        ASSERT(!file->is_whole || result.n_tokens == file->n_tokens);
+        w->slot_talks[slot] = PICK(w, w->talks) = file->talk;
+        w->tally->slot_restores++;
+    }
+    const bool is_good = file->is_whole && file->n_tokens <= w->machine->options.context_tokens;
+    return is_good ? status : LS_OK;
+}
+
+static ls_status erase_slot(world *w, size_t slot, slot_file *file, ls_error *error) {
+    (void)file;
+    ls_slot_result result;
+    w->tally->slot_erasures++;
+    return ls_slot_erase(w->machine->engine, slot, &result, error);
+}
+
+static void use_slot(world *w) {
+    static const struct {
+        const char *name;
+        ls_status (*run)(world *w, size_t slot, slot_file *file, ls_error *error);
+    } COMMANDS[] = {{"save", save_slot}, {"restore", restore_slot}, {"erase", erase_slot}};
+    const size_t command = below(w, COUNT_OF(COMMANDS));
+    const size_t slot = below(w, w->machine->options.max_parallel);
+    slot_file *file = &PICK(w, w->files);
+    log_write(LOG_INFO, "sim %zu: %s slot %zu, file %td", w->round, COMMANDS[command].name, slot,
+              file - w->files);
+    const bool has_failing_steps = w->machine->n_failing_steps > 0;
+    w->n_faults += has_failing_steps;
+    const bool is_faulty = risk_memory(w) || has_failing_steps;
+    ls_error error;
+    const ls_status status = COMMANDS[command].run(w, slot, file, &error);
+    mem_fail_after(-1);
+    if (status != LS_OK && !is_faulty) {
+        fprintf(stderr, "%s\n", error.message);
+        abort();
+    }
+}
+
+static void damage_slot_files(world *w) {
+    const size_t n_damaged = disk_damage(w->slot_folder, 4, &w->seed);
+    w->tally->damaged_files += n_damaged;
+    for (size_t i = 0; i < N_SLOT_FILES; i++) {
+        w->files[i].is_whole &= n_damaged == 0;
     }
 }
 
@@ -203,9 +277,10 @@ static void restart(world *w) {
     ++*(is_kill ? &w->tally->kills : &w->tally->clean_restarts);
     if (below(w, 3) == 0) {
         w->tally->damaged_files += disk_damage(w->cache_folder, 4, &w->seed);
+        damage_slot_files(w);
     }
     if (below(w, 10) == 0) {
-        w->kind = (fake_kind)below(w, FAKE_KIND_COUNT); /* the files are now another model's */
+        w->kind = (fake_kind)below(w, FAKE_KIND_COUNT); /* the files are now of another format */
     }
     disk_set_times(w->cache_folder, &w->seed);
     start_machine(w);
@@ -228,6 +303,8 @@ static void play_round(world *w) {
         w->was_tampered_with = true;
     } else if (luck < 10) {
         fall_idle(w);
+    } else if (luck < 30) {
+        use_slot(w);
     } else if (u->wakes_at <= w->round) {
         act(w, u);
     }
@@ -244,6 +321,12 @@ void world_run(const sim_model *source, uint64_t seed, const char *folder, world
     *w = (world){.model = source, .seed = random_mix(seed), .tally = tally};
     w->cache_folder = arena_printf(mem, "%s/cache", folder);
     w->spare_folder = arena_printf(mem, "%s/spare", folder);
+    w->slot_folder = arena_printf(mem, "%s/slots", folder);
+    error_info err;
+    ASSERT(os_make_folders(w->slot_folder, &err) == ERROR_NONE);
+    for (size_t i = 0; i < N_SLOT_FILES; i++) {
+        w->files[i].path = arena_printf(mem, "%s/%zu", w->slot_folder, i);
+    }
     w->kind = PICK(w, KINDS);
     w->n_users = 1 + below(w, MAX_USERS);
     w->fault_rarity = PICK(w, FAULT_RARITIES);
@@ -254,6 +337,7 @@ void world_run(const sim_model *source, uint64_t seed, const char *folder, world
     end_all_calls(w, true);
     stop_machine(w);
     disk_remove(w->cache_folder);
+    disk_remove(w->slot_folder);
     arena_destroy(mem);
     ASSERT(mem_count_blocks() == n_blocks);
 }
