@@ -164,6 +164,7 @@ ls_usage job_usage(const job *j) {
         sum.n_drafted += usage->n_drafted;
         sum.n_accepted += usage->n_accepted;
         sum.generate_ns += usage->generate_ns;
+        sum.model_ns += usage->model_ns;
     }
     return sum;
 }

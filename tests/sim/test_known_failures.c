@@ -7,7 +7,7 @@
 #include "sim/call.h"
 #include "support/unit.h"
 
-enum { CONTEXT_TOKENS = 45000 };
+enum { CONTEXT_TOKENS = 45000, N_CHECKPOINTS = 512 /* so many that none is evicted */ };
 
 static sim_model fake_model;
 static ls_token text[CONTEXT_TOKENS];
@@ -17,8 +17,8 @@ static machine *start(fake_kind kind, drafter *d) {
                                                         .context_tokens = CONTEXT_TOKENS,
                                                         .batch_tokens = 512,
                                                         .max_parallel = 1,
-                                                        .max_checkpoints = 128,
-                                                        .n_affordable = 128,
+                                                        .max_checkpoints = N_CHECKPOINTS,
+                                                        .n_affordable = N_CHECKPOINTS,
                                                         .drafter = d,
                                                         .fixed_draft_depth = true});
 }
