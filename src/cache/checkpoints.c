@@ -10,11 +10,11 @@
 static const struct {
     float fresh, spent;
 } CHANCES[PLACE_KIND_COUNT] = {
-    [PLACE_INTERVAL] = {0.005f, 0.001f},  [PLACE_BRANCH] = {0.001f, 0.0002f},
-    [PLACE_TURN_START] = {0.02f, 0.002f}, [PLACE_PROMPT_END] = {0.1f, 0.0002f},
-    [PLACE_FIRST_END] = {0.005f, 0.005f}, [PLACE_FIRST_ANSWER] = {0.3f, 0.002f},
-    [PLACE_HEADER] = {0.4f, 0.002f},      [PLACE_LAST_TOKEN] = {0.3f, 0.0002f},
-    [PLACE_END] = {0.3f, 0.0002f},        [PLACE_AWAITED] = {8, 0.0002f},
+    [PLACE_INTERVAL] = {0.005f, 0.002f},  [PLACE_BRANCH] = {0.001f, 0.0004f},
+    [PLACE_TURN_START] = {0.02f, 0.004f}, [PLACE_PROMPT_END] = {0.1f, 0.0004f},
+    [PLACE_FIRST_END] = {0.005f, 0.005f}, [PLACE_FIRST_ANSWER] = {0.3f, 0.004f},
+    [PLACE_HEADER] = {0.4f, 0.004f},      [PLACE_LAST_TOKEN] = {0.3f, 0.0004f},
+    [PLACE_END] = {0.3f, 0.0004f},        [PLACE_AWAITED] = {8, 0.0004f},
 };
 /* Many requests that continue nothing are never continued either. */
 static const float NEWCOMER_SHARE = 0.4f;
@@ -51,7 +51,7 @@ static float prior_chance(const prefix_tree *tree, const node *n) {
     }
     if (e->is_spent) {
         return CHANCES[e->kind].spent * fade(tree, e->turn.number, SPENT_TURNS) *
-               fade(tree, n->used_turn, FRESH_TURNS);
+               fade(tree, n->used_turn, SPENT_TURNS);
     }
     return e->turn.continues || e->kind == PLACE_AWAITED
                ? fresh * fade(tree, e->turn.number, FRESH_TURNS)

@@ -75,6 +75,7 @@ static void log_miss(const prefix_tree *tree, const ls_request *r) {
 void miss_explain(const prefix_tree *tree, ls_request *r, const cache_hit *hit) {
     r->usage.miss = reason_for(hit, r->usage.n_prompt);
     r->usage.n_shared = size_max(hit->match.n_shared, hit->n_reused);
+    r->usage.n_reused = hit->n_reused;
     r->usage.tier = hit->tier;
     if (r->usage.miss != LS_MISS_NONE && log_enabled(LOG_DEBUG)) {
         log_miss(tree, r);

@@ -84,7 +84,7 @@ static size_t common_count(const ls_request *r, size_t limit, const ls_request *
 
 /* Has `other` give the tree what it has of its first `n_common` entries, and returns how many of
  * them will be usable soon. A checkpoint can only be taken where a sequence ends. */
-static size_t share(scheduler *s, ls_request *other, size_t n_common) {
+static size_t share(scheduler *s, ls_request *other, size_t n_common, size_t n_usable) {
     const size_t n_computed = request_computed_count(other);
     const bool goes_on = !request_is_held_back(other);
     if (!s->ex->needs_checkpoints || n_computed > n_common) {
@@ -95,9 +95,12 @@ static size_t share(scheduler *s, ls_request *other, size_t n_common) {
         resume_keep(s, other, PLACE_AWAITED);
         return 0;
     }
+    if (n_common < n_usable + MIN_AWAITED_TOKENS || prefix_tree_checkpoint_room(s->tree) == 0) {
+        return 0;
+    }
     other->n_awaited =
         other->n_awaited > n_computed ? size_min(other->n_awaited, n_common) : n_common;
-    return prefix_tree_checkpoint_room(s->tree) > 0 ? n_common : 0;
+    return n_common;
 }
 
 /* Running requests add to the tree only on demand and at checkpoints. This asks them for what `r`
@@ -110,7 +113,7 @@ static bool gather_prefix(scheduler *s, const ls_request *r) {
     for (ls_request *other = s->running.first; other != NULL; other = other->next) {
         const size_t n_common = common_count(r, limit, other);
         if (n_common > n_usable) {
-            n_coming = size_max(n_coming, share(s, other, n_common));
+            n_coming = size_max(n_coming, share(s, other, n_common, n_usable));
             n_usable = prefix_tree_match(s->tree, entries, limit).n_usable;
         }
     }
