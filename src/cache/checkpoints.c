@@ -12,7 +12,7 @@ static const struct {
 } CHANCES[PLACE_KIND_COUNT] = {
     [PLACE_INTERVAL] = {0.005f, 0.002f},  [PLACE_BRANCH] = {0.001f, 0.0004f},
     [PLACE_TURN_START] = {0.02f, 0.004f}, [PLACE_PROMPT_END] = {0.1f, 0.0004f},
-    [PLACE_FIRST_END] = {0.005f, 0.005f}, [PLACE_FIRST_ANSWER] = {0.3f, 0.004f},
+    [PLACE_FIRST_END] = {0.02f, 0.02f},   [PLACE_FIRST_ANSWER] = {0.3f, 0.004f},
     [PLACE_HEADER] = {0.4f, 0.004f},      [PLACE_LAST_TOKEN] = {0.3f, 0.0004f},
     [PLACE_END] = {0.3f, 0.0004f},        [PLACE_AWAITED] = {8, 0.0004f},
 };

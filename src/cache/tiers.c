@@ -218,6 +218,27 @@ size_t tiers_find(tiers *t, const ledger_entry *entries, size_t n_entries, size_
     return t->ex->needs_checkpoints ? n_checkpoint : n_held;
 }
 
+tiers_parting tiers_find_parting(tiers *t, const ledger_entry *entries, size_t n_entries) {
+    tiers_parting best = {0};
+    tier_block block = tier_block_at(entries, n_entries, 0);
+    os_monitor_lock(t->monitor);
+    do {
+        for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
+            const size_t n_shared = tier_block_shared(&block, item);
+            const size_t n_sequel =
+                size_min(item->header.range.end - n_shared, COUNT_OF(best.sequel));
+            if (n_shared > best.n_shared ||
+                (n_shared == best.n_shared && n_sequel > best.n_sequel)) {
+                best = (tiers_parting){.n_shared = n_shared, .n_sequel = n_sequel};
+                memcpy(best.sequel, item->tokens + (n_shared - block.range.begin),
+                       n_sequel * sizeof *best.sequel);
+            }
+        }
+    } while (t->index.n_items > 0 && tier_block_advance(&block));
+    os_monitor_unlock(t->monitor);
+    return best;
+}
+
 static error_code not_stored(size_t n_entries, error_info *err) {
     return error_set(err, ERROR_NOT_FOUND, "the state at %zu tokens is no longer stored",
                      n_entries);

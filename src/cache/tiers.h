@@ -59,6 +59,14 @@ void tiers_flush(tiers *t);
  * may be below `n_held`, or 0; elsewhere it is at least `n_held`. This is not a use. */
 size_t tiers_find(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_held);
 
+/* Where a ledger leaves the stored one that it shares most with, whether or not it can resume. */
+typedef struct {
+    size_t n_shared;
+    ledger_entry sequel[12]; /* the start of how the stored one goes on */
+    size_t n_sequel;
+} tiers_parting;
+tiers_parting tiers_find_parting(tiers *t, const ledger_entry *entries, size_t n_entries);
+
 /* Both loads take what tiers_find has just promised. ERROR_MEMORY is the executor's or the heap's:
  * release something and call again. ERROR_NOT_FOUND means that a file was gone or damaged, or that
  * an offer has displaced it since; it is forgotten, so the next tiers_find promises less. */

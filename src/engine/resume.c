@@ -166,8 +166,7 @@ static void plan_places(scheduler *s, ls_request *r, size_t n_shared) {
 
 error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_info *err) {
     const ledger_entry *entries = ledger_entries(r->ledger);
-    cache_hit hit = {.limit = request_reuse_limit(r),
-                     .match = prefix_tree_match(s->tree, entries, ledger_count(r->ledger))};
+    cache_hit hit = miss_survey(s, r);
     TRY(renew_sequence(s, r, err));
     if (s->tiers != NULL && (!s->ex->needs_checkpoints || prefix_tree_checkpoint_room(s->tree))) {
         TRY(resume_from_tiers(s, r, &hit, err));
@@ -179,7 +178,7 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
         TRY(resume_from_tree(s, r, &hit, err));
     }
     if (!r->has_started) {
-        miss_explain(s->tree, r, &hit);
+        miss_explain(s, r, &hit);
         conversations_enter(&s->conversations, r);
     }
     request_start(r, hit.n_reused, now_ns);
@@ -189,7 +188,7 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
     if (was_loaded) {
         resume_keep(s, r, PLACE_AWAITED);
     }
-    const size_t n_shared = size_min(hit.match.n_shared, ledger_count(r->ledger) - 1);
+    const size_t n_shared = size_min(hit.parting.n_shared, ledger_count(r->ledger) - 1);
     r->turn = prefix_tree_begin_turn(s->tree, entries, size_max(n_shared, hit.n_reused));
     plan_places(s, r, n_shared);
     return ERROR_NONE;

@@ -132,9 +132,9 @@ TEST(test_without_checkpoints_nothing_is_reused_and_no_step_is_cut) {
 TEST(test_requests_that_arrive_together_compute_their_common_prefix_once) {
     machine *m = machine_start(&fake_model, options_for(FAKE_RECURRENT));
     call *calls[] = {
-        submit(m, create_edited(m, 0, 200, SIZE_MAX)), submit(m, create_edited(m, 0, 200, 187)),
-        submit(m, create_edited(m, 0, 200, 140)), submit(m, create_edited(m, 0, 200, SIZE_MAX))};
-    const size_t n_reused[] = {0, 187, 140, 199};
+        submit(m, create_edited(m, 0, 240, SIZE_MAX)), submit(m, create_edited(m, 0, 240, 187)),
+        submit(m, create_edited(m, 0, 240, 140)), submit(m, create_edited(m, 0, 240, SIZE_MAX))};
+    const size_t n_reused[] = {0, 187, 140, 239};
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         assert_int_equal(finish(m, calls[i]).n_reused, n_reused[i]);
     }
@@ -223,13 +223,14 @@ TEST(test_a_turn_is_on_disk_once_the_engine_is_idle_or_closed) {
         machine_stop(first);
 
         machine *m = machine_start(&fake_model, options);
-        assert_usage(ask(m, 0, 303), 302, 302, "none", "disk");
-        assert_int_equal(ask_edited(m, 1, 350, 300).n_reused, 300);
+        assert_usage(ask(m, 0, 303), 302, 303, "none", "disk");
+        assert_usage(ask_edited(m, 1, 350, 301), kind == FAKE_DENSE ? 301 : 300, 301,
+                     kind == FAKE_DENSE ? "diverges" : "no_checkpoint", "disk");
         machine_stop(m);
 
         m = machine_start(&fake_model, options);
         disk_remove(folder);
-        assert_usage(ask(m, 0, 303), 0, 0, "evicted", "none");
+        assert_usage(ask(m, 0, 303), 0, 303, "evicted", "none");
         machine_stop(m);
         disk_remove(folder);
     }
