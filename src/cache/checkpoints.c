@@ -133,13 +133,37 @@ bool checkpoint_is_awaited(const node *n) {
     return (is_fresh || e->kind == PLACE_FIRST_END || e->n_hits > 2) && e->n_bypasses <= 2;
 }
 
-void checkpoint_evict(prefix_tree *tree, node *n) {
+void checkpoint_release(prefix_tree *tree, node *n) {
     if (n->checkpoint != NULL) {
-        spill_checkpoint(tree, n);
         tree->ex->verbs->checkpoint_release(tree->ex, n->checkpoint);
         n->checkpoint = NULL;
         tree->n_checkpoints--;
     }
+}
+
+static void checkpoint_evict(prefix_tree *tree, node *n) {
+    if (spill_is_worthwhile(n)) {
+        spill_checkpoint(tree, n);
+    }
+    checkpoint_release(tree, n);
+}
+
+/* A better checkpoint gives way to an awaited candidate only if the tiers keep it. */
+static bool make_room_for(prefix_tree *tree, const node *candidate, bool per_byte) {
+    node *victim = least_worth(tree, candidate, per_byte);
+    if (victim != candidate) {
+        checkpoint_evict(tree, victim);
+        return true;
+    }
+    if (!checkpoint_is_awaited(candidate) || !spill_is_worthwhile(candidate)) {
+        return false;
+    }
+    victim = least_worth(tree, NULL, per_byte);
+    if (victim == NULL || !spill_checkpoint(tree, victim)) {
+        return false;
+    }
+    checkpoint_release(tree, victim);
+    return true;
 }
 
 bool prefix_tree_evict_checkpoint(prefix_tree *tree) {
@@ -215,10 +239,8 @@ void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, const le
             tree->n_checkpoints += code == ERROR_NONE;
             return;
         }
-        node *victim = least_worth(tree, n, has_count);
-        if (victim == n) {
+        if (!make_room_for(tree, n, has_count)) {
             return;
         }
-        checkpoint_evict(tree, victim);
     }
 }

@@ -65,8 +65,9 @@ size_t node_resumable_count(const node *n);
 
 /* Whether the next request of a conversation, or a new conversation, would want it. */
 bool checkpoint_is_awaited(const node *n);
-void checkpoint_evict(prefix_tree *tree, node *n); /* which may have none */
+void checkpoint_release(prefix_tree *tree, node *n); /* which may have none */
 
 /* These come before a release. */
-void spill_checkpoint(prefix_tree *tree, node *n);
+bool spill_is_worthwhile(const node *n);
+bool spill_checkpoint(prefix_tree *tree, node *n); /* whether the tiers now hold it */
 void spill_span(prefix_tree *tree, const node *n);

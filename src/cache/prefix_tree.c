@@ -142,10 +142,7 @@ static void remove_leaf(prefix_tree *tree, node *leaf) {
     leaf->parent->n_children--;
     tree->n_nodes--;
     tree->n_tokens -= ledger_range_count(leaf->range);
-    if (leaf->checkpoint != NULL) {
-        tree->ex->verbs->checkpoint_release(tree->ex, leaf->checkpoint);
-        tree->n_checkpoints--;
-    }
+    checkpoint_release(tree, leaf);
     tree->ex->verbs->span_release(tree->ex, leaf->span);
     node_free(leaf);
 }
@@ -370,7 +367,10 @@ bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used
             return true;
         }
     }
-    checkpoint_evict(tree, leaf);
+    if (leaf->checkpoint != NULL && (checkpoint_is_awaited(leaf) || spill_is_worthwhile(leaf))) {
+        spill_checkpoint(tree, leaf);
+    }
+    checkpoint_release(tree, leaf);
     if (n_tokens < ledger_range_count(leaf->range) && !is_unusable(tree, leaf)) {
         split(tree, leaf, leaf->range.end - n_tokens); /* or else all of it goes */
     }

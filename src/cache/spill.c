@@ -7,7 +7,8 @@
 #include "cache/prefix_node.h"
 
 enum {
-    /* A checkpoint that nothing awaits is copied only if it saves at least this many tokens. */
+    /* Tokens that a checkpoint must save to be worth a copy, if it is awaited and if not. */
+    MIN_AWAITED_GAP = 32,
     MIN_COPIED_GAP = 256,
     /* An empty buffer takes at least this much. Tries are counted by it, because a disk that is
      * full or failing may never keep what it is offered. */
@@ -23,17 +24,24 @@ static const ledger_entry *entries_through(prefix_tree *tree, const node *last) 
     return tree->path;
 }
 
-void spill_checkpoint(prefix_tree *tree, node *n) {
-    const size_t end = n->range.end;
-    if (tree->lower != NULL &&
-        (checkpoint_is_awaited(n) || end - node_resumable_count(n->parent) >= MIN_COPIED_GAP)) {
-        const ledger_entry *entries = entries_through(tree, n);
-        if (!tiers_offer_checkpoint(tree->lower, entries, end, n->checkpoint, TIER_LEAVING)) {
-            tiers_flush(tree->lower);
-            tiers_offer_checkpoint(tree->lower, entries, end, n->checkpoint, TIER_LEAVING);
-        }
-        n->leads_to_tiers |= tiers_find(tree->lower, entries, end, end) == end;
+bool spill_is_worthwhile(const node *n) {
+    const size_t gap = n->range.end - node_resumable_count(n->parent);
+    return gap >= (checkpoint_is_awaited(n) ? MIN_AWAITED_GAP : MIN_COPIED_GAP);
+}
+
+bool spill_checkpoint(prefix_tree *tree, node *n) {
+    if (tree->lower == NULL) {
+        return false;
     }
+    const size_t end = n->range.end;
+    const ledger_entry *entries = entries_through(tree, n);
+    if (!tiers_offer_checkpoint(tree->lower, entries, end, n->checkpoint, TIER_LEAVING)) {
+        tiers_flush(tree->lower);
+        tiers_offer_checkpoint(tree->lower, entries, end, n->checkpoint, TIER_LEAVING);
+    }
+    const bool is_stored = tiers_find(tree->lower, entries, end, end) == end;
+    n->leads_to_tiers |= is_stored;
+    return is_stored;
 }
 
 void spill_span(prefix_tree *tree, const node *n) {

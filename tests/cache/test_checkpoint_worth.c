@@ -166,7 +166,7 @@ TEST(test_the_default_count_comes_within_a_twentieth_of_the_least) {
 
 TEST(test_a_short_count_or_budget_costs_little_more) {
     assert_true(ratio_with(1000, 8) <= 1.2);
-    assert_true(ratio_with(4, 1000) <= 1.6);
+    assert_true(ratio_with(4, 1000) <= 1.5);
 }
 
 int main(void) {

@@ -155,6 +155,21 @@ TEST(test_side_requests_leave_a_conversation_its_place_among_four_checkpoints) {
     machine_stop(m);
 }
 
+TEST(test_a_checkpoint_of_more_worth_makes_way_only_if_the_ram_tier_keeps_it) {
+    for (size_t has_ram = 0; has_ram < 2; has_ram++) {
+        machine_options options = options_for(FAKE_RECURRENT);
+        options.n_affordable = 1;
+        options.ram_contexts = 100 * (double)has_ram;
+        machine *m = machine_start(&fake_model, options);
+        ask(m, 0, 603);
+        ask(m, 0, 703);
+        ask(m, 1, 53);
+        assert_int_equal(ask(m, 1, 55).n_reused, has_ram * 50);
+        assert_int_equal(ask(m, 0, 803).n_reused, 700);
+        machine_stop(m);
+    }
+}
+
 TEST(test_a_tail_past_the_last_checkpoint_is_evicted_before_an_older_branch) {
     machine *m = machine_start(&fake_model, options_for(FAKE_RECURRENT));
     executor *ex = m->parts.ex;
@@ -356,6 +371,7 @@ int main(void) {
         cmocka_unit_test(test_without_checkpoints_nothing_is_reused_and_no_step_is_cut),
         cmocka_unit_test(test_requests_that_arrive_together_compute_their_common_prefix_once),
         cmocka_unit_test(test_side_requests_leave_a_conversation_its_place_among_four_checkpoints),
+        cmocka_unit_test(test_a_checkpoint_of_more_worth_makes_way_only_if_the_ram_tier_keeps_it),
         cmocka_unit_test(test_a_tail_past_the_last_checkpoint_is_evicted_before_an_older_branch),
         cmocka_unit_test(test_a_paused_request_computes_nothing_twice_with_a_ram_tier),
         cmocka_unit_test(test_an_evicted_conversation_comes_back_from_ram),

@@ -7,7 +7,7 @@
 #include "sim/call.h"
 #include "support/unit.h"
 
-enum { CONTEXT_TOKENS = 45000, N_CHECKPOINTS = 512 /* so many that none is evicted */ };
+enum { CONTEXT_TOKENS = 48000, N_CHECKPOINTS = 512 /* so many that none is evicted */ };
 
 static sim_model fake_model;
 static ls_token text[CONTEXT_TOKENS];
