@@ -9,6 +9,9 @@
 /* A step's failure may be another request's doing, or may pass; a second one, alone, is final. */
 enum { MAX_FAILED_STEPS = 2 };
 
+/* Finished turns go to the disk when nothing runs, or once they have waited this long. */
+static const uint64_t MAX_UNWRITTEN_NS = 10000000000;
+
 struct stepper {
     const engine_parts *parts;
     scheduler scheduler;
@@ -16,6 +19,7 @@ struct stepper {
     logit_row *row;
     size_t *n_kept_rows; /* [max_sequences] */
     write_through writing;
+    uint64_t written_ns; /* when the last finished turn had been offered */
 };
 
 static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
@@ -144,12 +148,19 @@ static void commit(stepper *s, const step_plan *plan, bool has_run) {
     }
 }
 
+static void write_turn(stepper *s) {
+    s->writing = prefix_tree_write_through(s->scheduler.tree);
+    if (s->writing == WRITE_THROUGH_DONE) {
+        s->written_ns = now_ns(s);
+    }
+}
+
 bool stepper_step(stepper *s) {
     scheduler_retire(&s->scheduler);
     scheduler_admit(&s->scheduler, now_ns(s));
     step_plan plan = planner_plan(s->planner, &s->scheduler.running);
     if (plan.n_items == 0) {
-        s->writing = prefix_tree_write_through(s->scheduler.tree);
+        write_turn(s);
         return s->writing == WRITE_THROUGH_MORE;
     }
     reserve(s, &plan);
@@ -165,6 +176,9 @@ bool stepper_step(stepper *s) {
     for (size_t i = 0; i < plan.n_items; i++) {
         event_queue_flush(plan.requests[i]->events);
         resume_pass_place(&s->scheduler, plan.requests[i]);
+    }
+    if (now_ns(s) - s->written_ns >= MAX_UNWRITTEN_NS) {
+        write_turn(s);
     }
     scheduler_retire(&s->scheduler);
     return true;

@@ -251,6 +251,25 @@ TEST(test_a_turn_is_on_disk_once_the_engine_is_idle_or_closed) {
     }
 }
 
+TEST(test_a_turn_reaches_the_disk_on_a_server_that_is_never_idle) {
+    char folder[] = "/tmp/lockstep-resume-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    machine_options options = options_for(FAKE_RECURRENT);
+    options.folder = folder;
+    options.disk_contexts = 100;
+    machine *m = machine_start(&fake_model, options);
+    call *busy = submit(m, call_create(m, texts[1], 10, 200));
+    ask(m, 0, 303);
+    assert_true(machine_step(m));
+    assert_int_equal(tiers_measure(m->parts.tiers).disk_bytes, 0);
+    m->now_ns += 10000000000;
+    assert_true(machine_step(m));
+    assert_true(tiers_measure(m->parts.tiers).disk_bytes > 0);
+    finish(m, busy);
+    machine_stop(m);
+    disk_remove(folder);
+}
+
 TEST(test_the_debug_log_shows_both_sides_of_a_divergence) {
     machine *m = machine_start(&fake_model, options_for(FAKE_DENSE));
     const ls_token cached[] = {CALL_TURN_START, 7, 4, 11, 15};
@@ -376,6 +395,7 @@ int main(void) {
         cmocka_unit_test(test_a_paused_request_computes_nothing_twice_with_a_ram_tier),
         cmocka_unit_test(test_an_evicted_conversation_comes_back_from_ram),
         cmocka_unit_test(test_a_turn_is_on_disk_once_the_engine_is_idle_or_closed),
+        cmocka_unit_test(test_a_turn_reaches_the_disk_on_a_server_that_is_never_idle),
         cmocka_unit_test(test_the_debug_log_shows_both_sides_of_a_divergence),
         cmocka_unit_test(test_a_conversation_keeps_its_slot_and_a_request_may_name_one),
         cmocka_unit_test(test_a_shift_keeps_the_head_and_the_later_half_of_the_rest),
