@@ -25,6 +25,7 @@ def test_a_reply_has_its_text_tokens_and_counts(server, tokenizer):
     assert reply["generation_settings"]["seed"] == 7
     timings = reply["timings"]
     assert (timings["cache_n"], timings["prompt_n"], timings["predicted_n"]) == (0, n_prompt, 24)
+    assert 0 < timings["model_ms"] <= timings["prompt_ms"] + timings["predicted_ms"]
     assert complete(server, return_tokens=False)["tokens"] == []
     assert server.post("/completions", REQUEST)["tokens"] == reply["tokens"]
 
