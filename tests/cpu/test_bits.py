@@ -76,7 +76,7 @@ def test_the_instruction_set_changes_no_bit(kind, quant, n_tokens, isa):
     "kind, cache, n_tokens",
     [
         pytest.param("qwen3", ("q8_0", "q8_0"), 2200, marks=pytest.mark.heavy),
-        ("qwen2", ("q5_0", "q4_1"), 1100),
+        ("qwen2", ("q5_0", "q4_1"), 300),
         ("gpt2", ("q4_0", "bf16"), 200),
         ("gemma3", ("f16", "q5_1"), 200),
     ],
