@@ -53,17 +53,31 @@ static simde__m128i low_bytes(simde__m512i lanes) {
     return simde_mm_loadu_si128(bytes);
 }
 
+/* SIMDe's own shifts a signed 1 out of range. */
+static uint32_t test_halves(simde__m512i a, simde__m512i b) {
+    const simde__m512i both = a & b;
+    uint16_t halves[32];
+    memcpy(halves, &both, sizeof halves);
+    uint32_t mask = 0;
+    for (int i = 0; i < 32; i++) {
+        mask |= (uint32_t)(halves[i] != 0) << i;
+    }
+    return mask;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 #undef _mm512_fmadd_ps
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi8
+#undef _mm512_test_epi16_mask
 #define _mm512_fmadd_ps fused_multiply_add
 #define _mm512_cvtph_ps from_halves
 #define _mm512_cvtps_ph(values, rounding) to_halves(values)
 #define _mm512_cvtepu16_epi32 widen_words
 #define _mm512_cvtepi32_epi8 low_bytes
+#define _mm512_test_epi16_mask test_halves
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 /* Inlining the emulation into every tile would take minutes to compile. */
