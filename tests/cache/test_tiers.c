@@ -188,7 +188,8 @@ static error_code load(bench *b, const talk *c, size_t n_held, size_t n_entries)
 
 /* How much can really be loaded, with the state of a cold run. */
 static size_t resume(bench *b, const talk *c, size_t n_entries, size_t n_held) {
-    for (;;) {
+    for (size_t n_failures = 0;; n_failures++) {
+        assert_true(n_failures < MAX_OFFERS);
         const size_t n_found = tiers_find(b->t, c->entries, n_entries, n_held);
         const error_code code = n_found > 0 ? load(b, c, n_held, n_found) : ERROR_NONE;
         if (code == ERROR_NONE) {
