@@ -330,7 +330,7 @@ static error_code checkpoint_import(executor *ex, const void *bytes, size_t n_to
 
 /* Steps */
 
-uint64_t fake_absorb(uint64_t hash, ledger_entry entry) {
+static uint64_t absorb(uint64_t hash, ledger_entry entry) {
     return random_mix(hash + entry + 1);
 }
 
@@ -338,7 +338,7 @@ ledger_entry fake_habit(ledger_entry last) {
     return 3 + (last * 5 + 1) % 23;
 }
 
-void fake_logits_of(uint64_t hash, ledger_entry last, float logits[FAKE_VOCAB]) {
+static void logits_of(uint64_t hash, ledger_entry last, float logits[FAKE_VOCAB]) {
     for (size_t i = 0; i < FAKE_VOCAB; i++) {
         logits[i] = i < FAKE_NAN_TOKEN ? (float)(random_next(&hash) >> 40) * 0x1p-22f : -100;
     }
@@ -348,14 +348,14 @@ void fake_logits_of(uint64_t hash, ledger_entry last, float logits[FAKE_VOCAB]) 
 void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]) {
     uint64_t hash = 0;
     for (size_t i = 0; i < n_entries; i++) {
-        hash = fake_absorb(hash, entries[i]);
+        hash = absorb(hash, entries[i]);
     }
-    fake_logits_of(hash, entries[n_entries - 1], logits);
+    logits_of(hash, entries[n_entries - 1], logits);
 }
 
 static uint64_t absorb_pages(uint64_t hash, const exec_span *state, ledger_range range) {
     for (size_t i = range.begin; i < range.end; i++) {
-        hash = fake_absorb(hash, *entry_at(state, i));
+        hash = absorb(hash, *entry_at(state, i));
     }
     return hash;
 }
@@ -386,9 +386,9 @@ static error_code run_item(fake_executor *fake, const exec_item *item, float (*l
     }
     uint64_t hash = item->n_logits > 0 ? hash_of(fake->kind, sequence) : 0;
     for (size_t i = 0; item->n_logits > 0 && i < n_rows; i++) {
-        hash = fake_absorb(hash, item->entries[i]);
+        hash = absorb(hash, item->entries[i]);
         if (i + item->n_logits >= n_rows) {
-            fake_logits_of(hash, item->entries[i], logits[i + item->n_logits - n_rows]);
+            logits_of(hash, item->entries[i], logits[i + item->n_logits - n_rows]);
         }
     }
     fake->n_last_rows += n_rows;

@@ -53,9 +53,6 @@ fake_executor *fake_executor_create_as(fake_kind kind, const exec_limits *limits
 fake_executor *fake_executor_create(const exec_limits *limits); /* a dense one */
 /* What follows `entries`, computed from nothing. */
 void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]);
-/* The same in two parts: the hash, from 0, takes in one entry at a time. */
-uint64_t fake_absorb(uint64_t hash, ledger_entry entry);
-void fake_logits_of(uint64_t hash, ledger_entry last, float logits[FAKE_VOCAB]);
 /* What most often follows `last`, so that some drafts are right. */
 ledger_entry fake_habit(ledger_entry last);
 /* Reserves, runs and commits entries [begin, end); false if there is no room. */

@@ -19,4 +19,4 @@ def test_a_recurrent_model_computes_next_to_nothing_twice():
 
 @pytest.mark.heavy
 def test_four_checkpoints_go_a_long_way_on_a_sliding_window_model():
-    assert ratio("windowed") <= 1.5
+    assert ratio("windowed") <= 1.2

@@ -18,7 +18,7 @@ def uninterrupted(model, tokens, lengths, folder):
     path = folder / "tokens"
     np.array([*tokens, 0], np.uint32).tofile(path)
     command = [tool("score_tool"), model, path, *map(str, [N_TOP, *lengths])]
-    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout.splitlines()
+    lines = subprocess.check_output(command, text=True).splitlines()
     return {
         length: [
             (int(token), np.float32(float.fromhex(logprob)))
