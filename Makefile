@@ -30,7 +30,7 @@ test-quick:
 simulate:
 	@scripts/packages.sh install test
 	@cmake -S . -B build -DLOCKSTEP_TESTS=ON
-	@cmake --build build --parallel --target sim_tool
+	@cmake --build build --parallel "$${JOBS:-$$(nproc)}" --target sim_tool
 	build/tests/sim_tool --seed $(SEED) --steps $(STEPS) $(SIM_ARGS)
 
 lint:
