@@ -14,8 +14,11 @@ enum {
     SHORT_CONTEXT_TOKENS = 4096,
     /* With fewer, a conversation is computed again so often that mapped weights cost less. */
     VITAL_CHECKPOINTS = 4,
-    /* Where weights stay mapped in any case, the context gets this part of the budget. */
+    /* More save only part of an edit's cost, while the RAM tier saves whole conversations. */
+    AMPLE_CHECKPOINTS = 16,
+    /* Where weights stay mapped in any case, these parts of the budget go to state. */
     CONTEXT_SHARE = 4,
+    CHECKPOINT_SHARE = 16,
     FEWEST_RESIDENT_BYTES = 1, /* as 0 sets no limit */
 };
 
@@ -67,6 +70,11 @@ static error_code resize(const memory_request *r, memory_plan *p, size_t context
         size_min(r->limits.max_step_rows, size_max(context_tokens, r->limits.max_step_logits));
     TRY(r->measure(r->model, &p->limits, &p->sizes, err));
     set_checkpoints(p, p->n_checkpoints, r->checkpoint_bytes);
+    if (r->buffer_bytes > 0) {
+        /* A checkpoint is written and read whole. */
+        p->unwritten_bytes = size_max(r->buffer_bytes, p->sizes.one_checkpoint_bytes);
+        p->buffer_bytes = plus(p->unwritten_bytes, p->sizes.one_checkpoint_bytes);
+    }
     return ERROR_NONE;
 }
 
@@ -124,6 +132,14 @@ static error_code plan_least(const memory_request *r, memory_plan *p, error_info
     return ERROR_NONE;
 }
 
+/* Once checkpoints are ample, the RAM tier may have half of what is left. */
+static void share_rest(const memory_request *r, memory_plan *p, size_t budget_bytes) {
+    fit_checkpoints(r, p, size_min(r->n_checkpoints, AMPLE_CHECKPOINTS), budget_bytes);
+    const size_t tier_bytes = size_min(r->ram_tier_bytes, (budget_bytes - total_of(p)) / 2);
+    fit_checkpoints(r, p, r->n_checkpoints, budget_bytes - tier_bytes);
+    p->ram_tier_bytes = size_min(r->ram_tier_bytes, budget_bytes - total_of(p));
+}
+
 static error_code plan_fitted(const memory_request *r, memory_plan *p, error_info *err) {
     const size_t budget_bytes = budget_of(r, p);
     TRY(plan_least(r, p, err));
@@ -131,14 +147,16 @@ static error_code plan_fitted(const memory_request *r, memory_plan *p, error_inf
     TRY(resize(r, &resident, p->limits.context_tokens, 0, err));
     if (total_of(&resident) > budget_bytes) {
         const size_t spare_bytes = less(budget_bytes, total_of(p));
+        const size_t lacking_bytes = total_of(&resident) - budget_bytes;
+        fit_checkpoints(r, p, r->n_checkpoints,
+                        total_of(p) + size_min(spare_bytes / CHECKPOINT_SHARE, lacking_bytes));
         TRY(grow_context(r, p, total_of(p) + spare_bytes / CONTEXT_SHARE, err));
         return map_weights(r, p, resident.sizes.weights_bytes,
                            less(budget_bytes, all_but_weights(p)), err);
     }
     *p = resident;
     TRY(grow_context(r, p, budget_bytes, err));
-    fit_checkpoints(r, p, r->n_checkpoints, budget_bytes);
-    p->ram_tier_bytes = size_min(r->ram_tier_bytes, budget_bytes - total_of(p));
+    share_rest(r, p, budget_bytes);
     return ERROR_NONE;
 }
 
@@ -154,7 +172,7 @@ static error_code plan_as_asked(const memory_request *r, memory_plan *p, error_i
 }
 
 error_code memory_plan_make(const memory_request *request, memory_plan *out, error_info *err) {
-    memory_plan plan = {.limits = request->limits, .buffer_bytes = request->buffer_bytes};
+    memory_plan plan = {.limits = request->limits};
     if (request->fit) {
         plan.margin_bytes = request->margin_bytes != MEMORY_MARGIN_AUTOMATIC
                                 ? request->margin_bytes
@@ -215,8 +233,9 @@ void memory_plan_log(const memory_request *request, const memory_plan *plan) {
     }
     if (plan->limits.resident_bytes > 0 && plan->sizes.mapped_bytes > 0) {
         log_write(LOG_WARNING,
-                  "the weights do not fit in memory: %.1f MiB stay mapped, which is slower",
-                  mib(plan->sizes.mapped_bytes));
+                  "the weights do not fit in memory: %.1f MiB stay mapped, which is slower; the "
+                  "context has %.1f MiB, which -c, -np, -ctk and -ctv can lower",
+                  mib(plan->sizes.mapped_bytes), mib(plan->sizes.state_bytes));
     }
     if (total_of(plan) > budget_of(request, plan)) {
         log_write(LOG_WARNING,

@@ -28,7 +28,8 @@ typedef struct {
     exec_memory sizes;
     size_t n_checkpoints; /* that fit, however large they are; 0 if the model needs none */
     size_t ram_tier_bytes;
-    size_t buffer_bytes;
+    size_t buffer_bytes;    /* for state on its way to the disk, and a checkpoint on its way back */
+    size_t unwritten_bytes; /* the first of those two */
     size_t margin_bytes;
 } memory_plan;
 

@@ -152,7 +152,7 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
                             .folder = options->cache_dir,
                             .disk_bytes = options->cache_dir_bytes,
-                            .buffer_bytes = plan.buffer_bytes};
+                            .buffer_bytes = plan.unwritten_bytes};
     TRY(tier_key_of_model(file, &parts->key, err));
     wanted.model = parts->key;
     return tiers_create(parts->ex, &wanted, &parts->tiers, err);

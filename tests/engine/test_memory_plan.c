@@ -58,10 +58,28 @@ static memory_plan expect(memory_request request, size_t weights_mib, size_t con
 
 TEST(test_the_tier_gives_way_first_then_checkpoints_then_the_context) {
     expect(request_with(64000), 4000, N_TRAINED, 32, 8192);
-    expect(request_with(8000), 4000, N_TRAINED, 32, 340);
+    expect(request_with(9000), 4000, N_TRAINED, 32, 1340);
     expect(request_with(6560), 4000, N_TRAINED, 10, 0);
     expect(request_with(5749), 4000, 32768, 4, 1);
     expect(request_with(5300), 4000, 4096, 4, 0);
+}
+
+TEST(test_many_checkpoints_leave_the_tier_its_half) {
+    memory_request request = request_with(16860); /* 10000 MiB are left after 16 of them */
+    request.n_checkpoints = 1024;
+    expect(request, 4000, N_TRAINED, 116, 5000);
+    request.ram_tier_bytes = 1000 * MIB;
+    expect(request, 4000, N_TRAINED, 196, 1000);
+    request.ram_tier_bytes = 0;
+    expect(request, 4000, N_TRAINED, 216, 0);
+}
+
+TEST(test_the_disk_buffer_has_room_to_write_one_checkpoint_and_read_another) {
+    memory_request request = request_with(9000);
+    request.buffer_bytes = 20 * MIB;
+    assert_int_equal(expect(request, 4000, N_TRAINED, 32, 1240).unwritten_bytes, 50 * MIB);
+    request.buffer_bytes = 90 * MIB;
+    assert_int_equal(expect(request, 4000, N_TRAINED, 32, 1200).unwritten_bytes, 90 * MIB);
 }
 
 TEST(test_checkpoints_do_not_depend_on_the_tier) {
@@ -76,9 +94,10 @@ TEST(test_checkpoints_do_not_depend_on_the_tier) {
 }
 
 TEST(test_weights_that_do_not_fit_stay_mapped_and_leave_a_page_cache) {
-    /* The least takes 400 MiB, and the context a quarter of the other 1600. */
-    const memory_plan plan = expect(request_with(3000), 650, 4096 + 25600, 4, 0);
-    assert_int_equal(plan.sizes.mapped_bytes, 3350 * MIB);
+    /* The least takes 400 MiB. Of the other 1600, the context gets a quarter, and checkpoints a
+     * sixteenth. */
+    const memory_plan plan = expect(request_with(3000), 600, 4096 + 25600, 6, 0);
+    assert_int_equal(plan.sizes.mapped_bytes, 3400 * MIB);
 }
 
 TEST(test_a_huge_margin_leaves_the_least_that_runs) {
@@ -105,7 +124,7 @@ TEST(test_the_automatic_margin_shrinks_on_a_small_machine) {
 TEST(test_an_explicit_context_is_kept_by_mapping_or_else_refused) {
     memory_request request = request_with(6160);
     request.may_shorten = false;
-    expect(request, 3800, N_TRAINED, 4, 0);
+    expect(request, 3600, N_TRAINED, 6, 0);
     request.free_bytes = 2159 * MIB;
     assert_fails(memory_plan_make(&request, &(memory_plan){0}, &err), ERROR_MEMORY,
                  "65536 tokens does not fit in memory: it needs 1160 MiB (state 1024, weights 100, "
@@ -145,7 +164,7 @@ TEST(test_a_plan_never_takes_more_than_there_is) {
         n_planned++;
         const size_t total_bytes = plan.sizes.weights_bytes + plan.sizes.scratch_bytes +
                                    plan.sizes.state_bytes + plan.limits.checkpoint_bytes +
-                                   plan.ram_tier_bytes + request.buffer_bytes;
+                                   plan.ram_tier_bytes + plan.buffer_bytes;
         const bool is_least =
             plan.limits.context_tokens <= 4096 && plan.sizes.weights_bytes == FIXED_MIB * MIB;
         assert_true(total_bytes + (is_least ? 0 : request.margin_bytes) <= request.free_bytes);
@@ -160,6 +179,8 @@ TEST(test_a_plan_never_takes_more_than_there_is) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_tier_gives_way_first_then_checkpoints_then_the_context),
+        cmocka_unit_test(test_many_checkpoints_leave_the_tier_its_half),
+        cmocka_unit_test(test_the_disk_buffer_has_room_to_write_one_checkpoint_and_read_another),
         cmocka_unit_test(test_checkpoints_do_not_depend_on_the_tier),
         cmocka_unit_test(test_weights_that_do_not_fit_stay_mapped_and_leave_a_page_cache),
         cmocka_unit_test(test_a_huge_margin_leaves_the_least_that_runs),
