@@ -232,6 +232,7 @@ error_code tier_store_read(tiers *t, tier_item *item, const uint8_t **bytes, voi
     *scratch = NULL;
     if (item->payload != NULL) {
         *bytes = item->payload;
+        t->usage.n_disk_reads += !item->is_in_ram; /* the buffer is part of the disk tier */
         return ERROR_NONE;
     }
     void *payload = mem_resize(NULL, item->header.payload_bytes, 1);
