@@ -270,6 +270,8 @@ static void adopt(void *context, const tier_header *header, const ledger_entry *
         if (item != NULL) {
             set_on_disk(t, item, true);
         }
+    } else {
+        t->n_foreign_files++;
     }
 }
 
@@ -289,6 +291,10 @@ error_code tier_store_open(tiers *t, const tiers_options *options, error_info *e
         return error_memory(err);
     }
     TRY(tier_folder_open(&t->folder, adopt, t, err));
+    if (t->n_foreign_files > 0) {
+        log_write(LOG_INFO, "%zu files in %s are of another model, cache type or numerics: unused",
+                  t->n_foreign_files, t->folder.path);
+    }
     if (options->synchronous) {
         return ERROR_NONE;
     }

@@ -10,7 +10,8 @@ struct tiers {
     tier_origin origin;
     tier_folder folder; /* its path is NULL without a disk tier */
     size_t ram_cap_bytes, buffer_cap_bytes;
-    os_thread *thread; /* or NULL */
+    os_thread *thread;      /* or NULL */
+    size_t n_foreign_files; /* found at the start */
 
     os_monitor *monitor;
     tier_index index; /* the RAM list has the least recently used first */

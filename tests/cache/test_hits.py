@@ -102,3 +102,12 @@ def test_state_that_waits_for_the_disk_counts_as_the_disks(tmp_path):
             reply = complete(server, random_tokens(seed, CONTEXT - 20), n_predict=1)
         assert not list(tmp_path.glob("*.state"))
         assert reply["timings"]["cache_tier"] == "disk"
+
+
+def test_files_of_another_cache_type_are_unused_and_counted_in_one_line(tmp_path):
+    flags = ["-m", tiny_model("qwen35"), "-t", 1, "--cache-dir", tmp_path]
+    for other_flags in ([], QUANTISED):
+        n_files = len(list(tmp_path.glob("*.state")))
+        with Server(*flags, *other_flags) as server:
+            assert complete(server, random_tokens(0, 100))["timings"]["cache_n"] == 0
+            assert server.log().count(f"{n_files} files in {tmp_path}") == bool(other_flags)
