@@ -62,7 +62,6 @@ typedef struct {
     size_t max_parallel;    /* requests that run at once; others wait */
     const char *drafter;    /* "ngram-simple" or "none" */
     size_t max_draft_tokens;
-    bool fixed_draft_depth; /* verify all that is proposed, even where that does not pay */
     /* How keys and values are kept: "f16", "q8_0", "q4_0" and so on. NULL is "f16". */
     const char *cache_type_k;
     const char *cache_type_v;
@@ -72,6 +71,7 @@ typedef struct {
     size_t cache_ram_bytes;  /* for state that was evicted; 0: none; SIZE_MAX: no limit */
     const char *cache_dir;   /* keeps state across restarts; or NULL */
     size_t cache_dir_bytes;  /* SIZE_MAX: no limit */
+    bool fixed_draft_depth;  /* verify all that is proposed, even where that does not pay */
     bool no_mmap;            /* read all weights in */
     bool mlock;              /* keep weights out of swap */
     bool fit;                /* size the context to free memory, or refuse to start */

@@ -19,7 +19,7 @@ struct sampler {
     ls_sampling settings;
     uint32_t choice;
     size_t n_prompt;
-    size_t n_dropped; /* entries that earlier ledgers had, and this one lacks */
+    size_t n_dropped;      /* entries that earlier ledgers had, and this one lacks */
     ls_logit_bias *biases; /* bans too */
     size_t n_biases;
     bool has_penalties;
