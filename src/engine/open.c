@@ -140,6 +140,10 @@ static error_code plan_memory(const model *m, const ls_engine_options *options, 
 
 static error_code load(const ls_engine_options *options, loaded_parts *parts, error_info *err) {
     TRY(drafter_create(options->drafter != NULL ? options->drafter : "none", &parts->drafter, err));
+    if (options->cache_dir != NULL) {
+        /* Before the weights, which can take minutes to load. */
+        TRY(os_make_private_folder(options->cache_dir, err));
+    }
     TRY(model_open(options->model_path, options->quant, &parts->model, err));
     const model_file *file = model_source(parts->model);
     const error_code code = tokenizer_create(model_file_metadata(file), &parts->tok, err);

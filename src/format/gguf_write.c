@@ -195,7 +195,7 @@ static error_code write_tensor(batch *b, pool *workers, os_file *out, error_info
 }
 
 static error_code write_tensors(const model_file *file, os_file *out, size_t n_threads,
-                                error_info *err) {
+                                bool (*cancelled)(void), error_info *err) {
     batch *b = mem_alloc(1, sizeof *b);
     if (b == NULL) {
         return error_memory(err);
@@ -205,7 +205,9 @@ static error_code write_tensors(const model_file *file, os_file *out, size_t n_t
     error_code code = pool_create(size_max(n_threads, 1), &workers, err);
     for (size_t i = 0; i < file->n_tensors && code == ERROR_NONE; i++) {
         b->tensor = &file->tensors[i].info;
-        code = write_tensor(b, workers, out, err);
+        code = cancelled != NULL && cancelled()
+                   ? error_set(err, ERROR_IO, "interrupted; nothing was written")
+                   : write_tensor(b, workers, out, err);
     }
     pool_destroy(workers);
     mem_free(b->rows);
@@ -214,13 +216,14 @@ static error_code write_tensors(const model_file *file, os_file *out, size_t n_t
 }
 
 static error_code write_whole(const model_file *file, os_file *out, size_t n_threads,
-                              error_info *err) {
+                              bool (*cancelled)(void), error_info *err) {
     TRY(write_header(file, out, err));
-    TRY(write_tensors(file, out, n_threads, err));
+    TRY(write_tensors(file, out, n_threads, cancelled, err));
     return os_file_sync(out, err);
 }
 
-error_code gguf_write(const model_file *file, const char *path, size_t n_threads, error_info *err) {
+error_code gguf_write(const model_file *file, const char *path, size_t n_threads,
+                      bool (*cancelled)(void), error_info *err) {
     if (os_path_kind_of(path) != OS_PATH_MISSING && !os_path_is_regular(path)) {
         return error_set(err, ERROR_INPUT, "cannot replace %s: it is not a regular file", path);
     }
@@ -230,7 +233,7 @@ error_code gguf_write(const model_file *file, const char *path, size_t n_threads
     error_code code = temporary.failed ? error_memory(err)
                                        : os_file_open(temporary.ptr, OS_FILE_CREATE, &out, err);
     if (code == ERROR_NONE) {
-        code = write_whole(file, out, n_threads, err);
+        code = write_whole(file, out, n_threads, cancelled, err);
         os_file_close(out);
         if (code == ERROR_NONE) {
             code = os_rename(temporary.ptr, path, err);

@@ -3,12 +3,14 @@
 import csv
 import json
 import re
+import signal
 import statistics
 import subprocess
+import time
 
 import pytest
 from support.model_tools import edited_model
-from support.places import llama_cpp
+from support.places import LOCKSTEP, hub_folder, llama_cpp
 from support.tiny_models import TRAINING_TEXT, tiny_model
 
 
@@ -121,3 +123,23 @@ def test_perplexity_needs_a_whole_chunk(lockstep, model, tmp_path):
     (tmp_path / "text").write_text("Hello")
     result = lockstep("perplexity", "-m", model, "-f", tmp_path / "text", status=1)
     assert "a chunk takes 512" in result.stderr
+
+
+@pytest.mark.heavy
+def test_an_interrupted_conversion_leaves_no_file(tmp_path):
+    source = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    command = [LOCKSTEP, "convert", source, "-o", tmp_path / "out.gguf", "--quant", "Q4_K_M"]
+    process = subprocess.Popen([*command, "-t", "1"], stderr=subprocess.PIPE, text=True)
+    while process.poll() is None and not list(tmp_path.iterdir()):
+        time.sleep(0.001)
+    process.send_signal(signal.SIGINT)
+    assert "interrupted" in process.communicate()[1]
+    assert process.returncode == 1 and not list(tmp_path.iterdir())
+
+
+def test_a_bad_cache_folder_is_refused_before_the_model_is_read(tmp_path):
+    (tmp_path / "file").touch()
+    flags = ["-m", tmp_path / "missing.gguf", "--cache-dir", tmp_path / "file" / "cache"]
+    command = [LOCKSTEP, "serve", "--port", "0", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and f"cannot create {tmp_path / 'file'}" in result.stderr

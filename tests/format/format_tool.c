@@ -48,7 +48,7 @@ static error_code describe(const char *path, const char *quant, error_info *err)
 static error_code convert(const char *path, const char *out, const char *quant, error_info *err) {
     model *m = NULL;
     TRY(model_open(path, quant, &m, err));
-    const error_code code = gguf_write(model_source(m), out, 2, err);
+    const error_code code = gguf_write(model_source(m), out, 2, NULL, err);
     model_close(m);
     return code;
 }
