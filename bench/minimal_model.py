@@ -160,6 +160,7 @@ def write_model(kind: str, path: Path) -> None:
 
 
 def model_path(kind: str, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"minimal-{kind}.gguf"
     write_model(kind, path)
     return path
