@@ -108,7 +108,7 @@ def main() -> int:
     parser.add_argument("--peer", type=Path, required=True, help="llama-perplexity")
     parser.add_argument("--logits-tool", type=Path, default=BUILD / "tests" / "logits_tool")
     parser.add_argument("--text", type=Path, help="by default, Python's language reference")
-    parser.add_argument("--chunks", type=int, default=2, help=f"of {CHUNK_TOKENS} tokens")
+    parser.add_argument("--chunks", type=int, default=6, help=f"of {CHUNK_TOKENS} tokens")
     parser.add_argument("--threads", type=int, default=2, help="for the peer")
     parser.add_argument("--pair", nargs=2, action="append", choices=["f16", *TYPES], help="K, V")
     options = parser.parse_args()
