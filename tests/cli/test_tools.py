@@ -10,22 +10,9 @@ import time
 
 import pytest
 from support.model_tools import edited_model
-from support.places import LOCKSTEP, hub_folder, llama_cpp
+from support.perplexity import estimate, peer_estimate
+from support.places import LOCKSTEP, hub_folder
 from support.tiny_models import TRAINING_TEXT, tiny_model
-
-
-def estimate(output):
-    return tuple(map(float, re.search(r"PPL = (\S+) \+/- (\S+)", output).groups()))
-
-
-def peer_estimate(*flags):
-    """llama-perplexity logs from a thread, and often exits before its last lines are out."""
-    command = [llama_cpp("llama-perplexity"), *flags]
-    for _ in range(30):
-        result = subprocess.run(command, capture_output=True, text=True, check=True)
-        if "PPL =" in result.stderr:
-            break
-    return estimate(result.stderr)
 
 
 def test_bench_runs_every_combination(lockstep, model):

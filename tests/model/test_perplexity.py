@@ -3,20 +3,15 @@
 PERPLEXITY_CHUNKS asks for a longer run than the usual two chunks; -s shows the figures."""
 
 import os
-import re
 from pydoc_data.topics import topics
 
 import pytest
 from support.model_tools import run
-from support.places import LOCKSTEP, hub_folder, llama_cpp
+from support.perplexity import estimate, peer_estimate
+from support.places import LOCKSTEP, hub_folder
 
 N_CHUNKS = os.environ.get("PERPLEXITY_CHUNKS", "2")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def perplexity(*command):
-    result = run(*command, "-c", 512, "--chunks", N_CHUNKS, "-t", 2)
-    return float(re.search(rb"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
 
 
 @pytest.mark.heavy
@@ -26,9 +21,9 @@ def test_perplexity_is_within_one_percent_of_llama_cpps(recipe, tmp_path):
     run(LOCKSTEP, "convert", hub_folder(SMOLLM2), "-o", model, "--quant", recipe)
     # Python's language reference is English prose that is at hand wherever the tests run.
     text.write_text(" ".join(" ".join(topics.values()).split())[:200_000])
-    options = ["--no-escape", "--no-warmup"]
-    theirs = perplexity(llama_cpp("llama-perplexity"), "-m", model, "-f", text, *options)
-    ours = perplexity(LOCKSTEP, "perplexity", "-m", model, "-f", text)
+    flags = ["-m", model, "-f", text, "-c", 512, "--chunks", N_CHUNKS, "-t", 2]
+    theirs, _ = peer_estimate(*flags, "--no-escape", "--no-warmup")
+    ours, _ = estimate(run(LOCKSTEP, "perplexity", *flags).stdout.decode())
     model.unlink()
     print(f"\n{recipe}: {ours} against {theirs}, {ours / theirs - 1:+.2%}")
     assert ours == pytest.approx(theirs, rel=0.01)
