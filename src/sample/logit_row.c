@@ -101,7 +101,8 @@ static float *copy_block(logit_row *row, size_t index) {
     return copy;
 }
 
-error_code logit_row_load(logit_row *row, const float *logits, error_info *err) {
+/* Returns the sum of the whole blocks, which shows what kinds of values they hold. */
+static float scan(logit_row *row, const float *logits) {
     row->loaded = logits;
     const size_t n_whole = row->n_vocab / BLOCK;
     floats sum = {0};
@@ -112,17 +113,32 @@ error_code logit_row_load(logit_row *row, const float *logits, error_info *err) 
     if (n_whole < row->n_blocks) {
         copy_block(row, n_whole);
     }
-    /* A finite sum clears all of its terms. */
-    const bool is_clear = isfinite(sum[0] + sum[1] + sum[2] + sum[3]);
-    for (size_t i = is_clear ? n_whole * BLOCK : 0; i < row->n_vocab; i++) {
-        if (!isfinite(logits[i])) {
-            return error_set(err, ERROR_INTERNAL, "the model gave token %zu the logit %f", i,
-                             (double)logits[i]);
-        }
-    }
     logit_row_settle(row);
     row->loaded_top = row->top;
+    return sum[0] + sum[1] + sum[2] + sum[3];
+}
+
+/* With `is_clear`, the whole blocks are known to be good. */
+static error_code check_range(const logit_row *row, bool is_clear, float lowest, const char *source,
+                              error_info *err) {
+    for (size_t i = is_clear ? row->n_vocab / BLOCK * BLOCK : 0; i < row->n_vocab; i++) {
+        if (!(row->loaded[i] >= lowest && row->loaded[i] <= FLT_MAX)) {
+            return error_set(err, ERROR_INTERNAL, "the %s gave token %zu the logit %f", source, i,
+                             (double)row->loaded[i]);
+        }
+    }
     return ERROR_NONE;
+}
+
+error_code logit_row_load(logit_row *row, const float *logits, error_info *err) {
+    return check_range(row, isfinite(scan(row, logits)), -FLT_MAX, "model", err);
+}
+
+error_code logit_row_load_draft(logit_row *row, const float *logits, error_info *err) {
+    TRY(check_range(row, scan(row, logits) < INFINITY, -INFINITY, "drafter", err));
+    return row->top > -INFINITY
+               ? ERROR_NONE
+               : error_set(err, ERROR_INTERNAL, "the drafter gave every token the logit -inf");
 }
 
 size_t logit_row_count(const logit_row *row) {
@@ -131,6 +147,10 @@ size_t logit_row_count(const logit_row *row) {
 
 float logit_row_top(const logit_row *row) {
     return row->top;
+}
+
+float logit_row_at(const logit_row *row, uint32_t token) {
+    return row->blocks[token / BLOCK][token % BLOCK];
 }
 
 float *logit_row_edit(logit_row *row, uint32_t token) {

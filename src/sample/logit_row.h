@@ -14,8 +14,12 @@ void logit_row_destroy(logit_row *row);
 
 /* Borrows `logits`, [n_vocab], until the next load. Fails if one of them is not finite. */
 MUST_USE error_code logit_row_load(logit_row *row, const float *logits, error_info *err);
+/* For a drafter's logits, where -INFINITY marks a token that it cannot propose. Fails on NaN, on
+ * +INFINITY, and if nothing is finite. */
+MUST_USE error_code logit_row_load_draft(logit_row *row, const float *logits, error_info *err);
 size_t logit_row_count(const logit_row *row);
 float logit_row_top(const logit_row *row);
+float logit_row_at(const logit_row *row, uint32_t token); /* as edited */
 
 /* A token's logit in this view alone, to be set to a finite value, or to -INFINITY for a ban.
  * After a run of edits, settle the row before reading it. */

@@ -15,6 +15,8 @@
 /* Noise lies in (-3.7, 36.8), so a token this many temperatures below the top never wins. */
 static const double NOISE_SPAN = 41;
 
+enum { N_RIVALS = 32 }; /* the likeliest tokens, against which a guess is weighed */
+
 struct sampler {
     ls_sampling settings;
     uint32_t choice;
@@ -128,9 +130,11 @@ static void apply_biases(const sampler *s, logit_row *row) {
     }
 }
 
-static void apply_penalties(sampler *s, const ledger *l, logit_row *row) {
+static void apply_penalties(sampler *s, const ledger *l, const ledger_entry *drafts,
+                            size_t n_drafts, logit_row *row) {
     const ls_sampling *settings = &s->settings;
     ledger_follow(l, ledger_count(l), &s->recent.follower);
+    token_counts_slide(&s->recent, l, drafts, n_drafts);
     for (size_t i = 0; i < s->recent.n_items; i++) {
         const token_count seen = s->recent.items[i];
         float *logit = logit_row_edit(row, seen.token);
@@ -139,6 +143,7 @@ static void apply_penalties(sampler *s, const ledger *l, logit_row *row) {
         set_logit(logit, scaled - (double)seen.count * settings->frequency_penalty -
                              settings->presence_penalty);
     }
+    token_counts_slide_back(&s->recent, l, drafts, n_drafts);
 }
 
 /* Top-k, then top-p. Tokens below `floor` count towards top-p, but need not be listed. */
@@ -213,16 +218,19 @@ static uint32_t draw_among(const sampler *s, size_t index, const candidate *item
     return winner;
 }
 
-uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
-    const ls_sampling *settings = &s->settings;
+static void adjust(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
+                   logit_row *row) {
     apply_biases(s, row);
     if (s->has_penalties) {
-        apply_penalties(s, l, row);
+        apply_penalties(s, l, drafts, n_drafts, row);
     }
     if (s->has_penalties || s->n_biases > 0) {
         logit_row_settle(row);
     }
+}
 
+static uint32_t pick(const sampler *s, size_t index, logit_row *row) {
+    const ls_sampling *settings = &s->settings;
     const double top = logit_row_top(row);
     candidate *items = NULL;
     if (settings->temperature <= 0) {
@@ -232,7 +240,49 @@ uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
     /* Min-p is a floor relative to the top, so it does not matter that it comes after top-p. */
     const double floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
     const size_t n_items = truncate_row(settings, row, floor, &items);
-    return draw_among(s, ledger_count(l) + s->n_dropped - s->n_prompt, items, n_items, top, floor);
+    return draw_among(s, index, items, n_items, top, floor);
+}
+
+static size_t reply_index(const sampler *s, const ledger *l) {
+    return ledger_count(l) + s->n_dropped - s->n_prompt;
+}
+
+uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
+    adjust(s, l, NULL, 0, row);
+    return pick(s, reply_index(s, l), row);
+}
+
+/* The winner's share in a softmax of logit + temperature * noise. Another model's logits differ by
+ * as much at any temperature, so leads are measured in logits. */
+static float winner_share(const sampler *s, size_t index, logit_row *row, uint32_t winner) {
+    const uint64_t key = noise_key(s->settings.seed, s->choice, index);
+    const double heat = fmax(s->settings.temperature, 0);
+    const double own_noise = gumbel(noise_bits(key, winner));
+    candidate *rivals = NULL;
+    const size_t n_rivals = logit_row_best(row, N_RIVALS, &rivals);
+    double total = 1;
+    for (const candidate *c = rivals; c < rivals + n_rivals; c++) {
+        const double plain = (double)c->logit - logit_row_at(row, winner);
+        const double noisy =
+            heat > 0 ? plain + heat * (gumbel(noise_bits(key, c->token)) - own_noise) : plain;
+        /* A rival that leads was truncated, so its noise is of no use to it. */
+        const double lead = noisy <= 0 ? noisy : fmin(plain, 0);
+        total += c->token != winner && lead > -NOISE_SPAN ? fp_exp(lead) : 0;
+    }
+    return (float)(1 / total);
+}
+
+uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
+                       logit_row *row, float *confidence) {
+    adjust(s, l, drafts, n_drafts, row);
+    if (logit_row_top(row) == -INFINITY) {
+        *confidence = 0;
+        return 0;
+    }
+    const size_t index = reply_index(s, l) + n_drafts;
+    const uint32_t token = pick(s, index, row);
+    *confidence = winner_share(s, index, row, token);
+    return token;
 }
 
 void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped) {

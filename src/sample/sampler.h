@@ -26,6 +26,12 @@ void sampler_destroy(sampler *s);
 
 /* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates. */
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
+/* For drafters: the token that sampler_draw would give from these logits if `drafts` had been
+ * appended to `l`, which is the ledger of the draws. It changes no later draw, edits `row`, and
+ * never allocates. `*confidence`, in [0, 1], is how likely a model with similar logits is to draw
+ * the same. If every finite logit is banned, that is 0, and so is the token. */
+uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
+                       logit_row *row, float *confidence);
 /* Later draws come with a new ledger, which is `n_dropped` entries shorter than `l`. Their index in
  * the reply goes on. */
 void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped);

@@ -41,3 +41,28 @@ void token_counts_free(token_counts *counts) {
     mem_free(counts->items);
     mem_free(counts->places);
 }
+
+/* The drafts that are inside the window. */
+static ledger_range entering(const follower *f, size_t n_drafts) {
+    return (ledger_range){n_drafts - size_min(n_drafts, f->window), n_drafts};
+}
+
+/* The entries that they push out of it. */
+static ledger_range leaving(const follower *f, size_t n_drafts) {
+    const size_t room = f->window - size_min(n_drafts, f->window);
+    return (ledger_range){f->held.begin, f->held.end - size_min(ledger_range_count(f->held), room)};
+}
+
+void token_counts_slide(token_counts *counts, const ledger *l, const ledger_entry *drafts,
+                        size_t n_drafts) {
+    follower *f = &counts->follower;
+    forget(f, ledger_entries(l), leaving(f, n_drafts));
+    absorb(f, drafts, entering(f, n_drafts));
+}
+
+void token_counts_slide_back(token_counts *counts, const ledger *l, const ledger_entry *drafts,
+                             size_t n_drafts) {
+    follower *f = &counts->follower;
+    forget(f, drafts, entering(f, n_drafts));
+    absorb(f, ledger_entries(l), leaving(f, n_drafts));
+}

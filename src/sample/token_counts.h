@@ -17,3 +17,10 @@ typedef struct {
 MUST_USE error_code token_counts_init(token_counts *counts, size_t n_vocab, size_t window,
                                       error_info *err);
 void token_counts_free(token_counts *counts); /* also after a failed init, or if it is {0} */
+
+/* Slides the window over `drafts`, as if they followed the entries that it holds. Slide it back,
+ * with the same arguments, before it follows the ledger again. */
+void token_counts_slide(token_counts *counts, const ledger *l, const ledger_entry *drafts,
+                        size_t n_drafts);
+void token_counts_slide_back(token_counts *counts, const ledger *l, const ledger_entry *drafts,
+                             size_t n_drafts);

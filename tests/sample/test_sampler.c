@@ -153,6 +153,64 @@ TEST(test_draws_equal_those_of_a_plain_chain) {
     }
 }
 
+TEST(test_guesses_equal_the_draws_that_follow) {
+    enum { N_VOCAB = 70, N_DRAFTS = 8 };
+    float logits[N_VOCAB];
+    uint64_t seed = 4;
+    for (size_t round = 0; round < 1000; round++) {
+        const sampler_options o = {
+            .settings = random_settings(&seed), .n_vocab = N_VOCAB, .n_prompt = 3};
+        chain c = chain_create(&o, (ledger_entry[]){1, 2, 1}, (size_t)2 * N_DRAFTS);
+        random_logits(logits, N_VOCAB, &seed);
+        for (size_t step = 0; step < 2; step++) {
+            ledger_entry drafts[N_DRAFTS];
+            for (size_t i = 0; i < N_DRAFTS; i++) {
+                error_info err;
+                float confidence = -1;
+                mem_forbid(true);
+                assert_ok(logit_row_load_draft(c.row, logits, &err));
+                drafts[i] = sampler_guess(c.sampler, c.ledger, drafts, i, c.row, &confidence);
+                mem_forbid(false);
+                assert_true(confidence > 0 && confidence <= 1);
+            }
+            for (size_t i = 0; i < N_DRAFTS; i++) {
+                assert_int_equal(drafts[i], reference_draw(&o, c.ledger, logits));
+                assert_int_equal(drafts[i], chain_draw(&c, logits));
+            }
+        }
+        chain_destroy(&c);
+    }
+}
+
+TEST(test_a_drafter_may_leave_tokens_out) {
+    float logits[150];
+    for (size_t i = 0; i < COUNT_OF(logits); i++) {
+        logits[i] = -INFINITY;
+    }
+    sampler_options o = {PLAIN, 0, COUNT_OF(logits), 0, NULL, 0, (uint32_t[]){9}, 1};
+    o.settings.temperature = 0;
+    chain c = chain_create(&o, NULL, 1);
+    error_info err;
+    assert_fails(logit_row_load_draft(c.row, logits, &err), ERROR_INTERNAL, "every token");
+    float confidence = -1;
+    logits[9] = 5;
+    assert_ok(logit_row_load_draft(c.row, logits, &err));
+    sampler_guess(c.sampler, c.ledger, NULL, 0, c.row, &confidence);
+    assert_true(confidence == 0);
+    logits[70] = logf(3);
+    logits[149] = 0;
+    assert_ok(logit_row_load_draft(c.row, logits, &err));
+    assert_int_equal(sampler_guess(c.sampler, c.ledger, NULL, 0, c.row, &confidence), 70);
+    assert_true(fabsf(confidence - 0.75f) < 1e-6f);
+    for (size_t i = 0; i < 2 * COUNT_OF(logits); i++) {
+        const float kept = logits[i / 2];
+        logits[i / 2] = i % 2 == 0 ? NAN : INFINITY;
+        assert_fails(logit_row_load_draft(c.row, logits, &err), ERROR_INTERNAL, "gave token");
+        logits[i / 2] = kept;
+    }
+    chain_destroy(&c);
+}
+
 /* Pearson's statistic for draws that vary in their index, their seed or their choice. */
 static double chi_square(int varied) {
     enum { N_TOKENS = 20, N_SAMPLES = 40000 };
@@ -293,6 +351,8 @@ TEST(test_valid_metadata_overrides_the_defaults) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_draws_equal_those_of_a_plain_chain),
+        cmocka_unit_test(test_guesses_equal_the_draws_that_follow),
+        cmocka_unit_test(test_a_drafter_may_leave_tokens_out),
         cmocka_unit_test(test_draws_are_distributed_as_the_softmax),
         cmocka_unit_test(test_logprobs_are_the_softmax_of_the_raw_logits),
         cmocka_unit_test(test_a_logit_that_is_not_finite_is_found_anywhere),
