@@ -160,6 +160,24 @@ typedef struct {
     size_t n_keep;
     /* Below `max_parallel`. It only names the conversation for saving: all share one cache. */
     size_t slot;
+    /* GBNF that the reply follows after any reasoning; empty: none. A control token matches only a
+     * token literal. The reply can end only where the grammar does. */
+    ls_text grammar;
+    /* Triggers and markers are found in the spellings of the reply's tokens, control tokens too.
+     * With triggers the grammar is lazy: it starts at the first byte of the first one that comes
+     * outside reasoning, and the reply may end before that. */
+    const ls_text *grammar_triggers;
+    size_t n_grammar_triggers;
+    /* Reasoning runs from the start marker, or from the reply's start with `starts_in_reasoning`,
+     * to the end marker. Under a grammar that is not lazy, the start marker can only open the
+     * reply; leave it empty to forbid that. An empty end marker: there is no reasoning. */
+    ls_text reasoning_start;
+    ls_text reasoning_end;
+    bool starts_in_reasoning;
+    /* After this many tokens of reasoning, the message and the end marker are forced. */
+    bool has_reasoning_budget;
+    size_t reasoning_budget_tokens;
+    ls_text reasoning_budget_message;
 } ls_request_options;
 
 typedef enum {

@@ -1,0 +1,14 @@
+/* gbnf_write.h: pieces of GBNF text, for code that writes grammars.
+ *
+ * Beyond llama.cpp's syntax there is `@set(separator, a, b?, c*)`: `a` once, `b` at most once and
+ * `c` any number of times, in any order, with the separator between them. */
+#pragma once
+#include "base/str.h"
+
+enum { GBNF_MAX_SET_MEMBERS = 32 }; /* besides the separator */
+
+/* `text` in quotes, with escapes. */
+void gbnf_write_literal(strbuf *out, str text);
+/* The rule `name`, and others named `name`-NUMBER: any text up to and with the first `end`, which
+ * is not empty. */
+void gbnf_write_until(strbuf *out, str name, str end);
