@@ -76,7 +76,11 @@ error_code serve_main(arena *mem, const flags *f, error_info *err) {
     TRY(on_stop_signals(OS_SIGNAL_EXIT, err));
     TRY(os_signal_set(OS_SIGNAL_FILE_TOO_LARGE, OS_SIGNAL_IGNORE, err));
     server *srv = NULL;
-    TRY(server_create(f->host, (uint16_t)f->port, &srv, err));
+    server_options options;
+    server_options_init(&options);
+    options.host = f->host;
+    options.port = (uint16_t)f->port;
+    TRY(server_create(&options, &srv, err));
     served_model served = {0};
     chat_template *tmpl = NULL;
     const error_code code = serve(mem, f, srv, &served, &tmpl, err);

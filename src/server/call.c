@@ -18,6 +18,11 @@ static const struct {
     [FAULT_HUNG_UP] = {499, "client_closed_request"},
     [FAULT_UNAVAILABLE] = {503, "unavailable_error"},
     [FAULT_SERVER] = {500, "server_error"},
+    [FAULT_NO_KEY] = {401, "authentication_error"},
+    [FAULT_FORBIDDEN] = {403, "permission_error"},
+    [FAULT_TIMEOUT] = {408, "timeout_error"},
+    [FAULT_BODY_SIZE] = {413, "request_too_large"},
+    [FAULT_HEAD_SIZE] = {431, "request_too_large"},
 };
 
 static const fault_kind fault_of_code[] = {

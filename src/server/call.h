@@ -14,20 +14,31 @@ typedef enum {
     FAULT_HUNG_UP,
     FAULT_UNAVAILABLE,
     FAULT_SERVER,
+    FAULT_NO_KEY,
+    FAULT_FORBIDDEN,
+    FAULT_TIMEOUT,
+    FAULT_BODY_SIZE,
+    FAULT_HEAD_SIZE,
 } fault_kind;
 
+/* The protocol whose clients read a route's errors. */
+typedef enum { SHAPE_LLAMA, SHAPE_ANTHROPIC, SHAPE_RESPONSES } error_shape;
+
 typedef struct {
-    const served_model *served;
+    const served_model *served; /* NULL in an error before the model has loaded */
     const http_request *request;
     http_exchange *exchange;
     arena *mem; /* lives as long as the call */
     value body;
+    error_shape shape;
 
     int status; /* 0 until the response begins */
     uint64_t last_write_ns;
     fault_kind fault;       /* a handler may set this before it fails */
     size_t n_prompt_tokens; /* with FAULT_CONTEXT */
     strbuf summary;         /* the end of the log line; never prompt or reply text */
+    bool has_usage;         /* a job ran, to its end or not */
+    ls_usage usage;
 } call;
 
 /* The whole response. `body` was built in the call's arena. */

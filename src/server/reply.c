@@ -234,6 +234,8 @@ error_code reply_run(reply *r, error_info *err) {
     TRY(start(r, &j, err));
     const error_code code = r->stream ? run_streamed(r, j, err) : run_whole(r, j, err);
     r->usage = job_usage(j);
+    r->c->usage = r->usage;
+    r->c->has_usage = true;
     job_destroy(j);
     strbuf_add(&r->c->summary, STR(": "));
     usage_summarize(&r->usage, &r->c->summary);

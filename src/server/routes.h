@@ -1,9 +1,27 @@
-/* routes.h: the handlers in the route table. One that succeeds has sent its response; one that
+/* routes.h: the route table and its handlers. One that succeeds has sent its response; one that
  * fails leaves the error response to its caller. */
 #pragma once
 #include "server/call.h"
 
 typedef error_code route_handler(call *c, error_info *err);
+
+enum {
+    ROUTE_PUBLIC = 1,        /* needs no API key */
+    ROUTE_GENERATES = 2,     /* counts towards the limit of the queue */
+    ROUTE_BODY_OPTIONAL = 4, /* a POST that may come without one */
+    ROUTE_SLOTS = 8,         /* can be turned off with `has_slots` */
+};
+
+typedef struct {
+    const char *method;
+    const char *path; /* one that ends in a slash takes an argument after it */
+    route_handler *handle;
+    error_shape shape;
+    unsigned flags;
+} route;
+
+/* NULL if there is none. */
+const route *routes_find(const char *path);
 
 route_handler info_health, info_models, info_props;
 route_handler text_tokenize, text_detokenize, text_apply_template;

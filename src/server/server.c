@@ -1,4 +1,4 @@
-/* server.c: the route table, and what happens around every handler: parsing, errors and the log. */
+/* server.c: what happens around every handler: parsing, errors and the log. */
 #include "server/server.h"
 
 #include <stdatomic.h>
@@ -15,41 +15,6 @@ struct server {
     http_server *http;
     _Atomic(const served_model *) served;
 };
-
-typedef struct {
-    const char *method;
-    const char *path; /* one that ends in a slash takes an argument after it */
-    route_handler *handle;
-} route;
-
-static const route routes[] = {
-    {"GET", "/health", info_health},
-    {"GET", "/v1/health", info_health},
-    {"GET", "/models", info_models},
-    {"GET", "/v1/models", info_models},
-    {"GET", "/props", info_props},
-    {"GET", "/slots", slots_list},
-    {"POST", "/slots/", slots_act},
-    {"POST", "/tokenize", text_tokenize},
-    {"POST", "/detokenize", text_detokenize},
-    {"POST", "/apply-template", text_apply_template},
-    {"POST", "/completion", native_completion},
-    {"POST", "/completions", native_completion},
-    {"POST", "/v1/completions", openai_completion},
-    {"POST", "/chat/completions", openai_chat},
-    {"POST", "/v1/chat/completions", openai_chat},
-};
-
-static const route *find_route(const char *path) {
-    for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        const str own = str_from(routes[i].path);
-        if (str_is(own, path) ||
-            (str_ends_with(own, STR("/")) && str_starts_with(str_from(path), own))) {
-            return &routes[i];
-        }
-    }
-    return NULL;
-}
 
 static error_code parse_body(call *c, str text, error_info *err) {
     const error_code code = json_parse(c->mem, text, &c->body, err);
@@ -80,8 +45,8 @@ static error_code dispatch(call *c, const route *r, const http_request *request,
         return error_memory(err);
     }
     arena_set_limit(c->mem, MAX_REQUEST_MEMORY_BYTES);
-    /* A slot is erased with no body. */
-    if (strcmp(method, "POST") == 0 && (request->body.len > 0 || r->handle != slots_act)) {
+    if (strcmp(method, "POST") == 0 &&
+        (request->body.len > 0 || !(r->flags & ROUTE_BODY_OPTIONAL))) {
         TRY(parse_body(c, request->body, err));
     }
     return r->handle(c, err);
@@ -101,12 +66,14 @@ static void log_call(const call *c, const http_request *request, uint64_t elapse
 static void handle(void *context, const http_request *request, http_exchange *exchange) {
     server *srv = context;
     const uint64_t begin_ns = os_now_ns();
+    const route *r = routes_find(request->path);
     call c = {.served = atomic_load(&srv->served),
+              .shape = r != NULL ? r->shape : SHAPE_LLAMA,
               .request = request,
               .exchange = exchange,
               .mem = arena_create()};
     error_info err;
-    const error_code code = dispatch(&c, find_route(request->path), request, &err);
+    const error_code code = dispatch(&c, r, request, &err);
     if (code != ERROR_NONE) {
         call_send_error(&c, code, &err);
     }
@@ -115,12 +82,23 @@ static void handle(void *context, const http_request *request, http_exchange *ex
     arena_destroy(c.mem);
 }
 
-error_code server_create(const char *host, uint16_t port, server **out, error_info *err) {
+void server_options_init(server_options *options) {
+    *options = (server_options){.host = "127.0.0.1",
+                                .port = 8080,
+                                .cors_credentials = true,
+                                .has_page = true,
+                                .has_slots = true,
+                                .timeout_seconds = 600,
+                                .max_queue = 256};
+}
+
+error_code server_create(const server_options *options, server **out, error_info *err) {
     server *srv = mem_alloc(1, sizeof *srv);
     if (srv == NULL) {
         return error_memory(err);
     }
-    const error_code code = http_server_create(host, port, handle, srv, &srv->http, err);
+    const error_code code =
+        http_server_create(options->host, options->port, handle, srv, &srv->http, err);
     if (code != ERROR_NONE) {
         mem_free(srv);
         return code;

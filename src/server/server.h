@@ -16,8 +16,27 @@ typedef struct {
     const char *slot_folder;  /* or NULL */
 } served_model;
 
-/* Binds, and answers 503 until it has a model. Port 0 picks a free one. */
-MUST_USE error_code server_create(const char *host, uint16_t port, server **out, error_info *err);
+/* Lists are separated by commas. Strings may be NULL, and must outlive the server. */
+typedef struct {
+    const char *host;
+    uint16_t port;            /* 0 picks a free one */
+    const char *api_keys;     /* a list */
+    const char *api_key_file; /* one on each line */
+    const char *cors_origins; /* a list of the sites whose pages may call, or "*" */
+    const char *cors_methods; /* NULL: all that the routes take */
+    const char *cors_headers; /* NULL: all that a page asks for */
+    bool cors_credentials;
+    const char *allowed_hosts; /* a list of the names under which browsers may call, or "*" */
+    const char *api_prefix;    /* "/llm" puts every route under that path */
+    bool has_page;
+    bool has_slots;
+    double timeout_seconds; /* for a client that neither sends nor reads; 0 or less: none */
+    size_t max_queue;       /* requests that wait, besides those that run */
+} server_options;
+
+void server_options_init(server_options *options);
+/* Binds, and answers 503 until it has a model. */
+MUST_USE error_code server_create(const server_options *options, server **out, error_info *err);
 /* Ends the requests in progress. After this the engine may be closed. */
 void server_destroy(server *srv);
 uint16_t server_port(const server *srv);

@@ -1,0 +1,31 @@
+/* routes.c: the route table. */
+#include "server/routes.h"
+
+static const route routes[] = {
+    {"GET", "/health", info_health, SHAPE_LLAMA, ROUTE_PUBLIC},
+    {"GET", "/v1/health", info_health, SHAPE_LLAMA, ROUTE_PUBLIC},
+    {"GET", "/models", info_models, SHAPE_LLAMA, 0},
+    {"GET", "/v1/models", info_models, SHAPE_LLAMA, 0},
+    {"GET", "/props", info_props, SHAPE_LLAMA, 0},
+    {"GET", "/slots", slots_list, SHAPE_LLAMA, ROUTE_SLOTS},
+    {"POST", "/slots/", slots_act, SHAPE_LLAMA, ROUTE_BODY_OPTIONAL},
+    {"POST", "/tokenize", text_tokenize, SHAPE_LLAMA, 0},
+    {"POST", "/detokenize", text_detokenize, SHAPE_LLAMA, 0},
+    {"POST", "/apply-template", text_apply_template, SHAPE_LLAMA, 0},
+    {"POST", "/completion", native_completion, SHAPE_LLAMA, ROUTE_GENERATES},
+    {"POST", "/completions", native_completion, SHAPE_LLAMA, ROUTE_GENERATES},
+    {"POST", "/v1/completions", openai_completion, SHAPE_LLAMA, ROUTE_GENERATES},
+    {"POST", "/chat/completions", openai_chat, SHAPE_LLAMA, ROUTE_GENERATES},
+    {"POST", "/v1/chat/completions", openai_chat, SHAPE_LLAMA, ROUTE_GENERATES},
+};
+
+const route *routes_find(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        const str own = str_from(routes[i].path);
+        if (str_is(own, path) ||
+            (str_ends_with(own, STR("/")) && str_starts_with(str_from(path), own))) {
+            return &routes[i];
+        }
+    }
+    return NULL;
+}
