@@ -1,6 +1,6 @@
 /* server.h: the HTTP API over one engine. */
 #pragma once
-#include "chat/chat.h"
+#include "chat/turn.h"
 #include "lockstep.h"
 
 typedef struct server server;
@@ -14,6 +14,9 @@ typedef struct {
     value template_variables; /* a dict or undefined; a request's own keys win */
     uint64_t heartbeat_ns;    /* the longest silence in a stream; 0: no heartbeats */
     const char *slot_folder;  /* or NULL */
+    /* Thinking, effort, budget, reasoning format, and a grammar or schema: a request's own win.
+     * Raw completions get the grammar or schema too. */
+    chat_options chat_defaults;
 } served_model;
 
 /* Lists are separated by commas. Strings may be NULL, and must outlive the server. */
