@@ -53,6 +53,9 @@ typedef struct {
 
 /* The engine */
 
+#define LS_LAYERS_ALL SIZE_MAX
+#define LS_LAYERS_AUTO (SIZE_MAX - 1) /* what fits */
+
 typedef struct {
     const char *model_path; /* a GGUF file or a Hugging Face folder */
     const char *quant;      /* for a folder: quantise on load ("Q8_0", "Q4_K_M"); or NULL */
@@ -60,7 +63,9 @@ typedef struct {
     size_t context_tokens;  /* 0: as trained, or what fits in memory */
     size_t batch_tokens;    /* the most rows of one step, though each request gets one */
     size_t max_parallel;    /* requests that run at once; others wait */
-    const char *drafter;    /* "ngram-simple" or "none" */
+    /* Names as in --spec-type, with commas between them; "none"; or "auto": suffix matching, and
+     * the network in `draft_path` or else in the model's own file. */
+    const char *drafter;
     size_t max_draft_tokens;
     /* How keys and values are kept: "f16", "q8_0", "q4_0" and so on. NULL is "f16". */
     const char *cache_type_k;
@@ -77,6 +82,16 @@ typedef struct {
     bool fit;                /* size the context to free memory, or refuse to start */
     /* That `fit` leaves free. SIZE_MAX: 1024 MiB, or an eighth of free memory if that is less. */
     size_t fit_margin_bytes;
+    const char *draft_path;      /* a drafter's GGUF file or folder, of any kind; or NULL */
+    size_t draft_context_tokens; /* the most that it looks back on; 0: the whole context */
+    /* Placement on ggml's devices. Each string is as its flag's argument, or NULL. */
+    const char *devices;          /* -dev */
+    const char *tensor_split;     /* -ts */
+    const char *tensor_overrides; /* -ot */
+    const char *rpc_servers;      /* --rpc */
+    size_t gpu_layers;            /* -ngl: a count, LS_LAYERS_ALL or LS_LAYERS_AUTO */
+    size_t draft_gpu_layers;      /* likewise */
+    size_t cpu_expert_layers;     /* the first layers, whose experts stay in host memory */
 } ls_engine_options;
 
 /* Strings live as long as the engine. */

@@ -58,8 +58,7 @@ static void fold_settings(value metadata, strbuf *text, tier_key *key) {
     }
 }
 
-static error_code add_tensor(const model_file *file, const tensor_info *tensor, strbuf *text,
-                             error_info *err) {
+static error_code add_tensor(const tensor_info *tensor, strbuf *text, error_info *err) {
     add_string(text, str_from(tensor->name));
     add_number(text, tensor->type);
     for (size_t i = 0; i < TENSOR_MAX_DIMS; i++) {
@@ -73,7 +72,7 @@ static error_code add_tensor(const model_file *file, const tensor_info *tensor, 
         if (bytes == NULL) {
             return error_memory(err);
         }
-        TRY(model_file_read_rows(file, tensor, row, row + 1, bytes, err));
+        TRY(model_file_read_rows(tensor, row, row + 1, bytes, err));
     }
     return ERROR_NONE;
 }
@@ -85,7 +84,7 @@ error_code tier_key_of_model(const model_file *file, tier_key *out, error_info *
     error_code code = ERROR_NONE;
     for (size_t i = 0; i < model_file_tensor_count(file) && code == ERROR_NONE; i++) {
         const tensor_info *tensor = model_file_tensor_at(file, i);
-        code = add_tensor(file, tensor, &text, err);
+        code = add_tensor(tensor, &text, err);
         model_file_done_reading(tensor);
         fold(&text, &key);
     }

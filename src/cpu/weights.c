@@ -206,7 +206,6 @@ static error_code plan(const program *prog, const exec_limits *limits, weights *
 
 typedef struct {
     const weights *w;
-    const model_file *file;
     const placement *target;
     atomic_int code; /* the first failure's, whose thread then writes `err` */
     error_info *err;
@@ -218,7 +217,7 @@ static error_code load_values(const load_job *job, size_t row, uint8_t *staging,
     float *all = (float *)p->bytes;
     float *values =
         p->use == USE_COLUMNS ? (float *)(staging + job->w->staging_bytes) : all + row * width;
-    TRY(model_file_read_rows(job->file, p->tensor, row, row + 1, staging, err));
+    TRY(model_file_read_rows(p->tensor, row, row + 1, staging, err));
     weight_format_of(p->tensor->type)->decode(staging, values, width);
     for (size_t i = 0; p->use == USE_COLUMNS && i < width; i++) {
         all[i * part_count(p) + row] = values[i];
@@ -232,7 +231,7 @@ static error_code load_panel(const load_job *job, size_t part, uint8_t *staging,
     const size_t n_rows = size_min(PANEL_WIDTH, p->n_rows - first);
     const size_t begin = part / panels_per_expert(p) * p->tensor->dims[1] + p->first_row + first;
     memset(staging + n_rows * row_bytes_of(p), 0, (PANEL_WIDTH - n_rows) * row_bytes_of(p));
-    TRY(model_file_read_rows(job->file, p->tensor, begin, begin + n_rows, staging, err));
+    TRY(model_file_read_rows(p->tensor, begin, begin + n_rows, staging, err));
     panel_pack(p->tensor->type, staging, p->tensor->dims[0], p->bytes + part * part_bytes(p));
     return ERROR_NONE;
 }
@@ -263,7 +262,7 @@ static error_code load(weights *w, const program *prog, pool *workers, error_inf
         if (p->mapped) {
             TRY(model_file_map(p->tensor, &p->mapping, err));
         } else {
-            load_job job = {.w = w, .file = prog->file, .target = p, .err = err};
+            load_job job = {.w = w, .target = p, .err = err};
             pool_run(workers, part_count(p), load_task, &job);
             TRY((error_code)atomic_load(&job.code));
         }

@@ -44,6 +44,8 @@ void ls_engine_options_init(ls_engine_options *options) {
         .cache_dir_bytes = (size_t)32768 * MIB,
         .fit = true,
         .fit_margin_bytes = MEMORY_MARGIN_AUTOMATIC,
+        .gpu_layers = LS_LAYERS_AUTO,
+        .draft_gpu_layers = LS_LAYERS_AUTO,
     };
 }
 

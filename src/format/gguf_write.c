@@ -151,7 +151,6 @@ static error_code write_header(const model_file *file, os_file *out, error_info 
 }
 
 typedef struct {
-    const model_file *file;
     const tensor_info *tensor;
     size_t row_bytes, task_rows;
     size_t row_begin, row_end;
@@ -165,7 +164,7 @@ static void read_task(void *context, size_t task, size_t thread) {
     batch *b = context;
     const size_t begin = b->row_begin + task * b->task_rows;
     b->codes[task] =
-        model_file_read_rows(b->file, b->tensor, begin, size_min(begin + b->task_rows, b->row_end),
+        model_file_read_rows(b->tensor, begin, size_min(begin + b->task_rows, b->row_end),
                              b->rows + task * b->task_rows * b->row_bytes, &b->errors[task]);
 }
 
@@ -200,7 +199,6 @@ static error_code write_tensors(const model_file *file, os_file *out, size_t n_t
     if (b == NULL) {
         return error_memory(err);
     }
-    b->file = file;
     pool *workers = NULL;
     error_code code = pool_create(size_max(n_threads, 1), &workers, err);
     for (size_t i = 0; i < file->n_tensors && code == ERROR_NONE; i++) {

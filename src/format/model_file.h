@@ -45,8 +45,7 @@ MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, e
 
 /* Writes rows [row_begin, row_end), encoded as `tensor->type`. Reads go around the process's
  * memory, so a caller that repacks weights holds them only once. */
-MUST_USE error_code model_file_read_rows(const model_file *file, const tensor_info *tensor,
-                                         size_t row_begin, size_t row_end, void *out,
-                                         error_info *err);
+MUST_USE error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin,
+                                         size_t row_end, void *out, error_info *err);
 /* After reading only some rows, frees what was kept for the others. No read may be under way. */
 void model_file_done_reading(const tensor_info *tensor);

@@ -259,10 +259,10 @@ static error_code read_converted(const model_file *file, const stored_tensor *t,
     return code;
 }
 
-error_code model_file_read_rows(const model_file *file, const tensor_info *tensor, size_t row_begin,
-                                size_t row_end, void *out, error_info *err) {
+error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin, size_t row_end,
+                                void *out, error_info *err) {
     const stored_tensor *t = (const stored_tensor *)tensor;
-    ASSERT(t >= file->tensors && t < file->tensors + file->n_tensors);
+    const model_file *file = t->file;
     ASSERT(row_begin <= row_end && row_end <= tensor_row_count(tensor));
     if (row_begin == row_end) {
         return ERROR_NONE;

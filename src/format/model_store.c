@@ -67,7 +67,8 @@ error_code model_store_add(model_file *file, const stored_tensor *tensor, error_
     }
     value_set(file->mem, file->tensor_index, tensor->info.name,
               value_int((int64_t)file->n_tensors));
-    file->tensors[file->n_tensors++] = *tensor;
+    file->tensors[file->n_tensors] = *tensor;
+    file->tensors[file->n_tensors++].file = file;
     return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;
 }
 

@@ -45,6 +45,7 @@ typedef struct stored_tensor {
     struct stored_tensor *parts;     /* for LAYOUT_STACKED: [dims[2]] */
     const os_file *exponents_source; /* for LAYOUT_MXFP4_APART */
     uint64_t exponents_offset_bytes;
+    const model_file *file; /* set when it is added */
 } stored_tensor;
 
 typedef struct source_link source_link;

@@ -219,7 +219,7 @@ const float *builder_read_vector(builder *b, size_t layer, const char *name, siz
     if (row == NULL) {
         return NULL;
     }
-    b->code = model_file_read_rows(b->file, tensor, 0, 1, row, b->err);
+    b->code = model_file_read_rows(tensor, 0, 1, row, b->err);
     weight_format_of(tensor->type)->decode(row, values, width);
     return builder_ok(b) ? values : NULL;
 }
@@ -319,7 +319,6 @@ error_code builder_run(arena *mem, const model_file *file, const family *f, mode
     account_for_tensors(&b, facts);
     TRY(b.code);
     *out = (program){
-        .file = file,
         .ops = b.ops.items,
         .n_ops = b.ops.n_items,
         .buffer_widths = b.buffer_widths.items,
@@ -330,6 +329,7 @@ error_code builder_run(arena *mem, const model_file *file, const family *f, mode
         .n_states = b.states.n_items,
         .ropes = b.ropes.items,
         .n_ropes = b.ropes.n_items,
+        .passes = {[PASS_FULL] = {.op_end = b.ops.n_items}},
         .logits = b.logits,
     };
     return ERROR_NONE;

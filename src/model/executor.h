@@ -11,12 +11,19 @@
  *   logits    reads the result
  *   commit    keeps the first rows of each sequence; keeping none is the abort
  *
+ * A drafter may reserve and step several times in a row, without drafts, each time from where the
+ * last step ended. Its commit then keeps nothing.
+ *
+ * A span's state includes its entries' *features*, where the program keeps any. A *companion* is a
+ * second executor, for a drafter's network, which reads them where they lie.
+ *
  * step, logits and commit never allocate. One thread at a time. */
 #pragma once
 #include <string.h>
 
 #include "base/error.h"
 #include "ledger/range.h"
+#include "model/program.h"
 
 typedef struct executor executor;
 typedef struct exec_sequence exec_sequence;
@@ -82,16 +89,27 @@ typedef struct {
 
 /* One sequence's part in a step. A sequence appears in at most one item. */
 typedef struct {
-    exec_sequence *sequence;
+    exec_sequence *sequence;     /* NULL for a pass that caches nothing; it needs no reserve */
     ledger_range rows;           /* not empty; begins where the sequence's state ends */
     const ledger_entry *entries; /* one for each row: pending entries, then drafts */
     size_t n_drafts;             /* the last rows, of which a commit may keep only some */
     size_t n_logits;             /* the last rows, whose logits are wanted */
+
+    /* The rest is for companions. */
+    pass_kind pass;              /* the same for all items of a step */
+    size_t n_ignored;            /* rows at the very end, after those whose logits are wanted */
+    const exec_sequence *source; /* of the target's executor, and between its steps */
+    size_t first_feature;        /* the source's entry whose feature is the first row's input */
+    const float *inputs;         /* [rows][OP_INPUT's width] in place of features; or NULL */
 } exec_item;
 
 typedef struct {
     void (*destroy)(executor *ex); /* after all its sequences, spans and checkpoints */
     exec_memory (*memory)(const executor *ex);
+    /* Loads `prog`, whose target is this executor's program. It shares this executor's threads and
+     * weights, and must be destroyed first. */
+    error_code (*companion_create)(executor *ex, const program *prog, const exec_limits *limits,
+                                   executor **out, error_info *err);
 
     error_code (*sequence_create)(executor *ex, exec_sequence **out, error_info *err);
     void (*sequence_destroy)(executor *ex, exec_sequence *sequence);
@@ -115,6 +133,8 @@ typedef struct {
                        bool (*cancelled)(void *context), void *context, error_info *err);
     /* [n_vocab], for row `index` of the item's n_logits. Good until the next step. */
     const float *(*logits)(executor *ex, size_t item, size_t index);
+    /* Likewise the pass's `extra`. */
+    const float *(*extra)(executor *ex, size_t item, size_t index);
     /* Keeps none of the rows that the step gave this sequence, or all but some drafts. Room that
      * was reserved and not used goes back. Every reserve ends in a commit. */
     void (*commit)(executor *ex, exec_sequence *sequence, size_t n_rows);

@@ -23,14 +23,16 @@ typedef enum {
     OP_GATE,    /* dst *= activation(src), where src is as wide as dst or one value */
     OP_SOFTCAP, /* dst = cap * tanh(src / cap) */
     OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
+    OP_INPUT,   /* dst = the row's input: what its item gives, or a feature of the item's source */
+    OP_FEATURE, /* keeps src, rounded to bf16, as the entry's feature */
     /* With matrices or state. dst overlaps no other operand. */
     OP_MATMUL,       /* dst = weight . src + bias */
     OP_FEED_FORWARD, /* dst = down . (activation(gate . src) * (up . src)) */
     OP_EXPERTS,      /* dst = the weighted sum of some feed-forwards of src */
-    OP_ATTENTION,    /* caches k and v, then dst = causal attention of the queries in src */
+    OP_ATTENTION,    /* caches k and v, then dst = attention of the queries in src, if it has any */
     OP_DELTANET,     /* dst = Gated DeltaNet over src, which is [q | k | v] before convolution */
     /* Only rows whose logits are wanted go on, and only the buffers of dst and src stay live.
-     * No rope, attention or DeltaNet follows. */
+     * No embedding, input, feature, rope, attention or DeltaNet follows. */
     OP_KEEP_OUTPUTS,
 } op_kind;
 
@@ -102,6 +104,11 @@ typedef struct {
             size_t n_heads; /* a multiple of the cache's; neighbours share a KV head */
             float scale;
             const tensor_info *sinks; /* or NULL; for each head, a score that has no value */
+            /* A row also sees the later rows of its item. A window still limits the earlier. */
+            bool sees_ahead;
+            /* `cache` is among the target's, and a row sees only what the item's source has
+             * committed. k and v have no width. */
+            bool reads_source;
         } attention;
         struct {
             activation_kind activation;
@@ -152,8 +159,27 @@ static inline size_t recurrent_channels(const recurrent_shape *shape) {
     return 2 * shape->n_key_heads * shape->key_width + shape->n_value_heads * shape->value_width;
 }
 
+/* A step runs one pass. Only a drafter's program has more than the first. */
+typedef enum {
+    PASS_FULL,
+    PASS_CONTEXT, /* only caches its rows, and gives no logits */
+    PASS_STATELESS,
+    PASS_COUNT,
+} pass_kind;
+
 typedef struct {
-    const model_file *file; /* holds the tensors */
+    size_t op_begin, op_end; /* equal in a pass that the program lacks */
+    /* Read beside each row of logits; of width 0 for nothing. It is written after
+     * OP_KEEP_OUTPUTS, or is in a buffer that stays live there. */
+    operand extra;
+} pass;
+
+typedef struct program program;
+
+struct program {
+    /* For a drafter: the program whose features it takes and whose caches it reads. A tensor that
+     * both use is the same tensor_info in both, and is loaded once. Otherwise NULL. */
+    const program *target;
     const op *ops;
     size_t n_ops;
     const size_t *buffer_widths;
@@ -164,5 +190,7 @@ typedef struct {
     size_t n_states;
     const rope_table *ropes;
     size_t n_ropes;
-    operand logits; /* a whole buffer, which only ops after OP_KEEP_OUTPUTS touch */
-} program;
+    pass passes[PASS_COUNT];
+    operand logits;       /* a whole buffer, which only ops after OP_KEEP_OUTPUTS touch */
+    size_t feature_width; /* of OP_FEATURE, which a program has once or not at all */
+};

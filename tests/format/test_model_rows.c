@@ -63,8 +63,8 @@ static void read_task(void *context, size_t task, size_t thread) {
     const size_t begin = task * TASK_ROWS;
     uint8_t *out = f->rows + begin * weight_row_bytes(tensor->type, WIDTH);
     error_info err;
-    f->codes[task] = model_file_read_rows(f->file, tensor, begin,
-                                          size_min(begin + TASK_ROWS, N_ROWS), out, &err);
+    f->codes[task] =
+        model_file_read_rows(tensor, begin, size_min(begin + TASK_ROWS, N_ROWS), out, &err);
 }
 
 static void expect_rows(const fixture *f, weight_type type) {
@@ -92,7 +92,7 @@ static void check(tensor_layout layout, weight_type type, pool *workers) {
     memset(f->rows, 0, sizeof f->rows);
     error_info err;
     const tensor_info *tensor = model_file_find(f->file, "t");
-    assert_ok(model_file_read_rows(f->file, tensor, 0, N_ROWS, f->rows, &err));
+    assert_ok(model_file_read_rows(tensor, 0, N_ROWS, f->rows, &err));
     expect_rows(f, type);
     model_file_close(f->file);
     mem_free(f);

@@ -1,0 +1,46 @@
+/* network.h: a drafter's network, read from its file into a program, and how to drive it.
+ *
+ * Below, t[i] is a ledger's entry, f[i] the feature that the target keeps for it, and t[n] the
+ * anchor: sampled, but not yet run. Positions only ever count relative to each other. */
+#pragma once
+#include "model/model.h"
+
+typedef enum {
+    /* A model of its own. */
+    NETWORK_MODEL,
+    /* Row i takes t[i] and f[i - 1], for i from 1, and predicts t[i + 1]. A row past the anchor
+     * takes the `extra` of the row before it in place of a feature. */
+    NETWORK_MTP,
+    NETWORK_EAGLE3,
+    /* As those, but it has no state: every row is at position n, and reads the target's cache. */
+    NETWORK_ASSISTANT,
+    /* PASS_CONTEXT takes f[i] for i < n. PASS_FULL takes one block: t[n], then masks. */
+    NETWORK_DFLASH,
+    /* As DFlash. Then, for each draft in turn, PASS_STATELESS takes the token before it and its
+     * row's `extra`. Those logits are added to the row's, and that pass's own `extra`, if it has
+     * one, is the logit of the draft's confidence. */
+    NETWORK_DSPARK,
+} network_kind;
+
+typedef struct {
+    network_kind kind;
+    const program *prog;
+    const model_file *file;
+    size_t max_tokens; /* past this it has no positions; SIZE_MAX with RoPE */
+    /* The target's token for each logit. If NULL they are the same, as far as both go. */
+    const uint32_t *tokens_of_logits;
+    /* Blocks. */
+    size_t block_rows;
+    uint32_t mask_token;
+    bool anchor_predicts; /* row j predicts t[n + j + 1]; otherwise t[n + j], from j = 1 */
+} network;
+
+/* Whether the model's own file holds a head that drafts. */
+bool network_is_built_in(const model *target);
+
+/* Opens the drafter at `path`, of whatever kind, or with NULL the built-in one, and checks that it
+ * fits the target. `quant` is as for model_file_open. The target's program is replaced by one that
+ * keeps the features which the drafter needs and gives the same logits, so call this at most once,
+ * before anything else takes that program. The network lives as long as the target. */
+MUST_USE error_code network_open(model *target, const char *path, const char *quant,
+                                 const network **out, error_info *err);
