@@ -2,18 +2,12 @@
 #include "model/model.h"
 
 #include "model/families.h"
+#include "model/model_inside.h"
 
 static const family *const FAMILIES[] = {
     &FAMILY_LLAMA,     &FAMILY_QWEN2,   &FAMILY_QWEN3,     &FAMILY_QWEN3MOE,
     &FAMILY_QWEN3NEXT, &FAMILY_QWEN35,  &FAMILY_QWEN35MOE, &FAMILY_GEMMA3,
     &FAMILY_GEMMA4,    &FAMILY_GPT_OSS, &FAMILY_GPT2,
-};
-
-struct model {
-    arena *mem; /* holds the model itself */
-    model_file *file;
-    model_facts facts;
-    program prog;
 };
 
 static error_code find_family(value metadata, const family **out, error_info *err) {
@@ -37,10 +31,9 @@ static error_code find_family(value metadata, const family **out, error_info *er
 
 static error_code build(model *m, error_info *err) {
     const value metadata = model_file_metadata(m->file);
-    const family *f = NULL;
-    TRY(find_family(metadata, &f, err));
-    m->facts.architecture = f->architecture;
-    TRY(builder_run(m->mem, m->file, f, &m->facts, &m->prog, err));
+    TRY(find_family(metadata, &m->family, err));
+    m->facts.architecture = m->family->architecture;
+    TRY(builder_run(m->mem, m->file, m->family, &m->facts, &m->prog, err));
 
     const size_t n_tokens = value_count(value_get(metadata, "tokenizer.ggml.tokens"));
     if (n_tokens > m->facts.n_vocab) {
@@ -51,22 +44,19 @@ static error_code build(model *m, error_info *err) {
     return ERROR_NONE;
 }
 
-error_code model_open(const char *path, const char *quant, model **out, error_info *err) {
+error_code model_from_file(model_file *file, model **out, error_info *err) {
     arena *mem = arena_create();
     model *m = mem != NULL ? arena_alloc(mem, 1, sizeof *m) : NULL;
     if (m == NULL) {
         arena_destroy(mem);
+        model_file_close(file);
         return error_memory(err);
     }
     m->mem = mem;
-    error_code code = model_file_open(path, quant, &m->file, err);
-    if (code == ERROR_NONE) {
-        code = build(m, err);
-        if (code != ERROR_NONE) {
-            error_prefix(err, "%s", path);
-        }
-    }
+    m->file = file;
+    const error_code code = build(m, err);
     if (code != ERROR_NONE) {
+        error_prefix(err, "%s", model_file_path(file));
         model_close(m);
         return code;
     }
@@ -74,10 +64,19 @@ error_code model_open(const char *path, const char *quant, model **out, error_in
     return ERROR_NONE;
 }
 
+error_code model_open(const char *path, const char *quant, model **out, error_info *err) {
+    model_file *file = NULL;
+    TRY(model_file_open(path, quant, &file, err));
+    return model_from_file(file, out, err);
+}
+
 void model_close(model *m) {
-    if (m != NULL) {
+    while (m != NULL) {
+        model *draft_model = m->draft_model;
+        model_file_close(m->draft_file);
         model_file_close(m->file);
         arena_destroy(m->mem);
+        m = draft_model;
     }
 }
 
