@@ -193,6 +193,12 @@ typedef struct {
     bool has_reasoning_budget;
     size_t reasoning_budget_tokens;
     ls_text reasoning_budget_message;
+    /* These change only the speed. The first starts as the engine's, which it cannot pass, and 0
+     * turns drafting off. A draft ends before a token that its drafter is less sure of than
+     * `draft_p_min`, and one that is shorter than `min_draft_tokens` is dropped. */
+    size_t max_draft_tokens;
+    size_t min_draft_tokens;
+    float draft_p_min;
 } ls_request_options;
 
 typedef enum {
@@ -250,6 +256,9 @@ typedef struct {
     size_t n_shifts;   /* of the context */
     size_t slot;       /* LS_SLOT_ANY until it has started */
     uint64_t model_ns; /* in the executor, of the steps that it took part in */
+    /* Its speed of generation over what that would have been without drafts, by the step times that
+     * the engine has learned. 1 until a step has been timed. */
+    float draft_gain;
 } ls_usage;
 
 /* Pointers are good until the next call on the request. */
@@ -267,6 +276,9 @@ typedef struct {
     ls_finish finish;    /* LS_EVENT_DONE */
     size_t stop_index;   /* LS_FINISH_STOP: which string */
     const char *message; /* LS_FINISH_ERROR */
+    /* LS_EVENT_TOKEN: the name of the drafter that guessed it, which lives as long as the engine;
+     * or NULL. */
+    const char *drafter;
 } ls_event;
 
 /* Sampling starts from the model's own recommendations, then llama-server's defaults. */
@@ -280,6 +292,33 @@ const ls_event *ls_request_next(ls_request *request, int timeout_ms);
 void ls_request_cancel(ls_request *request);
 /* Cancels it if need be, without waiting. Accepts NULL. */
 void ls_request_release(ls_request *request);
+
+/* Drafters. The one called "grammar" drafts what a grammar or a reasoning budget forces. */
+
+#define LS_MAX_DRAFTERS 3
+
+typedef enum {
+    LS_HEALTH_WELL,
+    LS_HEALTH_REBUILT, /* after a fault, and has not yet shown that it is well */
+    LS_HEALTH_RESTING  /* after further faults; it is tried again after growing pauses */
+} ls_health;
+
+const char *ls_health_name(ls_health health); /* "well", "rebuilt", "resting" */
+
+/* Counts are since the engine opened. */
+typedef struct {
+    const char *name; /* lives as long as the engine */
+    ls_health health;
+    uint64_t n_drafted; /* tokens that were verified */
+    uint64_t n_accepted;
+    uint64_t n_faults;
+    float depth;     /* its tokens in a request's step, as a mean of recent steps */
+    char cause[160]; /* of the last fault; or empty */
+} ls_drafter_info;
+
+/* Fills up to LS_MAX_DRAFTERS, and returns how many. It never waits for a step. "grammar" comes
+ * last, once it has drafted. */
+size_t ls_drafters_describe(ls_engine *engine, ls_drafter_info *drafters);
 
 /* Slots. A slot is the conversation that last ended under its number, which is below
  * `max_parallel`. Running requests stand still while a file is written or read. */

@@ -2,9 +2,10 @@
  *
  * A drafter holds what all sequences share, such as weights. Each sequence has a draft state,
  * which follows its ledger. A drafter changes only the speed: nothing that it says is trusted.
- * Engine thread only. */
+ * Engine thread only, between the target's steps. */
 #pragma once
 #include "ledger/ledger.h"
+#include "model/executor.h"
 
 enum { DRAFT_MAX_TOKENS = 128 };
 
@@ -13,7 +14,6 @@ typedef struct drafter drafter;
 /* The first member of each drafter's own state. */
 typedef struct {
     follower follower;
-    bool was_reported; /* a fault of this state is in the log */
 } draft_state;
 
 typedef struct {
@@ -23,29 +23,55 @@ typedef struct {
     float confidences[DRAFT_MAX_TOKENS];
 } draft;
 
+/* One sequence's call on a drafter. */
+typedef struct draft_job draft_job;
+struct draft_job {
+    draft_state *state;
+    const ledger *ledger;
+    const exec_sequence *source; /* the target's state of the ledger's computed entries */
+    size_t max_tokens;           /* at least 1 */
+    /* A token that is less likely than this to be reached and accepted is not worth making. */
+    float min_chance;
+    /* For a drafter that has logits, [n_vocab], where -INFINITY marks a token that it lacks: checks
+     * them, and appends to `out` the token that the request would draw, with its confidence. */
+    error_code (*pick)(const draft_job *job, const float *logits, error_info *err);
+    void *context;
+    draft *out; /* starts empty */
+};
+
 typedef struct {
     void (*destroy)(drafter *d); /* after all its states */
-    /* For a ledger that will hold at most `capacity_tokens`. */
-    error_code (*state_create)(drafter *d, size_t capacity_tokens, draft_state **out,
-                               error_info *err);
-    void (*state_destroy)(drafter *d, draft_state *state);
-    /* Guesses what follows a ledger that `state` has caught up with. `out` starts empty.
-     * Never allocates. */
-    error_code (*propose)(drafter *d, draft_state *state, const ledger *l, size_t max_tokens,
-                          draft *out, error_info *err);
+    /* For a ledger that is about to run, and will hold at most its count and its room. */
+    error_code (*state_create)(drafter *d, const ledger *l, draft_state **out, error_info *err);
+    /* `l` is still whole, so a drafter may learn from it, or keep the state for a later turn. */
+    void (*state_destroy)(drafter *d, draft_state *state, const ledger *l);
+    /* Forgets all that `state` holds, after a fault. May allocate. */
+    void (*reset)(drafter *d, draft_state *state);
+
+    /* Both may be NULL, where following costs next to nothing. `backlog` counts the computed
+     * entries that are still to be taken in, and `catch_up` takes in up to `max_entries` of them.
+     * It may allocate, and may be called during the prompt too. ERROR_MEMORY is no fault: the state
+     * sits out until another one has gone. */
+    size_t (*backlog)(const drafter *d, const draft_job *job);
+    error_code (*catch_up)(drafter *d, const draft_job *job, size_t max_entries, error_info *err);
+
+    /* Guesses what follows each job's ledger, of which only the last entry is pending. It first
+     * takes in any backlog, which for a few entries costs less than a call of `catch_up`. It
+     * allocates only to start a state over. A job that it has no room for gets an empty draft. An
+     * error may be any job's. */
+    error_code (*propose)(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err);
 } drafter_verbs;
 
 /* The first member of each drafter's own struct. */
 struct drafter {
     const drafter_verbs *verbs;
     const char *name;
+    size_t max_tokens; /* of a draft */
+    /* The user's wishes, which the controller applies; 0 is none. */
+    size_t min_tokens;
+    float min_confidence;
 };
 
-/* By its name in --spec-type. "none" gives NULL. */
-MUST_USE error_code drafter_create(const char *name, drafter **out, error_info *err);
-void drafter_destroy(drafter *d);
-
-/* Brings `state` up to date, asks for a draft and checks it. A draft that is invalid in any way
- * comes back empty, and a state's first fault is logged. */
-void drafter_propose(drafter *d, draft_state *state, const ledger *l, size_t max_tokens,
-                     size_t n_vocab, draft *out);
+/* Fails if the draft is too long, or has a token or a confidence that is out of range. */
+MUST_USE error_code draft_check(const draft *proposed, size_t max_tokens, size_t n_vocab,
+                                error_info *err);

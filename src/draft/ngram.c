@@ -128,9 +128,8 @@ static match find_match(const ngram_state *s, const ledger_entry *entries, size_
     return best;
 }
 
-static error_code propose(drafter *d, draft_state *state, const ledger *l, size_t max_tokens,
-                          draft *out, error_info *err) {
-    (void)d, (void)err;
+static void propose_one(draft_state *state, const ledger *l, size_t max_tokens, draft *out) {
+    ledger_follow(l, ledger_count(l), &state->follower);
     ngram_state *s = (ngram_state *)state;
     const ledger_entry *entries = ledger_entries(l);
     const match found = ledger_count(l) > 0 ? find_match(s, entries, ledger_count(l)) : (match){0};
@@ -141,19 +140,26 @@ static error_code propose(drafter *d, draft_state *state, const ledger *l, size_
         out->tokens[i] = entries[found.source + i % (found.at - found.source)];
         out->confidences[i] = s->rates[class_of(found.length + i)].rate;
     }
+}
+
+static error_code propose(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err) {
+    (void)d, (void)err;
+    for (size_t i = 0; i < n_jobs; i++) {
+        propose_one(jobs[i].state, jobs[i].ledger, jobs[i].max_tokens, jobs[i].out);
+    }
     return ERROR_NONE;
 }
 
-static void state_destroy(drafter *d, draft_state *state) {
-    (void)d;
+static void state_destroy(drafter *d, draft_state *state, const ledger *l) {
+    (void)d, (void)l;
     ngram_state *s = (ngram_state *)state;
     mem_free(s->newest);
     mem_free(s->earlier);
     mem_free(s);
 }
 
-static error_code state_create(drafter *d, size_t capacity_tokens, draft_state **out,
-                               error_info *err) {
+static error_code state_create(drafter *d, const ledger *l, draft_state **out, error_info *err) {
+    const size_t capacity_tokens = ledger_count(l) + ledger_room(l);
     static const follower_verbs FOLLOWER_VERBS = {.absorb = absorb};
     ASSERT(capacity_tokens < UINT32_MAX);
     ngram_state *s = mem_alloc(1, sizeof *s);
@@ -164,7 +170,7 @@ static error_code state_create(drafter *d, size_t capacity_tokens, draft_state *
     s->newest = mem_resize(NULL, buckets_for(capacity_tokens), sizeof *s->newest);
     s->earlier = mem_resize(NULL, capacity_tokens + 1, sizeof *s->earlier);
     if (s->newest == NULL || s->earlier == NULL) {
-        state_destroy(d, &s->base);
+        state_destroy(d, &s->base, l);
         return error_memory(err);
     }
     for (size_t i = 0; i < N_CLASSES; i++) {
@@ -179,12 +185,12 @@ static void destroy(drafter *d) {
 }
 
 error_code ngram_drafter_create(drafter **out, error_info *err) {
-    static const drafter_verbs VERBS = {destroy, state_create, state_destroy, propose};
+    static const drafter_verbs VERBS = {destroy, state_create, state_destroy, .propose = propose};
     drafter *d = mem_alloc(1, sizeof *d);
     if (d == NULL) {
         return error_memory(err);
     }
-    *d = (drafter){&VERBS, NGRAM_DRAFTER_NAME};
+    *d = (drafter){&VERBS, NGRAM_DRAFTER_NAME, .max_tokens = DRAFT_MAX_TOKENS};
     *out = d;
     return ERROR_NONE;
 }

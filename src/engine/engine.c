@@ -213,6 +213,23 @@ const ls_engine_info *ls_engine_describe(const ls_engine *engine) {
     return &engine->parts.info;
 }
 
+size_t ls_drafters_describe(ls_engine *engine, ls_drafter_info *drafters) {
+    const drafter_list *list = &engine->parts.drafters;
+    for (size_t i = 0; i < list->count; i++) {
+        drafters[i] = (ls_drafter_info){.name = list->items[i]->name};
+    }
+    return list->count;
+}
+
+const char *ls_health_name(ls_health health) {
+    static const char *const NAMES[] = {
+        [LS_HEALTH_WELL] = "well",
+        [LS_HEALTH_REBUILT] = "rebuilt",
+        [LS_HEALTH_RESTING] = "resting",
+    };
+    return (size_t)health < COUNT_OF(NAMES) ? NAMES[health] : "unknown";
+}
+
 const tokenizer *engine_tokenizer(const ls_engine *engine) {
     return engine->parts.tok;
 }
@@ -258,6 +275,7 @@ void ls_request_options_init(const ls_engine *engine, ls_request_options *option
         .reuse_cache = true,
         .max_reused_tokens = SIZE_MAX,
         .slot = LS_SLOT_ANY,
+        .max_draft_tokens = engine->parts.max_draft_tokens,
     };
 }
 

@@ -1,7 +1,7 @@
 /* engine.h: an engine put together from its parts, and driven by a thread or a step at a time.
  * ls_engine_open does this with a real model; tests and simulators bring their own parts. */
 #pragma once
-#include "draft/drafter.h"
+#include "draft/choice.h"
 #include "engine/scheduler.h"
 #include "lockstep.h"
 #include "model/executor.h"
@@ -11,7 +11,7 @@
 typedef struct {
     executor *ex; /* max_sequences <= max_step_logits <= max_step_rows */
     const tokenizer *tok;
-    drafter *drafter; /* or NULL */
+    drafter_list drafters;
     value metadata;
     ls_engine_info info; /* the engine reads `batch_tokens`, which is at most max_step_rows */
     size_t max_draft_tokens;

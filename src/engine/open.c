@@ -4,7 +4,6 @@
 #include "base/os.h"
 #include "cache/tier_key.h"
 #include "cpu/cpu.h"
-#include "draft/ngram.h"
 #include "engine/engine.h"
 #include "engine/memory_plan.h"
 #include "model/model.h"
@@ -27,7 +26,7 @@ enum {
 typedef struct {
     model *model;
     tokenizer *tok;
-    drafter *drafter;
+    drafter_list drafters;
     executor *ex;
     tiers *tiers;
     tier_key key;
@@ -37,8 +36,8 @@ void ls_engine_options_init(ls_engine_options *options) {
     *options = (ls_engine_options){
         .batch_tokens = 512,
         .max_parallel = 4,
-        .drafter = NGRAM_DRAFTER_NAME,
-        .max_draft_tokens = 16,
+        .drafter = "auto",
+        .max_draft_tokens = 64,
         .max_checkpoints = 32,
         .cache_ram_bytes = (size_t)8192 * MIB,
         .cache_dir_bytes = (size_t)32768 * MIB,
@@ -141,7 +140,9 @@ static error_code plan_memory(const model *m, const ls_engine_options *options, 
 }
 
 static error_code load(const ls_engine_options *options, loaded_parts *parts, error_info *err) {
-    TRY(drafter_create(options->drafter != NULL ? options->drafter : "none", &parts->drafter, err));
+    drafter_choice choice;
+    TRY(drafter_choice_read(options->drafter, &choice, err));
+    TRY(drafter_list_create(&choice, NULL, &parts->drafters, err));
     if (options->cache_dir != NULL) {
         /* Before the weights, which can take minutes to load. */
         TRY(os_make_private_folder(options->cache_dir, err));
@@ -167,10 +168,10 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
 static void unload(void *context) {
     loaded_parts *parts = context;
     tiers_destroy(parts->tiers);
+    drafter_list_destroy(&parts->drafters);
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }
-    drafter_destroy(parts->drafter);
     tokenizer_destroy(parts->tok);
     model_close(parts->model);
     mem_free(parts);
@@ -184,7 +185,7 @@ static ls_engine_info describe(const ls_engine_options *options, const loaded_pa
         .architecture = facts->architecture,
         .weight_type = model_file_type_name(model_source(parts->model)),
         .executor = parts->ex->name,
-        .drafter = parts->drafter != NULL ? parts->drafter->name : "none",
+        .drafter = parts->drafters.count > 0 ? parts->drafters.items[0]->name : "none",
         .n_parameters = facts->n_parameters,
         .weights_bytes = facts->weights_bytes,
         .n_vocab = facts->n_vocab,
@@ -208,7 +209,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
     const engine_parts parts = {
         .ex = loaded->ex,
         .tok = loaded->tok,
-        .drafter = loaded->drafter,
+        .drafters = loaded->drafters,
         .metadata = model_file_metadata(model_source(loaded->model)),
         .info = describe(options, loaded),
         .max_draft_tokens = options->max_draft_tokens,

@@ -94,9 +94,14 @@ static void propose(const planner *p, ls_request *r, size_t max_tokens, draft *o
     /* A step may give one token more than it has drafts. */
     const size_t room = size_min(ledger_room(r->ledger), event_queue_room(r->events));
     out->n_tokens = 0;
-    if (r->drafts != NULL) {
-        drafter_propose(p->options.drafter, r->drafts, r->ledger, size_min(max_tokens, room - 1),
-                        p->options.ex->n_vocab, out);
+    drafter *d = p->options.drafter;
+    const draft_job job = {r->drafts, r->ledger, r->sequence, size_min(max_tokens, room - 1),
+                           .out = out};
+    error_info err;
+    if (r->drafts != NULL && job.max_tokens > 0 &&
+        (d->verbs->propose(d, &job, 1, &err) != ERROR_NONE ||
+         draft_check(out, job.max_tokens, p->options.ex->n_vocab, &err) != ERROR_NONE)) {
+        out->n_tokens = 0;
     }
 }
 

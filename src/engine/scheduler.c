@@ -18,7 +18,7 @@ static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
     }
     s->ex->verbs->sequence_destroy(s->ex, r->sequence);
     if (r->drafts != NULL) {
-        s->drafter->verbs->state_destroy(s->drafter, r->drafts);
+        s->drafter->verbs->state_destroy(s->drafter, r->drafts, r->ledger);
     }
     r->sequence = NULL;
     r->drafts = NULL;
@@ -135,10 +135,8 @@ static void start(scheduler *s, ls_request *r, uint64_t now_ns) {
     }
     request_list_insert(&s->running, r, NULL);
 
-    const size_t capacity_tokens = ledger_count(r->ledger) + ledger_room(r->ledger);
     if (s->drafter != NULL && r->max_tokens > 1 &&
-        s->drafter->verbs->state_create(s->drafter, capacity_tokens, &r->drafts, &err) !=
-            ERROR_NONE) {
+        s->drafter->verbs->state_create(s->drafter, r->ledger, &r->drafts, &err) != ERROR_NONE) {
         log_write(LOG_WARNING, "a request runs without %s: %s", s->drafter->name, err.message);
     }
 }

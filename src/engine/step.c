@@ -25,8 +25,9 @@ struct stepper {
 static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
     executor *ex = parts->ex;
     s->parts = parts;
-    s->scheduler = (scheduler){.ex = ex, .drafter = parts->drafter, .tiers = parts->tiers};
-    const planner_options planning = {ex, parts->drafter, parts->info.batch_tokens,
+    s->scheduler =
+        (scheduler){.ex = ex, .drafter = parts->drafters.items[0], .tiers = parts->tiers};
+    const planner_options planning = {ex, parts->drafters.items[0], parts->info.batch_tokens,
                                       parts->max_draft_tokens, parts->fixed_draft_depth};
     TRY(planner_create(&planning, &s->planner, err));
     TRY(prefix_tree_create(ex, parts->max_checkpoints, parts->tiers, &s->scheduler.tree, err));

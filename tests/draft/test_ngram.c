@@ -15,21 +15,23 @@ typedef struct {
 static writer writer_create(const ledger_entry *entries, size_t n_entries, size_t capacity) {
     writer w = {0};
     error_info err;
-    assert_ok(drafter_create("ngram-simple", &w.drafter, &err));
-    assert_ok(w.drafter->verbs->state_create(w.drafter, capacity, &w.state, &err));
+    assert_ok(ngram_drafter_create(&w.drafter, &err));
     assert_ok(ledger_create(entries, n_entries, capacity, &w.ledger, &err));
+    assert_ok(w.drafter->verbs->state_create(w.drafter, w.ledger, &w.state, &err));
     return w;
 }
 
 static void writer_destroy(writer *w) {
+    w->drafter->verbs->state_destroy(w->drafter, w->state, w->ledger);
     ledger_destroy(w->ledger);
-    w->drafter->verbs->state_destroy(w->drafter, w->state);
-    drafter_destroy(w->drafter);
+    w->drafter->verbs->destroy(w->drafter);
 }
 
 static void propose(writer *w, size_t max_tokens) {
     mem_forbid(true);
-    drafter_propose(w->drafter, w->state, w->ledger, max_tokens, N_VOCAB, &w->draft);
+    const draft_job job = {w->state, w->ledger, NULL, max_tokens, .out = &w->draft};
+    error_info err;
+    assert_ok(w->drafter->verbs->propose(w->drafter, &job, 1, &err));
     mem_forbid(false);
 }
 

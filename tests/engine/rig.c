@@ -53,7 +53,7 @@ rig *rig_create(rig_options options) {
     r->parts = (engine_parts){
         .ex = &r->fake->base,
         .tok = tok,
-        .drafter = options.drafter,
+        .drafters = {{options.drafter}, options.drafter != NULL},
         .metadata = metadata,
         .info = {.batch_tokens = n_batch},
         .max_draft_tokens = 8,
@@ -69,7 +69,7 @@ rig *rig_create(rig_options options) {
 void rig_destroy(rig *r) {
     ls_engine_close(r->engine);
     r->parts.ex->verbs->destroy(r->parts.ex);
-    drafter_destroy(r->parts.drafter);
+    drafter_list_destroy(&r->parts.drafters);
     tokenizer_destroy((tokenizer *)r->parts.tok);
     arena_destroy(r->mem);
     free(r);
@@ -94,9 +94,9 @@ static size_t liar_absorb(follower *f, const ledger_entry *entries, ledger_range
     return size_min(ledger_range_count(range), 40);
 }
 
-static error_code liar_state_create(drafter *d, size_t capacity_tokens, draft_state **out,
+static error_code liar_state_create(drafter *d, const ledger *l, draft_state **out,
                                     error_info *err) {
-    (void)d, (void)capacity_tokens, (void)err;
+    (void)d, (void)l, (void)err;
     static const follower_verbs VERBS = {.absorb = liar_absorb};
     *out = calloc(1, sizeof **out);
     ASSERT(*out != NULL);
@@ -104,15 +104,16 @@ static error_code liar_state_create(drafter *d, size_t capacity_tokens, draft_st
     return ERROR_NONE;
 }
 
-static void liar_state_destroy(drafter *d, draft_state *state) {
-    (void)d;
+static void liar_state_destroy(drafter *d, draft_state *state, const ledger *l) {
+    (void)d, (void)l;
     free(state);
 }
 
-static error_code liar_propose(drafter *d, draft_state *state, const ledger *l, size_t max_tokens,
-                               draft *out, error_info *err) {
-    (void)d;
-    ASSERT(state->follower.held.end == ledger_count(l));
+static error_code liar_propose(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err) {
+    (void)d, (void)n_jobs;
+    const ledger *l = jobs->ledger;
+    const size_t max_tokens = jobs->max_tokens;
+    draft *out = jobs->out;
     ledger_entry last = ledger_entries(l)[ledger_count(l) - 1];
     for (out->n_tokens = 0; out->n_tokens < max_tokens; out->n_tokens++) {
         last = out->tokens[out->n_tokens] = fake_habit(last);
@@ -134,8 +135,8 @@ static void liar_destroy(drafter *d) {
 
 drafter *rig_lying_drafter(void) {
     static const drafter_verbs VERBS = {liar_destroy, liar_state_create, liar_state_destroy,
-                                        liar_propose};
-    static drafter liar = {&VERBS, "the liar"};
+                                        .propose = liar_propose};
+    static drafter liar = {&VERBS, "the liar", .max_tokens = DRAFT_MAX_TOKENS};
     return &liar;
 }
 

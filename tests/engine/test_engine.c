@@ -283,7 +283,7 @@ TEST(test_bad_requests_are_refused_with_the_reason) {
 
 TEST(test_bad_engine_options_are_refused_with_the_reason) {
     const char *const messages[] = {"no model path", "batch size is 0", "requests is 1000",
-                                    "\"oracle\"; the choices are ngram-simple, none",
+                                    "\"oracle\"; the choices are auto, none, suffix",
                                     "no-such-model.gguf"};
     ls_engine_options options[COUNT_OF(messages)];
     for (size_t i = 0; i < COUNT_OF(messages); i++) {

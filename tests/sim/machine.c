@@ -101,7 +101,7 @@ machine *machine_start(const sim_model *source, machine_options options) {
     m->parts = (engine_parts){
         .ex = ex,
         .tok = source->tok,
-        .drafter = options.drafter,
+        .drafters = {{options.drafter}, options.drafter != NULL},
         .metadata = source->metadata,
         .info = {.batch_tokens = options.batch_tokens, .max_parallel = options.max_parallel},
         .max_draft_tokens = 8,
@@ -133,6 +133,6 @@ void machine_stop(machine *m) {
     const exec_memory left = ex->verbs->memory(ex);
     ASSERT(left.state_used_bytes == 0 && left.checkpoint_used_bytes == 0);
     ex->verbs->destroy(ex);
-    drafter_destroy(m->parts.drafter);
+    drafter_list_destroy(&m->parts.drafters);
     free(m);
 }

@@ -80,9 +80,9 @@ static size_t mirror_absorb(follower *f, const ledger_entry *entries, ledger_ran
     return ledger_range_count(range);
 }
 
-static error_code mirror_state_create(drafter *d, size_t capacity_tokens, draft_state **out,
+static error_code mirror_state_create(drafter *d, const ledger *l, draft_state **out,
                                       error_info *err) {
-    (void)capacity_tokens, (void)err;
+    (void)l, (void)err;
     static const follower_verbs VERBS = {.absorb = mirror_absorb};
     mirror_state *s = calloc(1, sizeof *s);
     ASSERT(s != NULL);
@@ -92,14 +92,20 @@ static error_code mirror_state_create(drafter *d, size_t capacity_tokens, draft_
     return ERROR_NONE;
 }
 
-static void mirror_state_destroy(drafter *d, draft_state *s) {
-    (void)d;
+static void mirror_state_destroy(drafter *d, draft_state *s, const ledger *l) {
+    (void)d, (void)l;
     free(s);
 }
 
-static error_code mirror_propose(drafter *d, draft_state *s, const ledger *l, size_t max_tokens,
-                                 draft *out, error_info *err) {
-    (void)max_tokens, (void)err;
+static error_code mirror_propose(drafter *d, const draft_job *jobs, size_t n_jobs,
+                                 error_info *err) {
+    (void)n_jobs, (void)err;
+    const ledger *l = jobs->ledger;
+    draft_state *s = jobs->state;
+    draft *out = jobs->out;
+    if (!ledger_follow(l, ledger_count(l), &s->follower)) {
+        return ERROR_NONE;
+    }
     mirror *m = (mirror *)d;
     const ledger_entry *copy = ((const mirror_state *)s)->copy;
     const size_t n_entries = ledger_count(l);
@@ -117,10 +123,10 @@ static void mirror_destroy(drafter *d) {
 }
 
 static const drafter_verbs MIRROR_VERBS = {mirror_destroy, mirror_state_create,
-                                           mirror_state_destroy, mirror_propose};
+                                           mirror_state_destroy, .propose = mirror_propose};
 
 TEST(test_a_drafter_left_behind_at_16382_catches_up_and_drafts_on) {
-    mirror d = {{&MIRROR_VERBS, "the mirror"}, .stumble_at = 16382};
+    mirror d = {{&MIRROR_VERBS, "the mirror", .max_tokens = 1}, .stumble_at = 16382};
     machine *m = start(FAKE_RECURRENT, &d.base);
     const ls_usage usage = ask(m, 16376, 200);
     assert_true(d.stumble_at == SIZE_MAX);
@@ -139,7 +145,8 @@ static size_t count_lines(FILE *file) {
 }
 
 TEST(test_a_drafter_that_says_minus_one_for_ever_costs_one_log_line) {
-    mirror d = {{&MIRROR_VERBS, "the mirror"}, .is_sick = true, .stumble_at = SIZE_MAX};
+    mirror d = {
+        {&MIRROR_VERBS, "the mirror", .max_tokens = 1}, .is_sick = true, .stumble_at = SIZE_MAX};
     machine *m = start(FAKE_RECURRENT, &d.base);
     FILE *log = tmpfile();
     assert_non_null(log);
