@@ -34,8 +34,7 @@ typedef struct {
     char message[512];
 } ls_error;
 
-/* Sampling, in the order applied. A draw depends only on the seed, the choice, the token's index in
- * the reply and the logits. */
+/* Sampling. A draw depends only on the seed, the choice, the tokens so far and the logits. */
 
 #define LS_SEED_RANDOM UINT64_MAX
 
@@ -49,6 +48,23 @@ typedef struct {
     float min_p;
     float temperature; /* 0 or less is greedy */
     uint64_t seed;
+    /* DRY takes multiplier * base ^ (n - allowed_length) from the logit of a token that would
+     * prolong a repetition of n >= allowed_length tokens. A multiplier of 0 is off. */
+    float dry_multiplier;
+    float dry_base; /* below 1 is off */
+    int32_t dry_allowed_length;
+    int32_t dry_penalty_last_n; /* tokens that it looks at; -1 is all */
+    float top_n_sigma;          /* 0 or less is off */
+    float typical_p;            /* 0 and 1 are off */
+    float xtc_probability;      /* 0 is off */
+    float xtc_threshold;        /* above 0.5 is off */
+    /* The temperature goes up and down by this much with the entropy. 0 or less is off. */
+    float dynatemp_range;
+    float dynatemp_exponent;
+    int32_t min_keep; /* tokens that top-p, min-p, typical and XTC leave */
+    /* A letter for each step. Empty is "edskypmxt": penalties, DRY, top-n-sigma, top-k, typical,
+     * top-p, min-p, XTC, temperature. '-' is a step that does nothing. */
+    char order[16];
 } ls_sampling;
 
 /* The engine */
@@ -199,6 +215,9 @@ typedef struct {
     size_t max_draft_tokens;
     size_t min_draft_tokens;
     float draft_p_min;
+    /* Texts that end a repetition for DRY. NULL: a newline, a colon, a quote and a star. */
+    const ls_text *dry_breakers;
+    size_t n_dry_breakers;
 } ls_request_options;
 
 typedef enum {

@@ -62,6 +62,9 @@ static error_code create_parts(ls_request *r, const ls_request_options *options,
         .n_biases = options->n_biases,
         .bans = rules->end_tokens.ids,
         .n_bans = options->ignore_eos ? rules->end_tokens.n_ids : 0,
+        .dry_breakers = options->dry_breakers,
+        .n_dry_breakers = options->n_dry_breakers,
+        .tok = rules->tok,
     };
     sampling.settings.seed = r->usage.seed;
     TRY(sampler_create(&sampling, &r->sampler, err));

@@ -230,6 +230,22 @@ void logit_row_weigh(const logit_row *row, candidate *items, size_t n_items) {
     }
 }
 
+void logit_row_weigh_against(double top, double temperature, candidate *items, size_t n_items) {
+    const double coldness = 1 / temperature;
+    for (size_t i = 0; i < n_items; i += LANES) {
+        const size_t n_lanes = size_min(LANES, n_items - i);
+        floats gaps = {0};
+        for (size_t j = 0; j < n_lanes; j++) {
+            const double gap = (items[i + j].logit - top) * coldness;
+            gaps[j] = gap > -FLT_MAX ? (float)gap : -FLT_MAX;
+        }
+        const floats weights = exp_lanes(gaps);
+        for (size_t j = 0; j < n_lanes; j++) {
+            items[i + j].weight = weights[j];
+        }
+    }
+}
+
 double logit_row_total_weight(const logit_row *row) {
     double total = 0;
     for (size_t b = 0; b < row->n_blocks; b++) {

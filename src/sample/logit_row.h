@@ -32,6 +32,8 @@ size_t logit_row_best(logit_row *row, size_t count, candidate **out);     /* in 
 
 /* A token's weight is exp(logit - top). */
 void logit_row_weigh(const logit_row *row, candidate *items, size_t n_items);
+/* Here it is exp((logit - top) / temperature), for a `top` that no item exceeds. */
+void logit_row_weigh_against(double top, double temperature, candidate *items, size_t n_items);
 double logit_row_total_weight(const logit_row *row);
 
 /* Writes the `n_top` likeliest tokens of an unedited row, likeliest first, and returns the

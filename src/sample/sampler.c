@@ -1,5 +1,8 @@
 /* sampler.c: the chain, and a draw by Gumbel-max: the token with the highest
- * logit / temperature + noise is distributed as the softmax. */
+ * logit / temperature + noise is distributed as the softmax.
+ *
+ * A *plain* chain, which edits logits and then has top-k, top-p, min-p and the temperature in that
+ * order, is fused and looks at few tokens. Any other runs step by step on a shortlist. */
 #include "sample/sampler.h"
 
 #include <float.h>
@@ -9,7 +12,9 @@
 #include "base/fp.h"
 #include "base/mem.h"
 #include "base/random.h"
+#include "sample/dry.h"
 #include "sample/settings.h"
+#include "sample/shortlist.h"
 #include "sample/token_counts.h"
 
 /* Noise lies in (-3.7, 36.8), so a token this many temperatures below the top never wins. */
@@ -17,8 +22,11 @@ static const double NOISE_SPAN = 41;
 
 enum { N_RIVALS = 32 }; /* the likeliest tokens, against which a guess is weighed */
 
+static const uint32_t XTC_NOISE_ID = UINT32_MAX; /* no token has it */
+
 struct sampler {
-    ls_sampling settings;
+    ls_sampling settings; /* reduced */
+    bool is_plain;
     uint32_t choice;
     size_t n_prompt;
     size_t n_dropped;      /* entries that earlier ledgers had, and this one lacks */
@@ -26,7 +34,15 @@ struct sampler {
     size_t n_biases;
     bool has_penalties;
     token_counts recent;
+    dry *repeats; /* or NULL */
 };
+
+/* The tokens before a row. */
+typedef struct {
+    const ledger *ledger;
+    const ledger_entry *drafts;
+    size_t n_drafts;
+} past;
 
 static error_code check_biases(const sampler_options *options, error_info *err) {
     for (size_t i = 0; i < options->n_biases; i++) {
@@ -66,9 +82,29 @@ static error_code check_a_token_is_left(const sampler *s, size_t n_vocab, error_
                : error_set(err, ERROR_INPUT, "logit_bias bans all %zu tokens", n_vocab);
 }
 
+static bool edits_logits(char step) {
+    return step == SAMPLING_PENALTIES || step == SAMPLING_DRY;
+}
+
+static bool is_plain(const ls_sampling *settings) {
+    const char *step = settings->order;
+    while (edits_logits(*step)) {
+        step++;
+    }
+    step += *step == SAMPLING_TOP_K;
+    step += *step == SAMPLING_TOP_P;
+    step += *step == SAMPLING_MIN_P;
+    step += *step == SAMPLING_TEMPERATURE;
+    return *step == '\0' && settings->min_keep <= 1 && settings->dynatemp_range <= 0;
+}
+
+static size_t window_of(int32_t last_n) {
+    return last_n < 0 ? SIZE_MAX : (size_t)last_n;
+}
+
 static error_code fill(sampler *s, const sampler_options *options, error_info *err) {
-    const ls_sampling *settings = &options->settings;
-    s->settings = *settings;
+    s->settings = sampling_reduce(&options->settings);
+    const ls_sampling *settings = &s->settings;
     s->choice = options->choice;
     s->n_prompt = options->n_prompt;
     s->biases = mem_alloc(options->n_biases + options->n_bans, sizeof *s->biases);
@@ -83,12 +119,22 @@ static error_code fill(sampler *s, const sampler_options *options, error_info *e
     }
     TRY(check_a_token_is_left(s, options->n_vocab, err));
 
-    s->has_penalties = settings->repeat_last_n != 0 &&
-                       (settings->repeat_penalty != 1 || settings->frequency_penalty != 0 ||
-                        settings->presence_penalty != 0);
-    const size_t window = settings->repeat_last_n < 0 ? SIZE_MAX : (size_t)settings->repeat_last_n;
-    return s->has_penalties ? token_counts_init(&s->recent, options->n_vocab, window, err)
-                            : ERROR_NONE;
+    s->is_plain = is_plain(settings);
+    s->has_penalties = strchr(settings->order, SAMPLING_PENALTIES) != NULL;
+    if (s->has_penalties) {
+        TRY(token_counts_init(&s->recent, options->n_vocab, window_of(settings->repeat_last_n),
+                              err));
+    }
+    const dry_options repeats = {
+        .n_vocab = options->n_vocab,
+        .window = window_of(settings->dry_penalty_last_n),
+        .min_length = (size_t)settings->dry_allowed_length,
+        .breakers = options->dry_breakers,
+        .n_breakers = options->n_dry_breakers,
+        .tok = options->tok,
+    };
+    return strchr(settings->order, SAMPLING_DRY) != NULL ? dry_create(&repeats, &s->repeats, err)
+                                                         : ERROR_NONE;
 }
 
 error_code sampler_create(const sampler_options *options, sampler **out, error_info *err) {
@@ -107,6 +153,7 @@ error_code sampler_create(const sampler_options *options, sampler **out, error_i
 void sampler_destroy(sampler *s) {
     if (s != NULL) {
         token_counts_free(&s->recent);
+        dry_destroy(s->repeats);
         mem_free(s->biases);
         mem_free(s);
     }
@@ -130,11 +177,10 @@ static void apply_biases(const sampler *s, logit_row *row) {
     }
 }
 
-static void apply_penalties(sampler *s, const ledger *l, const ledger_entry *drafts,
-                            size_t n_drafts, logit_row *row) {
+static void apply_penalties(sampler *s, const past *p, logit_row *row) {
     const ls_sampling *settings = &s->settings;
-    ledger_follow(l, ledger_count(l), &s->recent.follower);
-    token_counts_slide(&s->recent, l, drafts, n_drafts);
+    ledger_follow(p->ledger, ledger_count(p->ledger), &s->recent.follower);
+    token_counts_slide(&s->recent, p->ledger, p->drafts, p->n_drafts);
     for (size_t i = 0; i < s->recent.n_items; i++) {
         const token_count seen = s->recent.items[i];
         float *logit = logit_row_edit(row, seen.token);
@@ -143,7 +189,28 @@ static void apply_penalties(sampler *s, const ledger *l, const ledger_entry *dra
         set_logit(logit, scaled - (double)seen.count * settings->frequency_penalty -
                              settings->presence_penalty);
     }
-    token_counts_slide_back(&s->recent, l, drafts, n_drafts);
+    token_counts_slide_back(&s->recent, p->ledger, p->drafts, p->n_drafts);
+}
+
+static void apply_dry(sampler *s, const past *p, logit_row *row) {
+    const ls_sampling *settings = &s->settings;
+    const dry_repeat *repeats = NULL;
+    const size_t n_repeats = dry_search(s->repeats, p->ledger, p->drafts, p->n_drafts, &repeats);
+    const double log_base = fp_log(settings->dry_base);
+    for (const dry_repeat *r = repeats; r < repeats + n_repeats; r++) {
+        const double excess = (double)r->length - settings->dry_allowed_length;
+        const double growth = fp_exp(fmin(excess * log_base, FLT_MAX_EXP));
+        float *logit = logit_row_edit(row, r->token);
+        set_logit(logit, *logit - settings->dry_multiplier * growth);
+    }
+}
+
+static void apply_edit(sampler *s, char step, const past *p, logit_row *row) {
+    if (step == SAMPLING_PENALTIES) {
+        apply_penalties(s, p, row);
+    } else {
+        apply_dry(s, p, row);
+    }
 }
 
 /* Top-k, then top-p. Tokens below `floor` count towards top-p, but need not be listed. */
@@ -182,9 +249,12 @@ static uint64_t noise_bits(uint64_t key, uint32_t token) {
     return random_mix(key + token * 0x9e3779b97f4a7c15u);
 }
 
+static double uniform(uint64_t bits) {
+    return ((double)(bits >> 12) + 0.5) * 0x1p-52;
+}
+
 static double gumbel(uint64_t bits) {
-    const double uniform = ((double)(bits >> 12) + 0.5) * 0x1p-52;
-    return -fp_log(-fp_log(uniform));
+    return -fp_log(-fp_log(uniform(bits)));
 }
 
 /* With n leading ones, 1 - uniform is above 2^-(n + 1), and the noise below -log of that. */
@@ -196,13 +266,11 @@ double sampler_noise(uint64_t seed, uint32_t choice, size_t index, uint32_t toke
     return gumbel(noise_bits(noise_key(seed, choice, index), token));
 }
 
-static uint32_t draw_among(const sampler *s, size_t index, const candidate *items, size_t n_items,
-                           double top, double floor) {
-    const uint64_t key = noise_key(s->settings.seed, s->choice, index);
-    const double coldness = 1.0 / s->settings.temperature;
+static uint32_t draw_among(uint64_t key, const shortlist *list, double top, double floor) {
+    const double coldness = 1.0 / list->temperature;
     uint32_t winner = UINT32_MAX;
     double best = -INFINITY;
-    for (const candidate *c = items; c < items + n_items; c++) {
+    for (const candidate *c = list->items; c < list->items + list->n_items; c++) {
         const uint64_t bits = noise_bits(key, c->token);
         const double base = (c->logit - top) * coldness;
         if (c->logit < floor || base + gumbel_bound(bits) < best) {
@@ -218,44 +286,102 @@ static uint32_t draw_among(const sampler *s, size_t index, const candidate *item
     return winner;
 }
 
-static void adjust(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
-                   logit_row *row) {
+/* The bias, and the edits with which the chain begins. Returns the steps that are left. */
+static const char *adjust(sampler *s, const past *p, logit_row *row) {
     apply_biases(s, row);
-    if (s->has_penalties) {
-        apply_penalties(s, l, drafts, n_drafts, row);
+    const char *step = s->settings.order;
+    for (; edits_logits(*step); step++) {
+        apply_edit(s, *step, p, row);
     }
-    if (s->has_penalties || s->n_biases > 0) {
+    if (step > s->settings.order || s->n_biases > 0) {
         logit_row_settle(row);
     }
+    return step;
 }
 
-static uint32_t pick(const sampler *s, size_t index, logit_row *row) {
-    const ls_sampling *settings = &s->settings;
+static uint32_t pick_plain(const ls_sampling *settings, uint64_t key, logit_row *row) {
     const double top = logit_row_top(row);
-    candidate *items = NULL;
+    shortlist list = {.temperature = settings->temperature};
     if (settings->temperature <= 0) {
-        logit_row_at_least(row, top, &items);
-        return items[0].token;
+        logit_row_at_least(row, top, &list.items);
+        return list.items[0].token;
     }
     /* Min-p is a floor relative to the top, so it does not matter that it comes after top-p. */
     const double floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
-    const size_t n_items = truncate_row(settings, row, floor, &items);
-    return draw_among(s, index, items, n_items, top, floor);
+    list.n_items = truncate_row(settings, row, floor, &list.items);
+    return draw_among(key, &list, top, floor);
 }
 
-static size_t reply_index(const sampler *s, const ledger *l) {
-    return ledger_count(l) + s->n_dropped - s->n_prompt;
+static double temperature_for(const ls_sampling *settings, shortlist *list) {
+    if (settings->dynatemp_range <= 0) {
+        return settings->temperature;
+    }
+    const double lowest = fmax((double)settings->temperature - settings->dynatemp_range, 0);
+    const double highest = (double)settings->temperature + settings->dynatemp_range;
+    const double entropy = fmax(fmin(shortlist_entropy(list), 1), DBL_MIN);
+    return lowest + (highest - lowest) * fp_exp(settings->dynatemp_exponent * fp_log(entropy));
+}
+
+static void run_step(sampler *s, char step, const past *p, uint64_t key, shortlist *list) {
+    const ls_sampling *settings = &s->settings;
+    switch (step) {
+    case SAMPLING_TOP_N_SIGMA:
+        shortlist_top_n_sigma(list, settings->top_n_sigma);
+        break;
+    case SAMPLING_TOP_K:
+        shortlist_top_k(list, (size_t)settings->top_k);
+        break;
+    case SAMPLING_TYPICAL:
+        shortlist_typical(list, settings->typical_p);
+        break;
+    case SAMPLING_TOP_P:
+        shortlist_top_p(list, settings->top_p);
+        break;
+    case SAMPLING_MIN_P:
+        shortlist_min_p(list, settings->min_p);
+        break;
+    case SAMPLING_XTC:
+        if (uniform(noise_bits(key, XTC_NOISE_ID)) < settings->xtc_probability) {
+            shortlist_exclude_top(list, settings->xtc_threshold);
+        }
+        break;
+    case SAMPLING_TEMPERATURE:
+        shortlist_heat(list, temperature_for(settings, list));
+        break;
+    default:
+        shortlist_store(list);
+        apply_edit(s, step, p, list->row);
+        logit_row_settle(list->row);
+        shortlist_reload(list);
+    }
+}
+
+static uint64_t key_of(const sampler *s, const past *p) {
+    const size_t index = ledger_count(p->ledger) + p->n_drafts + s->n_dropped - s->n_prompt;
+    return noise_key(s->settings.seed, s->choice, index);
+}
+
+static uint32_t pick(sampler *s, const char *steps, const past *p, logit_row *row) {
+    const uint64_t key = key_of(s, p);
+    if (s->is_plain) {
+        return pick_plain(&s->settings, key, row);
+    }
+    shortlist list = {row, (size_t)s->settings.min_keep, .temperature = 1};
+    for (const char *step = steps; *step != '\0'; step++) {
+        run_step(s, *step, p, key, &list);
+    }
+    const double top = shortlist_top(&list);
+    return draw_among(key, &list, top, -INFINITY);
 }
 
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
-    adjust(s, l, NULL, 0, row);
-    return pick(s, reply_index(s, l), row);
+    const past p = {l, NULL, 0};
+    return pick(s, adjust(s, &p, row), &p, row);
 }
 
 /* The winner's share in a softmax of logit + temperature * noise. Another model's logits differ by
  * as much at any temperature, so leads are measured in logits. */
-static float winner_share(const sampler *s, size_t index, logit_row *row, uint32_t winner) {
-    const uint64_t key = noise_key(s->settings.seed, s->choice, index);
+static float winner_share(const sampler *s, uint64_t key, logit_row *row, uint32_t winner) {
     const double heat = fmax(s->settings.temperature, 0);
     const double own_noise = gumbel(noise_bits(key, winner));
     candidate *rivals = NULL;
@@ -274,14 +400,14 @@ static float winner_share(const sampler *s, size_t index, logit_row *row, uint32
 
 uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
                        logit_row *row, float *confidence) {
-    adjust(s, l, drafts, n_drafts, row);
+    const past p = {l, drafts, n_drafts};
+    const char *steps = adjust(s, &p, row);
     if (logit_row_top(row) == -INFINITY) {
         *confidence = 0;
         return 0;
     }
-    const size_t index = reply_index(s, l) + n_drafts;
-    const uint32_t token = pick(s, index, row);
-    *confidence = winner_share(s, index, row, token);
+    const uint32_t token = pick(s, steps, &p, row);
+    *confidence = winner_share(s, key_of(s, &p), row, token);
     return token;
 }
 

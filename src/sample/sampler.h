@@ -1,14 +1,15 @@
-/* sampler.h: one reply's sampler chain: bias, penalties, top-k, top-p, min-p, temperature, draw.
+/* sampler.h: one reply's sampler chain: the bias, the steps in their order, and the draw.
  *
  * It keeps no random state. A draw is a function of the settings, the ledger and the logits, so
  * a row gives the same token whenever, and however often, it is computed. */
 #pragma once
 #include "ledger/ledger.h"
 #include "sample/logit_row.h"
+#include "tokenizer/tokenizer.h"
 
 typedef struct sampler sampler;
 
-/* Everything is copied. */
+/* Everything but `tok` is copied. */
 typedef struct {
     ls_sampling settings; /* with a definite seed */
     uint32_t choice;
@@ -18,6 +19,9 @@ typedef struct {
     size_t n_biases;
     const uint32_t *bans;
     size_t n_bans;
+    const ls_text *dry_breakers; /* as in ls_request_options */
+    size_t n_dry_breakers;
+    const tokenizer *tok; /* spells tokens for the breakers; or NULL */
 } sampler_options;
 
 /* Checks the settings and the biases. */

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "sample/settings.h"
 #include "server/fields.h"
 
 #define OPTION(member) offsetof(ls_request_options, member)
@@ -36,6 +37,17 @@ static const param params[] = {
     {"repeat_penalty", PARAM_FLOAT, OPTION(sampling.repeat_penalty), 1e-3, 1e6},
     {"presence_penalty", PARAM_FLOAT, OPTION(sampling.presence_penalty), -1e6, 1e6},
     {"frequency_penalty", PARAM_FLOAT, OPTION(sampling.frequency_penalty), -1e6, 1e6},
+    {"dry_multiplier", PARAM_FLOAT, OPTION(sampling.dry_multiplier), -1e6, 1e6},
+    {"dry_base", PARAM_FLOAT, OPTION(sampling.dry_base), 0, 1e6},
+    {"dry_allowed_length", PARAM_INT, OPTION(sampling.dry_allowed_length), 0, INT32_MAX},
+    {"dry_penalty_last_n", PARAM_INT, OPTION(sampling.dry_penalty_last_n), -1, INT32_MAX},
+    {"top_n_sigma", PARAM_FLOAT, OPTION(sampling.top_n_sigma), -1e6, 1e6},
+    {"typical_p", PARAM_FLOAT, OPTION(sampling.typical_p), 0, 1},
+    {"xtc_probability", PARAM_FLOAT, OPTION(sampling.xtc_probability), 0, 1},
+    {"xtc_threshold", PARAM_FLOAT, OPTION(sampling.xtc_threshold), 0, 1},
+    {"dynatemp_range", PARAM_FLOAT, OPTION(sampling.dynatemp_range), -1e6, 1e6},
+    {"dynatemp_exponent", PARAM_FLOAT, OPTION(sampling.dynatemp_exponent), 0, 1e6},
+    {"min_keep", PARAM_INT, OPTION(sampling.min_keep), 0, INT32_MAX},
     {"max_tokens", PARAM_LIMIT, OPTION(max_tokens), -1, 0x1p53},
     {"max_completion_tokens", PARAM_LIMIT, OPTION(max_tokens), -1, 0x1p53},
     {"n_predict", PARAM_LIMIT, OPTION(max_tokens), -2, 0x1p53},
@@ -85,24 +97,36 @@ error_code params_read_numbers(value body, ls_request_options *options, error_in
     int64_t seed = (int64_t)options->sampling.seed;
     TRY(field_int(body, "seed", INT64_MIN, INT64_MAX, &seed, err));
     options->sampling.seed = seed == SEED_RANDOM_32 ? LS_SEED_RANDOM : (uint64_t)seed;
-    return ERROR_NONE;
+    int64_t mirostat = 0;
+    if (field_int(body, "mirostat", 0, 0, &mirostat, err) != ERROR_NONE) {
+        return error_set(err, ERROR_INPUT, "'mirostat' must be 0: that sampler is not supported");
+    }
+    const value order = value_get(body, "samplers");
+    const error_code code =
+        value_is_set(order) ? sampling_set_order(&options->sampling, order, err) : ERROR_NONE;
+    return code == ERROR_NONE ? code : error_wrap(err, code, "'samplers'");
 }
 
-static error_code read_stops(value stop, arena *mem, ls_request_options *options, error_info *err) {
-    const value list = stop.kind == VALUE_LIST ? stop : fields_list_of(mem, stop);
-    ls_text *stops = arena_alloc(mem, value_count(list), sizeof *stops);
+static error_code read_texts(value body, const char *name, arena *mem, const ls_text **out,
+                             size_t *n_out, error_info *err) {
+    const value given = value_get(body, name);
+    if (!value_is_set(given)) {
+        return ERROR_NONE;
+    }
+    const value list = given.kind == VALUE_LIST ? given : fields_list_of(mem, given);
+    ls_text *texts = arena_alloc(mem, value_count(list) + 1, sizeof *texts);
     if (arena_failed(mem)) {
         return error_memory(err);
     }
-    options->stops = stops;
-    options->n_stops = 0;
+    *out = texts;
+    *n_out = 0;
     for (size_t i = 0; i < value_count(list); i++) {
         const value word = value_at(list, i);
         if (word.kind != VALUE_STRING) {
-            return field_mismatch(err, "stop", "a string or an array of strings", word);
+            return field_mismatch(err, name, "a string or an array of strings", word);
         }
         if (word.string.len > 0) {
-            stops[options->n_stops++] = (ls_text){word.string.ptr, word.string.len};
+            texts[(*n_out)++] = (ls_text){word.string.ptr, word.string.len};
         }
     }
     return ERROR_NONE;
@@ -183,10 +207,9 @@ error_code params_read(value body, const tokenizer *tok, arena *mem, ls_request_
     options->n_keep = size_max(options->n_keep, tokenizer_adds_bos(tok));
     const value n_predict = value_get(body, "n_predict"); /* -2: until the context is full */
     options->context_shift &= n_predict.kind != VALUE_INT || n_predict.integer != -2;
-    const value stop = value_get(body, "stop");
-    if (value_is_set(stop)) {
-        TRY(read_stops(stop, mem, options, err));
-    }
+    TRY(read_texts(body, "stop", mem, &options->stops, &options->n_stops, err));
+    TRY(read_texts(body, "dry_sequence_breakers", mem, &options->dry_breakers,
+                   &options->n_dry_breakers, err));
     const value biases = value_get(body, "logit_bias");
     return value_is_set(biases) ? read_biases(biases, tok, mem, options, err) : ERROR_NONE;
 }
@@ -200,7 +223,8 @@ value params_describe(arena *mem, const ls_request_options *options) {
     }
     const value settings =
         OBJECT(mem, {"seed", fields_count(seed == LS_SEED_RANDOM ? SEED_RANDOM_32 : seed)},
-               {"stop", stops}, {"n_probs", fields_count(options->n_top_logprobs)});
+               {"stop", stops}, {"n_probs", fields_count(options->n_top_logprobs)},
+               {"samplers", sampling_order_names(mem, &options->sampling)});
     for (size_t i = 0; i < COUNT_OF(params); i++) {
         const value setting = describe_param(&params[i], (const char *)options + params[i].offset);
         value_set(mem, settings, params[i].name, setting);

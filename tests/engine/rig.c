@@ -180,7 +180,7 @@ static ls_token draw_cold(const client *c, logit_row *row) {
     static const uint32_t ENDS[] = {RIG_EOS};
     const ls_request_options *o = &c->options;
     sampler_options options = {o->sampling, o->choice,   FAKE_VOCAB, o->n_prompt,
-                               o->biases,   o->n_biases, ENDS,       o->ignore_eos};
+                               o->biases,   o->n_biases, ENDS,       .n_bans = o->ignore_eos};
     options.settings.seed = c->usage.seed;
     sampler *s = NULL;
     ledger *l = NULL;

@@ -16,6 +16,11 @@ from support.tiny_models import N_TOKENS, tiny_model
 N_DRAWS = 1000
 PROMPT = [40, 300, 41, 300, 42, 300, 43, 41, 44, 45]
 FAVOURED = [[300, 6.0], [41, 5.0], [45, 3.0], [40, 3.0]]
+WIDE = {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1}
+# Before its end, 40, 41 and 45 have followed its last four, three and two tokens.
+REPETITIVE = [60, 61, 62, 63, 40, 61, 62, 63, 41, 62, 63, 45, 60, 61, 62, 63]
+DRY = WIDE | {"prompt": REPETITIVE, "logit_bias": [[40, 8], [41, 7], [45, 6]], "top_k": 10}
+DRY |= {"dry_multiplier": 1.2, "dry_base": 1.8, "dry_sequence_breakers": ["\n"]}
 CHAINS = {
     "defaults": {},
     "top-p alone": {"top_k": 0, "top_p": 0.3, "min_p": 0, "temperature": 3},
@@ -29,6 +34,19 @@ CHAINS = {
         "repeat_last_n": 8,
         "top_k": 10,
     },
+    "top-n-sigma": WIDE | {"top_n_sigma": 1.0},
+    "typical": WIDE | {"top_k": 30, "typical_p": 0.4},
+    "XTC": WIDE | {"top_k": 12, "xtc_probability": 1, "xtc_threshold": 0.08},
+    "temperature by entropy": WIDE | {"top_k": 12, "dynatemp_range": 0.9, "temperature": 0.1},
+    "min-keep": WIDE | {"min_p": 0.99, "min_keep": 7},
+    "temperature first": WIDE
+    | {"samplers": ["temperature", "min_p"], "temperature": 0.6, "min_p": 0.05},
+    "penalties last": WIDE
+    | {"samplers": "kte", "logit_bias": FAVOURED, "top_k": 8, "temperature": 2}
+    | {"repeat_penalty": 1.5, "presence_penalty": 1},
+    "DRY": DRY,
+    "DRY in a window": DRY | {"dry_penalty_last_n": 12},
+    "DRY with a breaker": DRY | {"dry_sequence_breakers": ["BREAKER"]},
 }
 
 
@@ -66,17 +84,24 @@ def ask_llama_server(model):
         process.wait()
 
 
+@pytest.fixture(scope="module")
+def server(model):
+    with Server("-m", model, "-t", 1) as running:
+        yield running
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", CHAINS)
-def test_draws_follow_llama_servers_probabilities(name, model, ask_llama_server):
+def test_draws_follow_llama_servers_probabilities(name, server, ask_llama_server):
     request = {"prompt": PROMPT, "n_predict": 1, "return_tokens": True} | CHAINS[name]
+    if request.get("dry_sequence_breakers") == ["BREAKER"]:  # one that spans two tokens
+        request["dry_sequence_breakers"] = [server.post("/detokenize", tokens=[60, 61])["content"]]
     theirs = ask_llama_server(request | {"n_probs": N_TOKENS, "post_sampling_probs": True})
     top = theirs["completion_probabilities"][0]["top_probs"]
     expected = {entry["id"]: entry["prob"] * N_DRAWS for entry in top if entry["prob"] > 0}
     assert 3 < len(expected) <= 60
 
-    with Server("-m", model, "-t", 1) as server:
-        replies = [server.post("/completion", request, seed=seed) for seed in range(N_DRAWS)]
+    replies = [server.post("/completion", request, seed=seed) for seed in range(N_DRAWS)]
     counts = collections.Counter(reply["tokens"][0] for reply in replies)
     assert set(counts) <= set(expected)
     statistic = sum((counts[token] - n) ** 2 / n for token, n in expected.items())

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/mem.h"
+#include "sample/dry.h"
 #include "sample/sampler.h"
 #include "sample/settings.h"
 #include "support/unit.h"
@@ -86,6 +87,26 @@ static ls_sampling random_settings(uint64_t *seed) {
     return s;
 }
 
+/* With every step, at times in an order of its own. */
+static ls_sampling random_whole_chain(uint64_t *seed) {
+    ls_sampling s = random_settings(seed);
+    s.dry_multiplier = PICK(seed, 0, 0.8f, 5);
+    s.dry_base = PICK(seed, 1, 1.75f, FLT_MAX);
+    s.dry_allowed_length = (int32_t)PICK(seed, 0, 1, 2);
+    s.dry_penalty_last_n = (int32_t)PICK(seed, -1, 3, 9);
+    s.top_n_sigma = PICK(seed, 0, 0, 1.5f);
+    s.typical_p = PICK(seed, 1, 1, 0.6f);
+    s.xtc_probability = PICK(seed, 0, 0.5f);
+    s.xtc_threshold = PICK(seed, 0, 0.1f);
+    s.dynatemp_range = PICK(seed, 0, 0, 0.9f);
+    s.dynatemp_exponent = PICK(seed, 0, 1, 2);
+    s.min_keep = (int32_t)PICK(seed, 0, 0, 3, 1000);
+    for (size_t i = unit_random_below(seed, sizeof s.order); i > 0; i--) {
+        s.order[i - 1] = "edskypmxt"[unit_random_below(seed, 9)];
+    }
+    return s;
+}
+
 /* Sharp or flat, and at times full of ties. */
 static void random_logits(float *logits, size_t n_vocab, uint64_t *seed) {
     const float spread = PICK(seed, 0, 1, 4, 30);
@@ -135,11 +156,16 @@ TEST(test_draws_equal_those_of_a_plain_chain) {
         const uint32_t twice = (uint32_t)unit_random_below(&seed, n_vocab);
         const ls_logit_bias biases[] = {
             {twice, 3}, {0, -INFINITY}, {twice, 1.5f}, {(uint32_t)n_vocab - 1, 2}};
-        const sampler_options o = {
-            random_settings(&seed), round % 3, n_vocab, N_PROMPT, biases, round % 5, NULL, 0};
+        sampler_options o = {random_settings(&seed), round % 3, n_vocab, N_PROMPT, biases,
+                             .n_biases = round % 5};
         ledger_entry prompt[N_PROMPT];
         for (size_t i = 0; i < N_PROMPT; i++) {
             prompt[i] = (ledger_entry)unit_random_below(&seed, n_vocab);
+        }
+        /* A step at the end that changes nothing makes the chain run step by step. */
+        if (round % 2 == 1) {
+            o.settings.top_n_sigma = FLT_MAX;
+            memcpy(o.settings.order, "ekpmts", sizeof "ekpmts");
         }
         chain c = chain_create(&o, prompt, N_DRAWS);
         for (size_t i = 0; i < N_DRAWS; i++) {
@@ -158,8 +184,11 @@ TEST(test_guesses_equal_the_draws_that_follow) {
     float logits[N_VOCAB];
     uint64_t seed = 4;
     for (size_t round = 0; round < 1000; round++) {
-        const sampler_options o = {
-            .settings = random_settings(&seed), .n_vocab = N_VOCAB, .n_prompt = 3};
+        const bool is_plain = round % 2 == 0;
+        const sampler_options o = {.settings = is_plain ? random_settings(&seed)
+                                                        : random_whole_chain(&seed),
+                                   .n_vocab = N_VOCAB,
+                                   .n_prompt = 3};
         chain c = chain_create(&o, (ledger_entry[]){1, 2, 1}, (size_t)2 * N_DRAFTS);
         random_logits(logits, N_VOCAB, &seed);
         for (size_t step = 0; step < 2; step++) {
@@ -174,7 +203,7 @@ TEST(test_guesses_equal_the_draws_that_follow) {
                 assert_true(confidence > 0 && confidence <= 1);
             }
             for (size_t i = 0; i < N_DRAFTS; i++) {
-                assert_int_equal(drafts[i], reference_draw(&o, c.ledger, logits));
+                assert_true(!is_plain || drafts[i] == reference_draw(&o, c.ledger, logits));
                 assert_int_equal(drafts[i], chain_draw(&c, logits));
             }
         }
@@ -182,12 +211,72 @@ TEST(test_guesses_equal_the_draws_that_follow) {
     }
 }
 
+static size_t longest_repetition(const ledger_entry *text, size_t count, ledger_entry token) {
+    size_t longest = 0;
+    for (size_t at = 0; at < count; at++) {
+        size_t n = 0;
+        while (text[at] == token && n < at && text[at - 1 - n] == text[count - 1 - n]) {
+            n++;
+        }
+        longest = size_max(longest, size_min(n, DRY_MAX_LENGTH));
+    }
+    return longest;
+}
+
+TEST(test_dry_finds_what_a_plain_search_does) {
+    static ledger_entry text[DRY_MAX_LENGTH + 100];
+    uint64_t seed = 5;
+    for (size_t round = 0; round < 2000; round++) {
+        const size_t count = round == 0 ? COUNT_OF(text) : unit_random_below(&seed, 60);
+        const size_t period = 1 + unit_random_below(&seed, 7);
+        for (size_t i = 0; i < count; i++) {
+            const bool is_new = i < period || (round > 0 && unit_random_below(&seed, 9) == 0);
+            text[i] = is_new ? (ledger_entry)unit_random_below(&seed, 4) : text[i - period];
+        }
+        const size_t n_entries = count - size_min(count, unit_random_below(&seed, 6));
+        const dry_options o = {4, round % 2 == 0 ? SIZE_MAX : 20, .min_length = 1 + round % 3};
+        dry *d = NULL;
+        ledger *l = NULL;
+        error_info err;
+        assert_ok(dry_create(&o, &d, &err));
+        assert_ok(ledger_create(text, n_entries, n_entries, &l, &err));
+        const dry_repeat *repeats = NULL;
+        size_t found[4] = {0};
+        for (size_t i = dry_search(d, l, text + n_entries, count - n_entries, &repeats); i > 0;
+             i--) {
+            found[repeats[i - 1].token] = repeats[i - 1].length;
+        }
+        const size_t n_seen = size_min(count, o.window);
+        for (ledger_entry token = 0; token < 4; token++) {
+            const size_t wanted = longest_repetition(text + count - n_seen, n_seen, token);
+            assert_int_equal(found[token], wanted >= o.min_length ? wanted : 0);
+        }
+        ledger_destroy(l);
+        dry_destroy(d);
+    }
+}
+
+TEST(test_xtc_strikes_as_often_as_it_is_asked_to) {
+    sampler_options o = {.settings = PLAIN, .n_vocab = 3};
+    o.settings.temperature = 0;
+    o.settings.xtc_probability = 0.3f;
+    o.settings.xtc_threshold = 0.1f;
+    chain c = chain_create(&o, NULL, 10000);
+    size_t counts[3] = {0};
+    for (size_t i = 0; i < 10000; i++) {
+        counts[chain_draw(&c, (float[]){1, 2, -5})]++;
+    }
+    assert_in_range(counts[0], 2850, 3150);
+    assert_int_equal(counts[2], 0);
+    chain_destroy(&c);
+}
+
 TEST(test_a_drafter_may_leave_tokens_out) {
     float logits[150];
     for (size_t i = 0; i < COUNT_OF(logits); i++) {
         logits[i] = -INFINITY;
     }
-    sampler_options o = {PLAIN, 0, COUNT_OF(logits), 0, NULL, 0, (uint32_t[]){9}, 1};
+    sampler_options o = {PLAIN, 0, COUNT_OF(logits), .bans = (uint32_t[]){9}, .n_bans = 1};
     o.settings.temperature = 0;
     chain c = chain_create(&o, NULL, 1);
     error_info err;
@@ -302,7 +391,7 @@ TEST(test_extreme_settings_still_give_a_token_that_is_allowed) {
     const ledger_entry prompt[] = {0, 0, 1, 2, 2, 4};
     uint64_t seed = 3;
     for (size_t round = 0; round < 2000; round++) {
-        sampler_options o = {random_settings(&seed), 0, 5, 6, biases, 4, NULL, 0};
+        sampler_options o = {random_whole_chain(&seed), 0, 5, 6, biases, .n_biases = 4};
         o.settings.repeat_penalty = PICK(&seed, FLT_MIN, FLT_MAX);
         o.settings.frequency_penalty = PICK(&seed, -FLT_MAX, 0, FLT_MAX);
         o.settings.temperature = PICK(&seed, -FLT_MAX, FLT_TRUE_MIN, 1, FLT_MAX);
@@ -340,7 +429,9 @@ TEST(test_valid_metadata_overrides_the_defaults) {
     value_set(mem, metadata, "general.sampling.temp", value_float(0.6));
     value_set(mem, metadata, "general.sampling.top_p", value_float(7));
     value_set(mem, metadata, "general.sampling.min_p", value_text("low"));
+    value_set(mem, metadata, "general.sampling.sequence", value_text("Top-K;infill;temp"));
     const ls_sampling s = sampling_defaults(metadata);
+    assert_string_equal(s.order, "kt");
     assert_true(s.top_k == 20 && s.temperature == 0.6f && s.top_p == 0.95f && s.min_p == 0.05f);
     const ls_sampling d = sampling_defaults(value_null());
     assert_true(d.top_k == 40 && d.temperature == 0.8f && d.repeat_last_n == 64);
@@ -352,6 +443,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_draws_equal_those_of_a_plain_chain),
         cmocka_unit_test(test_guesses_equal_the_draws_that_follow),
+        cmocka_unit_test(test_dry_finds_what_a_plain_search_does),
+        cmocka_unit_test(test_xtc_strikes_as_often_as_it_is_asked_to),
         cmocka_unit_test(test_a_drafter_may_leave_tokens_out),
         cmocka_unit_test(test_draws_are_distributed_as_the_softmax),
         cmocka_unit_test(test_logprobs_are_the_softmax_of_the_raw_logits),
