@@ -38,8 +38,10 @@ tier_key tier_next_prefix(tier_key prefix, const ledger_entry block[TIER_BLOCK_T
 }
 
 tier_origin tier_origin_of(const executor *ex, tier_key model) {
-    return (tier_origin){.model = model,
-                         .format = tier_hash(ex->state_format, strlen(ex->state_format))};
+    tier_origin origin = {.model = model,
+                          .format = tier_hash(ex->state_format, strlen(ex->state_format))};
+    memcpy(origin.drafter.bytes, ex->feature_key, sizeof origin.drafter.bytes);
+    return origin;
 }
 
 bool tier_origin_equal(const tier_origin *a, const tier_origin *b) {

@@ -1,4 +1,4 @@
-/* attention.c: the tasks of causal attention over paged keys and values.
+/* attention.c: the tasks of attention over paged keys and values.
  *
  * An item's queries for one KV head are numbered by row and then by head, and go through the cache
  * together in blocks. A query's result is the join, in order, of its segments of keys, each summed
@@ -14,6 +14,7 @@ enum { SEGMENT_TILES = SEGMENT_KEYS / TILE_KEYS, HEAD_UNIT = 8 /* divides every 
 typedef struct {
     const workspace *ws;
     const op *op;
+    const state_store *store; /* that holds the cache */
     const float *sinks;
     const kv_shape *cache;
     size_t n_kv_heads;
@@ -33,7 +34,8 @@ typedef struct {
 
 static uint8_t *tile_of(const attention_job *job, const exec_item *item, size_t tile,
                         size_t kv_head) {
-    return state_tile(job->ws->store, &item->sequence->lists[state_pool_of(job->cache)], tile,
+    const exec_sequence *holder = job->op->attention.reads_source ? item->source : item->sequence;
+    return state_tile(job->store, &holder->lists[state_pool_of(job->cache)], tile,
                       job->op->attention.cache, kv_head);
 }
 
@@ -55,13 +57,19 @@ static void store_task(void *context, size_t task, size_t thread) {
     }
 }
 
-static ledger_range keys_of_entry(const attention_job *job, size_t index) {
+static ledger_range keys_of_entry(const attention_job *job, const exec_item *item, size_t index) {
     const size_t window = job->cache->window > 0 ? job->cache->window : SIZE_MAX;
-    return (ledger_range){index + 1 - size_min(index + 1, window), index + 1};
+    const size_t begin = index + 1 - size_min(index + 1, window);
+    if (job->op->attention.reads_source) {
+        const size_t end = item->source->n_tokens;
+        ASSERT(end > 0 && index >= end);
+        return (ledger_range){size_min(begin, end - 1), end};
+    }
+    return (ledger_range){begin, job->op->attention.sees_ahead ? item->rows.end : index + 1};
 }
 
 static ledger_range keys_of(const attention_job *job, const query_block *block, size_t query) {
-    return keys_of_entry(job,
+    return keys_of_entry(job, block->item,
                          block->item->rows.begin + (block->first_query + query) / job->n_sharing);
 }
 
@@ -253,8 +261,8 @@ static void plan_items(const attention_job *job) {
     for (size_t i = 0; i < ws->n_items; i++) {
         const size_t n_queries = query_count(job, &ws->items[i]);
         const ledger_range segments =
-            units_of(keys_of_entry(job, ws->items[i].rows.begin),
-                     keys_of_entry(job, ws->items[i].rows.end - 1), SEGMENT_KEYS);
+            units_of(keys_of_entry(job, &ws->items[i], ws->items[i].rows.begin),
+                     keys_of_entry(job, &ws->items[i], ws->items[i].rows.end - 1), SEGMENT_KEYS);
         const size_t n_segments = ledger_range_count(segments);
         next.first_segment = segments.begin;
         const size_t n_parts = job->n_kv_heads * n_segments * n_queries;
@@ -271,25 +279,30 @@ static void plan_items(const attention_job *job) {
 
 void attention_run(const workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
-    const kv_shape shape = ws->prog->caches[o->attention.cache];
+    const kv_shape shape = *program_cache_of(ws->prog, o);
+    const state_store *store = o->attention.reads_source ? ws->source_store : ws->store;
     ASSERT(shape.head_width % HEAD_UNIT == 0 && shape.head_width <= MAX_HEAD_WIDTH);
-    const tile_format format = state_tile_format(ws->store, &shape);
+    const tile_format format = state_tile_format(store, &shape);
     attention_job job = {
         .ws = ws,
         .op = o,
+        .store = store,
         .sinks = weights_of_op(ws->weights, op_index)->sinks,
-        .cache = &ws->prog->caches[o->attention.cache],
+        .cache = &shape,
         .n_kv_heads = shape.n_heads,
         .n_sharing = o->attention.n_heads / shape.n_heads,
         .format = format,
         .query_bytes = tile_query_bytes(&format),
     };
-    plan_items(&job);
-    const item_plan *totals = &ws->item_plans[ws->n_items];
     ASSERT(ws->item_starts[ws->n_items].row == ws->n_rows);
     if (o->attention.k.width > 0) {
         pool_run(ws->workers, ws->n_items * shape.n_heads, store_task, &job);
     }
+    if (o->src.width == 0) {
+        return;
+    }
+    plan_items(&job);
+    const item_plan *totals = &ws->item_plans[ws->n_items];
     pool_run(ws->workers, totals->first_task, attend_task, &job);
     if (totals->first_part > 0) {
         pool_run(ws->workers, ws->n_items * shape.n_heads, join_task, &job);

@@ -14,6 +14,7 @@ typedef struct {
     executor base;
     char name[32];
     char state_format[48];
+    bool is_companion; /* its workers are its target's */
     weights *weights;
     state_store store;
     workspace ws;
@@ -34,7 +35,9 @@ static const state_store *const_store_of(const executor *ex) {
 
 static void destroy(executor *ex) {
     cpu_executor *cpu = self(ex);
-    pool_destroy(cpu->ws.workers);
+    if (!cpu->is_companion) {
+        pool_destroy(cpu->ws.workers);
+    }
     region_release(&cpu->ws.memory);
     state_release(&cpu->store);
     weights_destroy(cpu->weights);
@@ -82,9 +85,12 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     item_start *starts = cpu->ws.item_starts;
     for (size_t i = 0; i < n_items; i++) {
         const size_t n_rows = ledger_range_count(items[i].rows);
-        state_sequence_begin_rows(items[i].sequence, items[i].rows);
+        if (items[i].sequence != NULL) {
+            state_sequence_begin_rows(items[i].sequence, items[i].rows);
+        }
+        ASSERT(items[i].pass == items[0].pass);
         ASSERT(items[i].n_drafts < n_rows && items[i].n_drafts <= items[i].n_logits);
-        ASSERT(items[i].n_logits <= n_rows);
+        ASSERT(items[i].n_logits + items[i].n_ignored <= n_rows);
         cpu->items[i] = items[i];
         starts[i + 1] = (item_start){starts[i].row + n_rows, starts[i].logits + items[i].n_logits,
                                      starts[i].draft + items[i].n_drafts};
@@ -92,6 +98,7 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     ASSERT(starts[n_items].row <= ex->limits.max_step_rows);
     ASSERT(starts[n_items].logits <= ex->limits.max_step_logits);
 
+    cpu->ws.pass = &cpu->ws.prog->passes[n_items > 0 ? items[0].pass : PASS_FULL];
     cpu->ws.items = cpu->items;
     cpu->ws.n_items = n_items;
     if (!forward_run(&cpu->ws, cancelled, context)) {
@@ -100,12 +107,19 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     return ERROR_NONE;
 }
 
+static const float *output_row(const workspace *ws, operand o, size_t item, size_t index) {
+    ASSERT(item < ws->n_items);
+    const size_t row = ws->item_starts[item].logits + index;
+    ASSERT(row < ws->item_starts[item + 1].logits);
+    return float_rows_at(workspace_view(ws, o), row);
+}
+
 static const float *logits(executor *ex, size_t item, size_t index) {
-    const cpu_executor *cpu = self(ex);
-    ASSERT(item < cpu->ws.n_items);
-    const size_t row = cpu->ws.item_starts[item].logits + index;
-    ASSERT(row < cpu->ws.item_starts[item + 1].logits);
-    return float_rows_at(workspace_view(&cpu->ws, cpu->ws.prog->logits), row);
+    return output_row(&self(ex)->ws, self(ex)->ws.prog->logits, item, index);
+}
+
+static const float *extra(executor *ex, size_t item, size_t index) {
+    return output_row(&self(ex)->ws, self(ex)->ws.pass->extra, item, index);
 }
 
 static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
@@ -173,9 +187,20 @@ static error_code checkpoint_import(executor *ex, const void *bytes, size_t n_to
     return state_checkpoint_import(store_of(ex), bytes, n_tokens, out, err);
 }
 
+static error_code create(const program *prog, const exec_limits *limits, const cpu_executor *target,
+                         executor **out, error_info *err);
+
+static error_code companion_create(executor *ex, const program *prog, const exec_limits *limits,
+                                   executor **out, error_info *err) {
+    ASSERT(prog->target == NULL || prog->target == self(ex)->ws.prog);
+    ASSERT(limits->n_threads == ex->limits.n_threads);
+    return create(prog, limits, self(ex), out, err);
+}
+
 static const executor_verbs verbs = {
     .destroy = destroy,
     .memory = memory,
+    .companion_create = companion_create,
     .sequence_create = sequence_create,
     .sequence_destroy = sequence_destroy,
     .attach = attach,
@@ -183,6 +208,7 @@ static const executor_verbs verbs = {
     .reserve = reserve,
     .step = step,
     .logits = logits,
+    .extra = extra,
     .commit = commit,
     .span_capture = span_capture,
     .span_split = span_split,
@@ -208,7 +234,7 @@ error_code cpu_executor_plan(const program *prog, const exec_limits *limits, exe
     return ERROR_NONE;
 }
 
-static error_code fill(cpu_executor *cpu, error_info *err) {
+static error_code fill(cpu_executor *cpu, const cpu_executor *target, error_info *err) {
     const exec_limits *limits = &cpu->base.limits;
     workspace *ws = &cpu->ws;
     const error_code code = kernels_select(os_env("LOCKSTEP_ISA"), &ws->kernels, err);
@@ -221,15 +247,22 @@ static error_code fill(cpu_executor *cpu, error_info *err) {
              cache_type_name(limits->value_type));
     TRY(workspace_reserve(ws, limits, err));
     TRY(state_reserve(&cpu->store, err));
-    TRY(pool_create(limits->n_threads, &ws->workers, err));
-    TRY(weights_create(ws->prog, limits, ws->workers, &cpu->weights, err));
+    if (target != NULL) {
+        cpu->is_companion = true;
+        ws->workers = target->ws.workers;
+        ws->source_store = &target->store;
+    } else {
+        TRY(pool_create(limits->n_threads, &ws->workers, err));
+    }
+    TRY(weights_create(ws->prog, limits, target != NULL ? target->weights : NULL, ws->workers,
+                       &cpu->weights, err));
     ws->store = &cpu->store;
     ws->weights = cpu->weights;
     return ERROR_NONE;
 }
 
-error_code cpu_executor_create(const program *prog, const exec_limits *limits, executor **out,
-                               error_info *err) {
+static error_code create(const program *prog, const exec_limits *limits, const cpu_executor *target,
+                         executor **out, error_info *err) {
     cpu_executor *cpu = mem_alloc(1, sizeof *cpu + limits->max_sequences * sizeof *cpu->items);
     if (cpu == NULL) {
         return error_memory(err);
@@ -245,11 +278,16 @@ error_code cpu_executor_create(const program *prog, const exec_limits *limits, e
         .state_format = cpu->state_format,
     };
     cpu->ws.prog = prog;
-    const error_code code = fill(cpu, err);
+    const error_code code = fill(cpu, target, err);
     if (code != ERROR_NONE) {
         destroy(&cpu->base);
         return code;
     }
     *out = &cpu->base;
     return ERROR_NONE;
+}
+
+error_code cpu_executor_create(const program *prog, const exec_limits *limits, executor **out,
+                               error_info *err) {
+    return create(prog, limits, NULL, out, err);
 }

@@ -3,7 +3,7 @@
 #include "model/executor.h"
 #include "model/program.h"
 
-/* What cpu_executor_create would take, without loading anything. */
+/* What cpu_executor_create or companion_create would take, without loading anything. */
 MUST_USE error_code cpu_executor_plan(const program *prog, const exec_limits *limits,
                                       exec_memory *out, error_info *err);
 

@@ -12,7 +12,7 @@ static void list_rows(workspace *ws) {
     for (const exec_item *item = ws->items; item < ws->items + ws->n_items; item++) {
         for (size_t i = 0; i < ledger_range_count(item->rows); i++) {
             ws->rows[ws->n_rows++] =
-                (step_row){item->entries[i], ledger_position(item->rows.begin + i)};
+                (step_row){item->entries[i], ledger_position(item->rows.begin + i), item, i};
         }
     }
 }
@@ -22,7 +22,7 @@ static void keep_outputs(const workspace *ws, size_t buffer) {
     for (size_t i = 0; i < ws->n_items; i++) {
         const size_t n_kept = ws->items[i].n_logits;
         memmove(float_rows_at(rows, ws->item_starts[i].logits),
-                float_rows_at(rows, ws->item_starts[i + 1].row - n_kept),
+                float_rows_at(rows, ws->item_starts[i + 1].row - ws->items[i].n_ignored - n_kept),
                 n_kept * rows.stride * sizeof *rows.values);
     }
 }
@@ -37,9 +37,10 @@ static bool fuses_with(const op *earlier, const op *next) {
            memcmp(&earlier->src, &next->src, sizeof next->src) == 0;
 }
 
-static size_t count_fused(const program *prog, size_t first) {
+static size_t count_fused(const workspace *ws, size_t first) {
+    const program *prog = ws->prog;
     size_t n_fused = 1;
-    for (; n_fused < MAX_FUSED_MATRICES && first + n_fused < prog->n_ops; n_fused++) {
+    for (; n_fused < MAX_FUSED_MATRICES && first + n_fused < ws->pass->op_end; n_fused++) {
         for (size_t i = 0; i < n_fused; i++) {
             if (!fuses_with(&prog->ops[first + i], &prog->ops[first + n_fused])) {
                 return n_fused;
@@ -58,7 +59,7 @@ static row_stage leading_to(const workspace *ws, row_stage stage, operand src, u
 
 static size_t run_matmuls(const workspace *ws, row_stage before) {
     const op *ops = &ws->prog->ops[before.op_end];
-    const size_t n_fused = count_fused(ws->prog, before.op_end);
+    const size_t n_fused = count_fused(ws, before.op_end);
     matmul_target targets[MAX_FUSED_MATRICES];
     unsigned form_bits = 0;
     for (size_t i = 0; i < n_fused; i++) {
@@ -107,13 +108,14 @@ static void run_alone(workspace *ws, size_t op_index) {
 /* Runs the row ops from `begin` on and what follows them. Returns the next op. */
 static size_t run_group(workspace *ws, size_t begin) {
     const program *prog = ws->prog;
+    const size_t end = ws->pass->op_end;
     row_stage before = {.op_begin = begin, .op_end = begin};
-    while (before.op_end < prog->n_ops && row_ops_include(prog->ops[before.op_end].kind)) {
+    while (before.op_end < end && row_ops_include(prog->ops[before.op_end].kind)) {
         before.op_end++;
     }
-    if (before.op_end == prog->n_ops) {
+    if (before.op_end == end) {
         row_ops_run(ws, before);
-        return prog->n_ops;
+        return end;
     }
     switch (prog->ops[before.op_end].kind) {
     case OP_MATMUL:
@@ -132,7 +134,8 @@ bool forward_run(workspace *ws, bool (*cancelled)(void *context), void *context)
     list_rows(ws);
     matmul_use_rows(ws);
     row_ops_prepare_turns(ws);
-    for (size_t next = 0; next < ws->prog->n_ops && ws->n_rows > 0; next = run_group(ws, next)) {
+    for (size_t next = ws->pass->op_begin; next < ws->pass->op_end && ws->n_rows > 0;
+         next = run_group(ws, next)) {
         if (cancelled != NULL && cancelled(context)) {
             return false;
         }

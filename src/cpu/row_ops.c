@@ -125,11 +125,36 @@ static void run_copy(const row_call *c) {
     }
 }
 
+static void run_input(const row_call *c) {
+    const step_row *row = &c->ws->rows[c->row];
+    const size_t width = c->op->dst.width;
+    if (row->item->inputs != NULL) {
+        memcpy(c->dst, row->item->inputs + row->index * width, width * sizeof *c->dst);
+        return;
+    }
+    const size_t entry = row->item->first_feature + row->index;
+    ASSERT(entry < row->item->source->n_tokens && width == c->ws->prog->target->feature_width);
+    const uint16_t *feature =
+        state_feature(c->ws->source_store, &row->item->source->lists[POOL_GLOBAL], entry);
+    for (size_t i = 0; i < width; i++) {
+        c->dst[i] = fp_from_bf16(feature[i]);
+    }
+}
+
+static void run_feature(const row_call *c) {
+    const step_row *row = &c->ws->rows[c->row];
+    uint16_t *feature = state_feature(c->ws->store, &row->item->sequence->lists[POOL_GLOBAL],
+                                      row->item->rows.begin + row->index);
+    for (size_t i = 0; i < c->op->src.width; i++) {
+        feature[i] = fp_to_bf16(c->src[i]);
+    }
+}
+
 static void run_op(const workspace *ws, size_t op_index, size_t row, size_t thread) {
     static void (*const runners[OP_MATMUL])(const row_call *) = {
-        [OP_EMBED] = run_embed, [OP_NORM] = run_norm, [OP_ROPE] = run_rope,
-        [OP_SCALE] = run_scale, [OP_GATE] = run_gate, [OP_SOFTCAP] = run_softcap,
-        [OP_COPY] = run_copy,
+        [OP_EMBED] = run_embed, [OP_NORM] = run_norm,   [OP_ROPE] = run_rope,
+        [OP_SCALE] = run_scale, [OP_GATE] = run_gate,   [OP_SOFTCAP] = run_softcap,
+        [OP_COPY] = run_copy,   [OP_INPUT] = run_input, [OP_FEATURE] = run_feature,
     };
     const op *o = &ws->prog->ops[op_index];
     runners[o->kind](&(row_call){ws, o, weights_of_op(ws->weights, op_index), row, thread,

@@ -1,6 +1,6 @@
 /* state.h: all that the native executor remembers of sequences, in three pools of pages.
  *
- *   global      keys and values that are kept for every entry; what spans hold
+ *   global      keys, values and features that are kept for every entry; what spans hold
  *   window      those of sliding-window layers; a sequence drops the pages behind its window
  *   recurrent   all DeltaNet layers' state, in one page. A step reads one page and writes a fresh
  *               one, which the commit swaps in, so a committed page never changes.
@@ -23,6 +23,7 @@ typedef struct {
     size_t window;         /* the widest; 0 if no layer has one */
     size_t *cache_offsets; /* in bytes, of each cache's first tile in its pool's page */
     size_t *state_offsets; /* in bytes, of each DeltaNet layer in a recurrent page */
+    size_t feature_offset; /* in bytes, of [TILE_KEYS][feature_width] bf16 in a global page */
     size_t entry_bytes[POOL_RECURRENT]; /* exported */
 } state_store;
 
@@ -31,6 +32,7 @@ struct exec_sequence {
     size_t n_reserved; /* these three are equal between steps */
     size_t n_stepped;
     bool lacks_checkpoint;
+    bool is_ahead; /* this step goes on from another that was not committed */
     /* Recurrent page 0 is committed, and page 1 is what the step writes. */
     page_list lists[POOL_COUNT];
     size_t ids[];
@@ -66,8 +68,9 @@ tile_format state_tile_format(const state_store *store, const kv_shape *cache);
 /* One head's tile in page `number` of a list of the cache's pool. */
 uint8_t *state_tile(const state_store *store, const page_list *list, size_t number, size_t cache,
                     size_t head);
+uint16_t *state_feature(const state_store *store, const page_list *list, size_t entry);
 /* A DeltaNet layer's floats: each value head's strips, then the last conv_taps - 1 inputs. Without
- * `next`, the committed ones, or NULL for an empty sequence. */
+ * `next`, those that the step starts from, or NULL for an empty sequence. */
 float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,
                        bool next);
 

@@ -33,10 +33,25 @@ static void transfer(const state_store *store, pool_kind kind, const page_list *
     }
 }
 
+/* A feature ends its entry's bytes. */
+static void transfer_features(const state_store *store, const page_list *list, ledger_range entries,
+                              const uint8_t *in, uint8_t *out) {
+    const size_t n_bytes = store->prog->feature_width * sizeof(uint16_t);
+    for (size_t i = entries.begin; n_bytes > 0 && i < entries.end; i++) {
+        const size_t at = (i + 1 - entries.begin) * store->entry_bytes[POOL_GLOBAL] - n_bytes;
+        if (out != NULL) {
+            memcpy(out + at, state_feature(store, list, i), n_bytes);
+        } else {
+            memcpy(state_feature(store, list, i), in + at, n_bytes);
+        }
+    }
+}
+
 void state_span_export(const state_store *store, const exec_span *span, ledger_range range,
                        void *bytes) {
     ASSERT(span->range.begin <= range.begin && range.end <= span->range.end);
     transfer(store, POOL_GLOBAL, &span->list, range, NULL, bytes);
+    transfer_features(store, &span->list, range, NULL, bytes);
 }
 
 error_code state_sequence_import(state_store *store, exec_sequence *sequence, const void *bytes,
@@ -44,6 +59,7 @@ error_code state_sequence_import(state_store *store, exec_sequence *sequence, co
     const ledger_range entries = {sequence->n_tokens, sequence->n_tokens + n_entries};
     TRY(state_sequence_extend(store, sequence, entries.end, err));
     transfer(store, POOL_GLOBAL, &sequence->lists[POOL_GLOBAL], entries, bytes, NULL);
+    transfer_features(store, &sequence->lists[POOL_GLOBAL], entries, bytes, NULL);
     return ERROR_NONE;
 }
 

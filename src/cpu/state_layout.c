@@ -42,6 +42,9 @@ static void lay_out_pages(state_store *store) {
         store->entry_bytes[kind] += cache->n_heads * tile_entry_bytes(&format);
         store->window = size_max(store->window, cache->window);
     }
+    const size_t feature_bytes = prog->feature_width * sizeof(uint16_t);
+    store->feature_offset = region_skip(&pages[POOL_GLOBAL], TILE_KEYS, feature_bytes);
+    store->entry_bytes[POOL_GLOBAL] += feature_bytes;
     for (size_t i = 0; i < prog->n_states; i++) {
         const recurrent_shape *s = &prog->states[i];
         const size_t n_values = s->n_value_heads * s->key_width * s->value_width +
@@ -135,8 +138,15 @@ uint8_t *state_tile(const state_store *store, const page_list *list, size_t numb
            store->cache_offsets[cache] + head * tile_bytes(&format);
 }
 
+uint16_t *state_feature(const state_store *store, const page_list *list, size_t entry) {
+    uint8_t *page = pages_address(&store->pools[POOL_GLOBAL], list, entry / TILE_KEYS);
+    return (uint16_t *)(page + store->feature_offset) +
+           entry % TILE_KEYS * store->prog->feature_width;
+}
+
 float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,
                        bool next) {
+    next |= sequence->is_ahead;
     if (!next && sequence->n_tokens == 0) {
         return NULL;
     }

@@ -9,6 +9,7 @@ static size_t page_count(size_t n_tokens) {
 
 static void set_length(exec_sequence *sequence, size_t n_tokens) {
     sequence->n_tokens = sequence->n_reserved = sequence->n_stepped = n_tokens;
+    sequence->is_ahead = false;
 }
 
 error_code state_sequence_create(state_store *store, exec_sequence **out, error_info *err) {
@@ -109,8 +110,9 @@ error_code state_sequence_reserve(state_store *store, exec_sequence *sequence, s
 }
 
 void state_sequence_begin_rows(exec_sequence *sequence, ledger_range rows) {
-    ASSERT(rows.begin == sequence->n_tokens && rows.begin == sequence->n_stepped);
+    ASSERT(rows.begin == sequence->n_stepped);
     ASSERT(rows.begin < rows.end && rows.end <= sequence->n_reserved);
+    sequence->is_ahead = rows.begin > sequence->n_tokens;
     sequence->n_stepped = rows.end;
 }
 
@@ -126,7 +128,7 @@ static void settle_recurrent(state_store *store, page_list *list, bool advance) 
 }
 
 void state_sequence_commit(state_store *store, exec_sequence *sequence, size_t n_rows) {
-    ASSERT(n_rows <= sequence->n_stepped - sequence->n_tokens);
+    ASSERT(n_rows <= (sequence->is_ahead ? 0 : sequence->n_stepped - sequence->n_tokens));
     if (sequence->n_reserved == sequence->n_tokens) {
         return;
     }

@@ -20,6 +20,7 @@ typedef struct {
     tensor_use use;
     size_t first_row, n_rows;
     bool mapped;
+    bool borrowed; /* the target's weights hold it */
     os_mapping mapping;
     uint8_t *bytes;
 } placement;
@@ -55,17 +56,24 @@ static size_t part_bytes(const placement *p) {
     return is_matrix(p->use) ? PANEL_WIDTH * row_bytes_of(p) : p->tensor->dims[0] * sizeof(float);
 }
 
-static const placement *place(weights *w, placement wanted) {
-    placement *p = w->placements;
-    for (; p < w->placements + w->n_placements; p++) {
-        const bool same_use = p->use == wanted.use || (is_matrix(p->use) && is_matrix(wanted.use));
-        if (p->tensor == wanted.tensor && p->first_row == wanted.first_row && same_use) {
-            p->use = p->use < wanted.use ? p->use : wanted.use;
+static placement *find(const weights *w, const placement *wanted) {
+    for (placement *p = w->placements; p < w->placements + w->n_placements; p++) {
+        const bool same_use =
+            p->use == wanted->use || (is_matrix(p->use) && is_matrix(wanted->use));
+        if (p->tensor == wanted->tensor && p->first_row == wanted->first_row && same_use) {
             return p;
         }
     }
-    w->n_placements++;
-    *p = wanted;
+    return NULL;
+}
+
+static const placement *place(weights *w, placement wanted) {
+    placement *p = find(w, &wanted);
+    if (p == NULL) {
+        p = &w->placements[w->n_placements++];
+        *p = wanted;
+    }
+    p->use = p->use < wanted.use ? p->use : wanted.use;
     return p;
 }
 
@@ -156,8 +164,25 @@ static void place_ops(weights *w, const program *prog) {
     }
 }
 
+/* A table that the target only looks up may be mapped, which is too slow for a product. */
+static void borrow(weights *w, const weights *lender) {
+    for (placement *p = w->placements; p < w->placements + w->n_placements; p++) {
+        const placement *held = find(lender, p);
+        if (held != NULL && held->use <= p->use) {
+            p->borrowed = true;
+            p->bytes = held->bytes;
+            p->mapping = held->mapping;
+        }
+    }
+}
+
+static size_t own_bytes(const placement *p) {
+    return p->borrowed ? 0 : part_count(p) * part_bytes(p);
+}
+
 static bool may_map(const placement *p, const exec_limits *limits) {
-    return is_matrix(p->use) && !limits->no_mapping && model_file_can_map(p->tensor);
+    return !p->borrowed && is_matrix(p->use) && !limits->no_mapping &&
+           model_file_can_map(p->tensor);
 }
 
 static void choose_mapped(weights *w, const exec_limits *limits) {
@@ -165,13 +190,13 @@ static void choose_mapped(weights *w, const exec_limits *limits) {
     size_t room_bytes = limits->resident_bytes > 0 ? limits->resident_bytes : SIZE_MAX;
     for (placement *p = w->placements; p < end; p++) {
         p->mapped = may_map(p, limits);
-        room_bytes -= p->mapped ? 0 : size_min(room_bytes, part_count(p) * part_bytes(p));
+        room_bytes -= p->mapped ? 0 : size_min(room_bytes, own_bytes(p));
     }
     for (tensor_use use = USE_DENSE; use < USE_LOOKUP; use++) {
         for (placement *p = w->placements; p < end; p++) {
-            if (p->mapped && p->use == use && part_count(p) * part_bytes(p) <= room_bytes) {
+            if (p->mapped && p->use == use && own_bytes(p) <= room_bytes) {
                 p->mapped = false;
-                room_bytes -= part_count(p) * part_bytes(p);
+                room_bytes -= own_bytes(p);
             }
         }
     }
@@ -179,14 +204,16 @@ static void choose_mapped(weights *w, const exec_limits *limits) {
 
 static void carve(weights *w, size_t n_threads) {
     for (placement *p = w->placements; p < w->placements + w->n_placements; p++) {
-        p->bytes = p->mapped ? NULL : region_take(&w->memory, part_count(p), part_bytes(p));
+        if (!p->mapped && !p->borrowed) {
+            p->bytes = region_take(&w->memory, part_count(p), part_bytes(p));
+        }
         w->staging_bytes = size_max(w->staging_bytes, size_round_up(part_bytes(p), 64));
     }
     w->staging = region_take(&w->memory, 2 * n_threads, w->staging_bytes);
 }
 
-static error_code plan(const program *prog, const exec_limits *limits, weights **out,
-                       error_info *err) {
+static error_code plan(const program *prog, const exec_limits *limits, const weights *lender,
+                       weights **out, error_info *err) {
     weights *w = mem_alloc(1, sizeof *w);
     if (w == NULL) {
         return error_memory(err);
@@ -198,6 +225,9 @@ static error_code plan(const program *prog, const exec_limits *limits, weights *
         return error_memory(err);
     }
     place_ops(w, prog);
+    if (lender != NULL) {
+        borrow(w, lender);
+    }
     choose_mapped(w, limits);
     carve(w, limits->n_threads);
     *out = w;
@@ -261,7 +291,7 @@ static error_code load(weights *w, const program *prog, pool *workers, error_inf
     for (placement *p = w->placements; p < w->placements + w->n_placements; p++) {
         if (p->mapped) {
             TRY(model_file_map(p->tensor, &p->mapping, err));
-        } else {
+        } else if (!p->borrowed) {
             load_job job = {.w = w, .target = p, .err = err};
             pool_run(workers, part_count(p), load_task, &job);
             TRY((error_code)atomic_load(&job.code));
@@ -273,25 +303,32 @@ static error_code load(weights *w, const program *prog, pool *workers, error_inf
 
 error_code weights_plan(const program *prog, const exec_limits *limits, exec_memory *memory,
                         error_info *err) {
+    weights *lender = NULL;
     weights *w = NULL;
-    TRY(plan(prog, limits, &w, err));
-    weights_measure(w, memory);
+    if (prog->target != NULL) {
+        TRY(plan(prog->target, limits, NULL, &lender, err));
+    }
+    const error_code code = plan(prog, limits, lender, &w, err);
+    if (code == ERROR_NONE) {
+        weights_measure(w, memory);
+    }
     weights_destroy(w);
-    return ERROR_NONE;
+    weights_destroy(lender);
+    return code;
 }
 
 void weights_measure(const weights *w, exec_memory *memory) {
     memory->weights_bytes = w->memory.n_bytes;
     memory->mapped_bytes = 0;
     for (const placement *p = w->placements; p < w->placements + w->n_placements; p++) {
-        memory->mapped_bytes += p->mapped ? part_count(p) * part_bytes(p) : 0;
+        memory->mapped_bytes += p->mapped ? own_bytes(p) : 0;
     }
 }
 
-error_code weights_create(const program *prog, const exec_limits *limits, pool *workers,
-                          weights **out, error_info *err) {
+error_code weights_create(const program *prog, const exec_limits *limits, const weights *lender,
+                          pool *workers, weights **out, error_info *err) {
     weights *w = NULL;
-    TRY(plan(prog, limits, &w, err));
+    TRY(plan(prog, limits, lender, &w, err));
     const error_code code = load(w, prog, workers, err);
     if (code != ERROR_NONE) {
         weights_destroy(w);
@@ -311,7 +348,9 @@ void weights_destroy(weights *w) {
         return;
     }
     for (size_t i = 0; i < w->n_placements; i++) {
-        os_unmap(w->placements[i].mapping);
+        if (!w->placements[i].borrowed) {
+            os_unmap(w->placements[i].mapping);
+        }
     }
     region_release(&w->memory);
     mem_free(w->ops);

@@ -52,8 +52,10 @@ MUST_USE error_code weights_plan(const program *prog, const exec_limits *limits,
                                  exec_memory *memory, error_info *err);
 void weights_measure(const weights *w, exec_memory *memory);
 
-MUST_USE error_code weights_create(const program *prog, const exec_limits *limits, pool *workers,
-                                   weights **out, error_info *err);
+/* `lender` is NULL, or holds the tensors of the program's target and outlives the result. */
+MUST_USE error_code weights_create(const program *prog, const exec_limits *limits,
+                                   const weights *lender, pool *workers, weights **out,
+                                   error_info *err);
 void weights_destroy(weights *w);
 
 const op_weights *weights_of_op(const weights *w, size_t op_index);

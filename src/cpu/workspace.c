@@ -52,7 +52,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
         widen(&most->expert_output_bytes, n_used * float_rows_stride(o->dst.width) * sizeof(float));
         widen(&most->n_experts, o->experts.scores.width);
     } else if (o->kind == OP_ATTENTION) {
-        widen(&most->value_stride, tile_widest_side(prog->caches[o->attention.cache].head_width));
+        widen(&most->value_stride, tile_widest_side(program_cache_of(prog, o)->head_width));
         widen(&most->n_heads, o->attention.n_heads);
     } else if (o->kind == OP_DELTANET) {
         const recurrent_shape *shape = &prog->states[o->deltanet.state];

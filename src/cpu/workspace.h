@@ -17,6 +17,8 @@ typedef struct {
 typedef struct {
     ledger_entry entry;
     size_t position;
+    const exec_item *item;
+    size_t index; /* among the item's rows */
 } step_row;
 
 /* Where an item begins among the step's rows, logits and drafts. */
@@ -56,8 +58,10 @@ typedef struct {
     const kernels *kernels;
     const weights *weights;
     const state_store *store;
+    const state_store *source_store; /* a companion's target's */
     pool *workers;
 
+    const pass *pass;
     const exec_item *items;
     size_t n_items;
     item_start *item_starts; /* and one more, for the totals */

@@ -181,4 +181,6 @@ struct executor {
     size_t entry_bytes; /* of a span, exported; may be 0 */
     /* Names all but the model that exported state depends on: "cpu numerics 1, f16, f16". */
     const char *state_format;
+    /* Names the drafter whose features that state holds. Zero until its creator sets it. */
+    uint8_t feature_key[16];
 };

@@ -194,3 +194,8 @@ struct program {
     operand logits;       /* a whole buffer, which only ops after OP_KEEP_OUTPUTS touch */
     size_t feature_width; /* of OP_FEATURE, which a program has once or not at all */
 };
+
+static inline const kv_shape *program_cache_of(const program *prog, const op *attention) {
+    const program *owner = attention->attention.reads_source ? prog->target : prog;
+    return &owner->caches[attention->attention.cache];
+}
