@@ -39,7 +39,7 @@ static size_t budget_of(const memory_request *r, const memory_plan *p) {
 }
 
 static size_t all_but_weights(const memory_plan *p) {
-    return plus(plus(p->sizes.scratch_bytes, p->sizes.state_bytes),
+    return plus(plus(plus(p->sizes.scratch_bytes, p->sizes.companion_bytes), p->sizes.state_bytes),
                 plus(p->limits.checkpoint_bytes, p->buffer_bytes));
 }
 
@@ -108,10 +108,12 @@ static error_code refuse(const memory_request *r, const memory_plan *p, error_in
     return error_set(
         err, ERROR_MEMORY,
         "a context of %zu tokens does not fit in memory: it needs %.0f MiB (state %.0f, weights "
-        "%.0f, buffers %.0f), and %.0f MiB are free, of which %.0f are to stay free; %s, or turn "
+        "%.0f, buffers and drafter %.0f), and %.0f MiB are free, of which %.0f are to stay free; "
+        "%s, or turn "
         "the check off with --fit off",
         p->limits.context_tokens, mib(total_of(p)), mib(p->sizes.state_bytes),
-        mib(p->sizes.weights_bytes), mib(plus(p->sizes.scratch_bytes, p->buffer_bytes)),
+        mib(p->sizes.weights_bytes),
+        mib(plus(plus(p->sizes.scratch_bytes, p->sizes.companion_bytes), p->buffer_bytes)),
         mib(r->free_bytes), mib(p->margin_bytes),
         r->limits.no_mapping ? "drop --no-mmap, lower -c or -fitt"
                              : "lower -c or -fitt, quantise the cache with -ctk and -ctv");
@@ -165,7 +167,8 @@ static error_code plan_as_asked(const memory_request *r, memory_plan *p, error_i
     p->n_checkpoints = r->n_checkpoints;
     p->ram_tier_bytes = r->ram_tier_bytes;
     TRY(resize(r, p, r->limits.context_tokens, 0, err));
-    const size_t room_bytes = less(r->free_bytes, p->sizes.scratch_bytes);
+    const size_t room_bytes =
+        less(r->free_bytes, plus(p->sizes.scratch_bytes, p->sizes.companion_bytes));
     return p->sizes.weights_bytes > room_bytes
                ? map_weights(r, p, p->sizes.weights_bytes, room_bytes, err)
                : ERROR_NONE;
@@ -208,6 +211,9 @@ static void log_table(const memory_request *r, const memory_plan *p) {
         snprintf(remark, sizeof remark, "for %zu of %.1f MiB, taken as they are made",
                  p->n_checkpoints, mib(p->sizes.one_checkpoint_bytes));
         log_row("checkpoints", p->limits.checkpoint_bytes, remark);
+    }
+    if (p->sizes.companion_bytes > 0) {
+        log_row("drafter", p->sizes.companion_bytes, "its context is taken as it is used");
     }
     log_row("RAM tier", p->ram_tier_bytes, p->ram_tier_bytes > 0 ? "taken as it is used" : "off");
     if (p->buffer_bytes > 0) {

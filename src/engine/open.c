@@ -1,10 +1,13 @@
 /* open.c: ls_engine_open: checks the options, plans memory, and loads a model's parts. */
+#include <stdio.h>
+
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/os.h"
 #include "cache/tier_key.h"
 #include "cpu/cpu.h"
 #include "engine/engine.h"
+#include "engine/learned.h"
 #include "engine/memory_plan.h"
 #include "model/model.h"
 
@@ -26,7 +29,9 @@ enum {
 typedef struct {
     model *model;
     tokenizer *tok;
+    learned_drafter learned;
     drafter_list drafters;
+    char drafter_names[64];
     executor *ex;
     tiers *tiers;
     tier_key key;
@@ -109,19 +114,21 @@ static size_t wanted_context(const model_facts *facts, const ls_engine_options *
     return n_tokens;
 }
 
-static error_code measure(const void *prog, const exec_limits *limits, exec_memory *out,
+static error_code measure(const void *loaded, const exec_limits *limits, exec_memory *out,
                           error_info *err) {
-    return cpu_executor_plan(prog, limits, out, err);
+    const loaded_parts *parts = loaded;
+    TRY(cpu_executor_plan(model_program(parts->model), limits, out, err));
+    return learned_measure(&parts->learned, cpu_executor_plan, limits, out, err);
 }
 
-static error_code plan_memory(const model *m, const ls_engine_options *options, memory_plan *out,
-                              error_info *err) {
+static error_code plan_memory(const loaded_parts *parts, const ls_engine_options *options,
+                              memory_plan *out, error_info *err) {
     const size_t free_bytes = os_available_memory_bytes();
     const size_t buffer_bytes = size_min(free_bytes / BUFFER_SHARE + 1, MAX_BUFFER_BYTES);
     memory_request request = {
         .measure = measure,
-        .model = model_program(m),
-        .limits = limits_for(options, wanted_context(model_facts_of(m), options)),
+        .model = parts,
+        .limits = limits_for(options, wanted_context(model_facts_of(parts->model), options)),
         .may_shorten = options->context_tokens == 0,
         .n_checkpoints = options->max_checkpoints * options->max_parallel,
         .checkpoint_bytes =
@@ -139,10 +146,22 @@ static error_code plan_memory(const model *m, const ls_engine_options *options, 
     return ERROR_NONE;
 }
 
+static error_code load_drafters(const drafter_choice *choice, loaded_parts *parts,
+                                error_info *err) {
+    drafter *learned = NULL;
+    TRY(learned_load(&parts->learned, cpu_executor_plan, parts->ex, &learned, err));
+    TRY(drafter_list_create(choice, learned, &parts->drafters, err));
+    for (size_t i = 0; i < parts->drafters.count; i++) {
+        const size_t n_used = strlen(parts->drafter_names);
+        snprintf(parts->drafter_names + n_used, sizeof parts->drafter_names - n_used, "%s%s",
+                 i > 0 ? "," : "", parts->drafters.items[i]->name);
+    }
+    return ERROR_NONE;
+}
+
 static error_code load(const ls_engine_options *options, loaded_parts *parts, error_info *err) {
     drafter_choice choice;
     TRY(drafter_choice_read(options->drafter, &choice, err));
-    TRY(drafter_list_create(&choice, NULL, &parts->drafters, err));
     if (options->cache_dir != NULL) {
         /* Before the weights, which can take minutes to load. */
         TRY(os_make_private_folder(options->cache_dir, err));
@@ -153,9 +172,11 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", model_file_path(file));
     }
+    TRY(learned_open(options, &choice, parts->model, &parts->learned, err));
     memory_plan plan;
-    TRY(plan_memory(parts->model, options, &plan, err));
+    TRY(plan_memory(parts, options, &plan, err));
     TRY(cpu_executor_create(model_program(parts->model), &plan.limits, &parts->ex, err));
+    TRY(load_drafters(&choice, parts, err));
     tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
                             .folder = options->cache_dir,
                             .disk_bytes = options->cache_dir_bytes,
@@ -169,6 +190,7 @@ static void unload(void *context) {
     loaded_parts *parts = context;
     tiers_destroy(parts->tiers);
     drafter_list_destroy(&parts->drafters);
+    learned_unload(&parts->learned);
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }
@@ -185,7 +207,7 @@ static ls_engine_info describe(const ls_engine_options *options, const loaded_pa
         .architecture = facts->architecture,
         .weight_type = model_file_type_name(model_source(parts->model)),
         .executor = parts->ex->name,
-        .drafter = parts->drafters.count > 0 ? parts->drafters.items[0]->name : "none",
+        .drafter = parts->drafters.count > 0 ? parts->drafter_names : "none",
         .n_parameters = facts->n_parameters,
         .weights_bytes = facts->weights_bytes,
         .n_vocab = facts->n_vocab,

@@ -85,6 +85,7 @@ typedef struct {
     size_t state_used_bytes;      /* by all sequences and spans */
     size_t checkpoint_used_bytes; /* what they share counts once */
     size_t one_checkpoint_bytes;  /* the most that one can take; 0 if the model needs none */
+    size_t companion_bytes;       /* in a plan: all that a drafter takes; an executor leaves it 0 */
 } exec_memory;
 
 /* One sequence's part in a step. A sequence appears in at most one item. */

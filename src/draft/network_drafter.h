@@ -1,0 +1,24 @@
+/* network_drafter.h: the drafter for every kind of network, which runs on a companion executor. */
+#pragma once
+#include "draft/drafter.h"
+#include "model/network.h"
+
+typedef struct {
+    const network *net;
+    exec_limits target;    /* the limits of the target's executor */
+    size_t n_vocab;        /* the target's */
+    size_t context_tokens; /* the most that it looks back on; 0 for all */
+} network_drafter_options;
+
+/* "draft-dflash". */
+const char *network_drafter_name(network_kind kind);
+
+/* The limits of its executor, which keeps checkpoints of `one_checkpoint_bytes`. */
+exec_limits network_drafter_limits(const network_drafter_options *options,
+                                   size_t one_checkpoint_bytes);
+/* What it takes beside its executor. */
+size_t network_drafter_bytes(const network_drafter_options *options);
+
+/* `ex` runs the network's program within those limits. It and the network are borrowed. */
+MUST_USE error_code network_drafter_create(const network_drafter_options *options, executor *ex,
+                                           drafter **out, error_info *err);

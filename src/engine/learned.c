@@ -1,0 +1,108 @@
+/* learned.c: which network drafts, in what precision, and what it takes. */
+#include "engine/learned.h"
+
+#include "base/log.h"
+#include "cache/tier_key.h"
+
+/* Drafters are published as floats. Beside a quantised target they would cost twice the time that
+ * they need to, and their precision changes no reply. */
+static const char *drafter_quant(const model *m) {
+    const char *type = model_file_type_name(model_source(m));
+    const bool is_float =
+        strcmp(type, "F32") == 0 || strcmp(type, "F16") == 0 || strcmp(type, "BF16") == 0;
+    return is_float ? NULL : "Q8_0";
+}
+
+static error_code open_network(const ls_engine_options *options, const drafter_choice *choice,
+                               model *m, const network **out, error_info *err) {
+    if (options->draft_path != NULL) {
+        return network_open(m, options->draft_path, drafter_quant(m), out, err);
+    }
+    if (choice->network_name == NULL) {
+        if (network_is_built_in(m) && network_open(m, NULL, NULL, out, err) != ERROR_NONE) {
+            log_write(LOG_WARNING, "the model's own head will not draft: %s", err->message);
+        }
+        return ERROR_NONE;
+    }
+    if (choice->kind != NETWORK_MTP || !network_is_built_in(m)) {
+        return error_set(
+            err, ERROR_INPUT, "%s needs a drafter's file (-md or -hfd)%s", choice->network_name,
+            choice->kind == NETWORK_MTP ? ", since the model's own has no MTP head" : "");
+    }
+    return network_open(m, NULL, NULL, out, err);
+}
+
+static size_t tighter(size_t a, size_t b) {
+    return a > 0 && b > 0 ? size_min(a, b) : a + b;
+}
+
+error_code learned_open(const ls_engine_options *options, const drafter_choice *choice, model *m,
+                        learned_drafter *out, error_info *err) {
+    *out = (learned_drafter){
+        .n_vocab = model_facts_of(m)->n_vocab,
+        .context_tokens = tighter(options->draft_context_tokens, choice->network.context_tokens),
+    };
+    if (!choice->wants_network && options->draft_path != NULL) {
+        log_write(LOG_WARNING, "%s is not used, since --spec-type names no drafter of its kind",
+                  options->draft_path);
+    }
+    if (!choice->wants_network || options->max_draft_tokens == 0) {
+        return ERROR_NONE;
+    }
+    TRY(open_network(options, choice, m, &out->net, err));
+    if (out->net != NULL && choice->network_name != NULL &&
+        strcmp(network_drafter_name(choice->kind), network_drafter_name(out->net->kind)) != 0) {
+        log_write(LOG_INFO, "the drafter's file is of the kind %s, not %s",
+                  network_drafter_name(out->net->kind), choice->network_name);
+    }
+    return ERROR_NONE;
+}
+
+static network_drafter_options options_for(const learned_drafter *d, const exec_limits *target) {
+    return (network_drafter_options){d->net, *target, d->n_vocab, d->context_tokens};
+}
+
+static error_code plan(const network_drafter_options *options, program_measure *measure,
+                       exec_limits *limits, exec_memory *memory, error_info *err) {
+    *limits = network_drafter_limits(options, 0);
+    TRY(measure(options->net->prog, limits, memory, err));
+    *limits = network_drafter_limits(options, memory->one_checkpoint_bytes);
+    return ERROR_NONE;
+}
+
+error_code learned_measure(const learned_drafter *d, program_measure *measure,
+                           const exec_limits *limits, exec_memory *memory, error_info *err) {
+    if (d->net != NULL) {
+        const network_drafter_options options = options_for(d, limits);
+        exec_limits own_limits;
+        exec_memory own;
+        TRY(plan(&options, measure, &own_limits, &own, err));
+        memory->companion_bytes = own.weights_bytes + own.scratch_bytes + own.state_bytes +
+                                  own_limits.checkpoint_bytes + network_drafter_bytes(&options);
+    }
+    return ERROR_NONE;
+}
+
+error_code learned_load(learned_drafter *d, program_measure *measure, executor *target,
+                        drafter **out, error_info *err) {
+    if (d->net == NULL) {
+        return ERROR_NONE;
+    }
+    if (d->net->kind != NETWORK_MODEL) {
+        tier_key key;
+        TRY(tier_key_of_model(d->net->file, &key, err));
+        memcpy(target->feature_key, key.bytes, sizeof target->feature_key);
+    }
+    const network_drafter_options options = options_for(d, &target->limits);
+    exec_limits limits;
+    exec_memory memory;
+    TRY(plan(&options, measure, &limits, &memory, err));
+    TRY(target->verbs->companion_create(target, d->net->prog, &limits, &d->ex, err));
+    return network_drafter_create(&options, d->ex, out, err);
+}
+
+void learned_unload(learned_drafter *d) {
+    if (d->ex != NULL) {
+        d->ex->verbs->destroy(d->ex);
+    }
+}

@@ -1,0 +1,31 @@
+/* learned.h: an engine's learned drafter, from its options through the memory plan to its executor.
+ * Every function does nothing where no network was chosen. */
+#pragma once
+#include "draft/choice.h"
+#include "draft/network_drafter.h"
+#include "lockstep.h"
+
+/* What an executor of some kind would take for a program. */
+typedef error_code program_measure(const program *prog, const exec_limits *limits, exec_memory *out,
+                                   error_info *err);
+
+/* Starts as {0}. */
+typedef struct {
+    const network *net; /* or NULL */
+    size_t n_vocab;
+    size_t context_tokens;
+    executor *ex;
+} learned_drafter;
+
+/* Opens the network that the options ask for, which changes the model's program. */
+MUST_USE error_code learned_open(const ls_engine_options *options, const drafter_choice *choice,
+                                 model *m, learned_drafter *out, error_info *err);
+/* Sets `memory->companion_bytes`, for a target with these limits. */
+MUST_USE error_code learned_measure(const learned_drafter *d, program_measure *measure,
+                                    const exec_limits *limits, exec_memory *memory,
+                                    error_info *err);
+/* Loads it beside `target`, and names the target's features. `*out` may stay NULL. */
+MUST_USE error_code learned_load(learned_drafter *d, program_measure *measure, executor *target,
+                                 drafter **out, error_info *err);
+/* After its drafter, and before the target's executor. */
+void learned_unload(learned_drafter *d);
