@@ -150,7 +150,8 @@ static void assert_cold_logits(bench *b, exec_sequence *sequence, talk c, size_t
     const executor_verbs *verbs = b->ex->verbs;
     float cold[FAKE_VOCAB];
     fake_logits(c.entries, n_entries + 1, cold);
-    const exec_item item = {sequence, {n_entries, n_entries + 1}, c.entries + n_entries, 0, 1};
+    const exec_item item = {
+        sequence, {n_entries, n_entries + 1}, c.entries + n_entries, .n_logits = 1};
     assert_ok(verbs->reserve(b->ex, sequence, n_entries + 1, &err));
     assert_ok(verbs->step(b->ex, &item, 1, NULL, NULL, &err));
     assert_memory_equal(verbs->logits(b->ex, 0, 0), cold, sizeof cold);

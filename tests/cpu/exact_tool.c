@@ -80,12 +80,12 @@ static error_code run_step(driver *d, size_t n_true, size_t n_wrong, size_t n_lo
     const size_t n_right = n_wrong > 0 && n_logits > 0 ? draw(d, n_logits) : 0;
     const size_t n_side = size_min(n_true, N_SIDE_ROWS);
     const exec_item items[] = {
-        {d->side, {d->n_side, d->n_side + n_side}, entries, n_side - 1, n_side},
+        {d->side, {d->n_side, d->n_side + n_side}, entries, n_side - 1, .n_logits = n_side},
         {d->main,
          {d->n_main, d->n_main + n_true + n_wrong},
          entries,
          n_right + n_wrong,
-         n_logits + n_wrong},
+         .n_logits = n_logits + n_wrong},
     };
     const size_t first = with_side ? 0 : 1;
     for (size_t i = first; i < COUNT_OF(items); i++) {

@@ -128,7 +128,7 @@ TEST(test_an_explicit_context_is_kept_by_mapping_or_else_refused) {
     request.free_bytes = 2159 * MIB;
     assert_fails(memory_plan_make(&request, &(memory_plan){0}, &err), ERROR_MEMORY,
                  "65536 tokens does not fit in memory: it needs 1160 MiB (state 1024, weights 100, "
-                 "buffers 36), and 2159 MiB are free, of which 1000");
+                 "buffers and drafter 36), and 2159 MiB are free, of which 1000");
 }
 
 TEST(test_weights_that_may_not_be_mapped_fit_or_are_refused) {
