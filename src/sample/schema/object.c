@@ -1,0 +1,255 @@
+/* object.c: declared properties, in order or as a set, and those with other keys. */
+#include <stdlib.h>
+
+#include "base/utf8.h"
+#include "sample/schema/writer.h"
+
+typedef struct {
+    const char *rule;
+    const char *repeat; /* "", "?" or "*" */
+} member;
+
+/* Maps each declared or required key to whether it is required. */
+static value collect_keys(schema_writer *w, const conjunction *c) {
+    const value keys = value_dict_create(w->mem);
+    for (size_t i = 0; i < c->count; i++) {
+        const value properties = value_get(c->parts[i], "properties");
+        for (size_t k = 0; properties.kind == VALUE_DICT && k < value_count(properties); k++) {
+            value_set_str(w->mem, keys, value_key_at(properties, k).string, value_bool(false));
+        }
+    }
+    for (size_t i = 0; i < c->count; i++) {
+        const value required = value_get(c->parts[i], "required");
+        for (size_t k = 0; k < value_count(required); k++) {
+            if (value_at(required, k).kind == VALUE_STRING) {
+                value_set_str(w->mem, keys, value_at(required, k).string, value_bool(true));
+            }
+        }
+    }
+    return keys;
+}
+
+static error_code write_property(schema_writer *w, const conjunction *c, str key, member *out) {
+    conjunction property = {0};
+    for (size_t i = 0; i < c->count; i++) {
+        const value own = value_get_str(value_get(c->parts[i], "properties"), key);
+        const value other = value_get(c->parts[i], "additionalProperties");
+        TRY(conjunction_add(w, &property, own.kind != VALUE_UNDEFINED ? own : other));
+    }
+    const char *rule = NULL;
+    TRY(schema_rule_for(w, &property, &rule));
+    out->rule = schema_new_name(w);
+    strbuf_printf(w->out, "%s ::= ", out->rule);
+    schema_write_key(w, w->out, key);
+    strbuf_printf(w->out, "%s\n", rule);
+    return ERROR_NONE;
+}
+
+/* The keys [begin, end) share their first `n_bytes`. */
+typedef struct {
+    size_t begin, end, n_bytes;
+    const char *rule;
+} key_branch;
+
+static int compare_keys(const void *a, const void *b) {
+    const str *x = a, *y = b;
+    const int order = memcmp(x->ptr, y->ptr, size_min(x->len, y->len));
+    return order != 0 ? order : (x->len > y->len) - (x->len < y->len);
+}
+
+/* The rest of any key but these, from one node of their trie. Its children join `queue`. A key
+ * leaves the trie by a plain character, since an escape could spell a declared key. */
+static void write_branch(schema_writer *w, const str *keys, key_branch at, strbuf *queue) {
+    const bool is_bare = w->options.quote.len > 0;
+    const char *close = is_bare ? "\"\"" : "\"\\\"\"";
+    const bool is_key = at.begin < at.end && keys[at.begin].len == at.n_bytes;
+    strbuf taken = {0};
+    strbuf_printf(w->out, "%s ::= ", at.rule);
+    for (size_t i = at.begin + is_key; i < at.end;) {
+        uint32_t point = 0;
+        key_branch child = {i, i, at.n_bytes + utf8_decode(keys[i], at.n_bytes, &point), NULL};
+        const str step = str_slice(keys[i], at.n_bytes, child.n_bytes);
+        while (i < at.end && str_starts_with(str_slice(keys[i], at.n_bytes, keys[i].len), step)) {
+            child.end = ++i;
+        }
+        if (point >= ' ' && point != '"' && point != '\\') {
+            child.rule = schema_new_name(w);
+            strbuf_add(queue, (str){(const char *)&child, sizeof child});
+            gbnf_write_char(&taken, point);
+            gbnf_write_literal(w->out, step);
+            strbuf_printf(w->out, " %s | ", child.rule);
+        }
+    }
+    strbuf_printf(w->out, "[^\"\\\\\\x00-\\x1F%s%.*s] %s* %s", is_bare ? ":,{}" : "",
+                  STR_ARG(strbuf_str(&taken)), is_bare ? "json-bare" : "json-char", close);
+    strbuf_printf(w->out, is_key || at.n_bytes == 0 ? "\n" : " | %s\n", close);
+    w->out->failed |= taken.failed;
+    strbuf_free(&taken);
+}
+
+static error_code write_other_keys(schema_writer *w, value keys, const char **rule) {
+    const size_t n_keys = value_count(keys);
+    str *sorted = arena_alloc(w->mem, n_keys, sizeof *sorted);
+    if (sorted == NULL) {
+        return error_memory(w->err);
+    }
+    for (size_t i = 0; i < n_keys; i++) {
+        sorted[i] = value_key_at(keys, i).string;
+    }
+    qsort(sorted, n_keys, sizeof *sorted, compare_keys);
+
+    key_branch at = {0, n_keys, 0, schema_new_name(w)};
+    *rule = schema_new_name(w);
+    strbuf_printf(w->out, "%s ::= %s%s\n", *rule, w->options.quote.len > 0 ? "" : "\"\\\"\" ",
+                  at.rule);
+    strbuf queue = {0};
+    strbuf_add(&queue, (str){(const char *)&at, sizeof at});
+    error_code code = ERROR_NONE;
+    for (size_t offset = 0; offset < queue.len && code == ERROR_NONE; offset += sizeof at) {
+        memcpy(&at, queue.ptr + offset, sizeof at);
+        write_branch(w, sorted, at, &queue);
+        code = schema_spend(w, at.end - at.begin);
+    }
+    w->out->failed |= queue.failed;
+    strbuf_free(&queue);
+    return code;
+}
+
+/* A key that satisfies `propertyNames`, and `pattern` if that is set. */
+static error_code key_rule(schema_writer *w, const conjunction *c, value keys, value pattern,
+                           const char **rule) {
+    conjunction key = {0};
+    const value own = value_dict_create(w->mem);
+    value_set(w->mem, own, "type", value_text("string"));
+    value_set(w->mem, own, "pattern", pattern);
+    TRY(conjunction_add(w, &key, own));
+    for (size_t i = 0; i < c->count; i++) {
+        TRY(conjunction_add(w, &key, value_get(c->parts[i], "propertyNames")));
+    }
+    if (w->options.quote.len > 0 || (value_count(keys) > 0 && !value_is_set(pattern))) {
+        return write_other_keys(w, keys, rule);
+    }
+    return schema_rule_for(w, &key, rule);
+}
+
+static error_code add_other(schema_writer *w, const conjunction *c, value keys, value pattern,
+                            const conjunction *property, strbuf *choices) {
+    const char *key = NULL, *rule = NULL;
+    TRY(key_rule(w, c, keys, pattern, &key));
+    TRY(schema_rule_for(w, property, &rule));
+    strbuf_printf(choices, "%s%s %s %s", choices->len > 0 ? " | " : "", key, w->colon, rule);
+    return ERROR_NONE;
+}
+
+/* An object that declares properties gets others only if it asks for them. */
+static error_code list_others(schema_writer *w, const conjunction *c, value keys, strbuf *choices) {
+    const value patterns = conjunction_get(c, "patternProperties");
+    for (size_t i = 0; patterns.kind == VALUE_DICT && i < value_count(patterns); i++) {
+        conjunction property = {0};
+        TRY(conjunction_add(w, &property, value_at(patterns, i)));
+        TRY(add_other(w, c, keys, value_key_at(patterns, i), &property, choices));
+    }
+    conjunction property = {0};
+    for (size_t i = 0; i < c->count; i++) {
+        TRY(conjunction_add(w, &property, value_get(c->parts[i], "additionalProperties")));
+    }
+    const bool is_wanted = value_is_set(conjunction_get(c, "additionalProperties")) ||
+                           value_count(conjunction_get(c, "properties")) == 0;
+    if (is_wanted && !property.is_false && (value_count(patterns) == 0 || w->options.is_loose)) {
+        return add_other(w, c, keys, (value){0}, &property, choices);
+    }
+    return ERROR_NONE;
+}
+
+/* Leaves `out` alone if there can be no other properties. */
+static error_code write_others(schema_writer *w, const conjunction *c, value keys, member *out) {
+    strbuf choices = {0};
+    const error_code code = list_others(w, c, keys, &choices);
+    if (code == ERROR_NONE && choices.len > 0) {
+        *out = (member){schema_new_name(w), "*"};
+        strbuf_printf(w->out, "%s ::= %s\n", out->rule, choices.ptr);
+    }
+    w->out->failed |= choices.failed;
+    strbuf_free(&choices);
+    return code;
+}
+
+/* Any member up to the first required one may come first, and a rule holds what can follow it. */
+static void write_in_order(schema_writer *w, const member *members, size_t n_members) {
+    const char *rest = schema_new_name(w);
+    bool may_be_first = true;
+    strbuf_add(w->body, STR("( "));
+    for (size_t i = 0; i < n_members; i++) {
+        const member *m = &members[i];
+        const char *after = schema_new_name(w);
+        strbuf_printf(w->out, "%s ::= ( %s %s )%s %s\n", rest, w->comma, m->rule, m->repeat, after);
+        if (may_be_first) {
+            strbuf_printf(w->body, "%s%s %s %s", i > 0 ? " | " : "", m->rule,
+                          m->repeat[0] == '*' ? rest : after, w->space);
+        }
+        may_be_first &= m->repeat[0] != '\0';
+        rest = after;
+    }
+    strbuf_printf(w->out, "%s ::= \"\"\n", rest);
+    strbuf_add(w->body, may_be_first ? STR(" )?") : STR(" )"));
+}
+
+/* A set is of limited size. Beyond it, the required members get its places first, and the others
+ * share one that may repeat. */
+static void write_in_any_order(schema_writer *w, const member *members, size_t n_members) {
+    const bool fits = n_members <= GBNF_MAX_SET_MEMBERS;
+    const char *shared = schema_new_name(w);
+    size_t n_placed = 0;
+    strbuf_printf(w->body, "@set(%s", w->comma);
+    strbuf_printf(w->out, "%s ::= json-none", shared);
+    for (const member *m = members; m < members + n_members; m++) {
+        if (fits || (m->repeat[0] == '\0' && n_placed + 1 < GBNF_MAX_SET_MEMBERS)) {
+            strbuf_printf(w->body, ", %s%s", m->rule, m->repeat);
+            n_placed++;
+        } else {
+            strbuf_printf(w->out, " | %s", m->rule);
+        }
+    }
+    strbuf_add_char(w->out, '\n');
+    if (!fits) {
+        strbuf_printf(w->body, ", %s*", shared);
+    }
+    strbuf_printf(w->body, ") %s", w->space);
+}
+
+static error_code write_map(schema_writer *w, const conjunction *c, const char *entry) {
+    size_t min = 0, max = 0;
+    TRY(conjunction_counts(w, c, "minProperties", "maxProperties", &min, &max));
+    if (min > max || max == 0) {
+        strbuf_add(w->body, min > max ? STR("json-none") : STR(""));
+        return ERROR_NONE;
+    }
+    strbuf_printf(w->body, "( %s ( %s %s )", entry, w->comma, entry);
+    gbnf_write_bounds(w->body, min - (min > 0), max - 1);
+    strbuf_printf(w->body, " %s )%s", w->space, min == 0 ? "?" : "");
+    return ERROR_NONE;
+}
+
+error_code schema_write_object(schema_writer *w, const conjunction *c) {
+    const value keys = collect_keys(w, c);
+    const size_t n_keys = value_count(keys);
+    member *members = arena_alloc(w->mem, n_keys + 1, sizeof *members);
+    if (members == NULL) {
+        return error_memory(w->err);
+    }
+    for (size_t i = 0; i < n_keys; i++) {
+        members[i].repeat = value_at(keys, i).boolean ? "" : "?";
+        TRY(write_property(w, c, value_key_at(keys, i).string, &members[i]));
+    }
+    TRY(write_others(w, c, keys, &members[n_keys]));
+    const size_t n_members = n_keys + (members[n_keys].rule != NULL);
+
+    strbuf_printf(w->body, "\"{\" %s ", w->space);
+    if (n_keys > 0) {
+        (w->options.any_order ? write_in_any_order : write_in_order)(w, members, n_members);
+    } else if (n_members > 0) {
+        TRY(write_map(w, c, members[0].rule));
+    }
+    strbuf_add(w->body, STR(" \"}\""));
+    return ERROR_NONE;
+}

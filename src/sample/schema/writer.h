@@ -1,0 +1,57 @@
+/* writer.h: what the parts of the schema's translation share.
+ *
+ * A value must satisfy a conjunction of schemas: its own, and what `$ref`, `allOf` and one branch
+ * of each `anyOf` add. Each distinct conjunction gets one rule, which is how recursion ends. */
+#pragma once
+#include "sample/gbnf_write.h"
+#include "sample/schema.h"
+
+enum { SCHEMA_MAX_PARTS = 64 };
+
+typedef struct {
+    value parts[SCHEMA_MAX_PARTS]; /* objects, each once */
+    size_t count;
+    bool is_false; /* nothing satisfies it */
+} conjunction;
+
+typedef struct {
+    schema_options options;
+    str name;
+    arena *mem;
+    strbuf *out;  /* whole rules */
+    strbuf *body; /* the right side of the rule that is being written */
+    size_t n_rules;
+    value rules;   /* their names, by the addresses of their conjunction's parts */
+    value pending; /* for each rule still to be written: its name, then its parts */
+    size_t max_bytes;
+    size_t n_steps;
+    const char *space, *comma, *colon; /* as GBNF */
+    error_info *err;
+} schema_writer;
+
+/* Counts work, and fails once there has been too much of it or of text. */
+MUST_USE error_code schema_spend(schema_writer *w, size_t n_steps);
+/* An undefined schema adds nothing. */
+MUST_USE error_code conjunction_add(schema_writer *w, conjunction *c, value schema);
+/* The first part's value for `keyword`, or undefined. */
+value conjunction_get(const conjunction *c, const char *keyword);
+/* The tightest of the parts' counts; 0 and SIZE_MAX where they give none. */
+MUST_USE error_code conjunction_counts(schema_writer *w, const conjunction *c, const char *min_key,
+                                       const char *max_key, size_t *min, size_t *max);
+/* The name of the conjunction's rule, which is written later if it is new. */
+MUST_USE error_code schema_rule_for(schema_writer *w, const conjunction *c, const char **name);
+/* For a rule that the caller writes to `out`. */
+const char *schema_new_name(schema_writer *w);
+
+/* Each of these appends to `body` a sequence that matches the conjunction's values of one type. */
+MUST_USE error_code schema_write_object(schema_writer *w, const conjunction *c);
+MUST_USE error_code schema_write_array(schema_writer *w, const conjunction *c);
+MUST_USE error_code schema_write_string(schema_writer *w, const conjunction *c);
+MUST_USE error_code schema_write_number(schema_writer *w, const conjunction *c, bool is_integer);
+/* The same for one value, and for a key with its colon. */
+void schema_write_constant(schema_writer *w, strbuf *to, value constant);
+void schema_write_key(schema_writer *w, strbuf *to, str key);
+
+/* Whether a number is within the conjunction's bounds. */
+bool schema_allows_number(const conjunction *c, double number);
+bool schema_values_equal(value a, value b);
