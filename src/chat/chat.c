@@ -2,18 +2,9 @@
 #include "chat/chat.h"
 
 #include "base/utf8.h"
-#include "chat/jinja/jinja.h"
 #include "chat/jinja/pystr.h"
+#include "chat/template.h"
 #include "chat/variables.h"
-
-struct chat_template {
-    arena *mem;
-    const tokenizer *tok;
-    str source;
-    const jinja_program *program;
-    const jinja_program *tool_program; /* for conversations with tools */
-    value special_tokens;              /* a dict of variables such as bos_token */
-};
 
 static const char chatml[] =
     "{% for message in messages %}"
@@ -24,7 +15,7 @@ static const char chatml[] =
 static void set_token(chat_template *tmpl, const char *variable, int64_t id) {
     if (id >= 0 && (uint64_t)id < tokenizer_vocab_size(tmpl->tok)) {
         const str spelling = tokenizer_piece(tmpl->tok, (uint32_t)id);
-        value_set(tmpl->mem, tmpl->special_tokens, variable, value_str(spelling));
+        value_set(tmpl->mem, tmpl->plain.special_tokens, variable, value_str(spelling));
     }
 }
 
@@ -35,7 +26,7 @@ static void collect_special_tokens(chat_template *tmpl, value metadata) {
         {"pad_token", "tokenizer.ggml.padding_token_id"},
         {"mask_token", "tokenizer.ggml.mask_token_id"},
     };
-    tmpl->special_tokens = value_dict_create(tmpl->mem);
+    tmpl->plain.special_tokens = value_dict_create(tmpl->mem);
     set_token(tmpl, "bos_token", tokenizer_bos(tmpl->tok));
     set_token(tmpl, "eos_token", tokenizer_eos(tmpl->tok));
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
@@ -63,12 +54,14 @@ static error_code check_encoding(str source, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code compile(arena *mem, str source, const jinja_program **out, error_info *err) {
+static error_code compile(arena *mem, str source, chat_variant *out, error_info *err) {
     if (str_trim(source).len == 0) {
         return error_set(err, ERROR_INPUT, "it is empty");
     }
     TRY(check_encoding(source, err));
-    return jinja_compile(mem, source, out, err);
+    out->source = value_str_copy(mem, source).string;
+    TRY(arena_failed(mem) ? error_memory(err) : jinja_compile(mem, source, &out->program, err));
+    return traits_probe(out, mem, err);
 }
 
 static str metadata_template(value metadata, const char *key) {
@@ -84,14 +77,10 @@ static error_code load(chat_template *tmpl, str source, value metadata, error_in
         tool_source = metadata_template(metadata, "tokenizer.chat_template.tool_use");
     }
     source = source.ptr != NULL ? without_byte_order_mark(source) : str_from(chatml);
-    tmpl->source = value_str_copy(tmpl->mem, source).string;
     collect_special_tokens(tmpl, metadata);
-    if (arena_failed(tmpl->mem)) {
-        return error_memory(err);
-    }
-    TRY(compile(tmpl->mem, source, &tmpl->program, err));
-    tmpl->tool_program = tmpl->program;
-    return tool_source.ptr != NULL ? compile(tmpl->mem, tool_source, &tmpl->tool_program, err)
+    TRY(compile(tmpl->mem, source, &tmpl->plain, err));
+    tmpl->with_tools = tmpl->plain;
+    return tool_source.ptr != NULL ? compile(tmpl->mem, tool_source, &tmpl->with_tools, err)
                                    : ERROR_NONE;
 }
 
@@ -120,22 +109,20 @@ void chat_template_destroy(chat_template *tmpl) {
 }
 
 str chat_template_source(const chat_template *tmpl) {
-    return tmpl->source;
+    return tmpl->plain.source;
 }
 
-static error_code render_with(const chat_template *tmpl, const chat_conversation *conversation,
-                              chat_arguments_form form, arena *mem, value *out, error_info *err) {
+static error_code render_with(const chat_variant *variant, const chat_conversation *conversation,
+                              chat_arguments_form form, jinja_limits limits, arena *mem, value *out,
+                              error_info *err) {
     arena *scratch = arena_create();
     if (scratch == NULL) {
         return error_memory(err);
     }
-    const jinja_program *program =
-        value_count(conversation->tools) > 0 ? tmpl->tool_program : tmpl->program;
     value variables = {0};
-    error_code code =
-        chat_variables(conversation, tmpl->special_tokens, form, scratch, &variables, err);
+    error_code code = chat_variables(conversation, variant, form, scratch, &variables, err);
     if (code == ERROR_NONE) {
-        code = jinja_render(program, variables, JINJA_DEFAULT_LIMITS, mem, out, err);
+        code = jinja_render(variant->program, variables, limits, mem, out, err);
     }
     arena_destroy(scratch);
     return code;
@@ -173,16 +160,19 @@ static error_code cut_at_continue_mark(value *prompt, error_info *err) {
     return ERROR_NONE;
 }
 
-error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation, arena *mem,
-                       chat_prompt *out, error_info *err) {
+error_code template_render(const chat_variant *variant, const chat_conversation *conversation,
+                           jinja_limits limits, arena *mem, chat_prompt *out, error_info *err) {
     value prompt = {0};
-    error_code code = render_with(tmpl, conversation, CHAT_ARGUMENTS_PARSED, mem, &prompt, err);
+    error_code code =
+        render_with(variant, conversation, CHAT_ARGUMENTS_PARSED, limits, mem, &prompt, err);
     /* Older templates, DeepSeek's among them, add the arguments to a string. */
-    error_info second_err;
-    if (code == ERROR_INPUT && has_tool_calls(conversation) &&
-        render_with(tmpl, conversation, CHAT_ARGUMENTS_TEXT, mem, &prompt, &second_err) ==
-            ERROR_NONE) {
-        code = ERROR_NONE;
+    if (code == ERROR_INPUT && has_tool_calls(conversation)) {
+        error_info ignored;
+        const error_code second =
+            render_with(variant, conversation, CHAT_ARGUMENTS_TEXT, limits, mem, &prompt, &ignored);
+        code = second == ERROR_NONE     ? ERROR_NONE
+               : second == ERROR_MEMORY ? error_memory(err)
+                                        : code;
     }
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "chat template");
@@ -192,6 +182,12 @@ error_code chat_render(const chat_template *tmpl, const chat_conversation *conve
     }
     *out = (chat_prompt){prompt.string, prompt.origins};
     return ERROR_NONE;
+}
+
+error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation, arena *mem,
+                       chat_prompt *out, error_info *err) {
+    return template_render(template_variant(tmpl, conversation->tools), conversation,
+                           JINJA_DEFAULT_LIMITS, mem, out, err);
 }
 
 error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, token_list *out,

@@ -1,6 +1,6 @@
 /* turn.h: from a conversation to a request for the model's next turn, in its family's syntax.
  *
- *   chat_prepare         the prompt, and the request's grammar, markers and stops
+ *   chat_prepare         the prompt, and the request's grammar and markers
  *   chat_parser_create   (parser.h) one for each reply, which turns its text into neutral events
  *
  * Callers know no family. Any thread; a prepared turn is immutable. */
@@ -57,9 +57,8 @@ typedef struct {
  * messages as the client sent them, late system and developer messages included.
  *
  * `request` is NULL where only the prompt is wanted. Otherwise it holds the client's settings, and
- * gets the prompt, grammar, triggers, reasoning markers, budget and `show_control`; its stops and
- * biases are added to. The client's stops keep their indices, and a stop past them ends the reply
- * as EOS does.
+ * gets the prompt, grammar, triggers, reasoning markers, budget and `show_control`; its biases are
+ * added to.
  *
  * The results live in `mem`, and borrow `tmpl` and the conversation's tools. */
 MUST_USE error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conversation,

@@ -37,9 +37,9 @@ static str or_empty(str text) {
 
 /* A standard role counts as the template's own text, because some templates spell a control token
  * with it: '<|' + role + '|>'. */
-static value role_value(str role) {
-    static const char *const standard[] = {"system", "user", "assistant", "tool"};
-    role = str_is(role, "developer") ? STR("system") : role;
+static value role_value(str role, bool knows_developer) {
+    static const char *const standard[] = {"system", "developer", "user", "assistant", "tool"};
+    role = str_is(role, "developer") && !knows_developer ? STR("system") : role;
     for (size_t i = 0; i < COUNT_OF(standard); i++) {
         if (str_is(role, standard[i])) {
             return text_from(role, ORIGIN_TEMPLATE);
@@ -51,6 +51,7 @@ static value role_value(str role) {
 typedef struct {
     arena *mem;
     chat_arguments_form form;
+    bool knows_developer;
     bool out_of_memory;
 } builder;
 
@@ -93,24 +94,12 @@ static str with_continue_mark(arena *mem, str content) {
     return (str){text, content.len + mark.len};
 }
 
-/* A reply of gpt-oss comes back with its channels, and its template takes only the answer. */
-static str final_channel_of(str reply) {
-    const str header = STR("<|channel|>final<|message|>");
-    const size_t begin = str_find(reply, header, 0);
-    if (begin != SIZE_MAX && str_starts_with(reply, STR("<|channel|>"))) {
-        return str_slice(reply, begin + header.len, reply.len);
-    }
-    return str_starts_with(reply, STR("<|channel|>analysis<|message|>")) ? STR("") : reply;
-}
-
 static value message_value(builder *b, const chat_message *message, bool is_continued) {
     const text_origin origin = str_is(message->role, "assistant") ? ORIGIN_ASSISTANT : ORIGIN_USER;
-    const str given = or_empty(message->content);
-    const str content =
-        origin == ORIGIN_ASSISTANT && !is_continued ? final_channel_of(given) : given;
+    const str content = or_empty(message->content);
     const value out = value_dict_create(b->mem);
     set_if_present(b->mem, out, "thinking", message->reasoning, origin);
-    value_set(b->mem, out, "role", role_value(message->role));
+    value_set(b->mem, out, "role", role_value(message->role, b->knows_developer));
     value_set(b->mem, out, "content",
               text_from(is_continued ? with_continue_mark(b->mem, content) : content, origin));
     set_if_present(b->mem, out, "reasoning_content", message->reasoning, origin);
@@ -128,9 +117,9 @@ static void set_all(arena *mem, value variables, value source) {
     }
 }
 
-error_code chat_variables(const chat_conversation *conversation, value defaults,
+error_code chat_variables(const chat_conversation *conversation, const chat_variant *variant,
                           chat_arguments_form form, arena *mem, value *out, error_info *err) {
-    builder b = {.mem = mem, .form = form};
+    builder b = {.mem = mem, .form = form, .knows_developer = variant->traits.knows_developer};
     const value messages = value_list_create(mem);
     for (size_t i = 0; i < conversation->n_messages; i++) {
         const bool is_continued = conversation->continue_last && i + 1 == conversation->n_messages;
@@ -138,7 +127,7 @@ error_code chat_variables(const chat_conversation *conversation, value defaults,
     }
     const value variables = value_dict_create(mem);
     value_set(mem, variables, "documents", value_null());
-    set_all(mem, variables, defaults);
+    set_all(mem, variables, variant->special_tokens);
     set_all(mem, variables, marked(mem, conversation->variables, ORIGIN_USER));
     value_set(mem, variables, "messages", messages);
     /* Some templates announce tools whenever the list is not none, even if it is empty. */

@@ -1,0 +1,34 @@
+/* generic_tools.c: the wording. */
+#include "chat/generic_tools.h"
+
+#include "base/json.h"
+
+void generic_write_tools(strbuf *out, value tools) {
+    strbuf_add(out, STR("You can use these tools:\n<tools>\n"));
+    for (size_t i = 0; i < value_count(tools); i++) {
+        json_write(out, value_at(tools, i));
+        strbuf_add_char(out, '\n');
+    }
+    strbuf_add(out, STR("</tools>\n\nTo use a tool, write its name and arguments like this:\n"
+                        "<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n"
+                        "</tool_call>\nIts result will come back in <tool_response> tags. "
+                        "When you need no tool, answer in plain text."));
+}
+
+void generic_write_calls(strbuf *out, const chat_message *message) {
+    strbuf_add(out, message->content);
+    for (size_t i = 0; i < message->n_tool_calls; i++) {
+        strbuf_add(out, i > 0 || message->content.len > 0 ? STR("\n") : STR(""));
+        strbuf_add(out, STR("<tool_call>\n{\"name\": "));
+        json_write(out, value_str(message->tool_calls[i].name));
+        strbuf_add(out, STR(", \"arguments\": "));
+        strbuf_add(out, message->tool_calls[i].arguments);
+        strbuf_add(out, STR("}\n</tool_call>"));
+    }
+}
+
+void generic_write_result(strbuf *out, str content) {
+    strbuf_add(out, out->len > 0 ? STR("\n<tool_response>\n") : STR("<tool_response>\n"));
+    strbuf_add(out, content);
+    strbuf_add(out, STR("\n</tool_response>"));
+}

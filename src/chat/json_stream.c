@@ -1,0 +1,268 @@
+/* json_stream.c: a push-down automaton. Each step takes some input, or says that it needs more. */
+#include "chat/json_stream.h"
+
+static bool is_one_of(char c, const char *set) {
+    return c != '\0' && strchr(set, c) != NULL;
+}
+
+static size_t span_of(str s, size_t from, const char *set) {
+    while (from < s.len && is_one_of(s.ptr[from], set)) {
+        from++;
+    }
+    return from;
+}
+
+static str take(str *input, size_t n_bytes) {
+    const str taken = str_slice(*input, 0, n_bytes);
+    *input = str_slice(*input, n_bytes, input->len);
+    return taken;
+}
+
+void json_stream_reset(json_stream *stream) {
+    strbuf_truncate(&stream->held, 0);
+    *stream = (json_stream){.held = stream->held};
+}
+
+void json_stream_free(json_stream *stream) {
+    strbuf_free(&stream->held);
+}
+
+void json_stream_escape(strbuf *out, str text) {
+    size_t n_written = 0;
+    for (size_t i = 0; i < text.len; i++) {
+        char escape[JSON_ESCAPE_BYTES];
+        const size_t n_bytes = json_escape((uint8_t)text.ptr[i], false, escape);
+        if (n_bytes > 0) {
+            strbuf_add(out, str_slice(text, n_written, i));
+            strbuf_add(out, (str){escape, n_bytes});
+            n_written = i + 1;
+        }
+    }
+    strbuf_add(out, str_slice(text, n_written, text.len));
+}
+
+static void release_held(json_stream *s, strbuf *out) {
+    strbuf_add(out, strbuf_str(&s->held));
+    out->failed |= s->held.failed;
+    strbuf_truncate(&s->held, 0);
+}
+
+static void end_token(json_stream *s) {
+    s->state = s->is_key ? JSON_AT_COLON : s->depth > 0 ? JSON_AT_COMMA : JSON_DONE;
+    s->is_key = false;
+}
+
+static bool is_number(str word) {
+    static const char digits[] = "0123456789";
+    str_strip_prefix(&word, "-");
+    size_t end = span_of(word, 0, digits);
+    bool is_valid = end == 1 || (end > 1 && word.ptr[0] != '0');
+    if (end < word.len && word.ptr[end] == '.') {
+        const size_t begin = end + 1;
+        end = span_of(word, begin, digits);
+        is_valid &= end > begin;
+    }
+    if (end < word.len && is_one_of(word.ptr[end], "eE")) {
+        const size_t begin = end + 1 + (end + 1 < word.len && is_one_of(word.ptr[end + 1], "+-"));
+        end = span_of(word, begin, digits);
+        is_valid &= end > begin;
+    }
+    return is_valid && end == word.len;
+}
+
+static void end_word(json_stream *s, strbuf *out) {
+    static const char *const literals[][2] = {
+        {"true", "True"}, {"false", "False"}, {"null", "None"}};
+    const str all = strbuf_str(&s->held);
+    const str word = str_trim(all);
+    str json = is_number(word) ? word : (str){0};
+    for (size_t i = 0; i < COUNT_OF(literals); i++) {
+        if (str_is(word, literals[i][0]) || str_is(word, literals[i][1])) {
+            json = str_from(literals[i][0]);
+        }
+    }
+    if (json.ptr != NULL && !s->is_key) {
+        strbuf_add(out, json);
+        strbuf_add(out, str_slice(all, word.len, span_of(all, word.len, " \t\r")));
+    } else {
+        strbuf_add_char(out, '"');
+        json_stream_escape(out, word);
+        strbuf_add_char(out, '"');
+    }
+    strbuf_truncate(&s->held, 0);
+    end_token(s);
+}
+
+static bool step_word(json_stream *s, str *input, strbuf *out) {
+    const char *ends = s->is_key ? ":{}\"<\n" : ",]}\"<\n";
+    size_t len = 0;
+    while (len < input->len && !is_one_of(input->ptr[len], ends)) {
+        len++;
+    }
+    strbuf_add(&s->held, take(input, len));
+    if (input->len > 0) {
+        end_word(s, out);
+    }
+    return true;
+}
+
+static bool step_escape(str *input, bool is_last, strbuf *out) {
+    const bool is_unicode = input->len > 1 && input->ptr[1] == 'u';
+    const size_t hex_end = is_unicode ? span_of(str_slice(*input, 0, size_min(input->len, 6)), 2,
+                                                "0123456789abcdefABCDEF")
+                                      : 0;
+    if (input->len == 1 || (hex_end == input->len && hex_end < 6)) {
+        take(input, is_last ? input->len : 0);
+        return false;
+    }
+    if (hex_end == 6 || is_one_of(input->ptr[1], "\"\\/bfnrt")) {
+        strbuf_add(out, take(input, is_unicode ? 6 : 2));
+    } else if (input->ptr[1] == '\'') {
+        strbuf_add(out, str_slice(take(input, 2), 1, 2));
+    } else {
+        json_stream_escape(out, take(input, 1));
+    }
+    return true;
+}
+
+/* The length of the quote at the front of `input`; 0 if none, SIZE_MAX if it is too soon to say. */
+static size_t quote_length(str input, bool is_last) {
+    if (input.ptr[0] != '<') {
+        return is_one_of(input.ptr[0], "\"'");
+    }
+    if (str_starts_with(input, STR(GEMMA_QUOTE))) {
+        return strlen(GEMMA_QUOTE);
+    }
+    return !is_last && str_starts_with(STR(GEMMA_QUOTE), input) ? SIZE_MAX : 0;
+}
+
+static bool step_string(json_stream *s, str *input, bool is_last, strbuf *out) {
+    const bool has_escapes = s->quote != '<';
+    size_t len = 0;
+    while (len < input->len && input->ptr[len] != s->quote &&
+           !(has_escapes && input->ptr[len] == '\\')) {
+        len++;
+    }
+    if (len == 0 && input->ptr[0] == '\\') {
+        return step_escape(input, is_last, out);
+    }
+    const size_t n_quote = len == 0 ? quote_length(*input, is_last) : 0;
+    if (n_quote == 0) {
+        json_stream_escape(out, take(input, size_max(len, 1)));
+    } else if (n_quote != SIZE_MAX) {
+        take(input, n_quote);
+        strbuf_add_char(out, '"');
+        end_token(s);
+    }
+    return n_quote != SIZE_MAX;
+}
+
+static void close_container(json_stream *s, strbuf *out) {
+    if (str_trim(strbuf_str(&s->held)).len > 0) {
+        strbuf_truncate(&s->held, 0); /* a trailing comma */
+    }
+    release_held(s, out);
+    strbuf_add_char(out, s->closers[--s->depth]);
+    end_token(s);
+}
+
+static void set_broken(json_stream *s) {
+    s->before_break = s->state;
+    s->state = JSON_BROKEN;
+}
+
+static bool begin_token(json_stream *s, str *input, bool is_last, strbuf *out) {
+    const char c = input->ptr[0];
+    const size_t n_quote = quote_length(*input, is_last);
+    if (n_quote == SIZE_MAX) {
+        return false;
+    }
+    const bool opens = is_one_of(c, "[{") && s->state == JSON_AT_VALUE && s->depth < JSON_MAX_DEPTH;
+    if (n_quote == 0 && !opens && (is_one_of(c, "[]{},:<") || (uint8_t)c < ' ')) {
+        set_broken(s);
+        return true;
+    }
+    release_held(s, out);
+    s->is_key = s->state == JSON_AT_KEY;
+    if (opens) {
+        strbuf_add(out, take(input, 1));
+        s->closers[s->depth++] = c == '[' ? ']' : '}';
+        s->state = c == '[' ? JSON_AT_VALUE : JSON_AT_KEY;
+    } else if (n_quote > 0) {
+        take(input, n_quote);
+        strbuf_add_char(out, '"');
+        s->quote = c;
+        s->state = JSON_IN_STRING;
+    } else {
+        s->state = JSON_IN_WORD;
+    }
+    return true;
+}
+
+static char closer_of(const json_stream *s) {
+    return s->depth > 0 ? s->closers[s->depth - 1] : '\0';
+}
+
+static bool may_close(const json_stream *s, json_stream_state state) {
+    return state == JSON_AT_COMMA || state == JSON_AT_KEY ||
+           (state == JSON_AT_VALUE && closer_of(s) == ']');
+}
+
+static bool step_between(json_stream *s, str *input, bool is_last, strbuf *out) {
+    const char c = input->ptr[0];
+    if (is_one_of(c, " \t\r\n")) {
+        const str space = take(input, 1);
+        strbuf_add(&s->held, s->depth > 0 ? space : STR(""));
+    } else if (c == closer_of(s) && may_close(s, s->state)) {
+        take(input, 1);
+        close_container(s, out);
+    } else if (s->state == JSON_AT_COMMA && c == ',') {
+        strbuf_add(&s->held, take(input, 1));
+        s->state = closer_of(s) == ']' ? JSON_AT_VALUE : JSON_AT_KEY;
+    } else if (s->state == JSON_AT_COLON && c == ':') {
+        release_held(s, out);
+        strbuf_add(out, take(input, 1));
+        s->state = JSON_AT_VALUE;
+    } else if (s->state == JSON_AT_VALUE || s->state == JSON_AT_KEY) {
+        return begin_token(s, input, is_last, out);
+    } else {
+        set_broken(s);
+    }
+    return true;
+}
+
+void json_stream_add(json_stream *stream, str *input, bool is_last, strbuf *out) {
+    for (bool goes_on = true; goes_on && input->len > 0 && stream->state < JSON_DONE;) {
+        goes_on = stream->state == JSON_IN_STRING ? step_string(stream, input, is_last, out)
+                  : stream->state == JSON_IN_WORD ? step_word(stream, input, out)
+                                                  : step_between(stream, input, is_last, out);
+    }
+}
+
+static json_stream_state place_of(const json_stream *s) {
+    return s->state == JSON_BROKEN ? s->before_break : s->state;
+}
+
+bool json_stream_is_whole(const json_stream *stream) {
+    const json_stream_state place = place_of(stream);
+    return place == JSON_DONE || place == JSON_AT_COMMA ||
+           (place == JSON_IN_WORD && !stream->is_key);
+}
+
+void json_stream_close(json_stream *stream, strbuf *out) {
+    stream->state = place_of(stream);
+    while (stream->state != JSON_DONE) {
+        if (stream->state == JSON_IN_WORD) {
+            end_word(stream, out);
+        } else if (stream->state == JSON_IN_STRING) {
+            strbuf_add_char(out, '"');
+            end_token(stream);
+        } else if (may_close(stream, stream->state)) {
+            close_container(stream, out);
+        } else {
+            strbuf_truncate(&stream->held, 0);
+            strbuf_add(out, stream->state == JSON_AT_COLON ? STR(":null") : STR("null"));
+            end_token(stream);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+/* plan.h: what a prepared turn expects of its reply. The grammar and the parser both follow it. */
+#pragma once
+#include "chat/traits.h"
+#include "chat/turn.h"
+
+/* Where the prompt leaves the reply. */
+typedef enum {
+    REPLY_AT_START,
+    REPLY_IN_REASONING,
+    REPLY_AFTER_REASONING,
+    REPLY_IN_TEXT, /* of a message that is continued */
+} reply_place;
+
+struct reply_plan {
+    const tokenizer *tok;
+    const chat_traits *traits;
+    value tools; /* from tools_index; empty if the reply cannot call any */
+    reply_place place;
+    bool is_continued;
+    bool thinks; /* the reply may open reasoning, or is inside it */
+    chat_reasoning_format reasoning_format;
+};

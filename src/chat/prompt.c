@@ -1,0 +1,170 @@
+/* prompt.c: rendering, and three repairs around it.
+ *
+ * - A model writes its text before its calls. Gemma's template moves that text behind the results,
+ *   where it ends the turn that the model is to go on with. gpt-oss's turns it into reasoning, or
+ *   refuses it. So the text is kept from them, and put in afterwards.
+ * - gpt-oss's template refuses a reply that quotes its channel markers, so they are hidden from it.
+ * - A template that fails on a tool's schema gets a plainer one. */
+#include "chat/prompt.h"
+
+#include "chat/template.h"
+#include "chat/tools.h"
+
+#define HIDDEN '\xFF' /* stands for '<'; it is never part of UTF-8 */
+
+/* Where a message's first call begins, and what surrounds the text before it. */
+typedef struct {
+    const char *call;
+    const char *before;
+    const char *after;
+} preamble_syntax;
+
+static const preamble_syntax PREAMBLES[CALLS_MISTRAL + 1] = {
+    [CALLS_GEMMA] = {"<|tool_call>", "", ""},
+    [CALLS_HARMONY] = {"<|start|>assistant to=",
+                       "<|start|>assistant<|channel|>commentary<|message|>", "<|end|>"},
+};
+
+void prompt_add(prompt_buffer *prompt, str text, text_origin origin) {
+    strbuf_add(&prompt->text, text);
+    char *origins = strbuf_extend(&prompt->origins, text.len);
+    if (origins != NULL) {
+        memset(origins, (int)origin, text.len);
+    }
+}
+
+static void add_rendered(prompt_buffer *out, chat_prompt from, size_t begin, size_t end) {
+    strbuf_add(&out->text, str_slice(from.text, begin, end));
+    strbuf_add(&out->origins, (str){(const char *)from.origins + begin, end - begin});
+}
+
+bool prompt_ends_with(const prompt_buffer *prompt, const char *marker) {
+    const str text = str_trim(strbuf_str(&prompt->text));
+    return !prompt->text.failed && !prompt->origins.failed &&
+           str_ends_with(text, str_from(marker)) &&
+           prompt->origins.ptr[text.ptr + text.len - 1 - prompt->text.ptr] == ORIGIN_TEMPLATE;
+}
+
+void prompt_free(prompt_buffer *prompt) {
+    strbuf_free(&prompt->text);
+    strbuf_free(&prompt->origins);
+}
+
+static bool hide_channels(arena *mem, str *text) {
+    const str marker = STR("<|channel|>");
+    size_t at = str_find(*text, marker, 0);
+    char *copy = at != SIZE_MAX ? arena_copy(mem, text->ptr, text->len) : NULL;
+    for (; copy != NULL && at != SIZE_MAX; at = str_find(*text, marker, at + 1)) {
+        copy[at] = HIDDEN;
+    }
+    text->ptr = copy != NULL ? copy : text->ptr;
+    return copy != NULL;
+}
+
+static void reveal_channels(prompt_buffer *prompt) {
+    for (size_t i = 0; i < size_min(prompt->text.len, prompt->origins.len); i++) {
+        if (prompt->text.ptr[i] == HIDDEN && prompt->origins.ptr[i] == ORIGIN_ASSISTANT) {
+            prompt->text.ptr[i] = '<';
+            prompt->origins.ptr[i] = ORIGIN_USER;
+        }
+    }
+}
+
+static size_t find_from_template(chat_prompt prompt, const char *marker, size_t from) {
+    size_t at = str_find(prompt.text, str_from(marker), from);
+    while (at != SIZE_MAX && prompt.origins[at] != ORIGIN_TEMPLATE) {
+        at = str_find(prompt.text, str_from(marker), at + 1);
+    }
+    return at;
+}
+
+/* `texts` has one for each call. False, adding nothing, if the prompt has other calls. */
+static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
+                               const preamble_syntax *syntax, const str *texts, size_t n_calls) {
+    size_t n_found = 0;
+    for (size_t at = find_from_template(prompt, syntax->call, 0); at != SIZE_MAX; n_found++) {
+        at = find_from_template(prompt, syntax->call, at + 1);
+    }
+    if (n_found != n_calls) {
+        return false;
+    }
+    size_t n_added = 0;
+    for (size_t i = 0; i < n_calls; i++) {
+        const size_t at = find_from_template(prompt, syntax->call, n_added + (i > 0));
+        add_rendered(out, prompt, n_added, at);
+        n_added = at;
+        if (texts[i].len > 0) {
+            prompt_add(out, str_from(syntax->before), ORIGIN_TEMPLATE);
+            prompt_add(out, texts[i], ORIGIN_ASSISTANT);
+            prompt_add(out, str_from(syntax->after), ORIGIN_TEMPLATE);
+        }
+    }
+    add_rendered(out, prompt, n_added, prompt.text.len);
+    return true;
+}
+
+/* Exchanges the text of each message that has calls with the entry of its first call. */
+static void swap_preambles(message_list messages, str *texts) {
+    for (size_t i = 0; i < messages.count; i++) {
+        chat_message *m = &messages.items[i];
+        if (m->n_tool_calls > 0) {
+            const str text = m->content;
+            m->content = *texts;
+            *texts = text;
+            texts += m->n_tool_calls;
+        }
+    }
+}
+
+static error_code render(const chat_variant *variant, chat_conversation conversation, arena *mem,
+                         chat_prompt *out, error_info *err) {
+    const jinja_limits limits = JINJA_DEFAULT_LIMITS;
+    const value tools = conversation.tools;
+    error_code code = template_render(variant, &conversation, limits, mem, out, err);
+    for (int form = TOOLS_COMPLETED;
+         form <= TOOLS_BARE && code == ERROR_INPUT && value_count(tools) > 0; form++) {
+        conversation.tools = tools_in_form(mem, tools, (tools_form)form);
+        code = template_render(variant, &conversation, limits, mem, out, err);
+    }
+    return code;
+}
+
+error_code prompt_render(const chat_variant *variant, chat_conversation conversation,
+                         message_list messages, arena *mem, prompt_buffer *out, error_info *err) {
+    const call_syntax calls = variant->traits.calls;
+    conversation.messages = messages.items;
+    conversation.n_messages = messages.count;
+    conversation.tools = calls == CALLS_GENERIC ? (value){0} : conversation.tools;
+    size_t n_calls = 0;
+    bool has_preamble = false;
+    bool has_hidden = false;
+    for (size_t i = 0; i < messages.count; i++) {
+        chat_message *m = &messages.items[i];
+        n_calls += m->n_tool_calls;
+        has_preamble |= m->n_tool_calls > 0 && m->content.len > 0;
+        if (calls == CALLS_HARMONY && str_is(m->role, "assistant")) {
+            has_hidden |= hide_channels(mem, &m->content);
+            has_hidden |= hide_channels(mem, &m->reasoning);
+        }
+    }
+    chat_prompt prompt = {0};
+    bool is_done = false;
+    if (has_preamble && PREAMBLES[calls].call != NULL) {
+        str *texts = arena_alloc(mem, n_calls, sizeof *texts);
+        if (texts == NULL) {
+            return error_memory(err);
+        }
+        swap_preambles(messages, texts);
+        TRY(render(variant, conversation, mem, &prompt, err));
+        is_done = add_with_preambles(out, prompt, &PREAMBLES[calls], texts, n_calls);
+        swap_preambles(messages, texts);
+    }
+    if (!is_done) {
+        TRY(render(variant, conversation, mem, &prompt, err));
+        add_rendered(out, prompt, 0, prompt.text.len);
+    }
+    if (has_hidden) {
+        reveal_channels(out);
+    }
+    return ERROR_NONE;
+}

@@ -1,0 +1,346 @@
+/* reply_grammar.c: the rules around the arguments. All are named chat-*. */
+#include "chat/reply_grammar.h"
+
+#include "base/json.h"
+#include "chat/xml_grammar.h"
+#include "sample/gbnf_write.h"
+#include "sample/schema.h"
+
+/* Each is a rule, since the vocabulary decides whether it is a token or text. */
+static const struct {
+    unsigned syntaxes;
+    const char *rule;
+    const char *spelling;
+} MARKERS[] = {
+    {1 << CALLS_GENERIC | 1 << CALLS_HERMES | 1 << CALLS_XML, "chat-open", "<tool_call>"},
+    {1 << CALLS_GENERIC | 1 << CALLS_HERMES | 1 << CALLS_XML, "chat-close", "</tool_call>"},
+    {1 << CALLS_GEMMA, "chat-open", "<|tool_call>"},
+    {1 << CALLS_GEMMA, "chat-close", "<tool_call|>"},
+    {1 << CALLS_GEMMA, "chat-quote", "<|\"|>"},
+    {1 << CALLS_HARMONY, "chat-start", "<|start|>"},
+    {1 << CALLS_HARMONY, "chat-channel", "<|channel|>"},
+    {1 << CALLS_HARMONY, "chat-constrain", "<|constrain|>"},
+    {1 << CALLS_HARMONY, "chat-message", "<|message|>"},
+    {1 << CALLS_LLAMA, "chat-open", "<|python_tag|>"},
+    {1 << CALLS_MISTRAL_LIST | 1 << CALLS_MISTRAL, "chat-open", "[TOOL_CALLS]"},
+    {1 << CALLS_MISTRAL, "chat-call-id", "[CALL_ID]"},
+    {1 << CALLS_MISTRAL, "chat-args", "[ARGS]"},
+};
+
+/* A tool's rule is: "`before`NAME`after`" `middle` ARGUMENTS. `chat-tool` is any of them. */
+typedef struct {
+    const char *before;
+    const char *after;
+    const char *middle;
+    const char *first; /* the rules for the first call, and for each further one */
+    const char *more;
+    const char *last;
+    const char *triggers[4];
+} call_rules;
+
+#define HERMES_CALL "chat-open chat-gap chat-tool \"}\" chat-gap chat-close"
+#define LISTED_CALL "chat-tool (\", \\\"id\\\": \\\"\" chat-id \"\\\"\")? \"}\""
+
+static const call_rules RULES[] = {
+    [CALLS_GENERIC] = {"{\"name\": \"",
+                       "\", \"arguments\": ",
+                       "",
+                       "(" HERMES_CALL " | chat-open \"[\" chat-tool \"}]\" chat-close)",
+                       "\"\\n\" " HERMES_CALL,
+                       "",
+                       {"<tool_call>"}},
+    [CALLS_HERMES] = {"{\"name\": \"",
+                      "\", \"arguments\": ",
+                      "",
+                      HERMES_CALL,
+                      "\"\\n\" " HERMES_CALL,
+                      "",
+                      {"<tool_call>"}},
+    /* Qwen3-Coder sometimes leaves out the first tag. */
+    [CALLS_XML] = {"<function=",
+                   ">\n",
+                   "",
+                   "(chat-open \"\\n\")? chat-tool \"</function>\\n\" chat-close",
+                   "\"\\n\" chat-open \"\\n\" chat-tool \"</function>\\n\" chat-close",
+                   "",
+                   {"<tool_call>", "<function="}},
+    [CALLS_GEMMA] = {"call:",
+                     "",
+                     "",
+                     "chat-open chat-tool chat-close",
+                     "chat-open chat-tool chat-close",
+                     "",
+                     {"<|tool_call>"}},
+    [CALLS_HARMONY] =
+        {" to=functions.",
+         "",
+         "(chat-channel \"commentary\")? (\" \"? chat-constrain \"json\" | \" json\")? "
+         "chat-message",
+         "chat-header (chat-channel (\"commentary\" | \"analysis\"))? chat-tool",
+         NULL,
+         "",
+         {"<|start|>assistant to=", "<|channel|>commentary to=", "<|channel|>analysis to="}},
+    [CALLS_LLAMA] = {"{\"name\": \"",
+                     "\", \"parameters\": ",
+                     "",
+                     "chat-open? chat-tool \"}\"",
+                     NULL,
+                     "",
+                     {NULL}},
+    [CALLS_MISTRAL_LIST] = {"{\"name\": \"",
+                            "\", \"arguments\": ",
+                            "",
+                            "chat-open \" \"? \"[\" " LISTED_CALL,
+                            "\", \" " LISTED_CALL,
+                            "\"]\"",
+                            {"[TOOL_CALLS]"}},
+    [CALLS_MISTRAL] = {"",
+                       "",
+                       "(chat-call-id chat-id)? chat-args",
+                       "chat-open chat-tool",
+                       "chat-open chat-tool",
+                       "",
+                       {"[TOOL_CALLS]"}},
+};
+
+typedef struct {
+    const reply_plan *plan;
+    const chat_options *options;
+    call_syntax syntax;
+    arena *mem;
+    strbuf out;
+    strbuf scratch;
+} writer;
+
+static bool is_control(const tokenizer *tok, const char *spelling) {
+    const uint32_t id = tokenizer_find_special(tok, str_from(spelling));
+    return id != TOKEN_NONE && tokenizer_is_control(tok, id);
+}
+
+bool reply_has_control_markers(const reply_plan *plan) {
+    const chat_traits *traits = plan->traits;
+    const reasoning_syntax *reasoning = traits->reasoning;
+    bool found = reasoning != NULL && is_control(plan->tok, reasoning->close);
+    for (size_t i = 0; value_count(plan->tools) > 0 && i < COUNT_OF(MARKERS); i++) {
+        found |= (MARKERS[i].syntaxes >> traits->calls & 1) &&
+                 is_control(plan->tok, MARKERS[i].spelling);
+    }
+    return found || traits->calls == CALLS_HARMONY;
+}
+
+static void write_markers(writer *w) {
+    for (size_t i = 0; i < COUNT_OF(MARKERS); i++) {
+        const str spelling = str_from(MARKERS[i].spelling);
+        if (!(MARKERS[i].syntaxes >> w->syntax & 1)) {
+            continue;
+        }
+        strbuf_printf(&w->out, "%s ::= ", MARKERS[i].rule);
+        if (is_control(w->plan->tok, spelling.ptr)) {
+            strbuf_printf(&w->out, "<[%u]>", tokenizer_find_special(w->plan->tok, spelling));
+        } else {
+            gbnf_write_literal(&w->out, spelling);
+        }
+        strbuf_add_char(&w->out, '\n');
+    }
+    if (w->syntax == CALLS_HARMONY) {
+        strbuf_add(&w->out, STR("chat-header ::= (chat-start \"assistant\")?\n"));
+    }
+}
+
+/* Calls */
+
+/* The start of a call, up to and with the tool's name. It is in `scratch`. */
+static str call_head(writer *w, str name) {
+    const call_rules *rules = &RULES[w->syntax];
+    strbuf_truncate(&w->scratch, 0);
+    if (rules->before[0] == '{') {
+        strbuf_add(&w->scratch, str_slice(str_from(rules->before), 0, strlen(rules->before) - 1));
+        json_write(&w->scratch, value_str(name));
+        strbuf_add(&w->scratch, str_from(rules->after + 1));
+    } else {
+        strbuf_add(&w->scratch, str_from(rules->before));
+        strbuf_add(&w->scratch, name);
+        strbuf_add(&w->scratch, str_from(rules->after));
+    }
+    return strbuf_str(&w->scratch);
+}
+
+/* Arguments are an object, whatever the schema says. */
+static value object_schema(arena *mem, value parameters) {
+    const value schema = value_dict_create(mem);
+    for (size_t i = 0; parameters.kind == VALUE_DICT && i < value_count(parameters); i++) {
+        value_set_key(mem, schema, value_key_at(parameters, i), value_at(parameters, i));
+    }
+    value_set(mem, schema, "type", value_text("object"));
+    return schema;
+}
+
+static error_code write_arguments(writer *w, str rule, value parameters, error_info *err) {
+    if (w->syntax == CALLS_XML) {
+        return xml_grammar_write_parameters(&w->out, rule, parameters, w->mem, err);
+    }
+    schema_options options = {.is_loose = true, .any_order = true, .root = parameters};
+    if (w->syntax == CALLS_GEMMA) {
+        const uint32_t quote = tokenizer_find_special(w->plan->tok, STR("<|\"|>"));
+        const char *literal = arena_printf(w->mem, "<[%u]>", quote);
+        if (quote == TOKEN_NONE || literal == NULL) {
+            strbuf_printf(&w->out, "%.*s ::= \"{\" .* \"}\"\n", STR_ARG(rule));
+            return ERROR_NONE;
+        }
+        options.quote = str_from(literal);
+    }
+    return schema_write_rules(&w->out, rule, object_schema(w->mem, parameters), &options, err);
+}
+
+static bool is_offered(const writer *w, size_t index) {
+    return w->options->tool_choice != CHAT_TOOLS_NAMED ||
+           str_equal(value_key_at(w->plan->tools, index).string, w->options->tool_name);
+}
+
+static error_code write_calls(writer *w, error_info *err) {
+    const value tools = w->plan->tools;
+    const call_rules *rules = &RULES[w->syntax];
+    const bool takes_more = rules->more != NULL && !w->options->single_call &&
+                            w->options->tool_choice != CHAT_TOOLS_NAMED;
+    strbuf_printf(&w->out, "chat-calls ::= %s", rules->first);
+    if (takes_more) {
+        strbuf_printf(&w->out, " (%s)*", rules->more);
+    }
+    strbuf_printf(&w->out, " %s\n", rules->last);
+    strbuf_add(&w->out, STR("chat-gap ::= \"\\n\"?\nchat-id ::= [a-zA-Z0-9]{9}\nchat-tool ::="));
+    for (size_t i = 0, n_written = 0; i < value_count(tools); i++) {
+        if (is_offered(w, i)) {
+            strbuf_add(&w->out, n_written++ > 0 ? STR(" | ") : STR(" "));
+            gbnf_write_literal(&w->out, call_head(w, value_key_at(tools, i).string));
+            strbuf_printf(&w->out, " %s chat-tool%zu", rules->middle, i);
+        }
+    }
+    strbuf_add_char(&w->out, '\n');
+    if (w->syntax == CALLS_XML) {
+        xml_grammar_write_shared(&w->out);
+    }
+    for (size_t i = 0; i < value_count(tools); i++) {
+        const char *rule = arena_printf(w->mem, "chat-tool%zu", i);
+        if (rule != NULL && is_offered(w, i)) {
+            TRY(write_arguments(w, str_from(rule), value_at(tools, i), err));
+        }
+    }
+    return ERROR_NONE;
+}
+
+/* Llama's calls have no marker: each tool's name is a trigger. */
+static void set_triggers(writer *w, ls_request_options *request) {
+    const char *const *fixed = RULES[w->syntax].triggers;
+    const size_t n_named = fixed[0] == NULL ? value_count(w->plan->tools) : 0;
+    ls_text *triggers =
+        arena_alloc(w->mem, n_named + COUNT_OF(RULES[0].triggers), sizeof *triggers);
+    size_t n = 0;
+    for (; triggers != NULL && n < n_named; n++) {
+        str head = call_head(w, value_key_at(w->plan->tools, n).string);
+        str_strip_suffix(&head, " "); /* which the next token begins with */
+        triggers[n] = (ls_text){arena_copy(w->mem, head.ptr, head.len), head.len};
+    }
+    for (; triggers != NULL && *fixed != NULL; fixed++) {
+        triggers[n++] = (ls_text){*fixed, strlen(*fixed)};
+    }
+    request->grammar_triggers = triggers;
+    request->n_grammar_triggers = n;
+}
+
+/* The answer */
+
+static bool is_name_char(char c) {
+    return c == '-' || c == '_' || (c >= '0' && c <= '9') ||
+           ((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
+}
+
+/* The end of the name, literal, class, token or comment that begins at `begin`. */
+static size_t gbnf_item_end(str text, size_t begin) {
+    static const char openers[] = "\"[<#";
+    static const char closers[] = "\"]>\n";
+    const char *opener = text.ptr[begin] != '\0' ? strchr(openers, text.ptr[begin]) : NULL;
+    size_t end = begin + 1;
+    if (opener == NULL) {
+        while (end < text.len && is_name_char(text.ptr[begin]) && is_name_char(text.ptr[end])) {
+            end++;
+        }
+        return end;
+    }
+    while (end < text.len && text.ptr[end] != closers[opener - openers]) {
+        end += text.ptr[end] == '\\' && opener < openers + 2 ? 2 : 1;
+    }
+    return size_min(end + 1, text.len);
+}
+
+/* The client's grammar comes first, so that an error's line is the client's own. */
+static void write_with_root_renamed(strbuf *out, str grammar) {
+    for (size_t begin = 0, end = 0; begin < grammar.len; begin = end) {
+        end = gbnf_item_end(grammar, begin);
+        const str item = str_slice(grammar, begin, end);
+        strbuf_add(out, str_is(item, "root") ? STR("chat-root") : item);
+    }
+    strbuf_add_char(out, '\n');
+}
+
+/* What comes between the reasoning and the answer. */
+static const char *answer_header(const writer *w) {
+    return w->syntax == CALLS_HARMONY && w->plan->place != REPLY_IN_TEXT
+               ? "chat-header chat-channel \"final\" (\" \" chat-constrain \"json\")? chat-message "
+               : "";
+}
+
+static error_code write_grammar(writer *w, bool is_lazy, error_info *err) {
+    const chat_options *options = w->options;
+    const bool has_calls = value_count(w->plan->tools) > 0;
+    const bool has_answer = !is_lazy && (!has_calls || options->tool_choice == CHAT_TOOLS_AUTO);
+    if (has_answer && options->grammar.len > 0) {
+        write_with_root_renamed(&w->out, options->grammar);
+    } else {
+        schema_write_shared(&w->out);
+    }
+    if (has_answer && value_is_set(options->response_schema)) {
+        TRY(schema_write_rules(&w->out, STR("chat-root"), options->response_schema,
+                               &(schema_options){0}, err));
+    } else if (has_answer && options->grammar.len == 0) {
+        strbuf_add(&w->out, STR("chat-root ::= .*\n"));
+    }
+    write_markers(w);
+    TRY(has_calls ? write_calls(w, err) : ERROR_NONE);
+    const bool has_gap = !is_lazy && w->plan->thinks && w->plan->traits->reasoning->gap[0] == '\n';
+    strbuf_printf(&w->out, "root ::= %s(%s%s%s%s)\n", has_gap ? "\"\\n\"{0,2} " : "",
+                  has_calls ? "chat-calls" : "", has_calls && has_answer ? " | " : "",
+                  has_answer ? answer_header(w) : "", has_answer ? "chat-root" : "");
+    return ERROR_NONE;
+}
+
+error_code reply_grammar_set(const reply_plan *plan, const chat_options *options, arena *mem,
+                             ls_request_options *request, error_info *err) {
+    writer w = {.plan = plan, .options = options, .syntax = plan->traits->calls, .mem = mem};
+    const bool has_calls = value_count(plan->tools) > 0;
+    const bool has_schema = value_is_set(options->response_schema);
+    if (options->grammar.len > 0 && (has_calls || has_schema)) {
+        return error_set(err, ERROR_INPUT, "a grammar cannot be used together with %s",
+                         has_calls ? "tools" : "a JSON schema");
+    }
+    /* Harmony's calls have no token of their own that could be banned. */
+    const bool bars_calls = w.syntax == CALLS_HARMONY && options->tool_choice == CHAT_TOOLS_NONE;
+    if (!has_calls && !has_schema && !bars_calls && options->grammar.len == 0) {
+        return ERROR_NONE;
+    }
+    if (options->grammar.len > 0 && !plan->thinks && w.syntax != CALLS_HARMONY) {
+        request->grammar = (ls_text){options->grammar.ptr, options->grammar.len};
+        return ERROR_NONE;
+    }
+    const bool is_lazy = has_calls && !has_schema && options->tool_choice == CHAT_TOOLS_AUTO;
+    error_code code = write_grammar(&w, is_lazy, err);
+    if (code == ERROR_NONE) {
+        request->grammar = (ls_text){arena_copy(mem, w.out.ptr, w.out.len), w.out.len};
+        if (is_lazy) {
+            set_triggers(&w, request);
+        }
+        code = w.out.failed || w.scratch.failed ? error_memory(err) : ERROR_NONE;
+    }
+    strbuf_free(&w.out);
+    strbuf_free(&w.scratch);
+    return code;
+}

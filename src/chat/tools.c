@@ -1,0 +1,220 @@
+/* tools.c: names, types and plainer forms of tools. */
+#include "chat/tools.h"
+
+#include "base/json.h"
+
+/* References may form cycles, or double at each level: a walk visits at most this many schemas. */
+enum { MAX_VISITS = 512, MAX_REFERENCES = 16 };
+
+static const struct {
+    const char *name;
+    unsigned types;
+} TYPE_NAMES[] = {
+    {"string", TYPE_STRING},   {"integer", TYPE_INTEGER}, {"number", TYPE_INTEGER | TYPE_FRACTION},
+    {"boolean", TYPE_BOOLEAN}, {"array", TYPE_ARRAY},     {"object", TYPE_OBJECT},
+    {"null", TYPE_NULL},
+};
+
+static value function_of(value tool) {
+    const value function = value_get(tool, "function");
+    return function.kind == VALUE_DICT ? function : tool;
+}
+
+value tools_index(arena *mem, value tools) {
+    const value index = value_dict_create(mem);
+    for (size_t i = 0; i < value_count(tools); i++) {
+        const value function = function_of(value_at(tools, i));
+        const value name = value_get(function, "name");
+        const value parameters = value_get(function, "parameters");
+        if (name.kind == VALUE_STRING && name.string.len > 0 &&
+            value_find_key(index, name) == SIZE_MAX) {
+            value_set_key(mem, index, name, value_is_set(parameters) ? parameters : value_null());
+        }
+    }
+    return index;
+}
+
+/* One step of a JSON pointer. */
+static value child_of(value parent, str step) {
+    char key[256];
+    size_t len = 0;
+    for (size_t i = 0; i < step.len && len < sizeof key; i++) {
+        const bool is_escape = step.ptr[i] == '~' && i + 1 < step.len;
+        key[len++] = !is_escape ? step.ptr[i] : step.ptr[++i] == '1' ? '/' : '~';
+    }
+    int64_t index = 0;
+    if (parent.kind == VALUE_LIST && json_read_int(step, &index)) {
+        return value_at(parent, (size_t)index);
+    }
+    return value_get_str(parent, (str){key, len});
+}
+
+static value follow(str pointer, value root) {
+    value target = str_strip_prefix(&pointer, "#") ? root : (value){0};
+    while (str_strip_prefix(&pointer, "/")) {
+        const size_t end = size_min(str_find(pointer, STR("/"), 0), pointer.len);
+        target = child_of(target, str_slice(pointer, 0, end));
+        pointer = str_slice(pointer, end, pointer.len);
+    }
+    return target;
+}
+
+value tools_resolve(value schema, value root) {
+    for (size_t i = 0; i < MAX_REFERENCES && value_get(schema, "$ref").kind == VALUE_STRING; i++) {
+        schema = follow(value_get(schema, "$ref").string, root);
+    }
+    return schema;
+}
+
+unsigned tools_value_type(value v) {
+    static const unsigned types[VALUE_OBJECT + 1] = {
+        [VALUE_NULL] = TYPE_NULL,      [VALUE_BOOL] = TYPE_BOOLEAN,   [VALUE_INT] = TYPE_INTEGER,
+        [VALUE_BIGINT] = TYPE_INTEGER, [VALUE_FLOAT] = TYPE_FRACTION, [VALUE_STRING] = TYPE_STRING,
+        [VALUE_LIST] = TYPE_ARRAY,     [VALUE_DICT] = TYPE_OBJECT,
+    };
+    return types[v.kind];
+}
+
+static unsigned named_types(value type) {
+    unsigned types = 0;
+    for (size_t i = 0; i < COUNT_OF(TYPE_NAMES); i++) {
+        types |= value_is_text(type, TYPE_NAMES[i].name) ? TYPE_NAMES[i].types : 0;
+    }
+    for (size_t i = 0; type.kind == VALUE_LIST && i < value_count(type); i++) {
+        types |= named_types(value_at(type, i));
+    }
+    return types;
+}
+
+/* A keyword that says nothing, or contradicts the others, is passed over. */
+static unsigned narrowed(unsigned types, unsigned by) {
+    return (types & by) != 0 ? types & by : types;
+}
+
+static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
+
+static unsigned types_of(value schema, value root, size_t *n_visits) {
+    if (++*n_visits > MAX_VISITS) {
+        return TYPE_ANY;
+    }
+    unsigned types = narrowed(TYPE_ANY, named_types(value_get(schema, "type")));
+    if (value_get(schema, "$ref").kind == VALUE_STRING) {
+        types = narrowed(types, types_of(tools_resolve(schema, root), root, n_visits));
+    }
+    unsigned listed = tools_value_type(value_get(schema, "const"));
+    for (size_t i = 0; i < value_count(value_get(schema, "enum")); i++) {
+        listed |= tools_value_type(value_at(value_get(schema, "enum"), i));
+    }
+    types = narrowed(types, listed);
+    for (size_t k = 0; k < COUNT_OF(COMBINERS); k++) {
+        const value branches = value_get(schema, COMBINERS[k]);
+        unsigned any = 0;
+        for (size_t i = 0; i < value_count(branches); i++) {
+            const unsigned branch = types_of(value_at(branches, i), root, n_visits);
+            types = strcmp(COMBINERS[k], "allOf") == 0 ? narrowed(types, branch) : types;
+            any |= branch;
+        }
+        types = narrowed(types, any);
+    }
+    const value nullable = value_get(schema, "nullable");
+    return types | (nullable.kind == VALUE_BOOL && nullable.boolean ? TYPE_NULL : 0);
+}
+
+unsigned tools_schema_types(value schema, value root) {
+    size_t n_visits = 0;
+    return types_of(schema, root, &n_visits);
+}
+
+/* 0 if no branch of the schema has the property. */
+static unsigned property_types(value schema, value root, str name, size_t *n_visits) {
+    schema = tools_resolve(schema, root);
+    const value property = value_get_str(value_get(schema, "properties"), name);
+    if (value_is_set(property)) {
+        return tools_schema_types(property, root);
+    }
+    unsigned types = 0;
+    for (size_t k = 0; k < COUNT_OF(COMBINERS); k++) {
+        const value branches = value_get(schema, COMBINERS[k]);
+        for (size_t i = 0; i < value_count(branches) && ++*n_visits <= MAX_VISITS; i++) {
+            types |= property_types(value_at(branches, i), root, name, n_visits);
+        }
+    }
+    return types;
+}
+
+unsigned tools_parameter_types(value parameters, str name) {
+    size_t n_visits = 0;
+    const unsigned types = property_types(parameters, parameters, name, &n_visits);
+    const value others = value_get(tools_resolve(parameters, parameters), "additionalProperties");
+    return types != 0 ? types : tools_schema_types(others, parameters);
+}
+
+static value text_or_empty(value v) {
+    return v.kind == VALUE_STRING ? v : value_text("");
+}
+
+static value copy_without(arena *mem, value dict, const char *key) {
+    const value copy = value_dict_create(mem);
+    for (size_t i = 0; dict.kind == VALUE_DICT && i < value_count(dict); i++) {
+        if (!value_is_text(value_key_at(dict, i), key)) {
+            value_set_key(mem, copy, value_key_at(dict, i), value_at(dict, i));
+        }
+    }
+    return copy;
+}
+
+static value bare_property(arena *mem, value schema, value root) {
+    const unsigned types = tools_schema_types(schema, root);
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(TYPE_NAMES) && ((types & TYPE_NAMES[i].types) != TYPE_NAMES[i].types ||
+                                            (i == 1 && (types & TYPE_FRACTION) != 0))) {
+        i++;
+    }
+    const value property = value_dict_create(mem);
+    value_set(mem, property, "type", value_text(TYPE_NAMES[i].name));
+    value_set(mem, property, "description", text_or_empty(value_get(schema, "description")));
+    return property;
+}
+
+static value parameters_in_form(arena *mem, value root, tools_form form) {
+    const value schema = tools_resolve(root, root);
+    const value given = value_get(schema, "properties");
+    const value listed = value_get(schema, "required");
+    const value properties = value_dict_create(mem);
+    const value required = value_list_create(mem);
+    for (size_t i = 0; given.kind == VALUE_DICT && i < value_count(given); i++) {
+        value_set_key(mem, properties, value_key_at(given, i),
+                      form == TOOLS_BARE ? bare_property(mem, value_at(given, i), root)
+                                         : copy_without(mem, value_at(given, i), "default"));
+    }
+    for (size_t i = 0; i < value_count(listed); i++) {
+        if (value_at(listed, i).kind == VALUE_STRING) {
+            value_push(mem, required, value_at(listed, i));
+        }
+    }
+    const value out = copy_without(mem, form == TOOLS_BARE ? value_null() : schema, "$ref");
+    value_set(mem, out, "type", value_text("object"));
+    value_set(mem, out, "properties", properties);
+    value_set(mem, out, "required", required);
+    return out;
+}
+
+value tools_in_form(arena *mem, value tools, tools_form form) {
+    if (form == TOOLS_AS_GIVEN) {
+        return tools;
+    }
+    const value out = value_list_create(mem);
+    for (size_t i = 0; i < value_count(tools); i++) {
+        const value given = function_of(value_at(tools, i));
+        const value function = value_dict_create(mem);
+        value_set(mem, function, "name", text_or_empty(value_get(given, "name")));
+        value_set(mem, function, "description", text_or_empty(value_get(given, "description")));
+        value_set(mem, function, "parameters",
+                  parameters_in_form(mem, value_get(given, "parameters"), form));
+        const value tool = value_dict_create(mem);
+        value_set(mem, tool, "type", value_text("function"));
+        value_set(mem, tool, "function", function);
+        value_push(mem, out, tool);
+    }
+    return out;
+}

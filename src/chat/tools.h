@@ -1,0 +1,33 @@
+/* tools.h: reading a request's tools, whose schemas may be anything that is JSON. */
+#pragma once
+#include "base/value.h"
+
+enum {
+    TYPE_STRING = 1,
+    TYPE_INTEGER = 2,
+    TYPE_FRACTION = 4,
+    TYPE_BOOLEAN = 8,
+    TYPE_NULL = 16,
+    TYPE_ARRAY = 32,
+    TYPE_OBJECT = 64,
+    TYPE_ANY = 127,
+};
+
+/* A dict from each name to its parameters' schema. Of two tools with one name the first counts. */
+value tools_index(arena *mem, value tools);
+
+/* Follows `$ref`s into `root`. */
+value tools_resolve(value schema, value root);
+/* The TYPE_ bits that a schema allows, through `$ref`, `anyOf`, `oneOf`, `allOf` and type lists. */
+unsigned tools_schema_types(value schema, value root);
+unsigned tools_parameter_types(value parameters, str name);
+unsigned tools_value_type(value v);
+
+/* For a template that fails on the tools as they are. */
+typedef enum {
+    TOOLS_AS_GIVEN,
+    TOOLS_COMPLETED, /* each has a description and parameters; no parameter has a default */
+    TOOLS_BARE,      /* and a parameter has only a type and a description */
+} tools_form;
+
+value tools_in_form(arena *mem, value tools, tools_form form);

@@ -1,0 +1,221 @@
+/* traits.c: asks a template questions, each a small conversation. */
+#include "chat/traits.h"
+
+#include "base/json.h"
+#include "chat/template.h"
+
+const reasoning_syntax reasoning_tags = {"<think>", "\n", "</think>", "\n\n", ""};
+const reasoning_syntax reasoning_gemma = {"<|channel>thought", "\n", "<channel|>", "", ""};
+const reasoning_syntax reasoning_harmony = {"<|channel|>analysis<|message|>", "", "<|end|>",
+                                            "<|start|>assistant", "<|channel|>final<|message|>"};
+const reasoning_syntax reasoning_mistral = {"[THINK]", "", "[/THINK]", "", ""};
+
+static const char TOOLS[] =
+    "[{\"type\": \"function\", \"function\": {\"name\": \"zq_tool\", \"description\": \"zq_about\","
+    "\"parameters\": {\"type\": \"object\", \"properties\": {\"zq_key\": {\"type\": \"string\","
+    "\"description\": \"A key\"}}, \"required\": [\"zq_key\"]}}}]";
+
+#define TEXT(literal)                                                                              \
+    { literal, sizeof(literal) - 1 }
+
+static const chat_tool_call CALLS[] = {
+    {TEXT("zqid00001"), TEXT("zq_tool"), TEXT("{\"zq_key\": \"zq_first\"}")},
+    {TEXT("zqid00002"), TEXT("zq_tool"), TEXT("{\"zq_key\": \"zq_second\"}")},
+    {TEXT("zq_a_longer_id"), TEXT("zq_tool"), TEXT("{\"zq_key\": \"zq_first\"}")},
+};
+
+/* A probe is a string, in which each letter stands for a message. */
+static const struct {
+    char letter;
+    chat_message message;
+} MESSAGES[] = {
+    {'s', {.role = TEXT("system"), .content = TEXT("zq_system")}},
+    {'l', {.role = TEXT("system"), .content = TEXT("zq_late")}},
+    {'d', {.role = TEXT("developer"), .content = TEXT("zq_late")}},
+    {'x', {.role = TEXT("zq_nobody"), .content = TEXT("zq_late")}},
+    {'u', {.role = TEXT("user"), .content = TEXT("zq_user")}},
+    {'a', {.role = TEXT("assistant"), .content = TEXT("zq_text")}},
+    {'c', {.role = TEXT("assistant"), .tool_calls = CALLS, .n_tool_calls = 1}},
+    {'p', {.role = TEXT("assistant"), .tool_calls = CALLS, .n_tool_calls = 2}},
+    {'i', {.role = TEXT("assistant"), .tool_calls = CALLS + 2, .n_tool_calls = 1}},
+    {'t',
+     {.role = TEXT("assistant"),
+      .content = TEXT("zq_text"),
+      .tool_calls = CALLS,
+      .n_tool_calls = 1}},
+    {'b',
+     {.role = TEXT("assistant"), .reasoning = TEXT("\n"), .tool_calls = CALLS, .n_tool_calls = 1}},
+    {'r',
+     {.role = TEXT("tool"),
+      .content = TEXT("zq_result"),
+      .name = TEXT("zq_tool"),
+      .tool_call_id = TEXT("zqid00001")}},
+};
+
+/* Found in the rendering of a call, without its white space. The first that matches counts. */
+static const struct {
+    const char *text;
+    call_syntax syntax;
+} SIGNATURES[] = {
+    {"<tool_call><function=zq_tool><parameter=zq_key>", CALLS_XML},
+    {"<tool_call>{\"name\":\"zq_tool\",\"arguments\":", CALLS_HERMES},
+    {"<|tool_call>call:zq_tool{", CALLS_GEMMA},
+    {"to=functions.zq_tool<|channel|>", CALLS_HARMONY},
+    {"<|channel|>commentaryto=functions.zq_tool", CALLS_HARMONY},
+    {"{\"name\":\"zq_tool\",\"parameters\":{\"zq_key\":\"zq_first\"", CALLS_LLAMA},
+    {"[TOOL_CALLS][{\"name\":\"zq_tool\"", CALLS_MISTRAL_LIST},
+    {"[TOOL_CALLS]zq_tool[", CALLS_MISTRAL},
+};
+
+typedef struct {
+    const chat_variant *variant;
+    arena *mem;
+    value tools;
+    value variables;
+    bool out_of_memory;
+} prober;
+
+static bool contains(str text, const char *part) {
+    return str_find(text, str_from(part), 0) != SIZE_MAX;
+}
+
+/* Empty if the template refuses. */
+static str render(prober *p, const char *letters) {
+    chat_message messages[8];
+    size_t n_messages = 0;
+    bool has_tools = false;
+    for (const char *letter = letters; *letter != '\0'; letter++) {
+        for (size_t i = 0; i < COUNT_OF(MESSAGES); i++) {
+            if (MESSAGES[i].letter == *letter) {
+                messages[n_messages++] = MESSAGES[i].message;
+                has_tools |= MESSAGES[i].message.n_tool_calls > 0;
+            }
+        }
+    }
+    const chat_conversation conversation = {.messages = messages,
+                                            .n_messages = n_messages,
+                                            .tools = has_tools ? p->tools : (value){0},
+                                            .variables = p->variables,
+                                            .add_generation_prompt = true};
+    const jinja_limits limits = {.n_steps = 1000000, (size_t)32 << 20, (size_t)1 << 20};
+    chat_prompt prompt = {STR(""), NULL};
+    error_info ignored;
+    p->out_of_memory |= template_render(p->variant, &conversation, limits, p->mem, &prompt,
+                                        &ignored) == ERROR_MEMORY;
+    return prompt.text;
+}
+
+static bool shows(prober *p, const char *letters, const char *text) {
+    return contains(render(p, letters), text);
+}
+
+static str after(str text, const char *part) {
+    const size_t begin = str_find(text, str_from(part), 0);
+    return begin != SIZE_MAX ? str_slice(text, begin + strlen(part), text.len) : STR("");
+}
+
+static call_syntax find_call_syntax(prober *p) {
+    const str text = render(p, "ucr");
+    char *dense = arena_alloc(p->mem, text.len + 1, 1);
+    size_t len = 0;
+    for (size_t i = 0; dense != NULL && i < text.len; i++) {
+        dense[len] = text.ptr[i];
+        len += text.ptr[i] != ' ' && text.ptr[i] != '\n';
+    }
+    const bool has_loop = contains(text, "zq_about") && contains(text, "zq_result");
+    for (size_t i = 0; has_loop && i < COUNT_OF(SIGNATURES); i++) {
+        if (contains((str){dense, len}, SIGNATURES[i].text)) {
+            return SIGNATURES[i].syntax;
+        }
+    }
+    return CALLS_GENERIC;
+}
+
+static const reasoning_syntax *find_reasoning_syntax(str source, call_syntax calls) {
+    if (calls == CALLS_HARMONY) {
+        return &reasoning_harmony;
+    }
+    if (contains(source, "<|channel>")) {
+        return &reasoning_gemma;
+    }
+    if (contains(source, "[THINK]")) {
+        return &reasoning_mistral;
+    }
+    return contains(source, "<think>") || contains(source, "</think>") ? &reasoning_tags : NULL;
+}
+
+static str find_call_gap(prober *p) {
+    const str rest = after(render(p, "utr"), "zq_text");
+    size_t len = 0;
+    while (len < rest.len && rest.ptr[len] == '\n') {
+        len++;
+    }
+    return str_slice(rest, 0, len);
+}
+
+/* Many templates print whatever role they get: that is not knowing it. */
+static bool knows_developer(prober *p, const char *letters, const char *with_unknown_role) {
+    const str text = render(p, letters);
+    const str other = render(p, with_unknown_role);
+    const size_t role = str_find(other, STR("zq_nobody"), 0);
+    const bool is_echo = role != SIZE_MAX && str_starts_with(text, str_slice(other, 0, role)) &&
+                         str_ends_with(text, after(other, "zq_nobody")) && text.len == other.len;
+    return contains(p->variant->source, "developer") && contains(text, "zq_late") && !is_echo &&
+           !str_equal(text, other);
+}
+
+static bool shows_late(prober *p, const char *letters, const char *earlier) {
+    const str text = render(p, letters);
+    return contains(text, "zq_system") && contains(after(text, earlier), "zq_late");
+}
+
+static void probe_roles(prober *p, chat_traits *t) {
+    const bool has_calls = t->calls != CALLS_GENERIC;
+    t->takes_system = shows(p, "su", "zq_system");
+    t->knows_developer = knows_developer(p, "du", "xu");
+    t->knows_late_developer = knows_developer(p, "uadu", "uaxu");
+    t->takes_late_system =
+        shows_late(p, "sualu", "zq_text") && (!has_calls || shows_late(p, "sucrl", "zq_result"));
+    t->keeps_system_in_tool_loop = !has_calls || shows(p, "sucr", "zq_system");
+    t->needs_user = render(p, "s").len == 0;
+    t->needs_alternation = render(p, "uu").len == 0;
+}
+
+static void probe_calls(prober *p, chat_traits *t) {
+    t->call_gap = find_call_gap(p);
+    t->needs_short_ids = render(p, "uir").len == 0;
+    t->shows_ids = shows(p, "uc", "zqid00001");
+    t->takes_parallel_calls = shows(p, "uprr", "zq_second");
+    t->takes_orphan_result = shows(p, "uar", "zq_result") && !t->needs_alternation;
+
+    value_set(p->mem, p->variables, "enable_thinking", value_bool(false));
+    const str header = after(render(p, "u"), "zq_user");
+    t->needs_blank_reasoning = !str_starts_with(after(render(p, "ucr"), "zq_user"), header) &&
+                               str_starts_with(after(render(p, "ubr"), "zq_user"), header);
+}
+
+error_code traits_probe(chat_variant *variant, arena *mem, error_info *err) {
+    prober p = {.variant = variant, .mem = arena_create()};
+    if (p.mem == NULL) {
+        return error_memory(err);
+    }
+    p.out_of_memory = json_parse(p.mem, str_from(TOOLS), &p.tools, err) != ERROR_NONE;
+    p.variables = value_dict_create(p.mem);
+    variant->traits = (chat_traits){.knows_developer = true}; /* so that the role reaches it */
+
+    chat_traits t = {.calls = find_call_syntax(&p), .call_gap = STR("\n")};
+    t.reasoning = find_reasoning_syntax(variant->source, t.calls);
+    t.has_thinking_switch = contains(variant->source, "enable_thinking");
+    t.reads_reasoning = contains(variant->source, "reasoning_content");
+    t.takes_parallel_calls = t.takes_orphan_result = true;
+    probe_roles(&p, &t);
+    if (t.calls != CALLS_GENERIC) {
+        probe_calls(&p, &t);
+    }
+    t.call_gap = value_str_copy(mem, t.call_gap).string;
+    variant->traits = t;
+
+    const bool failed = p.out_of_memory || arena_failed(p.mem) || arena_failed(mem);
+    arena_destroy(p.mem);
+    return failed ? error_memory(err) : ERROR_NONE;
+}

@@ -1,0 +1,307 @@
+/* turn.c: settles thinking and tools, builds the prompt, and fills in the request. */
+#include "chat/turn.h"
+
+#include <math.h>
+
+#include "chat/plan.h"
+#include "chat/prompt.h"
+#include "chat/reply_grammar.h"
+#include "chat/template.h"
+#include "chat/tools.h"
+
+typedef struct {
+    const chat_template *tmpl;
+    const chat_variant *variant;
+    const chat_options *options;
+    arena *mem;
+    chat_conversation conversation;
+    chat_message prefill; /* the start of the reply, if `plan->is_continued` */
+    bool is_thinking_off;
+    reply_plan *plan;
+    prompt_buffer prompt;
+} preparation;
+
+/* Thinking */
+
+/* With the nearest of the three that gpt-oss knows. */
+static const char *const EFFORTS[][2] = {
+    {"none", "low"},  {"minimal", "low"}, {"low", "low"},  {"medium", "medium"},
+    {"high", "high"}, {"xhigh", "high"},  {"max", "high"},
+};
+
+static bool is_thinking_off(const chat_options *options, value variables) {
+    if (options->has_reasoning_budget && options->reasoning_budget_tokens == 0) {
+        return true;
+    }
+    if (options->thinking != CHAT_THINKING_DEFAULT || options->effort.ptr != NULL) {
+        return options->thinking == CHAT_THINKING_OFF || str_is(options->effort, "none");
+    }
+    const value given = value_get(variables, "enable_thinking");
+    return given.kind == VALUE_BOOL && !given.boolean;
+}
+
+static error_code settle_thinking(preparation *p, error_info *err) {
+    const value given = p->conversation.variables;
+    const value variables = value_dict_create(p->mem);
+    for (size_t i = 0; given.kind == VALUE_DICT && i < value_count(given); i++) {
+        value_set_key(p->mem, variables, value_key_at(given, i), value_at(given, i));
+    }
+    p->is_thinking_off = is_thinking_off(p->options, given);
+    value_set(p->mem, variables, "enable_thinking", value_bool(!p->is_thinking_off));
+    p->conversation.variables = variables;
+
+    const str effort = p->options->effort;
+    const bool is_harmony = p->variant->traits.calls == CALLS_HARMONY;
+    for (size_t i = 0; effort.ptr != NULL && i < COUNT_OF(EFFORTS); i++) {
+        if (str_is(effort, EFFORTS[i][0])) {
+            const char *name = EFFORTS[i][is_harmony || i == 0];
+            value_set(p->mem, variables, "reasoning_effort", value_text(name));
+            return ERROR_NONE;
+        }
+    }
+    return effort.ptr == NULL
+               ? ERROR_NONE
+               : error_set(err, ERROR_INPUT,
+                           "unknown reasoning effort '%.*s': use none, minimal, low, medium, high, "
+                           "xhigh or max",
+                           STR_ARG(effort));
+}
+
+/* Tools */
+
+/* The token without which no call can be made, or TOKEN_NONE. */
+static uint32_t call_token(const preparation *p) {
+    const call_syntax calls = p->variant->traits.calls;
+    const char *spelling = calls == CALLS_HERMES || calls == CALLS_XML ? "<tool_call>"
+                           : calls == CALLS_GEMMA                      ? "<|tool_call>"
+                           : calls >= CALLS_MISTRAL_LIST               ? "[TOOL_CALLS]"
+                                                                       : NULL;
+    return spelling != NULL ? tokenizer_find_special(p->tmpl->tok, str_from(spelling)) : TOKEN_NONE;
+}
+
+static error_code settle_tools(preparation *p, error_info *err) {
+    const chat_options *options = p->options;
+    if (options->tool_choice == CHAT_TOOLS_NONE) {
+        if (call_token(p) == TOKEN_NONE && p->variant->traits.calls != CALLS_HARMONY) {
+            p->conversation.tools = (value){0};
+        }
+        return ERROR_NONE;
+    }
+    const value tools = p->plan->tools = tools_index(p->mem, p->conversation.tools);
+    if (arena_failed(p->mem)) {
+        return error_memory(err);
+    }
+    if (options->tool_choice == CHAT_TOOLS_NAMED &&
+        value_find_key(tools, value_str(options->tool_name)) == SIZE_MAX) {
+        return error_set(err, ERROR_INPUT, "'tool_choice' names '%.*s', which is not in 'tools'",
+                         STR_ARG(options->tool_name));
+    }
+    if (options->tool_choice == CHAT_TOOLS_REQUIRED && value_count(tools) == 0) {
+        return error_set(err, ERROR_INPUT, "'tool_choice' requires a call, but there are no tools");
+    }
+    return ERROR_NONE;
+}
+
+static void ban_calls(const preparation *p, ls_request_options *request) {
+    const uint32_t token = call_token(p);
+    ls_logit_bias *biases = arena_alloc(p->mem, request->n_biases + 1, sizeof *biases);
+    if (token == TOKEN_NONE || biases == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < request->n_biases; i++) {
+        biases[i] = request->biases[i];
+    }
+    biases[request->n_biases++] = (ls_logit_bias){token, -INFINITY};
+    request->biases = biases;
+}
+
+/* The end of the prompt */
+
+static void add_markup(preparation *p, const char *text) {
+    prompt_add(&p->prompt, str_from(text), ORIGIN_TEMPLATE);
+}
+
+static void open_reasoning(preparation *p) {
+    if (p->plan->place == REPLY_AT_START) {
+        add_markup(p, p->variant->traits.reasoning->open);
+        add_markup(p, p->variant->traits.reasoning->pad);
+        p->plan->place = REPLY_IN_REASONING;
+    }
+}
+
+static void close_reasoning(preparation *p) {
+    if (p->plan->place == REPLY_IN_REASONING) {
+        add_markup(p, p->variant->traits.reasoning->pad);
+        add_markup(p, p->variant->traits.reasoning->close);
+        add_markup(p, p->variant->traits.reasoning->gap);
+        p->plan->place = REPLY_AFTER_REASONING;
+    }
+}
+
+/* As in llama-server, a final assistant message follows the header of a reply. */
+static error_code take_prefill(preparation *p, error_info *err) {
+    chat_conversation *c = &p->conversation;
+    const chat_message *last = c->n_messages > 1 ? &c->messages[c->n_messages - 1] : NULL;
+    if (!c->continue_last || last == NULL || !str_is(last->role, "assistant")) {
+        return ERROR_NONE;
+    }
+    if (last->n_tool_calls > 0) {
+        return error_set(err, ERROR_INPUT, "cannot continue a message that has tool calls");
+    }
+    p->prefill = *last;
+    p->plan->is_continued = last->content.len + last->reasoning.len > 0;
+    c->n_messages--;
+    c->continue_last = false;
+    c->add_generation_prompt = true;
+    return ERROR_NONE;
+}
+
+static void add_prefill(preparation *p) {
+    const chat_traits *traits = &p->variant->traits;
+    chat_message *m = &p->prefill;
+    const bool is_closed = history_split_reasoning(traits->reasoning, m) || m->content.len > 0;
+    /* Such a model begins every reply with the block, if only an empty one. */
+    const bool always_opens = traits->reasoning == &reasoning_tags && traits->has_thinking_switch;
+    if (traits->reasoning != NULL && (m->reasoning.len > 0 || always_opens || !is_closed)) {
+        open_reasoning(p);
+    }
+    if (p->plan->place == REPLY_IN_REASONING) {
+        prompt_add(&p->prompt, m->reasoning, ORIGIN_ASSISTANT);
+    }
+    if (is_closed) {
+        close_reasoning(p);
+        add_markup(p, traits->reasoning != NULL ? traits->reasoning->answer : "");
+        prompt_add(&p->prompt, m->content, ORIGIN_ASSISTANT);
+        p->plan->place = REPLY_IN_TEXT;
+    }
+}
+
+static void end_prompt(preparation *p) {
+    const reasoning_syntax *syntax = p->variant->traits.reasoning;
+    reply_plan *plan = p->plan;
+    const bool has_header = p->conversation.add_generation_prompt && !p->conversation.continue_last;
+    if (p->conversation.continue_last) {
+        plan->place = REPLY_IN_TEXT;
+    } else if (has_header && syntax != NULL && syntax != &reasoning_harmony) {
+        plan->place = prompt_ends_with(&p->prompt, syntax->open)    ? REPLY_IN_REASONING
+                      : prompt_ends_with(&p->prompt, syntax->close) ? REPLY_AFTER_REASONING
+                                                                    : REPLY_AT_START;
+    }
+    if (plan->is_continued) {
+        add_prefill(p);
+    }
+    /* For the templates that have no switch. */
+    if (p->is_thinking_off && has_header) {
+        if (syntax == &reasoning_harmony) {
+            open_reasoning(p);
+        }
+        close_reasoning(p);
+    }
+    plan->thinks = syntax != NULL && !p->is_thinking_off && plan->place <= REPLY_IN_REASONING;
+}
+
+static error_code build_prompt(preparation *p, chat_turn *out, error_info *err) {
+    const history_options options = {&p->variant->traits, p->conversation.tools,
+                                     p->is_thinking_off};
+    arena *scratch = arena_create();
+    message_list messages = {0};
+    error_code code = scratch == NULL
+                          ? error_memory(err)
+                          : history_adapt(p->conversation.messages, p->conversation.n_messages,
+                                          &options, scratch, &messages, err);
+    if (code == ERROR_NONE) {
+        code = prompt_render(p->variant, p->conversation, messages, scratch, &p->prompt, err);
+        code = arena_failed(scratch) ? error_memory(err) : code;
+    }
+    arena_destroy(scratch);
+    TRY(code);
+    end_prompt(p);
+    out->prompt.text = value_str_copy(p->mem, strbuf_str(&p->prompt.text)).string;
+    out->prompt.origins = arena_copy(p->mem, p->prompt.origins.ptr, p->prompt.origins.len);
+    const bool failed = p->prompt.text.failed || p->prompt.origins.failed || arena_failed(p->mem);
+    return failed ? error_memory(err) : ERROR_NONE;
+}
+
+static error_code tokenize(const preparation *p, chat_turn *out, error_info *err) {
+    token_list tokens = {0};
+    const error_code code = chat_tokenize(p->tmpl, &out->prompt, &tokens, err);
+    out->tokens = arena_copy(p->mem, tokens.ids, tokens.n_ids * sizeof *tokens.ids);
+    out->n_tokens = tokens.n_ids;
+    token_list_free(&tokens);
+    return code;
+}
+
+/* The request */
+
+static ls_text text_of(const char *text) {
+    return (ls_text){text, text != NULL ? strlen(text) : 0};
+}
+
+static void set_reasoning(const preparation *p, ls_request_options *request) {
+    const reasoning_syntax *syntax = p->variant->traits.reasoning;
+    const reply_plan *plan = p->plan;
+    const bool is_constrained = request->grammar.n_bytes > 0 && request->n_grammar_triggers == 0;
+    if (syntax == NULL || plan->place > REPLY_IN_REASONING || (is_constrained && !plan->thinks)) {
+        return;
+    }
+    request->starts_in_reasoning = plan->place == REPLY_IN_REASONING;
+    request->reasoning_start = text_of(request->starts_in_reasoning ? NULL : syntax->open);
+    request->reasoning_end = text_of(syntax->close);
+    /* A model that opens its reasoning though thinking is off has it closed at once. */
+    const str message = plan->thinks ? p->options->reasoning_budget_message : STR("");
+    request->has_reasoning_budget = !plan->thinks || p->options->has_reasoning_budget;
+    request->reasoning_budget_tokens = plan->thinks ? p->options->reasoning_budget_tokens : 0;
+    request->reasoning_budget_message = text_of(arena_printf(
+        p->mem, "%.*s%s", (int)message.len, message.len > 0 ? message.ptr : "", syntax->pad));
+}
+
+static error_code fill_request(const preparation *p, const chat_turn *turn,
+                               ls_request_options *request, error_info *err) {
+    request->prompt = turn->tokens;
+    request->n_prompt = turn->n_tokens;
+    request->show_control |= reply_has_control_markers(p->plan);
+    TRY(reply_grammar_set(p->plan, p->options, p->mem, request, err));
+    set_reasoning(p, request);
+    if (p->options->tool_choice == CHAT_TOOLS_NONE && value_count(p->conversation.tools) > 0) {
+        ban_calls(p, request);
+    }
+    return ERROR_NONE;
+}
+
+static error_code prepare(preparation *p, ls_request_options *request, chat_turn *turn,
+                          error_info *err) {
+    TRY(settle_thinking(p, err));
+    TRY(settle_tools(p, err));
+    TRY(take_prefill(p, err));
+    TRY(build_prompt(p, turn, err));
+    TRY(tokenize(p, turn, err));
+    TRY(request != NULL ? fill_request(p, turn, request, err) : ERROR_NONE);
+    return arena_failed(p->mem) ? error_memory(err) : ERROR_NONE;
+}
+
+error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conversation,
+                        const chat_options *options, arena *mem, ls_request_options *request,
+                        chat_turn *out, error_info *err) {
+    preparation p = {.tmpl = tmpl,
+                     .variant = template_variant(tmpl, conversation->tools),
+                     .options = options,
+                     .mem = mem,
+                     .conversation = *conversation,
+                     .plan = arena_alloc(mem, 1, sizeof *p.plan)};
+    if (p.plan == NULL) {
+        return error_memory(err);
+    }
+    *p.plan = (reply_plan){.tok = tmpl->tok,
+                           .traits = &p.variant->traits,
+                           .reasoning_format = options->reasoning_format};
+    chat_turn turn = {.plan = p.plan};
+    ls_request_options filled = request != NULL ? *request : (ls_request_options){0};
+    const error_code code = prepare(&p, request != NULL ? &filled : NULL, &turn, err);
+    prompt_free(&p.prompt);
+    TRY(code);
+    if (request != NULL) {
+        *request = filled;
+    }
+    *out = turn;
+    return ERROR_NONE;
+}

@@ -1,0 +1,141 @@
+/* xml_grammar.c: parameters in any order, each with a raw string or a JSON value. */
+#include "chat/xml_grammar.h"
+
+#include "chat/tools.h"
+#include "sample/gbnf_write.h"
+#include "sample/schema.h"
+
+/* The states that read `word`, named `name` and the count of letters read. A '<' starts again, any
+ * other character is text, and the whole word leads to `then`, or nowhere if that is NULL. */
+static void write_word(strbuf *out, const char *name, const char *word, const char *then) {
+    for (size_t i = 0; word[i] != '\0'; i++) {
+        strbuf_printf(out, "%s%zu ::= (\"<\" xml-close0 | [^<%c] xml-text", name, i, word[i]);
+        if (word[i + 1] != '\0') {
+            strbuf_printf(out, " | \"%c\" %s%zu", word[i], name, i + 1);
+        } else if (then != NULL) {
+            strbuf_printf(out, " | \"%c\" %s", word[i], then);
+        }
+        strbuf_add(out, STR(")?\n"));
+    }
+}
+
+/* xml-text is any text in which no </parameter> is followed by one of the two tags. */
+void xml_grammar_write_shared(strbuf *out) {
+    strbuf_add(out, STR("xml-text ::= [^<]* (\"<\" xml-close0)?\n"
+                        "xml-closed ::= [ \\t\\r\\n]* (\"<\" xml-tag | [^< \\t\\r\\n] xml-text)?\n"
+                        "xml-tag ::= (\"p\" xml-next0 | \"/\" xml-slash | \"<\" xml-close0 | "
+                        "[^p/<] xml-text)?\n"
+                        "xml-slash ::= (\"f\" xml-last0 | \"p\" xml-close2 | \"<\" xml-close0 | "
+                        "[^fp<] xml-text)?\n"
+                        "xml-end ::= \"</parameter>\" [ \\t\\r\\n]{0,8}\n"
+                        "xml-any ::= \"<parameter=\" [^>\\n]{1,128} \">\\n\" xml-text xml-end\n"));
+    write_word(out, "xml-close", "/parameter>", "xml-closed");
+    write_word(out, "xml-next", "arameter=", NULL);
+    write_word(out, "xml-last", "unction>", NULL);
+}
+
+static bool is_required(value schema, value key) {
+    const value required = value_get(schema, "required");
+    for (size_t i = 0; i < value_count(required); i++) {
+        const value item = value_at(required, i);
+        if (item.kind == VALUE_STRING && str_equal(item.string, key.string)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_writable(str key) {
+    return key.len > 0 && str_find(key, STR(">"), 0) == SIZE_MAX &&
+           str_find(key, STR("\n"), 0) == SIZE_MAX;
+}
+
+/* Templates print booleans and null as Python does. */
+static void write_literals(strbuf *out, unsigned types) {
+    strbuf_add(out, types & TYPE_BOOLEAN ? STR(" | \"True\" | \"False\"") : STR(""));
+    strbuf_add(out, types & TYPE_NULL ? STR(" | \"None\"") : STR(""));
+}
+
+static error_code write_parameter(strbuf *out, const char *rule, str key, value schema, value root,
+                                  arena *mem, error_info *err) {
+    const unsigned types = tools_schema_types(schema, root);
+    const value choices = value_get(tools_resolve(schema, root), "enum");
+    strbuf_printf(out, "%s ::= \"<parameter=\" ", rule);
+    gbnf_write_literal(out, key);
+    strbuf_add(out, STR(" \">\\n\" "));
+    if ((types & ~(unsigned)TYPE_NULL) == TYPE_STRING && value_count(choices) > 0) {
+        for (size_t i = 0; i < value_count(choices); i++) {
+            const value choice = value_at(choices, i);
+            strbuf_add(out, i > 0 ? STR(" | ") : STR("("));
+            gbnf_write_literal(out, choice.kind == VALUE_STRING ? choice.string : STR("null"));
+        }
+        write_literals(out, types);
+        strbuf_add(out, STR(") \"\\n\" xml-end\n"));
+        return ERROR_NONE;
+    }
+    if (types & TYPE_STRING) {
+        strbuf_add(out, STR("xml-text xml-end\n"));
+        return ERROR_NONE;
+    }
+    const char *json = arena_printf(mem, "%sv", rule);
+    if (json == NULL) {
+        return error_memory(err);
+    }
+    strbuf_printf(out, "(%s", json);
+    write_literals(out, types);
+    strbuf_add(out, STR(") \"\\n\" xml-end\n"));
+    const schema_options options = {.is_loose = true, .any_order = true, .root = root};
+    return schema_write_rules(out, str_from(json), schema, &options, err);
+}
+
+static bool takes_others(value schema) {
+    const value others = value_get(schema, "additionalProperties");
+    const bool has_more_schemas = value_is_set(value_get(schema, "anyOf")) ||
+                                  value_is_set(value_get(schema, "oneOf")) ||
+                                  value_is_set(value_get(schema, "allOf")) ||
+                                  value_is_set(value_get(schema, "patternProperties"));
+    if (others.kind == VALUE_BOOL || has_more_schemas) {
+        return has_more_schemas || others.boolean;
+    }
+    return value_is_set(others) || value_get(schema, "properties").kind != VALUE_DICT;
+}
+
+error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters, arena *mem,
+                                        error_info *err) {
+    const value schema = tools_resolve(parameters, parameters);
+    const value properties = value_get(schema, "properties");
+    const size_t n_properties = properties.kind == VALUE_DICT ? value_count(properties) : 0;
+    /* What does not fit in the set may come any number of times; required ones fit first. */
+    const bool all_fit = n_properties < GBNF_MAX_SET_MEMBERS;
+    strbuf members = {0};
+    strbuf others = {0};
+    strbuf_add(&others, takes_others(schema) ? STR(" | xml-any") : STR(""));
+    error_code code = ERROR_NONE;
+    for (size_t i = 0, n_members = 0; i < n_properties && code == ERROR_NONE; i++) {
+        const value key = value_key_at(properties, i);
+        const char *rule = arena_printf(mem, "%.*sp%zu", STR_ARG(name), i);
+        if (rule == NULL || !is_writable(key.string)) {
+            continue;
+        }
+        const bool has_room = n_members + 1 < GBNF_MAX_SET_MEMBERS;
+        const bool is_needed = has_room && is_required(schema, key);
+        if (all_fit || is_needed) {
+            strbuf_printf(&members, ", %s%s", rule, is_needed ? "" : "?");
+            n_members++;
+        } else {
+            strbuf_printf(&others, " | %s", rule);
+        }
+        code =
+            write_parameter(out, rule, key.string, value_at(properties, i), parameters, mem, err);
+    }
+    if (others.len > 0) {
+        strbuf_printf(out, "%.*sothers ::=%s\n", STR_ARG(name), others.ptr + 2);
+        strbuf_printf(&members, ", %.*sothers*", STR_ARG(name));
+    }
+    strbuf_printf(out, members.len > 0 ? "%.*s ::= @set(\"\"%s)\n" : "%.*s ::= \"\"%s\n",
+                  STR_ARG(name), strbuf_str(&members).ptr);
+    out->failed |= members.failed || others.failed;
+    strbuf_free(&members);
+    strbuf_free(&others);
+    return code;
+}
