@@ -20,8 +20,7 @@ static value function_of(value tool) {
     return function.kind == VALUE_DICT ? function : tool;
 }
 
-value tools_index(arena *mem, value tools) {
-    const value index = value_dict_create(mem);
+void tools_index(arena *mem, value index, value tools) {
     for (size_t i = 0; i < value_count(tools); i++) {
         const value function = function_of(value_at(tools, i));
         const value name = value_get(function, "name");
@@ -31,7 +30,6 @@ value tools_index(arena *mem, value tools) {
             value_set_key(mem, index, name, value_is_set(parameters) ? parameters : value_null());
         }
     }
-    return index;
 }
 
 /* One step of a JSON pointer. */

@@ -13,8 +13,8 @@ enum {
     TYPE_ANY = 127,
 };
 
-/* A dict from each name to its parameters' schema. Of two tools with one name the first counts. */
-value tools_index(arena *mem, value tools);
+/* Adds to a dict from each name to its parameters' schema. The first tool of a name counts. */
+void tools_index(arena *mem, value index, value tools);
 
 /* Follows `$ref`s into `root`. */
 value tools_resolve(value schema, value root);

@@ -87,7 +87,9 @@ static error_code settle_tools(preparation *p, error_info *err) {
         }
         return ERROR_NONE;
     }
-    const value tools = p->plan->tools = tools_index(p->mem, p->conversation.tools);
+    const value tools = p->plan->tools = value_dict_create(p->mem);
+    tools_index(p->mem, tools, p->conversation.tools);
+    tools_index(p->mem, tools, options->late_tools);
     if (arena_failed(p->mem)) {
         return error_memory(err);
     }

@@ -42,6 +42,9 @@ typedef struct {
     size_t reasoning_budget_tokens; /* 0 turns thinking off */
     str reasoning_budget_message;   /* ends reasoning that has used up its budget */
     chat_reasoning_format reasoning_format;
+    /* Callable like the conversation's tools, but not given to the template: a message describes
+     * them, so that the prompt's start stays as it was. */
+    value late_tools;
 } chat_options;
 
 typedef struct reply_plan reply_plan;

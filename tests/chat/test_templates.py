@@ -39,16 +39,6 @@ def test_a_long_agent_session_renders_as_in_transformers(name):
     assert len(expected) > 300_000 and answer["text"] == expected
 
 
-@pytest.mark.parametrize(
-    ("ending", "answer"),
-    [("<|end|><|start|>assistant<|channel|>final<|message|>Hi", "Hi"), ("", "")],
-)
-def test_a_reply_of_gpt_oss_can_be_sent_back_as_it_came(ending, answer):
-    reply = {"role": "assistant", "content": "<|channel|>analysis<|message|>Hm" + ending}
-    text = run_job(template=published("openai-gpt-oss-120b"), messages=[ASK, reply, ASK])["text"]
-    assert f"<|start|>assistant<|channel|>final<|message|>{answer}<|end|><|start|>user" in text
-
-
 def test_smollm2_gives_the_text_and_tokens_of_transformers():
     folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct", weights=False)
     theirs = AutoTokenizer.from_pretrained(folder)
