@@ -108,6 +108,9 @@ typedef struct {
     size_t gpu_layers;            /* -ngl: a count, LS_LAYERS_ALL or LS_LAYERS_AUTO */
     size_t draft_gpu_layers;      /* likewise */
     size_t cpu_expert_layers;     /* the first layers, whose experts stay in host memory */
+    /* Replace the model's metadata: "KEY=TYPE:VALUE,...", with the types int, float, bool and str.
+     * A key that begins with a dot follows the architecture's name: ".rope.freq_base=float:1e6". */
+    const char *overrides;
 } ls_engine_options;
 
 /* Strings live as long as the engine. */

@@ -3,12 +3,17 @@
 
 #include <stdarg.h>
 #include <stdatomic.h>
-#include <stdio.h>
 
 static atomic_int threshold = LOG_WARNING;
+static FILE *copy;
 
 void log_set_level(log_level level) {
     atomic_store(&threshold, (int)level);
+}
+
+void log_set_copy(FILE *file) {
+    setvbuf(file, NULL, _IONBF, 0);
+    copy = file;
 }
 
 bool log_enabled(log_level level) {
@@ -26,4 +31,7 @@ void log_write(log_level level, const char *format, ...) {
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
     fprintf(stderr, "%s%s\n", labels[level], line);
+    if (copy != NULL) {
+        fprintf(copy, "%s%s\n", labels[level], line);
+    }
 }

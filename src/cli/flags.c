@@ -1,250 +1,240 @@
-/* flags.c: parses arguments and prints help, both from the flag table. */
+/* flags.c: reads the arguments, then the environment for what they left unset, then defaults. */
 #include "cli/flags.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
-
-#include "base/json.h"
 #include "base/os.h"
 #include "cli/flag_table.h"
-#include "server/params.h"
+#include "cli/foreign_flags.h"
+#include "cli/words.h"
 
-enum { HELP_COLUMN = 30 };
+/* Those that get llama.cpp's command lines. */
+enum { TAKES_FOREIGN_FLAGS = COMMAND_SERVE | COMMAND_RUN | COMMAND_BENCH | COMMAND_PERPLEXITY };
 
-/* Cuts `*rest` at its first `separator`. Its `ptr` is NULL once the last part is taken. */
-static str take_part(str *rest, str separator) {
-    const size_t end = str_find(*rest, separator, 0);
-    const str part = str_slice(*rest, 0, size_min(end, rest->len));
-    *rest = end == SIZE_MAX ? (str){0} : str_slice(*rest, end + separator.len, rest->len);
-    return part;
-}
-
-/* In `word`, '_' may stand for '-'. */
-static bool is_among(str word, str words, str separator) {
-    for (str rest = words; rest.ptr != NULL;) {
-        const str known = take_part(&rest, separator);
-        bool is_same = known.len == word.len;
-        for (size_t i = 0; is_same && i < word.len; i++) {
-            is_same = known.ptr[i] == word.ptr[i] || (known.ptr[i] == '-' && word.ptr[i] == '_');
-        }
-        if (is_same) {
-            return true;
-        }
-    }
-    return false;
-}
+typedef struct {
+    arena *mem;
+    command_id command;
+    char **args;
+    size_t n_args;
+    size_t next;
+    bool *given; /* [flag_table_count] */
+    flags *out;
+} parser;
 
 static const flag *find_flag(unsigned commands, str name) {
-    for (size_t i = 0; i < flag_table_count; i++) {
-        const flag *f = &flag_table[i];
-        if ((f->commands & commands) != 0 && is_among(name, str_from(f->names), STR(", "))) {
+    for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
+        if ((f->commands & commands) != 0 &&
+            (words_include(f->names, ", ", name) || words_include(f->opposites, ", ", name))) {
             return f;
         }
     }
     return NULL;
 }
 
-/* An integer if the text is one, a float if it is any other number, and otherwise undefined. */
-static value read_number(const char *text) {
-    char *end = NULL;
-    errno = 0;
-    const long long integer = strtoll(text, &end, 10);
-    if (end != text && *end == '\0' && errno == 0) {
-        return value_int(integer);
-    }
-    const double real = strtod(text, &end);
-    return end != text && *end == '\0' ? value_float(real) : (value){0};
-}
-
-static error_code parse_number(const flag *f, const char *text, value *out, error_info *err) {
-    *out = read_number(text);
-    const bool is_whole = f->kind != FLAG_FLOAT;
-    double real = 0;
-    if (!value_to_double(*out, &real) || (is_whole && out->kind != VALUE_INT) ||
-        !(real >= (double)f->min && real <= (double)f->max)) {
-        return error_set(err, ERROR_INPUT, "expected %s from %" PRId64 " to %" PRId64 ", not '%s'",
-                         is_whole ? "an integer" : "a number", f->min, f->max, text);
-    }
-    *out = is_whole ? *out : value_float(real);
-    return ERROR_NONE;
-}
-
-static error_code check_choice(const flag *f, const char *text, error_info *err) {
-    str rest = str_from(f->argument);
-    const str words = take_part(&rest, STR(",")); /* a list's argument ends in ",..." */
-    return is_among(str_from(text), words, STR("|"))
-               ? ERROR_NONE
-               : error_set(err, ERROR_INPUT, "expected %.*s, not '%s'", STR_ARG(words), text);
-}
-
-static error_code parse_list(arena *mem, const flag *f, const char *text, value *list,
-                             error_info *err) {
-    *list = value_is_set(*list) ? *list : value_list_create(mem);
-    for (str rest = str_from(text); rest.ptr != NULL;) {
-        value item = value_str_copy(mem, take_part(&rest, STR(",")));
-        if (arena_failed(mem)) {
-            return error_memory(err);
+static const foreign_flag *find_foreign(command_id command, str name) {
+    for (size_t i = 0; i < foreign_flags_count && (command & TAKES_FOREIGN_FLAGS) != 0; i++) {
+        if (words_include(foreign_flags[i].names, ", ", name)) {
+            return &foreign_flags[i];
         }
-        if (f->kind == FLAG_INT_LIST) {
-            TRY(parse_number(f, item.string.ptr, &item, err));
-        } else if (f->kind == FLAG_CHOICE_LIST) {
-            TRY(check_choice(f, item.string.ptr, err));
+    }
+    return NULL;
+}
+
+static error_code explain_unknown(const parser *p, str name, error_info *err) {
+    words_guess guess = {.typed = name};
+    for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
+        if ((f->commands & p->command) != 0) {
+            words_consider(&guess, f->names);
+            words_consider(&guess, f->opposites);
         }
-        value_push(mem, *list, item);
+    }
+    for (size_t i = 0; i < foreign_flags_count && (p->command & TAKES_FOREIGN_FLAGS) != 0; i++) {
+        words_consider(&guess, foreign_flags[i].names);
+    }
+    if (guess.nearest.ptr == NULL) {
+        return error_set(err, ERROR_INPUT, "unknown flag '%.*s'", STR_ARG(name));
+    }
+    return error_set(err, ERROR_INPUT, "unknown flag '%.*s'; did you mean '%.*s'?", STR_ARG(name),
+                     STR_ARG(guess.nearest));
+}
+
+/* `text` is NULL for a switch. */
+static error_code meet_foreign(parser *p, const foreign_flag *f, str name, const char *text,
+                               error_info *err) {
+    if (f->is_refused && (text == NULL || !words_include(f->harmless, ", ", str_from(text)))) {
+        return error_set(err, ERROR_UNSUPPORTED, "%.*s is not supported: %s", STR_ARG(name),
+                         f->reason);
+    }
+    const char *line = arena_printf(p->mem, "%.*s is ignored: %s", STR_ARG(name), f->reason);
+    for (size_t i = 0; line != NULL && i < value_count(p->out->notices); i++) {
+        line = value_is_text(value_at(p->out->notices, i), line) ? NULL : line;
+    }
+    if (line != NULL) {
+        value_push(p->mem, p->out->notices, value_text(line));
     }
     return ERROR_NONE;
 }
 
-static error_code parse_json(arena *mem, const char *text, value *out, error_info *err) {
-    if (json_parse(mem, str_from(text), out, err) != ERROR_NONE || out->kind != VALUE_DICT) {
-        return error_set(err, ERROR_INPUT, "expected a JSON object, quoted for the shell, not %s",
-                         text);
+/* `text` is what followed '=', or NULL. */
+static error_code parse_foreign(parser *p, const foreign_flag *f, str name, const char *text,
+                                error_info *err) {
+    int n_wanted = f->n_values;
+    if (n_wanted == FOREIGN_OPTIONAL_VALUE) {
+        const char *next = p->next < p->n_args ? p->args[p->next] : "-";
+        n_wanted = next[0] != '-' || strcmp(next, "-1") == 0;
     }
-    return ERROR_NONE;
-}
-
-static error_code parse_bias(arena *mem, const flag *f, const char *text, value request,
-                             error_info *err) {
-    const char *sign = text + strspn(text, "0123456789");
-    const value amount = read_number(sign);
-    if (sign == text || (*sign != '+' && *sign != '-') || !value_is_set(amount)) {
-        return error_set(err, ERROR_INPUT, "expected ID+BIAS or ID-BIAS, not '%s'", text);
-    }
-    if (!value_is_set(value_get(request, f->field))) {
-        value_set(mem, request, f->field, value_list_create(mem));
-    }
-    const value pair = value_list_create(mem);
-    value_push(mem, pair, value_int(strtoll(text, NULL, 10)));
-    value_push(mem, pair, amount);
-    value_push(mem, value_get(request, f->field), pair);
-    return ERROR_NONE;
-}
-
-static error_code parse_request_number(arena *mem, const flag *f, const char *text, value request,
-                                       error_info *err) {
-    const value number = read_number(text);
-    if (!value_is_set(number)) {
-        return error_set(err, ERROR_INPUT, "expected a number, not '%s'", text);
-    }
-    value_set(mem, request, f->field, number);
-    return params_read_numbers(request, &(ls_request_options){0}, err);
-}
-
-static error_code apply(arena *mem, const flag *f, const char *text, flags *out, error_info *err) {
-    void *target = (char *)out + f->offset;
-    value number = {0};
-    switch (f->kind) {
-    case FLAG_SWITCH:
-    case FLAG_SWITCH_OFF:
-        *(bool *)target = f->kind == FLAG_SWITCH;
-        return ERROR_NONE;
-    case FLAG_BOOL:
-        *(bool *)target = is_among(str_from(text), STR("on|true|1|enabled"), STR("|"));
-        return *(bool *)target || is_among(str_from(text), STR("off|false|0|disabled"), STR("|"))
-                   ? ERROR_NONE
-                   : check_choice(f, text, err);
-    case FLAG_TEXT:
-    case FLAG_CHOICE:
-        *(const char **)target = text;
-        return f->kind == FLAG_CHOICE ? check_choice(f, text, err) : ERROR_NONE;
-    case FLAG_INT:
-        TRY(parse_number(f, text, &number, err));
-        *(int64_t *)target = number.integer;
-        return ERROR_NONE;
-    case FLAG_FLOAT:
-        TRY(parse_number(f, text, &number, err));
-        *(double *)target = number.real;
-        return ERROR_NONE;
-    case FLAG_JSON:
-        return parse_json(mem, text, target, err);
-    case FLAG_REQUEST_NUMBER:
-        return parse_request_number(mem, f, text, out->request, err);
-    case FLAG_REQUEST_SWITCH:
-        value_set(mem, out->request, f->field, value_bool(true));
-        return ERROR_NONE;
-    case FLAG_REQUEST_BIAS:
-        return parse_bias(mem, f, text, out->request, err);
-    default:
-        return parse_list(mem, f, text, target, err);
-    }
-}
-
-/* Reads the flag at args[*next], with its value if it takes one. */
-static error_code parse_flag(arena *mem, command_id command, char **args, size_t n_args,
-                             size_t *next, bool *given, flags *out, error_info *err) {
-    str rest = str_from(args[(*next)++]);
-    const str name = take_part(&rest, STR("="));
-    const flag *f = find_flag(command, name);
-    if (f == NULL) {
-        const char *problem = find_flag(~0u, name) != NULL ? "this command has no" : "unknown";
-        return error_set(err, ERROR_INPUT, "%s flag '%.*s'", problem, STR_ARG(name));
-    }
-    if (f->argument == NULL && rest.ptr != NULL) {
-        return error_set(err, ERROR_INPUT, "%.*s takes no value", STR_ARG(name));
-    }
-    if (f->argument != NULL && rest.ptr == NULL) {
-        if (*next == n_args) {
-            return error_set(err, ERROR_INPUT, "%.*s needs %s", STR_ARG(name), f->argument);
+    for (int n_taken = text != NULL; n_taken < n_wanted; n_taken++) {
+        if (p->next == p->n_args) {
+            return error_set(err, ERROR_INPUT, "%.*s needs a value", STR_ARG(name));
         }
-        rest.ptr = args[(*next)++];
+        text = p->args[p->next++];
     }
-    given[f - flag_table] = true;
-    const error_code code = apply(mem, f, rest.ptr != NULL ? rest.ptr : "", out, err);
+    return meet_foreign(p, f, name, text, err);
+}
+
+static error_code set(parser *p, const flag *f, str name, const char *text, error_info *err) {
+    p->given[f - flag_table] = true;
+    const error_code code = flag_apply(p->mem, f, text, p->out, err);
     return code == ERROR_NONE ? code : error_wrap(err, code, "%.*s", STR_ARG(name));
+}
+
+/* Reads the next argument as a flag, with its value if it takes one. */
+static error_code parse_flag(parser *p, error_info *err) {
+    str rest = str_from(p->args[p->next++]);
+    const str name = words_take(&rest, "=");
+    const flag *f = find_flag(p->command, name);
+    if (f == NULL && find_flag(~0u, name) != NULL) {
+        return error_set(err, ERROR_INPUT, "this command has no flag '%.*s'", STR_ARG(name));
+    }
+    if (f == NULL) {
+        const foreign_flag *foreign = find_foreign(p->command, name);
+        return foreign != NULL ? parse_foreign(p, foreign, name, rest.ptr, err)
+                               : explain_unknown(p, name, err);
+    }
+    if (f->argument == NULL) {
+        return rest.ptr != NULL
+                   ? error_set(err, ERROR_INPUT, "%.*s takes no value", STR_ARG(name))
+                   : set(p, f, name, words_include(f->names, ", ", name) ? "on" : "off", err);
+    }
+    if (rest.ptr == NULL && p->next == p->n_args) {
+        return error_set(err, ERROR_INPUT, "%.*s needs %s", STR_ARG(name), f->argument);
+    }
+    return set(p, f, name, rest.ptr != NULL ? rest.ptr : p->args[p->next++], err);
+}
+
+static error_code parse_bare(parser *p, error_info *err) {
+    const char *text = p->args[p->next++];
+    flags *out = p->out;
+    if (p->command == COMMAND_COMPLETIONS && out->output == NULL) {
+        return set(p, find_flag(p->command, STR("--shell")), STR("the shell"), text, err);
+    }
+    if (p->command == COMMAND_CONVERT && out->model == NULL) {
+        out->model = text;
+    } else if (p->command == COMMAND_CONVERT && out->output == NULL &&
+               os_path_kind_of(text) == OS_PATH_MISSING) {
+        /* Only a new file, so that a glob of a split model's parts destroys none. */
+        out->output = text;
+    } else {
+        const bool is_json = strpbrk(text, "{}") != NULL;
+        return error_set(err, ERROR_INPUT, "unexpected argument '%s'%s", text,
+                         is_json ? "; put JSON in single quotes, so that the shell keeps it whole"
+                                 : "");
+    }
+    return ERROR_NONE;
+}
+
+/* Settings that are each other's alternatives count as one. */
+static size_t setting_of(const flag *f) {
+    switch (f->offset) {
+    case offsetof(flags, hf_repo):
+        return offsetof(flags, model);
+    case offsetof(flags, draft_hf_repo):
+        return offsetof(flags, draft_model);
+    case offsetof(flags, template_file):
+        return offsetof(flags, template_text);
+    case offsetof(flags, rope.frequency_scale):
+        return offsetof(flags, rope.factor);
+    default:
+        return f->offset;
+    }
+}
+
+static bool is_settled(const parser *p, const flag *f) {
+    for (const flag *other = flag_table; other < flag_table + flag_table_count; other++) {
+        if (p->given[other - flag_table] && setting_of(other) == setting_of(f) &&
+            (other->field == NULL || f->field == NULL ? other->field == f->field
+                                                      : strcmp(other->field, f->field) == 0)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_off(const char *text) {
+    bool is_on = true;
+    return text == NULL || (words_read_bool(text, &is_on) && !is_on);
+}
+
+static error_code read_variables(parser *p, const flag *f, error_info *err) {
+    for (str rest = str_from(f->variables); rest.ptr != NULL;) {
+        const str short_name = words_take(&rest, ", ");
+        flag_variable name = flag_variable_name(short_name, true);
+        if (f->opposites != NULL && !is_off(os_env(name.text))) {
+            return set(p, f, str_from(name.text), "off", err);
+        }
+        name = flag_variable_name(short_name, false);
+        if (os_env(name.text) != NULL) {
+            return set(p, f, str_from(name.text), os_env(name.text), err);
+        }
+    }
+    return ERROR_NONE;
+}
+
+static error_code read_foreign_variables(parser *p, const foreign_flag *f, error_info *err) {
+    for (str rest = str_from(f->variables); rest.ptr != NULL;) {
+        const flag_variable name = flag_variable_name(words_take(&rest, ", "), false);
+        const char *text = os_env(name.text);
+        if (text != NULL && !(f->is_refused && f->n_values == 0 && is_off(text))) {
+            TRY(meet_foreign(p, f, str_from(name.text), text, err));
+        }
+    }
+    /* The one refused switch that is on by default, and so is refused when it is turned off. */
+    const char *prefill = os_env("LLAMA_ARG_PREFILL_ASSISTANT");
+    return prefill != NULL && is_off(prefill) && strcmp(f->names, "--no-prefill-assistant") == 0
+               ? meet_foreign(p, f, STR("LLAMA_ARG_PREFILL_ASSISTANT=0"), NULL, err)
+               : ERROR_NONE;
+}
+
+static error_code read_environment(parser *p, error_info *err) {
+    for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
+        if ((f->commands & p->command) != 0 && f->variables != NULL && !is_settled(p, f)) {
+            TRY(read_variables(p, f, err));
+        }
+    }
+    for (const foreign_flag *f = foreign_flags; f < foreign_flags + foreign_flags_count; f++) {
+        if (f->variables != NULL) {
+            TRY(read_foreign_variables(p, f, err));
+        }
+    }
+    return ERROR_NONE;
 }
 
 error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args, flags *out,
                        error_info *err) {
-    *out = (flags){.request = value_dict_create(mem)};
-    bool *given = arena_alloc(mem, flag_table_count, sizeof *given);
-    if (given == NULL) {
+    *out = (flags){.request = value_dict_create(mem), .notices = value_list_create(mem)};
+    parser p = {mem, command, args, n_args, 0, arena_alloc(mem, flag_table_count, sizeof(bool)),
+                out};
+    if (arena_failed(mem)) {
         return error_memory(err);
     }
-    for (size_t next = 0; next < n_args;) {
-        if (args[next][0] == '-') {
-            TRY(parse_flag(mem, command, args, n_args, &next, given, out, err));
-        } else if (command == COMMAND_CONVERT && out->model == NULL) {
-            out->model = args[next++];
-        } else if (command == COMMAND_CONVERT && out->output == NULL &&
-                   os_path_kind_of(args[next]) == OS_PATH_MISSING) {
-            /* Only a new file, so that a glob of a split model's parts destroys none. */
-            out->output = args[next++];
-        } else {
-            return error_set(err, ERROR_INPUT, "unexpected argument '%s'", args[next]);
-        }
+    while (p.next < n_args) {
+        TRY(args[p.next][0] == '-' ? parse_flag(&p, err) : parse_bare(&p, err));
     }
-    for (size_t i = 0; i < flag_table_count; i++) {
-        const flag *f = &flag_table[i];
-        if ((f->commands & command) != 0 && f->fallback != NULL && !given[i]) {
-            TRY(apply(mem, f, f->fallback, out, err));
+    if (command == COMMAND_SERVE && !out->help && !out->version) {
+        TRY(read_environment(&p, err));
+    }
+    for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
+        if ((f->commands & command) != 0 && f->fallback != NULL && !is_settled(&p, f)) {
+            TRY(flag_apply(mem, f, f->fallback, out, err));
         }
     }
     return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
-}
-
-void flags_print_help(command_id command, FILE *out) {
-    const char *heading = NULL;
-    for (size_t i = 0; i < flag_table_count; i++) {
-        const flag *f = &flag_table[i];
-        heading = f->kind == FLAG_HEADING ? f->help : heading;
-        if ((f->commands & command) == 0) {
-            continue;
-        }
-        if (heading != NULL) {
-            fprintf(out, "\n%s:\n", heading);
-            heading = NULL;
-        }
-        int column = fprintf(out, "  %s", f->names);
-        column += f->argument != NULL ? fprintf(out, " %s", f->argument) : 0;
-        if (column >= HELP_COLUMN - 1) {
-            fputc('\n', out);
-            column = 0;
-        }
-        fprintf(out, "%*s%s", HELP_COLUMN - column, "", f->help);
-        if (f->fallback != NULL) {
-            fprintf(out, " [%s]", f->fallback);
-        }
-        fputc('\n', out);
-    }
 }

@@ -12,31 +12,63 @@ typedef enum {
     COMMAND_BENCH = 4,
     COMMAND_CONVERT = 8,
     COMMAND_PERPLEXITY = 16,
+    COMMAND_WORKER = 32,
+    COMMAND_COMPLETIONS = 64,
+    COMMAND_MANUAL = 128,
 } command_id;
+
+enum { FLAG_AUTO = -1, FLAG_ALL = -2 }; /* what those words are, where a number may be one */
 
 /* A text that was not given, and has no default, is NULL. */
 typedef struct {
-    bool help, version, verbose, offline, hf_update, fixed_draft_depth, jinja, no_conversation;
+    bool help, version, completion_bash, list_devices, verbose, quiet, no_effect;
+    int64_t verbosity;
+    const char *log_file;
+    value notices; /* a list of lines about flags that were ignored */
 
-    const char *model, *hf_repo, *quant;
+    const char *model, *hf_repo, *hf_file, *hf_token, *quant, *overrides;
+    bool offline, hf_update;
+
+    struct {
+        const char *scaling;
+        double factor, frequency_scale, base;
+        int64_t original_tokens;
+        double extrapolation, attention, beta_fast, beta_slow;
+    } rope;
 
     int64_t n_threads, context_tokens, batch_tokens, ubatch_tokens, max_parallel;
-    const char *drafter;
-    int64_t max_draft_tokens;
+    bool exact_threads;
 
-    const char *cache_type_k, *cache_type_v, *cache_dir, *slot_folder;
+    const char *drafter, *draft_model, *draft_hf_repo, *depth_controller;
+    int64_t max_draft_tokens, min_draft_tokens, draft_context_tokens, cross_context_tokens;
+    double draft_p_min;
+    bool adaptive_depth;
+
+    const char *devices, *tensor_split, *tensor_overrides, *rpc_servers, *split_mode;
+    int64_t gpu_layers, draft_gpu_layers, cpu_expert_layers, main_gpu;
+
+    const char *cache_type_k, *cache_type_v, *cache_dir, *slot_folder, *load_mode;
     int64_t max_checkpoints, cache_ram_mib, cache_dir_mib, fit_margin_mib;
-    bool no_mmap, mlock, fit, context_shift;
+    bool mmap, mlock, fit, context_shift;
 
     value request; /* the sampler flags, as the fields of a request */
-    const char *template_file;
-    value template_variables;
+    bool escape, show_control;
 
-    const char *host, *alias;
-    int64_t port;
-    double heartbeat_seconds;
+    const char *template_text, *template_file;
+    value template_variables;
+    const char *reasoning_format, *reasoning_effort, *reasoning_budget_message;
+    int64_t reasoning, reasoning_preserve, reasoning_budget;
+    const char *grammar, *grammar_file, *schema_file;
+    value schema;
+
+    const char *host, *alias, *api_keys, *api_key_file, *api_prefix, *allowed_hosts;
+    const char *cors_origins, *cors_methods, *cors_headers;
+    int64_t port, max_queue;
+    double heartbeat_seconds, timeout_seconds, sleep_idle_seconds;
+    bool cors_credentials, has_page, has_slots;
 
     const char *prompt, *prompt_file, *system_prompt, *output;
+    bool no_conversation;
     int64_t n_chunks, n_repetitions;
 
     /* Lists that bench sweeps. */
@@ -46,7 +78,8 @@ typedef struct {
     } sweep;
 } flags;
 
-/* `args` are those after the command's name. What `out` holds lives in `mem` or in `args`. */
+/* `args` are those after the command's name. For `serve`, llama-server's environment variables
+ * stand in for flags that are absent. What `out` holds lives in `mem`, in `args` or in the
+ * environment. */
 MUST_USE error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args,
                                 flags *out, error_info *err);
-void flags_print_help(command_id command, FILE *out);

@@ -1,22 +1,38 @@
-/* load.c: opens what the flags name. */
+/* load.c: finds the files that the flags name, and opens an engine on them. */
 #include "cli/load.h"
 
+#include <inttypes.h>
+
+#include "base/log.h"
 #include "base/os.h"
 #include "cli/progress.h"
-#include "engine/introspect.h"
-#include "server/params.h"
+#include "cli/words.h"
+#include "draft/drafter.h"
+
+enum { FIXED_DRAFT_TOKENS = 16 };
+
+static error_code fetch(arena *mem, const flags *f, const char *spec, bool is_drafter,
+                        hub_model *out, error_info *err) {
+    progress bar = {0};
+    const hub_options options = {f->offline, f->hf_update, progress_report,
+                                 &bar,       f->hf_token,  is_drafter};
+    const error_code code =
+        spec != NULL ? hub_fetch(mem, spec, &options, out, err) : error_memory(err);
+    progress_end(&bar);
+    return code;
+}
 
 error_code load_locate(arena *mem, const flags *f, hub_model *out, error_info *err) {
-    if ((f->model == NULL) == (f->hf_repo == NULL)) {
-        return error_set(err, ERROR_INPUT, "name one model, with -m PATH or -hf OWNER/REPO");
-    }
     *out = (hub_model){.path = f->model};
-    if (f->hf_repo != NULL) {
-        progress bar = {0};
-        const hub_options options = {f->offline, f->hf_update, progress_report, &bar};
-        const error_code code = hub_fetch(mem, f->hf_repo, &options, out, err);
-        progress_end(&bar);
-        TRY(code);
+    if (f->hf_repo != NULL && f->hf_file != NULL) {
+        /* With both of those, llama-server's -m only says where to keep the download. */
+        const int n_repo_bytes = (int)strcspn(f->hf_repo, ":");
+        TRY(fetch(mem, f, arena_printf(mem, "%.*s:%s", n_repo_bytes, f->hf_repo, f->hf_file), false,
+                  out, err));
+    } else if ((f->model == NULL) == (f->hf_repo == NULL)) {
+        return error_set(err, ERROR_INPUT, "name one model, with -m PATH or -hf OWNER/REPO");
+    } else if (f->hf_repo != NULL) {
+        TRY(fetch(mem, f, f->hf_repo, false, out, err));
     }
     out->quant = f->quant != NULL ? f->quant : out->quant;
     return ERROR_NONE;
@@ -27,6 +43,10 @@ static size_t bytes_of_mib(int64_t n_mib) {
     return n_mib < 0 ? SIZE_MAX : (size_t)n_mib << 20;
 }
 
+static bool is_one_of(const char *text, const char *words) {
+    return text != NULL && words_include(words, "|", str_from(text));
+}
+
 static void set_memory_options(const flags *f, ls_engine_options *options) {
     options->cache_type_k = f->cache_type_k;
     options->cache_type_v = f->cache_type_v;
@@ -34,53 +54,144 @@ static void set_memory_options(const flags *f, ls_engine_options *options) {
     options->cache_ram_bytes = bytes_of_mib(f->cache_ram_mib);
     options->cache_dir = f->cache_dir;
     options->cache_dir_bytes = bytes_of_mib(f->cache_dir_mib);
-    options->no_mmap = f->no_mmap;
-    options->mlock = f->mlock;
+    options->no_mmap = !f->mmap || is_one_of(f->load_mode, "none|mlock|dio");
+    options->mlock = f->mlock || is_one_of(f->load_mode, "mlock|mmap+mlock");
     options->fit = f->fit;
     options->fit_margin_bytes = bytes_of_mib(f->fit_margin_mib);
 }
 
-error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *err) {
+/* Threads that have no core of their own would only make the others wait. */
+static size_t thread_count(const flags *f) {
+    const size_t n_wanted = f->n_threads > 0 ? (size_t)f->n_threads : 0;
+    const size_t n_cores = os_usable_cores();
+    const bool is_bench = value_is_set(f->sweep.n_threads);
+    if (n_wanted <= n_cores || f->exact_threads || is_bench) {
+        return n_wanted;
+    }
+    log_write(LOG_INFO, "using %zu of the %zu threads, one for each physical core", n_cores,
+              n_wanted);
+    return n_cores;
+}
+
+static error_code set_draft_options(arena *mem, const flags *f, ls_engine_options *options,
+                                    error_info *err) {
+    if (f->draft_model != NULL && f->draft_hf_repo != NULL) {
+        return error_set(err, ERROR_INPUT, "name one drafter, with -md PATH or -hfd OWNER/REPO");
+    }
+    /* Only a command that has no flags for drafting has no controller. */
+    options->fixed_draft_depth = f->depth_controller != NULL &&
+                                 (!f->adaptive_depth || is_one_of(f->depth_controller, "off"));
+    if (f->max_draft_tokens >= 0) {
+        options->max_draft_tokens = size_min((size_t)f->max_draft_tokens, DRAFT_MAX_TOKENS);
+    } else if (options->fixed_draft_depth) {
+        options->max_draft_tokens = FIXED_DRAFT_TOKENS;
+    }
+    /* BeeLlama's -cd is the room for a DFlash block, and not what the drafter sees. */
+    options->draft_context_tokens =
+        (size_t)(f->cross_context_tokens > 0 ? f->cross_context_tokens : f->draft_context_tokens);
+    options->drafter = f->drafter != NULL && options->max_draft_tokens > 0 ? f->drafter : "none";
+    if (strcmp(options->drafter, "none") == 0) {
+        return ERROR_NONE;
+    }
+    hub_model source = {.path = f->draft_model};
+    if (f->draft_hf_repo != NULL) {
+        TRY(fetch(mem, f, f->draft_hf_repo, true, &source, err));
+    }
+    options->draft_path = source.path;
+    return ERROR_NONE;
+}
+
+static size_t layer_count(int64_t n_layers) {
+    return n_layers == FLAG_AUTO  ? LS_LAYERS_AUTO
+           : n_layers == FLAG_ALL ? LS_LAYERS_ALL
+                                  : (size_t)n_layers;
+}
+
+static void set_placement_options(arena *mem, const flags *f, ls_engine_options *options) {
+    options->devices = f->devices;
+    options->tensor_split = f->tensor_split;
+    options->tensor_overrides = f->tensor_overrides;
+    options->rpc_servers = f->rpc_servers;
+    options->gpu_layers = layer_count(f->gpu_layers);
+    options->draft_gpu_layers = layer_count(f->draft_gpu_layers);
+    options->cpu_expert_layers =
+        f->cpu_expert_layers == FLAG_AUTO ? 0 : layer_count(f->cpu_expert_layers);
+    if (is_one_of(f->split_mode, "none")) {
+        options->tensor_split = "1";
+        for (int64_t i = 0; i < f->main_gpu && options->tensor_split != NULL; i++) {
+            options->tensor_split = arena_printf(mem, "0,%s", options->tensor_split);
+        }
+    } else if (is_one_of(f->split_mode, "row|tensor")) {
+        log_write(LOG_WARNING, "-sm %s is ignored: devices take whole layers", f->split_mode);
+    }
+}
+
+static void override_if(bool is_given, const char *key, double number, strbuf *list) {
+    if (is_given) {
+        strbuf_printf(list, ".rope.%s=float:%.9g,", key, number);
+    }
+}
+
+/* The RoPE flags are metadata, so that saved state is keyed by them. */
+static error_code set_overrides(arena *mem, const flags *f, ls_engine_options *options,
+                                error_info *err) {
+    strbuf list = {0};
+    const double factor =
+        f->rope.frequency_scale > 0 ? 1 / f->rope.frequency_scale : f->rope.factor;
+    const bool has_rope_flags = !value_is_set(f->sweep.n_threads);
+    if (f->rope.scaling != NULL) {
+        strbuf_printf(&list, ".rope.scaling.type=str:%s,", f->rope.scaling);
+    }
+    override_if(factor > 0, "scaling.factor", factor, &list);
+    override_if(f->rope.base > 0, "freq_base", f->rope.base, &list);
+    override_if(has_rope_flags && f->rope.extrapolation >= 0, "scaling.yarn_ext_factor",
+                f->rope.extrapolation, &list);
+    override_if(f->rope.attention > 0, "scaling.yarn_attn_factor", f->rope.attention, &list);
+    override_if(f->rope.beta_fast > 0, "scaling.yarn_beta_fast", f->rope.beta_fast, &list);
+    override_if(f->rope.beta_slow > 0, "scaling.yarn_beta_slow", f->rope.beta_slow, &list);
+    if (f->rope.original_tokens > 0) {
+        strbuf_printf(&list, ".rope.scaling.original_context_length=int:%" PRId64 ",",
+                      f->rope.original_tokens);
+    }
+    if (f->rope.original_tokens > 0 && factor > 1 && is_one_of(f->rope.scaling, "yarn")) {
+        const size_t n_tokens = (size_t)((double)f->rope.original_tokens * factor + 0.5);
+        strbuf_printf(&list, ".context_length=int:%zu,", size_min(n_tokens, 1 << 30));
+    }
+    strbuf_add(&list, str_from(f->overrides != NULL ? f->overrides : ""));
+    options->overrides = list.len > 0 ? arena_copy(mem, list.ptr, list.len) : NULL;
+    const bool has_failed = list.failed;
+    strbuf_free(&list);
+    return has_failed || arena_failed(mem) ? error_memory(err) : ERROR_NONE;
+}
+
+error_code load_options(arena *mem, const flags *f, ls_engine_options *out, error_info *err) {
     if (f->max_parallel == 0) {
         return error_set(err, ERROR_INPUT, "-np: expected -1 or a number of requests, not 0");
     }
     hub_model source;
     TRY(load_locate(mem, f, &source, err));
-    ls_engine_options options;
-    ls_engine_options_init(&options);
-    options.model_path = source.path;
-    options.quant = source.quant;
-    options.n_threads = f->n_threads > 0 ? (size_t)f->n_threads : 0;
-    options.context_tokens = (size_t)f->context_tokens;
-    options.batch_tokens = size_min((size_t)f->batch_tokens, (size_t)f->ubatch_tokens);
-    options.max_parallel = f->max_parallel > 0 ? (size_t)f->max_parallel : options.max_parallel;
-    options.drafter = f->drafter != NULL && f->max_draft_tokens > 0 ? f->drafter : "none";
-    options.max_draft_tokens = (size_t)f->max_draft_tokens;
-    options.fixed_draft_depth = f->fixed_draft_depth;
-    set_memory_options(f, &options);
+    ls_engine_options_init(out);
+    out->model_path = source.path;
+    out->quant = source.quant;
+    out->n_threads = thread_count(f);
+    out->context_tokens = (size_t)f->context_tokens;
+    out->batch_tokens = size_min((size_t)f->batch_tokens, (size_t)f->ubatch_tokens);
+    out->max_parallel = f->max_parallel > 0 ? (size_t)f->max_parallel : out->max_parallel;
+    TRY(set_draft_options(mem, f, out, err));
+    set_memory_options(f, out);
+    set_placement_options(mem, f, out);
+    return set_overrides(mem, f, out, err);
+}
+
+error_code load_open(const ls_engine_options *options, ls_engine **out, error_info *err) {
     ls_error error;
-    if (ls_engine_open(&options, out, &error) != LS_OK) {
-        return error_set(err, ERROR_INPUT, "%s", error.message);
-    }
-    return ERROR_NONE;
+    return ls_engine_open(options, out, &error) == LS_OK
+               ? ERROR_NONE
+               : error_set(err, ERROR_INPUT, "%s", error.message);
 }
 
-error_code load_template(arena *mem, const flags *f, const ls_engine *engine, chat_template **out,
-                         error_info *err) {
-    str source = {0};
-    if (f->template_file != NULL) {
-        TRY(os_read_whole(mem, f->template_file, &source, err));
-    }
-    const error_code code =
-        chat_template_create(source, engine_metadata(engine), engine_tokenizer(engine), out, err);
-    const char *path =
-        f->template_file != NULL ? f->template_file : ls_engine_describe(engine)->model_path;
-    return code == ERROR_NONE ? code : error_wrap(err, code, "%s", path);
-}
-
-error_code load_defaults(arena *mem, const flags *f, const ls_engine *engine,
-                         ls_request_options *out, error_info *err) {
-    ls_request_options_init(engine, out);
-    out->context_shift = f->context_shift;
-    return params_read(f->request, engine_tokenizer(engine), mem, out, err);
+error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *err) {
+    ls_engine_options options;
+    TRY(load_options(mem, f, &options, err));
+    return load_open(&options, out, err);
 }

@@ -1,40 +1,42 @@
 /* main.c: picks the subcommand, and turns its error into a message and an exit status. */
+#include <errno.h>
+
 #include "base/log.h"
-#include "cli/commands.h"
+#include "cli/help.h"
+#include "cli/words.h"
 #include "lockstep.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-typedef struct {
-    const char *name;
-    command_id id;
-    command_main *run;
-    const char *usage;
-    const char *summary;
-} command;
-
-static const command commands[] = {
-    {"serve", COMMAND_SERVE, serve_main, "-m MODEL",
-     "Serve a model over HTTP, with OpenAI's and llama-server's APIs."},
-    {"run", COMMAND_RUN, run_main, "-m MODEL [-p TEXT]", "Print a reply, or chat in the terminal."},
-    {"bench", COMMAND_BENCH, bench_main, "-m MODEL", "Time prompts and generation."},
-    {"convert", COMMAND_CONVERT, convert_main, "MODEL -o FILE",
-     "Write a Hugging Face model as a GGUF file."},
-    {"perplexity", COMMAND_PERPLEXITY, perplexity_main, "-m MODEL -f FILE",
-     "Measure how well a model predicts a text."},
-};
-
-static void print_commands(FILE *out) {
-    fprintf(out, "Usage: lockstep COMMAND [flags]\n\nCommands:\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        fprintf(out, "  %-12s%s\n", commands[i].name, commands[i].summary);
-    }
-    fprintf(out, "\n'lockstep COMMAND --help' lists a command's flags, and 'lockstep --version' "
-                 "prints the version.\n");
-}
-
 static void print_version(void) {
     printf("lockstep %s\n", ls_version());
+}
+
+static log_level level_of(const command *c, const flags *f) {
+    const bool is_server = (c->id & (COMMAND_SERVE | COMMAND_WORKER)) != 0;
+    const bool has_verbosity = (c->id & (COMMAND_SERVE | COMMAND_RUN)) != 0 && f->verbosity >= 0;
+    if (f->quiet || f->verbose) {
+        return f->quiet ? LOG_ERROR : LOG_DEBUG;
+    }
+    if (has_verbosity) {
+        return (log_level)(size_min(size_max((size_t)f->verbosity, 1), LOG_DEBUG + 1) - 1);
+    }
+    return is_server ? LOG_INFO : LOG_WARNING;
+}
+
+static error_code start_log(const command *c, const flags *f, error_info *err) {
+    log_set_level(level_of(c, f));
+    if (f->log_file != NULL) {
+        FILE *copy = fopen(f->log_file, "a");
+        if (copy == NULL) {
+            return error_set(err, ERROR_IO, "cannot open %s: %s", f->log_file, strerror(errno));
+        }
+        log_set_copy(copy);
+    }
+    for (size_t i = 0; i < value_count(f->notices); i++) {
+        log_write(LOG_WARNING, "%s", value_at(f->notices, i).string.ptr);
+    }
+    return ERROR_NONE;
 }
 
 static int run_command(arena *mem, const command *c, char **args, size_t n_args) {
@@ -45,16 +47,15 @@ static int run_command(arena *mem, const command *c, char **args, size_t n_args)
         return EXIT_USAGE;
     }
     if (f.help) {
-        printf("Usage: lockstep %s %s [flags]\n\n%s\n", c->name, c->usage, c->summary);
-        flags_print_help(c->id, stdout);
+        help_print_flags(c, stdout);
         return 0;
     }
     if (f.version) {
         print_version();
         return 0;
     }
-    log_set_level(f.verbose ? LOG_DEBUG : c->id == COMMAND_SERVE ? LOG_INFO : LOG_WARNING);
-    if (c->run(mem, &f, &err) != ERROR_NONE) {
+    command_main *run = f.completion_bash ? completions_main : c->run;
+    if (start_log(c, &f, &err) != ERROR_NONE || run(mem, &f, &err) != ERROR_NONE) {
         log_write(LOG_ERROR, "%s", err.message);
         return EXIT_FAILED;
     }
@@ -65,30 +66,49 @@ static int run_command(arena *mem, const command *c, char **args, size_t n_args)
     return 0;
 }
 
+static int start(const command *c, char **args, int n_args) {
+    arena *mem = arena_create();
+    const int status = mem != NULL ? run_command(mem, c, args, (size_t)n_args) : EXIT_FAILED;
+    arena_destroy(mem);
+    return status;
+}
+
+static bool is_llama_server(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return str_starts_with(str_from(slash != NULL ? slash + 1 : path), STR("llama-server"));
+}
+
 int main(int argc, char **argv) {
+    if (argc > 0 && is_llama_server(argv[0])) {
+        return start(&commands[0], argv + 1, argc - 1);
+    }
     if (argc < 2) {
-        print_commands(stderr);
+        help_print_commands(stderr);
         return EXIT_USAGE;
     }
-    const str name = str_from(argv[1]);
-    if (str_is(name, "-h") || str_is(name, "--help") || str_is(name, "help")) {
-        print_commands(stdout);
+    words_guess guess = {.typed = str_from(argv[1])};
+    if (words_include("-h, --help, help", ", ", guess.typed)) {
+        help_print_commands(stdout);
         return 0;
     }
-    if (str_is(name, "--version")) {
+    if (str_is(guess.typed, "--version")) {
         print_version();
         return 0;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (str_is(name, commands[i].name)) {
-            arena *mem = arena_create();
-            const int status = mem != NULL
-                                   ? run_command(mem, &commands[i], argv + 2, (size_t)argc - 2)
-                                   : EXIT_FAILED;
-            arena_destroy(mem);
-            return status;
+    for (const command *c = commands; c < commands + commands_count; c++) {
+        if (str_is(guess.typed, c->name)) {
+            return start(c, argv + 2, argc - 2);
         }
+        words_consider(&guess, c->name);
     }
-    log_write(LOG_ERROR, "unknown command '%s' (see 'lockstep --help')", argv[1]);
+    if (guess.nearest.ptr != NULL) {
+        log_write(LOG_ERROR, "unknown command '%s'; did you mean '%.*s'?", argv[1],
+                  STR_ARG(guess.nearest));
+    } else if (argv[1][0] == '-') {
+        log_write(LOG_ERROR, "a command comes before the flags, as in 'lockstep serve %s'",
+                  argv[1]);
+    } else {
+        log_write(LOG_ERROR, "unknown command '%s' (see 'lockstep --help')", argv[1]);
+    }
     return EXIT_USAGE;
 }

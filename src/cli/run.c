@@ -10,6 +10,7 @@
 typedef struct {
     arena *mem;
     const flags *f;
+    chat_setup chat;
     ls_engine *engine;
     chat_template *tmpl; /* NULL for raw completions */
     ls_request_options defaults;
@@ -28,7 +29,7 @@ static error_code remember(session *s, const char *role, str content, error_info
 static error_code tokenize_history(const session *s, token_list *ids, error_info *err) {
     const chat_conversation conversation = {.messages = (const void *)s->history.ptr,
                                             .n_messages = s->history.len / sizeof(chat_message),
-                                            .variables = s->f->template_variables,
+                                            .variables = s->chat.variables,
                                             .add_generation_prompt = true};
     arena *scratch = arena_create();
     if (scratch == NULL) {
@@ -151,14 +152,15 @@ static error_code run(session *s, error_info *err) {
     if (f->prompt_file != NULL) {
         TRY(os_read_whole(s->mem, f->prompt_file, &prompt, err));
     }
+    TRY(load_chat(s->mem, f, &s->chat, err));
     flags engine_flags = *f;
     engine_flags.max_parallel = 1;
     TRY(load_engine(s->mem, &engine_flags, &s->engine, err));
     TRY(load_defaults(s->mem, f, s->engine, &s->defaults, err));
 
     const value own = value_get(engine_metadata(s->engine), "tokenizer.chat_template");
-    if (!f->no_conversation && (f->template_file != NULL || value_is_set(own))) {
-        TRY(load_template(s->mem, f, s->engine, &s->tmpl, err));
+    if (!f->no_conversation && (s->chat.template_name != NULL || value_is_set(own))) {
+        TRY(load_template(&s->chat, s->engine, &s->tmpl, err));
     }
     if (f->system_prompt != NULL) {
         if (s->tmpl == NULL) {

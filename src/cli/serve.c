@@ -12,8 +12,11 @@ static error_code on_stop_signals(os_signal_action action, error_info *err) {
 }
 
 static const char *model_name(arena *mem, const flags *f) {
-    if (f->alias != NULL || f->hf_repo != NULL) {
-        return f->alias != NULL ? f->alias : f->hf_repo;
+    if (f->alias != NULL) { /* of a list, the first: a request may name any model */
+        return arena_copy(mem, f->alias, strcspn(f->alias, ","));
+    }
+    if (f->hf_repo != NULL) {
+        return f->hf_repo;
     }
     size_t end = strlen(f->model);
     while (end > 1 && f->model[end - 1] == '/') {
@@ -26,46 +29,91 @@ static const char *model_name(arena *mem, const flags *f) {
     return arena_copy(mem, f->model + begin, end - begin);
 }
 
-static void announce(const served_model *served, const char *url) {
+static const char *url_of(arena *mem, const char *host, uint16_t port) {
+    const bool is_ipv6 = strchr(host, ':') != NULL;
+    return arena_printf(mem, "http://%s%s%s:%u", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "",
+                        port);
+}
+
+/* As a client on this machine reaches it. */
+static const char *base_url(arena *mem, const flags *f, uint16_t port) {
+    const char *host = strcmp(f->host, "0.0.0.0") == 0 ? "127.0.0.1"
+                       : strcmp(f->host, "::") == 0    ? "::1"
+                                                       : f->host;
+    const char *url = url_of(mem, host, port);
+    str prefix = str_from(f->api_prefix != NULL ? f->api_prefix : "");
+    str_strip_suffix(&prefix, "/");
+    return url != NULL ? arena_printf(mem, "%s%.*s", url, STR_ARG(prefix)) : NULL;
+}
+
+static void announce(const flags *f, const served_model *served, const char *url) {
     const ls_engine_info *info = ls_engine_describe(served->engine);
     log_write(LOG_INFO, "%s: %s, %s, %.0f M parameters", served->name, info->architecture,
               info->weight_type, (double)info->n_parameters / 1e6);
     log_write(LOG_INFO, "%s, threads %zu, context %zu tokens, parallel requests %zu, drafter %s",
               info->executor, info->n_threads, info->context_tokens, info->max_parallel,
               info->drafter);
-    printf("\nReady at %s (OpenAI clients: %s/v1). Try:\n\n"
+    const bool has_keys = f->api_keys != NULL || f->api_key_file != NULL;
+    printf("\nReady at %s%s\n\n"
+           "  OpenAI clients, Codex:     %s/v1\n"
+           "  Claude Code:               ANTHROPIC_BASE_URL=%s\n"
+           "  Context to tell agents:    %zu tokens (docs/agents.md has their settings)\n\n"
            "  curl %s%s/v1/chat/completions -H 'Content-Type: application/json' \\\n"
-           "    -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]}'\n\n",
-           url, url, strchr(url, '[') != NULL ? "-g " : "", url);
+           "    %s-d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]}'\n\n",
+           url, f->has_page ? " (open it in a browser to chat)" : "", url, url,
+           info->context_tokens, strchr(url, '[') != NULL ? "-g " : "", url,
+           has_keys ? "-H \"Authorization: Bearer $KEY\" " : "");
     fflush(stdout);
+}
+
+static server_options server_options_of(const flags *f) {
+    server_options options;
+    server_options_init(&options);
+    options.host = f->host;
+    options.port = (uint16_t)f->port;
+    options.api_keys = f->api_keys;
+    options.api_key_file = f->api_key_file;
+    options.cors_origins = f->cors_origins;
+    options.cors_methods = f->cors_methods;
+    options.cors_headers = f->cors_headers;
+    options.cors_credentials = f->cors_credentials;
+    options.allowed_hosts = f->allowed_hosts;
+    options.api_prefix = f->api_prefix;
+    options.has_page = f->has_page;
+    options.has_slots = f->has_slots;
+    options.timeout_seconds = f->timeout_seconds;
+    options.max_queue = (size_t)f->max_queue;
+    return options;
 }
 
 static error_code serve(arena *mem, const flags *f, server *srv, served_model *served,
                         chat_template **tmpl, error_info *err) {
-    const bool is_ipv6 = strchr(f->host, ':') != NULL;
-    const char *url = arena_printf(mem, "http://%s%s%s:%u", is_ipv6 ? "[" : "", f->host,
-                                   is_ipv6 ? "]" : "", server_port(srv));
-    if (url == NULL) {
+    const char *address = url_of(mem, f->host, server_port(srv));
+    const char *url = base_url(mem, f, server_port(srv));
+    if (arena_failed(mem)) {
         return error_memory(err);
     }
+    chat_setup chat;
+    TRY(load_chat(mem, f, &chat, err));
     served->slot_folder = f->slot_folder;
     if (f->slot_folder != NULL) {
         TRY(os_make_private_folder(f->slot_folder, err));
     }
-    log_write(LOG_INFO, "listening on %s; loading the model", url);
+    log_write(LOG_INFO, "listening on %s; loading the model", address);
     TRY(load_engine(mem, f, &served->engine, err));
-    TRY(load_template(mem, f, served->engine, tmpl, err));
+    TRY(load_template(&chat, served->engine, tmpl, err));
     TRY(load_defaults(mem, f, served->engine, &served->defaults, err));
     served->tmpl = *tmpl;
     served->name = model_name(mem, f);
-    served->template_variables = f->template_variables;
+    served->template_variables = chat.variables;
+    served->chat_defaults = chat.options;
     served->heartbeat_ns = f->heartbeat_seconds > 0 ? (uint64_t)(f->heartbeat_seconds * 1e9) : 0;
     if (served->name == NULL) {
         return error_memory(err);
     }
     TRY(on_stop_signals(OS_SIGNAL_RECORD, err));
     server_set_model(srv, served);
-    announce(served, url);
+    announce(f, served, url);
     os_signal_take(true);
     log_write(LOG_INFO, "stopping");
     return ERROR_NONE;
@@ -76,10 +124,7 @@ error_code serve_main(arena *mem, const flags *f, error_info *err) {
     TRY(on_stop_signals(OS_SIGNAL_EXIT, err));
     TRY(os_signal_set(OS_SIGNAL_FILE_TOO_LARGE, OS_SIGNAL_IGNORE, err));
     server *srv = NULL;
-    server_options options;
-    server_options_init(&options);
-    options.host = f->host;
-    options.port = (uint16_t)f->port;
+    const server_options options = server_options_of(f);
     TRY(server_create(&options, &srv, err));
     served_model served = {0};
     chat_template *tmpl = NULL;

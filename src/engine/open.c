@@ -166,7 +166,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
         /* Before the weights, which can take minutes to load. */
         TRY(os_make_private_folder(options->cache_dir, err));
     }
-    TRY(model_open(options->model_path, options->quant, &parts->model, err));
+    TRY(model_open_overridden(options->model_path, options->quant, options->overrides,
+                              &parts->model, err));
     const model_file *file = model_source(parts->model);
     const error_code code = tokenizer_create(model_file_metadata(file), &parts->tok, err);
     if (code != ERROR_NONE) {

@@ -50,7 +50,7 @@ static bool offline_by_environment(void) {
 
 /* Fills in the latest commit. */
 static error_code ask_hub(hub_revision *r, value *tree, error_info *err) {
-    TRY(hub_http_create(r->mem, r->cache->token_path, &r->http, err));
+    TRY(hub_http_create(r->mem, r->options->token, r->cache->token_path, &r->http, err));
     value answer = {0};
     const char *path = arena_printf(r->mem, "api/models/%s/revision/main", r->repo);
     TRY(path != NULL ? hub_http_get_json(r->http, path, &answer, err) : error_memory(err));
@@ -95,7 +95,8 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
     hub_listing listing = {0};
     TRY(hub_listing_from_tree(r->mem, tree, &listing, err));
     TRY(record_tree(r, tree, &listing, err));
-    const hub_selection selection = {&listing, r->snapshot, tag, false, obtain, r};
+    const hub_selection selection = {&listing, r->snapshot,           tag, false, obtain,
+                                     r,        r->options->is_drafter};
     TRY(hub_select(r->mem, &selection, out, err));
     return hub_cache_write(r->mem, r->cache, "refs", "main", str_from(r->commit), err);
 }
@@ -103,7 +104,8 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
 static error_code resolve(hub_revision *r, const char *tag, hub_model *out, error_info *err) {
     const bool offline = r->options->offline || offline_by_environment();
     hub_model cached = {0};
-    const bool is_cached = hub_cache_find(r->mem, r->cache, tag, false, &cached);
+    const bool is_cached =
+        hub_cache_find(r->mem, r->cache, tag, r->options->is_drafter, false, &cached);
     if (is_cached && (offline || !r->options->update)) {
         *out = cached;
         return ERROR_NONE;
@@ -117,7 +119,8 @@ static error_code resolve(hub_revision *r, const char *tag, hub_model *out, erro
         code = download_model(r, tree, tag, out, err);
     }
     if (code == ERROR_NONE ||
-        !(is_cached || (!hub_answers && hub_cache_find(r->mem, r->cache, tag, true, &cached)))) {
+        !(is_cached || (!hub_answers && hub_cache_find(r->mem, r->cache, tag,
+                                                       r->options->is_drafter, true, &cached)))) {
         return code;
     }
     if (!offline) {

@@ -9,6 +9,8 @@ typedef struct {
     /* Called while a file downloads, last with done_bytes == total_bytes. May be NULL. */
     void (*on_progress)(void *context, const char *name, uint64_t done_bytes, uint64_t total_bytes);
     void *context;
+    const char *token; /* in place of the environment's; or NULL */
+    bool is_drafter;   /* whose folder needs no tokenizer */
 } hub_options;
 
 /* The arguments for model_file_open. */
@@ -17,6 +19,7 @@ typedef struct {
     const char *quant; /* the tag, when the repository holds safetensors; otherwise NULL */
 } hub_model;
 
-/* `spec` is "owner/repo" or "owner/repo:quant". The result lives in `mem`. */
+/* `spec` is "owner/repo", "owner/repo:quant" or "owner/repo:file.gguf". The result lives in `mem`.
+ */
 MUST_USE error_code hub_fetch(arena *mem, const char *spec, const hub_options *options,
                               hub_model *out, error_info *err);

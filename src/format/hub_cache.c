@@ -52,6 +52,7 @@ bool hub_cache_holds(const char *path, const hub_file *file) {
 typedef struct {
     arena *mem;
     const char *tag;
+    bool is_drafter;
     bool settle;
     const char *base;
     const hub_listing *recorded; /* the revision's own listing, or NULL */
@@ -69,7 +70,8 @@ static error_code require_cached(void *context, const hub_file *file, error_info
 }
 
 static bool search_listing(search *s, const hub_listing *listing, bool cautious) {
-    const hub_selection selection = {listing, s->base, s->tag, cautious, require_cached, s};
+    const hub_selection selection = {listing,        s->base, s->tag,       cautious,
+                                     require_cached, s,       s->is_drafter};
     return hub_select(s->mem, &selection, s->out, &s->ignored) == ERROR_NONE;
 }
 
@@ -130,9 +132,9 @@ static bool search_repo(search *s, const char *folder) {
     return found;
 }
 
-bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, bool settle,
-                    hub_model *out) {
-    search s = {.mem = mem, .tag = tag, .settle = settle, .out = out};
+bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, bool is_drafter,
+                    bool settle, hub_model *out) {
+    search s = {.mem = mem, .tag = tag, .is_drafter = is_drafter, .settle = settle, .out = out};
     for (size_t i = 0; i < COUNT_OF(cache->folders) && cache->folders[i] != NULL; i++) {
         if (search_repo(&s, cache->folders[i])) {
             return true;

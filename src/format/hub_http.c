@@ -48,8 +48,10 @@ static const char *first_env(const char *const *names) {
     return *names != NULL ? os_env(*names) : NULL;
 }
 
-static error_code load_token(hub_http *http, const char *token_path, error_info *err) {
-    const char *given = first_env((const char *[]){"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", NULL});
+static error_code load_token(hub_http *http, const char *own, const char *token_path,
+                             error_info *err) {
+    const char *given =
+        own != NULL ? own : first_env((const char *[]){"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", NULL});
     str token = str_from(given != NULL ? given : "");
     if (given == NULL && os_path_kind_of(token_path) == OS_PATH_FILE) {
         TRY(os_read_whole(http->mem, token_path, &token, err));
@@ -58,7 +60,9 @@ static error_code load_token(hub_http *http, const char *token_path, error_info 
     for (size_t i = 0; i < token.len; i++) {
         if (!isgraph((uint8_t)token.ptr[i])) {
             return error_set(err, ERROR_INPUT, "the token in %s holds a space or a control byte",
-                             given != NULL ? "HF_TOKEN" : token_path);
+                             own != NULL     ? "--hf-token"
+                             : given != NULL ? "HF_TOKEN"
+                                             : token_path);
         }
     }
     if (token.len == 0) {
@@ -149,7 +153,8 @@ static void configure(hub_http *http) {
     }
 }
 
-error_code hub_http_create(arena *mem, const char *token_path, hub_http **out, error_info *err) {
+error_code hub_http_create(arena *mem, const char *token, const char *token_path, hub_http **out,
+                           error_info *err) {
     hub_http *http = arena_alloc(mem, 1, sizeof *http);
     if (http == NULL) {
         return error_memory(err);
@@ -161,7 +166,7 @@ error_code hub_http_create(arena *mem, const char *token_path, hub_http **out, e
     }
     http->curl = curl_easy_init();
     const error_code code =
-        http->curl != NULL ? load_token(http, token_path, err) : error_memory(err);
+        http->curl != NULL ? load_token(http, token, token_path, err) : error_memory(err);
     if (code != ERROR_NONE) {
         hub_http_destroy(http);
         return code;

@@ -13,9 +13,10 @@ typedef struct {
     void *context;
 } hub_sink;
 
-/* `token_path` is the client's token file, which need not exist. Borrows `mem` until destroyed. */
-MUST_USE error_code hub_http_create(arena *mem, const char *token_path, hub_http **out,
-                                    error_info *err);
+/* Without `token`, or one in the environment, it reads `token_path`, the client's token file, which
+ * need not exist. Borrows `mem` until destroyed. */
+MUST_USE error_code hub_http_create(arena *mem, const char *token, const char *token_path,
+                                    hub_http **out, error_info *err);
 void hub_http_destroy(hub_http *http);
 
 /* `path` follows the endpoint and a slash. The pages of a list are joined. */

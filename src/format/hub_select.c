@@ -72,6 +72,10 @@ static const char *find_gguf(const hub_listing *listing, const char *tag) {
 }
 
 static const char *choose_gguf(const hub_selection *s) {
+    if (s->tag != NULL && hub_listing_find(s->listing, s->tag) != NULL &&
+        str_ends_with(str_from(s->tag), STR(".gguf"))) {
+        return s->tag;
+    }
     const char *path = find_gguf(s->listing, s->tag != NULL ? s->tag : DEFAULT_TAGS[0]);
     if (path != NULL || s->tag != NULL || s->cautious) {
         return path;
@@ -129,7 +133,9 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         TRY(recipe_find(s->tag, &known, err));
     }
     TRY(obtain(s, "config.json", err));
-    TRY(obtain(s, "tokenizer.json", err));
+    if (!s->is_drafter || s->cautious || hub_listing_find(s->listing, "tokenizer.json") != NULL) {
+        TRY(obtain(s, "tokenizer.json", err));
+    }
     for (size_t i = 0; i < COUNT_OF(OPTIONAL); i++) {
         if (hub_listing_find(s->listing, OPTIONAL[i]) != NULL || (s->cautious && i == 0)) {
             TRY(obtain(s, OPTIONAL[i], err));

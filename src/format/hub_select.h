@@ -13,6 +13,7 @@ typedef struct {
     /* Puts the file in its place, or fails. Small files come first. */
     error_code (*obtain)(void *context, const hub_file *file, error_info *err);
     void *context;
+    bool is_drafter; /* whose folder needs no tokenizer */
 } hub_selection;
 
 MUST_USE error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_info *err);

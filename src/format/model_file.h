@@ -28,6 +28,8 @@ static inline size_t tensor_row_count(const tensor_info *tensor) {
 MUST_USE error_code model_file_open(const char *path, const char *quant, model_file **out,
                                     error_info *err);
 void model_file_close(model_file *file);
+/* Before any other thread reads it. `overrides` is as in ls_engine_options, and may be NULL. */
+MUST_USE error_code model_file_override(model_file *file, const char *overrides, error_info *err);
 
 const char *model_file_path(const model_file *file);
 /* A dict from GGUF's keys ("general.architecture"). Its strings have a NUL byte after them. */

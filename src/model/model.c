@@ -64,10 +64,20 @@ error_code model_from_file(model_file *file, model **out, error_info *err) {
     return ERROR_NONE;
 }
 
-error_code model_open(const char *path, const char *quant, model **out, error_info *err) {
+error_code model_open_overridden(const char *path, const char *quant, const char *overrides,
+                                 model **out, error_info *err) {
     model_file *file = NULL;
     TRY(model_file_open(path, quant, &file, err));
+    const error_code code = model_file_override(file, overrides, err);
+    if (code != ERROR_NONE) {
+        model_file_close(file);
+        return code;
+    }
     return model_from_file(file, out, err);
+}
+
+error_code model_open(const char *path, const char *quant, model **out, error_info *err) {
+    return model_open_overridden(path, quant, NULL, out, err);
 }
 
 void model_close(model *m) {

@@ -17,6 +17,9 @@ typedef struct {
 
 /* `path` and `quant` are as for model_file_open. An error names the file and the cause. */
 MUST_USE error_code model_open(const char *path, const char *quant, model **out, error_info *err);
+/* With `overrides` as for model_file_override. */
+MUST_USE error_code model_open_overridden(const char *path, const char *quant,
+                                          const char *overrides, model **out, error_info *err);
 void model_close(model *m);
 
 const model_file *model_source(const model *m);

@@ -11,15 +11,18 @@ typedef struct {
     double factor;
     double begin, end;
     double magnitude;
+    double spared; /* the share of that blend; the rest is linear scaling */
 } scaling;
+
+static const scaling UNSCALED = {1, -2, -1, 1, 0};
 
 /* The pair, as a real number, that turns `n_turns` times in `n_tokens` positions. */
 static double pair_turning(double n_turns, size_t n_tokens, size_t n_pairs, double log_base) {
     return (double)n_pairs * fp_log((double)n_tokens / (n_turns * 2 * M_PI)) / log_base;
 }
 
-static scaling yarn_scaling(builder *b, const rope_request *r, double factor, size_t n_pairs,
-                            double log_base) {
+static scaling yarn_scaling(builder *b, const rope_request *r, double factor, double spared,
+                            size_t n_pairs, double log_base) {
     const size_t n_tokens =
         builder_count(b, "rope.scaling.original_context_length", NO_LAYER, r->trained_tokens);
     const double fast = builder_real(b, "rope.scaling.yarn_beta_fast", 32);
@@ -33,22 +36,28 @@ static scaling yarn_scaling(builder *b, const rope_request *r, double factor, si
     }
     begin = fmax(begin, 0);
     end = fmax(fmin(end, 2 * (double)n_pairs - 1), begin + 0.001);
-    return (scaling){factor, begin, end, factor > 1 ? 1 + 0.1 * fp_log(factor) : 1};
+    return (scaling){factor, begin, end, factor > 1 ? 1 + 0.1 * fp_log(factor) : 1, spared};
 }
 
 static scaling read_scaling(builder *b, const rope_request *r, size_t n_pairs, double log_base) {
     const value type = builder_key(b, "rope.scaling.type");
     const double factor =
         builder_real(b, "rope.scaling.factor", builder_real(b, "rope.scale_linear", 1));
-    if (value_is_text(type, "yarn")) {
-        return yarn_scaling(b, r, factor, n_pairs, log_base);
-    }
-    const bool is_linear = !value_is_set(type) || value_is_text(type, "linear");
-    if (!is_linear && !value_is_text(type, "none")) {
+    const bool is_yarn = value_is_text(type, "yarn");
+    const bool is_scaled = is_yarn || !value_is_set(type) || value_is_text(type, "linear");
+    if (!is_scaled && !value_is_text(type, "none")) {
         builder_fail(b, ERROR_UNSUPPORTED, "RoPE scaling \"%.64s\" is not supported",
                      type.kind == VALUE_STRING ? type.string.ptr : value_kind_name(type));
     }
-    return (scaling){is_linear ? factor : 1, -2, -1, 1};
+    double spared = -1;
+    value_to_double(builder_key(b, "rope.scaling.yarn_ext_factor"), &spared);
+    spared = spared >= 0 ? spared : is_yarn;
+    if (spared > 0) {
+        return yarn_scaling(b, r, is_scaled ? factor : 1, spared, n_pairs, log_base);
+    }
+    /* As in llama.cpp, YaRN's own magnitude replaces this one. */
+    const double magnitude = builder_real(b, "rope.scaling.yarn_attn_factor", 1);
+    return (scaling){is_scaled ? factor : 1, -2, -1, magnitude, 0};
 }
 
 size_t rope_add_table(builder *b, const rope_request *r) {
@@ -63,7 +72,7 @@ size_t rope_add_table(builder *b, const rope_request *r) {
     }
     const size_t n_pairs = n_turned / 2;
     const double log_base = fp_log(base);
-    const scaling s = r->is_local ? (scaling){1, -2, -1, 1} : read_scaling(b, r, n_pairs, log_base);
+    const scaling s = r->is_local ? UNSCALED : read_scaling(b, r, n_pairs, log_base);
     const double magnitude =
         r->is_local ? 1 : s.magnitude * builder_real(b, "rope.scaling.attn_factor", 1);
     const float *divisors = !r->is_local && builder_peek(b, NO_LAYER, "rope_freqs") != NULL
@@ -71,7 +80,8 @@ size_t rope_add_table(builder *b, const rope_request *r) {
                                 : NULL;
     float *frequencies = builder_alloc(b, n_pairs, sizeof *frequencies);
     for (size_t i = 0; frequencies != NULL && i < n_pairs; i++) {
-        const double slowed = fmin(fmax(((double)i - s.begin) / (s.end - s.begin), 0), 1);
+        const double ramp = fmin(fmax(((double)i - s.begin) / (s.end - s.begin), 0), 1);
+        const double slowed = ramp * s.spared + (1 - s.spared);
         const double frequency = fp_exp(-log_base * (double)i / (double)n_pairs) *
                                  (1 - slowed + slowed / s.factor) /
                                  (divisors != NULL ? divisors[i] : 1);

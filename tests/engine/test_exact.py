@@ -75,7 +75,12 @@ def case(request):
 
 @pytest.mark.parametrize(
     "args",
-    [("-t", 2), ("-t", 3, "-b", 1), ("-t", 2, "-b", 64, "-ub", 7), ("-t", 1, "-b", 33, "-np", 1)],
+    [
+        ("-t", 2),
+        ("-t", 3, "--exact-threads", "-b", 1),
+        ("-t", 2, "-b", 64, "-ub", 7),
+        ("-t", 1, "-b", 33, "-np", 1),
+    ],
     ids=lambda args: "".join(map(str, args)),
 )
 def test_threads_and_batch_sizes(case, args):
