@@ -45,6 +45,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
   set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
+  add_executable(machine_limits bench/limits.c)
+  target_link_libraries(machine_limits PRIVATE lockstep_core)
 endif()
 
 if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)

@@ -1,0 +1,130 @@
+"""One round of each group of tests, for one program: lockstep or a peer with llama.cpp's tools."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from serving import Client, Json, serve
+
+DEPTH = 16384
+N_DECODED = 32
+N_PASSES = 5  # of 8 rows, after one that warms up
+N_RESULT_TOKENS = 1024
+N_CLIENTS = 8
+FIRST_WORD_TOKEN, TOKEN_RANGE = 300, 150000
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    bench: list[str]
+    server: list[str]
+    saved_as: str  # programs with the same name here read each other's slots
+
+
+def lockstep(path: Path) -> Program:
+    server = [str(path), "serve", "--spec-type", "none", "--cache-ram", "0"]
+    return Program("lockstep", [str(path), "bench"], server, "lockstep")
+
+
+def peer(name: str, folder: Path, bench: list[str], server: list[str]) -> Program:
+    """Without checkpoints, which would cut its prompts into more passes."""
+    server = [*server, "-fa", "on", "--cache-ram", "0", "--ctx-checkpoints", "0"]
+    return Program(
+        name,
+        [str(folder / "llama-bench"), *bench],
+        [str(folder / "llama-server"), *server],
+        name.split()[0],
+    )
+
+
+def short(program: Program, common: list[str]) -> Figures:
+    """Decode, 8 rows and prefill on an empty context, in one process, and its peak memory."""
+    prompts = ",".join(["8"] * (1 + N_PASSES) + ["512"])
+    sizes = ["-p", prompts, "-n", str(N_DECODED), "-r", "1", "-o", "json"]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen([*program.bench, *common, *sizes], stdout=output, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        log.seek(0)
+        if process.returncode != 0:
+            raise RuntimeError(f"{' '.join(program.bench)} failed:\n{log.read()[-2000:]}")
+        text = output.read()
+    rows = json.loads(text[text.index("[\n") :])
+    speeds = {n: [row["avg_ts"] for row in rows if row["n_prompt"] == n] for n in (0, 8, 512)}
+    return {
+        "decode": speeds[0][0],
+        "8 rows": statistics.median(speeds[8][1:]),
+        "prefill": speeds[512][0],
+        "memory": usage.ru_maxrss / 1024,
+    }
+
+
+def words(rng: random.Random, n_tokens: int) -> list[int]:
+    return [FIRST_WORD_TOKEN + rng.randrange(TOKEN_RANGE) for _ in range(n_tokens)]
+
+
+def complete(client: Client, prompt: list[int], n_tokens: int, **settings: float) -> Json:
+    body = {"prompt": prompt, "n_predict": n_tokens, "ignore_eos": True, "cache_prompt": True}
+    timings: Json = client.post("/completion", body | settings)["timings"]
+    if timings["predicted_n"] != n_tokens:
+        raise RuntimeError(f"asked for {n_tokens} tokens, and got {timings}")
+    return timings
+
+
+def served(program: Program, common: list[str]) -> Figures:
+    """The seconds from starting a server to its first token, and then its rate with 8 clients."""
+    rng = random.Random(0)
+    sizes = ["-np", str(N_CLIENTS), "-c", "4096"]
+    started = time.perf_counter()
+    with serve([*program.server, *common, *sizes]) as client:
+        complete(client, words(rng, 4), 1)
+        start_seconds = time.perf_counter() - started
+        prompts = [words(rng, 4) for _ in range(N_CLIENTS)]
+        started = time.perf_counter()
+        with ThreadPoolExecutor(N_CLIENTS) as clients:
+            list(clients.map(lambda p: complete(client, p, N_DECODED, seed=p[0]), prompts))
+        rate = N_CLIENTS * N_DECODED / (time.perf_counter() - started)
+    return {"start": start_seconds, "8 clients": rate}
+
+
+def extend(client: Client, prompt: list[int], more: list[int], n_tokens: int) -> Json:
+    prompt += more
+    timings = complete(client, prompt, n_tokens, temperature=0, top_k=1)
+    if abs(timings["prompt_n"] - len(more)) > 1:
+        raise RuntimeError(f"{len(more)} tokens were new, but it computed {timings['prompt_n']}")
+    return timings
+
+
+def deep(program: Program, common: list[str], cache: str, slot: Path) -> Figures:
+    """Passes at the end of a long context, which is computed once and then restored from `slot`."""
+    rng = random.Random(0)
+    prompt = words(rng, DEPTH)
+    flags = ["-np", "1", "-c", str(DEPTH + 2 * N_RESULT_TOKENS), "-ctk", cache, "-ctv", cache]
+    slot.parent.mkdir(exist_ok=True)
+    with serve([*program.server, *common, *flags, "--slot-save-path", slot.parent]) as client:
+        if slot.exists():
+            client.post("/slots/0?action=restore", {"filename": slot.name})
+        else:
+            complete(client, prompt, 1, temperature=0)
+            client.post("/slots/0?action=save", {"filename": slot.name})
+        passes = [extend(client, prompt, words(rng, 8), 1) for _ in range(1 + N_PASSES)]
+        result = extend(client, prompt, words(rng, N_RESULT_TOKENS), N_DECODED + 1)
+    return {
+        # The first token comes with the prompt's pass.
+        f"decode, {cache}": 1000 * N_DECODED / result["predicted_ms"],
+        f"8 rows, {cache}": statistics.median(
+            8000 / timings["prompt_ms"] for timings in passes[1:]
+        ),
+        f"tool result, {cache}": 1000 * N_RESULT_TOKENS / result["prompt_ms"],
+    }
