@@ -89,6 +89,12 @@ value value_list_slice(arena *mem, value list, size_t begin, size_t end) {
     return slice;
 }
 
+bool value_list_is_tail(value tail, value list) {
+    return tail.kind == VALUE_LIST && list.kind == VALUE_LIST &&
+           tail.list->store == list.list->store && tail.list->end == list.list->end &&
+           tail.list->begin >= list.list->begin;
+}
+
 /* A key's identity: a kind and bytes, which may point into the key. */
 static str key_bytes(value *key) {
     if (key->kind == VALUE_BOOL) {

@@ -86,6 +86,8 @@ void value_set_key(arena *mem, value dict, value key, value item);
 /* A list of the items [begin, end), in constant time. Pushing to either list leaves the other
  * alone, but writes to storage that they share: one thread at a time. */
 value value_list_slice(arena *mem, value list, size_t begin, size_t end);
+/* Whether `tail` is a slice that ends where `list` does, and has no items that `list` lacks. */
+bool value_list_is_tail(value tail, value list);
 
 size_t value_count(value container);
 value value_at(value container, size_t index); /* a list's item, or a dict's value */
