@@ -2,6 +2,8 @@
  * that the body changes. Only `loop.last`, `loop.length` and their kin look ahead. */
 #include "chat/jinja/loop.h"
 
+#include "chat/jinja/scan.h"
+
 struct loop_state {
     const ast_node *node;
     frame *outer;
@@ -92,7 +94,6 @@ eval_flow loop_run(jinja_vm *vm, const ast_node *node, value items, frame *outer
                          .outer = outer,
                          .depth = depth,
                          .condition = node->items,
-                         .source = py_iterate(vm, items),
                          .upcoming = OMITTED};
     frame *back = vm->frame;
     vm->frame = outer;
@@ -101,12 +102,17 @@ eval_flow loop_run(jinja_vm *vm, const ast_node *node, value items, frame *outer
     }
     bool any_completed = false; /* Jinja also runs `else` when every pass was cut short */
     frame *body = frame_enter(vm, node->scope, outer);
+    loop->source = py_iterate(vm, scan_narrow(vm, node, items));
+    const bool may_idle = scan_may_idle(node);
     for (value item = take(vm, loop); is_given(item); item = take(vm, loop)) {
         loop->previous = loop->current;
         loop->current = item;
         loop->n_passes++;
         vm->line = node->line;
         frame_clear(body);
+        if (may_idle && scan_is_idle(vm, node)) {
+            break;
+        }
         frame_assign(vm, node->a, item);
         if (node->symbol->is_used) {
             body->slots[node->symbol->slot] = object_value(FLAVOR_LOOP, loop);

@@ -3,6 +3,7 @@
  * Everything is allocated in one arena and nothing else is held. So an error simply jumps back to
  * `vm_run`, and no other function of the engine returns one. */
 #pragma once
+#include <inttypes.h>
 #include <setjmp.h>
 
 #include "chat/jinja/jinja.h"
@@ -36,10 +37,12 @@ enum {
 #define OMITTED ((value){.flavor = FLAVOR_OMITTED})
 
 typedef struct frame frame;
+typedef struct scan_memo scan_memo;
 
 typedef struct {
     arena *mem;
-    jinja_limits limits; /* `n_steps` counts down */
+    jinja_limits limits;
+    uint64_t n_steps; /* taken */
     size_t line;
     size_t depth;
     jmp_buf escape;
@@ -52,6 +55,7 @@ typedef struct {
     frame *frame;
     frame **spare_frames; /* a list for each scope */
     value *literals;      /* constant lists and dicts, each built on first use */
+    scan_memo *scans;
 } jinja_vm;
 
 MUST_USE error_code vm_run(jinja_vm *vm, void (*job)(jinja_vm *, void *), void *context);
@@ -61,10 +65,11 @@ _Noreturn void vm_stop(jinja_vm *vm, error_code code);
 #define vm_fail(vm, ...) vm_fail_as((vm), ERROR_INPUT, __VA_ARGS__)
 
 static inline void vm_spend(jinja_vm *vm, uint64_t n_steps) {
-    if (n_steps > vm->limits.n_steps) {
-        vm_fail_as(vm, ERROR_LIMIT, "rendering takes too many steps");
+    if (n_steps > vm->limits.n_steps - vm->n_steps) {
+        vm_fail_as(vm, ERROR_LIMIT, "rendering takes more than %" PRIu64 " steps",
+                   vm->limits.n_steps);
     }
-    vm->limits.n_steps -= n_steps;
+    vm->n_steps += n_steps;
 }
 
 /* For copying, comparing or searching bytes. */
@@ -77,7 +82,8 @@ static inline void vm_enter(jinja_vm *vm) {
     enum { MAX_DEPTH = 2000 };
     vm_spend(vm, 1);
     if (++vm->depth > MAX_DEPTH) {
-        vm_fail_as(vm, ERROR_LIMIT, "nesting or recursion is too deep");
+        vm_fail_as(vm, ERROR_LIMIT, "nesting or recursion is too deep: more than %d levels",
+                   MAX_DEPTH);
     }
 }
 
