@@ -43,11 +43,11 @@ void call_begin(chat_parser *p) {
     p->call.is_tentative = false;
     p->call.is_open = true;
     p->outcome.n_calls++;
-    parser_emit(p, CHAT_EVENT_CALL_BEGIN, strbuf_str(&p->call.name));
+    output_emit(p, CHAT_EVENT_CALL_BEGIN, strbuf_str(&p->call.name));
 }
 
 void call_end(chat_parser *p) {
-    parser_emit(p, CHAT_EVENT_CALL_END, STR(""));
+    output_emit(p, CHAT_EVENT_CALL_END, STR(""));
     p->call.is_open = false;
     p->is_after_call = true;
 }
@@ -62,7 +62,7 @@ bool call_reject(chat_parser *p) {
 }
 
 static bool ignore_rest(chat_parser *p) {
-    parser_take(p, p->input.len);
+    input_take(p, p->input.len);
     return false;
 }
 
@@ -77,7 +77,7 @@ int call_read_name(chat_parser *p, const char *const *markers, strbuf *name) {
         ends[i + 1] = markers[i];
     }
     str before = {0};
-    const int found = parser_scan(p, ends, &before);
+    const int found = input_scan(p, ends, &before);
     strbuf_add(name, before);
     if (found == MATCH_WAIT) {
         return MATCH_WAIT;
@@ -89,7 +89,7 @@ int call_read_name(chat_parser *p, const char *const *markers, strbuf *name) {
 static bool read_json(chat_parser *p, strbuf *out) {
     str rest = p->input;
     json_stream_add(&p->call.json, &rest, p->is_last, out);
-    parser_take(p, p->input.len - rest.len);
+    input_take(p, p->input.len - rest.len);
     return p->call.json.state >= JSON_DONE;
 }
 
@@ -104,7 +104,7 @@ static bool in_arguments(chat_parser *p) {
     if (is_whole) {
         json_stream_close(json, &p->scratch);
     }
-    parser_emit(p, CHAT_EVENT_CALL_ARGUMENTS, strbuf_str(&p->scratch));
+    output_emit(p, CHAT_EVENT_CALL_ARGUMENTS, strbuf_str(&p->scratch));
     if (!is_whole) {
         return has_ended && call_abandon(p);
     }
@@ -124,7 +124,7 @@ static bool begin_arguments(chat_parser *p, parser_step *then) {
 /* NAME{...} and its kin */
 
 static bool before_arguments(chat_parser *p) {
-    if (!parser_skip(p, SPACE)) {
+    if (!input_skip(p, SPACE)) {
         return false;
     }
     return p->input.ptr[0] == '{' ? begin_arguments(p, call_after) : call_reject(p);
@@ -142,7 +142,7 @@ static bool in_mistral_id(chat_parser *p) {
     if (found < 0) {
         return found == MATCH_NONE && call_reject(p);
     }
-    parser_match(p, ends);
+    input_match(p, ends);
     p->step = before_arguments;
     return true;
 }
@@ -153,7 +153,7 @@ static bool in_mistral_name(chat_parser *p) {
     if (found < 0) {
         return found == MATCH_NONE && call_reject(p);
     }
-    p->step = parser_match(p, ends) == 0 ? before_arguments : in_mistral_id;
+    p->step = input_match(p, ends) == 0 ? before_arguments : in_mistral_id;
     return true;
 }
 
@@ -166,7 +166,7 @@ static bool in_gemma_name(chat_parser *p) {
 }
 
 static bool before_gemma_name(chat_parser *p) {
-    const int found = parser_match(p, (const char *const[]){"call:", NULL});
+    const int found = input_match(p, (const char *const[]){"call:", NULL});
     if (found < 0) {
         return found == MATCH_NONE && call_reject(p);
     }
@@ -224,7 +224,7 @@ static bool in_member(chat_parser *p) {
 }
 
 static bool after_key(chat_parser *p) {
-    if (!parser_skip(p, ":" SPACE)) {
+    if (!input_skip(p, ":" SPACE)) {
         return false;
     }
     if (is_arguments_key(p) && p->input.ptr[0] == '{' && may_begin(p)) {
@@ -258,7 +258,7 @@ static bool end_object(chat_parser *p) {
             return call_reject(p);
         }
         call_begin(p);
-        parser_emit(p, CHAT_EVENT_CALL_ARGUMENTS, strbuf_str(&c->arguments));
+        output_emit(p, CHAT_EVENT_CALL_ARGUMENTS, strbuf_str(&c->arguments));
         call_end(p);
     }
     p->step = call_after;
@@ -266,11 +266,11 @@ static bool end_object(chat_parser *p) {
 }
 
 static bool before_member(chat_parser *p) {
-    if (!parser_skip(p, "," SPACE)) {
+    if (!input_skip(p, "," SPACE)) {
         return false;
     }
     if (p->input.ptr[0] == '}') {
-        parser_take(p, 1);
+        input_take(p, 1);
         return end_object(p);
     }
     if (p->input.ptr[0] != '"' && p->input.ptr[0] != '\'') {
@@ -289,7 +289,7 @@ static bool before_body(chat_parser *p) {
     const bool is_xml = syntax_of(p) == CALLS_XML;
     const char *const starts[] = {"{", p->call.is_in_list ? "{" : "[", is_xml ? "<function=" : NULL,
                                   NULL};
-    const int found = parser_skip(p, SPACE) ? parser_match(p, starts) : MATCH_WAIT;
+    const int found = input_skip(p, SPACE) ? input_match(p, starts) : MATCH_WAIT;
     if (found < 0) {
         return found == MATCH_NONE && call_reject(p);
     }
@@ -303,7 +303,7 @@ void calls_open(chat_parser *p) {
     p->call.is_in_list = false;
     p->call.is_wrapped = p->input.ptr[0] != '{' && !str_starts_with(p->input, STR("<function="));
     if (p->call.is_wrapped) {
-        parser_match(p, calls_openers(p->plan));
+        input_match(p, calls_openers(p->plan));
     }
     p->step = syntax_of(p) == CALLS_GEMMA     ? before_gemma_name
               : syntax_of(p) == CALLS_MISTRAL ? in_mistral_name
@@ -316,7 +316,7 @@ bool call_after(chat_parser *p) {
     const char *between = p->call.is_in_list            ? ",]" SPACE
                           : syntax_of(p) == CALLS_LLAMA ? ";" SPACE
                                                         : SPACE;
-    const int found = parser_skip(p, between) ? parser_match(p, closers) : MATCH_WAIT;
+    const int found = input_skip(p, between) ? input_match(p, closers) : MATCH_WAIT;
     if (found == MATCH_WAIT) {
         return false;
     }
@@ -331,7 +331,7 @@ bool call_after(chat_parser *p) {
 
 void calls_finish(chat_parser *p) {
     if (p->call.is_tentative) {
-        parser_take(p, p->input.len);
+        input_take(p, p->input.len);
         call_reject(p);
     }
     p->outcome.is_cut_off = p->call.is_open;

@@ -23,7 +23,7 @@ static str up_to_trailing_space(str text) {
 /* Text */
 
 static void emit_text(chat_parser *p, str text) {
-    parser_emit(p, CHAT_EVENT_TEXT, text);
+    output_emit(p, CHAT_EVENT_TEXT, text);
 }
 
 void prose_add_text(chat_parser *p, str text) {
@@ -50,7 +50,7 @@ void prose_end_before_call(chat_parser *p) {
 /* Reasoning */
 
 static void emit_reasoning(chat_parser *p, str text) {
-    parser_emit(p, CHAT_EVENT_REASONING, text);
+    output_emit(p, CHAT_EVENT_REASONING, text);
     if (p->plan->reasoning_format == CHAT_REASONING_BOTH) {
         emit_text(p, text);
     }
@@ -100,7 +100,7 @@ static void end_reasoning(chat_parser *p, bool is_closed) {
 
 static bool after_reasoning(chat_parser *p) {
     const bool has_gap = p->plan->traits->reasoning->gap[0] == '\n';
-    if (!parser_skip(p, has_gap ? "\n" : "")) {
+    if (!input_skip(p, has_gap ? "\n" : "")) {
         return false;
     }
     p->step = is_harmony(p) ? prose_header : prose_text;
@@ -108,7 +108,7 @@ static bool after_reasoning(chat_parser *p) {
 }
 
 static bool close_reasoning(chat_parser *p) {
-    parser_take(p, strlen(p->plan->traits->reasoning->close));
+    input_take(p, strlen(p->plan->traits->reasoning->close));
     end_reasoning(p, true);
     p->step = after_reasoning;
     return true;
@@ -119,7 +119,7 @@ static bool close_reasoning(chat_parser *p) {
 static bool in_drafted_call(chat_parser *p) {
     const char *const markers[] = {p->plan->traits->reasoning->close, NULL};
     str before = {0};
-    const bool is_closed = parser_scan(p, markers, &before) >= 0;
+    const bool is_closed = input_scan(p, markers, &before) >= 0;
     strbuf_add(&p->drafted, before);
     if (!is_closed && !p->is_last) {
         return false;
@@ -140,7 +140,7 @@ static bool in_reasoning(chat_parser *p) {
     const char *const markers[] = {p->plan->traits->reasoning->close,
                                    may_call ? "<tool_call>" : NULL, NULL};
     str before = {0};
-    const int found = parser_scan(p, markers, &before);
+    const int found = input_scan(p, markers, &before);
     add_reasoning(p, before);
     if (found == 1) {
         p->step = in_drafted_call;
@@ -181,7 +181,7 @@ static str word_after(str header, const char *label) {
 static bool in_header(chat_parser *p) {
     static const char *const markers[] = {"<|message|>", NULL};
     str before = {0};
-    const bool is_whole = parser_scan(p, markers, &before) >= 0;
+    const bool is_whole = input_scan(p, markers, &before) >= 0;
     strbuf_add(&p->header, before);
     const str header = strbuf_str(&p->header);
     if (header.len > MAX_HEADER_BYTES) {
@@ -192,7 +192,7 @@ static bool in_header(chat_parser *p) {
     if (!is_whole) {
         return false;
     }
-    parser_match(p, markers);
+    input_match(p, markers);
     str recipient = word_after(header, "to=");
     str_strip_prefix(&recipient, "functions.");
     if (recipient.len > 0 && has_tools(p)) {
@@ -207,7 +207,7 @@ static bool in_header(chat_parser *p) {
 
 bool prose_header(chat_parser *p) {
     static const char *const starts[] = {"<|start|>", "<|channel|>", "<|constrain|>", " to=", NULL};
-    const int found = parser_match(p, starts);
+    const int found = input_match(p, starts);
     if (found == MATCH_WAIT) {
         return false;
     }
@@ -239,16 +239,16 @@ bool prose_text(chat_parser *p) {
         markers[n_markers++] = *opener;
     }
     str before = {0};
-    const int found = parser_scan(p, markers, &before);
+    const int found = input_scan(p, markers, &before);
     prose_add_text(p, before);
     if (found == MATCH_WAIT) {
         return false;
     }
     if (markers[found] == open) {
-        return !may_open_reasoning(p) || (parser_match(p, markers) >= 0 && open_reasoning(p));
+        return !may_open_reasoning(p) || (input_match(p, markers) >= 0 && open_reasoning(p));
     }
     if (markers[found] == close) {
-        parser_match(p, markers);
+        input_match(p, markers);
         p->step = is_harmony(p) ? prose_header : prose_text;
     } else {
         calls_open(p);

@@ -14,7 +14,7 @@ static const char *const TAGS[] = {"<parameter=", "</function>", NULL};
 static bool in_value(chat_parser *p);
 
 static void emit(chat_parser *p, str json) {
-    parser_emit(p, CHAT_EVENT_CALL_ARGUMENTS, json);
+    output_emit(p, CHAT_EVENT_CALL_ARGUMENTS, json);
 }
 
 static void emit_escaped(chat_parser *p, str text) {
@@ -128,7 +128,7 @@ static bool end_function(chat_parser *p) {
 }
 
 static bool before_value(chat_parser *p) {
-    if (parser_match(p, (const char *const[]){"\n", NULL}) == MATCH_WAIT) {
+    if (input_match(p, (const char *const[]){"\n", NULL}) == MATCH_WAIT) {
         return false;
     }
     p->step = in_value;
@@ -141,7 +141,7 @@ static bool in_key(chat_parser *p) {
     if (found < 0) {
         return found == MATCH_NONE && call_abandon(p);
     }
-    parser_take(p, 1);
+    input_take(p, 1);
     const str key = strbuf_str(&c->key);
     emit(p, c->n_parameters++ > 0 ? STR(", \"") : STR("\""));
     emit_escaped(p, key);
@@ -162,10 +162,10 @@ static bool follow_tag(chat_parser *p, int tag) {
 
 static bool after_closing_tag(chat_parser *p) {
     const str rest = p->input;
-    parser_skip(p, SPACE);
+    input_skip(p, SPACE);
     strbuf_add(&p->call.ending, str_slice(rest, 0, rest.len - p->input.len));
     const bool is_at_end = p->input.len == 0 && p->is_last;
-    const int tag = is_at_end ? (p->is_complete ? 1 : MATCH_WAIT) : parser_match(p, TAGS);
+    const int tag = is_at_end ? (p->is_complete ? 1 : MATCH_WAIT) : input_match(p, TAGS);
     if (tag == MATCH_WAIT || (tag == MATCH_NONE && p->is_last && !p->is_complete)) {
         return false;
     }
@@ -174,7 +174,7 @@ static bool after_closing_tag(chat_parser *p) {
     }
     /* Its last newline may be the one before the real closing tag. */
     str ending = strbuf_str(&p->call.ending);
-    const int closing = parser_match(p, (const char *const[]){"</parameter>", NULL});
+    const int closing = input_match(p, (const char *const[]){"</parameter>", NULL});
     if (closing == MATCH_WAIT) {
         return false;
     }
@@ -190,19 +190,19 @@ static bool after_closing_tag(chat_parser *p) {
 static bool in_value(chat_parser *p) {
     static const char *const ends[] = {"\n</parameter>", "</parameter>", NULL};
     str before = {0};
-    const int found = parser_scan(p, ends, &before);
+    const int found = input_scan(p, ends, &before);
     add_to_value(p, before);
     if (found == MATCH_WAIT) {
         return false;
     }
     strbuf_truncate(&p->call.ending, 0);
-    strbuf_add(&p->call.ending, parser_take(p, strlen(ends[found])));
+    strbuf_add(&p->call.ending, input_take(p, strlen(ends[found])));
     p->step = after_closing_tag;
     return true;
 }
 
 static bool before_parameters(chat_parser *p) {
-    const int tag = parser_skip(p, SPACE) ? parser_match(p, TAGS) : MATCH_WAIT;
+    const int tag = input_skip(p, SPACE) ? input_match(p, TAGS) : MATCH_WAIT;
     if (tag < 0) {
         return tag == MATCH_NONE && call_abandon(p);
     }
@@ -217,7 +217,7 @@ bool xml_function(chat_parser *p) {
     if (found == MATCH_NONE || (!p->call.is_wrapped && !call_is_known(p))) {
         return call_reject(p);
     }
-    parser_take(p, 1);
+    input_take(p, 1);
     call_begin(p);
     emit(p, STR("{"));
     p->step = before_parameters;

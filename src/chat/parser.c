@@ -3,7 +3,7 @@
 
 #include "chat/parser_state.h"
 
-str parser_take(chat_parser *p, size_t n_bytes) {
+str input_take(chat_parser *p, size_t n_bytes) {
     const str taken = str_slice(p->input, 0, n_bytes);
     p->input = str_slice(p->input, n_bytes, p->input.len);
     if (p->call.is_tentative) {
@@ -27,29 +27,29 @@ static int marker_at(const chat_parser *p, const char *const *markers, size_t of
     return found;
 }
 
-int parser_match(chat_parser *p, const char *const *markers) {
+int input_match(chat_parser *p, const char *const *markers) {
     const int found = marker_at(p, markers, 0);
-    parser_take(p, found >= 0 ? strlen(markers[found]) : 0);
+    input_take(p, found >= 0 ? strlen(markers[found]) : 0);
     return found;
 }
 
-int parser_scan(chat_parser *p, const char *const *markers, str *before) {
+int input_scan(chat_parser *p, const char *const *markers, str *before) {
     size_t offset = 0;
     int found = MATCH_NONE;
     while (offset < p->input.len && (found = marker_at(p, markers, offset)) == MATCH_NONE) {
         offset++;
     }
-    *before = parser_take(p, offset);
+    *before = input_take(p, offset);
     return found >= 0 ? found : MATCH_WAIT;
 }
 
-bool parser_skip(chat_parser *p, const char *characters) {
+bool input_skip(chat_parser *p, const char *characters) {
     size_t len = 0;
     while (len < p->input.len && p->input.ptr[len] != '\0' &&
            strchr(characters, p->input.ptr[len]) != NULL) {
         len++;
     }
-    parser_take(p, len);
+    input_take(p, len);
     return p->input.len > 0;
 }
 
@@ -59,7 +59,7 @@ static chat_event *events_of(const chat_parser *p, size_t *n_events) {
 }
 
 /* Events hold lengths only, until `out` has stopped moving. */
-void parser_emit(chat_parser *p, chat_event_kind kind, str text) {
+void output_emit(chat_parser *p, chat_event_kind kind, str text) {
     const bool joins = kind != CHAT_EVENT_CALL_BEGIN && kind != CHAT_EVENT_CALL_END;
     if (joins && text.len == 0) {
         return;

@@ -64,17 +64,17 @@ enum { MATCH_NONE = -1, MATCH_WAIT = -2, MAX_NAME_BYTES = 512 };
 
 /* Input (parser.c). `markers` ends with NULL, and none of them begins another. */
 
-str parser_take(chat_parser *p, size_t n_bytes);
+str input_take(chat_parser *p, size_t n_bytes);
 /* Takes the marker at the front of the input, and returns its index. */
-int parser_match(chat_parser *p, const char *const *markers);
+int input_match(chat_parser *p, const char *const *markers);
 /* Takes what comes before the first marker. Returns that one's index, or MATCH_WAIT. */
-int parser_scan(chat_parser *p, const char *const *markers, str *before);
+int input_scan(chat_parser *p, const char *const *markers, str *before);
 /* False if nothing follows yet. */
-bool parser_skip(chat_parser *p, const char *characters);
+bool input_skip(chat_parser *p, const char *characters);
 
 /* Output (parser.c) */
 
-void parser_emit(chat_parser *p, chat_event_kind kind, str text);
+void output_emit(chat_parser *p, chat_event_kind kind, str text);
 
 /* Text and reasoning (parse_prose.c) */
 
