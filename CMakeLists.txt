@@ -33,7 +33,11 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
-add_library(lockstep_core STATIC ${core_sources})
+file(GLOB page_files CONFIGURE_DEPENDS web/*)
+add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
+                   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/web -DOUTPUT=page_files.c
+                           -P ${PROJECT_SOURCE_DIR}/scripts/embed.cmake VERBATIM)
+add_library(lockstep_core STATIC ${core_sources} page_files.c)
 target_include_directories(lockstep_core PUBLIC include src)
 target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m)
 

@@ -124,14 +124,12 @@ bool os_signal_take(bool wait);
 
 /* Sockets */
 
-typedef enum { OS_PEER_QUIET, OS_PEER_SENT, OS_PEER_GONE } os_peer_state;
-
 /* A non-blocking TCP socket whose connections send without delay. Port 0 picks a free one. */
 MUST_USE error_code os_socket_listen(const char *host, uint16_t port, int *socket_out,
                                      uint16_t *port_out, error_info *err);
 void os_socket_close(int socket_id);
-/* Looks at a connection without waiting, and takes nothing from it. */
-os_peer_state os_socket_peek(int socket_id);
+/* Tells the other side that nothing more will come. Reading goes on. */
+void os_socket_end_output(int socket_id);
 
 /* Paths */
 

@@ -5,7 +5,6 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -69,13 +68,6 @@ void os_socket_close(int socket_id) {
     close(socket_id);
 }
 
-os_peer_state os_socket_peek(int socket_id) {
-    char byte;
-    const ssize_t n_bytes = recv(socket_id, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
-    if (n_bytes < 0 && (errno == EAGAIN || errno == EINTR)) {
-        return OS_PEER_QUIET;
-    }
-    /* Unread bytes hide the end of the stream from recv. */
-    struct pollfd closed = {.fd = socket_id, .events = POLLRDHUP};
-    return n_bytes > 0 && poll(&closed, 1, 0) <= 0 ? OS_PEER_SENT : OS_PEER_GONE;
+void os_socket_end_output(int socket_id) {
+    shutdown(socket_id, SHUT_WR);
 }

@@ -1,4 +1,4 @@
-/* prefix_node.h: the inside of the prefix tree, for the three files that make it up. */
+/* prefix_node.h: the inside of the prefix tree, for the files that make it up. */
 #pragma once
 #include "cache/prefix_tree.h"
 

@@ -79,6 +79,10 @@ ls_status engine_status(error_code code, const error_info *err, ls_error *error)
 
 static error_code create_parts(ls_engine *engine, const engine_parts *parts, error_info *err) {
     engine->parts = *parts;
+    engine->parts.activity = activity_create();
+    if (engine->parts.activity == NULL) {
+        return error_memory(err);
+    }
     engine->default_sampling = sampling_defaults(parts->metadata);
     engine->rules = (request_rules){.tok = parts->tok,
                                     .n_vocab = parts->ex->n_vocab,
@@ -98,6 +102,7 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
 static void destroy(ls_engine *engine) {
     if (engine != NULL) {
         stepper_destroy(engine->stepper);
+        activity_destroy(engine->parts.activity);
         os_monitor_destroy(engine->monitor);
         token_list_free(&engine->rules.end_tokens);
         mem_free(engine);
@@ -232,6 +237,10 @@ const char *ls_health_name(ls_health health) {
 
 const tokenizer *engine_tokenizer(const ls_engine *engine) {
     return engine->parts.tok;
+}
+
+const engine_parts *engine_parts_of(const ls_engine *engine) {
+    return &engine->parts;
 }
 
 tier_key engine_model_key(const ls_engine *engine) {

@@ -2,6 +2,7 @@
  * ls_engine_open does this with a real model; tests and simulators bring their own parts. */
 #pragma once
 #include "draft/choice.h"
+#include "engine/activity.h"
 #include "engine/scheduler.h"
 #include "lockstep.h"
 #include "model/executor.h"
@@ -22,6 +23,7 @@ typedef struct {
     size_t max_checkpoints; /* in all; their bytes are limited by the executor */
     tiers *tiers;           /* or NULL */
     tier_key model_key;     /* for slots' files */
+    activity *activity;     /* the engine sets this in its own copy */
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */
@@ -35,6 +37,7 @@ bool engine_step(ls_engine *engine);
  * thread runs it at once. */
 void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context);
 
+const engine_parts *engine_parts_of(const ls_engine *engine);
 tier_key engine_model_key(const ls_engine *engine);
 
 /* The next event of a request that has not ended. An engine without a thread steps until then. */

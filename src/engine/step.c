@@ -122,6 +122,7 @@ static bool run(stepper *s, step_plan *plan) {
     }
     if (!are_all_cancelled(plan)) {
         log_write(LOG_WARNING, "a step failed: %s", err.message);
+        activity_fail_step(s->parts->activity, &err);
         for (size_t i = 0; i < plan->n_items; i++) {
             if (++plan->requests[i]->n_failed_steps == MAX_FAILED_STEPS) {
                 request_fail(plan->requests[i], &err);
@@ -158,7 +159,8 @@ static void write_turn(stepper *s) {
 
 bool stepper_step(stepper *s) {
     scheduler_retire(&s->scheduler);
-    scheduler_admit(&s->scheduler, now_ns(s));
+    const uint64_t begin_ns = now_ns(s);
+    scheduler_admit(&s->scheduler, begin_ns);
     step_plan plan = planner_plan(s->planner, &s->scheduler.running);
     if (plan.n_items == 0) {
         write_turn(s);
@@ -169,7 +171,9 @@ bool stepper_step(stepper *s) {
     mem_forbid(true);
     const bool has_run = plan.n_items > 0 && run(s, &plan);
     if (has_run) {
+        activity_begin_step(s->parts->activity, plan.requests, plan.n_items);
         sample(s, &plan);
+        activity_end_step(s->parts->activity, plan.requests, plan.n_items, begin_ns, now_ns(s));
     }
     commit(s, &plan, has_run);
     mem_forbid(false);

@@ -2,6 +2,7 @@
  * of server-sent events, or an error. It belongs to the handler's thread. */
 #pragma once
 #include "server/http.h"
+#include "server/journal.h"
 #include "server/server.h"
 
 typedef enum {
@@ -26,6 +27,7 @@ typedef enum { SHAPE_LLAMA, SHAPE_ANTHROPIC, SHAPE_RESPONSES } error_shape;
 
 typedef struct {
     const served_model *served; /* NULL in an error before the model has loaded */
+    journal *journal;
     const http_request *request;
     http_exchange *exchange;
     arena *mem; /* lives as long as the call */

@@ -1,374 +1,480 @@
-/* http.c: the HTTP server, and the only file that knows libevent.
+/* http.c: the HTTP server's event loop, and the only file that knows libevent.
  *
- * Only the loop's thread touches libevent's objects. A handler leaves its response in the exchange,
- * under the exchange's monitor, and rings the `deliver` event. An exchange lives until its handler
- * has returned, even if the connection goes first. */
-#include "server/http.h"
-
+ * Only the loop's thread touches libevent's objects, but for ringing a connection's `deliver`
+ * event. A connection serves one request at a time, and lives until its handler has returned, even
+ * if the socket goes first. Each callback ends in `settle`, which alone frees a connection. */
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
-#include <event2/http.h>
-#include <event2/http_struct.h>
 #include <event2/listener.h>
 #include <event2/thread.h>
 
 #include "base/log.h"
 #include "base/mem.h"
-#include "base/os.h"
+#include "server/http_exchange.h"
 
 enum {
-    MAX_BODY_BYTES = 128 << 20,
-    MAX_HEADER_BYTES = 256 << 10,
-    MAX_EXCHANGES = 1024,
-    MAX_UNSENT_BYTES = 64 << 10, /* in an exchange, and again in its connection */
-    LINGER_US = 20000,           /* for the last responses to leave, when stopping */
+    MAX_UNREAD_BYTES = 64 << 10,
+    MAX_HELD_BODY_BYTES = 1 << 30, /* of all connections */
+    MAX_SURPLUS = 64,              /* connections past the limit, which are only told so */
+    MIN_IDLE_NS = 1000000000,      /* before a connection makes way for a new one */
+    LINGER_SECONDS = 2,
+    MAX_LINGER_SECONDS = 30,
+    STOP_GRACE_US = 500000, /* for the last responses to leave */
     ACCEPT_PAUSE_US = 250000,
-    PEEK_PERIOD_US = 100000,
 };
 
-static const struct {
-    enum evhttp_cmd_type command;
-    const char *name;
-} methods[] = {
-    {EVHTTP_REQ_GET, "GET"},     {EVHTTP_REQ_POST, "POST"},     {EVHTTP_REQ_HEAD, "HEAD"},
-    {EVHTTP_REQ_PUT, "PUT"},     {EVHTTP_REQ_DELETE, "DELETE"}, {EVHTTP_REQ_OPTIONS, "OPTIONS"},
-    {EVHTTP_REQ_PATCH, "PATCH"},
+typedef enum {
+    READING_HEAD,
+    HANDLING,
+    READING_BODY, /* which the handler waits for */
+    CLOSING,      /* once the response has left */
+    /* To close with bytes unread would reset the connection, and a client that is still sending
+     * would never see why it was refused. */
+    LINGERING,
+} phase;
+
+typedef struct connection connection;
+struct connection {
+    http_server *server;
+    connection *previous, *next;
+    struct bufferevent *wire; /* NULL once the socket is gone */
+    struct event *deliver;
+    phase phase;
+    uint64_t since_ns; /* in this phase */
+    bool is_surplus;
+
+    http_exchange exchange;
+    os_thread *thread; /* the handler's, or NULL */
+    size_t n_held_bytes;
+    bool has_begun_body, has_begun_response;
+    bool keeps_alive, must_linger;
 };
 
 struct http_server {
-    http_handler *handler;
-    void *context;
-    uint16_t port;
+    http_options options;
     os_thread *thread;
     struct event_base *base;
-    struct evhttp *http;
-    struct event *stop;
-    http_exchange *exchanges[MAX_EXCHANGES]; /* NULL where free */
-    size_t n_exchanges;
-    bool is_stopping;
+    struct evconnlistener *listener;
+    struct event *stop, *resume;
+    connection *connections;
+    size_t n_connections, n_handlers, n_held_bytes;
+    bool is_stopping, is_exiting;
 };
 
-struct http_exchange {
-    /* Fixed before the handler starts. */
-    http_server *server;
-    http_request request;
-    strbuf path;
-    struct evbuffer *body;
-    struct event *deliver;
-    os_monitor *monitor;
-
-    /* The loop's own. */
-    size_t slot;
-    os_thread *thread;
-    struct evhttp_request *wire; /* NULL once the connection is gone */
-    struct event *watch;
-    bool has_begun;
-
-    /* Under the monitor. */
-    http_state state;
-    int status;
-    const char *content_type;
-    bool is_streamed;
-    bool is_woken;
-    bool is_finished;
-    strbuf unsent;
-};
-
-/* The handler's side */
-
-void http_begin(http_exchange *exchange, int status, const char *content_type, bool streamed) {
-    os_monitor_lock(exchange->monitor);
-    ASSERT(exchange->status == 0);
-    exchange->status = status;
-    exchange->content_type = content_type;
-    exchange->is_streamed = streamed;
-    os_monitor_unlock(exchange->monitor);
-    if (streamed) {
-        event_active(exchange->deliver, 0, 0);
-    }
+static void ring(void *context) {
+    const connection *c = context;
+    event_active(c->deliver, 0, 0);
 }
 
-void http_write(http_exchange *exchange, str bytes) {
-    os_monitor_lock(exchange->monitor);
-    const bool is_streamed = exchange->is_streamed;
-    while (is_streamed && exchange->state == HTTP_OPEN &&
-           exchange->unsent.len >= MAX_UNSENT_BYTES) {
-        os_monitor_wait(exchange->monitor);
-    }
-    if (exchange->state != HTTP_GONE) {
-        strbuf_add(&exchange->unsent, bytes);
-    }
-    os_monitor_unlock(exchange->monitor);
-    if (is_streamed) {
-        event_active(exchange->deliver, 0, 0);
-    }
-}
-
-http_state http_state_of(http_exchange *exchange) {
-    os_monitor_lock(exchange->monitor);
-    const http_state state = exchange->state;
-    os_monitor_unlock(exchange->monitor);
-    return state;
-}
-
-void http_wait(http_exchange *exchange, uint64_t deadline_ns) {
-    os_monitor_lock(exchange->monitor);
-    while (!exchange->is_woken && exchange->state == HTTP_OPEN && os_now_ns() < deadline_ns) {
-        os_monitor_wait_until(exchange->monitor, deadline_ns);
-    }
-    exchange->is_woken = false;
-    os_monitor_unlock(exchange->monitor);
-}
-
-void http_wake(void *exchange) {
-    http_exchange *x = exchange;
+static void run_handler(void *context) {
+    connection *c = context;
+    http_exchange *x = &c->exchange;
+    c->server->options.handler(c->server->options.context, &x->message.request, x);
     os_monitor_lock(x->monitor);
-    x->is_woken = true;
+    x->shared.is_finished = true;
+    os_monitor_unlock(x->monitor);
+    ring(c);
+}
+
+static void enter(connection *c, phase next) {
+    c->phase = next;
+    c->since_ns = os_now_ns();
+}
+
+static void raise_state(connection *c, http_state state) {
+    http_exchange *x = &c->exchange;
+    os_monitor_lock(x->monitor);
+    x->shared.state = state > x->shared.state ? state : x->shared.state;
     os_monitor_wake_all(x->monitor);
     os_monitor_unlock(x->monitor);
 }
 
-static void run_handler(void *exchange) {
-    http_exchange *x = exchange;
-    const size_t n_bytes = evbuffer_get_length(x->body);
-    const char *bytes = n_bytes > 0 ? (const char *)evbuffer_pullup(x->body, -1) : "";
-    if (bytes != NULL) {
-        x->request.body = (str){bytes, n_bytes};
-        x->server->handler(x->server->context, &x->request, x);
+static void hang_up(connection *c) {
+    if (c->wire != NULL) {
+        bufferevent_free(c->wire);
+        c->wire = NULL;
+        raise_state(c, HTTP_GONE);
     }
-    os_monitor_lock(x->monitor);
-    x->is_finished = true;
-    os_monitor_unlock(x->monitor);
-    event_active(x->deliver, 0, 0);
 }
 
-/* The loop's side */
-
-static void raise_state(http_exchange *x, http_state state) {
-    os_monitor_lock(x->monitor);
-    x->state = state > x->state ? state : x->state;
-    os_monitor_wake_all(x->monitor);
-    os_monitor_unlock(x->monitor);
+static size_t unsent_bytes(const connection *c) {
+    return evbuffer_get_length(bufferevent_get_output(c->wire));
 }
 
-static void exchange_destroy(http_exchange *x) {
-    if (x == NULL) {
-        return;
+static void clear_request(connection *c) {
+    http_message_free(&c->exchange.message);
+    strbuf_free(&c->exchange.shared.headers);
+    strbuf_free(&c->exchange.shared.unsent);
+    c->exchange.shared = (http_progress){0};
+    c->server->n_held_bytes -= c->n_held_bytes;
+    c->n_held_bytes = 0;
+    c->has_begun_body = false;
+    c->has_begun_response = false;
+}
+
+static void connection_destroy(connection *c) {
+    http_server *server = c->server;
+    *(c->previous != NULL ? &c->previous->next : &server->connections) = c->next;
+    if (c->next != NULL) {
+        c->next->previous = c->previous;
     }
-    os_thread_join(x->thread);
-    struct event *events[] = {x->deliver, x->watch};
-    for (size_t i = 0; i < COUNT_OF(events); i++) {
-        if (events[i] != NULL) {
-            event_free(events[i]);
+    server->n_connections--;
+    if (c->wire != NULL) {
+        bufferevent_free(c->wire);
+    }
+    if (c->deliver != NULL) {
+        event_free(c->deliver);
+    }
+    clear_request(c);
+    os_monitor_destroy(c->exchange.monitor);
+    mem_free(c);
+}
+
+/* Reading */
+
+static void start_handler(connection *c) {
+    http_flaw *flaw = &c->exchange.message.request.flaw;
+    if (c->is_surplus && flaw->status == 0) {
+        http_flaw_set(flaw, 503, "the server has reached its limit of %zu connections",
+                      c->server->options.max_connections);
+    }
+    enter(c, HANDLING);
+    error_info err;
+    if (os_thread_start(run_handler, c, &c->thread, &err) == ERROR_NONE) {
+        c->server->n_handlers++;
+    } else {
+        log_write(LOG_WARNING, "dropped a request: %s", err.message);
+        hang_up(c);
+    }
+}
+
+static void hand_over_body(connection *c) {
+    enter(c, HANDLING);
+    os_monitor_lock(c->exchange.monitor);
+    c->exchange.shared.has_body = true;
+    os_monitor_wake_all(c->exchange.monitor);
+    os_monitor_unlock(c->exchange.monitor);
+}
+
+static size_t read_body(connection *c, str bytes) {
+    http_message *m = &c->exchange.message;
+    const size_t n_taken = http_message_read_body(m, bytes);
+    c->server->n_held_bytes += m->body.len - c->n_held_bytes;
+    c->n_held_bytes = m->body.len;
+    if (c->server->n_held_bytes > MAX_HELD_BODY_BYTES) {
+        http_flaw_set(&m->body_flaw, 503, "the requests in progress exceed the limit of %d MiB",
+                      MAX_HELD_BODY_BYTES >> 20);
+    }
+    if (m->is_whole || m->body_flaw.status != 0) {
+        hand_over_body(c);
+    }
+    return n_taken;
+}
+
+/* Returns how many of the bytes are dealt with. The others wait. */
+static size_t read_some(connection *c, str bytes) {
+    if (c->phase == READING_BODY) {
+        return read_body(c, bytes);
+    }
+    if (c->phase == READING_HEAD && unsent_bytes(c) < HTTP_MAX_UNSENT_BYTES) {
+        return http_message_read_head(&c->exchange.message, bytes);
+    }
+    return c->phase == CLOSING || c->phase == LINGERING ? bytes.len : 0;
+}
+
+/* Reading goes on while a handler runs, since that is how a hang-up shows. */
+static void take_input(connection *c) {
+    struct evbuffer *input = bufferevent_get_input(c->wire);
+    for (size_t n_taken = 1; n_taken > 0 && evbuffer_get_length(input) > 0;) {
+        const char *bytes = (const char *)evbuffer_pullup(input, -1);
+        n_taken = bytes != NULL ? read_some(c, (str){bytes, evbuffer_get_length(input)}) : 0;
+        evbuffer_drain(input, n_taken);
+        if (c->phase == READING_HEAD && c->exchange.message.has_head) {
+            start_handler(c);
+        }
+        if (c->wire == NULL) {
+            return;
         }
     }
-    if (x->body != NULL) {
-        evbuffer_free(x->body);
-    }
-    os_monitor_destroy(x->monitor);
-    strbuf_free(&x->path);
-    strbuf_free(&x->unsent);
-    mem_free(x);
-}
-
-static void on_close(__attribute__((unused)) struct evhttp_connection *connection, void *exchange) {
-    http_exchange *x = exchange;
-    event_del(x->watch);
-    /* After a failed write, libevent parts the request from its connection and leaves it to us. */
-    if (evhttp_request_get_connection(x->wire) == NULL) {
-        evhttp_request_free(x->wire);
-    }
-    x->wire = NULL;
-    raise_state(x, HTTP_GONE);
-}
-
-static void hang_up(http_exchange *x) {
-    evhttp_connection_free(evhttp_request_get_connection(x->wire));
-}
-
-/* libevent does not read while a response is due, so it would miss a hang-up. */
-static void on_readable(evutil_socket_t socket_id, __attribute__((unused)) short what,
-                        void *exchange) {
-    http_exchange *x = exchange;
-    const os_peer_state peer = os_socket_peek(socket_id);
-    if (peer == OS_PEER_GONE) {
-        hang_up(x);
-    } else if (peer == OS_PEER_SENT) {
-        /* A pipelined request keeps the socket readable until its turn, so look on a timer. */
-        event_del(x->watch);
-        event_assign(x->watch, x->server->base, socket_id, 0, on_readable, x);
-        event_add(x->watch, &(struct timeval){.tv_usec = PEEK_PERIOD_US});
+    const bool has_room = evbuffer_get_length(input) < MAX_UNREAD_BYTES;
+    if (has_room != ((bufferevent_get_enabled(c->wire) & EV_READ) != 0)) {
+        (has_room ? bufferevent_enable : bufferevent_disable)(c->wire, EV_READ);
     }
 }
 
-static void on_drained(__attribute__((unused)) struct evhttp_connection *connection,
-                       void *exchange) {
-    const http_exchange *x = exchange;
-    event_active(x->deliver, 0, 0);
-}
-
-static bool has_room(const http_exchange *x) {
-    struct bufferevent *stream =
-        evhttp_connection_get_bufferevent(evhttp_request_get_connection(x->wire));
-    return evbuffer_get_length(bufferevent_get_output(stream)) < MAX_UNSENT_BYTES;
-}
-
-static void begin_response(http_exchange *x) {
-    x->has_begun = true;
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(x->wire);
-    evhttp_add_header(headers, "Content-Type", x->content_type);
-    evhttp_add_header(headers, "Cache-Control", "no-cache");
-    if (x->is_streamed) {
-        if (x->wire->minor == 0) { /* HTTP/1.0 has no chunks: only closing can end a stream */
-            evhttp_remove_header(evhttp_request_get_input_headers(x->wire), "Connection");
-        }
-        evhttp_add_header(headers, "X-Accel-Buffering", "no"); /* for proxies */
-        evhttp_send_reply_start(x->wire, x->status, NULL);
+static void close_when_sent(connection *c) {
+    if (c->phase == CLOSING && unsent_bytes(c) == 0 && c->must_linger) {
+        enter(c, LINGERING);
+        os_socket_end_output(bufferevent_getfd(c->wire));
+        bufferevent_set_timeouts(c->wire, &(struct timeval){.tv_sec = LINGER_SECONDS}, NULL);
+    }
+    const bool is_over = c->phase == LINGERING
+                             ? c->server->is_stopping ||
+                                   os_now_ns() - c->since_ns > MAX_LINGER_SECONDS * 1000000000ULL
+                             : c->phase == CLOSING && unsent_bytes(c) == 0;
+    if (is_over) {
+        hang_up(c);
     }
 }
 
-/* Passes on what the handler has written. Needs the monitor. False if the response is lost. */
-static bool send_unsent(http_exchange *x) {
-    if (x->unsent.failed || x->status == 0) {
-        return false;
-    }
-    if (!x->has_begun) {
-        begin_response(x);
-    }
-    if (x->unsent.len == 0 || evhttp_request_get_command(x->wire) == EVHTTP_REQ_HEAD) {
-        return true;
-    }
-    struct evbuffer *output = evhttp_request_get_output_buffer(x->wire);
-    if (evbuffer_add(output, x->unsent.ptr, x->unsent.len) != 0) {
-        return false;
-    }
-    strbuf_truncate(&x->unsent, 0);
-    os_monitor_wake_all(x->monitor);
-    if (x->is_streamed) {
-        evhttp_send_reply_chunk_with_cb(x->wire, output, on_drained, x);
-    }
-    return true;
-}
-
-static void exit_when_idle(const http_server *server) {
-    if (server->is_stopping && server->n_exchanges == 0) {
-        event_base_loopexit(server->base, &(struct timeval){.tv_usec = LINGER_US});
+static void exit_when_idle(http_server *server) {
+    if (server->is_stopping && server->n_connections == 0) {
+        event_base_loopexit(server->base, NULL);
+    } else if (server->is_stopping && server->n_handlers == 0 && !server->is_exiting) {
+        server->is_exiting = true;
+        event_base_loopexit(server->base, &(struct timeval){.tv_usec = STOP_GRACE_US});
     }
 }
 
-static void finish(http_exchange *x) {
-    if (x->wire != NULL) {
-        event_del(x->watch);
-        evhttp_connection_set_closecb(evhttp_request_get_connection(x->wire), NULL, NULL);
-        if (x->is_streamed) {
-            evhttp_send_reply_end(x->wire);
-        } else {
-            evhttp_send_reply(x->wire, x->status, NULL, NULL);
-        }
+/* Does whatever has become possible. `c` may be gone afterwards. */
+static void settle(connection *c) {
+    http_server *server = c->server;
+    if (server->is_stopping && c->phase == READING_HEAD) {
+        enter(c, CLOSING);
     }
-    http_server *server = x->server;
-    server->exchanges[x->slot] = NULL;
-    server->n_exchanges--;
-    exchange_destroy(x);
+    if (c->wire != NULL) {
+        take_input(c);
+    }
+    if (c->wire != NULL) {
+        close_when_sent(c);
+    }
+    if (c->wire == NULL && c->thread == NULL) {
+        connection_destroy(c);
+    }
     exit_when_idle(server);
 }
 
-static void on_deliver(__attribute__((unused)) evutil_socket_t none,
-                       __attribute__((unused)) short what, void *exchange) {
-    http_exchange *x = exchange;
-    os_monitor_lock(x->monitor);
-    const bool is_finished = x->is_finished;
-    const bool is_lost = x->wire != NULL && (is_finished || has_room(x)) && !send_unsent(x);
-    os_monitor_unlock(x->monitor);
-    if (is_lost) {
-        hang_up(x);
+static void on_readable(__attribute__((unused)) struct bufferevent *wire, void *context) {
+    settle(context);
+}
+
+static void time_out(connection *c) {
+    http_message *m = &c->exchange.message;
+    const bool is_awaited =
+        c->phase == READING_BODY || (c->phase == READING_HEAD && m->head.len > 0);
+    if (is_awaited) {
+        http_flaw_set(c->phase == READING_BODY ? &m->body_flaw : &m->request.flaw, 408,
+                      "the rest of the request did not come within the limit of %g s (--timeout)",
+                      c->server->options.timeout_seconds);
     }
-    if (is_finished) {
-        finish(x);
+    if (c->phase == READING_BODY) {
+        hand_over_body(c);
+    } else if (is_awaited) {
+        http_message_end_head(m);
+        start_handler(c);
+    } else if (c->phase != HANDLING && unsent_bytes(c) == 0) {
+        hang_up(c);
     }
 }
 
-static http_exchange *exchange_create(http_server *server, struct evhttp_request *wire) {
-    http_exchange *x = mem_alloc(1, sizeof *x);
-    if (x == NULL) {
-        return NULL;
-    }
-    x->server = server;
-    x->wire = wire;
-    for (size_t i = 0; i < COUNT_OF(methods); i++) {
-        if (methods[i].command == evhttp_request_get_command(wire)) {
-            x->request.method = methods[i].name;
+static void on_trouble(__attribute__((unused)) struct bufferevent *wire, short what,
+                       void *context) {
+    connection *c = context;
+    if (what == (BEV_EVENT_TIMEOUT | BEV_EVENT_READING)) {
+        time_out(c);
+    } else {
+        if (what & BEV_EVENT_TIMEOUT) {
+            log_write(LOG_INFO, "dropped a client that read nothing for %g s (--timeout)",
+                      c->server->options.timeout_seconds);
         }
+        hang_up(c);
     }
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(wire));
-    strbuf_add(&x->path, str_from(path != NULL ? path : ""));
-    const size_t path_bytes = x->path.len + 1;
-    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(wire));
-    strbuf_printf(&x->path, "%c%s", '\0', query != NULL ? query : "");
-    x->request.path = x->path.ptr;
-    x->request.query = x->path.failed ? "" : x->path.ptr + path_bytes;
-
-    const evutil_socket_t socket_id =
-        bufferevent_getfd(evhttp_connection_get_bufferevent(evhttp_request_get_connection(wire)));
-    x->watch = event_new(server->base, socket_id, EV_READ | EV_PERSIST, on_readable, x);
-    x->deliver = event_new(server->base, -1, 0, on_deliver, x);
-    x->body = evbuffer_new();
-    x->monitor = os_monitor_create();
-    error_info err;
-    if (x->path.failed || x->watch == NULL || x->deliver == NULL || x->body == NULL ||
-        x->monitor == NULL || event_add(x->watch, NULL) != 0 ||
-        evbuffer_add_buffer(x->body, evhttp_request_get_input_buffer(wire)) != 0 ||
-        os_thread_start(run_handler, x, &x->thread, &err) != ERROR_NONE) {
-        exchange_destroy(x);
-        return NULL;
-    }
-    return x;
+    settle(c);
 }
 
-static void on_request(struct evhttp_request *wire, void *context) {
-    http_server *server = context;
-    const bool is_open = !server->is_stopping && server->n_exchanges < MAX_EXCHANGES;
-    http_exchange *x = is_open ? exchange_create(server, wire) : NULL;
-    if (x == NULL) {
-        log_write(LOG_WARNING, "refused a request, with %zu in progress", server->n_exchanges);
-        evhttp_send_error(wire, HTTP_SERVUNAVAIL, NULL);
+/* Writing */
+
+static bool put(const connection *c, str bytes) {
+    return bufferevent_write(c->wire, bytes.ptr, bytes.len) == 0;
+}
+
+static bool send_head(connection *c) {
+    const http_exchange *x = &c->exchange;
+    const http_message *m = &x->message;
+    c->has_begun_response = true;
+    c->must_linger = !m->is_whole;
+    c->keeps_alive = m->keeps_alive && m->is_whole && !c->is_surplus && !c->server->is_stopping &&
+                     !(m->is_old && x->shared.is_streamed);
+    strbuf head = {0};
+    http_exchange_write_head(x, c->keeps_alive, &head);
+    const bool is_sent = !head.failed && !x->shared.headers.failed && put(c, strbuf_str(&head));
+    strbuf_free(&head);
+    return is_sent;
+}
+
+/* Passes on what the handler has written. Needs the monitor. False if the response is lost. */
+static bool send_unsent(connection *c) {
+    http_exchange *x = &c->exchange;
+    http_progress *shared = &x->shared;
+    if (shared->unsent.failed || shared->status == 0 || (!c->has_begun_response && !send_head(c))) {
+        return false;
+    }
+    const bool has_body = strcmp(x->message.request.method, "HEAD") != 0;
+    const bool is_chunked = has_body && shared->is_streamed && !x->message.is_old;
+    const str bytes = strbuf_str(&shared->unsent);
+    bool is_sent = true;
+    if (is_chunked && bytes.len > 0) {
+        is_sent = evbuffer_add_printf(bufferevent_get_output(c->wire), "%zx\r\n", bytes.len) > 0 &&
+                  put(c, bytes) && put(c, STR("\r\n"));
+    } else if (has_body && bytes.len > 0) {
+        is_sent = put(c, bytes);
+    }
+    strbuf_truncate(&shared->unsent, 0);
+    os_monitor_wake_all(x->monitor);
+    return is_sent && (!is_chunked || !shared->is_finished || put(c, STR("0\r\n\r\n")));
+}
+
+static void begin_body(connection *c) {
+    const http_message *m = &c->exchange.message;
+    c->has_begun_body = true;
+    if (m->is_whole) {
+        hand_over_body(c);
         return;
     }
-    while (server->exchanges[x->slot] != NULL) {
-        x->slot++;
+    enter(c, READING_BODY);
+    bufferevent_enable(c->wire, EV_READ); /* which starts the timeout anew */
+    if (m->expects_continue && !put(c, STR("HTTP/1.1 100 Continue\r\n\r\n"))) {
+        hang_up(c);
     }
-    server->exchanges[x->slot] = x;
-    server->n_exchanges++;
-    evhttp_connection_set_closecb(evhttp_request_get_connection(wire), on_close, x);
 }
 
+static void finish(connection *c) {
+    os_thread_join(c->thread);
+    c->thread = NULL;
+    c->server->n_handlers--;
+    event_del(c->deliver);
+    clear_request(c);
+    enter(c, c->keeps_alive ? READING_HEAD : CLOSING);
+    if (c->wire != NULL) {
+        bufferevent_enable(c->wire, EV_READ);
+    }
+}
+
+static void deliver(connection *c) {
+    http_exchange *x = &c->exchange;
+    os_monitor_lock(x->monitor);
+    const bool is_finished = x->shared.is_finished;
+    const bool wants_body = x->shared.wants_body;
+    const bool is_due =
+        c->wire != NULL &&
+        (is_finished || (x->shared.is_streamed && unsent_bytes(c) < HTTP_MAX_UNSENT_BYTES));
+    const bool is_lost = is_due && !send_unsent(c);
+    os_monitor_unlock(x->monitor);
+    if (is_lost) {
+        hang_up(c);
+    }
+    if (is_finished) {
+        finish(c);
+    } else if (wants_body && !c->has_begun_body && c->wire != NULL) {
+        begin_body(c);
+    }
+    settle(c);
+}
+
+static void on_ring(__attribute__((unused)) evutil_socket_t none,
+                    __attribute__((unused)) short what, void *context) {
+    deliver(context);
+}
+
+static void on_drained(__attribute__((unused)) struct bufferevent *wire, void *context) {
+    deliver(context);
+}
+
+/* Accepting */
+
+static void close_longest_idle(const http_server *server) {
+    connection *idlest = NULL;
+    for (connection *c = server->connections; c != NULL; c = c->next) {
+        const bool is_idle =
+            c->phase == LINGERING || (c->phase == READING_HEAD && unsent_bytes(c) == 0);
+        if (is_idle && (idlest == NULL || c->since_ns < idlest->since_ns)) {
+            idlest = c;
+        }
+    }
+    if (idlest != NULL && os_now_ns() - idlest->since_ns >= MIN_IDLE_NS) {
+        connection_destroy(idlest);
+    }
+}
+
+static bool connection_open(connection *c, evutil_socket_t socket_id) {
+    const http_server *server = c->server;
+    c->wire = bufferevent_socket_new(server->base, socket_id, BEV_OPT_CLOSE_ON_FREE);
+    if (c->wire == NULL) {
+        os_socket_close(socket_id);
+        return false;
+    }
+    c->deliver = event_new(server->base, -1, 0, on_ring, c);
+    c->exchange = (http_exchange){.ring = ring, .context = c, .monitor = os_monitor_create()};
+    bufferevent_setcb(c->wire, on_readable, on_drained, on_trouble, c);
+    const double seconds = server->options.timeout_seconds;
+    if (seconds > 0 && seconds < INT32_MAX) {
+        struct timeval timeout = {.tv_sec = (int32_t)seconds};
+        timeout.tv_usec = (int32_t)((seconds - (double)timeout.tv_sec) * 1e6);
+        bufferevent_set_timeouts(c->wire, &timeout, &timeout);
+    }
+    return c->deliver != NULL && c->exchange.monitor != NULL &&
+           bufferevent_enable(c->wire, EV_READ) == 0;
+}
+
+static void on_accept(__attribute__((unused)) struct evconnlistener *listener,
+                      evutil_socket_t socket_id, __attribute__((unused)) struct sockaddr *address,
+                      __attribute__((unused)) int address_bytes, void *context) {
+    http_server *server = context;
+    const size_t limit = server->options.max_connections;
+    if (server->n_connections >= limit) {
+        close_longest_idle(server);
+    }
+    connection *c = server->n_connections < limit + MAX_SURPLUS ? mem_alloc(1, sizeof *c) : NULL;
+    if (c == NULL) {
+        os_socket_close(socket_id);
+        return;
+    }
+    *c = (connection){.server = server,
+                      .next = server->connections,
+                      .is_surplus = server->n_connections >= limit};
+    if (c->next != NULL) {
+        c->next->previous = c;
+    }
+    server->connections = c;
+    server->n_connections++;
+    enter(c, READING_HEAD);
+    if (!connection_open(c, socket_id)) {
+        connection_destroy(c);
+    }
+}
+
+static void on_resume(__attribute__((unused)) evutil_socket_t none,
+                      __attribute__((unused)) short what, void *context) {
+    const http_server *server = context;
+    evconnlistener_enable(server->listener);
+}
+
+/* Out of descriptors, the waiting connection stays readable, and the loop would spin on it. */
+static void on_accept_error(struct evconnlistener *listener, void *context) {
+    const http_server *server = context;
+    log_write(LOG_WARNING, "cannot accept a connection: %s",
+              evutil_socket_error_to_string(EVUTIL_SOCKET_ERROR()));
+    close_longest_idle(server);
+    if (event_add(server->resume, &(struct timeval){.tv_usec = ACCEPT_PAUSE_US}) == 0) {
+        evconnlistener_disable(listener);
+    }
+}
+
+/* The port is given up at once, so that the next server can have it while this one saves. */
 static void on_stop(__attribute__((unused)) evutil_socket_t none,
                     __attribute__((unused)) short what, void *context) {
     http_server *server = context;
     server->is_stopping = true;
-    for (size_t i = 0; i < MAX_EXCHANGES; i++) {
-        if (server->exchanges[i] != NULL) {
-            raise_state(server->exchanges[i], HTTP_STOPPING);
-        }
+    event_del(server->resume);
+    evconnlistener_free(server->listener);
+    server->listener = NULL;
+    for (connection *c = server->connections, *next = NULL; c != NULL; c = next) {
+        next = c->next;
+        raise_state(c, HTTP_STOPPING);
+        settle(c);
     }
     exit_when_idle(server);
-}
-
-static void resume_accepting(__attribute__((unused)) evutil_socket_t none,
-                             __attribute__((unused)) short what, void *listener) {
-    evconnlistener_enable(listener);
-}
-
-/* Out of descriptors, the waiting connection stays readable, and the loop would spin on it. */
-static void on_accept_error(struct evconnlistener *listener, __attribute__((unused)) void *http) {
-    log_write(LOG_WARNING, "cannot accept a connection: %s",
-              evutil_socket_error_to_string(EVUTIL_SOCKET_ERROR()));
-    const struct timeval pause = {.tv_usec = ACCEPT_PAUSE_US};
-    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting,
-                        listener, &pause) == 0) {
-        evconnlistener_disable(listener);
-    }
 }
 
 static void run_loop(void *context) {
@@ -376,51 +482,38 @@ static void run_loop(void *context) {
     event_base_loop(server->base, EVLOOP_NO_EXIT_ON_EMPTY);
 }
 
-static error_code start(http_server *server, const char *host, uint16_t port, error_info *err) {
+static error_code start(http_server *server, error_info *err) {
     server->base = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
     if (server->base == NULL) {
         return error_set(err, ERROR_IO, "cannot start the event loop");
     }
-    server->http = evhttp_new(server->base);
     server->stop = event_new(server->base, -1, 0, on_stop, server);
-    if (server->http == NULL || server->stop == NULL) {
+    server->resume = event_new(server->base, -1, 0, on_resume, server);
+    if (server->stop == NULL || server->resume == NULL) {
         return error_memory(err);
     }
-    ev_uint16_t allowed = 0;
-    for (size_t i = 0; i < COUNT_OF(methods); i++) {
-        allowed |= methods[i].command;
-    }
-    evhttp_set_allowed_methods(server->http, allowed);
-    evhttp_set_max_body_size(server->http, MAX_BODY_BYTES);
-    evhttp_set_max_headers_size(server->http, MAX_HEADER_BYTES);
-    evhttp_set_gencb(server->http, on_request, server);
-
     int socket_id = -1;
-    TRY(os_socket_listen(host, port, &socket_id, &server->port, err));
-    struct evconnlistener *listener = evconnlistener_new(
-        server->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket_id);
-    if (listener == NULL) {
+    http_options *options = &server->options;
+    TRY(os_socket_listen(options->host, options->port, &socket_id, &options->port, err));
+    server->listener =
+        evconnlistener_new(server->base, on_accept, server,
+                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket_id);
+    if (server->listener == NULL) {
         os_socket_close(socket_id);
         return error_memory(err);
     }
-    if (evhttp_bind_listener(server->http, listener) == NULL) {
-        evconnlistener_free(listener);
-        return error_memory(err);
-    }
-    evconnlistener_set_error_cb(listener, on_accept_error);
+    evconnlistener_set_error_cb(server->listener, on_accept_error);
     TRY(os_signal_set(OS_SIGNAL_BROKEN_PIPE, OS_SIGNAL_IGNORE, err));
     return os_thread_start(run_loop, server, &server->thread, err);
 }
 
-error_code http_server_create(const char *host, uint16_t port, http_handler *handler, void *context,
-                              http_server **out, error_info *err) {
+error_code http_server_create(const http_options *options, http_server **out, error_info *err) {
     http_server *server = mem_alloc(1, sizeof *server);
     if (server == NULL) {
         return error_memory(err);
     }
-    server->handler = handler;
-    server->context = context;
-    const error_code code = start(server, host, port, err);
+    server->options = *options;
+    const error_code code = start(server, err);
     if (code != ERROR_NONE) {
         http_server_destroy(server);
         return code;
@@ -437,11 +530,18 @@ void http_server_destroy(http_server *server) {
         event_active(server->stop, 0, 0);
         os_thread_join(server->thread);
     }
-    if (server->http != NULL) {
-        evhttp_free(server->http);
+    for (connection *c = server->connections, *next = NULL; c != NULL; c = next) {
+        next = c->next;
+        connection_destroy(c);
     }
-    if (server->stop != NULL) {
-        event_free(server->stop);
+    if (server->listener != NULL) {
+        evconnlistener_free(server->listener);
+    }
+    struct event *events[] = {server->stop, server->resume};
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        if (events[i] != NULL) {
+            event_free(events[i]);
+        }
     }
     if (server->base != NULL) {
         event_base_free(server->base);
@@ -450,5 +550,5 @@ void http_server_destroy(http_server *server) {
 }
 
 uint16_t http_server_port(const http_server *server) {
-    return server->port;
+    return server->options.port;
 }

@@ -1,25 +1,27 @@
 /* http.h: an HTTP/1.1 server. One thread runs the sockets, and each request is handled on a thread
  * of its own, so a handler may parse, render and wait without holding up any other. */
 #pragma once
-#include "base/error.h"
-#include "base/str.h"
+#include "server/http_message.h"
 
 typedef struct http_server http_server;
 typedef struct http_exchange http_exchange;
 
-typedef struct {
-    const char *method; /* "GET" */
-    const char *path;   /* without the query */
-    const char *query;  /* after the question mark, not decoded */
-    str body;
-} http_request;
-
-/* The response ends when the handler returns. */
+/* It starts once the request's head is there, or has turned out to have a flaw. The response ends
+ * when it returns. */
 typedef void http_handler(void *context, const http_request *request, http_exchange *exchange);
 
-/* Binds, and serves in the background. Port 0 picks a free one. */
-MUST_USE error_code http_server_create(const char *host, uint16_t port, http_handler *handler,
-                                       void *context, http_server **out, error_info *err);
+typedef struct {
+    const char *host;
+    uint16_t port; /* 0 picks a free one */
+    size_t max_connections;
+    double timeout_seconds; /* for a client that neither sends nor reads; 0 or less: none */
+    http_handler *handler;
+    void *context;
+} http_options;
+
+/* Binds, and serves in the background. */
+MUST_USE error_code http_server_create(const http_options *options, http_server **out,
+                                       error_info *err);
 /* Tells the running handlers to end, and waits for them. */
 void http_server_destroy(http_server *server);
 uint16_t http_server_port(const http_server *server);
@@ -30,6 +32,12 @@ typedef enum {
     HTTP_GONE,     /* the client hung up: writes are dropped */
 } http_state;
 
+/* Waits for the body, and sets the request's. Returns NULL, or why there is none. Until this is
+ * called no body takes any memory, and a response without it closes the connection. */
+const http_flaw *http_read_body(http_exchange *exchange);
+
+/* Before http_begin. `text` has no line break. */
+void http_add_header(http_exchange *exchange, const char *name, str text);
 /* Once, before any write. `content_type` must be static. A response that is `streamed` goes out as
  * it is written; any other goes out whole, with its length. */
 void http_begin(http_exchange *exchange, int status, const char *content_type, bool streamed);

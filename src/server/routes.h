@@ -10,6 +10,8 @@ enum {
     ROUTE_GENERATES = 2,     /* counts towards the limit of the queue */
     ROUTE_BODY_OPTIONAL = 4, /* a POST that may come without one */
     ROUTE_SLOTS = 8,         /* can be turned off with `has_slots` */
+    ROUTE_POLLED = 16,       /* its successes are logged only with -v */
+    ROUTE_PAGE = 32,         /* needs no model, and any site may link to it */
 };
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
 const route *routes_find(const char *path);
 
 route_handler info_health, info_models, info_props;
+route_handler metrics_list, live_view;
 route_handler text_tokenize, text_detokenize, text_apply_template;
 route_handler native_completion;
 route_handler slots_list, slots_act;

@@ -1,4 +1,5 @@
-/* server.c: what happens around every handler: parsing, errors and the log. */
+/* server.c: what happens around every handler: admission, parsing, errors and the log. A request's
+ * body is read only once all that its head can tell has been checked. */
 #include "server/server.h"
 
 #include <stdatomic.h>
@@ -7,17 +8,129 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/os.h"
-#include "server/routes.h"
+#include "server/access.h"
+#include "server/page.h"
 
 #define MAX_REQUEST_MEMORY_BYTES ((size_t)2 << 30)
 
+enum { SPARE_CONNECTIONS = 256, MAX_QUEUE = 1 << 20, MAX_LOGGED_BYTES = 400 };
+
 struct server {
+    server_options options;
+    arena *mem;
+    access_rules *access;
+    journal *journal;
+    str prefix; /* with a slash at its start and none at its end; or empty */
     http_server *http;
     _Atomic(const served_model *) served;
+    atomic_size_t n_generating;
 };
 
-static error_code parse_body(call *c, str text, error_info *err) {
-    const error_code code = json_parse(c->mem, text, &c->body, err);
+/* A request on its way through this file. */
+typedef struct {
+    server *srv;
+    const route *route;   /* or NULL */
+    http_request request; /* its path is without the prefix */
+    const http_request *original;
+    call c;
+    bool is_counted;
+    bool is_refused; /* by a rule of the server's, so the message holds nothing of the body */
+} visit;
+
+static error_code refuse(visit *v, fault_kind fault) {
+    v->c.fault = fault;
+    v->is_refused = true;
+    if (fault == FAULT_UNAVAILABLE) {
+        http_add_header(v->c.exchange, "Retry-After", STR("1"));
+    } else if (fault == FAULT_NO_KEY) {
+        http_add_header(v->c.exchange, "WWW-Authenticate", STR("Bearer"));
+    }
+    return ERROR_INPUT;
+}
+
+static error_code refuse_flaw(visit *v, const http_flaw *flaw, error_info *err) {
+    *err = flaw->why;
+    switch (flaw->status) {
+    case 408:
+        return refuse(v, FAULT_TIMEOUT);
+    case 413:
+        return refuse(v, FAULT_BODY_SIZE);
+    case 431:
+        return refuse(v, FAULT_HEAD_SIZE);
+    case 499:
+        return refuse(v, FAULT_HUNG_UP);
+    case 503:
+        return refuse(v, FAULT_UNAVAILABLE);
+    default:
+        return refuse(v, FAULT_INVALID);
+    }
+}
+
+static bool has_flag(const visit *v, unsigned flag) {
+    return v->route != NULL && (v->route->flags & flag) != 0;
+}
+
+static void find_route(visit *v) {
+    const server *srv = v->srv;
+    if (str_starts_with(str_from(v->original->path), srv->prefix)) {
+        v->request.path += srv->prefix.len;
+        v->route = srv->options.has_page ? page_find_route(v->request.path) : NULL;
+        v->route = v->route != NULL ? v->route : routes_find(v->request.path);
+    }
+    v->c.shape = v->route != NULL ? v->route->shape : SHAPE_LLAMA;
+}
+
+static error_code join_queue(visit *v, error_info *err) {
+    server *srv = v->srv;
+    const size_t n_places =
+        srv->options.max_queue + ls_engine_describe(v->c.served->engine)->max_parallel;
+    for (size_t count = atomic_load(&srv->n_generating); count < n_places;) {
+        if (atomic_compare_exchange_weak(&srv->n_generating, &count, count + 1)) {
+            v->is_counted = true;
+            return ERROR_NONE;
+        }
+    }
+    error_format(err, "the queue has reached its limit of %zu waiting requests (--max-queue)",
+                 srv->options.max_queue);
+    return refuse(v, FAULT_UNAVAILABLE);
+}
+
+static error_code admit(visit *v, error_info *err) {
+    const route *r = v->route;
+    if (!has_flag(v, ROUTE_PUBLIC) &&
+        access_check_key(v->srv->access, &v->request, err) != ERROR_NONE) {
+        return refuse(v, FAULT_NO_KEY);
+    }
+    if (v->c.served == NULL && !has_flag(v, ROUTE_PAGE)) {
+        v->c.fault = FAULT_UNAVAILABLE;
+        return error_set(err, ERROR_IO, "Loading model");
+    }
+    if (r == NULL) {
+        return error_set(err, ERROR_NOT_FOUND, "there is no route %.200s", v->original->path);
+    }
+    const char *method = strcmp(v->request.method, "HEAD") == 0 ? "GET" : v->request.method;
+    if (strcmp(method, r->method) != 0) {
+        v->c.fault = FAULT_METHOD;
+        http_add_header(v->c.exchange, "Allow", str_from(r->method));
+        return error_set(err, ERROR_INPUT, "%s takes %s, not %.20s", r->path, r->method, method);
+    }
+    if (has_flag(v, ROUTE_SLOTS) && !v->srv->options.has_slots) {
+        return error_set(err, ERROR_UNSUPPORTED, "%s is turned off (--no-slots)", r->path);
+    }
+    return has_flag(v, ROUTE_GENERATES) ? join_queue(v, err) : ERROR_NONE;
+}
+
+static error_code read_body(visit *v, error_info *err) {
+    call *c = &v->c;
+    const http_flaw *flaw = http_read_body(c->exchange);
+    if (flaw != NULL) {
+        return refuse_flaw(v, flaw, err);
+    }
+    v->request.body = v->original->body;
+    if (v->request.body.len == 0 && has_flag(v, ROUTE_BODY_OPTIONAL)) {
+        return ERROR_NONE;
+    }
+    const error_code code = json_parse(c->mem, v->request.body, &c->body, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "the body is not valid JSON");
     }
@@ -28,58 +141,99 @@ static error_code parse_body(call *c, str text, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code dispatch(call *c, const route *r, const http_request *request, error_info *err) {
-    if (c->served == NULL) {
-        c->fault = FAULT_UNAVAILABLE;
-        return error_set(err, ERROR_IO, "Loading model");
+static error_code send_empty(call *c, int status) {
+    c->status = status;
+    http_begin(c->exchange, status, "text/plain", false);
+    return ERROR_NONE;
+}
+
+static error_code dispatch(visit *v, error_info *err) {
+    call *c = &v->c;
+    const server *srv = v->srv;
+    if (v->request.flaw.status != 0) {
+        return refuse_flaw(v, &v->request.flaw, err);
     }
-    if (r == NULL) {
-        return error_set(err, ERROR_NOT_FOUND, "there is no route %.200s", request->path);
+    const bool lacks_slash = srv->prefix.len > 0 && str_is(srv->prefix, v->original->path);
+    if (access_check_site(srv->access, &v->request, c->exchange,
+                          lacks_slash || has_flag(v, ROUTE_PAGE), err) != ERROR_NONE) {
+        return refuse(v, FAULT_FORBIDDEN);
     }
-    const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
-    if (strcmp(method, r->method) != 0) {
-        c->fault = FAULT_METHOD;
-        return error_set(err, ERROR_INPUT, "%s takes %s, not %s", r->path, r->method, method);
+    if (strcmp(v->request.method, "OPTIONS") == 0) {
+        return send_empty(c, 204);
     }
+    if (lacks_slash) { /* from which the page's relative addresses would lead astray */
+        http_add_header(c->exchange, "Location", (str){srv->prefix.ptr, srv->prefix.len + 1});
+        return send_empty(c, 308);
+    }
+    TRY(admit(v, err));
     if (c->mem == NULL) {
         return error_memory(err);
     }
     arena_set_limit(c->mem, MAX_REQUEST_MEMORY_BYTES);
-    if (strcmp(method, "POST") == 0 &&
-        (request->body.len > 0 || !(r->flags & ROUTE_BODY_OPTIONAL))) {
-        TRY(parse_body(c, request->body, err));
+    error_code code = strcmp(v->route->method, "POST") == 0 ? read_body(v, err) : ERROR_NONE;
+    code = code == ERROR_NONE ? v->route->handle(c, err) : code;
+    if (code == ERROR_MEMORY && arena_failed(c->mem)) {
+        error_format(err,
+                     "the request needs more memory than is free, or than the limit of %zu MiB",
+                     MAX_REQUEST_MEMORY_BYTES >> 20);
     }
-    return r->handle(c, err);
+    return code;
 }
 
-/* The path is the client's text, which must not steer a terminal. */
-static void log_call(const call *c, const http_request *request, uint64_t elapsed_ns) {
-    char path[80] = {0};
-    for (size_t i = 0; i + 1 < sizeof path && request->path[i] != '\0'; i++) {
-        const char letter = request->path[i];
-        path[i] = letter >= ' ' && letter <= '~' ? letter : '?';
+/* The line has the client's text in it, which must not steer a terminal. */
+static void log_visit(const visit *v, const error_info *err, uint64_t elapsed_ns) {
+    strbuf line = {0};
+    strbuf_printf(&line, "%.20s %.80s %d in %.3f s%.*s", v->request.method, v->original->path,
+                  v->c.status, (double)elapsed_ns * 1e-9, STR_ARG(strbuf_str(&v->c.summary)));
+    if (v->is_refused) {
+        strbuf_printf(&line, ": %.*s", MAX_LOGGED_BYTES, err->message);
     }
-    log_write(LOG_INFO, "%s %s %d in %.3f s%.*s", request->method, path, c->status,
-              (double)elapsed_ns * 1e-9, STR_ARG(strbuf_str(&c->summary)));
+    for (size_t i = 0; i < line.len; i++) {
+        line.ptr[i] = line.ptr[i] >= ' ' && line.ptr[i] <= '~' ? line.ptr[i] : '?';
+    }
+    log_write(has_flag(v, ROUTE_POLLED) && v->c.status == 200 ? LOG_DEBUG : LOG_INFO, "%.*s",
+              STR_ARG(strbuf_str(&line)));
+    strbuf_free(&line);
+}
+
+static int outcome_of(const call *c, error_code code) {
+    if (code == ERROR_NONE || (c->status != 200 && c->status != 0)) {
+        return c->status;
+    }
+    return c->fault == FAULT_HUNG_UP       ? 499
+           : c->fault == FAULT_UNAVAILABLE ? 503
+           : c->fault == FAULT_CONTEXT     ? 400
+                                           : 500;
 }
 
 static void handle(void *context, const http_request *request, http_exchange *exchange) {
     server *srv = context;
     const uint64_t begin_ns = os_now_ns();
-    const route *r = routes_find(request->path);
-    call c = {.served = atomic_load(&srv->served),
-              .shape = r != NULL ? r->shape : SHAPE_LLAMA,
-              .request = request,
-              .exchange = exchange,
-              .mem = arena_create()};
+    visit v = {.srv = srv, .request = *request, .original = request};
+    v.c = (call){.served = atomic_load(&srv->served),
+                 .journal = srv->journal,
+                 .request = &v.request,
+                 .exchange = exchange,
+                 .mem = arena_create()};
+    find_route(&v);
     error_info err;
-    const error_code code = dispatch(&c, r, request, &err);
-    if (code != ERROR_NONE) {
-        call_send_error(&c, code, &err);
+    const error_code code = dispatch(&v, &err);
+    if (v.is_counted) {
+        atomic_fetch_sub(&srv->n_generating, 1);
     }
-    log_call(&c, request, os_now_ns() - begin_ns);
-    strbuf_free(&c.summary);
-    arena_destroy(c.mem);
+    if (code != ERROR_NONE) {
+        call_send_error(&v.c, code, &err);
+    }
+    const uint64_t end_ns = os_now_ns();
+    const bool is_listed = has_flag(&v, ROUTE_GENERATES) && strcmp(request->method, "POST") == 0;
+    journal_add(srv->journal, &(journal_entry){.route = is_listed ? v.route->path : NULL,
+                                               .status = outcome_of(&v.c, code),
+                                               .end_ns = end_ns,
+                                               .duration_ns = end_ns - begin_ns,
+                                               .usage = v.c.usage});
+    log_visit(&v, &err, end_ns - begin_ns);
+    strbuf_free(&v.c.summary);
+    arena_destroy(v.c.mem);
 }
 
 void server_options_init(server_options *options) {
@@ -92,15 +246,44 @@ void server_options_init(server_options *options) {
                                 .max_queue = 256};
 }
 
+/* A slash follows the prefix's bytes. */
+static error_code read_prefix(server *srv, error_info *err) {
+    str given = str_from(srv->options.api_prefix != NULL ? srv->options.api_prefix : "");
+    str_strip_prefix(&given, "/");
+    str_strip_suffix(&given, "/");
+    const char *text = arena_printf(srv->mem, "/%.*s/", STR_ARG(given));
+    srv->prefix = (str){text, given.len > 0 ? given.len + 1 : 0};
+    return text != NULL ? ERROR_NONE : error_memory(err);
+}
+
+static error_code start(server *srv, error_info *err) {
+    server_options *options = &srv->options;
+    options->max_queue = size_min(options->max_queue, MAX_QUEUE);
+    srv->mem = arena_create();
+    srv->journal = journal_create();
+    if (srv->mem == NULL || srv->journal == NULL) {
+        return error_memory(err);
+    }
+    TRY(read_prefix(srv, err));
+    TRY(access_create(srv->mem, options, &srv->access, err));
+    const http_options http = {.host = options->host,
+                               .port = options->port,
+                               .max_connections = options->max_queue + SPARE_CONNECTIONS,
+                               .timeout_seconds = options->timeout_seconds,
+                               .handler = handle,
+                               .context = srv};
+    return http_server_create(&http, &srv->http, err);
+}
+
 error_code server_create(const server_options *options, server **out, error_info *err) {
     server *srv = mem_alloc(1, sizeof *srv);
     if (srv == NULL) {
         return error_memory(err);
     }
-    const error_code code =
-        http_server_create(options->host, options->port, handle, srv, &srv->http, err);
+    srv->options = *options;
+    const error_code code = start(srv, err);
     if (code != ERROR_NONE) {
-        mem_free(srv);
+        server_destroy(srv);
         return code;
     }
     *out = srv;
@@ -110,6 +293,8 @@ error_code server_create(const server_options *options, server **out, error_info
 void server_destroy(server *srv) {
     if (srv != NULL) {
         http_server_destroy(srv->http);
+        journal_destroy(srv->journal);
+        arena_destroy(srv->mem);
         mem_free(srv);
     }
 }

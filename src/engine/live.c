@@ -1,0 +1,51 @@
+/* live.c: copies the engine's state between two steps. */
+#include "engine/live.h"
+
+#include "engine/engine.h"
+
+static void copy_memory(const scheduler *s, live_state *state) {
+    const exec_memory held = s->ex->verbs->memory(s->ex);
+    const tiers_usage lower = s->tiers != NULL ? tiers_measure(s->tiers) : (tiers_usage){0};
+    const live_use uses[LIVE_USES] = {
+        {"weights", held.weights_bytes, 0},
+        {"mapped_weights", held.mapped_bytes, 0},
+        {"scratch", held.scratch_bytes, 0},
+        {"context", held.state_used_bytes, held.state_bytes},
+        {"checkpoints", held.checkpoint_used_bytes, s->ex->limits.checkpoint_bytes},
+        {"ram_tier", lower.ram_bytes, 0},
+        {"disk_buffer", lower.buffered_bytes, 0},
+        {"disk_tier", lower.disk_bytes, 0},
+    };
+    memcpy(state->memory, uses, sizeof uses);
+}
+
+static void copy_state(scheduler *s, void *context) {
+    live_state *state = context;
+    copy_memory(s, state);
+    state->n_running = s->running.count;
+    state->n_waiting = s->waiting.count;
+    const ls_request *r = s->running.first;
+    for (size_t i = 0; r != NULL && i < LIVE_MAX_RUNNING; i++, r = r->next) {
+        state->running[i] = r->usage;
+    }
+    prefix_outline_take(s->tree, &state->tree);
+}
+
+const live_state *live_read(ls_engine *engine, size_t max_branches, arena *mem) {
+    live_state *state = arena_alloc(mem, 1, sizeof *state);
+    prefix_branch *branches = arena_alloc(mem, max_branches + 1, sizeof *branches);
+    if (state == NULL || branches == NULL) {
+        return NULL;
+    }
+    state->tree = (prefix_outline){.branches = branches, .capacity = max_branches};
+    engine_run(engine, copy_state, state);
+    prefix_outline_order(&state->tree);
+    const engine_parts *parts = engine_parts_of(engine);
+    activity_read(parts->activity, &state->activity);
+    state->now_ns = parts->now_ns(parts->context);
+    return state;
+}
+
+error_code live_check(ls_engine *engine, error_info *err) {
+    return activity_check(engine_parts_of(engine)->activity, err);
+}

@@ -1,0 +1,27 @@
+/* live.h: the state of a running engine, for metrics and the live view. Any thread. */
+#pragma once
+#include "cache/prefix_outline.h"
+#include "engine/activity.h"
+
+enum { LIVE_MAX_RUNNING = 32, LIVE_USES = 8 };
+
+typedef struct {
+    const char *name; /* "weights" */
+    uint64_t used_bytes;
+    uint64_t max_bytes; /* 0 where it does not grow, or the limit is not known */
+} live_use;
+
+typedef struct {
+    uint64_t now_ns; /* of the engine's clock */
+    activity_record activity;
+    live_use memory[LIVE_USES];
+    size_t n_running, n_waiting;
+    ls_usage running[LIVE_MAX_RUNNING]; /* the oldest */
+    prefix_outline tree;
+} live_state;
+
+/* Waits for the step in progress, and has the engine's thread do nothing but copy. The state lives
+ * in `mem`; NULL if that runs out. */
+const live_state *live_read(ls_engine *engine, size_t max_branches, arena *mem);
+/* Fails, with the cause, if the engine cannot run requests. It waits for no step. */
+MUST_USE error_code live_check(ls_engine *engine, error_info *err);

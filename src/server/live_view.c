@@ -1,0 +1,129 @@
+/* live_view.c: /live, all that the web page's live view draws. It has counts, and no text or token
+ * of any conversation. */
+#include "base/os.h"
+#include "engine/live.h"
+#include "server/fields.h"
+#include "server/routes.h"
+#include "server/usage.h"
+
+enum { MAX_BRANCHES = 1024, SECOND_NS = 1000000000 };
+
+static value describe_work(arena *mem, activity_work work) {
+    return OBJECT(mem, {"tokens", fields_count(work.n_tokens)},
+                  {"ms", value_float((double)work.time_ns * 1e-6)});
+}
+
+static value describe_speed(arena *mem, const live_state *live) {
+    const value seconds = value_list_create(mem);
+    const uint64_t now_seconds = live->now_ns / SECOND_NS;
+    for (uint64_t age = size_min(ACTIVITY_SECONDS, now_seconds); age-- > 0;) {
+        const activity_second *s = &live->activity.seconds[(now_seconds - age) % ACTIVITY_SECONDS];
+        if (s->second == now_seconds - age) {
+            value_push(mem, seconds,
+                       OBJECT(mem, {"age_seconds", fields_count(age)},
+                              {"prompt", describe_work(mem, s->prompt)},
+                              {"reply", describe_work(mem, s->reply)}));
+        }
+    }
+    return seconds;
+}
+
+static value describe_drafters(arena *mem, ls_engine *engine) {
+    ls_drafter_info drafters[LS_MAX_DRAFTERS];
+    const size_t n_drafters = ls_drafters_describe(engine, drafters);
+    const value list = value_list_create(mem);
+    for (const ls_drafter_info *d = drafters; d < drafters + n_drafters; d++) {
+        value_push(mem, list,
+                   OBJECT(mem, {"name", value_text(d->name)},
+                          {"health", value_text(ls_health_name(d->health))},
+                          {"drafted", fields_count(d->n_drafted)},
+                          {"accepted", fields_count(d->n_accepted)},
+                          {"depth", value_float(d->depth)}, {"faults", fields_count(d->n_faults)},
+                          {"cause", value_str_copy(mem, str_from(d->cause))}));
+    }
+    return list;
+}
+
+static value describe_memory(arena *mem, const live_state *live) {
+    const value list = value_list_create(mem);
+    for (const live_use *use = live->memory; use < live->memory + LIVE_USES; use++) {
+        const bool has_limit = use->max_bytes > 0 && use->max_bytes < INT64_MAX;
+        value_push(mem, list,
+                   OBJECT(mem, {"use", value_text(use->name)},
+                          {"bytes", fields_count(use->used_bytes)},
+                          {"max_bytes", fields_if(has_limit, fields_count(use->max_bytes))}));
+    }
+    return list;
+}
+
+static value describe_tree(arena *mem, const prefix_outline *tree) {
+    const value branches = value_list_create(mem);
+    for (const prefix_branch *b = tree->branches; b < tree->branches + tree->n_branches; b++) {
+        value_push(
+            mem, branches,
+            OBJECT(mem, {"parent", b->parent != SIZE_MAX ? fields_count(b->parent) : value_null()},
+                   {"begin", fields_count(b->range.begin)}, {"end", fields_count(b->range.end)},
+                   {"checkpoint", value_bool(b->has_checkpoint)},
+                   {"idle_requests", fields_count(b->idle_turns)}));
+    }
+    return OBJECT(mem, {"tokens", fields_count(tree->n_tokens)},
+                  {"checkpoints", fields_count(tree->n_checkpoints)},
+                  {"omitted", fields_count(tree->n_all_branches - tree->n_branches)},
+                  {"branches", branches});
+}
+
+static value describe_running(arena *mem, const live_state *live) {
+    const value list = value_list_create(mem);
+    for (size_t i = 0; i < size_min(live->n_running, LIVE_MAX_RUNNING); i++) {
+        value_push(mem, list,
+                   OBJECT(mem, {"prompt_tokens", fields_count(live->running[i].n_prompt)},
+                          {"timings", usage_timings(mem, &live->running[i])}));
+    }
+    return list;
+}
+
+static value describe_recent(arena *mem, const journal_record *record) {
+    const value list = value_list_create(mem);
+    const uint64_t now_ns = os_now_ns();
+    for (size_t i = 1; i <= size_min(record->n_entries, JOURNAL_RECENT); i++) {
+        const journal_entry *e = &record->recent[(record->n_entries - i) % JOURNAL_RECENT];
+        value_push(mem, list,
+                   OBJECT(mem, {"route", value_text(e->route)}, {"status", value_int(e->status)},
+                          {"age_seconds", fields_count((now_ns - e->end_ns) / SECOND_NS)},
+                          {"ms", value_float((double)e->duration_ns * 1e-6)},
+                          {"prompt_tokens", fields_count(e->usage.n_prompt)},
+                          {"timings", usage_timings(mem, &e->usage)}));
+    }
+    return list;
+}
+
+error_code live_view(call *c, error_info *err) {
+    arena *mem = c->mem;
+    ls_engine *engine = c->served->engine;
+    const live_state *live = live_read(engine, MAX_BRANCHES, mem);
+    if (live == NULL) {
+        return error_memory(err);
+    }
+    journal_record record;
+    journal_read(c->journal, &record);
+    uint64_t n_reused = 0;
+    for (size_t tier = 0; tier < JOURNAL_TIERS; tier++) {
+        n_reused += record.n_reused_by_tier[tier];
+    }
+    const ls_engine_info *info = ls_engine_describe(engine);
+    error_info trouble;
+    const bool is_well = live_check(engine, &trouble) == ERROR_NONE;
+    const value totals =
+        OBJECT(mem, {"requests", fields_count(record.n_entries)},
+               {"reused", fields_count(n_reused)}, {"computed", fields_count(record.n_computed)},
+               {"generated", fields_count(record.n_generated)});
+    const value body = OBJECT(
+        mem, {"model", value_text(c->served->name)}, {"executor", value_text(info->executor)},
+        {"context_tokens", fields_count(info->context_tokens)},
+        {"trouble", is_well ? value_null() : value_text(trouble.message)}, {"totals", totals},
+        {"speed", describe_speed(mem, live)}, {"drafters", describe_drafters(mem, engine)},
+        {"memory", describe_memory(mem, live)}, {"tree", describe_tree(mem, &live->tree)},
+        {"waiting", fields_count(live->n_waiting)}, {"running", describe_running(mem, live)},
+        {"recent", describe_recent(mem, &record)});
+    return call_send_json(c, body, err);
+}

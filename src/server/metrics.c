@@ -1,0 +1,155 @@
+/* metrics.c: /metrics, in Prometheus's text format. Names that begin with "llamacpp:" mean what
+ * they mean in llama-server, so that its dashboards go on working. */
+#include "base/json.h"
+#include "engine/live.h"
+#include "server/routes.h"
+
+typedef struct {
+    strbuf text;
+    const char *name; /* of the family being written */
+} exposition;
+
+static void family(exposition *e, const char *type, const char *name, const char *help) {
+    e->name = name;
+    strbuf_printf(&e->text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void end_sample(exposition *e, double amount) {
+    char digits[JSON_DOUBLE_BYTES];
+    str number = json_format_double(amount, digits);
+    str_strip_suffix(&number, ".0");
+    strbuf_printf(&e->text, " %.*s\n", STR_ARG(number));
+}
+
+/* Labels are our own words, which need no escapes. */
+static void labelled(exposition *e, const char *label, const char *text, double amount) {
+    strbuf_printf(&e->text, "%s{%s=\"%s\"}", e->name, label, text);
+    end_sample(e, amount);
+}
+
+static void single(exposition *e, const char *type, const char *name, const char *help,
+                   double amount) {
+    family(e, type, name, help);
+    strbuf_add(&e->text, str_from(name));
+    end_sample(e, amount);
+}
+
+static double ratio(double amount, double whole) {
+    return whole > 0 ? amount / whole : 0;
+}
+
+static void write_work(exposition *e, const journal_record *j, const live_state *live) {
+    const double prompt_seconds = (double)j->prompt_ns * 1e-9;
+    const double reply_seconds = (double)j->generate_ns * 1e-9;
+    const activity_record *steps = &live->activity;
+    const struct {
+        const char *type, *name, *help;
+        double amount;
+    } rows[] = {
+        {"counter", "llamacpp:prompt_tokens_total", "Prompt tokens that were computed.",
+         (double)j->n_computed},
+        {"counter", "llamacpp:prompt_seconds_total", "Time spent on prompts.", prompt_seconds},
+        {"counter", "llamacpp:tokens_predicted_total", "Tokens that were generated.",
+         (double)j->n_generated},
+        {"counter", "llamacpp:tokens_predicted_seconds_total", "Time spent generating.",
+         reply_seconds},
+        {"counter", "llamacpp:n_decode_total", "Steps of the model.", (double)steps->n_steps},
+        {"counter", "llamacpp:n_tokens_max", "The longest conversation so far.",
+         (double)steps->longest_tokens},
+        {"gauge", "llamacpp:n_busy_slots_per_decode", "Mean requests in a step.",
+         ratio((double)steps->n_items, (double)steps->n_steps)},
+        {"gauge", "llamacpp:prompt_tokens_seconds", "Mean prompt tokens a second.",
+         ratio((double)j->n_computed, prompt_seconds)},
+        {"gauge", "llamacpp:predicted_tokens_seconds", "Mean generated tokens a second.",
+         ratio((double)(j->n_generated - j->n_first_tokens), reply_seconds)},
+        {"gauge", "llamacpp:requests_processing", "Requests that run.", (double)live->n_running},
+        {"gauge", "llamacpp:requests_deferred", "Requests that wait.", (double)live->n_waiting},
+        {"counter", "llamacpp:spec_decode_num_draft_tokens_total", "Drafts that were verified.",
+         (double)j->n_drafted},
+        {"counter", "llamacpp:spec_decode_num_accepted_tokens_total", "Drafts that were right.",
+         (double)j->n_accepted},
+        {"counter", "lockstep:failed_steps_total", "Steps of the model that failed.",
+         (double)steps->n_failed_steps},
+        {"gauge", "lockstep:cache_tokens", "Tokens in the prefix tree.",
+         (double)live->tree.n_tokens},
+        {"gauge", "lockstep:cache_checkpoints", "Checkpoints in the prefix tree.",
+         (double)live->tree.n_checkpoints},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        single(e, rows[i].type, rows[i].name, rows[i].help, rows[i].amount);
+    }
+}
+
+static void write_requests(exposition *e, const journal_record *j) {
+    family(e, "counter", "lockstep:responses_total", "Responses, by HTTP status.");
+    for (int status = 1; status < JOURNAL_STATUSES; status++) {
+        if (j->n_by_status[status] > 0) {
+            strbuf_printf(&e->text, "%s{status=\"%d\"}", e->name, status);
+            end_sample(e, (double)j->n_by_status[status]);
+        }
+    }
+    family(e, "counter", "lockstep:cache_reused_tokens_total",
+           "Prompt tokens from the cache, by the slowest tier that their request used.");
+    for (int tier = LS_TIER_MEMORY; tier < JOURNAL_TIERS; tier++) {
+        labelled(e, "tier", ls_tier_name((ls_tier)tier), (double)j->n_reused_by_tier[tier]);
+    }
+    family(e, "counter", "lockstep:cache_lookups_total",
+           "Requests, by why no more of the prompt came from the cache.");
+    for (int miss = 0; miss < JOURNAL_MISSES; miss++) {
+        labelled(e, "miss", ls_miss_name((ls_miss)miss), (double)j->n_by_miss[miss]);
+    }
+}
+
+static void write_drafters(exposition *e, ls_engine *engine) {
+    static const struct {
+        const char *type, *name, *help;
+    } FAMILIES[] = {
+        {"counter", "lockstep:drafter_drafted_tokens_total", "Drafts that were verified."},
+        {"counter", "lockstep:drafter_accepted_tokens_total", "Drafts that were right."},
+        {"counter", "lockstep:drafter_faults_total", "Errors and invalid proposals."},
+        {"gauge", "lockstep:drafter_depth", "Mean drafts in a request's recent steps."},
+    };
+    ls_drafter_info drafters[LS_MAX_DRAFTERS];
+    const size_t n_drafters = ls_drafters_describe(engine, drafters);
+    for (size_t f = 0; f < COUNT_OF(FAMILIES); f++) {
+        family(e, FAMILIES[f].type, FAMILIES[f].name, FAMILIES[f].help);
+        for (const ls_drafter_info *d = drafters; d < drafters + n_drafters; d++) {
+            const double amounts[] = {(double)d->n_drafted, (double)d->n_accepted,
+                                      (double)d->n_faults, d->depth};
+            labelled(e, "drafter", d->name, amounts[f]);
+        }
+    }
+    family(e, "gauge", "lockstep:drafter_health", "1 for the state that the drafter is in.");
+    for (const ls_drafter_info *d = drafters; d < drafters + n_drafters; d++) {
+        for (int health = LS_HEALTH_WELL; health <= LS_HEALTH_RESTING; health++) {
+            strbuf_printf(&e->text, "%s{drafter=\"%s\",state=\"%s\"}", e->name, d->name,
+                          ls_health_name((ls_health)health));
+            end_sample(e, (int)d->health == health);
+        }
+    }
+}
+
+error_code metrics_list(call *c, error_info *err) {
+    const live_state *live = live_read(c->served->engine, 0, c->mem);
+    if (live == NULL) {
+        return error_memory(err);
+    }
+    journal_record record;
+    journal_read(c->journal, &record);
+    exposition e = {0};
+    write_work(&e, &record, live);
+    write_requests(&e, &record);
+    write_drafters(&e, c->served->engine);
+    family(&e, "gauge", "lockstep:memory_bytes", "Memory and disk in use, by what holds it.");
+    for (size_t i = 0; i < LIVE_USES; i++) {
+        labelled(&e, "use", live->memory[i].name, (double)live->memory[i].used_bytes);
+    }
+    const bool is_whole = !e.text.failed;
+    if (is_whole) {
+        c->status = 200;
+        http_begin(c->exchange, c->status, "text/plain; version=0.0.4; charset=utf-8", false);
+        http_write(c->exchange, strbuf_str(&e.text));
+    }
+    strbuf_free(&e.text);
+    return is_whole ? ERROR_NONE : error_memory(err);
+}

@@ -1,0 +1,52 @@
+/* page.c: serves the web page's files. */
+#include "server/page.h"
+
+/* The page loads its own files and calls its own server, and no text can become markup. */
+#define POLICY                                                                                     \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src "        \
+    "'self'; "                                                                                     \
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "                                \
+    "require-trusted-types-for 'script'"
+
+static const page_file *find_file(const char *path) {
+    const char *name = strcmp(path, "/") == 0 ? "index.html" : path + 1;
+    for (size_t i = 0; path[0] == '/' && i < page_n_files; i++) {
+        if (strcmp(page_files[i].name, name) == 0) {
+            return &page_files[i];
+        }
+    }
+    return NULL;
+}
+
+static const char *type_of(str name) {
+    static const struct {
+        const char *suffix, *type;
+    } TYPES[] = {
+        {".html", "text/html; charset=utf-8"},
+        {".css", "text/css; charset=utf-8"},
+        {".js", "text/javascript; charset=utf-8"},
+        {".svg", "image/svg+xml"},
+    };
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        if (str_ends_with(name, str_from(TYPES[i].suffix))) {
+            return TYPES[i].type;
+        }
+    }
+    return "application/octet-stream";
+}
+
+static error_code send_file(call *c, __attribute__((unused)) error_info *err) {
+    const page_file *file = find_file(c->request->path);
+    http_add_header(c->exchange, "Content-Security-Policy", STR(POLICY));
+    http_add_header(c->exchange, "Referrer-Policy", STR("same-origin"));
+    c->status = 200;
+    http_begin(c->exchange, c->status, type_of(str_from(file->name)), false);
+    http_write(c->exchange, (str){(const char *)file->bytes, file->n_bytes});
+    return ERROR_NONE;
+}
+
+const route *page_find_route(const char *path) {
+    static const route PAGE = {"GET", "/", send_file, SHAPE_LLAMA,
+                               ROUTE_PUBLIC | ROUTE_POLLED | ROUTE_PAGE};
+    return find_file(path) != NULL ? &PAGE : NULL;
+}
