@@ -53,6 +53,7 @@ static error_code create_ledger(const ls_request *r, const ledger_entry *entries
 
 static error_code create_parts(ls_request *r, const ls_request_options *options, error_info *err) {
     const request_rules *rules = r->rules;
+    TRY(constraint_create(options, rules->token_index, &r->constraint, err));
     sampler_options sampling = {
         .settings = options->sampling,
         .choice = options->choice,
@@ -65,6 +66,7 @@ static error_code create_parts(ls_request *r, const ls_request_options *options,
         .dry_breakers = options->dry_breakers,
         .n_dry_breakers = options->n_dry_breakers,
         .tok = rules->tok,
+        .constraint = r->constraint,
     };
     sampling.settings.seed = r->usage.seed;
     TRY(sampler_create(&sampling, &r->sampler, err));
@@ -82,6 +84,7 @@ static void destroy(ls_request *r) {
     reply_text_destroy(r->text);
     ledger_destroy(r->ledger);
     sampler_destroy(r->sampler);
+    constraint_destroy(r->constraint);
     mem_free(r);
 }
 
@@ -242,6 +245,12 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
     const event_slot slot = event_queue_add(r->events, LS_EVENT_TOKEN);
     const double log_total = r->wants_logprobs ? logit_row_softmax(row, slot.top, r->n_top) : 0;
     const ls_token token = sampler_draw(r->sampler, r->ledger, row);
+    if (token == TOKEN_NONE) {
+        event_queue_retract(r->events);
+        constraint_explain(r->constraint, &r->failure);
+        r->finish = LS_FINISH_ERROR;
+        return false;
+    }
     const bool was_guessed = guess != NULL && *guess == token;
     ledger_append(r->ledger, token);
     r->usage.n_generated++;

@@ -21,6 +21,7 @@ typedef struct {
     size_t context_tokens;
     size_t n_slots;
     token_list end_tokens;
+    token_index *token_index;
     turn_starts turn_starts;
 } request_rules;
 
@@ -43,6 +44,7 @@ struct ls_request {
 
     ledger *ledger;
     size_t n_given; /* entries that the ledger began with: the prompt, or what a shift kept */
+    constraint *constraint; /* or NULL */
     sampler *sampler;
     reply_text *text;
     size_t next_scored; /* prompt entries [next_scored, n_prompt) are still to be scored */

@@ -25,10 +25,12 @@ struct logit_row {
     const float *loaded;
     float loaded_top;
     float top;
-    const float **blocks; /* each points into `loaded`, or at its own place in `copies` */
-    float *maxima;        /* [n_blocks] */
-    float *copies;        /* [n_blocks][BLOCK]; touched only where edited */
-    candidate *list;      /* [n_vocab]; touched only as far as it fills */
+    const float *
+        *blocks;     /* each points into `loaded`, at its own place in `copies`, or at `banned` */
+    float *maxima;   /* [n_blocks] */
+    float *copies;   /* [n_blocks][BLOCK]; touched only where edited */
+    candidate *list; /* [n_vocab]; touched only as far as it fills */
+    float banned[BLOCK];
 };
 
 error_code logit_row_create(size_t n_vocab, logit_row **out, error_info *err) {
@@ -45,6 +47,9 @@ error_code logit_row_create(size_t n_vocab, logit_row **out, error_info *err) {
     if (row->blocks == NULL || row->maxima == NULL || row->copies == NULL || row->list == NULL) {
         logit_row_destroy(row);
         return error_memory(err);
+    }
+    for (size_t i = 0; i < BLOCK; i++) {
+        row->banned[i] = -INFINITY;
     }
     *out = row;
     return ERROR_NONE;
@@ -93,7 +98,7 @@ static ALWAYS_INLINE float block_max(const float *block, floats *sum) {
 static float *copy_block(logit_row *row, size_t index) {
     float *copy = row->copies + index * BLOCK;
     const size_t n_real = size_min(BLOCK, row->n_vocab - index * BLOCK);
-    memcpy(copy, row->loaded + index * BLOCK, n_real * sizeof *copy);
+    memcpy(copy, row->blocks[index], n_real * sizeof *copy);
     for (size_t i = n_real; i < BLOCK; i++) {
         copy[i] = -INFINITY;
     }
@@ -111,6 +116,7 @@ static float scan(logit_row *row, const float *logits) {
         row->maxima[b] = block_max(logits + b * BLOCK, &sum);
     }
     if (n_whole < row->n_blocks) {
+        row->blocks[n_whole] = logits + n_whole * BLOCK;
         copy_block(row, n_whole);
     }
     logit_row_settle(row);
@@ -171,6 +177,26 @@ void logit_row_settle(logit_row *row) {
         top = larger(row->maxima[b], top);
     }
     row->top = top;
+}
+
+void logit_row_restrict(logit_row *row, const uint64_t *mask) {
+    _Static_assert(BLOCK == 64, "a word of the mask covers a block");
+    for (size_t b = 0; b < row->n_blocks; b++) {
+        if (mask[b] == 0) {
+            row->blocks[b] = row->banned;
+            row->maxima[b] = -INFINITY;
+        } else if (mask[b] != UINT64_MAX) {
+            float *block = logit_row_edit(row, (uint32_t)(b * BLOCK));
+            for (uint64_t bans = ~mask[b]; bans != 0; bans &= bans - 1) {
+                block[__builtin_ctzll(bans)] = -INFINITY;
+            }
+        }
+    }
+    logit_row_settle(row);
+}
+
+void logit_row_undo_edits(logit_row *row) {
+    scan(row, row->loaded);
 }
 
 size_t logit_row_at_least(logit_row *row, double floor, candidate **out) {

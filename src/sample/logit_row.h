@@ -25,6 +25,9 @@ float logit_row_at(const logit_row *row, uint32_t token); /* as edited */
  * After a run of edits, settle the row before reading it. */
 float *logit_row_edit(logit_row *row, uint32_t token);
 void logit_row_settle(logit_row *row);
+/* Bans the tokens whose bits are clear. The row is settled after each of these two. */
+void logit_row_restrict(logit_row *row, const uint64_t *mask);
+void logit_row_undo_edits(logit_row *row);
 
 /* These two skip banned tokens, and fill one list, which the next such call overwrites. */
 size_t logit_row_at_least(logit_row *row, double floor, candidate **out); /* in order of id */

@@ -34,7 +34,9 @@ struct sampler {
     size_t n_biases;
     bool has_penalties;
     token_counts recent;
-    dry *repeats; /* or NULL */
+    dry *repeats;           /* or NULL */
+    constraint *constraint; /* or NULL */
+    size_t n_followed;      /* tokens of the reply, by the constraint */
 };
 
 /* The tokens before a row. */
@@ -107,6 +109,7 @@ static error_code fill(sampler *s, const sampler_options *options, error_info *e
     const ls_sampling *settings = &s->settings;
     s->choice = options->choice;
     s->n_prompt = options->n_prompt;
+    s->constraint = options->constraint;
     s->biases = mem_alloc(options->n_biases + options->n_bans, sizeof *s->biases);
     if (s->biases == NULL) {
         return error_memory(err);
@@ -287,8 +290,10 @@ static uint32_t draw_among(uint64_t key, const shortlist *list, double top, doub
 }
 
 /* The bias, and the edits with which the chain begins. Returns the steps that are left. */
-static const char *adjust(sampler *s, const past *p, logit_row *row) {
-    apply_biases(s, row);
+static const char *adjust(sampler *s, const past *p, bool is_biased, logit_row *row) {
+    if (is_biased) {
+        apply_biases(s, row);
+    }
     const char *step = s->settings.order;
     for (; edits_logits(*step); step++) {
         apply_edit(s, *step, p, row);
@@ -374,9 +379,53 @@ static uint32_t pick(sampler *s, const char *steps, const past *p, logit_row *ro
     return draw_among(key, &list, top, -INFINITY);
 }
 
+static void follow_reply(sampler *s, const ledger *l) {
+    const size_t n_new = ledger_count(l) + s->n_dropped - s->n_prompt - s->n_followed;
+    constraint_follow(s->constraint, ledger_entries(l) + ledger_count(l) - n_new, n_new);
+    s->n_followed += n_new;
+}
+
+size_t sampler_count_allowed(sampler *s, const ledger *l, const ledger_entry *drafts,
+                             size_t n_drafts) {
+    if (s->constraint == NULL) {
+        return n_drafts;
+    }
+    follow_reply(s, l);
+    return constraint_look(s->constraint, drafts, n_drafts);
+}
+
+size_t sampler_forced(sampler *s, const ledger *l, size_t max_tokens, ledger_entry *tokens) {
+    sampler_count_allowed(s, l, NULL, 0);
+    return s->constraint != NULL ? constraint_forced(s->constraint, max_tokens, tokens) : 0;
+}
+
+/* TOKEN_NONE if every token is banned. */
+static uint32_t choose(sampler *s, const past *p, bool is_biased, logit_row *row) {
+    sampler_count_allowed(s, p->ledger, p->drafts, p->n_drafts);
+    for (;; logit_row_undo_edits(row)) {
+        const uint64_t *mask = s->constraint != NULL ? constraint_mask(s->constraint) : NULL;
+        if (mask != NULL) {
+            logit_row_restrict(row, mask);
+        }
+        const char *steps = adjust(s, p, is_biased, row);
+        if (logit_row_top(row) == -INFINITY) {
+            return TOKEN_NONE;
+        }
+        const uint32_t token = pick(s, steps, p, row);
+        if (s->constraint == NULL || constraint_confirm(s->constraint, token)) {
+            return token;
+        }
+    }
+}
+
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
     const past p = {l, NULL, 0};
-    return pick(s, adjust(s, &p, row), &p, row);
+    const uint32_t token = choose(s, &p, true, row);
+    if (token != TOKEN_NONE || s->n_biases == 0) {
+        return token;
+    }
+    logit_row_undo_edits(row);
+    return choose(s, &p, false, row);
 }
 
 /* The winner's share in a softmax of logit + temperature * noise. Another model's logits differ by
@@ -401,12 +450,11 @@ static float winner_share(const sampler *s, uint64_t key, logit_row *row, uint32
 uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
                        logit_row *row, float *confidence) {
     const past p = {l, drafts, n_drafts};
-    const char *steps = adjust(s, &p, row);
-    if (logit_row_top(row) == -INFINITY) {
+    const uint32_t token = choose(s, &p, true, row);
+    if (token == TOKEN_NONE) {
         *confidence = 0;
         return 0;
     }
-    const uint32_t token = pick(s, steps, &p, row);
     *confidence = winner_share(s, key_of(s, &p), row, token);
     return token;
 }
@@ -414,6 +462,9 @@ uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, 
 void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped) {
     if (s->has_penalties) {
         ledger_follow(l, 0, &s->recent.follower);
+    }
+    if (s->constraint != NULL) {
+        follow_reply(s, l);
     }
     s->n_dropped += n_dropped;
 }

@@ -1,15 +1,17 @@
-/* sampler.h: one reply's sampler chain: the bias, the steps in their order, and the draw.
+/* sampler.h: one reply's sampler chain: the grammar, the bias, the steps in their order, and
+ * the draw.
  *
  * It keeps no random state. A draw is a function of the settings, the ledger and the logits, so
  * a row gives the same token whenever, and however often, it is computed. */
 #pragma once
 #include "ledger/ledger.h"
+#include "sample/constraint.h"
 #include "sample/logit_row.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct sampler sampler;
 
-/* Everything but `tok` is copied. */
+/* Everything but `tok` and `constraint` is copied. */
 typedef struct {
     ls_sampling settings; /* with a definite seed */
     uint32_t choice;
@@ -21,14 +23,17 @@ typedef struct {
     size_t n_bans;
     const ls_text *dry_breakers; /* as in ls_request_options */
     size_t n_dry_breakers;
-    const tokenizer *tok; /* spells tokens for the breakers; or NULL */
+    const tokenizer *tok;   /* spells tokens for the breakers; or NULL */
+    constraint *constraint; /* for this sampler alone; or NULL */
 } sampler_options;
 
 /* Checks the settings and the biases. */
 MUST_USE error_code sampler_create(const sampler_options *options, sampler **out, error_info *err);
 void sampler_destroy(sampler *s);
 
-/* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates. */
+/* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates.
+ * Biases give way where they ban all that the constraint allows. TOKEN_NONE if it allows nothing,
+ * which constraint_explain then explains. */
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
 /* For drafters: the token that sampler_draw would give from these logits if `drafts` had been
  * appended to `l`, which is the ledger of the draws. It changes no later draw, edits `row`, and
@@ -36,6 +41,12 @@ uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
  * the same. If every finite logit is banned, that is 0, and so is the token. */
 uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
                        logit_row *row, float *confidence);
+/* The tokens that are likely to follow the ledger's entries, because the grammar or the reasoning
+ * budget leaves no choice of text. These two change no later draw, and never allocate. */
+size_t sampler_forced(sampler *s, const ledger *l, size_t max_tokens, ledger_entry *tokens);
+/* How many of the drafts could be drawn, as far as the grammar and the budget go. */
+size_t sampler_count_allowed(sampler *s, const ledger *l, const ledger_entry *drafts,
+                             size_t n_drafts);
 /* Later draws come with a new ledger, which is `n_dropped` entries shorter than `l`. Their index in
  * the reply goes on. */
 void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped);

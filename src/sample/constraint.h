@@ -1,0 +1,33 @@
+/* constraint.h: what a request's grammar, triggers and reasoning budget let its reply go on with.
+ *
+ * It has *followed* the reply's tokens, and *looks* at the place after them and some drafts. What
+ * it allows there depends on those tokens alone. Nothing allocates after it is created. */
+#pragma once
+#include "lockstep.h"
+#include "sample/grammar/token_index.h"
+
+enum { CONSTRAINT_MAX_MARKER_BYTES = 256, CONSTRAINT_MAX_TRIGGERS = 1024 };
+
+typedef struct constraint constraint;
+
+/* Any thread. Borrows only the index. `*out` is NULL if the options constrain nothing. */
+MUST_USE error_code constraint_create(const ls_request_options *options, token_index *index,
+                                      constraint **out, error_info *err);
+void constraint_destroy(constraint *c);
+
+/* The reply's next tokens, for good. */
+void constraint_follow(constraint *c, const uint32_t *tokens, size_t n_tokens);
+/* Returns how many of the drafts are allowed. Past one that is not, nothing is. */
+size_t constraint_look(constraint *c, const uint32_t *drafts, size_t n_drafts);
+
+/* These are about the place of the last look. */
+
+/* A bit for each token that may come; NULL if any may. Good until the next call. */
+const uint64_t *constraint_mask(constraint *c);
+/* For a token in the mask. One that ends a trigger or the reasoning, and has more text that the
+ * grammar refuses, is found out only here, and then leaves the mask. */
+bool constraint_confirm(constraint *c, uint32_t token);
+/* The tokens that are likely to come because there is no choice of text. Ends the look. */
+size_t constraint_forced(constraint *c, size_t max_tokens, uint32_t *tokens);
+/* Why the mask is empty. */
+void constraint_explain(const constraint *c, error_info *err);

@@ -1,0 +1,18 @@
+/* closure.h: from items that have just read something to all those that can read next. */
+#pragma once
+#include "sample/grammar/grammar.h"
+#include "sample/grammar/item_sets.h"
+
+enum { CLOSURE_MAX_ITEMS = 1 << 18 };
+
+typedef struct closure closure;
+
+/* Borrows both. Nothing allocates after this. */
+MUST_USE error_code closure_create(const grammar *g, item_sets *sets, closure **out,
+                                   error_info *err);
+void closure_destroy(closure *c);
+
+void closure_add(closure *c, item it);
+/* The set of the items that read or accept, and that those added since the last call lead to.
+ * Adds the steps that it took to `*n_steps`. If there are too many items, the sets become full. */
+uint32_t closure_finish(closure *c, size_t *n_steps);
