@@ -33,3 +33,5 @@ static inline size_t gguf_type_bytes(gguf_type type) {
 
 /* Fills in `file` from the GGUF at its path, and from the other parts if it is split. */
 MUST_USE error_code gguf_read(model_file *file, error_info *err);
+/* Gives a drafter that a fork of llama.cpp wrote the names that llama.cpp has for it. */
+MUST_USE error_code gguf_dialect_translate(model_file *file, error_info *err);

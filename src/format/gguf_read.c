@@ -182,6 +182,16 @@ static error_code take_version(cursor *c, error_info *err) {
     return ERROR_NONE;
 }
 
+/* The size of a value in one of the few tensors that hold token ids; 0 for any other. */
+static size_t integer_bytes_of(str name, uint32_t type) {
+    enum { TYPE_I32 = 26, TYPE_I64 = 27 };
+    const bool holds_ids = str_is(name, "d2t") || str_find(name, STR("_ordering"), 0) != SIZE_MAX;
+    if (!holds_ids || (type != TYPE_I32 && type != TYPE_I64)) {
+        return 0;
+    }
+    return type == TYPE_I32 ? sizeof(int32_t) : sizeof(int64_t);
+}
+
 static error_code take_tensor(cursor *c, error_info *err) {
     stored_tensor t = {.info.dims = {1, 1, 1, 1}, .source = c->source};
     str name;
@@ -197,6 +207,8 @@ static error_code take_tensor(cursor *c, error_info *err) {
     TRY(take(c, t.info.dims, n_dims * sizeof *t.info.dims, err));
     TRY(take(c, &type, sizeof type, err));
     TRY(take(c, &t.offset_bytes, sizeof t.offset_bytes, err));
+    t.integer_bytes = integer_bytes_of(name, type);
+    type = t.integer_bytes > 0 ? WEIGHT_F32 : type;
     if (weight_type_name(type) == NULL) {
         return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s: type %" PRIu32 " is unknown",
                          name.ptr, type);
@@ -229,6 +241,7 @@ static error_code place_tensors(const cursor *c, size_t first, value metadata, e
         stored_tensor *t = &c->file->tensors[i];
         uint64_t n_bytes = 0;
         TRY(model_store_measure(&t->info, &n_bytes, err));
+        n_bytes = t->integer_bytes > 0 ? n_bytes / sizeof(float) * t->integer_bytes : n_bytes;
         if (t->offset_bytes > data_bytes || n_bytes > data_bytes - t->offset_bytes) {
             return error_set(err, ERROR_INPUT,
                              "tensor %.100s lies past the end of the file's %" PRIu64
@@ -241,6 +254,9 @@ static error_code place_tensors(const cursor *c, size_t first, value metadata, e
                              t->info.name, t->offset_bytes);
         }
         t->offset_bytes += data_begin;
+        if (t->integer_bytes > 0) {
+            TRY(model_store_read_ids(c->file, t, false, err));
+        }
     }
     return ERROR_NONE;
 }
@@ -338,5 +354,9 @@ static error_code read_all_parts(model_file *file, int64_t n_parts, error_info *
 error_code gguf_read(model_file *file, error_info *err) {
     TRY(read_part(file, file->path, (key_set){file->metadata, file->key_types}, err));
     const int64_t n_parts = integer_or(file->metadata, "split.count", 1);
-    return n_parts > 1 ? read_all_parts(file, n_parts, err) : ERROR_NONE;
+    if (n_parts > 1) {
+        TRY(read_all_parts(file, n_parts, err));
+    }
+    const error_code code = gguf_dialect_translate(file, err);
+    return code == ERROR_NONE ? ERROR_NONE : error_wrap(err, code, "%s", file->path);
 }

@@ -4,21 +4,15 @@
 #include <math.h>
 
 #include "base/json.h"
-#include "format/hf_import.h"
-
-static void copy_settings(arena *mem, value from, value to) {
-    for (size_t i = 0; from.kind == VALUE_DICT && i < value_count(from); i++) {
-        value_set_key(mem, to, value_key_at(from, i), value_at(from, i));
-    }
-}
+#include "format/hf_drafter.h"
 
 /* One dict of the family's defaults, the file's settings and those of its language model. */
 static error_code gather_settings(hf_import *in, value config) {
     static const char *const outer_wins[] = {"tie_word_embeddings", "eos_token_id"};
     arena *mem = in->file->mem;
     TRY(json_parse(mem, str_from(in->family->defaults), &in->config, in->err));
-    copy_settings(mem, config, in->config);
-    copy_settings(mem, value_get(config, "text_config"), in->config);
+    hf_copy_settings(mem, config, in->config);
+    hf_copy_settings(mem, value_get(config, "text_config"), in->config);
     for (size_t i = 0; i < COUNT_OF(outer_wins); i++) {
         if (value_is_set(value_get(config, outer_wins[i]))) {
             value_set(mem, in->config, outer_wins[i], value_get(config, outer_wins[i]));
@@ -44,8 +38,14 @@ static void import_list(hf_import *in, const hf_setting *list) {
 
 error_code hf_config_import(model_file *file, value config, hf_model *out, error_info *err) {
     hf_import in = {.file = file, .err = err};
-    TRY(hf_family_find(config, &in.family, err));
+    TRY(hf_drafter_find(file->mem, config, &in.family, err));
+    if (in.family == NULL) {
+        TRY(hf_family_find(config, &in.family, err));
+    }
     TRY(gather_settings(&in, config));
+    if (hf_family_has(in.family, HF_DRAFTER)) {
+        hf_drafter_import(&in, config);
+    }
     const hf_layout *layout = in.family->layout;
     hf_check_constraints(&in, in.config);
     value_set(file->mem, file->metadata, "general.architecture",

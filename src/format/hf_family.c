@@ -267,18 +267,24 @@ static const hf_family FAMILIES[] = {
     {"gpt2", "gpt2", &GPT2_LAYOUT, GPT2_RULES, NULL, 0, "{\"tie_word_embeddings\": true}"},
 };
 
+const hf_family *hf_family_named(str model_type) {
+    str_strip_suffix(&model_type, "_text");
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
+        if (str_is(model_type, FAMILIES[i].model_type)) {
+            return &FAMILIES[i];
+        }
+    }
+    return NULL;
+}
+
 error_code hf_family_find(value config, const hf_family **out, error_info *err) {
     const value model_type = value_get(config, "model_type");
     if (model_type.kind != VALUE_STRING) {
         return error_set(err, ERROR_INPUT, "model_type is missing");
     }
-    str name = model_type.string;
-    str_strip_suffix(&name, "_text");
-    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
-        if (str_is(name, FAMILIES[i].model_type)) {
-            *out = &FAMILIES[i];
-            return ERROR_NONE;
-        }
+    *out = hf_family_named(model_type.string);
+    if (*out != NULL) {
+        return ERROR_NONE;
     }
     error_format(err, "model_type \"%.64s\" is not supported, only %s", model_type.string.ptr,
                  FAMILIES[0].model_type);

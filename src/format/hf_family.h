@@ -21,8 +21,9 @@ typedef struct {
 typedef enum {
     HF_PLAIN,
     HF_IGNORED,
-    HF_NORM,    /* may be stored less one */
-    HF_ROTATED, /* makes queries or keys, which RoPE turns */
+    HF_TOKEN_OFFSETS, /* token ids, each less its own index */
+    HF_NORM,          /* may be stored less one */
+    HF_ROTATED,       /* makes queries or keys, which RoPE turns */
     HF_TRANSPOSED,
     /* DeltaNet's, whose value heads GGUF may order otherwise: */
     HF_VALUE_ROWS,    /* the last rows belong to the value heads */
@@ -78,6 +79,7 @@ typedef enum {
     HF_ROUTED = 1 << 9, /* the feed-forward has experts */
     HF_SHARED_EXPERT = 1 << 10,
     HF_GATE_APART = 1 << 11, /* llama.cpp reads no ffn_gate_up_exps */
+    HF_DRAFTER = 1 << 12,    /* it has no tokenizer, and may lack an embedding and a head */
 } hf_trait;
 
 typedef struct {
@@ -94,4 +96,5 @@ static inline bool hf_family_has(const hf_family *family, hf_trait trait) {
     return (family->traits & (unsigned)trait) != 0;
 }
 
+const hf_family *hf_family_named(str model_type); /* or NULL */
 MUST_USE error_code hf_family_find(value config, const hf_family **out, error_info *err);

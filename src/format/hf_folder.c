@@ -87,6 +87,9 @@ static error_code read_folder(model_file *file, arena *scratch, error_info *err)
     hf_tensors f = {.file = file};
     TRY(read_settings(&f, scratch, err));
     TRY(hf_tensors_read(&f, scratch, err));
+    if (hf_family_has(f.model.family, HF_DRAFTER)) {
+        return ERROR_NONE;
+    }
     const tensor_info *embedding = model_file_find(file, "token_embd.weight");
     if (embedding == NULL) {
         return error_set(err, ERROR_INPUT, "%s: the token embedding is missing", file->path);

@@ -50,6 +50,12 @@ bool hf_get_flag(value dict, const char *setting, bool fallback) {
     return v.kind == VALUE_BOOL ? v.boolean : fallback;
 }
 
+void hf_copy_settings(arena *mem, value from, value to) {
+    for (size_t i = 0; from.kind == VALUE_DICT && i < value_count(from); i++) {
+        value_set_key(mem, to, value_key_at(from, i), value_at(from, i));
+    }
+}
+
 void hf_put(const hf_import *in, const char *key, value v) {
     const char *full_key = arena_printf(in->file->mem, "%s.%s", in->family->architecture, key);
     if (full_key != NULL) {

@@ -21,6 +21,8 @@ size_t hf_get_count(hf_import *in, value dict, const char *setting, size_t fallb
 double hf_get_real(hf_import *in, value dict, const char *setting, double fallback);
 bool hf_get_flag(value dict, const char *setting, bool fallback);
 
+void hf_copy_settings(arena *mem, value from, value to);
+
 void hf_put(const hf_import *in, const char *key, value v);
 void hf_put_count(const hf_import *in, const char *key, size_t count);
 void hf_put_real(const hf_import *in, const char *key, double real);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "format/hf_drafter.h"
+
 static const char DIGITS[] = "0123456789";
 static const char LANGUAGE_PREFIX[] = "language_model.";
 
@@ -59,24 +61,44 @@ static str without_prefixes(const hf_layout *layout, const char *name) {
 
 static bool parse_name(const hf_family *family, str rest, parsed_name *out) {
     const hf_layout *layout = family->layout;
-    if (!str_strip_prefix(&rest, layout->layer_prefix)) {
-        return find_name(&layout->tensors, rest, out);
+    const bool is_drafter = hf_family_has(family, HF_DRAFTER);
+    if (is_drafter && str_strip_prefix(&rest, "midlayer")) {
+        out->layer = STR("0");
+    } else if (str_strip_prefix(&rest, layout->layer_prefix)) {
+        out->layer = str_slice(rest, 0, strspn(rest.ptr, DIGITS));
+        rest = str_slice(rest, out->layer.len, rest.len);
+    } else {
+        return (is_drafter && find_name(&HF_DRAFTER_NAMES, rest, out)) ||
+               find_name(&layout->tensors, rest, out);
     }
-    out->layer = str_slice(rest, 0, strspn(rest.ptr, DIGITS));
-    rest = str_slice(rest, out->layer.len, rest.len);
     if (out->layer.len == 0 || !str_strip_prefix(&rest, ".")) {
         return false;
     }
-    return (family->layer_tensors != NULL && find_name(family->layer_tensors, rest, out)) ||
+    return (is_drafter && find_name(&HF_DRAFTER_LAYER_NAMES, rest, out)) ||
+           (family->layer_tensors != NULL && find_name(family->layer_tensors, rest, out)) ||
            find_name(&layout->layer_tensors, rest, out);
 }
 
-/* Of a draft head, or of anything beside the language model in a folder that holds more. */
+/* `rest` follows "mtp.". */
+static bool parse_mtp_name(hf_tensors *all, str rest, parsed_name *out) {
+    const bool is_in_layer =
+        str_starts_with(rest, str_from(all->model.family->layout->layer_prefix));
+    if (is_in_layer ? !parse_name(all->model.family, rest, out) || out->layer.len > 1
+                    : !find_name(&HF_MTP_NAMES, rest, out)) {
+        return false;
+    }
+    out->layer = hf_mtp_block(all, is_in_layer ? (size_t)(out->layer.ptr[0] - '0') : 0);
+    return out->layer.len > 0;
+}
+
+/* Of a draft head that we do not run, or of anything beside the language model in a folder that
+ * holds more. */
 static bool is_foreign(const hf_model *model, const char *name, str rest) {
     if (str_starts_with(rest, STR("mtp."))) {
         return true;
     }
-    return value_is_set(value_get(model->config, "text_config")) &&
+    return !hf_family_has(model->family, HF_DRAFTER) &&
+           value_is_set(value_get(model->config, "text_config")) &&
            strstr(name, LANGUAGE_PREFIX) == NULL &&
            !str_starts_with(rest, str_from(model->family->layout->layer_prefix));
 }
@@ -151,17 +173,8 @@ static error_code add_simple(const hf_source *s, error_info *err) {
     return hf_source_add(s, s->gguf_name, t, err);
 }
 
-static error_code add_entry(void *context, const safetensors_entry *entry, error_info *err) {
-    hf_tensors *all = context;
-    const hf_family *family = all->model.family;
-    const str rest = without_prefixes(family->layout, entry->name);
-    parsed_name name = {0};
-    if (!parse_name(family, rest, &name)) {
-        return is_foreign(&all->model, entry->name, rest)
-                   ? ERROR_NONE
-                   : error_set(err, ERROR_UNSUPPORTED, "tensor %.100s has no place in a %s model",
-                               entry->name, family->model_type);
-    }
+static error_code add_named(hf_tensors *all, const safetensors_entry *entry, parsed_name name,
+                            error_info *err) {
     hf_source s = {all, name.row->role, name.layer, .expert = name.expert};
     if (s.role == HF_IGNORED) {
         return ERROR_NONE;
@@ -171,6 +184,11 @@ static error_code add_entry(void *context, const safetensors_entry *entry, error
         snprintf(gguf_name, sizeof gguf_name, "%s%s", name.row->gguf_name, name.ending);
         s.gguf_name = gguf_name;
     }
+    if (s.role == HF_TOKEN_OFFSETS) {
+        TRY(safetensors_describe_ids(entry, &s.tensor, err));
+        TRY(model_store_read_ids(all->file, &s.tensor, true, err));
+        return hf_source_add(&s, s.gguf_name, s.tensor, err);
+    }
     TRY(s.role >= HF_MXFP4_CODES ? safetensors_describe_bytes(entry, &s.tensor, err)
                                  : safetensors_describe(entry, &s.tensor, err));
     if (s.role >= HF_ONE_EXPERT) {
@@ -179,7 +197,42 @@ static error_code add_entry(void *context, const safetensors_entry *entry, error
     return s.role >= HF_VALUE_ROWS ? hf_delta_net_add(&s, err) : add_simple(&s, err);
 }
 
+static error_code refuse_name(const hf_tensors *all, const char *name, error_info *err) {
+    return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s has no place in a %s model", name,
+                     all->model.family->model_type);
+}
+
+/* The model runs without its head, so a fault there is only noted. */
+static error_code add_mtp_entry(hf_tensors *all, const safetensors_entry *entry, str rest,
+                                error_info *err) {
+    if (all->mtp_is_broken) {
+        return ERROR_NONE;
+    }
+    parsed_name name = {0};
+    const error_code code = parse_mtp_name(all, rest, &name)
+                                ? add_named(all, entry, name, &all->mtp_fault)
+                                : refuse_name(all, entry->name, &all->mtp_fault);
+    all->mtp_is_broken = code != ERROR_NONE;
+    return code == ERROR_MEMORY || arena_failed(all->file->mem) ? error_memory(err) : ERROR_NONE;
+}
+
+static error_code add_entry(void *context, const safetensors_entry *entry, error_info *err) {
+    hf_tensors *all = context;
+    const hf_family *family = all->model.family;
+    str rest = without_prefixes(family->layout, entry->name);
+    if (hf_family_has(family, HF_DELTA_NET) && str_strip_prefix(&rest, "mtp.")) {
+        return add_mtp_entry(all, entry, rest, err);
+    }
+    parsed_name name = {0};
+    if (parse_name(family, rest, &name)) {
+        return add_named(all, entry, name, err);
+    }
+    return is_foreign(&all->model, entry->name, rest) ? ERROR_NONE
+                                                      : refuse_name(all, entry->name, err);
+}
+
 error_code hf_tensors_read(hf_tensors *all, arena *scratch, error_info *err) {
     TRY(safetensors_scan(all->file, scratch, add_entry, all, err));
+    TRY(hf_mtp_finish(all, err));
     return hf_experts_check(all->file, err);
 }

@@ -8,6 +8,9 @@ typedef struct {
     model_file *file;
     hf_model model;
     stored_tensor tied_head; /* a head that was stored although the settings tie it, if any */
+    size_t n_mtp_blocks;
+    bool mtp_is_broken;
+    error_info mtp_fault;
 } hf_tensors;
 
 MUST_USE error_code hf_tensors_read(hf_tensors *all, arena *scratch, error_info *err);
@@ -37,5 +40,11 @@ MUST_USE error_code hf_source_transpose(const hf_source *s, stored_tensor *t, er
 
 MUST_USE error_code hf_delta_net_add(const hf_source *s, error_info *err);
 MUST_USE error_code hf_experts_add(const hf_source *s, error_info *err);
+/* The number of the block that the model's MTP layer `index` becomes; empty without memory. */
+str hf_mtp_block(hf_tensors *all, size_t index);
+/* Counts those blocks in the metadata, or drops them if one of their tensors was faulty. */
+MUST_USE error_code hf_mtp_finish(hf_tensors *all, error_info *err);
+extern const hf_names HF_MTP_NAMES;
+
 /* Fails if a tensor that comes in parts lacks one. */
 MUST_USE error_code hf_experts_check(const model_file *file, error_info *err);

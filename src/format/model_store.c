@@ -72,6 +72,42 @@ error_code model_store_add(model_file *file, const stored_tensor *tensor, error_
     return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;
 }
 
+error_code model_store_rename(model_file *file,
+                              const char *(*rename)(void *context, const char *name), void *context,
+                              error_info *err) {
+    const size_t n_tensors = file->n_tensors;
+    file->n_tensors = 0;
+    file->tensor_index = value_dict_create(file->mem);
+    for (size_t i = 0; i < n_tensors; i++) {
+        stored_tensor tensor = file->tensors[i];
+        tensor.info.name = rename(context, tensor.info.name);
+        if (tensor.info.name != NULL) {
+            TRY(model_store_add(file, &tensor, err));
+        }
+    }
+    return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;
+}
+
+error_code model_store_read_ids(model_file *file, stored_tensor *tensor, bool are_offsets,
+                                error_info *err) {
+    const size_t n_ids = tensor->info.dims[0] * tensor_row_count(&tensor->info);
+    void *stored = arena_alloc(file->mem, n_ids, tensor->integer_bytes);
+    float *ids = arena_alloc(file->mem, n_ids, sizeof *ids);
+    if (stored == NULL || ids == NULL) {
+        return error_memory(err);
+    }
+    TRY(os_file_read(tensor->source, tensor->offset_bytes, stored, n_ids * tensor->integer_bytes,
+                     err));
+    for (size_t i = 0; i < n_ids; i++) {
+        const int64_t id = tensor->integer_bytes == sizeof(int64_t) ? ((const int64_t *)stored)[i]
+                                                                    : ((const int32_t *)stored)[i];
+        ids[i] = (float)((double)id + (are_offsets ? (double)i : 0));
+    }
+    tensor->computed = ids;
+    tensor->integer_bytes = 0;
+    return ERROR_NONE;
+}
+
 error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, error_info *err) {
     const uint64_t max_values = (uint64_t)1 << 48;
     uint64_t n_values = 1;
@@ -93,8 +129,9 @@ error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, err
 }
 
 bool model_store_is_matrix(const tensor_info *tensor) {
-    static const char *const endings[] = {"position_embd.weight", ".bias", ".ssm_conv1d.weight",
-                                          ".ffn_gate_inp.weight", ".ffn_gate_inp_shexp.weight"};
+    static const char *const endings[] = {"position_embd.weight",       ".bias",
+                                          ".ssm_conv1d.weight",         ".ffn_gate_inp.weight",
+                                          ".ffn_gate_inp_shexp.weight", "conf_proj.weight"};
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         if (str_ends_with(str_from(tensor->name), str_from(endings[i]))) {
             return false;

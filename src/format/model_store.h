@@ -45,6 +45,7 @@ typedef struct stored_tensor {
     struct stored_tensor *parts;     /* for LAYOUT_STACKED: [dims[2]] */
     const os_file *exponents_source; /* for LAYOUT_MXFP4_APART */
     uint64_t exponents_offset_bytes;
+    size_t integer_bytes;   /* of each value, until a tensor of integers has been read */
     const model_file *file; /* set when it is added */
 } stored_tensor;
 
@@ -70,6 +71,14 @@ MUST_USE error_code model_store_open_source(model_file *file, const char *path, 
                                             error_info *err);
 /* Copies `tensor`, whose name must live as long as the model. */
 MUST_USE error_code model_store_add(model_file *file, const stored_tensor *tensor, error_info *err);
+/* Gives each tensor the name that `rename` returns, and drops it for NULL. */
+MUST_USE error_code model_store_rename(model_file *file,
+                                       const char *(*rename)(void *context, const char *name),
+                                       void *context, error_info *err);
+/* Reads a tensor of token ids, which then shows them as F32, where they are exact. With
+ * `are_offsets`, each is stored less its own index. */
+MUST_USE error_code model_store_read_ids(model_file *file, stored_tensor *tensor, bool are_offsets,
+                                         error_info *err);
 /* The size of a tensor whose shape is not yet trusted; an error if it is empty or absurd. */
 MUST_USE error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes,
                                         error_info *err);

@@ -33,8 +33,8 @@ static error_code describe_type(const safetensors_entry *entry, weight_type *out
                      dtype.kind == VALUE_STRING ? dtype.string.ptr : "a missing dtype");
 }
 
-/* A tensor of bytes is measured as one of `type`, whose values are `n_parts` times as large. */
-static error_code describe(const safetensors_entry *entry, weight_type type, size_t n_parts,
+/* A tensor of integers, of `integer_bytes` each, is measured as one of F32. */
+static error_code describe(const safetensors_entry *entry, weight_type type, size_t integer_bytes,
                            stored_tensor *out, error_info *err) {
     const value shape = value_get(entry->description, "shape");
     const value offsets = value_get(entry->description, "data_offsets");
@@ -52,7 +52,7 @@ static error_code describe(const safetensors_entry *entry, weight_type type, siz
     }
     uint64_t n_bytes = 0;
     TRY(model_store_measure(&info, &n_bytes, err));
-    n_bytes /= n_parts;
+    n_bytes = integer_bytes > 0 ? n_bytes / sizeof(float) * integer_bytes : n_bytes;
     if (end < begin || end - begin != n_bytes) {
         return error_set(err, ERROR_INPUT,
                          "tensor %.100s needs %" PRIu64 " bytes, but has those from %zu to %zu",
@@ -73,7 +73,7 @@ error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *o
                                 error_info *err) {
     weight_type type = WEIGHT_F32;
     TRY(describe_type(entry, &type, err));
-    return describe(entry, type, 1, out, err);
+    return describe(entry, type, 0, out, err);
 }
 
 error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
@@ -81,7 +81,19 @@ error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_ten
     if (!value_is_text(value_get(entry->description, "dtype"), "U8")) {
         return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s is not of U8", entry->name);
     }
-    return describe(entry, WEIGHT_F32, sizeof(float), out, err);
+    return describe(entry, WEIGHT_F32, 1, out, err);
+}
+
+error_code safetensors_describe_ids(const safetensors_entry *entry, stored_tensor *out,
+                                    error_info *err) {
+    const value dtype = value_get(entry->description, "dtype");
+    if (!value_is_text(dtype, "I64") && !value_is_text(dtype, "I32")) {
+        return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s is not of I64 or I32", entry->name);
+    }
+    const size_t integer_bytes = value_is_text(dtype, "I64") ? sizeof(int64_t) : sizeof(int32_t);
+    TRY(describe(entry, WEIGHT_F32, integer_bytes, out, err));
+    out->integer_bytes = integer_bytes;
+    return ERROR_NONE;
 }
 
 static error_code scan_source(const scan *s, const os_file *source, error_info *err) {

@@ -24,3 +24,6 @@ MUST_USE error_code safetensors_describe(const safetensors_entry *entry, stored_
 /* The same for a tensor of U8. Its types are left for the caller to set. */
 MUST_USE error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
                                                error_info *err);
+/* The same for a tensor of token ids, for model_store_read_ids. */
+MUST_USE error_code safetensors_describe_ids(const safetensors_entry *entry, stored_tensor *out,
+                                             error_info *err);

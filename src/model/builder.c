@@ -28,7 +28,11 @@ struct builder {
     const char *architecture;
     value used; /* by name: true for a tensor that was asked for, false for a skipped one */
     size_t skipped_begin, skipped_end; /* layers */
+    bool skips_rest;
     growing ops, buffer_widths, caches, states, ropes;
+    size_t n_caches_met; /* in this pass */
+    pass passes[PASS_COUNT];
+    pass_kind current;
     operand logits;
     error_code code;
     error_info *err;
@@ -97,10 +101,14 @@ size_t builder_count_or_zero(builder *b, const char *key, size_t layer) {
     return is_zero ? 0 : builder_count(b, key, layer, 0);
 }
 
+bool builder_flag(builder *b, const char *key, bool fallback) {
+    return value_is_set(builder_key(b, key)) ? builder_layer_flag(b, key, NO_LAYER) : fallback;
+}
+
 bool builder_layer_flag(builder *b, const char *key, size_t layer) {
     const value v = layer_key(b, key, layer);
     if (v.kind != VALUE_BOOL && v.kind != VALUE_INT) {
-        fail_key(b, key, v, "a flag for each layer");
+        fail_key(b, key, v, layer == NO_LAYER ? "a flag" : "a flag for each layer");
         return false;
     }
     return v.kind == VALUE_BOOL ? v.boolean : v.integer != 0;
@@ -212,8 +220,12 @@ void builder_skip_layers(builder *b, size_t begin, size_t end) {
     b->skipped_end = end;
 }
 
+void builder_skip_rest(builder *b) {
+    b->skips_rest = true;
+}
+
 const float *builder_read_vector(builder *b, size_t layer, const char *name, size_t width) {
-    const tensor_info *tensor = builder_weight(b, layer, name, width, 1);
+    const tensor_info *tensor = builder_required(b, layer, name, width);
     float *values = builder_alloc(b, width, sizeof *values);
     void *row = builder_alloc(b, width, sizeof *values);
     if (row == NULL) {
@@ -256,7 +268,8 @@ operand builder_operand(builder *b, size_t buffer, size_t offset, size_t width) 
 }
 
 size_t builder_add_cache(builder *b, kv_shape shape) {
-    return append(b, &b->caches, &shape, sizeof shape);
+    const size_t index = b->n_caches_met++;
+    return index < b->caches.n_items ? index : append(b, &b->caches, &shape, sizeof shape);
 }
 
 size_t builder_add_state(builder *b, recurrent_shape shape) {
@@ -269,6 +282,21 @@ size_t builder_add_rope(builder *b, rope_table table) {
 
 void builder_emit(builder *b, op o) {
     append(b, &b->ops, &o, sizeof o);
+    b->passes[b->current].op_end = b->ops.n_items;
+}
+
+size_t builder_op_count(const builder *b) {
+    return b->ops.n_items;
+}
+
+void builder_begin_pass(builder *b, pass_kind kind) {
+    b->current = kind;
+    b->passes[kind] = (pass){.op_begin = b->ops.n_items, .op_end = b->ops.n_items};
+    b->n_caches_met = 0;
+}
+
+void builder_set_extra(builder *b, operand extra) {
+    b->passes[b->current].extra = extra;
 }
 
 void builder_set_logits(builder *b, operand logits) {
@@ -298,7 +326,7 @@ static void account_for_tensors(builder *b, model_facts *facts) {
             const size_t n_values = tensor->dims[0] * tensor_row_count(tensor);
             facts->n_parameters += n_values;
             facts->weights_bytes += weight_row_bytes(tensor->type, n_values);
-        } else if (!value_is_set(used) && !is_foreign(b, tensor->name)) {
+        } else if (!value_is_set(used) && !b->skips_rest && !is_foreign(b, tensor->name)) {
             builder_fail(b, ERROR_UNSUPPORTED,
                          "tensor %.100s has no place in the %s model that the metadata describes",
                          tensor->name, b->architecture);
@@ -306,31 +334,31 @@ static void account_for_tensors(builder *b, model_facts *facts) {
     }
 }
 
-error_code builder_run(arena *mem, const model_file *file, const family *f, model_facts *facts,
-                       program *out, error_info *err) {
-    builder b = {
-        .mem = mem,
-        .file = file,
-        .architecture = f->architecture,
-        .used = value_dict_create(mem),
-        .err = err,
-    };
-    f->build(&b, facts);
-    account_for_tensors(&b, facts);
-    TRY(b.code);
+builder *builder_create(arena *mem, const model_file *file, const char *architecture,
+                        error_info *err) {
+    builder *b = arena_alloc(mem, 1, sizeof *b);
+    if (b != NULL) {
+        *b = (builder){mem, file, architecture, value_dict_create(mem), .err = err};
+    }
+    return b;
+}
+
+error_code builder_finish(builder *b, model_facts *facts, program *out) {
+    account_for_tensors(b, facts);
+    TRY(b->code);
     *out = (program){
-        .ops = b.ops.items,
-        .n_ops = b.ops.n_items,
-        .buffer_widths = b.buffer_widths.items,
-        .n_buffers = b.buffer_widths.n_items,
-        .caches = b.caches.items,
-        .n_caches = b.caches.n_items,
-        .states = b.states.items,
-        .n_states = b.states.n_items,
-        .ropes = b.ropes.items,
-        .n_ropes = b.ropes.n_items,
-        .passes = {[PASS_FULL] = {.op_end = b.ops.n_items}},
-        .logits = b.logits,
+        .ops = b->ops.items,
+        .n_ops = b->ops.n_items,
+        .buffer_widths = b->buffer_widths.items,
+        .n_buffers = b->buffer_widths.n_items,
+        .caches = b->caches.items,
+        .n_caches = b->caches.n_items,
+        .states = b->states.items,
+        .n_states = b->states.n_items,
+        .ropes = b->ropes.items,
+        .n_ropes = b->ropes.n_items,
+        .logits = b->logits,
     };
+    memcpy(out->passes, b->passes, sizeof out->passes);
     return ERROR_NONE;
 }

@@ -18,9 +18,11 @@ typedef struct {
     void (*build)(builder *b, model_facts *facts);
 } family;
 
-/* The program lives in `mem`. The facts count only the tensors that it uses. */
-MUST_USE error_code builder_run(arena *mem, const model_file *file, const family *f,
-                                model_facts *facts, program *out, error_info *err);
+/* The builder and its program live in `mem`. NULL without memory. */
+builder *builder_create(arena *mem, const model_file *file, const char *architecture,
+                        error_info *err);
+/* Gives the first failure, if any. Adds to `facts` the sizes of the tensors that are used. */
+MUST_USE error_code builder_finish(builder *b, model_facts *facts, program *out);
 
 void builder_fail(builder *b, error_code code, const char *format, ...) PRINTF_LIKE(3);
 bool builder_ok(const builder *b);
@@ -34,6 +36,7 @@ value builder_key(const builder *b, const char *key);
 size_t builder_count(builder *b, const char *key, size_t layer, size_t fallback);
 /* A count that may be 0, as it is if absent. */
 size_t builder_count_or_zero(builder *b, const char *key, size_t layer);
+bool builder_flag(builder *b, const char *key, bool fallback);
 /* An item of an array of flags, one for each layer. */
 bool builder_layer_flag(builder *b, const char *key, size_t layer);
 /* A positive, finite number; `fallback` if it is absent or 0, where 0 makes it required. */
@@ -58,14 +61,20 @@ const tensor_info *builder_required(builder *b, size_t layer, const char *name, 
 /* These let the file hold tensors that the program does not use. */
 void builder_skip_weight(builder *b, size_t layer, const char *name);
 void builder_skip_layers(builder *b, size_t begin, size_t end);
-/* The values of a weight of one row, or NULL after a failure. */
+void builder_skip_rest(builder *b);
+/* The values of a tensor of one row, named as for builder_optional, or NULL after a failure. */
 const float *builder_read_vector(builder *b, size_t layer, const char *name, size_t width);
 
 /* A buffer grows to hold every operand that is taken from it. */
 size_t builder_add_buffer(builder *b);
 operand builder_operand(builder *b, size_t buffer, size_t offset, size_t width);
+/* Every pass meets the same caches in the same order, so only the first adds any. */
 size_t builder_add_cache(builder *b, kv_shape shape);
 size_t builder_add_state(builder *b, recurrent_shape shape);
 size_t builder_add_rope(builder *b, rope_table table);
 void builder_emit(builder *b, op o);
+size_t builder_op_count(const builder *b);
 void builder_set_logits(builder *b, operand logits);
+/* Ops belong to PASS_FULL until another pass begins. */
+void builder_begin_pass(builder *b, pass_kind kind);
+void builder_set_extra(builder *b, operand extra);

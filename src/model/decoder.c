@@ -40,8 +40,7 @@ void decoder_emit_midpoint(const decoder *d, size_t layer) {
     }
 }
 
-static void emit_usual_layer(decoder *d, size_t layer) {
-    decoder_emit_norm(d, layer, "attn_norm", into(d->normed), d->residual);
+static void emit_usual_branches(decoder *d, size_t layer) {
     if (delta_net_has_layer(d, layer)) {
         delta_net_emit(d, layer, added_to(d->residual));
     } else {
@@ -53,8 +52,17 @@ static void emit_usual_layer(decoder *d, size_t layer) {
     feed_forward_emit(d, layer);
 }
 
+void decoder_emit_branches(decoder *d, size_t layer) {
+    (d->style->emit_branches != NULL ? d->style->emit_branches : emit_usual_branches)(d, layer);
+}
+
+void decoder_emit_layer(decoder *d, size_t layer) {
+    decoder_emit_norm(d, layer, "attn_norm", into(d->normed), d->residual);
+    decoder_emit_branches(d, layer);
+}
+
 /* Writes the facts that the embeddings decide. */
-static void emit_embedding(const decoder *d, model_facts *facts) {
+static void emit_embedding(const decoder *d, model_facts *facts, decoder_outline *outline) {
     const tensor_info *tokens = builder_peek(d->b, NO_LAYER, "token_embd");
     facts->n_vocab = tokens != NULL ? tokens->dims[1] : 1;
     const float scale = d->style->scaled_embedding ? sqrtf((float)facts->n_embd) : 0;
@@ -66,19 +74,27 @@ static void emit_embedding(const decoder *d, model_facts *facts) {
             builder_weight(d->b, NO_LAYER, "position_embd", facts->n_embd, facts->trained_tokens);
     }
     builder_emit(d->b, o);
+    outline->embedding = o.embed.tokens;
+    outline->embedding_scale = scale;
 }
 
-static void emit_head(const decoder *d) {
+float decoder_read_cap(builder *b) {
+    const char *key = "final_logit_softcapping";
+    double cap = 0;
+    return value_to_double(builder_key(b, key), &cap) && cap != 0 ? (float)builder_real(b, key, 0)
+                                                                  : 0;
+}
+
+static void emit_head(const decoder *d, decoder_outline *outline) {
     builder *b = d->b;
-    const bool is_tied = builder_peek(b, NO_LAYER, "output") == NULL;
+    const char *name = builder_peek(b, NO_LAYER, "output") != NULL ? "output" : "token_embd";
     const operand logits = builder_operand(b, builder_add_buffer(b), 0, d->facts->n_vocab);
     decoder_emit_norm(d, NO_LAYER, "output_norm", into(d->normed), d->residual);
-    decoder_emit_matmul(d, NO_LAYER, is_tied ? "token_embd" : "output", into(logits), d->normed);
-    const char *cap_key = "final_logit_softcapping";
-    double cap = 0;
-    if (value_to_double(builder_key(b, cap_key), &cap) && cap != 0) {
-        builder_emit(b,
-                     (op){OP_SOFTCAP, logits, logits, .cap = (float)builder_real(b, cap_key, 0)});
+    outline->head = builder_projection(b, NO_LAYER, name, d->normed.width, logits.width);
+    builder_emit(b, (op){OP_MATMUL, logits, d->normed, .matmul = outline->head});
+    outline->cap = decoder_read_cap(b);
+    if (outline->cap != 0) {
+        builder_emit(b, (op){OP_SOFTCAP, logits, logits, .cap = outline->cap});
     }
     builder_set_logits(b, logits);
 }
@@ -109,27 +125,54 @@ static void read_facts(builder *b, model_facts *facts) {
     builder_skip_layers(b, facts->n_layers, n_blocks);
 }
 
-void decoder_build(builder *b, const decoder_style *style, model_facts *facts) {
-    refuse_other_variants(b, style);
-    read_facts(b, facts);
+decoder decoder_start(builder *b, const decoder_style *style, const model_facts *facts) {
     const char *epsilon_key = style->norm == NORM_RMS ? "attention.layer_norm_rms_epsilon"
                                                       : "attention.layer_norm_epsilon";
     decoder d = {.b = b, .style = style, .facts = facts};
     d.epsilon = (float)builder_real(b, epsilon_key, 0);
     d.residual = d.carried = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
-    d.normed = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
+    d.normed = d.attended = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
     d.scratch_buffer = builder_add_buffer(b);
-    if (style->shared_expert || style->emit_layer != NULL) {
+    if (style->shared_expert || style->emit_branches != NULL) {
         d.branch_buffer = builder_add_buffer(b);
     }
+    return d;
+}
+
+static void emit_layers(decoder *d, decoder_outline *outline) {
+    /* Each layer has tensors, so those bound the count however large the key is. */
+    size_t n_present = 0;
+    while (n_present < d->facts->n_layers && builder_peek(d->b, n_present, "attn_norm") != NULL) {
+        n_present++;
+    }
+    size_t *begins = builder_alloc(d->b, n_present + 1, sizeof *begins);
+    for (size_t layer = 0; layer <= d->facts->n_layers && builder_ok(d->b); layer++) {
+        begins[layer] = builder_op_count(d->b);
+        if (layer < d->facts->n_layers) {
+            decoder_emit_layer(d, layer);
+        }
+    }
+    outline->layer_begins = begins;
+}
+
+void decoder_build(builder *b, const decoder_style *style, model_facts *facts) {
+    refuse_other_variants(b, style);
+    read_facts(b, facts);
+    decoder d = decoder_start(b, style, facts);
+    decoder_outline outline = {*style, .residual = d.residual};
     attention_prepare(&d);
 
-    emit_embedding(&d, facts);
+    emit_embedding(&d, facts, &outline);
     if (style->emit_prelude != NULL) {
         style->emit_prelude(&d);
     }
-    for (size_t layer = 0; layer < facts->n_layers && builder_ok(b); layer++) {
-        (style->emit_layer != NULL ? style->emit_layer : emit_usual_layer)(&d, layer);
+    emit_layers(&d, &outline);
+    emit_head(&d, &outline);
+
+    memcpy(outline.kinds, d.kinds, sizeof outline.kinds);
+    decoder_outline *kept = builder_alloc(b, 1, sizeof *kept);
+    if (kept != NULL) {
+        *kept = outline;
+        facts->outline = kept;
     }
-    emit_head(&d);
 }

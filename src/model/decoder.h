@@ -11,6 +11,14 @@
 
 typedef struct decoder decoder;
 
+/* The keys that a row attends to. Only drafters have other than the first. */
+typedef enum {
+    SIGHT_PAST,
+    SIGHT_BLOCK,                /* the later rows of its block too */
+    SIGHT_BLOCK_WITHOUT_WINDOW, /* the same, but for layers with a window */
+    SIGHT_SOURCE,               /* the target's, and none of its own */
+} attention_sight;
+
 typedef struct {
     norm_kind norm;
     bool scaled_embedding;  /* by the root of its width */
@@ -27,6 +35,7 @@ typedef struct {
      * window. With 0, all have it. */
     size_t window_period;
     bool local_heads; /* windowed layers have their own RoPE, and may have their own width */
+    attention_sight sight;
 
     bool recurrent;   /* most layers mix with DeltaNet */
     bool heads_tiled; /* see the op */
@@ -38,8 +47,8 @@ typedef struct {
     bool shared_expert;
 
     /* For a family whose layers differ from the outline. Either may be NULL. */
-    void (*emit_prelude)(decoder *d); /* follows the embedding */
-    void (*emit_layer)(decoder *d, size_t layer);
+    void (*emit_prelude)(decoder *d);                /* follows the embedding */
+    void (*emit_branches)(decoder *d, size_t layer); /* a layer, after its first norm */
 } decoder_style;
 
 /* What the layers with a window have in common, or those without. */
@@ -57,13 +66,35 @@ struct decoder {
     float epsilon;
     attention_kind kinds[2]; /* indexed by whether the layer is windowed */
     operand residual;
-    operand normed;  /* its buffer also takes a mixer's result, once the projections are made */
-    operand carried; /* what the last layer needs beside the residual; the residual if nothing */
+    operand normed;   /* its buffer also takes a mixer's result, once the projections are made */
+    operand attended; /* what attention projects; `normed`, but in some drafters */
+    operand carried;  /* what the last layer needs beside the residual; the residual if nothing */
     size_t scratch_buffer; /* any piece may overwrite it */
     size_t branch_buffer;  /* for results that are not added to the residual at once */
 };
 
+/* Where the parts of a model's program are. */
+struct decoder_outline {
+    decoder_style style;
+    attention_kind kinds[2];
+    operand residual;
+    /* The op that each layer begins with. One more item is the final norm, which the head follows.
+     */
+    const size_t *layer_begins;
+    const tensor_info *embedding;
+    float embedding_scale; /* 0 for none */
+    projection head;
+    float cap; /* 0 for none */
+};
+
 void decoder_build(builder *b, const decoder_style *style, model_facts *facts);
+
+/* For a drafter, which puts the pieces together in its own way. This makes the buffers. */
+decoder decoder_start(builder *b, const decoder_style *style, const model_facts *facts);
+void decoder_emit_layer(decoder *d, size_t layer);
+void decoder_emit_branches(decoder *d, size_t layer);
+/* The file's cap on logits, or 0. */
+float decoder_read_cap(builder *b);
 
 /* Where a piece puts its result. */
 typedef struct {
@@ -108,6 +139,8 @@ void decoder_emit_midpoint(const decoder *d, size_t layer);
 
 void attention_prepare(decoder *d);
 void attention_emit(decoder *d, size_t layer, target to);
+/* Only caches the layer's keys and values. */
+void attention_emit_caching(decoder *d, size_t layer);
 
 bool delta_net_has_layer(const decoder *d, size_t layer);
 void delta_net_emit(const decoder *d, size_t layer, target to);

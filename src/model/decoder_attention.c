@@ -10,6 +10,7 @@ typedef struct {
     size_t layer;
     const attention_kind *kind;
     size_t n_heads;
+    bool only_caches;
     operand q, gates;
     operand k, v; /* of width 0 in a layer that reads an earlier one's cache */
 } heads;
@@ -71,19 +72,21 @@ static void emit_projections(const decoder *d, heads *h, size_t kv_width) {
     h->v = decoder_scratch_after(d, h->k, kv_width);
     if (builder_peek(d->b, h->layer, "attn_qkv") != NULL) {
         const operand all = decoder_scratch(d, 0, first.width + 2 * kv_width);
-        decoder_emit_matmul(d, h->layer, "attn_qkv", into(all), d->normed);
+        decoder_emit_matmul(d, h->layer, "attn_qkv", into(all), d->attended);
     } else if (kv_width == 0) {
-        decoder_emit_matmul(d, h->layer, "attn_q", into(first), d->normed);
+        decoder_emit_matmul(d, h->layer, "attn_q", into(first), d->attended);
     } else {
-        decoder_emit_matmul(d, h->layer, "attn_q", into(first), d->normed);
-        decoder_emit_matmul(d, h->layer, "attn_k", into(h->k), d->normed);
+        if (!h->only_caches) {
+            decoder_emit_matmul(d, h->layer, "attn_q", into(first), d->attended);
+        }
+        decoder_emit_matmul(d, h->layer, "attn_k", into(h->k), d->attended);
         if (d->style->value_norms && builder_peek(d->b, h->layer, "attn_v") == NULL) {
             decoder_emit_gather(d, h->v, h->k, 1, 0);
         } else {
-            decoder_emit_matmul(d, h->layer, "attn_v", into(h->v), d->normed);
+            decoder_emit_matmul(d, h->layer, "attn_v", into(h->v), d->attended);
         }
     }
-    if (d->style->gated_heads) {
+    if (d->style->gated_heads && !h->only_caches) {
         h->q = decoder_scratch_after(d, h->v, q_width);
         h->gates = decoder_scratch_after(d, h->q, q_width);
         decoder_emit_gather(d, h->q, first, h->n_heads, 0);
@@ -130,13 +133,25 @@ static void emit_shared_keys(const decoder *d, heads *h) {
     emit_projections(d, h, 0);
 }
 
+void attention_emit_caching(decoder *d, size_t layer) {
+    const size_t window = read_window(d, layer);
+    attention_kind *kind = &d->kinds[window > 0];
+    heads h = {layer, kind, builder_count(d->b, "attention.head_count", layer, 0),
+               .only_caches = true};
+    emit_own_keys(d, &h, kind, window);
+    const operand none = {d->normed.buffer, 0, 0};
+    builder_emit(d->b, (op){OP_ATTENTION, none, none,
+                            .attention = {kind->cache, h.k, h.v, h.n_heads, .scale = 1}});
+}
+
 void attention_emit(decoder *d, size_t layer, target to) {
     builder *b = d->b;
     const size_t window = read_window(d, layer);
     attention_kind *kind = &d->kinds[window > 0];
     heads h = {layer, kind, .n_heads = builder_count(b, "attention.head_count", layer, 0)};
     const size_t n_sharing = builder_count_or_zero(b, "attention.shared_kv_layers", NO_LAYER);
-    if (layer + n_sharing < d->facts->n_layers) {
+    const attention_sight sight = d->style->sight;
+    if (sight != SIGHT_SOURCE && layer + n_sharing < d->facts->n_layers) {
         emit_own_keys(d, &h, kind, window);
     } else {
         emit_shared_keys(d, &h);
@@ -153,8 +168,11 @@ void attention_emit(decoder *d, size_t layer, target to) {
     const tensor_info *sinks =
         d->style->sinks ? builder_weight(b, layer, "attn_sinks", h.n_heads, 1) : NULL;
     const operand mixed = builder_operand(b, d->normed.buffer, 0, h.q.width);
+    const bool sees_ahead =
+        sight == SIGHT_BLOCK || (sight == SIGHT_BLOCK_WITHOUT_WINDOW && window == 0);
     builder_emit(b, (op){OP_ATTENTION, mixed, h.q,
-                         .attention = {kind->cache, h.k, h.v, h.n_heads, scale, sinks}});
+                         .attention = {kind->cache, h.k, h.v, h.n_heads, scale, sinks, sees_ahead,
+                                       .reads_source = sight == SIGHT_SOURCE}});
     if (d->style->gated_heads) {
         builder_emit(b, (op){OP_GATE, mixed, h.gates, .gate = ACTIVATION_SIGMOID});
     }

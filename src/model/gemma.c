@@ -54,10 +54,9 @@ static void emit_experts(const decoder *d, size_t layer, operand dense) {
     decoder_emit_norm(d, layer, "post_ffw_norm_2", added_to(dense), other);
 }
 
-static void emit_layer(decoder *d, size_t layer) {
+static void emit_branches(decoder *d, size_t layer) {
     const operand x = d->residual;
     const operand branch = decoder_branch(d, 0);
-    decoder_emit_norm(d, layer, "attn_norm", into(d->normed), x);
     attention_emit(d, layer, into(branch));
     decoder_emit_norm(d, layer, "post_attention_norm", added_to(x), branch);
     decoder_emit_midpoint(d, layer);
@@ -70,9 +69,9 @@ static void emit_layer(decoder *d, size_t layer) {
     decoder_emit_norm(d, layer, "post_ffw_norm", added_to(x), branch);
 }
 
-static void emit_gemma4_layer(decoder *d, size_t layer) {
-    emit_layer(d, layer);
-    if (layer_input_width(d) > 0) {
+static void emit_gemma4_branches(decoder *d, size_t layer) {
+    emit_branches(d, layer);
+    if (d->carried.buffer != d->residual.buffer) {
         emit_layer_input(d, layer, layer_input_width(d));
     }
     const tensor_info *scale = builder_optional(d->b, layer, "layer_output_scale.weight", 1);
@@ -90,7 +89,7 @@ static const decoder_style STYLE = {
     .local_heads = true,
     .activation = ACTIVATION_GELU,
     .gated = true,
-    .emit_layer = emit_layer,
+    .emit_branches = emit_branches,
 };
 
 static void build_gemma3(builder *b, model_facts *facts) {
@@ -104,13 +103,18 @@ static void build_gemma3(builder *b, model_facts *facts) {
     decoder_build(b, &style, facts);
 }
 
-static void build_gemma4(builder *b, model_facts *facts) {
+decoder_style gemma4_style(void) {
     decoder_style style = STYLE;
     style.value_norms = true;
     style.attention_scale = 1;
     style.experts = true;
     style.emit_prelude = emit_layer_inputs;
-    style.emit_layer = emit_gemma4_layer;
+    style.emit_branches = emit_gemma4_branches;
+    return style;
+}
+
+static void build_gemma4(builder *b, model_facts *facts) {
+    const decoder_style style = gemma4_style();
     decoder_build(b, &style, facts);
 }
 

@@ -31,9 +31,20 @@ static error_code find_family(value metadata, const family **out, error_info *er
 
 static error_code build(model *m, error_info *err) {
     const value metadata = model_file_metadata(m->file);
-    TRY(find_family(metadata, &m->family, err));
-    m->facts.architecture = m->family->architecture;
-    TRY(builder_run(m->mem, m->file, m->family, &m->facts, &m->prog, err));
+    if (network_needs_target(m->file)) {
+        return error_set(err, ERROR_INPUT,
+                         "this is a drafter, which cannot run alone; give it with -md, beside the "
+                         "model that it was trained for");
+    }
+    const family *f = NULL;
+    TRY(find_family(metadata, &f, err));
+    m->facts.architecture = f->architecture;
+    builder *b = builder_create(m->mem, m->file, f->architecture, err);
+    if (b == NULL) {
+        return error_memory(err);
+    }
+    f->build(b, &m->facts);
+    TRY(builder_finish(b, &m->facts, &m->prog));
 
     const size_t n_tokens = value_count(value_get(metadata, "tokenizer.ggml.tokens"));
     if (n_tokens > m->facts.n_vocab) {

@@ -3,6 +3,7 @@
 #include "model/program.h"
 
 typedef struct model model;
+typedef struct decoder_outline decoder_outline;
 
 typedef struct {
     const char *architecture;
@@ -13,6 +14,7 @@ typedef struct {
     size_t max_tokens;     /* past this it has no positions; SIZE_MAX with RoPE */
     uint64_t n_parameters;
     uint64_t weights_bytes;
+    const decoder_outline *outline; /* what a drafter taps and borrows */
 } model_facts;
 
 /* `path` and `quant` are as for model_file_open. An error names the file and the cause. */

@@ -1,11 +1,10 @@
 /* model_inside.h: what an open model holds, for the files that open it and its drafter. */
 #pragma once
-#include "model/builder.h"
+#include "model/model.h"
 
 struct model {
     arena *mem; /* holds the model itself, and its drafter's network */
     model_file *file;
-    const family *family;
     model_facts facts;
     program prog;
     /* A drafter is a model of its own, or has a file, or is in this model's. */
@@ -15,3 +14,5 @@ struct model {
 
 /* Takes `file`, also on failure. */
 MUST_USE error_code model_from_file(model_file *file, model **out, error_info *err);
+/* Whether the file holds a drafter that is no model of its own. */
+bool network_needs_target(const model_file *file);

@@ -1,29 +1,143 @@
 /* network.c: recognises a drafter's kind from its file, and joins it to its target. */
+#include "base/log.h"
 #include "model/model_inside.h"
-#include "model/network_kinds.h"
+#include "model/network_parts.h"
+#include "model/vocabulary_match.h"
 
-bool network_is_built_in(const model *target) {
-    (void)target;
+typedef void network_builder(network_build *n);
+
+static const struct {
+    const char *architecture;
+    network_builder *build;
+} KINDS[] = {
+    {"dflash", dflash_build},
+    {"eagle3", eagle3_build},
+    {"gemma4-assistant", assistant_build},
+};
+
+static const char *architecture_of(const model_file *file) {
+    const value name = value_get(model_file_metadata(file), "general.architecture");
+    return name.kind == VALUE_STRING ? name.string.ptr : "";
+}
+
+static bool has_mtp_head(const model_file *file) {
+    for (size_t i = 0; i < model_file_tensor_count(file); i++) {
+        const str name = str_from(model_file_tensor_at(file, i)->name);
+        if (str_ends_with(name, STR(".nextn.eh_proj.weight"))) {
+            return true;
+        }
+    }
     return false;
 }
 
-error_code network_open(model *target, const char *path, const char *quant, const network **out,
-                        error_info *err) {
-    if (path == NULL) {
-        return error_set(err, ERROR_INPUT, "the model has no head that drafts");
+/* NULL for a model of its own. */
+static network_builder *builder_of(const model_file *file) {
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
+        if (strcmp(architecture_of(file), KINDS[i].architecture) == 0) {
+            return KINDS[i].build;
+        }
     }
-    network *net = arena_alloc(target->mem, 1, sizeof *net);
+    const bool has_layers = model_file_find(file, "blk.0.attn_norm.weight") != NULL;
+    return !has_layers && has_mtp_head(file) ? mtp_build : NULL;
+}
+
+bool network_needs_target(const model_file *file) {
+    return builder_of(file) != NULL;
+}
+
+static error_code check_mtp_family(const model *m, const model_file *file, error_info *err) {
+    if (strcmp(architecture_of(file), m->facts.architecture) != 0) {
+        return error_set(err, ERROR_INPUT, "this is the MTP head of a %.64s model, not of a %s one",
+                         architecture_of(file), m->facts.architecture);
+    }
+    if (!m->facts.outline->style.recurrent) {
+        return error_set(err, ERROR_UNSUPPORTED, "the MTP head of a %s model is not supported",
+                         m->facts.architecture);
+    }
+    return ERROR_NONE;
+}
+
+/* Changes nothing of the target. */
+static error_code build(arena *mem, const model *m, const model_file *file, network_builder *kind,
+                        network_build **out, error_info *err) {
+    if (kind == mtp_build) {
+        TRY(check_mtp_family(m, file, err));
+    }
+    network_build *n = arena_alloc(mem, 1, sizeof *n);
+    program *prog = arena_alloc(mem, 1, sizeof *prog);
+    builder *b = builder_create(mem, file, architecture_of(file), err);
+    if (n == NULL || prog == NULL || b == NULL) {
+        return error_memory(err);
+    }
+    *n = (network_build){b, m, &m->facts, m->facts.outline,
+                         .net = {.prog = prog, .file = file, .max_tokens = SIZE_MAX}};
+    kind(n);
+    TRY(builder_finish(b, &n->facts, prog));
+    prog->target = &m->prog;
+    *out = n;
+    return ERROR_NONE;
+}
+
+bool network_is_built_in(const model *m) {
+    if (!has_mtp_head(m->file)) {
+        return false;
+    }
+    arena *scratch = arena_create();
+    error_info err;
+    network_build *n = NULL;
+    const error_code code =
+        scratch != NULL ? build(scratch, m, m->file, mtp_build, &n, &err) : error_memory(&err);
+    arena_destroy(scratch);
+    if (code != ERROR_NONE) {
+        log_write(LOG_WARNING, "the model's MTP head is not used: %s", err.message);
+    }
+    return code == ERROR_NONE;
+}
+
+static error_code join(model *m, const model_file *file, network_builder *kind, const network **out,
+                       error_info *err) {
+    network_build *n = NULL;
+    error_code code = build(m->mem, m, file, kind, &n, err);
+    if (code == ERROR_NONE) {
+        code = taps_insert(m->mem, &m->facts, &n->taps, &m->prog, err);
+    }
+    if (code != ERROR_NONE) {
+        return error_wrap(err, code, "%s", model_file_path(file));
+    }
+    *out = &n->net;
+    return ERROR_NONE;
+}
+
+static error_code join_model(model *m, const network **out, error_info *err) {
+    model_file *file = m->draft_file;
+    m->draft_file = NULL;
+    TRY(model_from_file(file, &m->draft_model, err));
+    network *net = arena_alloc(m->mem, 1, sizeof *net);
     if (net == NULL) {
         return error_memory(err);
     }
-    TRY(model_open(path, quant, &target->draft_model, err));
-    model *m = target->draft_model;
-    const error_code code = network_check_vocabulary(target->file, m->file, err);
+    model *drafter = m->draft_model;
+    drafter->prog.target = &m->prog;
+    *net =
+        (network){NETWORK_MODEL, &drafter->prog, file,
+                  .max_tokens = size_min(drafter->facts.max_tokens, drafter->facts.trained_tokens)};
+    *out = net;
+    return ERROR_NONE;
+}
+
+error_code network_open(model *m, const char *path, const char *quant, const network **out,
+                        error_info *err) {
+    ASSERT(m->draft_file == NULL && m->draft_model == NULL && m->prog.feature_width == 0);
+    if (path == NULL) {
+        return has_mtp_head(m->file) ? join(m, m->file, mtp_build, out, err)
+                                     : error_set(err, ERROR_INPUT, "%s: the model has no MTP head",
+                                                 model_file_path(m->file));
+    }
+    TRY(model_file_open(path, quant, &m->draft_file, err));
+    const error_code code = vocabulary_match(m->file, m->draft_file, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", path);
     }
-    m->prog.target = &target->prog;
-    *net = (network){NETWORK_MODEL, &m->prog, m->file, .max_tokens = m->facts.max_tokens};
-    *out = net;
-    return ERROR_NONE;
+    network_builder *kind = builder_of(m->draft_file);
+    return kind != NULL ? join(m, m->draft_file, kind, out, err) : join_model(m, out, err);
 }

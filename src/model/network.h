@@ -26,7 +26,7 @@ typedef struct {
     network_kind kind;
     const program *prog;
     const model_file *file;
-    size_t max_tokens; /* past this it has no positions; SIZE_MAX with RoPE */
+    size_t max_tokens; /* that a model was trained for; SIZE_MAX for the other kinds */
     /* The target's token for each logit. If NULL they are the same, as far as both go. */
     const uint32_t *tokens_of_logits;
     /* Blocks. */
@@ -35,12 +35,12 @@ typedef struct {
     bool anchor_predicts; /* row j predicts t[n + j + 1]; otherwise t[n + j], from j = 1 */
 } network;
 
-/* Whether the model's own file holds a head that drafts. */
-bool network_is_built_in(const model *target);
+/* Whether the model's own file holds a head that drafts. One that cannot be used is logged. */
+bool network_is_built_in(const model *m);
 
 /* Opens the drafter at `path`, of whatever kind, or with NULL the built-in one, and checks that it
- * fits the target. `quant` is as for model_file_open. The target's program is replaced by one that
- * keeps the features which the drafter needs and gives the same logits, so call this at most once,
- * before anything else takes that program. The network lives as long as the target. */
-MUST_USE error_code network_open(model *target, const char *path, const char *quant,
-                                 const network **out, error_info *err);
+ * fits the target `m`. `quant` is as for model_file_open. The target's program is replaced by one
+ * that keeps the features which the drafter needs and gives the same logits, so call this at most
+ * once, before anything else takes that program. The network lives as long as the target. */
+MUST_USE error_code network_open(model *m, const char *path, const char *quant, const network **out,
+                                 error_info *err);

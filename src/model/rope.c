@@ -76,7 +76,7 @@ size_t rope_add_table(builder *b, const rope_request *r) {
     const double magnitude =
         r->is_local ? 1 : s.magnitude * builder_real(b, "rope.scaling.attn_factor", 1);
     const float *divisors = !r->is_local && builder_peek(b, NO_LAYER, "rope_freqs") != NULL
-                                ? builder_read_vector(b, NO_LAYER, "rope_freqs", n_pairs)
+                                ? builder_read_vector(b, NO_LAYER, "rope_freqs.weight", n_pairs)
                                 : NULL;
     float *frequencies = builder_alloc(b, n_pairs, sizeof *frequencies);
     for (size_t i = 0; frequencies != NULL && i < n_pairs; i++) {

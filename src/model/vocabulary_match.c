@@ -1,5 +1,5 @@
-/* network_model.c: a drafter that is a model of its own. */
-#include "model/network_kinds.h"
+/* vocabulary_match.c: compares two files' tokens, id by id. */
+#include "model/vocabulary_match.h"
 
 /* Models of one line pad their vocabularies to different sizes, and may give a few spare ids a
  * meaning. Such tokens only cost acceptance; more of them mean another tokenizer. */
@@ -22,8 +22,7 @@ static str spelling(value tokens, size_t id) {
     return token.kind == VALUE_STRING ? token.string : STR("");
 }
 
-error_code network_check_vocabulary(const model_file *target, const model_file *file,
-                                    error_info *err) {
+error_code vocabulary_match(const model_file *target, const model_file *file, error_info *err) {
     const value ours = vocabulary_key(target, "tokenizer.ggml.tokens");
     const value theirs = vocabulary_key(file, "tokenizer.ggml.tokens");
     const size_t n_ids = size_max(value_count(ours), value_count(theirs));

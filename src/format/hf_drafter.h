@@ -1,0 +1,14 @@
+/* hf_drafter.h: folders of drafters that read their target: DFlash, DSpark, EAGLE-3 and Gemma 4's
+ * assistant. Each has the layers of a family, and appears as llama.cpp's GGUF of it. */
+#pragma once
+#include "format/hf_import.h"
+
+/* Looked up before the family's own. */
+extern const hf_names HF_DRAFTER_NAMES, HF_DRAFTER_LAYER_NAMES;
+
+/* `*out` lives in `mem`, and is NULL if this is no such drafter. */
+MUST_USE error_code hf_drafter_find(arena *mem, value config, const hf_family **out,
+                                    error_info *err);
+/* Adds the drafter's own keys, and brings its settings into the form that the family's have.
+ * `config` is the file's, as it was read. */
+void hf_drafter_import(hf_import *in, value config);
