@@ -38,6 +38,9 @@ add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
                    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/web -DOUTPUT=page_files.c
                            -P ${PROJECT_SOURCE_DIR}/scripts/embed.cmake VERBATIM)
 add_library(lockstep_core STATIC ${core_sources} page_files.c)
+# It also goes into the shared library, which exports only what the public header declares.
+set_target_properties(lockstep_core PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      C_VISIBILITY_PRESET hidden)
 target_include_directories(lockstep_core PUBLIC include src)
 target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m)
 
@@ -58,6 +61,9 @@ if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
   target_link_libraries(lockstep PRIVATE lockstep_core)
 endif()
 
+if(NOT LOCKSTEP_SANITIZE)
+  add_subdirectory(packaging)
+endif()
 if(LOCKSTEP_TESTS)
   add_subdirectory(tests)
 endif()

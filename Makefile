@@ -5,12 +5,14 @@ MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
 # More flags for `lockstep serve`, such as ARGS='--port 9000'.
 ARGS ?=
 export MODEL
+# For `make install`, which also honours DESTDIR.
+PREFIX ?= /usr/local
 # For `make simulate`. SIM_ARGS='--model PATH' runs the native executor.
 SEED ?= 1000
 STEPS ?= 1000000
 SIM_ARGS ?=
 
-.PHONY: all run test test-quick simulate lint format clean
+.PHONY: all run install package test test-quick simulate lint format clean
 
 all:
 	@scripts/packages.sh check build
@@ -20,6 +22,14 @@ run:
 	@scripts/packages.sh install build
 	@scripts/build.sh
 	@exec scripts/serve.sh $(ARGS)
+
+install:
+	@scripts/packages.sh check build
+	@scripts/install.sh install "$(PREFIX)"
+
+package:
+	@scripts/packages.sh check build
+	@scripts/install.sh package
 
 test:
 	@scripts/test.sh lint release asan tsan

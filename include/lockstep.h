@@ -12,6 +12,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
 
 typedef struct ls_engine ls_engine;
 typedef struct ls_request ls_request;
@@ -369,6 +372,9 @@ ls_status ls_slot_restore(ls_engine *engine, size_t slot, const char *path, ls_s
 /* Drops the conversation from every tier, but for what another one needs. */
 ls_status ls_slot_erase(ls_engine *engine, size_t slot, ls_slot_result *result, ls_error *error);
 
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif
