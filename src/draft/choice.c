@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/str.h"
-#include "draft/ngram.h"
+#include "draft/suffix.h"
 
 typedef enum { ROLE_NONE, ROLE_AUTO, ROLE_SUFFIX, ROLE_CONTEXT_ONLY, ROLE_NETWORK } role;
 
@@ -148,8 +148,9 @@ static void add(drafter_list *list, drafter *d, const drafter_settings *settings
 error_code drafter_list_create(const drafter_choice *choice, drafter *learned, drafter_list *out,
                                error_info *err) {
     drafter *matching = NULL;
+    const size_t history_tokens = choice->shares_replies ? SUFFIX_HISTORY_TOKENS : 0;
     const error_code code =
-        choice->wants_matching ? ngram_drafter_create(&matching, err) : ERROR_NONE;
+        choice->wants_matching ? suffix_drafter_create(history_tokens, &matching, err) : ERROR_NONE;
     drafter_list list = {0};
     add(&list, matching, &choice->matching);
     add(&list, learned, &choice->network);

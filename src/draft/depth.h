@@ -1,22 +1,47 @@
 /* depth.h: how many drafts a step verifies, for the most expected tokens per unit of time.
- * Engine thread only; only creation allocates. */
+ * Nothing here allocates. */
 #pragma once
-#include "draft/drafter.h"
+#include "draft/step_times.h"
 
-typedef struct depth_controller depth_controller;
+/* What making a draft takes, where that is still to be paid. */
+typedef struct {
+    double call_ns, token_ns;
+} draft_price;
 
-/* With `is_fixed`, every draft that fits is verified. */
-MUST_USE error_code depth_create(size_t max_rows, bool is_fixed, depth_controller **out,
-                                 error_info *err);
-void depth_destroy(depth_controller *c);
+typedef struct {
+    size_t depth;
+    double rate; /* of one sequence, in tokens for each nanosecond */
+} depth_outlook;
 
-/* Shortens the drafts of a step's sequences, perhaps to nothing. Each sequence takes one row, and
- * one more for each draft; together they get at most `max_rows`. */
-void depth_choose(depth_controller *c, draft *drafts, size_t n_sequences, size_t max_rows);
+/* The best depth for a draft, if each of the step's sequences had one like it. */
+depth_outlook depth_forecast(const step_prices *prices, const draft *d, draft_price price);
 
-/* Reports a step that did nothing but decode. */
-void depth_observe(depth_controller *c, size_t n_rows, uint64_t duration_ns);
-/* The next step is not comparable with the last: it has other sequences, or comes much later. */
-void depth_interrupt(depth_controller *c);
-/* What a step of `n_rows` is thought to take, where one row takes 1. */
-double depth_cost(const depth_controller *c, size_t n_rows);
+/* One sequence's part in a step's choice. */
+typedef struct {
+    const draft *draft;
+    size_t n_taken;
+    double reach; /* the chance that all those are accepted */
+} depth_offer;
+
+/* A step's drafts, likeliest first. */
+typedef struct {
+    size_t n_drafts;
+    depth_offer *takers[DRAFT_MAX_TOKENS];
+    double tokens[DRAFT_MAX_TOKENS + 1]; /* that the step is expected to give, by its drafts */
+} depth_ranking;
+
+void depth_rank(depth_offer *offers, size_t n_offers, size_t max_drafts, depth_ranking *out);
+/* Sets each offer's `n_taken`. */
+void depth_take(const depth_ranking *ranking, size_t n_drafts);
+
+/* What trying other depths has cost. Starts as {0}. */
+typedef struct {
+    double credit; /* in steps */
+    size_t n_turns;
+    bool has_just_probed;
+} depth_explorer;
+
+/* The best number of drafts for a step whose drafters took `own_ns`. While another number may be
+ * better for all that is known, it is tried now and then. */
+size_t depth_choose(depth_explorer *e, const step_times *times, const step_prices *prices,
+                    const depth_ranking *ranking, double own_ns);

@@ -10,8 +10,8 @@ error_code draft_check(const draft *proposed, size_t max_tokens, size_t n_vocab,
     }
     for (size_t i = 0; i < proposed->n_tokens; i++) {
         if (proposed->tokens[i] >= n_vocab) {
-            return error_set(err, ERROR_INTERNAL, "token %" PRIu32 " in a vocabulary of %zu",
-                             proposed->tokens[i], n_vocab);
+            return error_set(err, ERROR_INTERNAL, "token %" PRId32 " in a vocabulary of %zu",
+                             (int32_t)proposed->tokens[i], n_vocab);
         }
         if (!(proposed->confidences[i] >= 0 && proposed->confidences[i] <= 1)) {
             return error_set(err, ERROR_INTERNAL, "a confidence of %g",

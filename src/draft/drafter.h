@@ -6,6 +6,7 @@
 #pragma once
 #include "ledger/ledger.h"
 #include "model/executor.h"
+#include "sample/sampler.h"
 
 enum { DRAFT_MAX_TOKENS = 128 };
 
@@ -30,13 +31,15 @@ struct draft_job {
     const ledger *ledger;
     const exec_sequence *source; /* the target's state of the ledger's computed entries */
     size_t max_tokens;           /* at least 1 */
-    /* A token that is less likely than this to be reached and accepted is not worth making. */
+    /* Once a draft is less likely than this to be accepted whole, no further token is worth making.
+     */
     float min_chance;
     /* For a drafter that has logits, [n_vocab], where -INFINITY marks a token that it lacks: checks
      * them, and appends to `out` the token that the request would draw, with its confidence. */
     error_code (*pick)(const draft_job *job, const float *logits, error_info *err);
     void *context;
-    draft *out; /* starts empty */
+    draft *out;       /* starts empty */
+    sampler *sampler; /* the request's */
 };
 
 typedef struct {
@@ -67,6 +70,7 @@ struct drafter {
     const drafter_verbs *verbs;
     const char *name;
     size_t max_tokens; /* of a draft */
+    bool is_free;      /* it takes next to no time, and is asked at every step */
     /* The user's wishes, which the controller applies; 0 is none. */
     size_t min_tokens;
     float min_confidence;

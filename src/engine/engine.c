@@ -221,11 +221,7 @@ const ls_engine_info *ls_engine_describe(const ls_engine *engine) {
 }
 
 size_t ls_drafters_describe(ls_engine *engine, ls_drafter_info *drafters) {
-    const drafter_list *list = &engine->parts.drafters;
-    for (size_t i = 0; i < list->count; i++) {
-        drafters[i] = (ls_drafter_info){.name = list->items[i]->name};
-    }
-    return list->count;
+    return draft_control_describe(stepper_scheduler(engine->stepper)->drafting, drafters);
 }
 
 const char *ls_health_name(ls_health health) {

@@ -3,7 +3,6 @@
 #include "engine/plan.h"
 
 #include "base/mem.h"
-#include "draft/depth.h"
 
 /* While others stream, a step with prompt rows aims to last this long, or as long as this many
  * decode steps if that is more: a slow model would otherwise make no headway with the prompt. */
@@ -11,13 +10,11 @@ enum { SLICE_NS = 100000000, SLICE_DECODE_STEPS = 3, MIN_SLICE_ROWS = 8, FIRST_S
 
 struct planner {
     planner_options options;
-    depth_controller *depth;
     ls_request **requests; /* [max_sequences] */
     exec_item *items;      /* [max_sequences] */
-    draft *drafts;         /* [max_sequences], for the decoding requests */
-    ledger_entry *entries; /* [max_step_logits]: their pending entries and drafts */
+    draft_seat **seats;    /* [max_sequences] */
+    ledger_entry *entries; /* [max_step_logits]: pending entries and drafts */
     uint64_t decode_ns;    /* of the last step that only decoded */
-    uintptr_t decoders;    /* tells its set of requests from another */
     uint64_t prompt_row_ns;
 };
 
@@ -39,11 +36,9 @@ error_code planner_create(const planner_options *options, planner **out, error_i
     p->prompt_row_ns = SLICE_NS / FIRST_SLICE_ROWS;
     p->requests = mem_alloc(limits->max_sequences, sizeof *p->requests);
     p->items = mem_alloc(limits->max_sequences, sizeof *p->items);
-    p->drafts = mem_alloc(limits->max_sequences, sizeof *p->drafts);
+    p->seats = mem_alloc(limits->max_sequences, sizeof *p->seats);
     p->entries = mem_alloc(limits->max_step_logits, sizeof *p->entries);
-    if (p->requests == NULL || p->items == NULL || p->drafts == NULL || p->entries == NULL ||
-        depth_create(limits->max_step_logits, options->fixed_draft_depth, &p->depth, err) !=
-            ERROR_NONE) {
+    if (p->requests == NULL || p->items == NULL || p->seats == NULL || p->entries == NULL) {
         planner_destroy(p);
         return error_memory(err);
     }
@@ -53,10 +48,9 @@ error_code planner_create(const planner_options *options, planner **out, error_i
 
 void planner_destroy(planner *p) {
     if (p != NULL) {
-        depth_destroy(p->depth);
         mem_free(p->requests);
         mem_free(p->items);
-        mem_free(p->drafts);
+        mem_free(p->seats);
         mem_free(p->entries);
         mem_free(p);
     }
@@ -90,50 +84,40 @@ static step_plan choose_requests(planner *p, const request_list *running) {
     return plan;
 }
 
-static void propose(const planner *p, ls_request *r, size_t max_tokens, draft *out) {
+static draft_seat *take_seat(const planner *p, ls_request *r) {
     /* A step may give one token more than it has drafts. */
     const size_t room = size_min(ledger_room(r->ledger), event_queue_room(r->events));
-    out->n_tokens = 0;
-    drafter *d = p->options.drafter;
-    const draft_job job = {r->drafts, r->ledger, r->sequence, size_min(max_tokens, room - 1),
-                           .out = out};
-    error_info err;
-    if (r->drafts != NULL && job.max_tokens > 0 &&
-        (d->verbs->propose(d, &job, 1, &err) != ERROR_NONE ||
-         draft_check(out, job.max_tokens, p->options.ex->n_vocab, &err) != ERROR_NONE)) {
-        out->n_tokens = 0;
-    }
+    const size_t n_allowed = size_min(r->max_draft_tokens, p->options.max_draft_tokens);
+    r->seat.is_decoding = request_is_decoding(r);
+    r->seat.max_tokens = size_min(n_allowed, room - (room > 0));
+    r->seat.n_generated = r->usage.n_generated;
+    return &r->seat;
 }
 
 /* Returns the number of decoding requests. */
 static size_t add_drafts(planner *p, const step_plan *plan, budget *left) {
-    const size_t n_spare = size_min(left->n_rows, left->n_logits);
-    size_t n_decoding = 0;
     for (size_t i = 0; i < plan->n_items; i++) {
-        if (request_is_decoding(plan->requests[i])) {
-            propose(p, plan->requests[i], size_min(p->options.max_draft_tokens, n_spare),
-                    &p->drafts[n_decoding++]);
-        }
+        p->seats[i] = take_seat(p, plan->requests[i]);
     }
-    if (n_decoding == 0) {
-        return 0;
-    }
-    depth_choose(p->depth, p->drafts, n_decoding, n_decoding + n_spare);
+    draft_control_plan(p->options.drafting, p->seats, plan->n_items,
+                       size_min(left->n_rows, left->n_logits));
 
-    const draft *next = p->drafts;
+    size_t n_decoding = 0;
     ledger_entry *entries = p->entries;
     for (size_t i = 0; i < plan->n_items; i++) {
-        if (request_is_decoding(plan->requests[i])) {
+        const draft_seat *seat = p->seats[i];
+        if (seat->is_decoding) {
             exec_item *item = &plan->items[i];
             entries[0] = item->entries[0];
-            memcpy(entries + 1, next->tokens, next->n_tokens * sizeof *entries);
+            memcpy(entries + 1, seat->chosen->tokens, seat->n_drafts * sizeof *entries);
             item->entries = entries;
-            item->n_drafts = next++->n_tokens;
+            item->n_drafts = seat->n_drafts;
             item->rows.end += item->n_drafts;
             item->n_logits += item->n_drafts;
             left->n_rows -= item->n_drafts;
             left->n_logits -= item->n_drafts;
             entries += 1 + item->n_drafts;
+            n_decoding++;
         }
     }
     return n_decoding;
@@ -193,20 +177,18 @@ step_plan planner_plan(planner *p, const request_list *running) {
 void planner_observe(planner *p, const step_plan *plan, uint64_t duration_ns) {
     size_t n_rows = 0;
     size_t n_prompt_rows = 0;
-    uintptr_t decoders = 0;
     for (size_t i = 0; i < plan->n_items; i++) {
         const size_t n_item_rows = ledger_range_count(plan->items[i].rows);
+        p->seats[i] = &plan->requests[i]->seat;
         n_rows += n_item_rows;
-        n_prompt_rows += request_is_decoding(plan->requests[i]) ? 0 : n_item_rows;
-        decoders ^= (uintptr_t)plan->requests[i];
+        n_prompt_rows += p->seats[i]->is_decoding ? 0 : n_item_rows;
     }
-    if (n_prompt_rows > 0 || decoders != p->decoders) {
-        depth_interrupt(p->depth);
+    draft_control_observe(p->options.drafting, p->seats, plan->n_items, n_rows, duration_ns);
+    for (size_t i = 0; i < plan->n_items; i++) {
+        plan->requests[i]->usage.draft_gain = p->seats[i]->gain > 0 ? p->seats[i]->gain : 1;
     }
     if (n_prompt_rows == 0) {
-        depth_observe(p->depth, n_rows, duration_ns);
         p->decode_ns = duration_ns;
-        p->decoders = decoders;
     } else if (n_prompt_rows >= MIN_SLICE_ROWS) {
         p->prompt_row_ns = duration_ns / n_prompt_rows + 1;
     }

@@ -1,16 +1,16 @@
 /* plan.h: which rows a step runs: one for each decoding request, the drafts that pay, and a slice
- * of the prompts. Engine thread only; only creation allocates. */
+ * of the prompts. Engine thread only; only creation and the drafters allocate. */
 #pragma once
+#include "draft/control.h"
 #include "engine/request.h"
 
 typedef struct planner planner;
 
 typedef struct {
     executor *ex;
-    drafter *drafter; /* or NULL */
+    draft_control *drafting;
     size_t batch_tokens;
     size_t max_draft_tokens;
-    bool fixed_draft_depth;
 } planner_options;
 
 /* Oldest request first. The arrays belong to the planner, and the caller may drop items. */
@@ -24,5 +24,5 @@ MUST_USE error_code planner_create(const planner_options *options, planner **out
 void planner_destroy(planner *p);
 
 step_plan planner_plan(planner *p, const request_list *running);
-/* Learns from what a step took. Call it before the step's requests have moved on. */
+/* Learns from what a step took. Call it after the commit. */
 void planner_observe(planner *p, const step_plan *plan, uint64_t duration_ns);

@@ -40,6 +40,10 @@ static error_code check_options(const request_rules *rules, const ls_request_opt
         return error_set(err, ERROR_INPUT, "there are %zu turn-start tokens, but the most is %d",
                          options->n_turn_starts, MAX_TURN_STARTS);
     }
+    if (!(options->draft_p_min >= 0 && options->draft_p_min <= 1)) {
+        return error_set(err, ERROR_INPUT, "the drafts' p_min is %g, but must be from 0 to 1",
+                         (double)options->draft_p_min);
+    }
     return check_prompt(rules, options, err);
 }
 
@@ -106,6 +110,10 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     r->shifts_context = options->context_shift;
     r->n_keep = options->n_keep == SIZE_MAX ? options->n_prompt : options->n_keep;
     r->named_slot = options->slot;
+    r->max_draft_tokens = options->max_draft_tokens;
+    r->seat.min_tokens = options->min_draft_tokens;
+    r->seat.min_confidence = options->draft_p_min;
+    r->usage.draft_gain = 1;
     r->turn_starts = rules->turn_starts;
     if (options->turn_starts != NULL) {
         r->turn_starts.count = options->n_turn_starts;
@@ -167,6 +175,10 @@ bool request_is_held_back(const ls_request *r) {
 
 void request_start(ls_request *r, size_t n_reused, uint64_t now_ns) {
     ledger_commit(r->ledger, n_reused);
+    r->seat.ledger = r->ledger;
+    r->seat.source = r->sequence;
+    r->seat.sampler = r->sampler;
+    r->seat.is_later_turn = n_reused > ledger_count(r->ledger) / 2;
     if (!r->has_started) {
         r->has_started = true;
         r->started_ns = now_ns;
@@ -261,6 +273,7 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
         slot.event->text.n_bytes = reply_text_add(r->text, tokenizer_piece(tok, token), slot.text);
     }
     slot.event->token = token;
+    slot.event->drafter = was_guessed ? r->seat.drafter : NULL;
     slot.event->logprob = r->wants_logprobs ? logit_row_logprob(row, log_total, token) : 0;
     slot.event->n_top = r->n_top;
     slot.event->usage = r->usage;

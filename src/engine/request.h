@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "cache/prefix_tree.h"
-#include "draft/drafter.h"
+#include "draft/seat.h"
 #include "engine/event_queue.h"
 #include "engine/turns.h"
 #include "model/executor.h"
@@ -40,6 +40,7 @@ struct ls_request {
     bool shifts_context;
     size_t n_keep;
     size_t named_slot;
+    size_t max_draft_tokens;
     turn_starts turn_starts;
 
     ledger *ledger;
@@ -47,6 +48,7 @@ struct ls_request {
     constraint *constraint; /* or NULL */
     sampler *sampler;
     reply_text *text;
+    draft_seat seat;
     size_t next_scored; /* prompt entries [next_scored, n_prompt) are still to be scored */
     ls_usage usage;
     bool has_started;
@@ -57,8 +59,7 @@ struct ls_request {
     /* The scheduler's. All but the links are set while it runs. */
     ls_request *previous, *next;
     exec_sequence *sequence;
-    draft_state *drafts; /* or NULL */
-    size_t n_shared;     /* entries whose state the prefix tree may hold too */
+    size_t n_shared; /* entries whose state the prefix tree may hold too */
     prefix_turn turn;
     checkpoint_places places;
     size_t next_place; /* the first that the sequence has not reached */

@@ -17,11 +17,8 @@ static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
         prefix_tree_end_turn(s->tree, ledger_entries(r->ledger), request_computed_count(r));
     }
     s->ex->verbs->sequence_destroy(s->ex, r->sequence);
-    if (r->drafts != NULL) {
-        s->drafter->verbs->state_destroy(s->drafter, r->drafts, r->ledger);
-    }
+    draft_control_leave(s->drafting, &r->seat, kind == PLACE_END);
     r->sequence = NULL;
-    r->drafts = NULL;
     ledger_uncommit_all(r->ledger);
     request_list_remove(&s->running, r);
 }
@@ -134,11 +131,6 @@ static void start(scheduler *s, ls_request *r, uint64_t now_ns) {
         return;
     }
     request_list_insert(&s->running, r, NULL);
-
-    if (s->drafter != NULL && r->max_tokens > 1 &&
-        s->drafter->verbs->state_create(s->drafter, r->ledger, &r->drafts, &err) != ERROR_NONE) {
-        log_write(LOG_WARNING, "a request runs without %s: %s", s->drafter->name, err.message);
-    }
 }
 
 static bool pause_one_held_back(scheduler *s) {

@@ -5,11 +5,12 @@
  * Engine thread only. */
 #pragma once
 #include "cache/prefix_tree.h"
+#include "draft/control.h"
 #include "engine/conversations.h"
 
 typedef struct {
     executor *ex;
-    drafter *drafter; /* or NULL */
+    draft_control *drafting;
     prefix_tree *tree;
     tiers *tiers; /* or NULL */
     conversations conversations;

@@ -25,10 +25,17 @@ struct stepper {
 static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
     executor *ex = parts->ex;
     s->parts = parts;
-    s->scheduler =
-        (scheduler){.ex = ex, .drafter = parts->drafters.items[0], .tiers = parts->tiers};
-    const planner_options planning = {ex, parts->drafters.items[0], parts->info.batch_tokens,
-                                      parts->max_draft_tokens, parts->fixed_draft_depth};
+    s->scheduler = (scheduler){.ex = ex, .tiers = parts->tiers};
+    const draft_control_options drafting = {.drafters = parts->drafters,
+                                            .n_vocab = ex->n_vocab,
+                                            .max_sequences = ex->limits.max_sequences,
+                                            .max_drafts = ex->limits.max_step_logits - 1,
+                                            .is_fixed = parts->fixed_draft_depth,
+                                            .now_ns = parts->now_ns,
+                                            .context = parts->context};
+    TRY(draft_control_create(&drafting, &s->scheduler.drafting, err));
+    const planner_options planning = {ex, s->scheduler.drafting, parts->info.batch_tokens,
+                                      parts->max_draft_tokens};
     TRY(planner_create(&planning, &s->planner, err));
     TRY(prefix_tree_create(ex, parts->max_checkpoints, parts->tiers, &s->scheduler.tree, err));
     TRY(conversations_init(&s->scheduler.conversations, ex->limits.max_sequences, err));
@@ -66,6 +73,7 @@ void stepper_destroy(stepper *s) {
         prefix_tree_destroy(s->scheduler.tree);
         conversations_free(&s->scheduler.conversations);
         planner_destroy(s->planner);
+        draft_control_destroy(s->scheduler.drafting);
         logit_row_destroy(s->row);
         mem_free(s->n_kept_rows);
         mem_free(s);
@@ -107,16 +115,15 @@ static bool are_all_cancelled(void *context) {
     return true;
 }
 
-static bool run(stepper *s, step_plan *plan) {
+static bool run(stepper *s, step_plan *plan, uint64_t *duration_ns) {
     executor *ex = s->parts->ex;
     error_info err;
     const uint64_t started_ns = now_ns(s);
     if (ex->verbs->step(ex, plan->items, plan->n_items, are_all_cancelled, plan, &err) ==
         ERROR_NONE) {
-        const uint64_t duration_ns = now_ns(s) - started_ns;
-        planner_observe(s->planner, plan, duration_ns);
+        *duration_ns = now_ns(s) - started_ns;
         for (size_t i = 0; i < plan->n_items; i++) {
-            plan->requests[i]->usage.model_ns += duration_ns;
+            plan->requests[i]->usage.model_ns += *duration_ns;
         }
         return true;
     }
@@ -169,13 +176,17 @@ bool stepper_step(stepper *s) {
     reserve(s, &plan);
 
     mem_forbid(true);
-    const bool has_run = plan.n_items > 0 && run(s, &plan);
+    uint64_t duration_ns = 0;
+    const bool has_run = plan.n_items > 0 && run(s, &plan, &duration_ns);
     if (has_run) {
         activity_begin_step(s->parts->activity, plan.requests, plan.n_items);
         sample(s, &plan);
         activity_end_step(s->parts->activity, plan.requests, plan.n_items, begin_ns, now_ns(s));
     }
     commit(s, &plan, has_run);
+    if (has_run) {
+        planner_observe(s->planner, &plan, duration_ns);
+    }
     mem_forbid(false);
 
     for (size_t i = 0; i < plan.n_items; i++) {

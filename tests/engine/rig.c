@@ -1,11 +1,11 @@
 /* rig.c: the parts of a test engine, and the checks on what it says. */
 #include "engine/rig.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "draft/ngram.h"
+#include "draft/fake_drafter.h"
+#include "draft/suffix.h"
 #include "sample/sampler.h"
 
 value rig_tokenizer_metadata(arena *mem) {
@@ -82,62 +82,17 @@ void rig_run_until_idle(rig *r) {
 
 /* Drafters */
 
-drafter *rig_ngram_drafter(void) {
+drafter *rig_suffix_drafter(void) {
     drafter *d = NULL;
     error_info err;
-    ASSERT(ngram_drafter_create(&d, &err) == ERROR_NONE);
+    ASSERT(suffix_drafter_create(500, &d, &err) == ERROR_NONE);
     return d;
 }
 
-static size_t liar_absorb(follower *f, const ledger_entry *entries, ledger_range range) {
-    (void)f, (void)entries;
-    return size_min(ledger_range_count(range), 40);
-}
-
-static error_code liar_state_create(drafter *d, const ledger *l, draft_state **out,
-                                    error_info *err) {
-    (void)d, (void)l, (void)err;
-    static const follower_verbs VERBS = {.absorb = liar_absorb};
-    *out = calloc(1, sizeof **out);
-    ASSERT(*out != NULL);
-    (*out)->follower = (follower){.verbs = &VERBS, .window = SIZE_MAX};
-    return ERROR_NONE;
-}
-
-static void liar_state_destroy(drafter *d, draft_state *state, const ledger *l) {
-    (void)d, (void)l;
-    free(state);
-}
-
-static error_code liar_propose(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err) {
-    (void)d, (void)n_jobs;
-    const ledger *l = jobs->ledger;
-    const size_t max_tokens = jobs->max_tokens;
-    draft *out = jobs->out;
-    ledger_entry last = ledger_entries(l)[ledger_count(l) - 1];
-    for (out->n_tokens = 0; out->n_tokens < max_tokens; out->n_tokens++) {
-        last = out->tokens[out->n_tokens] = fake_habit(last);
-        out->confidences[out->n_tokens] = 1;
-    }
-    const uint64_t lie = random_mix(ledger_count(l)) % 10;
-    out->tokens[0] = lie == 0 ? RIG_EOS : out->tokens[0];
-    out->tokens[max_tokens - 1] = lie == 1   ? UINT32_MAX
-                                  : lie == 2 ? FAKE_VOCAB
-                                             : out->tokens[max_tokens - 1];
-    out->confidences[0] = lie == 3 ? NAN : 1;
-    out->n_tokens += lie == 4 ? 1000 : 0;
-    return lie == 5 ? error_set(err, ERROR_IO, "it gave up") : ERROR_NONE;
-}
-
-static void liar_destroy(drafter *d) {
-    (void)d;
-}
-
 drafter *rig_lying_drafter(void) {
-    static const drafter_verbs VERBS = {liar_destroy, liar_state_create, liar_state_destroy,
-                                        .propose = liar_propose};
-    static drafter liar = {&VERBS, "the liar", .max_tokens = DRAFT_MAX_TOKENS};
-    return &liar;
+    fake_drafter *f = fake_drafter_create();
+    f->is_moody = true;
+    return &f->base;
 }
 
 /* Clients */

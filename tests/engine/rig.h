@@ -29,7 +29,8 @@ void rig_run_until_idle(rig *r);
 
 value rig_tokenizer_metadata(arena *mem);
 
-drafter *rig_ngram_drafter(void);
+/* With so short a history that it is often full. */
+drafter *rig_suffix_drafter(void);
 /* By turns right, wrong, out of range, too long, NaN, behind and failing. */
 drafter *rig_lying_drafter(void);
 

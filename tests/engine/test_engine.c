@@ -57,7 +57,7 @@ TEST(test_the_cache_is_matched_to_the_token) {
 }
 
 TEST(test_the_next_turn_reuses_the_reply_but_no_rejected_draft) {
-    rig *r = rig_create((rig_options){.drafter = rig_ngram_drafter(), .fixed_draft_depth = true});
+    rig *r = rig_create((rig_options){.drafter = rig_suffix_drafter(), .fixed_draft_depth = true});
     client *first = client_start(client_create(r, 1, 50, 120));
     client_finish(first);
     assert_in_range(first->usage.n_accepted, 1, first->usage.n_drafted - 1);
@@ -135,7 +135,7 @@ TEST(test_eviction_spares_the_prefix_that_a_running_request_shares) {
 }
 
 TEST(test_requests_that_overfill_the_pool_all_finish) {
-    rig *r = rig_create((rig_options){.context_tokens = 256, .drafter = rig_ngram_drafter()});
+    rig *r = rig_create((rig_options){.context_tokens = 256, .drafter = rig_suffix_drafter()});
     client *clients[6];
     for (size_t i = 0; i < COUNT_OF(clients); i++) {
         clients[i] = client_start(client_create(r, i, 40, SIZE_MAX));
@@ -330,7 +330,7 @@ TEST(test_creation_survives_any_failed_allocation) {
 TEST(test_depth_follows_what_rows_cost) {
     size_t n_drafted[2];
     for (size_t are_dear = 0; are_dear < 2; are_dear++) {
-        rig *r = rig_create((rig_options){.drafter = rig_ngram_drafter()});
+        rig *r = rig_create((rig_options){.drafter = rig_suffix_drafter()});
         r->fake->step_ns = are_dear ? 0 : 1000000;
         r->fake->row_ns = 10000;
         n_drafted[are_dear] = serve(client_create(r, 1, 10, 1000)).n_drafted;

@@ -70,7 +70,7 @@ static void use_engine(void *context) {
 }
 
 TEST(test_many_threads_share_the_engine) {
-    rig *r = rig_create((rig_options){.context_tokens = 700, .drafter = rig_ngram_drafter()});
+    rig *r = rig_create((rig_options){.context_tokens = 700, .drafter = rig_suffix_drafter()});
     error_info err;
     assert_ok(engine_start_thread(r->engine, &err));
     user users[N_THREADS];

@@ -16,11 +16,17 @@ static void must(error_code code, const error_info *err) {
     }
 }
 
-sim_model sim_model_open(const char *path) {
+sim_model sim_model_open(const char *path, const char *draft_path) {
     sim_model m = {.mem = arena_create()};
     error_info err;
     if (path != NULL) {
         must(model_open(path, NULL, &m.native, &err), &err);
+        ls_engine_options options;
+        ls_engine_options_init(&options);
+        options.draft_path = draft_path;
+        drafter_choice choice;
+        must(drafter_choice_read(options.drafter, &choice, &err), &err);
+        must(learned_open(&options, &choice, m.native, &m.learned, &err), &err);
         m.metadata = model_file_metadata(model_source(m.native));
     } else {
         m.metadata = rig_tokenizer_metadata(m.mem);
@@ -52,7 +58,8 @@ static error_code step_or_fail(executor *ex, const exec_item *items, size_t n_it
 }
 
 static uint64_t fake_clock(void *context) {
-    return ((const machine *)context)->now_ns;
+    machine *m = context;
+    return m->now_ns += m->options.tick_ns;
 }
 
 static executor *create_executor(const sim_model *source, const machine_options *o) {
@@ -90,18 +97,34 @@ static tiers_options size_tiers(const executor *ex, const machine_options *o) {
     };
 }
 
+static drafter_list create_drafters(machine *m, executor *ex) {
+    const machine_options *o = &m->options;
+    drafter *learned = o->learned;
+    if (o->uses_network) {
+        error_info err;
+        m->learned = m->model->learned;
+        m->learned.context_tokens = o->draft_context_tokens;
+        must(learned_load(&m->learned, cpu_executor_plan, ex, &learned, &err), &err);
+    }
+    drafter_list list = {{o->matching}, o->matching != NULL};
+    list.items[list.count] = learned;
+    list.count += learned != NULL;
+    return list;
+}
+
 machine *machine_start(const sim_model *source, machine_options options) {
     machine *m = calloc(1, sizeof *m);
     ASSERT(m != NULL);
     executor *ex = create_executor(source, &options);
     *m =
         (machine){.verbs = *ex->verbs, .own_verbs = ex->verbs, .model = source, .options = options};
+    const drafter_list drafters = create_drafters(m, ex);
     m->verbs.step = step_or_fail;
     ex->verbs = &m->verbs;
     m->parts = (engine_parts){
         .ex = ex,
         .tok = source->tok,
-        .drafters = {{options.drafter}, options.drafter != NULL},
+        .drafters = drafters,
         .metadata = source->metadata,
         .info = {.batch_tokens = options.batch_tokens, .max_parallel = options.max_parallel},
         .max_draft_tokens = 8,
@@ -130,9 +153,10 @@ void machine_stop(machine *m) {
     executor *ex = m->parts.ex;
     ls_engine_close(m->engine);
     tiers_destroy(m->parts.tiers);
+    drafter_list_destroy(&m->parts.drafters);
+    learned_unload(&m->learned);
     const exec_memory left = ex->verbs->memory(ex);
     ASSERT(left.state_used_bytes == 0 && left.checkpoint_used_bytes == 0);
     ex->verbs->destroy(ex);
-    drafter_list_destroy(&m->parts.drafters);
     free(m);
 }

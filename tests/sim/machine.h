@@ -4,6 +4,7 @@
 #include "cache/tiers.h"
 #include "engine/engine.h"
 #include "engine/fake_executor.h"
+#include "engine/learned.h"
 #include "model/model.h"
 
 /* With no event read for this many steps, the engine is spinning. */
@@ -12,13 +13,14 @@ enum { MAX_BUSY_STEPS = 100000 };
 /* What outlives machines. */
 typedef struct {
     model *native; /* NULL for the fake */
+    learned_drafter learned;
     value metadata;
     tokenizer *tok;
     arena *mem;
 } sim_model;
 
-/* A NULL path gives the fake. */
-sim_model sim_model_open(const char *path);
+/* A NULL path gives the fake. Without `draft_path`, its network is a head in its file, if any. */
+sim_model sim_model_open(const char *path, const char *draft_path);
 void sim_model_close(sim_model *m);
 
 typedef struct {
@@ -29,7 +31,11 @@ typedef struct {
     /* The sizes of the tiers, in contexts' worth of state; 0 turns one off. */
     double ram_contexts, disk_contexts;
     const char *folder;
-    drafter *drafter; /* or NULL; the machine destroys it */
+    drafter *matching, *learned; /* or NULL; the machine destroys them */
+    bool uses_network;           /* the model's, in place of `learned` */
+    size_t draft_context_tokens;
+    uint64_t
+        tick_ns; /* passes whenever the clock is read, so that is what a drafter's call takes */
     bool fixed_draft_depth;
 } machine_options;
 
@@ -39,6 +45,7 @@ typedef struct {
     const sim_model *model;
     machine_options options;
     tiers_options tier_sizes;
+    learned_drafter learned;
     engine_parts parts;
     ls_engine *engine;
     uint64_t now_ns;

@@ -18,7 +18,7 @@ enum { MAX_WORLD_SECONDS = 600 };
 
 typedef struct {
     uint64_t first_seed, n_steps;
-    const char *model_path;
+    const char *model_path, *draft_path;
     bool is_traced;
 } settings;
 
@@ -30,6 +30,8 @@ static bool parse(int argc, char **argv, settings *out) {
             out->is_traced = true;
         } else if (++i < argc && strcmp(flag, "--model") == 0) {
             out->model_path = argv[i];
+        } else if (i < argc && strcmp(flag, "--draft") == 0) {
+            out->draft_path = argv[i];
         } else if (i < argc && strcmp(flag, "--seed") == 0) {
             out->first_seed = strtoull(argv[i], &end, 10);
         } else if (i < argc && strcmp(flag, "--steps") == 0) {
@@ -46,7 +48,7 @@ static bool parse(int argc, char **argv, settings *out) {
 
 static void run_worlds(const settings *s, const char *folder, volatile uint64_t *seed) {
     log_set_level(s->is_traced ? LOG_DEBUG : LOG_ERROR);
-    sim_model source = sim_model_open(s->model_path);
+    sim_model source = sim_model_open(s->model_path, s->draft_path);
     world_tally tally = {0};
     for (*seed = s->first_seed;; ++*seed) {
         alarm(MAX_WORLD_SECONDS);
@@ -75,7 +77,7 @@ int main(int argc, char **argv) {
     settings s = {0};
     if (!parse(argc, argv, &s)) {
         fprintf(stderr, "usage: sim_tool [--seed FIRST] [--steps AT_LEAST] [--model PATH] "
-                        "[--trace]\nWithout --steps it runs one world.\n");
+                        "[--draft PATH] [--trace]\nWithout --steps it runs one world.\n");
         return 2;
     }
     char folder[1024];
@@ -92,9 +94,11 @@ int main(int argc, char **argv) {
     ASSERT(child > 0 && waitpid(child, &status, 0) == child);
     disk_remove(folder);
     if (status != 0) {
-        fprintf(stderr, "seed %" PRIu64 " failed. To replay: %s --seed %" PRIu64 "%s%s --trace\n",
+        fprintf(stderr,
+                "seed %" PRIu64 " failed. To replay: %s --seed %" PRIu64 "%s%s%s%s --trace\n",
                 *seed, argv[0], *seed, s.model_path != NULL ? " --model " : "",
-                s.model_path != NULL ? s.model_path : "");
+                s.model_path != NULL ? s.model_path : "", s.draft_path != NULL ? " --draft " : "",
+                s.draft_path != NULL ? s.draft_path : "");
     }
     return status != 0;
 }

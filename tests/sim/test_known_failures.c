@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "draft/fake_drafter.h"
 #include "sim/call.h"
 #include "support/unit.h"
 
@@ -12,15 +14,15 @@ enum { CONTEXT_TOKENS = 48000, N_CHECKPOINTS = 512 /* so many that none is evict
 static sim_model fake_model;
 static ls_token text[CONTEXT_TOKENS];
 
-static machine *start(fake_kind kind, drafter *d) {
+static machine *start(fake_kind kind, drafter *d, bool is_fixed) {
     return machine_start(&fake_model, (machine_options){.kind = kind,
                                                         .context_tokens = CONTEXT_TOKENS,
                                                         .batch_tokens = 512,
                                                         .max_parallel = 1,
                                                         .max_checkpoints = N_CHECKPOINTS,
                                                         .n_affordable = N_CHECKPOINTS,
-                                                        .drafter = d,
-                                                        .fixed_draft_depth = true});
+                                                        .learned = d,
+                                                        .fixed_draft_depth = is_fixed});
 }
 
 /* The reply to the first tokens of `text` must equal a cold run. */
@@ -37,7 +39,7 @@ static ls_usage ask(machine *m, size_t n_prompt, size_t max_tokens) {
 
 TEST(test_a_restore_resumes_at_43686_43687_and_43688) {
     for (fake_kind kind = 0; kind < FAKE_KIND_COUNT; kind++) {
-        machine *m = start(kind, NULL);
+        machine *m = start(kind, NULL, true);
         ask(m, 43686, 1);
         assert_int_equal(ask(m, 43687, 1).n_reused, 43686);
         assert_int_equal(ask(m, 43688, 1).n_reused, 43687);
@@ -54,114 +56,105 @@ TEST(test_a_restore_resumes_at_43686_43687_and_43688) {
     }
 }
 
-/* A drafter with its own copy of the sequence, as a draft model has. It guesses the fake model's
- * habit, or else always says -1. */
-typedef struct {
-    drafter base;
-    bool is_sick;
-    size_t stumble_at; /* it absorbs no further than this, once */
-    size_t n_proposals;
-} mirror;
-
-typedef struct {
-    draft_state base;
-    mirror *owner;
-    ledger_entry copy[CONTEXT_TOKENS];
-} mirror_state;
-
-static size_t mirror_absorb(follower *f, const ledger_entry *entries, ledger_range range) {
-    mirror_state *s = (mirror_state *)f;
-    if (range.begin <= s->owner->stumble_at && s->owner->stumble_at < range.end) {
-        range.end = s->owner->stumble_at;
-        s->owner->stumble_at = SIZE_MAX;
-    }
-    memcpy(s->copy + range.begin, entries + range.begin,
-           ledger_range_count(range) * sizeof *entries);
-    return ledger_range_count(range);
-}
-
-static error_code mirror_state_create(drafter *d, const ledger *l, draft_state **out,
-                                      error_info *err) {
-    (void)l, (void)err;
-    static const follower_verbs VERBS = {.absorb = mirror_absorb};
-    mirror_state *s = calloc(1, sizeof *s);
-    ASSERT(s != NULL);
-    s->base.follower = (follower){.verbs = &VERBS, .window = SIZE_MAX};
-    s->owner = (mirror *)d;
-    *out = &s->base;
-    return ERROR_NONE;
-}
-
-static void mirror_state_destroy(drafter *d, draft_state *s, const ledger *l) {
-    (void)d, (void)l;
-    free(s);
-}
-
-static error_code mirror_propose(drafter *d, const draft_job *jobs, size_t n_jobs,
-                                 error_info *err) {
-    (void)n_jobs, (void)err;
-    const ledger *l = jobs->ledger;
-    draft_state *s = jobs->state;
-    draft *out = jobs->out;
-    if (!ledger_follow(l, ledger_count(l), &s->follower)) {
-        return ERROR_NONE;
-    }
-    mirror *m = (mirror *)d;
-    const ledger_entry *copy = ((const mirror_state *)s)->copy;
-    const size_t n_entries = ledger_count(l);
-    assert_int_equal(s->follower.held.end, n_entries);
-    assert_int_equal(memcmp(copy, ledger_entries(l), n_entries * sizeof *copy), 0);
-    out->n_tokens = 1;
-    out->tokens[0] = m->is_sick ? (ledger_entry)-1 : fake_habit(copy[n_entries - 1]);
-    out->confidences[0] = 1;
-    m->n_proposals += n_entries > 16384;
-    return ERROR_NONE;
-}
-
-static void mirror_destroy(drafter *d) {
-    (void)d;
-}
-
-static const drafter_verbs MIRROR_VERBS = {mirror_destroy, mirror_state_create,
-                                           mirror_state_destroy, .propose = mirror_propose};
-
 TEST(test_a_drafter_left_behind_at_16382_catches_up_and_drafts_on) {
-    mirror d = {{&MIRROR_VERBS, "the mirror", .max_tokens = 1}, .stumble_at = 16382};
-    machine *m = start(FAKE_RECURRENT, &d.base);
-    const ls_usage usage = ask(m, 16376, 200);
-    assert_true(d.stumble_at == SIZE_MAX);
-    assert_true(d.n_proposals > 80);
-    assert_in_range(usage.n_accepted, 30, usage.n_drafted - 1);
-    machine_stop(m);
-}
-
-static size_t count_lines(FILE *file) {
-    size_t n_lines = 0;
-    rewind(file);
-    for (int byte = 0; (byte = fgetc(file)) != EOF;) {
-        n_lines += byte == '\n';
+    for (int is_fixed = 0; is_fixed < 2; is_fixed++) {
+        fake_drafter *d = fake_drafter_create();
+        d->stumble_at = 16382;
+        machine *m = start(FAKE_RECURRENT, &d->base, is_fixed);
+        const ls_usage usage = ask(m, 16376, 200);
+        assert_true(d->stumble_at == SIZE_MAX);
+        assert_in_range(usage.n_accepted, 30, usage.n_drafted - 1);
+        machine_stop(m);
     }
-    return n_lines;
 }
 
-TEST(test_a_drafter_that_says_minus_one_for_ever_costs_one_log_line) {
-    mirror d = {
-        {&MIRROR_VERBS, "the mirror", .max_tokens = 1}, .is_sick = true, .stumble_at = SIZE_MAX};
-    machine *m = start(FAKE_RECURRENT, &d.base);
+typedef struct {
+    ls_usage usage;
+    ls_drafter_info drafter;
+    char log[2000];
+    size_t n_lines;
+} hearing;
+
+static hearing ask_and_listen(machine *m, size_t n_prompt, size_t max_tokens) {
+    hearing h = {0};
     FILE *log = tmpfile();
     assert_non_null(log);
     const int real_stderr = dup(STDERR_FILENO);
     dup2(fileno(log), STDERR_FILENO);
-    const ls_usage usage = ask(m, 16400, 200);
+    log_set_level(LOG_INFO);
+    h.usage = ask(m, n_prompt, max_tokens);
+    log_set_level(LOG_WARNING);
     dup2(real_stderr, STDERR_FILENO);
     close(real_stderr);
-    assert_true(d.n_proposals > 0);
-    assert_int_equal(usage.n_drafted, 0);
-    assert_int_equal(count_lines(log), 1);
+    assert_int_equal(fseek(log, 0, SEEK_SET), 0);
+    const size_t n_bytes = fread(h.log, 1, sizeof h.log - 1, log);
     fclose(log);
+    for (size_t i = 0; i < n_bytes; i++) {
+        h.n_lines += h.log[i] == '\n';
+    }
+    ls_drafter_info drafters[LS_MAX_DRAFTERS];
+    assert_int_equal(ls_drafters_describe(m->engine, drafters), 1);
+    h.drafter = drafters[0];
+    return h;
+}
 
-    d.is_sick = false;
-    assert_true(ask(m, 16400, 200).n_accepted > 0);
+static const char *const CAUSES[FAKE_ILLNESS_COUNT] = {
+    [FAKE_MINUS_ONE] = "token -1 in a vocabulary of 70",
+    [FAKE_PAST_VOCABULARY] = "token 16777216",
+    [FAKE_NAN_CONFIDENCE] = "a confidence of nan",
+    [FAKE_TOO_LONG] = "were asked for",
+    [FAKE_FAILING] = "it gave up",
+    [FAKE_FAILING_TO_FOLLOW] = "it lost its place",
+    [FAKE_NAN_LOGITS] = "nan",
+};
+
+TEST(test_a_sick_drafter_costs_one_log_line_and_resumes_once_it_is_well) {
+    for (int i = 2; i < 2 * FAKE_ILLNESS_COUNT; i++) {
+        fake_drafter *d = fake_drafter_create();
+        d->illness = (fake_illness)(i / 2);
+        machine *m = start(FAKE_RECURRENT, &d->base, i % 2);
+        hearing h = ask_and_listen(m, 386, 400);
+        assert_int_equal(h.usage.n_drafted, 0);
+        assert_int_equal(h.n_lines, 1);
+        assert_non_null(strstr(h.log, CAUSES[d->illness]));
+        assert_non_null(strstr(h.drafter.cause, CAUSES[d->illness]));
+        assert_int_equal(h.drafter.health, LS_HEALTH_RESTING);
+        /* A rebuild, then pauses of 16, 32, 64, 128 and 256 steps. */
+        assert_in_range(h.drafter.n_faults, 2, 6);
+        assert_int_equal(h.drafter.n_faults, d->n_resets);
+        assert_int_equal(ask_and_listen(m, 400, 100).n_lines, 0);
+
+        d->illness = FAKE_WELL;
+        h = ask_and_listen(m, 400, 400);
+        assert_true(h.usage.n_accepted > 50);
+        assert_int_equal(h.n_lines, 1);
+        assert_non_null(strstr(h.log, "well again"));
+        assert_int_equal(h.drafter.health, LS_HEALTH_WELL);
+        machine_stop(m);
+    }
+}
+
+TEST(test_a_poisoned_state_is_rebuilt_and_drafts_on_at_once) {
+    fake_drafter *d = fake_drafter_create();
+    machine *m = start(FAKE_DENSE, &d->base, true);
+    const size_t n_accepted = ask(m, 386, 200).n_accepted;
+    d->illness = FAKE_NAN_LOGITS;
+    d->is_cured_by_reset = true;
+    const hearing h = ask_and_listen(m, 386, 200);
+    assert_in_range(h.usage.n_accepted, n_accepted - 1, n_accepted);
+    assert_int_equal(h.n_lines, 2);
+    assert_int_equal(h.drafter.n_faults, 1);
+    assert_int_equal(h.drafter.health, LS_HEALTH_WELL);
+    machine_stop(m);
+}
+
+TEST(test_a_drafter_that_fails_now_and_then_does_not_fill_the_log) {
+    fake_drafter *d = fake_drafter_create();
+    d->is_moody = true;
+    machine *m = start(FAKE_SPANLESS, &d->base, true);
+    const hearing h = ask_and_listen(m, 10, 20000);
+    assert_true(h.drafter.n_faults > 50 && h.usage.n_accepted > 1000);
+    assert_in_range(h.n_lines, 1, 12);
     machine_stop(m);
 }
 
@@ -170,11 +163,13 @@ int main(void) {
     for (size_t i = 0; i < CONTEXT_TOKENS; i++) {
         text[i] = (ls_token)(3 + unit_random_below(&seed, 60));
     }
-    fake_model = sim_model_open(NULL);
+    fake_model = sim_model_open(NULL, NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_restore_resumes_at_43686_43687_and_43688),
         cmocka_unit_test(test_a_drafter_left_behind_at_16382_catches_up_and_drafts_on),
-        cmocka_unit_test(test_a_drafter_that_says_minus_one_for_ever_costs_one_log_line),
+        cmocka_unit_test(test_a_sick_drafter_costs_one_log_line_and_resumes_once_it_is_well),
+        cmocka_unit_test(test_a_poisoned_state_is_rebuilt_and_drafts_on_at_once),
+        cmocka_unit_test(test_a_drafter_that_fails_now_and_then_does_not_fill_the_log),
     };
     const int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
     sim_model_close(&fake_model);

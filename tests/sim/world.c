@@ -66,6 +66,7 @@ static void start_machine(world *w) {
     static const size_t BATCHES[] = {1, 3, 17, 64, 64, 200, 200};
     static const size_t CHECKPOINTS[] = {0, 1, 2, 4, 8, 32, 32};
     static const double TIER_CONTEXTS[] = {0, 0.2, 1, 4, 30};
+    static const uint64_t TICKS_NS[] = {0, 20000, 300000};
     machine_options o = {.kind = w->kind, .folder = w->cache_folder};
     o.context_tokens = 60 + below(w, TRAFFIC_MAX_TOKENS - 60);
     o.batch_tokens = PICK(w, BATCHES);
@@ -75,15 +76,18 @@ static void start_machine(world *w) {
     o.ram_contexts = PICK(w, TIER_CONTEXTS);
     o.disk_contexts = PICK(w, TIER_CONTEXTS);
     o.fixed_draft_depth = below(w, 2);
-    const size_t drafter_kind = below(w, 3);
-    o.drafter = drafter_kind == 0   ? NULL
-                : drafter_kind == 1 ? rig_ngram_drafter()
-                                    : rig_lying_drafter();
+    o.matching = below(w, 2) ? rig_suffix_drafter() : NULL;
+    const size_t drafter_kind = below(w, 4);
+    o.uses_network = drafter_kind > 0 && w->model->learned.net != NULL;
+    o.learned = drafter_kind > 1 && !o.uses_network ? rig_lying_drafter() : NULL;
+    o.draft_context_tokens = below(w, 3) ? 0 : 1 + below(w, o.context_tokens);
+    o.tick_ns = PICK(w, TICKS_NS);
     log_write(LOG_INFO,
               "sim %zu: start: kind %d, context %zu, batch %zu, parallel %zu, checkpoints %zu and "
-              "%zu, RAM %g, disk %g, drafter %zu",
+              "%zu, RAM %g, disk %g, matching %d, drafter %zu, fixed %d",
               w->round, o.kind, o.context_tokens, o.batch_tokens, o.max_parallel, o.max_checkpoints,
-              o.n_affordable, o.ram_contexts, o.disk_contexts, drafter_kind);
+              o.n_affordable, o.ram_contexts, o.disk_contexts, o.matching != NULL, drafter_kind,
+              o.fixed_draft_depth);
     w->machine = machine_start(w->model, o);
 }
 
@@ -252,7 +256,22 @@ static void end_all_calls(world *w, bool lets_finish) {
     }
 }
 
+static void count_drafts(const world *w) {
+    const machine_options *o = &w->machine->options;
+    ls_drafter_info drafters[LS_MAX_DRAFTERS];
+    const size_t n_drafters = ls_drafters_describe(w->machine->engine, drafters);
+    for (size_t i = 0; i < n_drafters; i++) {
+        const bool is_matching = i == 0 && o->matching != NULL;
+        *(is_matching ? &w->tally->accepted_copies : &w->tally->accepted_guesses) +=
+            drafters[i].n_accepted;
+        w->tally->drafter_faults += drafters[i].n_faults;
+        /* Not even a failed allocation or a failed step of the target is a drafter's fault. */
+        ASSERT(drafters[i].n_faults == 0 || (!is_matching && o->learned != NULL));
+    }
+}
+
 static void stop_machine(world *w) {
+    count_drafts(w);
     w->tally->steps += w->machine->n_steps;
     const tiers_options sizes = w->machine->tier_sizes;
     machine_stop(w->machine);

@@ -7,6 +7,7 @@
 // clang-format off
 #define WORLD_COUNTS(X) \
     X(steps) X(requests) X(reused_tokens) X(accepted_drafts) X(context_shifts) \
+    X(accepted_copies) X(accepted_guesses) X(drafter_faults) \
     X(hang_ups) X(cancels) X(errors) X(refusals) X(stops) X(ends) X(full_contexts) \
     X(memory_hits) X(ram_hits) X(disk_hits) X(evicted_misses) \
     X(clean_restarts) X(kills) X(damaged_files) X(slot_saves) X(slot_restores) X(slot_erasures)

@@ -1,0 +1,278 @@
+/* control.c: a step's drafting: the free drafters guess, a network does if it may beat them, each
+ * seat keeps its best draft, and the likeliest tokens of all get the rows that pay. */
+#include "draft/control.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/mem.h"
+#include "base/os.h"
+#include "draft/forced.h"
+#include "draft/thrift.h"
+
+/* Catching up may hold a step back this long, or this many decode steps if that is more. */
+static const double SLICE_NS = 1e8, SLICE_STEPS = 3;
+static const double FIRST_REPLY_TOKENS = 256, REPLY_RATE = 0.2;
+static const float DEPTH_RATE = 1.0f / 32;
+static const draft NO_DRAFT = {0};
+
+struct draft_control {
+    draft_control_options options;
+    lane_tools tools;
+    drafter forced;
+    lane lanes[LS_MAX_DRAFTERS]; /* the forced one, then the list */
+    size_t n_lanes;
+    step_times *times;
+    depth_explorer explorer;
+    double reply_tokens;
+    double last_step_ns;
+
+    /* Of the step in hand. */
+    step_prices prices;
+    lane_order *orders;  /* [max_sequences] */
+    depth_offer *offers; /* [max_sequences] */
+
+    os_monitor *monitor; /* guards the rest */
+    ls_drafter_info published[LS_MAX_DRAFTERS];
+};
+
+static void publish(draft_control *c) {
+    os_monitor_lock(c->monitor);
+    for (size_t i = 0; i < c->n_lanes; i++) {
+        const lane *l = &c->lanes[i];
+        ls_drafter_info *info = &c->published[i];
+        if (info->n_faults != l->health.n_faults) {
+            snprintf(info->cause, sizeof info->cause, "%.*s", (int)sizeof info->cause - 1,
+                     l->health.cause.message);
+        }
+        info->name = l->drafter->name;
+        info->health = l->health.health;
+        info->n_drafted = l->n_drafted;
+        info->n_accepted = l->n_accepted;
+        info->n_faults = l->health.n_faults;
+        info->depth = l->depth;
+    }
+    os_monitor_unlock(c->monitor);
+}
+
+size_t draft_control_describe(draft_control *c, ls_drafter_info *out) {
+    size_t n = 0;
+    os_monitor_lock(c->monitor);
+    for (size_t i = 1; i < c->n_lanes; i++) {
+        out[n++] = c->published[i];
+    }
+    if (c->published[0].n_drafted > 0) {
+        out[n++] = c->published[0];
+    }
+    os_monitor_unlock(c->monitor);
+    return n;
+}
+
+static error_code create_parts(draft_control *c, const draft_control_options *o, error_info *err) {
+    _Static_assert(1 + MAX_DRAFTERS == LS_MAX_DRAFTERS, "a lane for each, and the forced one");
+    c->options = *o;
+    c->options.max_drafts = size_min(o->max_drafts, DRAFT_MAX_TOKENS);
+    c->tools = (lane_tools){.n_vocab = o->n_vocab, .now_ns = o->now_ns, .context = o->context};
+    c->forced = forced_drafter();
+    c->reply_tokens = FIRST_REPLY_TOKENS;
+    c->n_lanes = 1 + o->drafters.count;
+    for (size_t i = 0; i < c->n_lanes; i++) {
+        lane_init(&c->lanes[i], i == 0 ? &c->forced : o->drafters.items[i - 1], i, &c->tools);
+    }
+    TRY(lane_tools_init(&c->tools, o->max_sequences, err));
+    TRY(step_times_create(c->options.max_drafts, &c->times, err));
+    c->orders = mem_alloc(o->max_sequences, sizeof *c->orders);
+    c->offers = mem_alloc(o->max_sequences, sizeof *c->offers);
+    c->monitor = os_monitor_create();
+    return c->orders != NULL && c->offers != NULL && c->monitor != NULL ? ERROR_NONE
+                                                                        : error_memory(err);
+}
+
+error_code draft_control_create(const draft_control_options *options, draft_control **out,
+                                error_info *err) {
+    draft_control *c = mem_alloc(1, sizeof *c);
+    const error_code code = c != NULL ? create_parts(c, options, err) : error_memory(err);
+    if (code != ERROR_NONE) {
+        draft_control_destroy(c);
+        return code;
+    }
+    publish(c);
+    *out = c;
+    return ERROR_NONE;
+}
+
+void draft_control_destroy(draft_control *c) {
+    if (c != NULL) {
+        lane_tools_free(&c->tools);
+        step_times_destroy(c->times);
+        mem_free(c->orders);
+        mem_free(c->offers);
+        os_monitor_destroy(c->monitor);
+        mem_free(c);
+    }
+}
+
+/* Returns the number of seats that are decoding. */
+static size_t open_step(draft_control *c, draft_seat *const *seats, size_t n_seats,
+                        size_t max_drafts) {
+    size_t n_decoding = 0;
+    size_t n_entries = 0;
+    for (size_t i = 0; i < n_seats; i++) {
+        draft_seat *seat = seats[i];
+        seat->chosen = &NO_DRAFT;
+        seat->n_drafts = 0;
+        seat->n_entries = ledger_count(seat->ledger);
+        seat->max_tokens = size_min(seat->max_tokens, max_drafts);
+        for (size_t k = 0; k < c->n_lanes; k++) {
+            seat->links[k].claimed.n_tokens = seat->links[k].offered.n_tokens = 0;
+        }
+        n_decoding += seat->is_decoding;
+        n_entries += seat->n_entries;
+    }
+    c->tools.spent_ns = 0;
+    step_times_select(c->times, n_seats, n_entries / n_seats);
+    step_times_quote(c->times, max_drafts, &c->prices);
+    return n_decoding;
+}
+
+static size_t order_in_full(draft_control *c, lane *l, draft_seat *const *seats, size_t n_seats) {
+    size_t n_orders = 0;
+    for (size_t i = 0; i < n_seats; i++) {
+        draft_seat *seat = seats[i];
+        if (seat->max_tokens == 0 || !lane_wake(l, seat)) {
+            continue;
+        }
+        const bool is_behind = !seat->is_decoding || lane_backlog(l, seat) > 1 + seat->max_tokens;
+        if ((!is_behind || lane_catch_up(l, seat, SIZE_MAX)) && seat->is_decoding) {
+            c->orders[n_orders++] =
+                (lane_order){seat, size_min(seat->max_tokens, l->drafter->max_tokens), 0};
+        }
+    }
+    return n_orders;
+}
+
+/* Where two drafters agree, either draft is as likely as the surer of them says. */
+static void compare_notes(draft *a, draft *b) {
+    const size_t n_common =
+        ledger_common_count(a->tokens, b->tokens, size_min(a->n_tokens, b->n_tokens));
+    for (size_t i = 0; i < n_common; i++) {
+        a->confidences[i] = b->confidences[i] = fmaxf(a->confidences[i], b->confidences[i]);
+    }
+}
+
+static void keep_better(const draft_control *c, draft_seat *seat, size_t index) {
+    draft *rival = &seat->links[index].offered;
+    bool is_better = rival->n_tokens > 0;
+    if (is_better && seat->chosen->n_tokens > 0 && !c->options.is_fixed) {
+        compare_notes(&seat->links[seat->chosen_link].offered, rival);
+        is_better = depth_forecast(&c->prices, rival, (draft_price){0}).rate >
+                    depth_forecast(&c->prices, seat->chosen, (draft_price){0}).rate;
+    }
+    if (is_better) {
+        seat->chosen = rival;
+        seat->chosen_link = index;
+    }
+}
+
+static void choose_depths(draft_control *c, draft_seat *const *seats, size_t n_seats,
+                          size_t max_drafts, double own_ns) {
+    for (size_t i = 0; i < n_seats; i++) {
+        c->offers[i].draft = seats[i]->chosen;
+    }
+    depth_ranking ranking;
+    depth_rank(c->offers, n_seats, c->options.is_fixed ? max_drafts : c->prices.max_drafts,
+               &ranking);
+    if (!c->options.is_fixed) {
+        depth_take(&ranking, depth_choose(&c->explorer, c->times, &c->prices, &ranking, own_ns));
+    }
+    for (size_t i = 0; i < n_seats; i++) {
+        seats[i]->n_drafts = c->offers[i].n_taken;
+        seats[i]->drafter = c->lanes[seats[i]->chosen_link].drafter->name;
+    }
+}
+
+void draft_control_plan(draft_control *c, draft_seat *const *seats, size_t n_seats,
+                        size_t max_drafts) {
+    if (n_seats == 0) {
+        return;
+    }
+    max_drafts = size_min(max_drafts, c->options.max_drafts);
+    const size_t n_decoding = open_step(c, seats, n_seats, max_drafts);
+    /* With no stream to keep smooth, a drafter may take as long as the prompt's step did. */
+    const double steps_ns = n_decoding > 0 ? SLICE_STEPS * c->prices.ns[0] : c->last_step_ns;
+    thrift_step step = {&c->prices, c->reply_tokens, fmax(SLICE_NS, steps_ns)};
+    double own_ns = 0;
+    for (lane *l = c->lanes; l < c->lanes + c->n_lanes; l++) {
+        const size_t n_orders = l->drafter->is_free || c->options.is_fixed
+                                    ? order_in_full(c, l, seats, n_seats)
+                                    : thrift_order(l, &step, seats, n_seats, c->orders);
+        const double spent_ns = c->tools.spent_ns;
+        lane_propose(l, c->orders, n_orders);
+        own_ns += c->tools.spent_ns - spent_ns;
+        for (size_t i = 0; i < n_seats; i++) {
+            keep_better(c, seats[i], l->index);
+        }
+    }
+    choose_depths(c, seats, n_seats, max_drafts, own_ns);
+    publish(c);
+}
+
+/* `n_drafts` are those of the whole step. */
+static void settle(draft_control *c, draft_seat *seat, size_t n_seats, size_t n_drafts) {
+    const size_t n_tokens = ledger_count(seat->ledger) - seat->n_entries;
+    const size_t n_accepted =
+        ledger_common_count(seat->chosen->tokens, ledger_entries(seat->ledger) + seat->n_entries,
+                            size_min(seat->n_drafts, n_tokens));
+    const double *ns = c->prices.ns;
+    const double plain_ns = ns[0] / (double)n_seats;
+    const double row_ns = n_drafts > 0 ? (ns[n_drafts] - ns[0]) / (double)n_drafts : 0;
+    for (lane *l = c->lanes; l < c->lanes + c->n_lanes; l++) {
+        const size_t n_own = l->index == seat->chosen_link ? seat->n_drafts : 0;
+        const size_t n_own_accepted = n_own > 0 ? n_accepted : 0;
+        l->n_drafted += n_own;
+        l->n_accepted += n_own_accepted;
+        l->depth += DEPTH_RATE * ((float)n_own - l->depth);
+        l->depth = l->depth < 1e-3f ? 0 : l->depth;
+        lane_judge(l, seat);
+        thrift_note_seat(l, seat, n_tokens, plain_ns,
+                         (double)n_own_accepted * plain_ns - (double)n_own * row_ns);
+    }
+    seat->n_timed_tokens += (double)n_tokens;
+    seat->n_spent_steps += (ns[n_drafts] + c->tools.spent_ns) / ns[0];
+    seat->gain = (float)(seat->n_timed_tokens / seat->n_spent_steps);
+}
+
+void draft_control_observe(draft_control *c, draft_seat *const *seats, size_t n_seats,
+                           size_t n_rows, uint64_t duration_ns) {
+    size_t n_decoding = 0;
+    size_t n_drafts = 0;
+    for (size_t i = 0; i < n_seats; i++) {
+        n_decoding += seats[i]->is_decoding;
+        n_drafts += seats[i]->n_drafts;
+    }
+    if (n_decoding == c->prices.n_sequences) {
+        step_times_observe(c->times, n_drafts, duration_ns);
+        step_times_quote(c->times, n_drafts, &c->prices);
+    } else {
+        step_times_observe_prompt(c->times, n_rows, duration_ns);
+    }
+    c->last_step_ns = (double)duration_ns;
+    for (lane *l = c->lanes; l < c->lanes + c->n_lanes; l++) {
+        thrift_note_step(l, (double)duration_ns);
+    }
+    for (size_t i = 0; i < n_seats; i++) {
+        if (seats[i]->is_decoding) {
+            settle(c, seats[i], n_seats, n_drafts);
+        }
+    }
+    publish(c);
+}
+
+void draft_control_leave(draft_control *c, draft_seat *seat, bool is_over) {
+    for (lane *l = c->lanes; l < c->lanes + c->n_lanes; l++) {
+        lane_leave(l, seat);
+    }
+    if (is_over && seat->n_timed_tokens > 0) {
+        c->reply_tokens += REPLY_RATE * (seat->n_timed_tokens - c->reply_tokens);
+    }
+}

@@ -1,0 +1,37 @@
+/* fake_drafter.h: a drafter that behaves as a network does. It keeps its own copy of each sequence,
+ * which it asserts to be right, has a backlog, takes time on a clock, and falls ill on request. */
+#pragma once
+#include "draft/drafter.h"
+
+typedef enum {
+    FAKE_WELL,
+    FAKE_MINUS_ONE,
+    FAKE_PAST_VOCABULARY,
+    FAKE_NAN_CONFIDENCE,
+    FAKE_TOO_LONG,
+    FAKE_FAILING,
+    FAKE_FAILING_TO_FOLLOW,
+    FAKE_NAN_LOGITS, /* only on the fake executor, whose vocabulary its logits have */
+    FAKE_ILLNESS_COUNT,
+} fake_illness;
+
+typedef struct {
+    drafter base;
+    /* Set by tests. Without `truth` it guesses the fake model's habit, with a confidence of 1. */
+    const ledger_entry *truth; /* what the ledger will be */
+    float skill;               /* its chance of guessing a token of that */
+    float confidence;
+    bool uses_logits; /* for the habit */
+    fake_illness illness;
+    bool is_cured_by_reset;
+    bool is_moody;      /* by turns well, wrong, short of memory and ill in each way */
+    size_t stumble_at;  /* it absorbs no further than this, once */
+    uint64_t *clock_ns; /* or NULL */
+    uint64_t call_ns, token_ns, entry_ns;
+    /* Read by tests. */
+    size_t n_proposals, n_resets, n_absorbed;
+    uint64_t luck;
+} fake_drafter;
+
+/* Its `destroy` frees it. */
+fake_drafter *fake_drafter_create(void);
