@@ -3,8 +3,12 @@
 
 #include <math.h>
 
-/* Deeper probes may lose this share of the time, and save up this many steps for it. */
-static const double PROBE_SHARE = 0.005, MAX_CREDIT = 0.5;
+/* Probes may lose this share of the time. They start at the first of these credits, in steps, and
+ * save up to the second. */
+static const double PROBE_SHARE = 0.005, MIN_CREDIT = 0.25, MAX_CREDIT = 0.75;
+/* Gains are reckoned against a plain step, so that is timed before it is in more doubt than this.
+ */
+static const double MAX_PLAIN_DOUBT = 0.08;
 /* A probe must stand to win this much, if its time is this many deviations less than is thought. */
 static const double MIN_PROMISE = 1.02, HOPE_DEVIATIONS = 1.5;
 
@@ -87,19 +91,22 @@ size_t depth_choose(depth_explorer *e, const step_times *times, const step_price
         return n_best;
     }
 
-    /* Fewer drafts risk no time against plain decoding, so only more need credit. */
     const size_t n_rival = size_min(next_rival(e, n_best), ranking->n_drafts);
-    if (n_rival == n_best || (n_rival > n_best && e->credit < 0)) {
+    if (n_rival == n_best) {
         return n_best;
     }
     const double share =
         rate_of(prices, ranking, own_ns, n_rival) / rate_of(prices, ranking, own_ns, n_best);
-    const double hope =
-        fmin(1 + HOPE_DEVIATIONS * step_times_doubt(times, n_rival, n_best),
-             n_rival > n_best ? prices->ns[n_rival] / prices->ns[n_best] : INFINITY);
-    e->has_just_probed = share * hope > MIN_PROMISE;
-    if (e->has_just_probed && n_rival > n_best) {
-        e->credit -= (1 - share) * prices->ns[n_rival] / prices->ns[n_best];
+    const double length = prices->ns[n_rival] / prices->ns[n_best];
+    const double doubt = step_times_doubt(times, n_rival, n_best);
+    const double hope = fmin(1 + HOPE_DEVIATIONS * doubt, n_rival > n_best ? length : INFINITY);
+    const bool may_win = share * hope > MIN_PROMISE;
+    /* Fewer drafts that may win risk no time against plain decoding, and need no credit. */
+    e->has_just_probed = may_win && n_rival < n_best;
+    if (!e->has_just_probed && e->credit >= MIN_CREDIT &&
+        (may_win || (n_rival == 0 && doubt > MAX_PLAIN_DOUBT))) {
+        e->has_just_probed = true;
+        e->credit -= (1 - share) * length;
     }
     return e->has_just_probed ? n_rival : n_best;
 }

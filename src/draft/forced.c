@@ -23,7 +23,9 @@ static error_code propose(drafter *d, const draft_job *jobs, size_t n_jobs, erro
     (void)d, (void)err;
     for (const draft_job *job = jobs; job < jobs + n_jobs; job++) {
         draft *out = job->out;
-        out->n_tokens = 0;
+        if (job->sampler != NULL) {
+            out->n_tokens = sampler_forced(job->sampler, job->ledger, job->max_tokens, out->tokens);
+        }
         for (size_t i = 0; i < out->n_tokens; i++) {
             out->confidences[i] = CONFIDENCE;
         }

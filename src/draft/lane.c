@@ -176,6 +176,9 @@ static void offer(const lane *l, draft_seat *seat, const lane_pick *p) {
         offered->tokens[n] = claimed->tokens[n];
         offered->confidences[n] = calibration_chance(&l->calibration, n, claimed->confidences[n]);
     }
+    if (seat->sampler != NULL) {
+        n = sampler_count_allowed(seat->sampler, seat->ledger, offered->tokens, n);
+    }
     offered->n_tokens = n >= size_max(seat->min_tokens, l->drafter->min_tokens) ? n : 0;
 }
 

@@ -26,7 +26,7 @@ typedef struct {
     /* The engine's, for as long as the request runs. */
     const ledger *ledger;
     const exec_sequence *source;
-    sampler *sampler;
+    sampler *sampler; /* NULL where no drafter has logits and there is no grammar */
     size_t min_tokens;
     float min_confidence;
     bool is_later_turn; /* most of its prompt came from the cache */
