@@ -40,7 +40,8 @@ bool automaton_is_full(const automaton *a) {
 
 bool automaton_is_crowded(const automaton *a) {
     return a->sets.is_full || a->n_states > AUTOMATON_MAX_STATES / 4 ||
-           a->sets.n_sets > ITEM_SETS_MAX_SETS / 2 || a->sets.n_items > ITEM_SETS_MAX_ITEMS / 2;
+           a->sets.n_sets > (a->n_kept_sets + ITEM_SETS_MAX_SETS) / 2 ||
+           a->sets.n_items > (a->n_kept_items + ITEM_SETS_MAX_ITEMS) / 2;
 }
 
 static automaton_state state_of(automaton *a, uint32_t set) {
@@ -65,6 +66,8 @@ void automaton_keep(automaton *a, automaton_state *states, size_t n_states) {
     }
     a->n_steps += a->sets.n_items / ITEMS_PER_STEP;
     item_sets_keep(&a->sets, roots, n_states);
+    a->n_kept_sets = a->sets.n_sets;
+    a->n_kept_items = a->sets.n_items;
     forget_states(a);
     for (size_t i = 0; i < n_states; i++) {
         states[i] = state_of(a, roots[i]);

@@ -19,13 +19,15 @@ typedef struct {
     automaton_state (*next)[256];
     uint32_t *set_of; /* [n_states] */
     size_t n_states;
-    size_t n_steps; /* of work, since its user last cleared this */
+    size_t n_kept_sets, n_kept_items; /* by the last automaton_keep */
+    size_t n_steps;                   /* of work, since its user last cleared this */
 } automaton;
 
 MUST_USE error_code automaton_init(automaton *a, const grammar *g, error_info *err);
 void automaton_free(automaton *a); /* also after a failed init, or if it is {0} */
 
 bool automaton_is_full(const automaton *a);
+/* Much of the room that was free after the last automaton_keep is taken. */
 bool automaton_is_crowded(const automaton *a);
 /* Forgets all states but these, which get new numbers. */
 void automaton_keep(automaton *a, automaton_state *states, size_t n_states);

@@ -4,7 +4,7 @@
 #include "sample/grammar/grammar.h"
 #include "sample/schema/writer.h"
 
-enum { MAX_STEPS_PER_BYTE = 2 }; /* of the text that may be written */
+enum { MAX_STEPS_PER_BYTE = 2 }; /* of the text that may be written; a step is a look-up */
 
 error_code schema_spend(schema_writer *w, size_t n_steps) {
     if (arena_failed(w->mem) || w->out->failed || w->body->failed) {
@@ -74,7 +74,7 @@ static bool has_own_keywords(value schema) {
 }
 
 static error_code add_at_depth(schema_writer *w, conjunction *c, value schema, size_t depth) {
-    TRY(schema_spend(w, 1));
+    TRY(schema_spend(w, 16));
     if (schema.kind == VALUE_UNDEFINED || schema.kind == VALUE_BOOL) {
         c->is_false |= schema.kind == VALUE_BOOL && !schema.boolean;
         return ERROR_NONE;

@@ -233,6 +233,7 @@ static error_code write_map(schema_writer *w, const conjunction *c, const char *
 error_code schema_write_object(schema_writer *w, const conjunction *c) {
     const value keys = collect_keys(w, c);
     const size_t n_keys = value_count(keys);
+    TRY(schema_spend(w, n_keys + value_count(conjunction_get(c, "required"))));
     member *members = arena_alloc(w->mem, n_keys + 1, sizeof *members);
     if (members == NULL) {
         return error_memory(w->err);

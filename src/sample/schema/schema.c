@@ -8,6 +8,8 @@
 /* A loose schema gets this much text; all of them together get half of a grammar. */
 enum { MAX_LOOSE_BYTES = 256 << 10, RESERVED_BYTES = 4 << 10 };
 
+enum { N_KEYWORDS = 40 }; /* roughly, that are looked up in each part */
+
 /* Bits, in the order of TYPES. A number is an integer or a fraction. */
 enum {
     TYPE_OBJECT = 1,
@@ -138,7 +140,7 @@ static error_code check_constant(schema_writer *w, const conjunction *c, value s
         }
         *is_allowed = is_listed && (only.kind == VALUE_UNDEFINED || schema_values_equal(v, only));
     }
-    return schema_spend(w, 1);
+    return schema_spend(w, 4 * c->count);
 }
 
 static error_code write_constants(schema_writer *w, const conjunction *c, value list,
@@ -178,6 +180,7 @@ static error_code write_type(schema_writer *w, const conjunction *c, unsigned ty
 
 static error_code write_types(schema_writer *w, const conjunction *c) {
     unsigned types = 0;
+    TRY(schema_spend(w, N_KEYWORDS * c->count));
     TRY(allowed_types(w, c, &types));
     value constants = conjunction_get(c, "enum");
     if (conjunction_get(c, "const").kind != VALUE_UNDEFINED) {
