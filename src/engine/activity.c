@@ -5,7 +5,7 @@
 #include "base/os.h"
 #include "engine/request.h"
 
-enum { MAX_FAILURES_IN_A_ROW = 1, SECOND_NS = 1000000000 };
+enum { MAX_FAILURES_IN_A_ROW = 1, SECOND_NS = 1000000000, FAILURE_SECONDS = 60 };
 
 typedef struct {
     uint64_t n_prompt, n_reply;
@@ -18,6 +18,7 @@ struct activity {
     activity_record record;
     size_t n_failures_in_a_row;
     error_info failure;
+    uint64_t failed_ns;
 };
 
 activity *activity_create(void) {
@@ -57,6 +58,7 @@ void activity_fail_step(activity *a, const error_info *cause) {
     a->record.n_failed_steps++;
     a->n_failures_in_a_row++;
     a->failure = *cause;
+    a->failed_ns = os_now_ns();
     os_monitor_unlock(a->monitor);
 }
 
@@ -97,7 +99,8 @@ void activity_read(activity *a, activity_record *out) {
 
 error_code activity_check(activity *a, error_info *err) {
     os_monitor_lock(a->monitor);
-    const bool is_failing = a->n_failures_in_a_row > MAX_FAILURES_IN_A_ROW;
+    const bool is_failing = a->n_failures_in_a_row > MAX_FAILURES_IN_A_ROW &&
+                            (os_now_ns() - a->failed_ns) / SECOND_NS < FAILURE_SECONDS;
     if (is_failing) {
         error_format(err, "the model's steps fail: %s", a->failure.message);
     }

@@ -99,21 +99,29 @@ class Server:
     def connect(self):
         return http.client.HTTPConnection(*self.address, timeout=TIMEOUT_SECONDS)
 
-    def send(self, method, path, body=None):
+    def send(self, method, path, body=None, headers=None):
         """A connection that has sent the request. A body that is not bytes is sent as JSON."""
         connection = self.connect()
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        connection.request(method, path, data, {"Content-Type": "application/json"})
+        connection.request(
+            method, path, data, {"Content-Type": "application/json"} | (headers or {})
+        )
         return connection
+
+    def fetch(self, method, path, body=None, headers=None):
+        """The response, with its bytes as `body`."""
+        connection = self.send(method, path, body, headers)
+        try:
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+        finally:
+            connection.close()
 
     def request(self, method, path, body=None):
         """The status and the parsed body."""
-        connection = self.send(method, path, body)
-        try:
-            response = connection.getresponse()
-            return response.status, json.loads(response.read())
-        finally:
-            connection.close()
+        response = self.fetch(method, path, body)
+        return response.status, json.loads(response.body)
 
     def get(self, path):
         status, reply = self.request("GET", path)
