@@ -1,0 +1,284 @@
+"""The web page in Chromium, worked by keyboard alone. Screenshots go to build/screenshots."""
+
+import json
+
+import pytest
+from minimal_model import model_path
+from support.browser import Browser, Page
+from support.places import BUILD
+from support.server import Server, wait_for
+
+pytestmark = pytest.mark.heavy
+
+KEY = "sesame"
+HTML = '<img src="x" onerror="window.broken=1"><script>window.broken=1</script> <b>bold</b> &amp;'
+MARKDOWN = f"""# Title
+Some **bold *and* more**, `co*de*`, a_b_c, 2 * 3 * 4, [a link](https://example.org/a_(b)).
+{HTML} [bad](javascript:alert(1)) ![picture](http://other.test/a.png)
+
+1. one
+   - inner
+2. two
+
+| a | b |
+|---|---|
+| 1 | 2 |
+
+> quoted
+
+```html
+  {HTML}
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    model = model_path("recurrent", tmp_path_factory.mktemp("model"))
+    flags = ["-c", 200_000, "-a", "<i>tiny</i>", "--no-spec-dm-adaptive", "--ignore-eos"]
+    with Server("-m", model, "-t", 1, "--api-key", KEY, *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def tab(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("profile"))
+    try:
+        yield Page(browser)
+    finally:
+        browser.close()
+
+
+@pytest.fixture
+def visit(tab, server):
+    """Opens the page with these settings and saved messages. It may make no error of its own."""
+
+    def opened(messages=(), **settings):
+        tab.show_as(1100, 700)
+        if tab.run("location.origin") != server.url:
+            tab.open(f"{server.url}/icon.svg")
+        items = {"lockstep.settings": {"key": KEY, "max_tokens": "24", "shown": "a"} | settings}
+        if messages:
+            saved = [message | {"parent": index - 1} for index, message in enumerate(messages)]
+            items["lockstep.chat.a"] = {"id": "a", "messages": saved, "leaf": len(saved) - 1}
+        texts = {name: json.dumps(item) for name, item in items.items()}
+        tab.run(f"localStorage.clear(); Object.assign(localStorage, {json.dumps(texts)}); 0")
+        tab.forget_events()
+        tab.open(server.url)
+        tab.wait("$('#server').dataset.state")
+        return tab
+
+    yield opened
+    assert tab.events("Runtime.exceptionThrown") == []
+    assert [e for e in tab.events("Log.entryAdded") if e["entry"]["source"] == "security"] == []
+    urls = [event["request"]["url"] for event in tab.events("Network.requestWillBeSent")]
+    assert [url for url in urls if not url.startswith(server.url)] == []
+
+
+def exchange(content, reasoning="", marks=()):
+    reply = {"role": "assistant", "content": content, "reasoning": reasoning}
+    return [
+        {"role": "user", "content": HTML},
+        reply | {"marks": {"content": marks, "reasoning": []}},
+    ]
+
+
+def settle(page, n_replies):
+    page.wait(f"$$('.assistant .actions').length === {n_replies}")
+
+
+def say(page, text):
+    n_replies = page.count(".assistant")
+    page.type(text)
+    page.press("Enter")
+    settle(page, n_replies + 1)
+
+
+def use(page, name, back=True):
+    page.tab_to(name, back)
+    page.press("Enter")
+
+
+def last_request(page):
+    sent = [event["request"] for event in page.events("Network.requestWillBeSent")]
+    return json.loads([request for request in sent if request["method"] == "POST"][-1]["postData"])
+
+
+def test_a_chat_shows_the_reply_its_speed_and_its_reuse_and_is_kept(visit, server):
+    page = visit()
+    use(page, "Settings")
+    page.type("Be brief.")
+    for name, text in ("temperature", "0.5"), ("seed", "3"):
+        page.tab_to(name)
+        page.type(text)
+    page.press("Enter")
+    page.tab_to("Message")
+    page.type("first")
+    page.press("Enter", shift=True)
+    say(page, "line")
+    say(page, "second")
+    request = last_request(page)
+    assert (request["temperature"], request["seed"]) == (0.5, 3)
+    assert [m["content"] for m in request["messages"][:2]] == ["Be brief.", "first\nline"]
+
+    response = server.fetch(
+        "POST", "/v1/chat/completions", request | {"stream": False}, {"X-Api-Key": KEY}
+    )
+    reasoning = json.loads(response.body)["choices"][0]["message"]["reasoning_content"]
+    saved = page.run("Object.values(localStorage).map(JSON.parse).find(item => item.messages)")
+    reply = saved["messages"][-1]
+    assert reply["reasoning"] == reasoning and reply["timings"]["cache_n"] > 0
+    facts = page.text(".facts")
+    assert "tokens/s" in facts and f"\n{reply['timings']['cache_n']} of " in facts
+
+    assert page.text(".reasoning") == "Reasoning"
+    use(page, "Reasoning")
+    assert len(page.text(".reasoning")) > 20
+    page.open(server.url)
+    settle(page, 2)
+    use(page, "New chat")
+    assert page.count("article") == 0
+    use(page, "first line")
+    assert page.text(".facts") == facts
+
+
+def test_edit_and_regenerate_keep_the_old_versions(visit):
+    page = visit(exchange("the old reply"))
+    use(page, "Regenerate")
+    page.wait("$('.versions')?.innerText.includes('2/2')")
+    assert [message["content"] for message in last_request(page)["messages"]] == [HTML]
+    page.press("ArrowUp")
+    page.type(" edited")
+    page.press("Enter")
+    page.wait("$('.user .versions')")
+    assert page.text(".bubble") == last_request(page)["messages"][0]["content"] == f"{HTML} edited"
+    use(page, "Previous version")
+    page.tab_to("Regenerate")
+    use(page, "Previous version", back=False)
+    assert (page.text(".bubble"), page.text(".answer")) == (HTML, "the old reply")
+
+
+def test_escape_stops_a_long_prompt_and_the_button_a_long_reply(visit, server):
+    def running():
+        return json.loads(server.fetch("GET", "/live", None, {"X-Api-Key": KEY}).body)["running"]
+
+    page = visit(max_tokens="", system=" basa" * 60_000)
+    page.type("Hello")
+    page.press("Enter")
+    page.wait("$('progress')?.value > 0 && $('.facts').innerText.includes('Reading the prompt')")
+    page.press("Escape")
+    settle(page, 1)
+    wait_for(lambda: running() == [], "the server to stop")
+
+    page = visit(max_tokens="")
+    page.type("Hello")
+    page.press("Enter")
+    page.wait("$('.facts')?.innerText.includes('tokens/s')")
+    page.run("$('#send').click()")
+    settle(page, 1)
+    assert "stopped" in page.text(".facts") and page.run("$('.reasoning .prose').textContent")
+    wait_for(lambda: running() == [], "the server to stop")
+
+
+def test_markdown_is_rendered_and_html_is_not(visit):
+    page = visit(exchange(MARKDOWN, reasoning=HTML))
+
+    def texts(selector):
+        return page.run(f"$$('.answer {selector}').map(element => element.textContent)")
+
+    assert page.text(".bubble") == HTML == page.run("$('.reasoning .prose').textContent")
+    assert page.text("#server") == "<i>tiny</i>"
+    assert page.count("main :is(img[src=x], script, b, i)") == 0 and not page.run("window.broken")
+    assert (
+        texts("h2") == ["Title"] and texts("strong") == ["bold and more"] and texts("em") == ["and"]
+    )
+    assert texts("code") == ["co*de*", f"  {HTML}\n"]
+    assert texts("ol > li > ul") == ["inner"] and texts("td") == [" 1 ", " 2 "]
+    assert texts("blockquote") == ["quoted"] and "a_b_c, 2 * 3 * 4" in texts("p")[0]
+    links = page.run("$$('.answer a').map(a => a.href)")
+    assert links == ["https://example.org/a_(b)", "http://other.test/a.png"]
+
+
+def test_no_markdown_hangs_the_page(visit):
+    page = visit()
+    longest = page.run("""import("./markdown.js").then(({markdown}) => Math.max(...
+        ["> ", "- ", "*a ", "**a ", "[", "[a](", "`", "_a ", "|\\n|-", "1. a\\n   ", " ", "- \\n"]
+        .map(part => markdown(part.repeat(20000)).length)))""")
+    assert longest >= 1
+
+
+def test_tokens_take_their_drafters_colour(visit):
+    page = visit(
+        exchange("plain **so bold** end", marks=[[3, 10, "mtp"]]), top_k="1", max_tokens="300"
+    )
+    assert page.count(".drafted") == 0
+    page.tab_to("Colour tokens by drafter")
+    page.press(" ")
+    assert page.run("$$('.answer .by-network').map(span => span.textContent)") == ["in ", "so"]
+    page.tab_to("Message", back=True)
+    say(page, "Hello")
+    assert page.count(".reasoning .by-lookup") > 0 and "drafts accepted" in page.text(".facts")
+
+
+def test_a_key_is_asked_for_until_it_is_right(visit):
+    page = visit(key="")
+    for key in "wrong", KEY:
+        page.wait("$('#sign-in').open")
+        assert ("refused" in page.text("#sign-in")) == (key == KEY)
+        page.type(key)
+        page.press("Enter")
+    page.wait("$('#server').dataset.state === 'well'")
+    say(page, "Hello")
+    assert "24 tokens" in page.text(".facts")
+
+
+def test_a_refusal_is_shown(visit):
+    page = visit(top_p="2")
+    say(page, "Hello")
+    assert "top_p" in page.text(".failure")
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1100, "light"), (360, "dark")])
+def test_both_views_fit_and_follow_the_colour_scheme(visit, width, scheme):
+    def check(view):
+        assert page.run(f"[...$$('html, #scroller, #live')].every(e => e.scrollWidth <= {width})")
+        red = int(page.run("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
+        assert (red < 128) == (scheme == "dark")
+        (BUILD / "screenshots").mkdir(exist_ok=True)
+        page.screenshot(BUILD / "screenshots" / f"{view}-{width}-{scheme}.png")
+
+    page = visit(exchange(MARKDOWN))
+    page.show_as(width, 760, scheme)
+    say(page, "x" * 200)
+    check("chat")
+    use(page, "Live")
+    page.wait("$('#requests td')")
+    assert page.count("rect.reply") and page.count(".branch") and page.count(".checkpoint")
+    assert "well" in page.text("#drafters") and "Checkpoints" in page.text("#memory")
+    assert "Nothing cached begins this way" in page.text("#requests")
+    check("live")
+
+
+def test_another_site_cannot_use_a_server_without_a_key(tab, tmp_path):
+    """The other site is a second server's /health, which has no policy of its own."""
+    flags = ["-m", model_path("windowed", tmp_path), "-t", 1, "-c", 256]
+    post = "{method: 'POST', body: JSON.stringify({prompt: 'a', n_predict: 1}), ...OPTIONS}"
+
+    def attempt(url, options="{}"):
+        call = f"fetch('{url}/completion', {post.replace('OPTIONS', options)})"
+        return tab.run(f"{call}.then(response => response.status, () => 'failed')")
+
+    with Server(*flags, "--allowed-hosts", "*") as site:
+        port = site.address[1]
+        with Server(*flags, "--cors-origins", f"http://friend.test:{port}") as server:
+            tab.open(f"http://stranger.test:{port}/health")
+            assert attempt(server.url, "{headers: {'X-Forwarded-Host': location.host}}") == "failed"
+            assert attempt(server.url) == "failed"
+            attempt(server.url, "{mode: 'no-cors'}")
+            tab.open(f"http://rebound.test:{server.address[1]}/health")
+            assert attempt("") == 403
+            disguise = "{headers: {'Accept-Language': '', 'User-Agent': 'curl'}}"
+            assert tab.run(f"fetch('/props', {disguise}).then(response => response.status)") == 403
+            assert server.get("/live")["totals"]["generated"] == 0
+
+            tab.open(f"http://friend.test:{port}/health")
+            assert attempt(server.url, "{headers: {Authorization: 'Bearer none'}}") == 200
