@@ -11,8 +11,10 @@ PREFIX ?= /usr/local
 SEED ?= 1000
 STEPS ?= 1000000
 SIM_ARGS ?=
+# For `make soak`.
+SOAK_SECONDS ?= 1200
 
-.PHONY: all run install package test test-quick simulate lint format clean
+.PHONY: all run install package test test-quick simulate soak lint format clean
 
 all:
 	@scripts/packages.sh check build
@@ -42,6 +44,10 @@ simulate:
 	@cmake -S . -B build -DLOCKSTEP_TESTS=ON
 	@cmake --build build --parallel "$${JOBS:-$$(nproc)}" --target sim_tool
 	build/tests/sim_tool --seed $(SEED) --steps $(STEPS) $(SIM_ARGS)
+
+soak: all
+	@scripts/test_tools.sh python
+	PYTHONPATH=tests:bench "$${VENV:-build/venv}/bin/python" -m support.soak --seconds $(SOAK_SECONDS)
 
 lint:
 	@scripts/test.sh lint

@@ -21,6 +21,8 @@ libsimde-dev          has_header simde/x86/avx512.h
 clang-format          has clang-format
 clang-tidy            has clang-tidy
 shellcheck            has shellcheck
+eslint                has eslint
+chromium              has chromium
 python3-venv          has_venv"
 
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -x c -; }

@@ -79,6 +79,11 @@ lint_c_and_shell() {
     step shellcheck count_as_one for_each '*.sh' shellcheck --external-sources .ci/run
 }
 
+# A Node that is not Debian's does not look where Debian puts eslint's modules.
+lint_javascript() {
+    step eslint count_as_one for_each '*.js' env NODE_PATH=/usr/share/nodejs eslint
+}
+
 lint_python() {
     step "ruff check" count_as_one for_each '*.py' "$TEST_VENV/bin/ruff" check
     step "ruff format" count_as_one for_each '*.py' "$TEST_VENV/bin/ruff" format --check
@@ -102,6 +107,7 @@ main() {
         if [ "$stage" = lint ]; then
             lints=true
             lint_c_and_shell
+            lint_javascript
         elif step "$stage build" count_nothing build "$stage"; then
             built+=("$stage")
             run_units "$stage"
