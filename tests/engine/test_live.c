@@ -52,3 +52,11 @@ TEST(test_any_part_of_the_outline_is_a_tree) {
     }
     rig_destroy(r);
 }
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_an_engine_is_unwell_from_a_repeated_failure_until_a_step_succeeds),
+        cmocka_unit_test(test_any_part_of_the_outline_is_a_tree),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
