@@ -224,6 +224,8 @@ typedef struct {
     /* Texts that end a repetition for DRY. NULL: a newline, a colon, a quote and a star. */
     const ls_text *dry_breakers;
     size_t n_dry_breakers;
+    /* Bit i keeps the drafter at index i of ls_drafters_describe out of it. */
+    uint32_t skipped_drafters;
 } ls_request_options;
 
 typedef enum {

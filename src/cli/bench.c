@@ -1,9 +1,10 @@
 /* bench.c: `lockstep bench`. It times whole requests through the public API, scheduling and
- * sampling included, on random tokens and with no drafter. */
+ * sampling included, on random tokens and with no drafter; or else compares drafters. */
 #include <math.h>
 
 #include "base/os.h"
 #include "base/random.h"
+#include "cli/bench_drafters.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "cli/load.h"
@@ -154,25 +155,36 @@ static value pick(value list, size_t *combination) {
     return item;
 }
 
+/* Sets the engine's flags to one combination of the lists. False if there is no such. */
+static bool pick_engine(flags *f, size_t combination) {
+    f->n_threads = pick(f->sweep.n_threads, &combination).integer;
+    f->cache_type_v = pick(f->sweep.cache_types_v, &combination).string.ptr;
+    f->cache_type_k = pick(f->sweep.cache_types_k, &combination).string.ptr;
+    f->ubatch_tokens = pick(f->sweep.ubatch_tokens, &combination).integer;
+    f->batch_tokens = pick(f->sweep.batch_tokens, &combination).integer;
+    const value path = pick(f->sweep.models, &combination);
+    f->model = value_is_set(path) ? path.string.ptr : NULL;
+    return combination == 0;
+}
+
 static error_code sweep_engines(bench *b, error_info *err) {
     flags *f = &b->f;
-    for (size_t index = 0;; index++) {
-        size_t combination = index;
-        f->n_threads = pick(f->sweep.n_threads, &combination).integer;
-        f->cache_type_v = pick(f->sweep.cache_types_v, &combination).string.ptr;
-        f->cache_type_k = pick(f->sweep.cache_types_k, &combination).string.ptr;
-        f->ubatch_tokens = pick(f->sweep.ubatch_tokens, &combination).integer;
-        f->batch_tokens = pick(f->sweep.batch_tokens, &combination).integer;
-        const value path = pick(f->sweep.models, &combination);
-        if (combination > 0) {
-            return ERROR_NONE;
-        }
-        f->model = value_is_set(path) ? path.string.ptr : NULL;
+    for (size_t index = 0; pick_engine(f, index); index++) {
         TRY(load_engine(b->mem, f, &b->engine, err));
         const error_code code = run_tests(b, err);
         ls_engine_close(b->engine);
         TRY(code);
     }
+    return ERROR_NONE;
+}
+
+static error_code compare_drafters(arena *mem, flags f, error_info *err) {
+    if (pick_engine(&f, 1) || value_count(f.sweep.n_gen) > 1 || largest(f.sweep.n_gen) < 2) {
+        return error_set(err, ERROR_INPUT,
+                         "with -f, give each flag one value, and -n one of at least 2");
+    }
+    pick_engine(&f, 0);
+    return bench_drafters(mem, &f, largest(f.sweep.n_gen), err);
 }
 
 static bool names_a_type(value types) {
@@ -180,6 +192,12 @@ static bool names_a_type(value types) {
 }
 
 error_code bench_main(arena *mem, const flags *f, error_info *err) {
+    if (f->prompt_file != NULL) {
+        return compare_drafters(mem, *f, err);
+    }
+    if (f->draft_model != NULL || f->draft_hf_repo != NULL) {
+        return error_set(err, ERROR_INPUT, "a drafter needs real text: add -f FILE, of prompts");
+    }
     const size_t n_rows = size_max(largest(f->sweep.n_prompt), largest(f->sweep.n_gen));
     if (n_rows == 0) {
         return error_set(err, ERROR_INPUT, "there is nothing to time: -p and -n are both 0");

@@ -27,7 +27,25 @@ static void write_heading(strbuf *out, bool shows_types) {
                   shows_types ? " -----: | -----: |" : "");
 }
 
+static void write_drafter(strbuf *out, value row, const bench_report *report) {
+    if (report->n_rows == 0) {
+        strbuf_printf(out,
+                      "| %-20s | prompts |  tokens | drafted | accepted |        t/s |   gain |\n",
+                      "drafter");
+        strbuf_add(out, STR("| -------------------- | ------: | ------: | ------: | -------: | "
+                            "---------: | -----: |\n"));
+    }
+    strbuf_printf(out, "| %-20.*s | %7.0f | %7.0f | %7.0f | %8.0f | %10.2f | %5.2fx |\n",
+                  STR_ARG(value_get(row, "drafter").string), number(row, "n_prompts"),
+                  number(row, "n_gen"), number(row, "n_drafted"), number(row, "n_accepted"),
+                  number(row, "avg_ts"), number(row, "gain"));
+}
+
 static void write_markdown(strbuf *out, value row, const bench_report *report) {
+    if (value_is_set(value_get(row, "drafter"))) {
+        write_drafter(out, row, report);
+        return;
+    }
     if (report->n_rows == 0) {
         write_heading(out, report->shows_types);
     }

@@ -11,6 +11,6 @@ typedef struct {
 
 /* `format` is md, json, jsonl or csv. */
 bench_report bench_report_begin(const char *format);
-/* `row` is a dict with llama-bench's field names. */
+/* `row` is a dict with llama-bench's field names, or is a drafter's. */
 MUST_USE error_code bench_report_add(bench_report *report, value row, error_info *err);
 void bench_report_end(const bench_report *report);

@@ -70,6 +70,7 @@ typedef struct {
     const char *prompt, *prompt_file, *system_prompt, *output;
     bool no_conversation;
     int64_t n_chunks, n_repetitions;
+    double bench_seconds;
 
     /* Lists that bench sweeps. */
     struct {

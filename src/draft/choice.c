@@ -70,8 +70,8 @@ static error_code read_name(str name, drafter_choice *c, drafter_settings **sett
         return ERROR_INPUT;
     }
     const role r = NAMES[i].role;
-    c->shares_replies |= r == ROLE_AUTO || r == ROLE_SUFFIX;
-    c->wants_matching |= c->shares_replies || r == ROLE_CONTEXT_ONLY;
+    c->keeps_no_replies |= r == ROLE_CONTEXT_ONLY;
+    c->wants_matching |= r != ROLE_NONE && r != ROLE_NETWORK;
     c->wants_network |= r == ROLE_AUTO || r == ROLE_NETWORK;
     if (r == ROLE_NETWORK) {
         c->network_name = NAMES[i].name;
@@ -148,7 +148,7 @@ static void add(drafter_list *list, drafter *d, const drafter_settings *settings
 error_code drafter_list_create(const drafter_choice *choice, drafter *learned, drafter_list *out,
                                error_info *err) {
     drafter *matching = NULL;
-    const size_t history_tokens = choice->shares_replies ? SUFFIX_HISTORY_TOKENS : 0;
+    const size_t history_tokens = choice->keeps_no_replies ? 0 : SUFFIX_HISTORY_TOKENS;
     const error_code code =
         choice->wants_matching ? suffix_drafter_create(history_tokens, &matching, err) : ERROR_NONE;
     drafter_list list = {0};

@@ -14,8 +14,8 @@ typedef struct {
 } drafter_settings;
 
 typedef struct {
-    bool wants_matching; /* a drafter that copies earlier text */
-    bool shares_replies; /* and from other requests' replies too */
+    bool wants_matching;   /* a drafter that copies earlier text */
+    bool keeps_no_replies; /* so it copies only from each request's own context */
     drafter_settings matching;
     bool wants_network; /* if there is one */
     /* As it was named, in which case there must be one; or NULL. The kind in the file wins. */

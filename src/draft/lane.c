@@ -66,7 +66,8 @@ bool lane_wake(lane *l, draft_seat *seat) {
         link->health.n_resting_steps--;
         return false;
     }
-    if (l->n_departures < link->n_departures || l->drafter->max_tokens == 0) {
+    const bool is_skipped = l->index > 0 && (seat->skipped_drafters >> (l->index - 1) & 1);
+    if (is_skipped || l->n_departures < link->n_departures || l->drafter->max_tokens == 0) {
         return false;
     }
     error_info err;

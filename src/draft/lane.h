@@ -32,7 +32,7 @@ void lane_tools_free(lane_tools *tools);
 
 typedef struct {
     drafter *drafter;
-    size_t index; /* of its link in each seat */
+    size_t index; /* of its link in each seat; the list's drafters start at 1 */
     lane_tools *tools;
     calibration calibration;
     cost_filter costs;

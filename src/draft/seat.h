@@ -29,7 +29,8 @@ typedef struct {
     sampler *sampler; /* NULL where no drafter has logits and there is no grammar */
     size_t min_tokens;
     float min_confidence;
-    bool is_later_turn; /* most of its prompt came from the cache */
+    uint32_t skipped_drafters; /* as in ls_request_options */
+    bool is_later_turn;        /* most of its prompt came from the cache */
     /* And for each step. */
     bool is_decoding;
     size_t max_tokens; /* 0: no drafts now */
