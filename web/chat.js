@@ -13,6 +13,15 @@ let shown = new Conversation();
 let editing = null; // a user's message
 let running = null; // {conversation, reply, aborter, draw}
 
+const hasKeyboard = () => !window.matchMedia("(pointer: coarse)").matches;
+
+// On a phone, the keyboard would cover the reply.
+function focusPrompt() {
+  if (hasKeyboard()) {
+    prompt.focus();
+  }
+}
+
 function scrollToEnd() {
   scroller.scrollTop = scroller.scrollHeight;
 }
@@ -59,7 +68,7 @@ async function answer(parent) {
   const reply = conversation.add(parent, emptyReply());
   conversation.save();
   byId("spoken").textContent = "";
-  prompt.focus();
+  focusPrompt();
   await stream(conversation, request, reply);
   conversation.save();
   byId("spoken").textContent = reply.content;
@@ -77,8 +86,7 @@ function say(parent, content) {
 }
 
 function sendsOnEnter(event) {
-  const hasKeyboard = !window.matchMedia("(pointer: coarse)").matches;
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing && hasKeyboard) {
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing && hasKeyboard()) {
     event.preventDefault();
     event.target.form.requestSubmit();
   }
@@ -148,7 +156,7 @@ function open(conversation) {
   unfoldList(false);
   draw();
   scrollToEnd();
-  prompt.focus();
+  focusPrompt();
 }
 
 function listItem(conversation) {
@@ -172,6 +180,7 @@ function drawList() {
 function draw() {
   const path = shown.path();
   const list = byId("messages");
+  const focused = document.activeElement;
   const unfolded = [...list.querySelectorAll("details")].map((details) => details.open);
   byId("welcome").hidden = path.length > 0;
   list.replaceChildren(...path.map(messageView));
@@ -180,6 +189,20 @@ function draw() {
   });
   byId("send").textContent = running ? "Stop" : "Send";
   drawList();
+  if (!focused.isConnected) {
+    focusPrompt();
+  }
+}
+
+// Another tab may have added to this conversation, which saving our copy would undo.
+function takeChanges() {
+  const saved = Conversation.all().find(({ id }) => id === shown.id);
+  if (saved && saved.changed > shown.changed && !running && !editing) {
+    shown = saved;
+    following(draw);
+  } else {
+    drawList();
+  }
 }
 
 function fitPrompt() {
@@ -225,7 +248,7 @@ export function startChat() {
   byId("new-chat").addEventListener("click", () => open(new Conversation()));
   byId("toggle-list").addEventListener("click", () =>
     unfoldList(!byId("sidebar").classList.contains("unfolded")));
-  window.addEventListener("storage", drawList);
+  window.addEventListener("storage", takeChanges);
   window.addEventListener("pagehide", () => running && running.conversation.save());
   open(Conversation.all().find(({ id }) => id === settings.shown) || shown);
 }
