@@ -178,6 +178,9 @@ static void clean_messages(adapter *a) {
             m->tool_call_id = m->tool_call_id.len == 0 && has_call
                                   ? caller->tool_calls[n_results].id
                                   : fitting_id(a, m->tool_call_id);
+            if (m->name.len == 0 && a->traits->calls == CALLS_GEMMA) {
+                m->name = has_call ? caller->tool_calls[n_results].name : STR("unknown");
+            }
             n_results++;
         }
     }

@@ -165,8 +165,8 @@ static bool after_closing_tag(chat_parser *p) {
     input_skip(p, SPACE);
     strbuf_add(&p->call.ending, str_slice(rest, 0, rest.len - p->input.len));
     const bool is_at_end = p->input.len == 0 && p->is_last;
-    const int tag = is_at_end ? (p->is_complete ? 1 : MATCH_WAIT) : input_match(p, TAGS);
-    if (tag == MATCH_WAIT || (tag == MATCH_NONE && p->is_last && !p->is_complete)) {
+    const int tag = is_at_end ? 1 : input_match(p, TAGS);
+    if (tag == MATCH_WAIT) {
         return false;
     }
     if (tag >= 0) {
@@ -194,6 +194,10 @@ static bool in_value(chat_parser *p) {
     add_to_value(p, before);
     if (found == MATCH_WAIT) {
         return false;
+    }
+    if (p->call.json.state == JSON_IN_STRING) {
+        add_to_value(p, input_take(p, strlen(ends[found])));
+        return true;
     }
     strbuf_truncate(&p->call.ending, 0);
     strbuf_add(&p->call.ending, input_take(p, strlen(ends[found])));

@@ -95,7 +95,10 @@ static void run(chat_parser *p, str text) {
 static void finish(chat_parser *p, bool is_complete) {
     p->is_last = true;
     p->is_complete = is_complete;
-    run(p, STR(""));
+    /* What is held back in a call that was cut off is the start of a marker or an escape. */
+    if (is_complete || !p->call.is_open) {
+        run(p, STR(""));
+    }
     calls_finish(p);
     prose_finish(p);
 }

@@ -2,7 +2,7 @@
  *
  * - A model writes its text before its calls. Gemma's template moves that text behind the results,
  *   where it ends the turn that the model is to go on with. gpt-oss's turns it into reasoning, or
- *   refuses it. So the text is kept from them, and put in afterwards.
+ *   refuses it. Llama's and some of Mistral's drop it. So the text is kept from them, and put in afterwards.
  * - gpt-oss's template refuses a reply that quotes its channel markers, so they are hidden from it.
  * - A template that fails on a tool's schema gets a plainer one. */
 #include "chat/prompt.h"
@@ -23,6 +23,9 @@ static const preamble_syntax PREAMBLES[CALLS_MISTRAL + 1] = {
     [CALLS_GEMMA] = {"<|tool_call>", "", ""},
     [CALLS_HARMONY] = {"<|start|>assistant to=",
                        "<|start|>assistant<|channel|>commentary<|message|>", "<|end|>"},
+    [CALLS_LLAMA] = {"{\"name\": \"", "", ""},
+    [CALLS_MISTRAL_LIST] = {"[TOOL_CALLS]", "", ""},
+    [CALLS_MISTRAL] = {"[TOOL_CALLS]", "", ""},
 };
 
 void prompt_add(prompt_buffer *prompt, str text, text_origin origin) {
@@ -103,15 +106,20 @@ static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
     return true;
 }
 
+/* A list of calls counts as one. */
+static size_t count_calls(const chat_message *m, call_syntax calls) {
+    return size_min(m->n_tool_calls, calls == CALLS_MISTRAL_LIST ? 1 : SIZE_MAX);
+}
+
 /* Exchanges the text of each message that has calls with the entry of its first call. */
-static void swap_preambles(message_list messages, str *texts) {
+static void swap_preambles(message_list messages, call_syntax calls, str *texts) {
     for (size_t i = 0; i < messages.count; i++) {
         chat_message *m = &messages.items[i];
         if (m->n_tool_calls > 0) {
             const str text = m->content;
             m->content = *texts;
             *texts = text;
-            texts += m->n_tool_calls;
+            texts += count_calls(m, calls);
         }
     }
 }
@@ -140,7 +148,7 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     bool has_hidden = false;
     for (size_t i = 0; i < messages.count; i++) {
         chat_message *m = &messages.items[i];
-        n_calls += m->n_tool_calls;
+        n_calls += count_calls(m, calls);
         has_preamble |= m->n_tool_calls > 0 && m->content.len > 0;
         if (calls == CALLS_HARMONY && str_is(m->role, "assistant")) {
             has_hidden |= hide_channels(mem, &m->content);
@@ -154,10 +162,10 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
         if (texts == NULL) {
             return error_memory(err);
         }
-        swap_preambles(messages, texts);
+        swap_preambles(messages, calls, texts);
         TRY(render(variant, conversation, mem, &prompt, err));
         is_done = add_with_preambles(out, prompt, &PREAMBLES[calls], texts, n_calls);
-        swap_preambles(messages, texts);
+        swap_preambles(messages, calls, texts);
     }
     if (!is_done) {
         TRY(render(variant, conversation, mem, &prompt, err));

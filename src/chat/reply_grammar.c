@@ -3,8 +3,12 @@
 
 #include "base/json.h"
 #include "chat/xml_grammar.h"
+#include "sample/constraint.h"
 #include "sample/gbnf_write.h"
 #include "sample/schema.h"
+
+/* Tools whose rules would lie past this take any arguments. */
+enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 4 };
 
 /* Each is a rule, since the vocabulary decides whether it is a token or text. */
 static const struct {
@@ -221,8 +225,14 @@ static error_code write_calls(writer *w, error_info *err) {
     }
     for (size_t i = 0; i < value_count(tools); i++) {
         const char *rule = arena_printf(w->mem, "chat-tool%zu", i);
-        if (rule != NULL && is_offered(w, i)) {
-            TRY(write_arguments(w, str_from(rule), value_at(tools, i), err));
+        const size_t begin = w->out.len;
+        if (rule == NULL || !is_offered(w, i)) {
+            continue;
+        }
+        TRY(write_arguments(w, str_from(rule), value_at(tools, i), err));
+        if (w->out.len > MAX_SCHEMA_RULE_BYTES) {
+            strbuf_truncate(&w->out, begin);
+            TRY(write_arguments(w, str_from(rule), value_null(), err));
         }
     }
     return ERROR_NONE;
@@ -235,10 +245,11 @@ static void set_triggers(writer *w, ls_request_options *request) {
     ls_text *triggers =
         arena_alloc(w->mem, n_named + COUNT_OF(RULES[0].triggers), sizeof *triggers);
     size_t n = 0;
-    for (; triggers != NULL && n < n_named; n++) {
-        str head = call_head(w, value_key_at(w->plan->tools, n).string);
+    for (size_t i = 0; triggers != NULL && i < size_min(n_named, CONSTRAINT_MAX_TRIGGERS); i++) {
+        str head = call_head(w, value_key_at(w->plan->tools, i).string);
         str_strip_suffix(&head, " "); /* which the next token begins with */
-        triggers[n] = (ls_text){arena_copy(w->mem, head.ptr, head.len), head.len};
+        head.len = size_min(head.len, CONSTRAINT_MAX_MARKER_BYTES);
+        triggers[n++] = (ls_text){arena_copy(w->mem, head.ptr, head.len), head.len};
     }
     for (; triggers != NULL && *fixed != NULL; fixed++) {
         triggers[n++] = (ls_text){*fixed, strlen(*fixed)};
@@ -273,10 +284,10 @@ static size_t gbnf_item_end(str text, size_t begin) {
 }
 
 /* The client's grammar comes first, so that an error's line is the client's own. */
-static void write_with_root_renamed(strbuf *out, str grammar) {
-    for (size_t begin = 0, end = 0; begin < grammar.len; begin = end) {
-        end = gbnf_item_end(grammar, begin);
-        const str item = str_slice(grammar, begin, end);
+static void write_with_root_renamed(strbuf *out, str text) {
+    for (size_t begin = 0, end = 0; begin < text.len; begin = end) {
+        end = gbnf_item_end(text, begin);
+        const str item = str_slice(text, begin, end);
         strbuf_add(out, str_is(item, "root") ? STR("chat-root") : item);
     }
     strbuf_add_char(out, '\n');

@@ -184,7 +184,6 @@ static void probe_roles(prober *p, chat_traits *t) {
 static void probe_calls(prober *p, chat_traits *t) {
     t->call_gap = find_call_gap(p);
     t->needs_short_ids = render(p, "uir").len == 0;
-    t->shows_ids = shows(p, "uc", "zqid00001");
     t->takes_parallel_calls = shows(p, "uprr", "zq_second");
     t->takes_orphan_result = shows(p, "uar", "zq_result") && !t->needs_alternation;
 

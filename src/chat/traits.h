@@ -41,7 +41,6 @@ typedef struct {
     bool needs_user;        /* refuses a conversation without one */
     bool needs_alternation; /* of user and assistant messages, not counting calls and results */
     bool needs_short_ids;   /* nine letters or digits */
-    bool shows_ids;
     bool takes_parallel_calls;
     bool takes_orphan_result; /* that follows no call */
 } chat_traits;

@@ -37,13 +37,13 @@ METADATA = {
 }
 
 
-def run_jobs(jobs):
+def run_jobs(jobs, program="template_tool"):
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(
             [{"metadata": METADATA} | job if "messages" in job else job for job in jobs], file
         )
         file.flush()
-        done = subprocess.run([tool("template_tool"), file.name], capture_output=True)
+        done = subprocess.run([tool(program), file.name], capture_output=True)
     answers = [json.loads(line) for line in done.stdout.splitlines()]
     assert done.returncode == 0, (str(jobs[len(answers) :][:1])[:500], done.stderr.decode())
     return answers

@@ -1,0 +1,189 @@
+"""What a prepared turn lets the model write: tool choices, schemas, thinking and its budget."""
+
+import json
+
+import jsonschema
+import pytest
+from support.conversations import ASK, PARAMETERS, TOOLS, say, tool
+from support.families import (
+    FAMILIES,
+    GEMMA,
+    HARMONY,
+    HERMES,
+    LLAMA,
+    PLAIN,
+    XML,
+    calls_of,
+    each_family,
+    each_thinker,
+    for_each,
+)
+from support.rendering import ERROR_INPUT
+
+OSLO, NOW = ("weather", {"city": "Oslo"}), ("now", {})
+ours = for_each([family for family in FAMILIES if family.is_ours])
+
+
+def accepted(family, *texts, **job):
+    return [reply["is_accepted"] for reply in family.play(*texts, **job)]
+
+
+@each_family
+def test_a_call_that_has_begun_must_fit_a_tool(family):
+    wrong = [
+        {},
+        {"city": "Oslo", "days": "many"},
+        {"city": "Oslo", "unit": "K"},
+        {"city": "", "x": 1},
+    ]
+    calls = [("weather", arguments) for arguments in wrong]
+    calls += [("whether", {})] if family.syntax != "llama" else []
+    texts = [family.thought("Hm.") + family.calls(call) for call in calls]
+    assert accepted(family, *texts) == [False] * len(calls)
+
+
+@each_family
+def test_a_required_or_named_call_starts_at_once_when_thinking_is_off(family):
+    call, other = family.calls(OSLO), family.calls(NOW)
+    texts = [call, other, family.answer("Hi."), "", "\n" + call, "<think>a</think>" + call]
+    off = {"thinking": False}
+    assert accepted(family, *texts, tool_choice="required", **off) == [True] * 2 + [False] * 4
+    assert accepted(family, *texts, tool_choice="weather", **off) == [True] + [False] * 5
+
+
+@for_each([family for family in FAMILIES if family.has_parallel_calls])
+def test_a_single_call_ends_the_reply(family):
+    texts = [family.calls(OSLO), family.calls(OSLO, NOW)]
+    assert accepted(family, *texts, single_call=True, thinking=False) == [True, False]
+
+
+@ours
+def test_whatever_the_grammar_allows_is_parsed_to_valid_calls(family):
+    nested = {"type": "object", "properties": PARAMETERS, "required": ["days", "tags"]}
+    tools = [*TOOLS, tool("deep", {"a": nested, "b c": {"type": ["integer", "null"]}}, ["a"])]
+    phrases = ['"', "}", "]", '<|"|>', "\n</parameter>\n", "</parameter>", "<parameter="]
+    phrases += ["</function>", "é", "</s>"]
+    job = {"tool_choice": "required", "thinking": False, "n_samples": 25, "phrases": phrases}
+    replies = family.turn(tools=tools, **job)["replies"]
+    assert len(replies) > 15
+    schemas = {each["function"]["name"]: each["function"]["parameters"] for each in tools}
+    for reply in replies:
+        assert reply["calls"] and reply["content"] == "", reply["reply"]
+        for name, arguments in calls_of(reply):
+            given = {key: v for key, v in arguments.items() if v is not None}
+            if name == "deep" and given["a"]["days"] is None:  # nullable, which is OpenAPI's
+                given["a"]["days"] = 1
+            jsonschema.validate(given, schemas[name])
+
+
+ODD_SCHEMAS = [
+    {"type": "string", "maxLength": 524288, "pattern": "(?<=a)\\d+\\1[", "format": "none"},
+    {"$ref": "#/nowhere"},
+    {"$ref": "#/properties/p"},
+    {"$ref": "https://example.com/schema"},
+    {"type": "integer", "enum": [1, 2], "default": 1},
+    {"type": 7, "description": 7, "enum": 7, "items": 7, "properties": 7, "required": 7},
+    {"type": "object", "properties": {"a": None}, "required": ["b", 1]},
+    {"type": "array", "items": [{}], "minItems": 10**9, "maxItems": 2},
+    {"oneOf": [], "default": {}},
+    {"allOf": [{"type": "string"}, {"type": "integer"}]},
+    {"enum": []},
+    False,
+    None,
+    "string",
+]
+
+
+@each_family
+def test_no_schema_of_a_tool_fails_a_request(family):
+    odd = [[tool("odd", {"p": schema, 'a>\n"': {}}, ["p"])] for schema in ODD_SCHEMAS]
+    odd += [[{"function": {"name": "odd", "parameters": p}}] for p in [None, [], *ODD_SCHEMAS]]
+    odd += [[{"type": "web_search"}, tool('a "b"\\' + "c" * 300, {})]]
+    odd += [[tool(f"t{i}", PARAMETERS, ["city"]) for i in range(100)]]
+    odd += [[tool("wide", {f"p{i}": {} for i in range(70)}, [f"p{i}" for i in range(40)])]]
+    replies = [family.thought("Hm.") + family.calls(OSLO)]
+    jobs = [{"tools": [*tools, *TOOLS], "replies": replies} for tools in odd]
+    for answer, tools in zip(family.turns(jobs), odd, strict=True):
+        assert "error" not in answer, (tools[0], answer["error"])
+        assert answer["replies"][0]["is_accepted"] and "weather" in answer["text"]
+
+
+@pytest.mark.heavy
+def test_tools_past_the_grammars_size_take_any_arguments():
+    choices = {"type": "string", "enum": [f"{i:0200}" for i in range(100)]}
+    tools = [tool(f"t{i}", {"p": choices}) for i in range(220)]
+    texts = [XML.calls((name, {"p": "other"})) for name in ["t0", "t219"]]
+    assert accepted(XML, *texts, late_tools=tools, thinking=False) == [False, True]
+
+
+@each_family
+def test_a_schema_or_grammar_applies_after_the_reasoning(family):
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
+    grammar = 'root ::= "{\\"a\\": " [0-9] "}" | "root" root # the "root\n'
+    texts = [family.thought("Not JSON.") + family.answer(t) for t in ['{"a": 1}', '{"a": "b"}', ""]]
+    for job in [{"schema": schema}, {"grammar": grammar}]:
+        replies = family.play(*texts, tools=[], **job)
+        assert [reply["is_accepted"] for reply in replies] == [True, False, False]
+        assert json.loads(replies[0]["content"]) == {"a": 1}
+    call = family.thought("Hm.") + family.calls(OSLO)
+    assert accepted(family, call, *texts, schema=schema) == [True, True, False, False]
+
+
+def test_choosing_no_tool_keeps_the_prompt_where_calls_can_be_prevented():
+    for family, token in [(HERMES, "<tool_call>"), (GEMMA, "<|tool_call>"), (HARMONY, None)]:
+        free, barred = family.turns([{"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "none"}])
+        assert barred["text"] == free["text"] and barred.get("banned") == token
+    texts = [HARMONY.thought("Hm.") + end for end in [HARMONY.answer("Hi."), HARMONY.calls(NOW)]]
+    assert accepted(HARMONY, *texts, tool_choice="none") == [True, False]
+    for family in [LLAMA, PLAIN]:
+        assert "weather" not in family.turn(tools=TOOLS, tool_choice="none")["text"]
+
+
+@each_thinker
+def test_every_way_to_turn_thinking_off_closes_the_reasoning_in_the_prompt(family):
+    off = {"variables": {"enable_thinking": False}}
+    ways = [{"thinking": False}, {"budget": 0}, off, {"effort": "none"}]
+    back_on = [{}, off | {"thinking": True}, off | {"effort": "medium"}]
+    answers = family.turns([way | {"replies": [family.answer("Hi.")]} for way in ways + back_on])
+    closed = ("</think>\n\n", "<channel|>", "<|message|><|end|><|start|>assistant")
+    assert [a["text"].endswith(closed) for a in answers] == [True] * 4 + [False] * 3
+    assert all(answer["replies"][0]["content"] == "Hi." for answer in answers[:4])
+
+
+def test_a_template_without_a_switch_has_its_reasoning_closed():
+    template = PLAIN.source + "{{ '<think>\\n' }}"
+    assert PLAIN.turn(template=template, thinking=False)["text"].endswith("<think>\n\n</think>\n\n")
+
+
+def test_effort_reaches_gpt_oss_as_one_of_its_three():
+    answers = HARMONY.turns([{"effort": effort} for effort in ["minimal", "medium", "max"]])
+    assert [a["text"].split()[1].split("<")[0] for a in answers] == ["low", "medium", "high"]
+
+
+@each_thinker
+def test_a_budget_ends_the_reasoning_with_its_message(family):
+    kept = "a" * (6 if family.reasoning in ["opened", "harmony"] else 5)  # the others begin with \n
+    texts = [family.thought(text) + family.answer("Hi.") for text in [kept + " Stop.", "a" * 30]]
+    assert accepted(family, *texts, budget=6, budget_message=" Stop.") == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ({"tool_choice": "required"}, "there are no tools"),
+        ({"tools": TOOLS, "tool_choice": "other"}, "names 'other'"),
+        ({"tools": TOOLS, "grammar": 'root ::= "a"'}, "together with tools"),
+        ({"effort": "some"}, "unknown reasoning effort 'some'"),
+        ({"grammar": '\nroot ::= "a" ]', "replies": [""]}, "line 2"),
+        (
+            {
+                "messages": [ASK, say("assistant", "", tool_calls=[{}])],
+                "continue_final_message": True,
+            },
+            "has tool calls",
+        ),
+    ],
+)
+def test_a_request_that_makes_no_sense_is_refused(job, message):
+    [answer] = XML.turns([job])
+    assert answer["code"] == ERROR_INPUT and message in answer["error"], answer

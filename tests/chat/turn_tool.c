@@ -1,0 +1,275 @@
+/* turn_tool.c: prepares the turn of each job, and plays replies to it.
+ *
+ * A job is a conversation as for template_tool, with the fields of chat_options. Each of its
+ * "replies" is put to the request's grammar and parsed, cut in every way. With "n_samples", replies
+ * are also drawn at random from what the grammar allows, with a liking for the "phrases". */
+#include "base/utf8.h"
+#include "chat/jobs.h"
+#include "chat/parser.h"
+#include "chat/template.h"
+#include "sample/constraint.h"
+#include "sample/sampler.h"
+
+enum { MAX_SAMPLE_TOKENS = 3000, MAX_BYTES_TO_CUT = 2000 };
+
+typedef struct {
+    arena *mem;
+    const tokenizer *tok;
+    chat_turn turn;
+    ls_request_options request;
+    token_index *index;
+    error_info *err;
+} stage;
+
+static chat_options options_of(value job) {
+    const value choice = value_get(job, "tool_choice");
+    const value thinking = value_get(job, "thinking");
+    const value budget = value_get(job, "budget");
+    const value format = value_get(job, "reasoning_format");
+    return (chat_options){
+        .tool_choice = !value_is_set(choice)               ? CHAT_TOOLS_AUTO
+                       : value_is_text(choice, "none")     ? CHAT_TOOLS_NONE
+                       : value_is_text(choice, "required") ? CHAT_TOOLS_REQUIRED
+                                                           : CHAT_TOOLS_NAMED,
+        .tool_name = text_of(job, "tool_choice"),
+        .single_call = flag_of(job, "single_call"),
+        .response_schema = value_get(job, "schema"),
+        .grammar = text_of(job, "grammar"),
+        .thinking = !value_is_set(thinking) ? CHAT_THINKING_DEFAULT
+                    : thinking.boolean      ? CHAT_THINKING_ON
+                                            : CHAT_THINKING_OFF,
+        .effort = text_of(job, "effort"),
+        .has_reasoning_budget = budget.kind == VALUE_INT,
+        .reasoning_budget_tokens = (size_t)budget.integer,
+        .reasoning_budget_message = text_of(job, "budget_message"),
+        .reasoning_format = value_is_text(format, "none")   ? CHAT_REASONING_INLINE
+                            : value_is_text(format, "both") ? CHAT_REASONING_BOTH
+                                                            : CHAT_REASONING_SEPARATE,
+        .late_tools = value_get(job, "late_tools"),
+    };
+}
+
+/* Events, joined by kind */
+
+typedef struct {
+    strbuf text, reasoning;
+    strbuf calls; /* for each: \1 name \2 id \2 arguments, and \3 if it has ended */
+    size_t n_events;
+    chat_outcome outcome;
+} transcript;
+
+static void record(transcript *t, chat_events events) {
+    for (size_t i = 0; i < events.count; i++, t->n_events++) {
+        const chat_event *e = &events.items[i];
+        ASSERT(utf8_is_valid(e->text) && (e->text.len == 0) == (e->kind == CHAT_EVENT_CALL_END));
+        strbuf_add(&t->calls, e->kind == CHAT_EVENT_CALL_BEGIN ? STR("\1") : STR(""));
+        strbuf_add(e->kind == CHAT_EVENT_TEXT        ? &t->text
+                   : e->kind == CHAT_EVENT_REASONING ? &t->reasoning
+                                                     : &t->calls,
+                   e->kind == CHAT_EVENT_CALL_END ? STR("\3") : e->text);
+        if (e->kind == CHAT_EVENT_CALL_BEGIN) {
+            strbuf_printf(&t->calls, "\2%.*s\2", STR_ARG(e->call_id));
+        }
+    }
+}
+
+static void free_transcript(transcript *t) {
+    strbuf_free(&t->text);
+    strbuf_free(&t->reasoning);
+    strbuf_free(&t->calls);
+}
+
+/* Frees `other`. */
+static bool agrees(const transcript *t, transcript other) {
+    const bool is_same = str_equal(strbuf_str(&t->text), strbuf_str(&other.text)) &&
+                         str_equal(strbuf_str(&t->reasoning), strbuf_str(&other.reasoning)) &&
+                         str_equal(strbuf_str(&t->calls), strbuf_str(&other.calls)) &&
+                         t->outcome.is_cut_off == other.outcome.is_cut_off;
+    free_transcript(&other);
+    return is_same;
+}
+
+static bool is_boundary(str text, size_t offset) {
+    return offset == text.len || (text.ptr[offset] & 0xC0) != 0x80;
+}
+
+/* A piece of `first` bytes, then pieces of about `stride`. */
+static transcript parse_text(const stage *s, str text, size_t first, size_t stride, bool is_whole) {
+    transcript t = {0};
+    chat_parser *parser = NULL;
+    chat_events events = {0};
+    ASSERT(chat_parser_create(&s->turn, &parser, s->err) == ERROR_NONE);
+    for (size_t begin = 0, end = first; begin < text.len; begin = end, end += stride) {
+        end = size_min(end, text.len);
+        while (!is_boundary(text, end)) {
+            end++;
+        }
+        ASSERT(chat_parser_add(parser, str_slice(text, begin, end), &events, s->err) == ERROR_NONE);
+        record(&t, events);
+    }
+    ASSERT(chat_parser_finish(parser, is_whole, &events, s->err) == ERROR_NONE);
+    record(&t, events);
+    t.outcome = chat_parser_outcome(parser);
+    chat_parser_destroy(parser);
+    return t;
+}
+
+/* As the engine would send them. */
+static transcript parse_tokens(const stage *s, const token_list *tokens) {
+    transcript t = {0};
+    chat_parser *parser = NULL;
+    chat_events events = {0};
+    strbuf bytes = {0};
+    ASSERT(chat_parser_create(&s->turn, &parser, s->err) == ERROR_NONE);
+    for (size_t i = 0, n_sent = 0; i <= tokens->n_ids; i++) {
+        const uint32_t token = i < tokens->n_ids ? tokens->ids[i] : TOKEN_NONE;
+        if (token != TOKEN_NONE &&
+            (s->request.show_control || !tokenizer_is_control(s->tok, token))) {
+            strbuf_add(&bytes, tokenizer_piece(s->tok, token));
+        }
+        const size_t end = bytes.len - utf8_incomplete_bytes(strbuf_str(&bytes));
+        const ls_event event = {.kind = token != TOKEN_NONE ? LS_EVENT_TOKEN : LS_EVENT_DONE,
+                                .token = token,
+                                .text = {strbuf_str(&bytes).ptr + n_sent, end - n_sent}};
+        n_sent = end;
+        ASSERT(chat_parser_read(parser, &event, &events, s->err) == ERROR_NONE);
+        record(&t, events);
+    }
+    t.outcome = chat_parser_outcome(parser);
+    chat_parser_destroy(parser);
+    strbuf_free(&bytes);
+    return t;
+}
+
+/* Replies */
+
+static error_code is_allowed(const stage *s, const token_list *tokens, bool *out) {
+    constraint *c = NULL;
+    TRY(constraint_create(&s->request, s->index, &c, s->err));
+    *out = c == NULL || constraint_look(c, tokens->ids, tokens->n_ids) == tokens->n_ids;
+    constraint_destroy(c);
+    return ERROR_NONE;
+}
+
+static token_list encode(const stage *s, str text) {
+    token_list tokens = {0};
+    const encode_options options = {.parse_special = true};
+    ASSERT(tokenizer_encode(s->tok, text, &options, &tokens, s->err) == ERROR_NONE);
+    return tokens;
+}
+
+static error_code play(const stage *s, str text, bool is_whole, value results) {
+    arena *mem = s->mem;
+    token_list tokens = encode(s, text);
+    const uint32_t eos = tokenizer_eos(s->tok);
+    ASSERT(token_list_append(&tokens, &eos, is_whole, s->err) == ERROR_NONE);
+    bool is_accepted = false;
+    const error_code code = is_allowed(s, &tokens, &is_accepted);
+
+    transcript t = parse_text(s, text, 1, 1, is_whole);
+    bool cuts_agree = agrees(&t, parse_text(s, text, text.len, 1, is_whole));
+    for (size_t cut = 1; cut < text.len && text.len <= MAX_BYTES_TO_CUT; cut++) {
+        cuts_agree &= agrees(&t, parse_text(s, text, cut, text.len, is_whole));
+    }
+    const transcript from_tokens = parse_tokens(s, &tokens);
+    const value result = value_dict_create(mem);
+    value_set(mem, result, "reply", value_str_copy(mem, text));
+    value_set(mem, result, "content", value_str_copy(mem, strbuf_str(&t.text)));
+    value_set(mem, result, "reasoning", value_str_copy(mem, strbuf_str(&t.reasoning)));
+    value_set(mem, result, "calls", value_str_copy(mem, strbuf_str(&t.calls)));
+    value_set(mem, result, "n_events", value_int((int64_t)t.n_events));
+    value_set(mem, result, "n_reasoning_tokens",
+              value_int((int64_t)from_tokens.outcome.n_reasoning_tokens));
+    value_set(mem, result, "is_cut_off", value_bool(t.outcome.is_cut_off));
+    value_set(mem, result, "is_accepted", value_bool(is_accepted));
+    value_set(mem, result, "cuts_agree", value_bool(cuts_agree));
+    value_set(mem, result, "tokens_agree", value_bool(agrees(&t, from_tokens)));
+    report_tokens(mem, result, tokens.ids, tokens.n_ids - is_whole);
+    value_push(mem, results, result);
+    free_transcript(&t);
+    token_list_free(&tokens);
+    return code;
+}
+
+/* A phrase if the grammar takes it, or else any token that it takes. */
+static token_list draw(const stage *s, constraint *c, value phrases, uint64_t seed, size_t step) {
+    const double luck = sampler_noise(seed, 1, step, 0);
+    const size_t pick = (size_t)((luck < 0 ? -luck : luck) * 1e6) % value_count(phrases);
+    token_list tokens = encode(s, value_at(phrases, pick).string);
+    if (constraint_look(c, tokens.ids, tokens.n_ids) == tokens.n_ids) {
+        return tokens;
+    }
+    constraint_look(c, NULL, 0);
+    const uint64_t *mask = constraint_mask(c);
+    double best = -1e9;
+    tokens.n_ids = 1;
+    for (uint32_t id = 0; id < tokenizer_vocab_size(s->tok); id++) {
+        const bool is_candidate = mask == NULL || (mask[id / 64] >> (id % 64) & 1);
+        if (is_candidate && sampler_noise(seed, 0, step, id) > best) {
+            best = sampler_noise(seed, 0, step, id);
+            tokens.ids[0] = id;
+        }
+    }
+    return tokens;
+}
+
+static error_code sample(const stage *s, value phrases, uint64_t seed, value results) {
+    constraint *c = NULL;
+    TRY(constraint_create(&s->request, s->index, &c, s->err));
+    strbuf text = {0};
+    bool has_ended = false;
+    for (size_t step = 0; step < MAX_SAMPLE_TOKENS && !has_ended; step++) {
+        token_list tokens = draw(s, c, phrases, seed, step);
+        constraint_follow(c, tokens.ids, tokens.n_ids);
+        has_ended = tokenizer_is_end(s->tok, tokens.ids[0]);
+        for (size_t i = 0; i < tokens.n_ids && !has_ended; i++) {
+            strbuf_add(&text, tokenizer_piece(s->tok, tokens.ids[i]));
+        }
+        token_list_free(&tokens);
+    }
+    const error_code code = has_ended ? play(s, strbuf_str(&text), true, results) : ERROR_NONE;
+    strbuf_free(&text);
+    constraint_destroy(c);
+    return code;
+}
+
+static error_code play_all(const stage *s, value job, value results) {
+    const value replies = value_get(job, "replies");
+    for (size_t i = 0; i < value_count(replies); i++) {
+        TRY(play(s, value_at(replies, i).string, !flag_of(job, "is_cut_off"), results));
+    }
+    for (int64_t seed = 0; seed < value_get(job, "n_samples").integer; seed++) {
+        TRY(sample(s, value_get(job, "phrases"), (uint64_t)seed, results));
+    }
+    return ERROR_NONE;
+}
+
+static error_code run_turn(arena *mem, const chat_template *tmpl, value job, value answer,
+                           error_info *err) {
+    stage s = {.mem = mem, .tok = tmpl->tok, .err = err};
+    const chat_options options = options_of(job);
+    chat_conversation conversation = conversation_of(mem, job);
+    conversation.add_generation_prompt = !conversation.continue_last;
+    TRY(chat_prepare(tmpl, &conversation, &options, mem, &s.request, &s.turn, err));
+    report_text(mem, answer, s.turn.prompt.text, s.turn.prompt.origins);
+    report_tokens(mem, answer, s.turn.tokens, s.turn.n_tokens);
+    value_set(mem, answer, "syntax", value_int(tmpl->with_tools.traits.calls));
+    if (s.request.n_biases > 0) {
+        const str spelling = tokenizer_piece(s.tok, s.request.biases[0].token);
+        value_set(mem, answer, "banned", value_str_copy(mem, spelling));
+    }
+    const value results = value_list_create(mem);
+    value_set(mem, answer, "replies", results);
+    TRY(token_index_create(s.tok, tokenizer_vocab_size(s.tok), &s.index, err));
+    const error_code code = play_all(&s, job, results);
+    token_index_destroy(s.index);
+    return code;
+}
+
+static error_code run_job(arena *mem, value job, value answer, error_info *err) {
+    return run_with_template(run_turn, mem, job, answer, err);
+}
+
+int main(int argc, char **argv) {
+    return jobs_main(argc, argv, run_job);
+}

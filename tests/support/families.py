@@ -1,0 +1,152 @@
+"""Each family's templates, ours and the published ones, and turn_tool's interface."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.conversations import ASK, TOOLS, say
+from support.places import ROOT, shared_data
+from support.rendering import CONTROL, METADATA, TOKENS, USER_DEFINED, reference, run_jobs
+
+# In the order of call_syntax.
+SYNTAXES = ["generic", "hermes", "xml", "gemma", "harmony", "llama", "mistral_list", "mistral"]
+ENDS = ["<|im_end|>", "<|tool_response>", "<turn|>", "<|call|>", "<|return|>", "<|eot_id|>", "</s>"]
+MARKERS = {
+    USER_DEFINED: '</think> </tool_call> <|"|> <|tool_call> <tool_call|> <|channel> <channel|>',
+    CONTROL: "<|turn> <turn|> <|think|> <|tool_response> <tool_response|> <|start|> <|end|> "
+    "<|channel|> <|message|> <|constrain|> <|call|> <|return|> <|start_header_id|> "
+    "<|end_header_id|> <|eot_id|> <|python_tag|> [INST] [/INST] [TOOL_CALLS] [CALL_ID] [ARGS] "
+    "[TOOL_RESULTS] [/TOOL_RESULTS] [THINK] [/THINK]",
+}
+ADDED = {marker: kind for kind, markers in MARKERS.items() for marker in markers.split()}
+VOCABULARY = [*TOKENS, *ADDED]
+VOCABULARY_METADATA = METADATA | {
+    "tokenizer.ggml.tokens": VOCABULARY,
+    "tokenizer.ggml.token_type": [*METADATA["tokenizer.ggml.token_type"], *ADDED.values()],
+}
+THOUGHT = {
+    "tags": "<think>\n{}\n</think>\n\n",
+    "opened": "{}\n</think>\n\n",
+    "gemma": "<|channel>thought\n{}\n<channel|>",
+    "harmony": "<|channel|>analysis<|message|>{}<|end|><|start|>assistant",
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    syntax: str
+    reasoning: str | None = None
+    is_ours: bool = False
+
+    @property
+    def source(self):
+        ours = ROOT / "tests" / "chat" / "templates" / f"{self.name}.jinja"
+        return Path(
+            ours if self.is_ours else shared_data(f"templates/{self.name}.jinja")
+        ).read_text()
+
+    @property
+    def has_parallel_calls(self):
+        return self.syntax not in ["harmony", "llama"]
+
+    def thought(self, text):
+        """How a reply begins that reasons so."""
+        return THOUGHT[self.reasoning].format(text) if self.reasoning else ""
+
+    def answer(self, text):
+        return ("<|channel|>final<|message|>" if self.syntax == "harmony" else "") + text
+
+    def calls(self, *calls, tools=TOOLS):
+        """The text of these calls, each a name and arguments, as Jinja2 renders the template."""
+        source = HERMES.source if self.syntax == "generic" else self.source
+        job = {"template": source, "tools": tools, "messages": [ASK, message_with(calls)]}
+        text = reference(job).split(ASK["content"])[1]
+        if self.syntax == "harmony":
+            begin = text.index(" to=")
+        else:
+            openers = ["<tool_call>", "<|tool_call>", "[TOOL_CALLS]", '{"name"']
+            begin = min(text.find(opener) for opener in openers if opener in text)
+        return text[begin : max(text.rfind(end) for end in ENDS)]
+
+    def turns(self, jobs):
+        base = {"template": self.source, "metadata": VOCABULARY_METADATA, "messages": [ASK]}
+        answers = run_jobs([base | job for job in jobs], "turn_tool")
+        for reply in (reply for answer in answers for reply in answer.get("replies", [])):
+            assert reply["cuts_agree"], reply
+            reply["calls"] = [Call.read(text) for text in reply["calls"].split("\1")[1:]]
+        return answers
+
+    def turn(self, **job):
+        [answer] = self.turns([job])
+        assert "error" not in answer, answer["error"]
+        return answer
+
+    def play(self, *replies, **job):
+        return self.turn(**{"tools": TOOLS} | job, replies=replies)["replies"]
+
+
+@dataclass
+class Call:
+    name: str
+    id: str
+    arguments: str
+    has_ended: bool
+
+    @staticmethod
+    def read(text):
+        name, call_id, arguments = text.split("\2")
+        return Call(name, call_id, arguments.removesuffix("\3"), arguments.endswith("\3"))
+
+
+def message_with(calls):
+    functions = [{"name": n, "arguments": json.dumps(a, ensure_ascii=False)} for n, a in calls]
+    listed = [{"id": f"call{i:05}", "function": f} for i, f in enumerate(functions)]
+    return say("assistant", "", tool_calls=listed)
+
+
+def calls_of(reply):
+    assert all(call.has_ended for call in reply["calls"]) and not reply["is_cut_off"], reply
+    return [(call.name, json.loads(call.arguments)) for call in reply["calls"]]
+
+
+def as_sent_back(reply, first_id=0):
+    calls = [
+        {
+            "id": call.id or f"call{first_id + i:05}",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+        for i, call in enumerate(reply["calls"])
+    ]
+    reasoning = {"reasoning_content": reply["reasoning"]} if reply["reasoning"] else {}
+    return say("assistant", reply["content"], tool_calls=calls, **reasoning)
+
+
+HERMES = Family("hermes", "hermes", "tags", True)
+XML = Family("xml", "xml", "opened", True)
+GEMMA = Family("gemma", "gemma", "gemma", True)
+HARMONY = Family("harmony", "harmony", "harmony", True)
+LLAMA = Family("llama", "llama", None, True)
+MISTRAL = Family("mistral", "mistral", None, True)
+MISTRAL_LIST = Family("mistral_list", "mistral_list", None, True)
+PLAIN = Family("plain", "generic", None, True)
+FAMILIES = [
+    *[HERMES, XML, GEMMA, HARMONY, LLAMA, MISTRAL, MISTRAL_LIST, PLAIN],
+    Family("Qwen-Qwen3-0.6B", "hermes", "tags"),
+    Family("Qwen3-Coder", "xml"),
+    Family("Qwen3.5-4B", "xml", "opened"),
+    Family("google-gemma-4-31B-it", "gemma", "gemma"),
+    Family("openai-gpt-oss-120b", "harmony", "harmony"),
+    Family("meta-llama-Llama-3.2-3B-Instruct", "llama"),
+    Family("mistralai-Mistral-Nemo-Instruct-2407", "mistral_list"),
+]
+
+
+def for_each(families):
+    return pytest.mark.parametrize("family", families, ids=lambda family: family.name)
+
+
+each_family = for_each(FAMILIES)
+each_thinker = for_each([family for family in FAMILIES if family.reasoning])
