@@ -2,7 +2,8 @@
  *
  * - A model writes its text before its calls. Gemma's template moves that text behind the results,
  *   where it ends the turn that the model is to go on with. gpt-oss's turns it into reasoning, or
- *   refuses it. Llama's and some of Mistral's drop it. So the text is kept from them, and put in afterwards.
+ *   refuses it. Llama's and some of Mistral's drop it. So the text is kept from them, and put in
+ * afterwards.
  * - gpt-oss's template refuses a reply that quotes its channel markers, so they are hidden from it.
  * - A template that fails on a tool's schema gets a plainer one. */
 #include "chat/prompt.h"

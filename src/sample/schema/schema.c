@@ -174,6 +174,9 @@ static error_code write_type(schema_writer *w, const conjunction *c, unsigned ty
         return schema_write_number(w, c, type == TYPE_INTEGER);
     default:
         strbuf_add(w->body, type == TYPE_NULL ? STR("\"null\"") : STR("json-boolean"));
+        /* Gemma's template prints it as Python does. */
+        strbuf_add(w->body,
+                   type == TYPE_NULL && w->options.quote.len > 0 ? STR(" | \"None\"") : STR(""));
         return ERROR_NONE;
     }
 }
