@@ -1,28 +1,33 @@
-/* call.c: JSON responses, server-sent events, and errors in llama-server's shape. */
+/* call.c: JSON responses, server-sent events, and errors in each protocol's shape. */
 #include "server/call.h"
 
 #include "base/json.h"
 #include "base/os.h"
+#include "server/fields.h"
 
 #define JSON_TYPE "application/json; charset=utf-8"
 
+#define INVALID "invalid_request_error"
+
 static const struct {
     int status;
-    const char *type;
+    const char *type; /* llama-server's */
+    const char *anthropic_type;
+    const char *openai_code; /* or NULL */
 } faults[] = {
-    [FAULT_INVALID] = {400, "invalid_request_error"},
-    [FAULT_UNSUPPORTED] = {400, "not_supported_error"},
-    [FAULT_CONTEXT] = {400, "exceed_context_size_error"},
-    [FAULT_NOT_FOUND] = {404, "not_found_error"},
-    [FAULT_METHOD] = {405, "invalid_request_error"},
-    [FAULT_HUNG_UP] = {499, "client_closed_request"},
-    [FAULT_UNAVAILABLE] = {503, "unavailable_error"},
-    [FAULT_SERVER] = {500, "server_error"},
-    [FAULT_NO_KEY] = {401, "authentication_error"},
-    [FAULT_FORBIDDEN] = {403, "permission_error"},
-    [FAULT_TIMEOUT] = {408, "timeout_error"},
-    [FAULT_BODY_SIZE] = {413, "request_too_large"},
-    [FAULT_HEAD_SIZE] = {431, "request_too_large"},
+    [FAULT_INVALID] = {400, INVALID, INVALID, NULL},
+    [FAULT_UNSUPPORTED] = {400, "not_supported_error", INVALID, "unsupported_parameter"},
+    [FAULT_CONTEXT] = {400, "exceed_context_size_error", INVALID, "context_length_exceeded"},
+    [FAULT_NOT_FOUND] = {404, "not_found_error", "not_found_error", "not_found"},
+    [FAULT_METHOD] = {405, INVALID, INVALID, "method_not_allowed"},
+    [FAULT_HUNG_UP] = {499, "client_closed_request", INVALID, NULL},
+    [FAULT_UNAVAILABLE] = {503, "unavailable_error", "overloaded_error", "server_error"},
+    [FAULT_SERVER] = {500, "server_error", "api_error", "server_error"},
+    [FAULT_NO_KEY] = {401, "authentication_error", "authentication_error", "invalid_api_key"},
+    [FAULT_FORBIDDEN] = {403, "permission_error", "permission_error", "permission_denied"},
+    [FAULT_TIMEOUT] = {408, "timeout_error", "timeout_error", "timeout"},
+    [FAULT_BODY_SIZE] = {413, "request_too_large", "request_too_large", "request_too_large"},
+    [FAULT_HEAD_SIZE] = {431, "request_too_large", "request_too_large", "request_too_large"},
 };
 
 static const fault_kind fault_of_code[] = {
@@ -50,6 +55,9 @@ static bool send_value(call *c, int status, const arena *mem, value v) {
     }
     const bool is_event = c->status != 0;
     strbuf text = {0};
+    if (is_event && c->shape != SHAPE_LLAMA) {
+        strbuf_printf(&text, "event: %.*s\n", STR_ARG(value_get(v, "type").string));
+    }
     strbuf_add(&text, is_event ? STR("data: ") : STR(""));
     json_write(&text, v);
     strbuf_add(&text, is_event ? STR("\n\n") : STR(""));
@@ -73,25 +81,62 @@ error_code call_send_event(call *c, const arena *mem, value data, error_info *er
     return send_value(c, 200, mem, data) ? ERROR_NONE : error_memory(err);
 }
 
-void call_send_error(call *c, error_code code, const error_info *err) {
-    const fault_kind fault = c->fault != FAULT_FROM_CODE ? c->fault : fault_of_code[code];
-    strbuf_printf(&c->summary, ": %s", fault == FAULT_SERVER ? err->message : faults[fault].type);
+error_code call_refuse_length(call *c, size_t n_prompt_tokens, error_info *err) {
+    const size_t context_tokens = ls_engine_describe(c->served->engine)->context_tokens;
+    c->fault = FAULT_CONTEXT;
+    c->n_prompt_tokens = n_prompt_tokens;
+    /* Agents know by these words that they should shorten the conversation. */
+    if (c->shape == SHAPE_ANTHROPIC) {
+        return error_set(err, ERROR_LIMIT, "prompt is too long: %zu tokens > %zu maximum",
+                         n_prompt_tokens, size_min(context_tokens, n_prompt_tokens - 1));
+    }
+    return error_set(err, ERROR_LIMIT,
+                     "request (%zu tokens) exceeds the available context size (%zu tokens)",
+                     n_prompt_tokens, context_tokens);
+}
 
+static fault_kind fault_of(const call *c, error_code code) {
+    return c->fault != FAULT_FROM_CODE ? c->fault : fault_of_code[code];
+}
+
+value call_describe_error(const call *c, arena *mem, error_code code, const error_info *err) {
+    const fault_kind fault = fault_of(c, code);
+    const value message = value_text(err->message);
+    if (c->shape == SHAPE_ANTHROPIC) {
+        return OBJECT(mem, {"type", value_text(faults[fault].anthropic_type)},
+                      {"message", message});
+    }
+    if (c->shape == SHAPE_RESPONSES) {
+        const char *name = faults[fault].openai_code;
+        return OBJECT(mem, {"message", message},
+                      {"type", value_text(faults[fault].status < 500 ? INVALID : "server_error")},
+                      {"param", value_null()},
+                      {"code", name != NULL ? value_text(name) : value_null()});
+    }
+    const value details = OBJECT(mem, {"code", value_int(faults[fault].status)},
+                                 {"message", message}, {"type", value_text(faults[fault].type)});
+    if (fault == FAULT_CONTEXT) {
+        const size_t context_tokens = ls_engine_describe(c->served->engine)->context_tokens;
+        value_set(mem, details, "n_prompt_tokens", fields_count(c->n_prompt_tokens));
+        value_set(mem, details, "n_ctx", fields_count(context_tokens));
+    }
+    return details;
+}
+
+void call_send_error(call *c, error_code code, const error_info *err) {
+    const fault_kind fault = fault_of(c, code);
+    strbuf_printf(&c->summary, ": %s", fault == FAULT_SERVER ? err->message : faults[fault].type);
+    if (c->has_sent_error) {
+        return;
+    }
     arena *mem = arena_create(); /* the call's own may be what ran out */
     if (mem == NULL) {
         return;
     }
-    const value details = value_dict_create(mem);
-    value_set(mem, details, "code", value_int(faults[fault].status));
-    value_set(mem, details, "message", value_text(err->message));
-    value_set(mem, details, "type", value_text(faults[fault].type));
-    if (fault == FAULT_CONTEXT) {
-        const size_t context_tokens = ls_engine_describe(c->served->engine)->context_tokens;
-        value_set(mem, details, "n_prompt_tokens", value_int((int64_t)c->n_prompt_tokens));
-        value_set(mem, details, "n_ctx", value_int((int64_t)context_tokens));
-    }
-    const value body = value_dict_create(mem);
-    value_set(mem, body, "error", details);
-    send_value(c, faults[fault].status, mem, body);
+    const bool is_typed =
+        c->shape == SHAPE_ANTHROPIC || (c->shape == SHAPE_RESPONSES && c->status != 0);
+    const value details = call_describe_error(c, mem, code, err);
+    send_value(c, faults[fault].status, mem,
+               OBJECT(mem, {"type", fields_if(is_typed, value_text("error"))}, {"error", details}));
     arena_destroy(mem);
 }

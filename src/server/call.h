@@ -38,9 +38,9 @@ typedef struct {
     uint64_t last_write_ns;
     fault_kind fault;       /* a handler may set this before it fails */
     size_t n_prompt_tokens; /* with FAULT_CONTEXT */
+    bool has_sent_error;    /* in an event of the protocol's own; only the log is left */
     strbuf summary;         /* the end of the log line; never prompt or reply text */
-    bool has_usage;         /* a job ran, to its end or not */
-    ls_usage usage;
+    ls_usage usage;         /* of its job, whether that ran to its end or not */
 } call;
 
 /* The whole response. `body` was built in the call's arena. */
@@ -48,8 +48,12 @@ MUST_USE error_code call_send_json(call *c, value body, error_info *err);
 
 void call_begin_stream(call *c);
 void call_send_text(call *c, str text);
-/* One "data:" event. `data` was built in `mem`. */
+/* One event, named by its "type" where the protocol names events. `data` was built in `mem`. */
 MUST_USE error_code call_send_event(call *c, const arena *mem, value data, error_info *err);
 
+/* The error for a prompt that does not fit. */
+MUST_USE error_code call_refuse_length(call *c, size_t n_prompt_tokens, error_info *err);
+/* What the protocol puts under "error". */
+value call_describe_error(const call *c, arena *mem, error_code code, const error_info *err);
 /* As the whole response or, once a stream has begun, as its last event. */
 void call_send_error(call *c, error_code code, const error_info *err);

@@ -7,6 +7,7 @@
 typedef struct {
     ls_request *request;  /* NULL once it has stopped */
     const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
+    answer *answer;       /* in a chat */
     ls_usage usage;
     size_t n_chars;
     bool has_begun;
@@ -29,6 +30,9 @@ static error_code submit(job *j, size_t index, error_info *err) {
     options.prompt = prompt->ids;
     options.n_prompt = prompt->n_ids;
     options.choice = (uint32_t)(index % j->spec->n_choices);
+    if (j->spec->turn != NULL) {
+        TRY(answer_create(j->spec->turn, j->spec->call_prefix, &j->outputs[index].answer, err));
+    }
     ls_error error;
     const ls_status status = ls_submit(j->engine, &options, &j->outputs[index].request, &error);
     if (status == LS_OK) {
@@ -65,6 +69,7 @@ void job_destroy(job *j) {
     if (j != NULL) {
         for (size_t i = 0; i < j->n_outputs; i++) {
             ls_request_release(j->outputs[i].request);
+            answer_destroy(j->outputs[i].answer);
         }
         mem_free(j);
     }
@@ -74,16 +79,22 @@ bool job_is_done(const job *j) {
     return j->n_stopped == j->n_outputs;
 }
 
+bool job_event_is_complete(const job_event *event) {
+    return (event->finish == LS_FINISH_EOS || event->finish == LS_FINISH_STOP) &&
+           (event->answer == NULL || !answer_outcome(event->answer).is_cut_off);
+}
+
 static void describe_token(job *j, output *o, const ls_event *source) {
     const tokenizer *tok = engine_tokenizer(j->engine);
-    const bool is_hidden =
-        !j->spec->options.show_control && tokenizer_is_control(tok, source->token);
+    const bool shows_control = j->spec->options.show_control && j->spec->turn == NULL;
+    const bool is_hidden = !shows_control && tokenizer_is_control(tok, source->token);
     j->token = (job_token){.id = source->token,
                            .piece = is_hidden ? STR("") : tokenizer_piece(tok, source->token),
                            .offset_chars = o->n_chars,
                            .logprob = source->logprob,
                            .top = source->top,
-                           .n_top = source->n_top};
+                           .n_top = source->n_top,
+                           .drafter = source->drafter};
     for (size_t i = 0; i < j->token.piece.len; i++) {
         o->n_chars += (j->token.piece.ptr[i] & 0xC0) != 0x80;
     }
@@ -95,7 +106,10 @@ static void describe_stop(job *j, output *o, const ls_event *source) {
     j->event.kind = JOB_STOP;
     j->event.text = STR("");
     j->event.finish = source->finish;
-    if (source->finish == LS_FINISH_STOP) {
+    if (source->finish == LS_FINISH_STOP && j->spec->turn != NULL &&
+        source->stop_index >= j->spec->n_client_stops) {
+        j->event.finish = LS_FINISH_EOS;
+    } else if (source->finish == LS_FINISH_STOP) {
         const ls_text word = j->spec->options.stops[source->stop_index];
         j->event.stop_word = (str){word.bytes, word.n_bytes};
     }
@@ -107,7 +121,8 @@ static void describe_stop(job *j, output *o, const ls_event *source) {
 static error_code translate(job *j, size_t index, const ls_event *source, error_info *err) {
     output *o = &j->outputs[index];
     o->usage = source->usage;
-    j->event = (job_event){.kind = JOB_PROGRESS, .output = index, .usage = source->usage};
+    j->event = (job_event){
+        .kind = JOB_PROGRESS, .output = index, .answer = o->answer, .usage = source->usage};
     if (source->kind == LS_EVENT_PROGRESS) {
         return ERROR_NONE;
     }
@@ -118,9 +133,14 @@ static error_code translate(job *j, size_t index, const ls_event *source, error_
     j->event.text = (str){source->text.bytes, source->text.n_bytes};
     j->event.is_first = !o->has_begun;
     o->has_begun = true;
+    if (o->answer != NULL && o->held == NULL) {
+        TRY(answer_read(o->answer, source, err));
+    }
+    const bool has_news =
+        o->answer != NULL ? answer_step_count(o->answer) > 0 : source->text.n_bytes > 0;
     if (source->kind == LS_EVENT_TOKEN) {
         describe_token(j, o, source);
-    } else if (source->text.n_bytes > 0 && o->held == NULL) {
+    } else if (has_news && o->held == NULL) {
         o->held = source;
     } else {
         describe_stop(j, o, source);
@@ -167,4 +187,12 @@ ls_usage job_usage(const job *j) {
         sum.model_ns += usage->model_ns;
     }
     return sum;
+}
+
+size_t job_reasoning_tokens(const job *j) {
+    size_t n_tokens = 0;
+    for (size_t i = 0; i < j->n_outputs && j->spec->turn != NULL; i++) {
+        n_tokens += answer_outcome(j->outputs[i].answer).n_reasoning_tokens;
+    }
+    return n_tokens;
 }

@@ -3,9 +3,7 @@
  * A job has an output for each choice of each prompt, numbered prompt by prompt. The outputs run
  * side by side, and their events interleave. One thread at a time. */
 #pragma once
-#include "base/error.h"
-#include "base/str.h"
-#include "lockstep.h"
+#include "server/answer.h"
 
 typedef struct job job;
 
@@ -19,6 +17,10 @@ typedef struct {
     size_t n_prompts;
     size_t n_choices;
     ls_request_options options; /* all but the prompt and the choice */
+    /* In a chat, each output's text is parsed into an answer. */
+    const chat_turn *turn;
+    const char *call_prefix;
+    size_t n_client_stops; /* the turn's own stops follow these, and count as EOS */
 } job_spec;
 
 typedef struct {
@@ -28,6 +30,7 @@ typedef struct {
     float logprob;
     const ls_logprob *top;
     size_t n_top;
+    const char *drafter; /* that guessed it, or NULL */
 } job_token;
 
 typedef enum {
@@ -41,12 +44,17 @@ typedef struct {
     size_t output;
     bool is_first; /* the output's first event after its progress */
     str text;
+    const answer *answer; /* in a chat; its steps are those of a JOB_TEXT */
     const job_token *tokens;
     size_t n_tokens;
     ls_usage usage;
     ls_finish finish; /* JOB_STOP; never an error */
     str stop_word;
 } job_event;
+
+/* Whether a JOB_STOP is that of a reply that came to its end, and not to a limit or a halt in the
+ * middle of a call. */
+bool job_event_is_complete(const job_event *event);
 
 /* `spec` must outlive the job. ERROR_LIMIT means that a prompt does not fit in the context. */
 MUST_USE error_code job_create(ls_engine *engine, const job_spec *spec, job **out, error_info *err);
@@ -60,3 +68,4 @@ MUST_USE error_code job_poll(job *j, const job_event **out, error_info *err);
 /* Of all outputs so far. A prompt counts once, however many choices it has. The tier is the
  * slowest, and the miss is the first. */
 ls_usage job_usage(const job *j);
+size_t job_reasoning_tokens(const job *j);

@@ -1,6 +1,8 @@
-/* native.c: the adapter for llama-server's own /completion. */
+/* native.c: the adapter for llama-server's own /completion and /infill. */
 #include "engine/introspect.h"
+#include "server/constraint.h"
 #include "server/fields.h"
+#include "server/infill.h"
 #include "server/logprobs.h"
 #include "server/params.h"
 #include "server/prompts.h"
@@ -58,6 +60,9 @@ static value result_of(const reply *r, const job_event *event) {
         const tokenizer *tok = engine_tokenizer(r->c->served->engine);
         value_set(mem, result, "completion_probabilities", logprobs_content(mem, tok, event));
     }
+    if (r->return_drafters) {
+        value_set(mem, result, "drafters", usage_drafters(mem, event));
+    }
     if (event->kind == JOB_STOP) {
         add_ending(r, event, result);
     }
@@ -75,14 +80,31 @@ static value whole(const reply *r, const job_event *outputs, size_t n_outputs) {
     return n_outputs == 1 ? value_at(results, 0) : results;
 }
 
-static value chunks(const reply *r, const job_event *event) {
-    return fields_list_of(r->mem, result_of(r, event));
+static void on_event(reply *r, const job_event *event) {
+    if (event->kind != JOB_PROGRESS || r->return_progress) {
+        reply_send(r, result_of(r, event));
+    }
+}
+
+static error_code begin(reply *r, call *c, error_info *err) {
+    static const reply_format format = {.id_prefix = "", .whole = whole, .on_event = on_event};
+    TRY(reply_init(r, c, &format, err));
+    return constraint_apply(c, &r->spec.options, err);
 }
 
 error_code native_completion(call *c, error_info *err) {
-    static const reply_format format = {"", whole, chunks, NULL, ""};
     reply r;
-    TRY(reply_init(&r, c, &format, err));
+    TRY(begin(&r, c, err));
     TRY(prompts_read_raw(c, &r.spec, err));
+    return reply_run(&r, err);
+}
+
+error_code native_infill(call *c, error_info *err) {
+    reply r;
+    job_prompt prompt;
+    TRY(begin(&r, c, err));
+    TRY(infill_read_prompt(c, r.spec.options.max_tokens, &prompt, err));
+    r.spec.prompts = &prompt;
+    r.spec.n_prompts = 1;
     return reply_run(&r, err);
 }

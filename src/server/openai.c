@@ -1,5 +1,6 @@
 /* openai.c: the adapters for OpenAI's chat and text completions. */
 #include "engine/introspect.h"
+#include "server/constraint.h"
 #include "server/fields.h"
 #include "server/logprobs.h"
 #include "server/openai_messages.h"
@@ -29,11 +30,14 @@ static value envelope(const reply *r, value choices) {
 static value with_usage(const reply *r, value body) {
     arena *mem = r->mem;
     const value details = OBJECT(mem, {"cached_tokens", fields_count(r->usage.n_reused)});
+    const value reply_details =
+        OBJECT(mem, {"reasoning_tokens", fields_count(r->n_reasoning_tokens)});
     value_set(mem, body, "usage",
               OBJECT(mem, {"prompt_tokens", fields_count(r->usage.n_prompt)},
                      {"completion_tokens", fields_count(r->usage.n_generated)},
                      {"total_tokens", fields_count(r->usage.n_prompt + r->usage.n_generated)},
-                     {"prompt_tokens_details", details}));
+                     {"prompt_tokens_details", details},
+                     {"completion_tokens_details", fields_if(is_chat(r), reply_details)}));
     value_set(mem, body, "timings", usage_timings(mem, &r->usage));
     return body;
 }
@@ -42,8 +46,11 @@ static value finish_reason(const job_event *event) {
     if (event->kind != JOB_STOP) {
         return value_null();
     }
-    const bool is_complete = event->finish == LS_FINISH_EOS || event->finish == LS_FINISH_STOP;
-    return value_text(is_complete ? "stop" : "length");
+    if (!job_event_is_complete(event)) {
+        return value_text("length");
+    }
+    const bool has_calls = event->answer != NULL && answer_outcome(event->answer).n_calls > 0;
+    return value_text(has_calls ? "tool_calls" : "stop");
 }
 
 static value logprobs_of(const reply *r, const job_event *event) {
@@ -58,60 +65,139 @@ static value logprobs_of(const reply *r, const job_event *event) {
     return OBJECT(r->mem, {"content", content});
 }
 
-static value choice_of(const reply *r, const job_event *event) {
-    const char *key = "text";
-    value content = value_str(event->text);
-    if (is_chat(r)) {
-        key = r->stream ? "delta" : "message";
-        content = OBJECT(
-            r->mem, {"role", fields_if(!r->stream || event->is_first, value_text("assistant"))},
-            {"content", fields_if(!r->stream || event->kind == JOB_TEXT, content)});
-    }
+static value choice_of(const reply *r, const job_event *event, value content) {
+    const char *key = !is_chat(r) ? "text" : r->stream ? "delta" : "message";
     return OBJECT(r->mem, {"index", fields_count(event->output)}, {key, content},
                   {"logprobs", logprobs_of(r, event)}, {"finish_reason", finish_reason(event)});
+}
+
+static value tool_call_of(const reply *r, const answer_part *part) {
+    const value function =
+        OBJECT(r->mem, {"name", value_str(part->name)}, {"arguments", value_str(part->text)});
+    return OBJECT(r->mem, {"index", fields_if(r->stream, fields_count(part->call_index))},
+                  {"id", value_str(part->call_id)}, {"type", value_text("function")},
+                  {"function", function});
+}
+
+static value message_of(const reply *r, const answer *a) {
+    arena *mem = r->mem;
+    const value parts[] = {[PART_TEXT] = value_list_create(mem),
+                           [PART_REASONING] = value_list_create(mem),
+                           [PART_CALL] = value_list_create(mem)};
+    for (size_t i = 0; i < answer_part_count(a); i++) {
+        const answer_part part = answer_part_at(a, i);
+        value_push(mem, parts[part.kind],
+                   part.kind == PART_CALL ? tool_call_of(r, &part) : value_str(part.text));
+    }
+    const bool has_calls = value_count(parts[PART_CALL]) > 0;
+    const bool has_text = value_count(parts[PART_TEXT]) > 0 || !has_calls;
+    const value text = fields_join(mem, parts[PART_TEXT], STR(""));
+    const value reasoning = fields_join(mem, parts[PART_REASONING], STR(""));
+    return OBJECT(
+        mem, {"role", value_text("assistant")}, {"content", has_text ? text : value_null()},
+        {"reasoning_content", fields_if(value_count(parts[PART_REASONING]) > 0, reasoning)},
+        {"tool_calls", fields_if(has_calls, parts[PART_CALL])});
 }
 
 static value whole(const reply *r, const job_event *outputs, size_t n_outputs) {
     const value choices = value_list_create(r->mem);
     for (size_t i = 0; i < n_outputs; i++) {
-        value_push(r->mem, choices, choice_of(r, &outputs[i]));
+        const value content =
+            is_chat(r) ? message_of(r, outputs[i].answer) : value_str(outputs[i].text);
+        value_push(r->mem, choices, choice_of(r, &outputs[i], content));
     }
     return with_usage(r, envelope(r, choices));
 }
 
-static value chunk_of(const reply *r, const job_event *event) {
-    const value chunk = envelope(r, fields_list_of(r->mem, choice_of(r, event)));
+static value chunk_of(const reply *r, const job_event *event, value content) {
+    return envelope(r, fields_list_of(r->mem, choice_of(r, event, content)));
+}
+
+/* The chunk that has the event's own data, of those that it becomes. */
+static void send_last_chunk(reply *r, const job_event *event, value content) {
+    const value chunk = chunk_of(r, event, content);
     if (event->kind == JOB_PROGRESS) {
         value_set(r->mem, chunk, "prompt_progress", usage_progress(r->mem, &event->usage));
     }
     if (event->kind == JOB_STOP || r->timings_per_token) {
         value_set(r->mem, chunk, "timings", usage_timings(r->mem, &event->usage));
     }
-    return chunk;
+    if (r->return_drafters) {
+        value_set(r->mem, chunk, "drafters", usage_drafters(r->mem, event));
+    }
+    reply_send(r, chunk);
 }
 
-static value chunks(const reply *r, const job_event *event) {
-    const value list = value_list_create(r->mem);
-    job_event rest = *event;
-    rest.is_first = false;
+/* Whether the event needs a chunk even if it adds no text. */
+static bool is_wanted(const reply *r, const job_event *event) {
+    return event->kind == JOB_PROGRESS
+               ? r->return_progress
+               : event->kind == JOB_STOP || r->spec.options.logprobs || r->return_drafters;
+}
+
+static void on_text_event(reply *r, const job_event *event) {
+    if (event->text.len > 0 || is_wanted(r, event)) {
+        send_last_chunk(r, event, value_str(event->text));
+    }
+}
+
+/* Undefined for a step that this protocol does not show. */
+static value delta_of(const reply *r, const answer_step *step) {
+    arena *mem = r->mem;
+    const value added = value_str(step->added);
+    if (step->part.kind != PART_CALL) {
+        const char *key = step->part.kind == PART_TEXT ? "content" : "reasoning_content";
+        return fields_if(step->kind == STEP_ADD, OBJECT(mem, {key, added}));
+    }
+    const value function = OBJECT(mem, {"arguments", added});
+    const value piece =
+        step->kind == STEP_OPEN
+            ? tool_call_of(r, &step->part)
+            : OBJECT(mem, {"index", fields_count(step->part.call_index)}, {"function", function});
+    const value calls = fields_list_of(mem, piece);
+    return fields_if(step->kind != STEP_CLOSE, OBJECT(mem, {"tool_calls", calls}));
+}
+
+static void on_chat_event(reply *r, const job_event *event) {
+    const job_event bare = {.kind = JOB_TEXT, .output = event->output};
     /* The role comes in a chunk of its own, as OpenAI sends it: the SDK's accumulator would count
      * a first chunk's log-probabilities twice. */
-    if (event->is_first && is_chat(r)) {
-        const job_event opening = {.kind = JOB_TEXT, .output = event->output, .is_first = true};
-        value_push(r->mem, list, envelope(r, fields_list_of(r->mem, choice_of(r, &opening))));
+    if (event->is_first) {
+        const value opening =
+            OBJECT(r->mem, {"role", value_text("assistant")}, {"content", value_null()});
+        reply_send(r, chunk_of(r, &bare, opening));
     }
-    if (event->kind != JOB_TEXT || event->text.len > 0 || r->spec.options.logprobs) {
-        value_push(r->mem, list, chunk_of(r, &rest));
+    value held = {0};
+    for (size_t i = 0; event->kind == JOB_TEXT && i < answer_step_count(event->answer); i++) {
+        const answer_step step = answer_step_at(event->answer, i);
+        const value delta = delta_of(r, &step);
+        if (value_is_set(delta) && value_is_set(held)) {
+            reply_send(r, chunk_of(r, &bare, held));
+        }
+        held = value_is_set(delta) ? delta : held;
     }
-    return list;
+    if (value_is_set(held) || is_wanted(r, event)) {
+        send_last_chunk(r, event, value_is_set(held) ? held : value_dict_create(r->mem));
+    }
 }
 
-static value last_chunk(const reply *r) {
-    return r->include_usage ? with_usage(r, envelope(r, value_list_create(r->mem))) : value_null();
+static void on_end(reply *r) {
+    if (r->include_usage) {
+        reply_send(r, with_usage(r, envelope(r, value_list_create(r->mem))));
+    }
 }
 
-static const reply_format chat_format = {"chatcmpl-", whole, chunks, last_chunk, STREAM_END};
-static const reply_format text_format = {"cmpl-", whole, chunks, last_chunk, STREAM_END};
+static const reply_format chat_format = {.id_prefix = "chatcmpl-",
+                                         .call_prefix = "call_",
+                                         .whole = whole,
+                                         .on_event = on_chat_event,
+                                         .on_end = on_end,
+                                         .stream_end = STREAM_END};
+static const reply_format text_format = {.id_prefix = "cmpl-",
+                                         .whole = whole,
+                                         .on_event = on_text_event,
+                                         .on_end = on_end,
+                                         .stream_end = STREAM_END};
 
 /* A field that holds how many alternatives to list; to give it turns log-probabilities on. */
 static error_code read_top_count(reply *r, const char *name, error_info *err) {
@@ -131,9 +217,9 @@ error_code openai_chat(call *c, error_info *err) {
     r.spec.options.logprobs = r.spec.options.n_top_logprobs > 0;
     TRY(field_bool(c->body, "logprobs", &r.spec.options.logprobs, err));
 
-    chat_prompt rendered;
-    TRY(openai_messages_render(c, &rendered, err));
-    TRY(prompts_from_chat(c, &rendered, &r.spec, err));
+    dialog d;
+    TRY(openai_messages_read(c, &d, err));
+    TRY(reply_to_dialog(&r, &d, err));
     return reply_run(&r, err);
 }
 
@@ -157,6 +243,7 @@ error_code openai_completion(call *c, error_info *err) {
     TRY(reply_init(&r, c, &text_format, err));
     TRY(refuse_legacy_modes(&r, err));
     TRY(read_top_count(&r, "logprobs", err));
+    TRY(constraint_apply(c, &r.spec.options, err));
     TRY(prompts_read_raw(c, &r.spec, err));
     return reply_run(&r, err);
 }

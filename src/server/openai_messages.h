@@ -1,6 +1,5 @@
 /* openai_messages.h: the conversation in a Chat Completions request. */
 #pragma once
-#include "server/call.h"
+#include "server/dialog.h"
 
-/* Reads the messages, the tools and the template's variables, and renders them. */
-MUST_USE error_code openai_messages_render(const call *c, chat_prompt *out, error_info *err);
+MUST_USE error_code openai_messages_read(const call *c, dialog *out, error_info *err);

@@ -4,9 +4,8 @@
 #include "engine/introspect.h"
 #include "server/params.h"
 
-/* Moves `ids` into the call's arena, unless `code` tells that making them failed. */
-static error_code keep(const call *c, error_code code, token_list *ids, job_prompt *out,
-                       error_info *err) {
+error_code prompts_keep(const call *c, error_code code, token_list *ids, job_prompt *out,
+                        error_info *err) {
     *out = (job_prompt){0};
     if (code == ERROR_NONE && ids->n_ids > 0) {
         out->ids = arena_copy(c->mem, ids->ids, ids->n_ids * sizeof *ids->ids);
@@ -33,7 +32,7 @@ static error_code read_parts(const call *c, const char *name, value parts,
                                     options != NULL ? &part_options : NULL, &ids, err);
         part_options.add_special = false;
     }
-    code = keep(c, code, &ids, out, err);
+    code = prompts_keep(c, code, &ids, out, err);
     return code == ERROR_NONE ? code : error_wrap(err, code, "'%s'", name);
 }
 
@@ -78,18 +77,5 @@ error_code prompts_read_raw(const call *c, job_spec *spec, error_info *err) {
     }
     spec->prompts = prompts;
     spec->n_prompts = n_prompts;
-    return ERROR_NONE;
-}
-
-error_code prompts_from_chat(const call *c, const chat_prompt *rendered, job_spec *spec,
-                             error_info *err) {
-    job_prompt *prompt = arena_alloc(c->mem, 1, sizeof *prompt);
-    if (prompt == NULL) {
-        return error_memory(err);
-    }
-    token_list ids = {0};
-    TRY(keep(c, chat_tokenize(c->served->tmpl, rendered, &ids, err), &ids, prompt, err));
-    spec->prompts = prompt;
-    spec->n_prompts = 1;
     return ERROR_NONE;
 }

@@ -10,6 +10,6 @@ MUST_USE error_code prompts_read_tokens(const call *c, const char *name,
                                         error_info *err);
 /* The field "prompt": one raw prompt, or a list of them. */
 MUST_USE error_code prompts_read_raw(const call *c, job_spec *spec, error_info *err);
-/* A rendered conversation, as the job's one prompt. */
-MUST_USE error_code prompts_from_chat(const call *c, const chat_prompt *rendered, job_spec *spec,
-                                      error_info *err);
+/* Moves `ids` into the call's arena, unless `code` tells that making them failed. */
+MUST_USE error_code prompts_keep(const call *c, error_code code, token_list *ids, job_prompt *out,
+                                 error_info *err);

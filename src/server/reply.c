@@ -19,39 +19,42 @@ typedef struct {
     strbuf tokens; /* of job_token */
 } gathered;
 
-static bool is_empty_text(value v) {
-    return v.kind == VALUE_STRING && v.string.len == 0;
-}
-
-/* To ignore one of these would give a reply that is not what the client was promised. */
-static error_code refuse_constraints(value body, error_info *err) {
-    static const char *const names[] = {"grammar", "json_schema"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const value constraint = value_get(body, names[i]);
-        if (value_is_set(constraint) && !is_empty_text(constraint)) {
-            return error_set(err, ERROR_UNSUPPORTED, "'%s' is not supported", names[i]);
-        }
+/* llama-server takes these as "speculative.n_max", and some clients nest them. */
+static error_code read_speculation(value body, ls_request_options *options, error_info *err) {
+    static const char *const names[][3] = {
+        {"speculative.n_max", "speculative.n_min", "speculative.p_min"},
+        {"n_max", "n_min", "p_min"},
+    };
+    value owners[] = {body, {0}};
+    TRY(field_dict(body, "speculative", &owners[1], err));
+    int64_t n_max = (int64_t)options->max_draft_tokens;
+    int64_t n_min = (int64_t)options->min_draft_tokens;
+    double p_min = options->draft_p_min;
+    for (size_t i = 0; i < COUNT_OF(owners); i++) {
+        TRY(field_int(owners[i], names[i][0], 0, INT32_MAX, &n_max, err));
+        TRY(field_int(owners[i], names[i][1], 0, INT32_MAX, &n_min, err));
+        TRY(field_float(owners[i], names[i][2], 0, 1, &p_min, err));
     }
-    value format = {0};
-    str type = STR("text");
-    bool post_sampling = false;
-    TRY(field_dict(body, "response_format", &format, err));
-    TRY(field_text(format, "type", &type, err));
-    TRY(field_bool(body, "post_sampling_probs", &post_sampling, err));
-    if (!str_is(type, "text")) {
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "'response_format' of type '%.*s' is not supported", STR_ARG(type));
-    }
-    return post_sampling
-               ? error_set(err, ERROR_UNSUPPORTED, "'post_sampling_probs' is not supported")
-               : ERROR_NONE;
+    const bool is_off = value_is_text(value_get(body, "speculative.type"), "none") ||
+                        value_is_text(value_get(owners[1], "type"), "none");
+    options->max_draft_tokens = is_off ? 0 : (size_t)n_max;
+    options->min_draft_tokens = (size_t)n_min;
+    options->draft_p_min = (float)p_min;
+    return ERROR_NONE;
 }
 
 error_code reply_init(reply *r, call *c, const reply_format *format, error_info *err) {
     *r = (reply){.c = c, .format = format, .spec.options = c->served->defaults};
-    TRY(refuse_constraints(c->body, err));
     TRY(params_read(c->body, engine_tokenizer(c->served->engine), c->mem, &r->spec.options, err));
+    TRY(read_speculation(c->body, &r->spec.options, err));
 
+    bool post_sampling = false;
+    TRY(field_bool(c->body, "post_sampling_probs", &post_sampling, err));
+    if (post_sampling) {
+        return error_set(err, ERROR_UNSUPPORTED, "'post_sampling_probs' is not supported");
+    }
+
+    const int64_t max_choices = format->is_single ? 1 : MAX_CHOICES;
     str any_model = {0};
     value stream_options = {0};
     int64_t n_choices = 1;
@@ -63,9 +66,10 @@ error_code reply_init(reply *r, call *c, const reply_format *format, error_info 
     TRY(field_bool(stream_options, "include_usage", &r->include_usage, err));
     TRY(field_bool(c->body, "return_progress", &r->return_progress, err));
     TRY(field_bool(c->body, "return_tokens", &r->return_tokens, err));
+    TRY(field_bool(c->body, "return_drafters", &r->return_drafters, err));
     TRY(field_bool(c->body, "timings_per_token", &r->timings_per_token, err));
-    TRY(field_int(c->body, "n", 1, MAX_CHOICES, &n_choices, err));
-    TRY(field_int(c->body, "n_cmpl", 1, MAX_CHOICES, &n_choices, err));
+    TRY(field_int(c->body, "n", 1, max_choices, &n_choices, err));
+    TRY(field_int(c->body, "n_cmpl", 1, max_choices, &n_choices, err));
     TRY(field_int(c->body, "n_probs", 0, INT32_MAX, &n_probs, err));
     TRY(field_int(c->body, "id_slot", -1, INT32_MAX, &slot, err));
     const size_t n_slots = ls_engine_describe(c->served->engine)->max_parallel;
@@ -73,6 +77,22 @@ error_code reply_init(reply *r, call *c, const reply_format *format, error_info 
     r->spec.n_choices = (size_t)n_choices;
     r->spec.options.logprobs = n_probs > 0;
     r->spec.options.n_top_logprobs = (size_t)n_probs;
+    return ERROR_NONE;
+}
+
+error_code reply_to_dialog(reply *r, dialog *d, error_info *err) {
+    chat_turn *turn = arena_alloc(r->c->mem, 1, sizeof *turn);
+    job_prompt *prompt = arena_alloc(r->c->mem, 1, sizeof *prompt);
+    if (turn == NULL || prompt == NULL) {
+        return error_memory(err);
+    }
+    r->spec.n_client_stops = r->spec.options.n_stops;
+    TRY(dialog_prepare(d, &r->spec.options, turn, err));
+    *prompt = (job_prompt){turn->tokens, turn->n_tokens};
+    r->spec.prompts = prompt;
+    r->spec.n_prompts = 1;
+    r->spec.turn = turn;
+    r->spec.call_prefix = r->format->call_prefix;
     return ERROR_NONE;
 }
 
@@ -117,20 +137,65 @@ static error_code start(reply *r, job **out, error_info *err) {
     TRY(check_size(&r->spec, err));
 
     const error_code code = job_create(r->c->served->engine, &r->spec, out, err);
-    if (code == ERROR_LIMIT) {
-        r->c->fault = FAULT_CONTEXT;
-        for (size_t i = 0; i < r->spec.n_prompts; i++) {
-            r->c->n_prompt_tokens = size_max(r->c->n_prompt_tokens, r->spec.prompts[i].n_ids);
-        }
-        /* Agents know by these words that they should shorten the conversation. */
-        error_format(err, "request (%zu tokens) exceeds the available context size (%zu tokens)",
-                     r->c->n_prompt_tokens, info->context_tokens);
+    if (code != ERROR_LIMIT) {
+        return code;
     }
+    size_t n_longest = 0;
+    for (size_t i = 0; i < r->spec.n_prompts; i++) {
+        n_longest = size_max(n_longest, r->spec.prompts[i].n_ids);
+    }
+    /* A grammar can be too large as well. */
+    return n_longest >= info->context_tokens ? call_refuse_length(r->c, n_longest, err) : code;
+}
+
+void reply_send(reply *r, value chunk) {
+    value_push(r->mem, r->chunks, chunk);
+}
+
+/* What one hook sends has an arena of its own, so chunks do not pile up in memory. */
+static error_code open_batch(reply *r, error_info *err) {
+    arena *mem = arena_create();
+    if (mem == NULL) {
+        return error_memory(err);
+    }
+    r->mem = mem;
+    r->chunks = value_list_create(mem);
+    return ERROR_NONE;
+}
+
+static error_code send_batch(reply *r, error_info *err) {
+    error_code code = arena_failed(r->mem) ? error_memory(err) : ERROR_NONE;
+    for (size_t i = 0; i < value_count(r->chunks) && code == ERROR_NONE; i++) {
+        code = call_send_event(r->c, r->mem, value_at(r->chunks, i), err);
+    }
+    arena_destroy(r->mem);
+    r->mem = r->c->mem;
     return code;
 }
 
+static error_code run_hook(reply *r, void (*hook)(reply *r), error_info *err) {
+    if (hook == NULL) {
+        return ERROR_NONE;
+    }
+    TRY(open_batch(r, err));
+    hook(r);
+    return send_batch(r, err);
+}
+
+static error_code keep_alive(reply *r, error_info *err) {
+    if (r->format->on_silence == NULL) {
+        call_send_text(r->c, STR(":\n\n"));
+    }
+    return run_hook(r, r->format->on_silence, err);
+}
+
+static void sum_up(reply *r, const job *j) {
+    r->usage = job_usage(j);
+    r->n_reasoning_tokens = job_reasoning_tokens(j);
+}
+
 /* Waits for the job's next event, and keeps a stream alive meanwhile. */
-static error_code next_event(const reply *r, job *j, const job_event **event, error_info *err) {
+static error_code next_event(reply *r, job *j, const job_event **event, error_info *err) {
     call *c = r->c;
     const uint64_t heartbeat_ns = r->stream ? c->served->heartbeat_ns : 0;
     for (;;) {
@@ -140,7 +205,7 @@ static error_code next_event(const reply *r, job *j, const job_event **event, er
             return error_set(err, ERROR_IO, "the server is shutting down");
         }
         if (heartbeat_ns > 0 && os_now_ns() - c->last_write_ns >= heartbeat_ns) {
-            call_send_text(c, STR(":\n\n"));
+            TRY(keep_alive(r, err));
         }
         TRY(job_poll(j, event, err));
         if (*event != NULL) {
@@ -150,38 +215,41 @@ static error_code next_event(const reply *r, job *j, const job_event **event, er
     }
 }
 
-/* Each event has an arena of its own, so a stream's memory does not grow with its length. */
-static error_code send_chunks(reply *r, const job_event *event, error_info *err) {
-    r->mem = arena_create();
-    if (r->mem == NULL) {
-        return error_memory(err);
-    }
-    const value chunks = r->format->chunks(r, event);
-    error_code code = arena_failed(r->mem) ? error_memory(err) : ERROR_NONE;
-    for (size_t i = 0; i < value_count(chunks) && code == ERROR_NONE; i++) {
-        code = call_send_event(r->c, r->mem, value_at(chunks, i), err);
-    }
-    arena_destroy(r->mem);
-    r->mem = r->c->mem;
-    return code;
+static error_code begin_stream(reply *r, error_info *err) {
+    call_begin_stream(r->c);
+    return run_hook(r, r->format->on_begin, err);
 }
 
 static error_code run_streamed(reply *r, job *j, error_info *err) {
-    call_begin_stream(r->c);
+    TRY(begin_stream(r, err));
     while (!job_is_done(j)) {
         const job_event *event = NULL;
         TRY(next_event(r, j, &event, err));
-        if (event->kind != JOB_PROGRESS || r->return_progress) {
-            TRY(send_chunks(r, event, err));
+        if (event->kind == JOB_STOP) {
+            sum_up(r, j);
         }
+        TRY(open_batch(r, err));
+        r->format->on_event(r, event);
+        TRY(send_batch(r, err));
     }
-    r->usage = job_usage(j);
-    const value last = r->format->last_chunk != NULL ? r->format->last_chunk(r) : value_null();
-    if (value_is_set(last)) {
-        TRY(call_send_event(r->c, r->mem, last, err));
+    TRY(run_hook(r, r->format->on_end, err));
+    if (r->format->stream_end != NULL) {
+        call_send_text(r->c, str_from(r->format->stream_end));
     }
-    call_send_text(r->c, str_from(r->format->stream_end));
     return ERROR_NONE;
+}
+
+/* Where this fails in turn, the caller's plain error event is all that the client gets. */
+static void report_in_stream(reply *r, error_code code, const error_info *err) {
+    call *c = r->c;
+    error_info ignored;
+    const bool is_due =
+        r->stream && r->format->on_failure != NULL && (c->status != 0 || c->fault == FAULT_CONTEXT);
+    if (is_due && (c->status != 0 || begin_stream(r, &ignored) == ERROR_NONE) &&
+        open_batch(r, &ignored) == ERROR_NONE) {
+        r->format->on_failure(r, call_describe_error(c, r->mem, code, err));
+        c->has_sent_error = send_batch(r, &ignored) == ERROR_NONE;
+    }
 }
 
 static error_code gather(reply *r, job *j, gathered *parts, job_event *outputs, error_info *err) {
@@ -206,7 +274,7 @@ static error_code gather(reply *r, job *j, gathered *parts, job_event *outputs, 
         whole->tokens = (const void *)part->tokens.ptr;
         whole->n_tokens = part->tokens.len / sizeof *whole->tokens;
     }
-    r->usage = job_usage(j);
+    sum_up(r, j);
     return ERROR_NONE;
 }
 
@@ -228,16 +296,23 @@ static error_code run_whole(reply *r, job *j, error_info *err) {
     return code;
 }
 
-error_code reply_run(reply *r, error_info *err) {
+static error_code run_job(reply *r, error_info *err) {
     job *j = NULL;
-    r->mem = r->c->mem;
     TRY(start(r, &j, err));
     const error_code code = r->stream ? run_streamed(r, j, err) : run_whole(r, j, err);
-    r->usage = job_usage(j);
+    sum_up(r, j);
     r->c->usage = r->usage;
-    r->c->has_usage = true;
     job_destroy(j);
     strbuf_add(&r->c->summary, STR(": "));
     usage_summarize(&r->usage, &r->c->summary);
+    return code;
+}
+
+error_code reply_run(reply *r, error_info *err) {
+    r->mem = r->c->mem;
+    const error_code code = run_job(r, err);
+    if (code != ERROR_NONE) {
+        report_in_stream(r, code, err);
+    }
     return code;
 }

@@ -16,9 +16,15 @@ static const route routes[] = {
     {"POST", "/apply-template", text_apply_template, SHAPE_LLAMA, 0},
     {"POST", "/completion", native_completion, SHAPE_LLAMA, ROUTE_GENERATES},
     {"POST", "/completions", native_completion, SHAPE_LLAMA, ROUTE_GENERATES},
+    {"POST", "/infill", native_infill, SHAPE_LLAMA, ROUTE_GENERATES},
     {"POST", "/v1/completions", openai_completion, SHAPE_LLAMA, ROUTE_GENERATES},
     {"POST", "/chat/completions", openai_chat, SHAPE_LLAMA, ROUTE_GENERATES},
     {"POST", "/v1/chat/completions", openai_chat, SHAPE_LLAMA, ROUTE_GENERATES},
+    {"POST", "/responses", responses_create, SHAPE_RESPONSES, ROUTE_GENERATES},
+    {"POST", "/v1/responses", responses_create, SHAPE_RESPONSES, ROUTE_GENERATES},
+    {"POST", "/v1/responses/input_tokens", responses_count_tokens, SHAPE_RESPONSES, 0},
+    {"POST", "/v1/messages", anthropic_message, SHAPE_ANTHROPIC, ROUTE_GENERATES},
+    {"POST", "/v1/messages/count_tokens", anthropic_count_tokens, SHAPE_ANTHROPIC, 0},
 };
 
 const route *routes_find(const char *path) {

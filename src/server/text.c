@@ -46,7 +46,9 @@ error_code text_detokenize(call *c, error_info *err) {
 }
 
 error_code text_apply_template(call *c, error_info *err) {
-    chat_prompt rendered;
-    TRY(openai_messages_render(c, &rendered, err));
-    return call_send_json(c, OBJECT(c->mem, {"prompt", value_str(rendered.text)}), err);
+    dialog d;
+    chat_turn turn;
+    TRY(openai_messages_read(c, &d, err));
+    TRY(dialog_prepare(&d, NULL, &turn, err));
+    return call_send_json(c, OBJECT(c->mem, {"prompt", value_str(turn.prompt.text)}), err);
 }

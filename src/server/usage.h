@@ -1,8 +1,9 @@
 /* usage.h: a request's counts and speeds, for clients and for people. */
 #pragma once
-#include "base/value.h"
-#include "lockstep.h"
+#include "server/job.h"
 
 value usage_timings(arena *mem, const ls_usage *usage);  /* llama-server's "timings" */
 value usage_progress(arena *mem, const ls_usage *usage); /* and its "prompt_progress" */
+/* For each of the event's tokens, the drafter that guessed it, or null. */
+value usage_drafters(arena *mem, const job_event *event);
 void usage_summarize(const ls_usage *usage, strbuf *out);

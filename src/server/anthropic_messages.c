@@ -1,0 +1,200 @@
+/* anthropic_messages.c: Anthropic's blocks and tools to the neutral conversation. */
+#include "server/anthropic_messages.h"
+
+#include "server/constraint.h"
+#include "server/content.h"
+#include "server/fields.h"
+
+typedef struct {
+    dialog *d;
+    value deferred; /* by name: tools that stay out of the prompt until a block brings them in */
+    bool follows_result; /* the user's message that is being read has a tool's result */
+} reader;
+
+static bool has_type(value block, const char *type) {
+    return value_is_text(value_get(block, "type"), type);
+}
+
+/* Undefined for a tool without a schema, such as web search: only Anthropic's servers and models
+ * know those. */
+static error_code make_tool(arena *mem, value source, value *out, error_info *err) {
+    const value schema = value_get(source, "input_schema");
+    const value type = value_get(source, "type");
+    *out = (value){0};
+    if (value_is_set(schema) || !value_is_set(type) || value_is_text(type, "custom")) {
+        str name = {0};
+        TRY(field_required_text(source, "name", &name, err));
+        *out = dialog_make_tool(mem, name, value_get(source, "description"), schema);
+    }
+    return ERROR_NONE;
+}
+
+static error_code read_tool(void *context, value source, error_info *err) {
+    const reader *r = context;
+    arena *mem = r->d->c->mem;
+    value tool;
+    bool is_deferred = false;
+    TRY(make_tool(mem, source, &tool, err));
+    TRY(field_bool(source, "defer_loading", &is_deferred, err));
+    if (value_is_set(tool) && is_deferred) {
+        value_set_key(mem, r->deferred, value_get(source, "name"), tool);
+    } else if (value_is_set(tool)) {
+        value_push(mem, r->d->tools, tool);
+    }
+    return ERROR_NONE;
+}
+
+static void load_tool(const reader *r, value name) {
+    const value tool = value_at(r->deferred, value_find_key(r->deferred, name));
+    if (value_is_set(tool)) {
+        dialog_add_late_tool(r->d, tool);
+    } else if (name.kind == VALUE_STRING) {
+        dialog_add_text(r->d, name.string);
+    }
+}
+
+/* A block of a system message, of a user's, or of a tool's result. */
+static error_code read_given_block(dialog *d, value block, void *context, error_info *err) {
+    const reader *r = context;
+    const value changed = value_get(block, "tool");
+    const value name = value_get(changed, "name");
+    if (has_type(block, "tool_reference")) {
+        load_tool(r, value_get(block, "tool_name"));
+    } else if (has_type(block, "tool_addition") && has_type(changed, "tool_definition")) {
+        value tool;
+        TRY(make_tool(d->c->mem, value_get(changed, "definition"), &tool, err));
+        if (value_is_set(tool)) {
+            dialog_add_late_tool(d, tool);
+        }
+    } else if (has_type(block, "tool_addition")) {
+        load_tool(r, name);
+    } else if (has_type(block, "tool_removal")) {
+        dialog_add_text(d, STR("This tool can no longer be called:"));
+        dialog_add_text(d, name.kind == VALUE_STRING ? name.string : STR(""));
+    } else {
+        return content_add_block(d, block, NULL, err);
+    }
+    return ERROR_NONE;
+}
+
+static error_code read_result(dialog *d, value block, void *context, error_info *err) {
+    if (!has_type(block, "tool_result")) {
+        return ERROR_NONE;
+    }
+    str call_id = {0};
+    TRY(field_required_text(block, "tool_use_id", &call_id, err));
+    TRY(dialog_begin_result(d, call_id, err));
+    ((reader *)context)->follows_result = true;
+    return content_each(d, block, "content", read_given_block, context, err);
+}
+
+/* Claude Code puts reminders beside tools' results. As a user's words they would begin a new turn,
+ * at which most templates rewrite the whole tool loop. */
+static bool is_reminder(value block) {
+    const value text = value_get(block, "text");
+    return text.kind == VALUE_STRING &&
+           str_starts_with(str_trim(text.string), STR("<system-reminder>"));
+}
+
+static error_code read_user_block(dialog *d, value block, void *context, error_info *err) {
+    const reader *r = context;
+    if (has_type(block, "tool_result")) {
+        return ERROR_NONE;
+    }
+    if (r->follows_result && !dialog_is_in(d, "user")) {
+        const char *role = is_reminder(block) ? "system" : "user";
+        if (!dialog_is_in(d, role)) {
+            TRY(dialog_begin_role(d, str_from(role), err));
+        }
+    }
+    return read_given_block(d, block, context, err);
+}
+
+/* Results come first, because templates want them right after their calls. */
+static error_code read_user_message(reader *r, value source, error_info *err) {
+    r->follows_result = false;
+    TRY(content_each(r->d, source, "content", read_result, r, err));
+    if (!r->follows_result) {
+        TRY(dialog_begin_role(r->d, STR("user"), err));
+    }
+    return content_each(r->d, source, "content", read_user_block, r, err);
+}
+
+static error_code read_assistant_block(dialog *d, value block, void *context, error_info *err) {
+    if (has_type(block, "thinking")) {
+        str text = {0};
+        TRY(field_text(block, "thinking", &text, err));
+        dialog_add_reasoning(d, text);
+    } else if (has_type(block, "tool_use")) {
+        str id = {0};
+        str name = {0};
+        TRY(field_text(block, "id", &id, err));
+        TRY(field_required_text(block, "name", &name, err));
+        dialog_add_call(d, id, name, value_get(block, "input"));
+    } else {
+        return content_add_block(d, block, context, err);
+    }
+    return ERROR_NONE;
+}
+
+static error_code read_message(void *context, value source, error_info *err) {
+    enum { USER, ASSISTANT, SYSTEM };
+    static const field_choice roles[] = {
+        {"user", USER}, {"assistant", ASSISTANT}, {"system", SYSTEM}, {0}};
+    reader *r = context;
+    int role = USER;
+    TRY(field_require(source, "role", err));
+    TRY(field_one_of(source, "role", roles, &role, err));
+    if (role == SYSTEM) {
+        TRY(dialog_begin_role(r->d, STR("system"), err));
+        return content_each(r->d, source, "content", read_given_block, r, err);
+    }
+    TRY(field_require(source, "content", err));
+    if (role == USER) {
+        return read_user_message(r, source, err);
+    }
+    TRY(dialog_join_assistant(r->d, err));
+    return content_each(r->d, source, "content", read_assistant_block, NULL, err);
+}
+
+static error_code read_tool_choice(value choice, chat_options *options, error_info *err) {
+    static const field_choice types[] = {{"auto", CHAT_TOOLS_AUTO},
+                                         {"any", CHAT_TOOLS_REQUIRED},
+                                         {"tool", CHAT_TOOLS_NAMED},
+                                         {"none", CHAT_TOOLS_NONE},
+                                         {0}};
+    int type = CHAT_TOOLS_AUTO;
+    TRY(field_one_of(choice, "type", types, &type, err));
+    TRY(field_bool(choice, "disable_parallel_tool_use", &options->single_call, err));
+    options->tool_choice = (chat_tool_choice)type;
+    return type == CHAT_TOOLS_NAMED ? field_required_text(choice, "name", &options->tool_name, err)
+                                    : ERROR_NONE;
+}
+
+static error_code read_options(const call *c, chat_options *options, error_info *err) {
+    value config = {0};
+    value choice = {0};
+    TRY(field_dict(c->body, "output_config", &config, err));
+    TRY(constraint_read_format(c->mem, c->body, "output_format", options, err));
+    TRY(constraint_read_format(c->mem, config, "format", options, err));
+    TRY(field_dict(c->body, "tool_choice", &choice, err));
+    const error_code code = read_tool_choice(choice, options, err);
+    return code == ERROR_NONE ? code : error_wrap(err, code, "'tool_choice'");
+}
+
+error_code anthropic_messages_read(const call *c, dialog *out, error_info *err) {
+    TRY(dialog_init(out, c, err));
+    TRY(read_options(c, &out->options, err));
+    reader r = {.d = out, .deferred = value_dict_create(c->mem)};
+    TRY(field_each(c->body, "tools", read_tool, &r, err));
+    if (value_is_set(value_get(c->body, "system"))) {
+        TRY(dialog_begin_role(out, STR("system"), err));
+        TRY(content_add(out, c->body, "system", err));
+    }
+    TRY(field_each(c->body, "messages", read_message, &r, err));
+    if (value_count(value_get(c->body, "messages")) == 0) {
+        return error_set(err, ERROR_INPUT, "'messages' must hold at least one message");
+    }
+    out->continue_last = dialog_can_continue(out);
+    return ERROR_NONE;
+}

@@ -1,0 +1,189 @@
+/* dialog.c: keeps each message as lists of pieces, and joins them once, at the end. */
+#include "server/dialog.h"
+
+#include "server/chat_settings.h"
+#include "server/fields.h"
+
+/* Claude Code puts this line first, and changes it from one request or conversation to the next. */
+#define BILLING_LINE "x-anthropic-billing-header:"
+
+enum { CALL_ID, CALL_NAME, CALL_ARGUMENTS, CALL_FIELD_COUNT };
+
+struct dialog_message {
+    str role, name, call_id;
+    value texts, thoughts;
+    value calls; /* [n_calls][CALL_FIELD_COUNT] strings */
+    dialog_message *next;
+};
+
+error_code dialog_init(dialog *d, const call *c, error_info *err) {
+    *d = (dialog){.c = c,
+                  .tools = value_list_create(c->mem),
+                  .add_generation_prompt = true,
+                  .late_tools = value_dict_create(c->mem),
+                  .call_names = value_dict_create(c->mem)};
+    return chat_settings_read(c, &d->options, &d->variables, err);
+}
+
+error_code dialog_begin(dialog *d, str role, str name, str call_id, error_info *err) {
+    if (d->n_messages == DIALOG_MAX_MESSAGES) {
+        return error_set(err, ERROR_LIMIT, "the conversation exceeds the limit of %d messages",
+                         DIALOG_MAX_MESSAGES);
+    }
+    arena *mem = d->c->mem;
+    dialog_message *message = arena_alloc(mem, 1, sizeof *message);
+    if (message == NULL) {
+        return error_memory(err);
+    }
+    /* Some templates head a result with its tool's name, which most clients leave out. */
+    const value called = value_get_str(d->call_names, call_id.ptr != NULL ? call_id : STR(""));
+    const bool borrows_name = name.ptr == NULL && call_id.len > 0 && value_is_set(called);
+    *message = (dialog_message){.role = role,
+                                .name = borrows_name ? called.string : name,
+                                .call_id = call_id,
+                                .texts = value_list_create(mem),
+                                .thoughts = value_list_create(mem),
+                                .calls = value_list_create(mem)};
+    *(d->last != NULL ? &d->last->next : &d->first) = message;
+    d->last = message;
+    d->n_messages++;
+    return ERROR_NONE;
+}
+
+error_code dialog_begin_role(dialog *d, str role, error_info *err) {
+    return dialog_begin(d, role, (str){0}, (str){0}, err);
+}
+
+error_code dialog_begin_result(dialog *d, str call_id, error_info *err) {
+    return dialog_begin(d, STR("tool"), (str){0}, call_id, err);
+}
+
+error_code dialog_join_assistant(dialog *d, error_info *err) {
+    return dialog_is_in(d, "assistant") ? ERROR_NONE : dialog_begin_role(d, STR("assistant"), err);
+}
+
+bool dialog_is_in(const dialog *d, const char *role) {
+    return d->last != NULL && str_is(d->last->role, role);
+}
+
+bool dialog_can_continue(const dialog *d) {
+    return dialog_is_in(d, "assistant") && value_count(d->last->calls) == 0;
+}
+
+void dialog_add_text(dialog *d, str text) {
+    if (dialog_is_in(d, "system") && str_starts_with(text, STR(BILLING_LINE))) {
+        const size_t line_end = str_find(text, STR("\n"), 0);
+        if (line_end >= text.len - 1) {
+            return;
+        }
+        text = str_slice(text, line_end + 1, text.len);
+    }
+    value_push(d->c->mem, d->last->texts, value_str(text));
+}
+
+void dialog_add_reasoning(dialog *d, str text) {
+    if (text.len > 0) {
+        value_push(d->c->mem, d->last->thoughts, value_str(text));
+    }
+}
+
+void dialog_add_call(dialog *d, str id, str name, value arguments) {
+    arena *mem = d->c->mem;
+    value_push(mem, d->last->calls, value_str(id));
+    value_push(mem, d->last->calls, value_str(name));
+    value_push(mem, d->last->calls,
+               arguments.kind == VALUE_STRING ? arguments
+               : value_is_set(arguments)      ? fields_json(mem, arguments)
+                                              : value_text("{}"));
+    if (id.len > 0) {
+        value_set_str(mem, d->call_names, id, value_str(name));
+    }
+}
+
+value dialog_make_tool(arena *mem, str name, value description, value parameters) {
+    if (!value_is_set(parameters)) {
+        const value none = value_dict_create(mem);
+        parameters = OBJECT(mem, {"type", value_text("object")}, {"properties", none});
+    }
+    const value function =
+        OBJECT(mem, {"name", value_str(name)},
+               {"description", description.kind == VALUE_STRING ? description : value_text("")},
+               {"parameters", parameters});
+    return OBJECT(mem, {"type", value_text("function")}, {"function", function});
+}
+
+void dialog_add_late_tool(dialog *d, value tool) {
+    const value function = value_get(tool, "function");
+    const value name = value_get(function, "name");
+    if (arena_failed(d->c->mem)) {
+        return;
+    }
+    const value known = value_get_str(d->late_tools, name.string);
+    const bool is_described = known.kind == VALUE_DICT && known.dict == tool.dict;
+    value_set_str(d->c->mem, d->late_tools, name.string, tool);
+    dialog_add_text(d, STR("This tool can be called from now on:"));
+    dialog_add_text(d, is_described ? name.string : fields_json(d->c->mem, function).string);
+}
+
+/* Absent if there are no pieces. */
+static str joined(arena *mem, value pieces) {
+    return value_count(pieces) > 0 ? fields_join(mem, pieces, STR("\n")).string : (str){0};
+}
+
+static chat_message finish_message(arena *mem, const dialog_message *source) {
+    const size_t n_calls = value_count(source->calls) / CALL_FIELD_COUNT;
+    chat_tool_call *calls = arena_alloc(mem, n_calls, sizeof *calls);
+    for (size_t i = 0; calls != NULL && i < n_calls; i++) {
+        const size_t row = i * CALL_FIELD_COUNT;
+        calls[i] = (chat_tool_call){value_at(source->calls, row + CALL_ID).string,
+                                    value_at(source->calls, row + CALL_NAME).string,
+                                    value_at(source->calls, row + CALL_ARGUMENTS).string};
+    }
+    return (chat_message){.role = source->role,
+                          .content = joined(mem, source->texts),
+                          .reasoning = joined(mem, source->thoughts),
+                          .name = source->name,
+                          .tool_call_id = source->call_id,
+                          .tool_calls = calls,
+                          .n_tool_calls = n_calls};
+}
+
+static value list_late_tools(const dialog *d) {
+    const value list = value_list_create(d->c->mem);
+    for (size_t i = 0; i < value_count(d->late_tools); i++) {
+        value_push(d->c->mem, list, value_at(d->late_tools, i));
+    }
+    return list;
+}
+
+error_code dialog_prepare(dialog *d, ls_request_options *request, chat_turn *out, error_info *err) {
+    arena *mem = d->c->mem;
+    const size_t n_tools = value_count(d->tools) + value_count(d->late_tools);
+    if (n_tools > DIALOG_MAX_TOOLS) {
+        return error_set(err, ERROR_LIMIT, "%zu 'tools' exceed the limit of %d tools", n_tools,
+                         DIALOG_MAX_TOOLS);
+    }
+    chat_message *messages = arena_alloc(mem, d->n_messages, sizeof *messages);
+    size_t n_messages = 0;
+    for (const dialog_message *m = d->first; messages != NULL && m != NULL; m = m->next) {
+        if (value_count(m->texts) > 0 || !str_is(m->role, "system")) {
+            messages[n_messages++] = finish_message(mem, m);
+        }
+    }
+    d->options.late_tools = list_late_tools(d);
+    if (arena_failed(mem)) {
+        return error_memory(err);
+    }
+    if (n_messages == 0) {
+        return error_set(err, ERROR_INPUT, "the conversation has no messages");
+    }
+    const chat_conversation conversation = {
+        .messages = messages,
+        .n_messages = n_messages,
+        .tools = fields_if(value_count(d->tools) > 0, d->tools),
+        .variables = d->variables,
+        .add_generation_prompt = d->add_generation_prompt && !d->continue_last,
+        .continue_last = d->continue_last,
+    };
+    return chat_prepare(d->c->served->tmpl, &conversation, &d->options, mem, request, out, err);
+}
