@@ -1,4 +1,8 @@
+import functools
+from contextlib import ExitStack
+
 import pytest
+from support.scripted import ScriptedServer, settings_of
 from support.server import Server
 from support.tiny_models import tiny_model
 from tokenizers import Tokenizer
@@ -24,3 +28,15 @@ def server(model):
 def client(server):
     with server.openai() as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def scripted():
+    """From a family's name and settings to its server, which starts once."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def start(family="qwen3", **settings):
+            return stack.enter_context(ScriptedServer(settings_of(family, **settings)))
+
+        yield start

@@ -156,3 +156,41 @@ def test_flags_are_defaults_that_a_request_overrides(model):
         reply = server.post("/completion", REQUEST, logit_bias=[], temperature=1)
         assert len(reply["tokens"]) == 24 and set(reply["tokens"]) != {50}
         assert reply["generation_settings"]["temperature"] == 1
+
+
+@pytest.mark.parametrize("path", ["/completion", "/v1/completions", "/v1/chat/completions"])
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"grammar": 'root ::= "\\"yes\\"" | "\\"no\\""'},
+        {"json_schema": {"enum": ["yes", "no"]}},
+        {"response_format": {"type": "json_object", "schema": {"enum": ["yes", "no"]}}},
+    ],
+    ids=lambda constraint: next(iter(constraint)),
+)
+def test_a_constraint_binds_the_reply(server, path, constraint):
+    messages = [{"role": "user", "content": "Hi"}]
+    reply = server.post(path, constraint, prompt="Hi", messages=messages, seed=1, max_tokens=99)
+    result = reply.get("choices", [reply])[0]
+    text = result.get("text") or result.get("message", result)["content"]
+    assert text.strip() in ('"yes"', '"no"')
+
+
+def test_a_lazy_grammar_starts_at_its_trigger(scripted):
+    server = scripted()
+    server.play("Free text, then CALL(no)")
+    lazy = {"grammar_lazy": True, "grammar_triggers": [{"type": 1, "value": " CALL"}]}
+    reply = server.post("/completion", lazy, prompt="Hi", grammar='root ::= " CALL(yes)"')
+    assert reply["content"] == "Free text, then CALL(yes)"
+
+
+def test_a_request_may_limit_its_drafts(model):
+    body = {"prompt": "a a a a a", "logit_bias": [[" a", 100]], "n_predict": 40}
+    with Server("-m", model, "-t", 1, "--no-spec-dm-adaptive") as server:
+        limits = {}, {"speculative.n_max": 1}, {"speculative": {"n_max": 0}}
+        free, short, off = (server.post("/completion", body | limit) for limit in limits)
+        drafters = server.post("/completion", body, return_drafters=True)["drafters"]
+    assert free["content"] == short["content"] == off["content"]
+    assert free["timings"]["draft_n_accepted"] > 20 >= short["timings"]["draft_n_accepted"] > 0
+    assert "draft_n" not in off["timings"]
+    assert len(drafters) == 40 and drafters[0] is None and sum(map(bool, drafters)) > 20

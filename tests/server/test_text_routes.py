@@ -8,10 +8,8 @@ from support.tiny_models import CHAT_TEMPLATE
 
 TEXT = "Hello <|im_end|> привет 🦀\0!"
 USER = {"role": "user", "content": "Hi"}
-# Shows what reaches the template.
-ECHO_TEMPLATE = (
-    "{{ {'messages': messages, 'tools': tools | default(none), 'a': a, 'b': b} | tojson }}"
-)
+# Shows which variables reach the template.
+ECHO_TEMPLATE = "{{ {'messages': messages, 'a': a, 'b': b} | tojson }}"
 
 
 def render(server, *messages, **fields):
@@ -90,7 +88,7 @@ def test_control_token_text_in_a_message_stays_text(server, role):
     assert count(attack) - count("") == len(as_text) > 2
 
 
-def test_tools_and_their_history_reach_the_template(echo):
+def test_tools_and_their_history_reach_the_template(scripted):
     tools = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
     call = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"x": 1}'}}
     history = [
@@ -98,13 +96,13 @@ def test_tools_and_their_history_reach_the_template(echo):
         {"role": "assistant", "content": None, "reasoning_content": "Hm.", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "c1", "content": "2"},
     ]
-    seen = echo(*history, tools=tools, tool_choice="auto")
-    _, assistant, result = seen["messages"]
-    assert seen["tools"] == tools
-    assert assistant["tool_calls"][0]["function"] == {"name": "add", "arguments": {"x": 1}}
-    assert assistant["reasoning_content"] == "Hm."
-    assert (result["tool_call_id"], result["content"]) == ("c1", "2")
-    assert not echo(USER, tools=tools, tool_choice="none")["tools"]
+    prompt = render(scripted(), *history, tools=tools, tool_choice="auto")
+    assert f"<tools>\n{json.dumps(tools[0])}\n</tools>" in prompt
+    assert prompt.endswith(
+        '<think>\nHm.\n</think>\n\n<tool_call>\n{"name": "add", "arguments": {"x": 1}}\n'
+        "</tool_call><|im_end|>\n<|im_start|>user\n<tool_response>\n2\n</tool_response>"
+        "<|im_end|>\n<|im_start|>assistant\n"
+    )
 
 
 def test_a_requests_variables_override_the_servers(echo):

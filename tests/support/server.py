@@ -28,13 +28,18 @@ def wait_for(probe, what):
 def read_events(response):
     """Yields a stream's events: parsed JSON, "[DONE]", or ":" for a comment."""
     while line := response.readline().decode():
+        name = None
+        if line.startswith("event: "):
+            name, line = line.removeprefix("event: ").strip(), response.readline().decode()
         assert response.readline() == b"\n"
         if line.startswith(":"):
             yield ":"
         else:
             assert line.startswith("data: ")
             data = line.removeprefix("data: ").strip()
-            yield data if data == "[DONE]" else json.loads(data)
+            event = data if data == "[DONE]" else json.loads(data)
+            assert name is None or name == event["type"]
+            yield event
 
 
 class Server:
@@ -47,13 +52,7 @@ class Server:
         self._folder = tempfile.TemporaryDirectory()
         self._log_path = Path(self._folder.name) / "log"
         with self._log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                [LOCKSTEP, "serve", "--port", "0", *map(str, args)],
-                env=os.environ | (env or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            self.process = self._launch(list(map(str, args)), os.environ | (env or {}), log)
         try:
             self.url = self.wait_for_log(r"listening on (\S+);")[1]
             if wait:
@@ -62,6 +61,10 @@ class Server:
             self._clean_up()
             raise
         self.address = (urlsplit(self.url).hostname, urlsplit(self.url).port)
+
+    def _launch(self, args, env, log):
+        command = [LOCKSTEP, "serve", "--port", "0", *args]
+        return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def __enter__(self):
         return self
@@ -153,4 +156,15 @@ class Server:
             api_key="none",
             max_retries=0,
             http_client=openai.DefaultHttpxClient(trust_env=False),
+        )
+
+    def anthropic(self):
+        """The official SDK's client."""
+        import anthropic
+
+        return anthropic.Anthropic(
+            base_url=self.url,
+            api_key="none",
+            max_retries=0,
+            http_client=anthropic.DefaultHttpxClient(trust_env=False),
         )

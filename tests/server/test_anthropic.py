@@ -1,0 +1,119 @@
+"""What is particular to the Messages API, and to what Claude Code sends."""
+
+import pytest
+from support.voices import VOICES
+
+PATH = "/v1/messages"
+USER = {"role": "user", "content": "Hi"}
+QWEN = VOICES["qwen3"]
+COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def test_the_events_of_a_stream(scripted):
+    server = scripted()
+    server.play(*[QWEN.reply("Yes.", ("count", {"n": 5}), thought="Hm.")] * 2)
+    body = {"messages": [USER], "tools": [{"name": "count", "input_schema": COUNT}]}
+    whole = server.post(PATH, body)
+    start, *events, end, stop = server.stream(PATH, body)
+    steps = [(e["index"], e.get("delta", e.get("content_block", e))["type"]) for e in events]
+    assert list(dict.fromkeys(steps)) == [
+        *[(0, k) for k in ("thinking", "thinking_delta", "signature_delta", "content_block_stop")],
+        *[(1, k) for k in ("text", "text_delta", "content_block_stop")],
+        *[(2, k) for k in ("tool_use", "input_json_delta", "content_block_stop")],
+    ]
+    assert steps.count((2, "input_json_delta")) > 2
+    assert [e["type"] for e in (start, end, stop)] == [
+        f"message_{word}" for word in ("start", "delta", "stop")
+    ]
+    n_prompt = whole["usage"]["input_tokens"] + whole["usage"]["cache_read_input_tokens"]
+    for usage in start["message"]["usage"], end["usage"]:
+        assert (usage["input_tokens"], usage["cache_read_input_tokens"]) == (1, n_prompt - 1)
+    assert end["usage"]["output_tokens"] == whole["usage"]["output_tokens"]
+
+
+def test_a_stop_sequence_is_named(scripted):
+    server = scripted("qwen3-coder")
+    server.play("One, two, three.")
+    reply = server.post(PATH, messages=[USER], stop_sequences=["four", ", three"])
+    assert reply["content"] == [text("One, two")]
+    assert (reply["stop_reason"], reply["stop_sequence"]) == ("stop_sequence", ", three")
+
+
+def test_a_final_assistant_message_is_continued(scripted):
+    server = scripted("qwen3-coder")
+    server.play(" is blue.")
+    reply = server.post(PATH, messages=[USER, {"role": "assistant", "content": "The sky"}])
+    assert server.turns[0].prompt.endswith("assistant\nThe sky")
+    assert reply["content"] == [text(" is blue.")]
+
+
+@pytest.mark.parametrize("family", VOICES)
+def test_the_billing_line_and_late_system_messages_leave_the_cache_whole(scripted, family):
+    server, voice = scripted(family), VOICES[family]
+    server.play(*[voice.reply("", ("count", {"n": n})) for n in range(3)])
+    messages = [USER, {"role": "system", "content": "The date is today."}]
+    for n in range(3):
+        reply = server.post(
+            PATH,
+            system=[text(f"x-anthropic-billing-header: cch={n};"), text("You are an agent.")],
+            messages=messages,
+            tools=[{"name": "count", "input_schema": COUNT}],
+            thinking={"type": "adaptive"},
+        )
+        result = {"type": "tool_result", "tool_use_id": reply["content"][-1]["id"], "content": "ok"}
+        messages += [
+            {"role": "assistant", "content": reply["content"]},
+            {"role": "user", "content": [result, text(f"<system-reminder>R{n}</system-reminder>")]},
+            {"role": "system", "content": [text(f"Note {n}.")]},
+        ]
+    first, second, third = server.turns
+    assert "You are an agent." in first.prompt and "The date is today." in first.prompt
+    assert "billing" not in first.prompt
+    for n, (before, turn) in enumerate([(first, second), (second, third)]):
+        assert turn.n_cached >= before.n_cached + before.n_computed - 2
+        assert f"R{n}" in turn.computed and f"Note {n}." in turn.computed
+
+
+@pytest.mark.parametrize("way", ["tool_reference", "tool_addition", "tool_definition"])
+def test_a_tool_that_is_loaded_late_leaves_the_cache_whole(scripted, way):
+    server, voice = scripted("qwen3-coder"), VOICES["qwen3-coder"]
+    server.play(voice.reply("", ("search", {})), voice.reply("", ("count", {"n": 5})))
+    tools = [{"name": "search", "input_schema": {}}, {"type": "web_search_20250305", "name": "web"}]
+    late = {"name": "count", "input_schema": COUNT, "defer_loading": True}
+    task = USER | {"content": way}
+    (call,) = server.post(PATH, messages=[task], tools=tools)["content"]
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": []}
+    messages = [task, {"role": "assistant", "content": [call]}, USER | {"content": [result]}]
+    if way == "tool_reference":
+        result["content"] = [{"type": way, "tool_name": "count"}]
+    else:
+        by_name = {"type": "tool_reference", "name": "count"}
+        added = by_name if way == "tool_addition" else {"type": way, "definition": late}
+        messages += [{"role": "system", "content": [{"type": "tool_addition", "tool": added}]}]
+    tools += [late] * (way != "tool_definition")
+    (call,) = server.post(PATH, messages=messages, tools=tools)["content"]
+    assert (call["name"], call["input"]) == ("count", {"n": 5})
+    first, second = server.turns
+    assert second.cached.startswith(first.prompt) and '"name":"count"' in second.computed
+    assert "web" not in second.prompt
+
+
+def test_blocks_from_anthropics_own_models_are_accepted(scripted):
+    server = scripted()
+    server.play(QWEN.reply("Fine."))
+    said = [
+        {"type": "redacted_thinking", "data": "SECRET"},
+        {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
+        text("Found."),
+    ]
+    document = {"type": "document", "source": {"type": "text", "data": "Plain words."}}
+    server.post(
+        PATH,
+        messages=[USER, {"role": "assistant", "content": said}, USER | {"content": [document]}],
+    )
+    assert "assistant\nFound.<|im_end|>\n<|im_start|>user\nPlain words.<" in server.turns[0].prompt

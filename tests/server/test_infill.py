@@ -1,0 +1,37 @@
+"""/infill lays out its prompt as llama-server does, and fits it to the context."""
+
+FILES = [{"filename": "a.py", "text": "import os\n"}, {"text": "x = 1\n"}]
+
+
+def test_the_layout(scripted):
+    server = scripted()
+    server.play("urn a<|file_sep|>never")
+    reply = server.post(
+        "/infill",
+        input_prefix="def f(a):\n",
+        prompt="  ret",
+        input_suffix="\n# <|im_end|>",
+        input_extra=FILES,
+    )
+    assert (reply["content"], reply["stop_type"]) == ("urn a", "eos")
+    assert server.turns[0].prompt == (
+        "<|repo_name|>myproject\n<|file_sep|>a.py\nimport os\n<|file_sep|>tmp\nx = 1\n"
+        "<|file_sep|>filename\n<|fim_prefix|>def f(a):\n  ret"
+        "<|fim_suffix|>\n# <|im_end|><|fim_middle|>"
+    )
+
+
+def test_what_lies_furthest_from_the_gap_is_left_out(scripted):
+    server = scripted(context=512, heartbeat_seconds=0.02)
+    server.play("x")
+    prefix, suffix = "far" + " a" * 900 + " near", " close" + " b" * 900 + " away"
+    server.post("/infill", input_prefix=prefix, input_suffix=suffix, input_extra=FILES, n_predict=8)
+    prompt = "<|fim_prefix|>" + " a" * 374 + " near<|fim_suffix|> close" + " b" * 124
+    assert server.turns[0].prompt == prompt + "<|fim_middle|>"
+
+
+def test_a_model_without_the_tokens_is_refused(scripted):
+    body = {"input_prefix": "a", "input_suffix": "b"}
+    status, reply = scripted("llama3").request("POST", "/infill", body)
+    assert (status, reply["error"]["type"]) == (400, "not_supported_error")
+    assert "<|fim_prefix|>" in reply["error"]["message"]
