@@ -5,6 +5,7 @@ Speed depends on shapes and types, not on values, so these stand in for download
 
 import argparse
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,11 @@ def add_setting(writer: gguf.GGUFWriter, key: str, setting: Setting) -> None:
         writer.add_uint32(key, setting)
 
 
-def write_model(shape: Shape, path: Path) -> None:
+def write_model(
+    shape: Shape,
+    path: Path,
+    add_tokens: Callable[[gguf.GGUFWriter, int], None] = add_vocabulary,
+) -> None:
     unfinished = path.with_suffix(".part")
     writer = gguf.GGUFWriter(unfinished, shape.architecture)
     writer.add_file_type(shape.recipe)
@@ -94,7 +99,7 @@ def write_model(shape: Shape, path: Path) -> None:
         writer.add_expert_used_count(shape.n_used_experts)
     for key, setting in shape.settings.items():
         add_setting(writer, f"{shape.architecture}.{key}", setting)
-    add_vocabulary(writer, shape.n_vocab)
+    add_tokens(writer, shape.n_vocab)
     tensors = tensors_of(shape)
     for t in tensors:
         writer.add_tensor_info(t.name, t.dims, np.dtype(np.float32), t.n_bytes, t.kind)

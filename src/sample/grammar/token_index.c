@@ -148,8 +148,10 @@ static size_t list_tokens(token_index *index, size_t n_tokens, entry *entries) {
         } else {
             mask_add(index->ongoing, token);
         }
+        /* An ASCII character must be a token itself, or a reply could be left needing only it. */
         for (size_t i = 0; i < text.len; i++) {
-            index->alphabet.has_byte[(uint8_t)text.ptr[i]] = true;
+            const uint8_t byte = (uint8_t)text.ptr[i];
+            index->alphabet.has_byte[byte] |= text.len == 1 || byte > 0x7F;
         }
         if (text.len > 0) {
             entries[n_entries++] = classify(text, token);
