@@ -73,6 +73,8 @@ const flag flag_table[] = {
     {"--sse-ping-interval", "SECONDS", SERVE, FLAG_FLOAT, AT(heartbeat_seconds), "10",
      "the longest silence in a stream; -1 or 0: no heartbeats", RANGE(-1, 86400),
      ENV("SSE_PING_INTERVAL")},
+    {"--sleep-idle-seconds", "SECONDS", SERVE, FLAG_FLOAT, AT(sleep_idle_seconds), "-1",
+     "unload the model after this long without a request; -1: never", RANGE(-1, MAX_SECONDS)},
 
     HEADING("Access"),
     {"--api-key", "KEY,...", SERVE, FLAG_JOINED, AT(api_keys),

@@ -3,8 +3,7 @@
 #include "base/log.h"
 #include "base/os.h"
 #include "cli/commands.h"
-#include "cli/load.h"
-#include "server/server.h"
+#include "cli/hosting.h"
 
 static error_code on_stop_signals(os_signal_action action, error_info *err) {
     TRY(os_signal_set(OS_SIGNAL_INTERRUPT, action, err));
@@ -46,13 +45,16 @@ static const char *base_url(arena *mem, const flags *f, uint16_t port) {
     return url != NULL ? arena_printf(mem, "%s%.*s", url, STR_ARG(prefix)) : NULL;
 }
 
-static void announce(const flags *f, const served_model *served, const char *url) {
+static void log_model(const served_model *served) {
     const ls_engine_info *info = ls_engine_describe(served->engine);
     log_write(LOG_INFO, "%s: %s, %s, %.0f M parameters", served->name, info->architecture,
               info->weight_type, (double)info->n_parameters / 1e6);
     log_write(LOG_INFO, "%s, threads %zu, context %zu tokens, parallel requests %zu, drafter %s",
               info->executor, info->n_threads, info->context_tokens, info->max_parallel,
               info->drafter);
+}
+
+static void announce(const flags *f, const char *url, size_t context_tokens) {
     const bool has_keys = f->api_keys != NULL || f->api_key_file != NULL;
     printf("\nReady at %s%s\n\n"
            "  OpenAI clients, Codex:     %s/v1\n"
@@ -60,8 +62,8 @@ static void announce(const flags *f, const served_model *served, const char *url
            "  Context to tell agents:    %zu tokens (docs/agents.md has their settings)\n\n"
            "  curl %s%s/v1/chat/completions -H 'Content-Type: application/json' \\\n"
            "    %s-d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]}'\n\n",
-           url, f->has_page ? " (open it in a browser to chat)" : "", url, url,
-           info->context_tokens, strchr(url, '[') != NULL ? "-g " : "", url,
+           url, f->has_page ? " (open it in a browser to chat)" : "", url, url, context_tokens,
+           strchr(url, '[') != NULL ? "-g " : "", url,
            has_keys ? "-H \"Authorization: Bearer $KEY\" " : "");
     fflush(stdout);
 }
@@ -86,34 +88,35 @@ static server_options server_options_of(const flags *f) {
     return options;
 }
 
-static error_code serve(arena *mem, const flags *f, server *srv, served_model *served,
-                        chat_template **tmpl, error_info *err) {
+static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, error_info *err) {
+    served_model *served = &h->served;
     const char *address = url_of(mem, f->host, server_port(srv));
     const char *url = base_url(mem, f, server_port(srv));
     if (arena_failed(mem)) {
         return error_memory(err);
     }
-    chat_setup chat;
-    TRY(load_chat(mem, f, &chat, err));
+    TRY(load_chat(mem, f, &h->chat, err));
     served->slot_folder = f->slot_folder;
     if (f->slot_folder != NULL) {
         TRY(os_make_private_folder(f->slot_folder, err));
     }
     log_write(LOG_INFO, "listening on %s; loading the model", address);
-    TRY(load_engine(mem, f, &served->engine, err));
-    TRY(load_template(&chat, served->engine, tmpl, err));
-    TRY(load_defaults(mem, f, served->engine, &served->defaults, err));
-    served->tmpl = *tmpl;
+    TRY(hosting_load(h, mem, f, err));
     served->name = model_name(mem, f);
-    served->template_variables = chat.variables;
-    served->chat_defaults = chat.options;
+    served->template_variables = h->chat.variables;
+    served->chat_defaults = h->chat.options;
     served->heartbeat_ns = f->heartbeat_seconds > 0 ? (uint64_t)(f->heartbeat_seconds * 1e9) : 0;
     if (served->name == NULL) {
         return error_memory(err);
     }
     TRY(on_stop_signals(OS_SIGNAL_RECORD, err));
+    log_model(served); /* while no other thread can put it to sleep */
+    if (f->sleep_idle_seconds > 0) {
+        const dormancy_plan plan = hosting_sleep_plan(h, f->sleep_idle_seconds);
+        TRY(server_allow_sleep(srv, &plan, err));
+    }
     server_set_model(srv, served);
-    announce(f, served, url);
+    announce(f, url, h->options.context_tokens);
     os_signal_take(true);
     log_write(LOG_INFO, "stopping");
     return ERROR_NONE;
@@ -126,11 +129,9 @@ error_code serve_main(arena *mem, const flags *f, error_info *err) {
     server *srv = NULL;
     const server_options options = server_options_of(f);
     TRY(server_create(&options, &srv, err));
-    served_model served = {0};
-    chat_template *tmpl = NULL;
-    const error_code code = serve(mem, f, srv, &served, &tmpl, err);
+    hosting h = {0};
+    const error_code code = serve(mem, f, srv, &h, err);
     server_destroy(srv);
-    chat_template_destroy(tmpl);
-    ls_engine_close(served.engine);
+    hosting_unload(&h);
     return code;
 }

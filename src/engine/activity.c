@@ -97,6 +97,12 @@ void activity_read(activity *a, activity_record *out) {
     os_monitor_unlock(a->monitor);
 }
 
+void activity_inherit(activity *a, activity *earlier) {
+    os_monitor_lock(a->monitor);
+    activity_read(earlier, &a->record);
+    os_monitor_unlock(a->monitor);
+}
+
 error_code activity_check(activity *a, error_info *err) {
     os_monitor_lock(a->monitor);
     const bool is_failing = a->n_failures_in_a_row > MAX_FAILURES_IN_A_ROW &&

@@ -198,8 +198,8 @@ static void tell(ls_engine *engine, ls_request *arrival) {
     os_monitor_wake_all(engine->monitor);
 }
 
-void ls_engine_close(ls_engine *engine) {
-    if (engine == NULL) {
+void engine_empty(ls_engine *engine) {
+    if (engine_is_empty(engine)) {
         return;
     }
     os_monitor_lock(engine->monitor);
@@ -207,9 +207,33 @@ void ls_engine_close(ls_engine *engine) {
     os_monitor_unlock(engine->monitor);
     os_monitor_wake_all(engine->monitor);
     os_thread_join(engine->thread);
+    engine->thread = NULL;
 
-    const engine_parts parts = engine->parts;
     stepper_take(engine->stepper, &engine->inbox);
+    stepper_destroy(engine->stepper);
+    engine->stepper = NULL;
+    engine->parts.ex = NULL;
+    engine->parts.tiers = NULL;
+    engine->parts.drafters.count = 0;
+    if (engine->parts.on_emptied != NULL) {
+        engine->parts.on_emptied(engine->parts.context);
+    }
+}
+
+bool engine_is_empty(const ls_engine *engine) {
+    return engine->stepper == NULL;
+}
+
+void engine_inherit_counts(ls_engine *engine, const ls_engine *earlier) {
+    activity_inherit(engine->parts.activity, earlier->parts.activity);
+}
+
+void ls_engine_close(ls_engine *engine) {
+    if (engine == NULL) {
+        return;
+    }
+    engine_empty(engine);
+    const engine_parts parts = engine->parts;
     destroy(engine);
     if (parts.on_closed != NULL) {
         parts.on_closed(parts.context);
@@ -221,7 +245,9 @@ const ls_engine_info *ls_engine_describe(const ls_engine *engine) {
 }
 
 size_t ls_drafters_describe(ls_engine *engine, ls_drafter_info *drafters) {
-    return draft_control_describe(stepper_scheduler(engine->stepper)->drafting, drafters);
+    return engine_is_empty(engine)
+               ? 0
+               : draft_control_describe(stepper_scheduler(engine->stepper)->drafting, drafters);
 }
 
 const char *ls_health_name(ls_health health) {

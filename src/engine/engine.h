@@ -20,10 +20,11 @@ typedef struct {
     uint64_t (*now_ns)(void *context);
     void (*on_closed)(void *context); /* or NULL; the last thing that ls_engine_close does */
     void *context;
-    size_t max_checkpoints; /* in all; their bytes are limited by the executor */
-    tiers *tiers;           /* or NULL */
-    tier_key model_key;     /* for slots' files */
-    activity *activity;     /* the engine sets this in its own copy */
+    size_t max_checkpoints;            /* in all; their bytes are limited by the executor */
+    tiers *tiers;                      /* or NULL */
+    tier_key model_key;                /* for slots' files */
+    void (*on_emptied)(void *context); /* or NULL; `ex`, `drafters` and `tiers` are not needed */
+    activity *activity;                /* the engine sets this in its own copy */
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */

@@ -1,7 +1,15 @@
-/* introspect.h: the immutable parts of an engine that the server and the CLI share with it. */
+/* introspect.h: what the server and the CLI need of an engine beyond the public API. */
 #pragma once
 #include "lockstep.h"
 #include "tokenizer/tokenizer.h"
 
 const tokenizer *engine_tokenizer(const ls_engine *engine);
 value engine_metadata(const ls_engine *engine);
+
+/* Frees the weights and the caches, and saves what closing would. No other thread may be using the
+ * engine. After that it can be described, asked for its tokenizer, metadata and counts, and closed.
+ */
+void engine_empty(ls_engine *engine);
+bool engine_is_empty(const ls_engine *engine);
+/* The counts of steps go on from those of `earlier`. Before the first request. */
+void engine_inherit_counts(ls_engine *engine, const ls_engine *earlier);

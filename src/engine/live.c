@@ -2,16 +2,19 @@
 #include "engine/live.h"
 
 #include "engine/engine.h"
+#include "engine/introspect.h"
 
+/* `s` is NULL for an engine that has been emptied. */
 static void copy_memory(const scheduler *s, live_state *state) {
-    const exec_memory held = s->ex->verbs->memory(s->ex);
-    const tiers_usage lower = s->tiers != NULL ? tiers_measure(s->tiers) : (tiers_usage){0};
+    const exec_memory held = s != NULL ? s->ex->verbs->memory(s->ex) : (exec_memory){0};
+    const tiers_usage lower =
+        s != NULL && s->tiers != NULL ? tiers_measure(s->tiers) : (tiers_usage){0};
     const live_use uses[LIVE_USES] = {
         {"weights", held.weights_bytes, 0},
         {"mapped_weights", held.mapped_bytes, 0},
         {"scratch", held.scratch_bytes, 0},
         {"context", held.state_used_bytes, held.state_bytes},
-        {"checkpoints", held.checkpoint_used_bytes, s->ex->limits.checkpoint_bytes},
+        {"checkpoints", held.checkpoint_used_bytes, s != NULL ? s->ex->limits.checkpoint_bytes : 0},
         {"ram_tier", lower.ram_bytes, 0},
         {"disk_buffer", lower.buffered_bytes, 0},
         {"disk_tier", lower.disk_bytes, 0},
@@ -38,8 +41,12 @@ const live_state *live_read(ls_engine *engine, size_t max_branches, arena *mem) 
         return NULL;
     }
     state->tree = (prefix_outline){.branches = branches, .capacity = max_branches};
-    engine_run(engine, copy_state, state);
-    prefix_outline_order(&state->tree);
+    if (engine_is_empty(engine)) {
+        copy_memory(NULL, state);
+    } else {
+        engine_run(engine, copy_state, state);
+        prefix_outline_order(&state->tree);
+    }
     const engine_parts *parts = engine_parts_of(engine);
     activity_read(parts->activity, &state->activity);
     state->now_ns = parts->now_ns(parts->context);

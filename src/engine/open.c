@@ -187,7 +187,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     return tiers_create(parts->ex, &wanted, &parts->tiers, err);
 }
 
-static void unload(void *context) {
+/* All that is large. */
+static void unload_weights(void *context) {
     loaded_parts *parts = context;
     tiers_destroy(parts->tiers);
     drafter_list_destroy(&parts->drafters);
@@ -195,6 +196,15 @@ static void unload(void *context) {
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }
+    parts->tiers = NULL;
+    parts->drafters.count = 0;
+    memset(&parts->learned, 0, sizeof parts->learned);
+    parts->ex = NULL;
+}
+
+static void unload(void *context) {
+    loaded_parts *parts = context;
+    unload_weights(parts);
     tokenizer_destroy(parts->tok);
     model_close(parts->model);
     mem_free(parts);
@@ -238,6 +248,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
         .max_draft_tokens = options->max_draft_tokens,
         .fixed_draft_depth = options->fixed_draft_depth,
         .now_ns = system_clock,
+        .on_emptied = unload_weights,
         .on_closed = unload,
         .context = loaded,
         .max_checkpoints = options->max_checkpoints * options->max_parallel,

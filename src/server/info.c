@@ -57,6 +57,7 @@ error_code info_props(call *c, error_info *err) {
                {"chat_template", value_str(chat_template_source(c->served->tmpl))},
                {"bos_token", value_str(tokenizer_piece(tok, tokenizer_bos(tok)))},
                {"eos_token", value_str(tokenizer_piece(tok, tokenizer_eos(tok)))},
+               {"is_sleeping", value_bool(engine_is_empty(c->served->engine))},
                {"build_info", value_text("lockstep-" LOCKSTEP_VERSION)});
     return call_send_json(c, body, err);
 }

@@ -23,6 +23,7 @@ struct server {
     str prefix; /* with a slash at its start and none at its end; or empty */
     http_server *http;
     _Atomic(const served_model *) served;
+    dormancy *dormancy; /* or NULL; set before `served` */
     atomic_size_t n_generating;
 };
 
@@ -34,7 +35,8 @@ typedef struct {
     const http_request *original;
     call c;
     bool is_counted;
-    bool is_refused; /* by a rule of the server's, so the message holds nothing of the body */
+    bool has_entered; /* the server's dormancy */
+    bool is_refused;  /* by a rule of the server's, so the message holds nothing of the body */
 } visit;
 
 static error_code refuse(visit *v, fault_kind fault) {
@@ -95,6 +97,18 @@ static error_code join_queue(visit *v, error_info *err) {
     return refuse(v, FAULT_UNAVAILABLE);
 }
 
+static bool needs_model(const visit *v) {
+    return strcmp(v->route->method, "POST") == 0 || has_flag(v, ROUTE_SLOTS);
+}
+
+static error_code enter(visit *v, error_info *err) {
+    if (v->c.served == NULL || v->srv->dormancy == NULL) {
+        return ERROR_NONE;
+    }
+    v->has_entered = dormancy_enter(v->srv->dormancy, needs_model(v), err) == ERROR_NONE;
+    return v->has_entered ? ERROR_NONE : refuse(v, FAULT_UNAVAILABLE);
+}
+
 static error_code admit(visit *v, error_info *err) {
     const route *r = v->route;
     if (!has_flag(v, ROUTE_PUBLIC) &&
@@ -117,6 +131,7 @@ static error_code admit(visit *v, error_info *err) {
     if (has_flag(v, ROUTE_SLOTS) && !v->srv->options.has_slots) {
         return error_set(err, ERROR_UNSUPPORTED, "%s is turned off (--no-slots)", r->path);
     }
+    TRY(enter(v, err));
     return has_flag(v, ROUTE_GENERATES) ? join_queue(v, err) : ERROR_NONE;
 }
 
@@ -224,6 +239,9 @@ static void handle(void *context, const http_request *request, http_exchange *ex
     if (code != ERROR_NONE) {
         call_send_error(&v.c, code, &err);
     }
+    if (v.has_entered) {
+        dormancy_leave(srv->dormancy, needs_model(&v));
+    }
     const uint64_t end_ns = os_now_ns();
     const bool is_listed = has_flag(&v, ROUTE_GENERATES) && strcmp(request->method, "POST") == 0;
     journal_add(srv->journal, &(journal_entry){.route = is_listed ? v.route->path : NULL,
@@ -293,6 +311,7 @@ error_code server_create(const server_options *options, server **out, error_info
 void server_destroy(server *srv) {
     if (srv != NULL) {
         http_server_destroy(srv->http);
+        dormancy_destroy(srv->dormancy);
         journal_destroy(srv->journal);
         arena_destroy(srv->mem);
         mem_free(srv);
@@ -301,6 +320,10 @@ void server_destroy(server *srv) {
 
 uint16_t server_port(const server *srv) {
     return http_server_port(srv->http);
+}
+
+error_code server_allow_sleep(server *srv, const dormancy_plan *plan, error_info *err) {
+    return dormancy_create(plan, &srv->dormancy, err);
 }
 
 void server_set_model(server *srv, const served_model *served) {

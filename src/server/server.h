@@ -2,6 +2,7 @@
 #pragma once
 #include "chat/turn.h"
 #include "lockstep.h"
+#include "server/dormancy.h"
 
 typedef struct server server;
 
@@ -43,5 +44,7 @@ MUST_USE error_code server_create(const server_options *options, server **out, e
 /* Ends the requests in progress. After this the engine may be closed. */
 void server_destroy(server *srv);
 uint16_t server_port(const server *srv);
+/* Before server_set_model. The plan may change the served model while no call is in progress. */
+MUST_USE error_code server_allow_sleep(server *srv, const dormancy_plan *plan, error_info *err);
 /* `served` must outlive the server. */
 void server_set_model(server *srv, const served_model *served);

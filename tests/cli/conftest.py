@@ -2,6 +2,7 @@ import os
 import subprocess
 
 import pytest
+from support.mock_hub import MockHub
 from support.places import LOCKSTEP
 from support.tiny_models import tiny_model
 
@@ -30,3 +31,17 @@ def lockstep():
         return result
 
     return run
+
+
+@pytest.fixture
+def hub(model):
+    with MockHub() as running:
+        running.publish({path.name: path.read_bytes() for path in model.iterdir()})
+        yield running
+
+
+@pytest.fixture
+def env(hub, tmp_path):
+    unset = ["HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "LLAMA_CACHE", "XDG_CACHE_HOME"]
+    places = {"HOME": str(tmp_path), "HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.url}
+    return dict.fromkeys(unset, "") | places | {"no_proxy": "*"}

@@ -4,25 +4,10 @@ import os
 import pty
 import subprocess
 
-import pytest
-from support.mock_hub import REPO, MockHub
+from support.mock_hub import REPO
 from support.places import LOCKSTEP
 
 RUN = ["run", "-p", "Hello", "-n", "8", "-s", "1", "--ignore-eos"]
-
-
-@pytest.fixture
-def hub(model):
-    with MockHub() as running:
-        running.publish({path.name: path.read_bytes() for path in model.iterdir()})
-        yield running
-
-
-@pytest.fixture
-def env(hub, tmp_path):
-    unset = ["HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "LLAMA_CACHE", "XDG_CACHE_HOME"]
-    places = {"HOME": str(tmp_path), "HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.url}
-    return dict.fromkeys(unset, "") | places | {"no_proxy": "*"}
 
 
 def test_a_model_is_downloaded_once_and_updated_on_request(lockstep, model, hub, env):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support.places import ROOT
 
-COMMANDS = ["serve", "run", "bench", "convert", "perplexity"]
+COMMANDS = ["serve", "run", "bench", "convert", "perplexity", "completions", "manual"]
 
 
 def test_version_and_the_list_of_commands(lockstep):
@@ -21,7 +21,7 @@ def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, comma
     text = lockstep(command, "--help").stdout
     rows = [row.split(", ") for row in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", text, re.M)]
     names = [name for row in rows for name in row]
-    assert "-m" in names and len(names) == len(set(names))
+    assert "--help" in names and len(names) == len(set(names))
     manual = (ROOT / "docs" / "cli.md").read_text()
     assert [row for row in rows if not any(re.search(f"`{name}[` ]", manual) for name in row)] == []
 
@@ -29,8 +29,22 @@ def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, comma
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("sreve", "unknown command 'sreve'"),
-        ("serve --prot 1", "unknown flag '--prot'"),
+        ("sreve", "unknown command 'sreve'; did you mean 'serve'?"),
+        ("-m model.gguf", "as in 'lockstep serve -m'"),
+        ("serve --prot 1", "unknown flag '--prot'; did you mean '--port'?"),
+        ("serve --ctx_szie 1", "did you mean '--ctx-size'?"),
+        ("serve --flash-atn on", "did you mean '--flash-attn'?"),
+        ("serve --threads-htt 1", "did you mean '--threads-http'?"),
+        ("serve --nothing-like-it", "unknown flag '--nothing-like-it' (see"),
+        ("serve -ngl most", "-ngl: expected a number of layers, auto or all, not 'most'"),
+        ("serve -fitt 1,x", "not 'x'"),
+        ("serve -sm diagonal", "expected none|layer|row|tensor"),
+        ("serve --draft-p-min 2", "expected a number from 0 to 1"),
+        ("serve -rea maybe", "expected on|off|auto"),
+        ("serve --samplers top_k;magic", "there is no sampler 'magic'"),
+        ("serve --chat-template-kwargs {enable_thinking: false}", "put it in single quotes"),
+        ('serve --chat-template-kwargs {"a":False}', "expected a JSON object: "),
+        ("completions csh", "expected bash|zsh|fish"),
         ("run --port 1", "this command has no flag '--port'"),
         ("serve --port", "--port needs N"),
         ("serve --port 65536", "--port: expected an integer from 0 to 65535, not '65536'"),
@@ -41,7 +55,6 @@ def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, comma
         ("serve --temp warm", "--temp: expected a number, not 'warm'"),
         ("serve --temp nan", "--temp"),
         ("serve --top-p 2", "--top-p: 'top_p' must be from 0 to 1, not 2"),
-        ("serve --spec-type magic", "expected ngram-simple|none, not 'magic'"),
         ("serve --chat-template-kwargs {a:1}", "expected a JSON object"),
         ("serve -l 5", "expected ID+BIAS"),
         ("serve model.gguf", "unexpected argument 'model.gguf'"),
@@ -59,6 +72,12 @@ def test_a_bad_command_line_is_explained(lockstep, line, message):
     [
         ("run -p a", "name one model"),
         ("run -m MODEL -hf a/b --offline", "name one model"),
+        ("run -m MODEL -p a --spec-type magic", "magic"),
+        ("run -m MODEL -p a -md a -hfd a/b --offline", "name one drafter"),
+        ("run -m MODEL -p a --chat-template llama2", "the only built-in template is chatml"),
+        ("run -m MODEL -p a --override-kv a=int:1.5", "'a=int:1.5' is not KEY=TYPE:VALUE"),
+        ("serve -m MODEL --port 0 --grammar a -j {}", "one grammar or one JSON Schema"),
+        ("serve -m MODEL --port 0 --grammar root::=(", "grammar"),
         ("run -m MODEL -p a -f a", "not both"),
         ("run -m MODEL -p a -l 512+1", "token id 512"),
         ("run -m MODEL -p a --quant Q9", "Q9"),

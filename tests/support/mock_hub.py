@@ -38,13 +38,13 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, path, self.headers))
         if hub.statuses:
             self.reply(hub.statuses.pop(0))
-        elif path.startswith(f"/{REPO}/resolve/"):
+        elif path.startswith(f"/{hub.repo}/resolve/"):
             self.send_file(path.split("/", 5)[5])
-        elif path.startswith(f"/api/models/{REPO}/tree/"):
+        elif path.startswith(f"/api/models/{hub.repo}/tree/"):
             self.send_page(url.path, int(parse_qs(url.query).get("cursor", [0])[0]))
-        elif path.startswith(f"/api/models/{REPO}"):
+        elif path.startswith(f"/api/models/{hub.repo}"):
             siblings = [{"rfilename": name} for name in hub.files]
-            info = {"id": REPO, "sha": hub.commit, "siblings": siblings}
+            info = {"id": hub.repo, "sha": hub.commit, "siblings": siblings}
             self.reply(200, json.dumps(info).encode())
         else:
             self.reply(404)
@@ -81,6 +81,7 @@ class MockHub(ThreadingHTTPServer):
         if tls is not None:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.repo = REPO
         self.requests = []
         self.statuses = []  # answers for the next requests
         self.cuts = []  # the next files break off after so many bytes

@@ -47,7 +47,8 @@ class Server:
 
     Leaving the block sends SIGTERM and asserts a clean exit, so a sanitizer's report fails."""
 
-    def __init__(self, *args, env=None, wait=True):
+    def __init__(self, *args, env=None, wait=True, program=(LOCKSTEP, "serve")):
+        self._program = program
         self._was_killed = False
         self._folder = tempfile.TemporaryDirectory()
         self._log_path = Path(self._folder.name) / "log"
@@ -63,7 +64,7 @@ class Server:
         self.address = (urlsplit(self.url).hostname, urlsplit(self.url).port)
 
     def _launch(self, args, env, log):
-        command = [LOCKSTEP, "serve", "--port", "0", *args]
+        command = [*self._program, "--port", "0", *args]
         return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def __enter__(self):
