@@ -170,7 +170,7 @@ operand network_emit_logits(network_build *n, projection head) {
 static void read_token_map(network_build *n, size_t n_logits) {
     const size_t n_vocab = n->target_facts->n_vocab;
     if (model_file_find(n->net.file, "d2t") == NULL) {
-        if (n_logits + MAX_PADDING_TOKENS < n_vocab) {
+        if (n_logits + size_min(MAX_PADDING_TOKENS, n_vocab / 16) < n_vocab) {
             builder_fail(n->b, ERROR_INPUT,
                          "its head has %zu of the model's %zu tokens, but tensor d2t is missing",
                          n_logits, n_vocab);

@@ -4,14 +4,19 @@
  * of JSON: its anchor's index, drafts, confidences, and the tokens that it gave. The first round's
  * anchor is the prompt's last token.
  *
- * DRAFT_LOGITS in the environment names a file for the logits of every draft, as floats over the
- * target's vocabulary. */
+ * In the environment:
+ *   DRAFT_LOGITS    a file for the logits of every draft, as floats over the target's vocabulary
+ *   TARGET_LOGITS   a file for the target's, of every token that it gave
+ *   DRAFT_QUANT     the type that the drafter is quantised to
+ *   WRONG_TAP       a fault. With "position", each row gets the feature before its own. With
+ *                   "layer", a drafter that reads the final state gets the last layer's input. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/os.h"
 #include "cpu/cpu.h"
 #include "draft/network_drafter.h"
+#include "model/decoder.h"
 
 enum { STEP_ROWS = DRAFT_MAX_TOKENS + 1 };
 
@@ -21,8 +26,47 @@ typedef struct {
     draft_state *state;
     exec_sequence *sequence;
     ledger *l;
-    FILE *dump;
+    FILE *dump, *target_dump;
 } rig;
+
+static const executor_verbs *true_verbs;
+
+static error_code step_with_early_features(executor *ex, const exec_item *items, size_t n_items,
+                                           bool (*cancelled)(void *context), void *context,
+                                           error_info *err) {
+    ASSERT(n_items == 1);
+    exec_item item = *items;
+    item.first_feature -= item.first_feature > 0;
+    return true_verbs->step(ex, &item, 1, cancelled, context, err);
+}
+
+static void tap_earlier_position(executor *companion) {
+    static executor_verbs wrong_verbs;
+    true_verbs = companion->verbs;
+    wrong_verbs = *true_verbs;
+    wrong_verbs.step = step_with_early_features;
+    companion->verbs = &wrong_verbs;
+}
+
+static void tap_earlier_layer(const model *m) {
+    const model_facts *facts = model_facts_of(m);
+    op *ops = (op *)model_program(m)->ops;
+    const size_t begin = facts->outline->layer_begins[facts->n_layers - 1];
+    const size_t end = facts->outline->layer_begins[facts->n_layers];
+    ASSERT(ops[end].kind == OP_FEATURE);
+    memmove(ops + begin + 1, ops + begin, (end - begin) * sizeof *ops);
+    ops[begin] = (op){.kind = OP_FEATURE, .src = facts->outline->residual};
+}
+
+static bool is_wrong_tap(const char *fault) {
+    const char *asked = getenv("WRONG_TAP");
+    return asked != NULL && strcmp(asked, fault) == 0;
+}
+
+static FILE *open_dump(const char *variable) {
+    const char *path = getenv(variable);
+    return path != NULL ? fopen(path, "wb") : NULL;
+}
 
 static ledger_entry best_of(const float *logits, size_t n_vocab) {
     size_t best = 0;
@@ -108,7 +152,11 @@ static error_code run_round(rig *r, size_t max_drafts, error_info *err) {
     size_t n_rows = 0;
     ledger_entry token = 0;
     do {
-        token = best_of(r->target->verbs->logits(r->target, 0, n_rows++), r->target->n_vocab);
+        const float *logits = r->target->verbs->logits(r->target, 0, n_rows++);
+        if (r->target_dump != NULL) {
+            fwrite(logits, sizeof *logits, r->target->n_vocab, r->target_dump);
+        }
+        token = best_of(logits, r->target->n_vocab);
         ledger_append(r->l, token);
     } while (n_rows <= proposed.n_tokens && token == entries[n_rows]);
     keep(r, n_rows);
@@ -118,7 +166,14 @@ static error_code run_round(rig *r, size_t max_drafts, error_info *err) {
 
 static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err) {
     const network *net = NULL;
-    TRY(network_open(m, strcmp(args[0], "-") != 0 ? args[0] : NULL, NULL, &net, err));
+    const char *path = strcmp(args[0], "-") != 0 ? args[0] : NULL;
+    if (path == NULL && !network_is_built_in(m)) {
+        return error_set(err, ERROR_INPUT, "the model has no head that drafts");
+    }
+    TRY(network_open(m, path, getenv("DRAFT_QUANT"), &net, err));
+    if (is_wrong_tap("layer")) {
+        tap_earlier_layer(m);
+    }
     str input;
     TRY(os_read_whole(mem, "/dev/stdin", &input, err));
     const size_t n_prompt = input.len / sizeof(ledger_entry);
@@ -136,6 +191,9 @@ static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err
     const exec_limits limits = network_drafter_limits(&options, 0);
     TRY(cpu_executor_create(model_program(m), &options.target, &r->target, err));
     TRY(r->target->verbs->companion_create(r->target, net->prog, &limits, &r->companion, err));
+    if (is_wrong_tap("position")) {
+        tap_earlier_position(r->companion);
+    }
     TRY(network_drafter_create(&options, r->companion, &r->d, err));
     TRY(ledger_create((const ledger_entry *)input.ptr, n_prompt, n_wanted + STEP_ROWS, &r->l, err));
     TRY(r->target->verbs->sequence_create(r->target, &r->sequence, err));
@@ -164,14 +222,16 @@ static void release(const rig *r) {
     if (r->dump != NULL) {
         fclose(r->dump);
     }
+    if (r->target_dump != NULL) {
+        fclose(r->target_dump);
+    }
     ledger_destroy(r->l);
 }
 
 int main(int argc, char **argv) {
     arena *mem = arena_create();
     ASSERT(argc >= 5 && mem != NULL);
-    const char *dump_path = getenv("DRAFT_LOGITS");
-    rig r = {.dump = dump_path != NULL ? fopen(dump_path, "wb") : NULL};
+    rig r = {.dump = open_dump("DRAFT_LOGITS"), .target_dump = open_dump("TARGET_LOGITS")};
     error_info err;
     model *m = NULL;
     error_code code = model_open(argv[1], NULL, &m, &err);

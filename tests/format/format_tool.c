@@ -4,6 +4,7 @@
  *   format_tool open MODEL [QUANT]         prints the model's facts as JSON
  *   format_tool convert MODEL OUT [QUANT]
  *   format_tool starve MODEL OUT [QUANT]   converts, with each allocation failing in turn
+ *   format_tool starve-drafter MODEL [DRAFTER]   the same for opening a drafter
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "format/gguf_write.h"
-#include "model/model.h"
+#include "model/network.h"
 
 static error_code transcode(arena *mem, bool encode, const char *type_id, error_info *err) {
     const weight_format *format = weight_format_of((weight_type)strtoul(type_id, NULL, 10));
@@ -53,13 +54,25 @@ static error_code convert(const char *path, const char *out, const char *quant, 
     return code;
 }
 
-static error_code starve(const char *path, const char *out, const char *quant, error_info *err) {
+static error_code join(const char *path, const char *drafter, const char *quant, error_info *err) {
+    model *m = NULL;
+    TRY(model_open(path, quant, &m, err));
+    const network *net = NULL;
+    const error_code code = network_open(m, drafter, quant, &net, err);
+    model_close(m);
+    return code;
+}
+
+typedef error_code action(const char *path, const char *other, const char *quant, error_info *err);
+
+static error_code starve(action *act, const char *path, const char *other, const char *quant,
+                         error_info *err) {
     /* Sanitizer builds allocate once for each value, so the steps grow. */
     long n_failures = 0;
     error_code code = ERROR_MEMORY;
     for (long n_successes = 0; code == ERROR_MEMORY; n_successes += 1 + n_successes / 200) {
         mem_fail_after(n_successes);
-        code = convert(path, out, quant, err);
+        code = act(path, other, quant, err);
         n_failures += code == ERROR_MEMORY;
     }
     printf("%ld\n", n_failures);
@@ -75,7 +88,11 @@ static error_code run(arena *mem, int n_args, char **args, error_info *err) {
         return describe(args[1], args[2], err);
     }
     if (n_args >= 3 && (str_is(command, "convert") || str_is(command, "starve"))) {
-        return (str_is(command, "convert") ? convert : starve)(args[1], args[2], args[3], err);
+        return str_is(command, "convert") ? convert(args[1], args[2], args[3], err)
+                                          : starve(convert, args[1], args[2], args[3], err);
+    }
+    if (str_is(command, "starve-drafter")) {
+        return starve(join, args[1], args[2], NULL, err);
     }
     return error_set(err, ERROR_INPUT, "see the usage at the top of format_tool.c");
 }
