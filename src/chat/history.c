@@ -353,8 +353,10 @@ static void open_with_user(adapter *a) {
     for (size_t i = first; i < a->in.count; i++) {
         has_user |= has_role(&a->in.items[i], "user");
     }
-    const bool moves_system =
-        first > 0 && (!t->takes_system || (has_tools && !t->keeps_system_in_tool_loop));
+    /* Mistral Nemo shows it in the last message only, and only if that is the user's. */
+    const bool may_lose_system = !t->keeps_system_in_tool_loop &&
+                                 (has_tools || !has_role(in_at(a, a->in.count - 1), "user"));
+    const bool moves_system = first > 0 && (!t->takes_system || may_lose_system);
     const bool must_open = moves_system || t->needs_alternation || (t->needs_user && !has_user) ||
                            (t->calls == CALLS_LLAMA && has_tools);
     if (first > 0 && !moves_system) {

@@ -31,80 +31,63 @@ static const struct {
     {1 << CALLS_MISTRAL, "chat-args", "[ARGS]"},
 };
 
-/* A tool's rule is: "`before`NAME`after`" `middle` ARGUMENTS. `chat-tool` is any of them. */
+/* `chat-tool` is any tool's head, then `middle`, then its arguments. NULL is nothing. */
 typedef struct {
-    const char *before;
+    const char *json_key; /* the head is {"name": NAME, "`json_key`": */
+    const char *before;   /* or else the name between these two */
     const char *after;
-    const char *middle;
-    const char *first; /* the rules for the first call, and for each further one */
-    const char *more;
-    const char *last;
+    const char *middle; /* from here on, GBNF */
+    const char *first;  /* call */
+    const char *more;   /* each further one */
+    const char *last;   /* after them all */
     const char *triggers[4];
 } call_rules;
 
 #define HERMES_CALL "chat-open chat-gap chat-tool \"}\" chat-gap chat-close"
+#define XML_CALL_END "chat-tool \"</function>\\n\" chat-close"
 #define LISTED_CALL "chat-tool (\", \\\"id\\\": \\\"\" chat-id \"\\\"\")? \"}\""
 
+/* A newline after the last call must not commit the model to another: hence the final gaps. */
 static const call_rules RULES[] = {
-    [CALLS_GENERIC] = {"{\"name\": \"",
-                       "\", \"arguments\": ",
-                       "",
-                       "(" HERMES_CALL " | chat-open \"[\" chat-tool \"}]\" chat-close)",
-                       "\"\\n\" " HERMES_CALL,
-                       "",
-                       {"<tool_call>"}},
-    [CALLS_HERMES] = {"{\"name\": \"",
-                      "\", \"arguments\": ",
-                      "",
-                      HERMES_CALL,
-                      "\"\\n\" " HERMES_CALL,
-                      "",
-                      {"<tool_call>"}},
+    [CALLS_GENERIC] = {.json_key = "arguments",
+                       .first = "(" HERMES_CALL " | chat-open \"[\" chat-tool \"}]\" chat-close)",
+                       .more = "\"\\n\" " HERMES_CALL,
+                       .last = "chat-gap",
+                       .triggers = {"<tool_call>"}},
+    [CALLS_HERMES] = {.json_key = "arguments",
+                      .first = HERMES_CALL,
+                      .more = "\"\\n\" " HERMES_CALL,
+                      .last = "chat-gap",
+                      .triggers = {"<tool_call>"}},
     /* Qwen3-Coder sometimes leaves out the first tag. */
-    [CALLS_XML] = {"<function=",
-                   ">\n",
-                   "",
-                   "(chat-open \"\\n\")? chat-tool \"</function>\\n\" chat-close",
-                   "\"\\n\" chat-open \"\\n\" chat-tool \"</function>\\n\" chat-close",
-                   "",
-                   {"<tool_call>", "<function="}},
-    [CALLS_GEMMA] = {"call:",
-                     "",
-                     "",
-                     "chat-open chat-tool chat-close",
-                     "chat-open chat-tool chat-close",
-                     "",
-                     {"<|tool_call>"}},
-    [CALLS_HARMONY] =
-        {" to=functions.",
-         "",
-         "(chat-channel \"commentary\")? (\" \"? chat-constrain \"json\" | \" json\")? "
-         "chat-message",
-         "chat-header (chat-channel (\"commentary\" | \"analysis\"))? chat-tool",
-         NULL,
-         "",
-         {"<|start|>assistant to=", "<|channel|>commentary to=", "<|channel|>analysis to="}},
-    [CALLS_LLAMA] = {"{\"name\": \"",
-                     "\", \"parameters\": ",
-                     "",
-                     "chat-open? chat-tool \"}\"",
-                     NULL,
-                     "",
-                     {NULL}},
-    [CALLS_MISTRAL_LIST] = {"{\"name\": \"",
-                            "\", \"arguments\": ",
-                            "",
-                            "chat-open \" \"? \"[\" " LISTED_CALL,
-                            "\", \" " LISTED_CALL,
-                            "\"]\"",
-                            {"[TOOL_CALLS]"}},
-    [CALLS_MISTRAL] = {"",
-                       "",
-                       "(chat-call-id chat-id)? chat-args",
-                       "chat-open chat-tool",
-                       "chat-open chat-tool",
-                       "",
-                       {"[TOOL_CALLS]"}},
+    [CALLS_XML] = {.before = "<function=",
+                   .after = ">\n",
+                   .first = "(chat-open \"\\n\")? " XML_CALL_END,
+                   .more = "\"\\n\" chat-open \"\\n\" " XML_CALL_END,
+                   .last = "chat-gap",
+                   .triggers = {"<tool_call>", "<function="}},
+    [CALLS_GEMMA] = {.before = "call:",
+                     .first = "chat-open chat-tool chat-close",
+                     .more = "chat-open chat-tool chat-close",
+                     .triggers = {"<|tool_call>"}},
+    [CALLS_HARMONY] = {.before = " to=functions.",
+                       .middle =
+                           "(chat-channel \"commentary\")? "
+                           "(\" \"? chat-constrain \"json\" | \" json\" | \" code\")? chat-message",
+                       .first =
+                           "chat-header (chat-channel (\"commentary\" | \"analysis\"))? chat-tool",
+                       .triggers = {"<|start|>assistant to=", "<|channel|>commentary to=",
+                                    "<|channel|>analysis to="}},
+    [CALLS_LLAMA] = {.json_key = "parameters", .first = "chat-open? chat-tool \"}\""},
+    [CALLS_MISTRAL_LIST] = {.json_key = "arguments",
+                            .first = "chat-open \" \"? \"[\" " LISTED_CALL,
+                            .more = "\", \" " LISTED_CALL,
+                            .last = "\"]\"",
+                            .triggers = {"[TOOL_CALLS]"}},
+    [CALLS_MISTRAL] = {.middle = "(chat-call-id chat-id)? chat-args",
+                       .first = "chat-open chat-tool",
+                       .more = "chat-open chat-tool",
+                       .triggers = {"[TOOL_CALLS]"}},
 };
 
 typedef struct {
@@ -153,18 +136,21 @@ static void write_markers(writer *w) {
 
 /* Calls */
 
+static const char *or_empty(const char *text) {
+    return text != NULL ? text : "";
+}
+
 /* The start of a call, up to and with the tool's name. It is in `scratch`. */
 static str call_head(writer *w, str name) {
     const call_rules *rules = &RULES[w->syntax];
     strbuf_truncate(&w->scratch, 0);
-    if (rules->before[0] == '{') {
-        strbuf_add(&w->scratch, str_slice(str_from(rules->before), 0, strlen(rules->before) - 1));
+    if (rules->json_key != NULL) {
+        strbuf_add(&w->scratch, STR("{\"name\": "));
         json_write(&w->scratch, value_str(name));
-        strbuf_add(&w->scratch, str_from(rules->after + 1));
+        strbuf_printf(&w->scratch, ", \"%s\": ", rules->json_key);
     } else {
-        strbuf_add(&w->scratch, str_from(rules->before));
-        strbuf_add(&w->scratch, name);
-        strbuf_add(&w->scratch, str_from(rules->after));
+        strbuf_printf(&w->scratch, "%s%.*s%s", or_empty(rules->before), STR_ARG(name),
+                      or_empty(rules->after));
     }
     return strbuf_str(&w->scratch);
 }
@@ -210,13 +196,13 @@ static error_code write_calls(writer *w, error_info *err) {
     if (takes_more) {
         strbuf_printf(&w->out, " (%s)*", rules->more);
     }
-    strbuf_printf(&w->out, " %s\n", rules->last);
+    strbuf_printf(&w->out, " %s\n", or_empty(rules->last));
     strbuf_add(&w->out, STR("chat-gap ::= \"\\n\"?\nchat-id ::= [a-zA-Z0-9]{9}\nchat-tool ::="));
     for (size_t i = 0, n_written = 0; i < value_count(tools); i++) {
         if (is_offered(w, i)) {
             strbuf_add(&w->out, n_written++ > 0 ? STR(" | ") : STR(" "));
             gbnf_write_literal(&w->out, call_head(w, value_key_at(tools, i).string));
-            strbuf_printf(&w->out, " %s chat-tool%zu", rules->middle, i);
+            strbuf_printf(&w->out, " %s chat-tool%zu", or_empty(rules->middle), i);
         }
     }
     strbuf_add_char(&w->out, '\n');

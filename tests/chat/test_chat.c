@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/os.h"
-#include "chat/chat.h"
+#include "chat/parser.h"
 
 static error_info err;
 static arena *mem;
@@ -82,6 +82,60 @@ TEST(test_running_out_of_memory_anywhere_is_reported) {
     assert_true(n_successes > 10);
 }
 
+static const char XML_SOURCE[] =
+    "{{ tools|tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+    "<tool_call><function={{ c.function.name }}>{% for k in c.function.arguments %}"
+    "<parameter={{ k }}>{% endfor %}{% endfor %}{% endfor %}<think>";
+
+static error_code take_turn(const chat_template *tmpl, value tools, arena *scratch,
+                            chat_outcome *outcome) {
+    const chat_tool_call call = {.name = STR("f"), .arguments = STR("{\"k\": \"cut")};
+    const chat_message messages[] = {
+        {.role = STR("user"), .content = STR("a")},
+        {.role = STR("assistant"), .tool_calls = &call, .n_tool_calls = 1},
+        {.role = STR("tool"), .content = STR("a")},
+    };
+    const chat_conversation conversation = {
+        .messages = messages, .n_messages = 3, .tools = tools, .add_generation_prompt = true};
+    ls_request_options request = {0};
+    chat_turn turn = {0};
+    chat_parser *parser = NULL;
+    chat_events events = {0};
+    TRY(chat_prepare(tmpl, &conversation, &(chat_options){0}, scratch, &request, &turn, &err));
+    TRY(chat_parser_create(&turn, &parser, &err));
+    const str reply = STR("a </think>b <tool_call><function=f><parameter=k>[1]</parameter>"
+                          "<parameter=j>c</parameter></function></tool_call>"
+                          "<tool_call>{\"arguments\": {}, \"name\": \"f\"}");
+    error_code code = chat_parser_add(parser, reply, &events, &err);
+    code = code == ERROR_NONE ? chat_parser_finish(parser, true, &events, &err) : code;
+    *outcome = chat_parser_outcome(parser);
+    chat_parser_destroy(parser);
+    return code;
+}
+
+TEST(test_running_out_of_memory_in_a_turn_is_reported_and_leaks_nothing) {
+    chat_template *tmpl = NULL;
+    value tools = {0};
+    const str text = STR(
+        "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"k\": {\"type\": \"array\"}}}}]");
+    assert_ok(json_parse(mem, text, &tools, &err));
+    assert_ok(chat_template_create(str_from(XML_SOURCE), metadata, tok, &tmpl, &err));
+    const size_t n_blocks = mem_count_blocks();
+    error_code code = ERROR_MEMORY;
+    chat_outcome outcome = {0};
+    for (long n_successes = 0; code == ERROR_MEMORY; n_successes++) {
+        arena *scratch = arena_create();
+        mem_fail_after(n_successes);
+        code = take_turn(tmpl, tools, scratch, &outcome);
+        mem_fail_after(-1);
+        arena_destroy(scratch);
+        assert_int_equal(mem_count_blocks(), n_blocks);
+    }
+    assert_int_equal(code, ERROR_NONE);
+    assert_int_equal(outcome.n_calls, 2);
+    chat_template_destroy(tmpl);
+}
+
 static void render_often(void *context) {
     job *j = context;
     for (int i = 0; i < 300 && j->code == ERROR_NONE; i++) {
@@ -115,6 +169,7 @@ TEST(test_a_template_in_another_encoding_is_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_running_out_of_memory_anywhere_is_reported),
+        cmocka_unit_test(test_running_out_of_memory_in_a_turn_is_reported_and_leaks_nothing),
         cmocka_unit_test(test_threads_share_a_template_and_its_variables),
         cmocka_unit_test(test_a_template_in_another_encoding_is_refused),
     };

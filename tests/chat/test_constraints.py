@@ -129,6 +129,12 @@ def test_a_schema_or_grammar_applies_after_the_reasoning(family):
     assert accepted(family, call, *texts, schema=schema) == [True, True, False, False]
 
 
+def test_a_newline_after_a_call_does_not_force_another():
+    for family in [HERMES, XML, PLAIN]:
+        [reply] = family.play(family.calls(OSLO) + "\n", thinking=False)
+        assert reply["is_accepted"] and reply["content"] == ""
+
+
 def test_choosing_no_tool_keeps_the_prompt_where_calls_can_be_prevented():
     for family, token in [(HERMES, "<tool_call>"), (GEMMA, "<|tool_call>"), (HARMONY, None)]:
         free, barred = family.turns([{"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "none"}])

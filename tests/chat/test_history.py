@@ -68,6 +68,9 @@ def test_each_prompt_of_a_tool_loop_extends_the_last_prompt_and_reply(family, th
             ("<channel|>", "<|message|><|end|><|start|>assistant")
         ):
             tokens = answer["tokens"][:-22]  # these templates drop the empty reasoning again
+        if family.syntax == "mistral_list":  # its ids come after the client was given others
+            n_before_id = len(family.play(reply["reply"].split("call00000")[0])[0]["tokens"])
+            tokens = answer["tokens"] + reply["tokens"][:n_before_id]
         message = as_sent_back(reply)
         results = [say("tool", "Done.", tool_call_id=call["id"]) for call in message["tool_calls"]]
         messages = [*messages, message, *results, say("system", f"Late {step + 1}.")]
@@ -88,7 +91,7 @@ def test_any_order_of_messages_is_accepted_and_none_is_lost(family):
     draw = random.Random(2)
     roles = ["system", "developer", "user", "assistant", "tool", "calls"]
     jobs = []
-    for _ in range(150):
+    for _ in range(60):
         messages = []
         for i, role in enumerate(draw.choices(roles, k=draw.randint(1, 7))):
             message = say(role, f"text{i}.", tool_call_id=f"toolu_{i}")

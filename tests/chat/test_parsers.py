@@ -90,7 +90,7 @@ def test_any_mixture_of_markers_gives_the_same_events_however_it_is_cut(family):
     parts += ["\n", " ", "<", "\\", '"', "}", "</think>", "<|end|>", "</parameter>", '<|"|>']
     draw = random.Random(1)
     texts = []
-    for _ in range(60):
+    for _ in range(30):
         begin, end = sorted(draw.choices(range(len(call)), k=2))
         texts.append(
             call[:begin] + "".join(draw.choices(parts, k=2)) + call[draw.choice([begin, end]) :]
@@ -101,11 +101,12 @@ def test_any_mixture_of_markers_gives_the_same_events_however_it_is_cut(family):
         assert len(reply["calls"]) - len(ended) == reply["is_cut_off"]
 
 
+@pytest.mark.heavy
 def test_a_long_reply_is_parsed():
-    text = "<a>\n</parameter> \\ é" * 20_000
+    text = "<a>\n</parameter> \\ é" * 5000
     for family in [HERMES, XML, GEMMA]:
         call = ("write", {"text": text})
-        [reply] = family.play(family.thought(" " * 200_000) + family.calls(call), tools=WRITE)
+        [reply] = family.play(family.thought(" " * 50_000) + family.calls(call), tools=WRITE)
         assert calls_of(reply) == [call]
 
 

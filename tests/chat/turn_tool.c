@@ -205,8 +205,10 @@ static token_list draw(const stage *s, constraint *c, value phrases, uint64_t se
     tokens.n_ids = 1;
     for (uint32_t id = 0; id < tokenizer_vocab_size(s->tok); id++) {
         const bool is_candidate = mask == NULL || (mask[id / 64] >> (id % 64) & 1);
-        if (is_candidate && sampler_noise(seed, 0, step, id) > best) {
-            best = sampler_noise(seed, 0, step, id);
+        /* Bytes of wide characters come last: at random they would not be UTF-8. */
+        const double rank = utf8_is_valid(tokenizer_piece(s->tok, id)) ? 0 : -100;
+        if (is_candidate && rank + sampler_noise(seed, 0, step, id) > best) {
+            best = rank + sampler_noise(seed, 0, step, id);
             tokens.ids[0] = id;
         }
     }

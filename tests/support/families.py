@@ -112,10 +112,10 @@ def calls_of(reply):
     return [(call.name, json.loads(call.arguments)) for call in reply["calls"]]
 
 
-def as_sent_back(reply, first_id=0):
+def as_sent_back(reply):
     calls = [
         {
-            "id": call.id or f"call{first_id + i:05}",
+            "id": call.id or f"toolu_{i}",
             "function": {"name": call.name, "arguments": call.arguments},
         }
         for i, call in enumerate(reply["calls"])
