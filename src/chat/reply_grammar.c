@@ -2,13 +2,14 @@
 #include "chat/reply_grammar.h"
 
 #include "base/json.h"
+#include "chat/tools.h"
 #include "chat/xml_grammar.h"
 #include "sample/constraint.h"
 #include "sample/gbnf_write.h"
 #include "sample/schema.h"
 
 /* Tools whose rules would lie past this take any arguments. */
-enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 4 };
+enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 2 };
 
 /* Each is a rule, since the vocabulary decides whether it is a token or text. */
 static const struct {
@@ -162,6 +163,9 @@ static value object_schema(arena *mem, value parameters) {
         value_set_key(mem, schema, value_key_at(parameters, i), value_at(parameters, i));
     }
     value_set(mem, schema, "type", value_text("object"));
+    if (!tools_takes_other_keys(parameters)) {
+        value_set(mem, schema, "additionalProperties", value_bool(false));
+    }
     return schema;
 }
 

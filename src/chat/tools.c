@@ -147,6 +147,19 @@ unsigned tools_parameter_types(value parameters, str name) {
     return types != 0 ? types : tools_schema_types(others, parameters);
 }
 
+bool tools_takes_other_keys(value schema) {
+    bool has_more = value_is_set(value_get(schema, "patternProperties")) ||
+                    value_is_set(value_get(schema, "$ref"));
+    for (size_t k = 0; k < COUNT_OF(COMBINERS); k++) {
+        has_more |= value_is_set(value_get(schema, COMBINERS[k]));
+    }
+    const value others = value_get(schema, "additionalProperties");
+    if (has_more || others.kind == VALUE_BOOL) {
+        return has_more || others.boolean;
+    }
+    return value_is_set(others) || value_get(schema, "properties").kind != VALUE_DICT;
+}
+
 static value text_or_empty(value v) {
     return v.kind == VALUE_STRING ? v : value_text("");
 }

@@ -21,6 +21,8 @@ value tools_resolve(value schema, value root);
 /* The TYPE_ bits that a schema allows, through `$ref`, `anyOf`, `oneOf`, `allOf` and type lists. */
 unsigned tools_schema_types(value schema, value root);
 unsigned tools_parameter_types(value parameters, str name);
+/* Beside its `properties`. Unlike JSON Schema, one that lists some must ask for others. */
+bool tools_takes_other_keys(value schema);
 unsigned tools_value_type(value v);
 
 /* For a template that fails on the tools as they are. */

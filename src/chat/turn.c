@@ -84,6 +84,8 @@ static error_code settle_tools(preparation *p, error_info *err) {
     if (options->tool_choice == CHAT_TOOLS_NONE) {
         if (call_token(p) == TOKEN_NONE && p->variant->traits.calls != CALLS_HARMONY) {
             p->conversation.tools = (value){0};
+            p->variant = &p->tmpl->plain;
+            p->plan->traits = &p->variant->traits;
         }
         return ERROR_NONE;
     }
@@ -284,8 +286,11 @@ static error_code prepare(preparation *p, ls_request_options *request, chat_turn
 error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conversation,
                         const chat_options *options, arena *mem, ls_request_options *request,
                         chat_turn *out, error_info *err) {
+    /* A template for tools is of no use if it is not going to get them. */
+    const bool has_tool_syntax = tmpl->with_tools.traits.calls != CALLS_GENERIC;
     preparation p = {.tmpl = tmpl,
-                     .variant = template_variant(tmpl, conversation->tools),
+                     .variant = has_tool_syntax ? template_variant(tmpl, conversation->tools)
+                                                : &tmpl->plain,
                      .options = options,
                      .mem = mem,
                      .conversation = *conversation,

@@ -88,18 +88,6 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
     return schema_write_rules(out, str_from(json), schema, &options, err);
 }
 
-static bool takes_others(value schema) {
-    const value others = value_get(schema, "additionalProperties");
-    const bool has_more_schemas = value_is_set(value_get(schema, "anyOf")) ||
-                                  value_is_set(value_get(schema, "oneOf")) ||
-                                  value_is_set(value_get(schema, "allOf")) ||
-                                  value_is_set(value_get(schema, "patternProperties"));
-    if (others.kind == VALUE_BOOL || has_more_schemas) {
-        return has_more_schemas || others.boolean;
-    }
-    return value_is_set(others) || value_get(schema, "properties").kind != VALUE_DICT;
-}
-
 error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters, arena *mem,
                                         error_info *err) {
     const value schema = tools_resolve(parameters, parameters);
@@ -109,7 +97,7 @@ error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters,
     const bool all_fit = n_properties < GBNF_MAX_SET_MEMBERS;
     strbuf members = {0};
     strbuf others = {0};
-    strbuf_add(&others, takes_others(schema) ? STR(" | xml-any") : STR(""));
+    strbuf_add(&others, tools_takes_other_keys(schema) ? STR(" | xml-any") : STR(""));
     error_code code = ERROR_NONE;
     for (size_t i = 0, n_members = 0; i < n_properties && code == ERROR_NONE; i++) {
         const value key = value_key_at(properties, i);

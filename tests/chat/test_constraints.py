@@ -36,7 +36,7 @@ def test_a_call_that_has_begun_must_fit_a_tool(family):
         {"city": "Oslo", "unit": "K"},
         {"city": "", "x": 1},
     ]
-    calls = [("weather", arguments) for arguments in wrong]
+    calls = [("weather", arguments) for arguments in wrong] + [("now", {"x": 1})]
     calls += [("whether", {})] if family.syntax != "llama" else []
     texts = [family.thought("Hm.") + family.calls(call) for call in calls]
     assert accepted(family, *texts) == [False] * len(calls)
@@ -61,6 +61,7 @@ def test_a_single_call_ends_the_reply(family):
 def test_whatever_the_grammar_allows_is_parsed_to_valid_calls(family):
     nested = {"type": "object", "properties": PARAMETERS, "required": ["days", "tags"]}
     tools = [*TOOLS, tool("deep", {"a": nested, "b c": {"type": ["integer", "null"]}}, ["a"])]
+    tools += [{"function": {"name": "free", "description": "", "parameters": {}}}]
     phrases = ['"', "}", "]", '<|"|>', "\n</parameter>\n", "</parameter>", "<parameter="]
     phrases += ["</function>", "é", "</s>"]
     job = {"tool_choice": "required", "thinking": False, "n_samples": 25, "phrases": phrases}

@@ -80,7 +80,7 @@ static void write_branch(schema_writer *w, const str *keys, key_branch at, strbu
             strbuf_printf(w->out, " %s | ", child.rule);
         }
     }
-    strbuf_printf(w->out, "[^\"\\\\\\x00-\\x1F%s%.*s] %s* %s", is_bare ? ":,{}" : "",
+    strbuf_printf(w->out, "[^\"\\\\\\x00-\\x1F%s%.*s] %s* %s", is_bare ? ":,{}<' \\[\\]" : "",
                   STR_ARG(strbuf_str(&taken)), is_bare ? "json-bare" : "json-char", close);
     strbuf_printf(w->out, is_key || at.n_bytes == 0 ? "\n" : " | %s\n", close);
     w->out->failed |= taken.failed;

@@ -54,7 +54,7 @@ void schema_write_shared(strbuf *out) {
             "json-unit ::= [0-9a-cefA-CEF] json-hex{3} | [dD] [0-7] json-hex{2}"
             " | [dD] [89abAB] json-hex{2} \"\\\\u\" [dD] [c-fC-F] json-hex{2}\n"
             "json-char ::= [^\"\\\\\\x00-\\x1F] | \"\\\\\" ( [\"\\\\/bfnrt] | \"u\" json-unit )\n"
-            "json-bare ::= [^\\x00-\\x1F:,{}]\n"
+            "json-bare ::= [^\\x00-\\x1F:,{}<\"]\n"
             "json-string ::= \"\\\"\" json-char* \"\\\"\"\n"
             "json-member ::= json-string json-colon json-value\n"
             "json-object ::= \"{\" json-space"
