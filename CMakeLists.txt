@@ -54,6 +54,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
   add_executable(machine_limits bench/limits.c)
   target_link_libraries(machine_limits PRIVATE lockstep_core)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set_source_files_properties(src/cpu/neon/neon.c PROPERTIES COMPILE_OPTIONS
+                              -march=armv8.2-a+dotprod)
 endif()
 
 if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)

@@ -23,9 +23,13 @@ clang-tidy            has clang-tidy
 shellcheck            has shellcheck
 eslint                has eslint
 chromium              has chromium
+gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc
+libc6-dev-arm64-cross has_arm_libc
+qemu-user             has qemu-aarch64
 python3-venv          has_venv"
 
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -x c -; }
+has_arm_libc() { echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -x c -; }
 has_venv() { python3 -c 'import ensurepip, venv'; }
 # Only Debian and its kin can have libcurl without them.
 has_certificates() { ! has apt-get || [ -s /etc/ssl/certs/ca-certificates.crt ]; }

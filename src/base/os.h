@@ -39,6 +39,7 @@ void os_thread_join(os_thread *thread); /* and frees it; accepts NULL */
 void os_thread_yield(void);
 /* Physical cores that affinity and the control group let this process use; at least 1. */
 size_t os_usable_cores(void);
+bool os_has_arm_dot_product(void);
 
 os_monitor *os_monitor_create(void) MUST_USE; /* NULL on failure */
 void os_monitor_destroy(os_monitor *monitor);

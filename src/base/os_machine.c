@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -236,6 +237,14 @@ size_t os_usable_cores(void) {
     }
     static const group_limit CORES = {"cpu", {cores_in_v1, cores_in_v2}};
     return size_max(size_min((size_t)CPU_COUNT(&cores), lowest_allowance("", &CORES)), 1);
+}
+
+bool os_has_arm_dot_product(void) {
+#if defined(__aarch64__)
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+    return false;
+#endif
 }
 
 const char *os_env(const char *name) {

@@ -8,6 +8,6 @@ MUST_USE error_code cpu_executor_plan(const program *prog, const exec_limits *li
                                       exec_memory *out, error_info *err);
 
 /* Loads the weights. `prog` must outlive the executor. The environment variable LOCKSTEP_ISA
- * (scalar, avx2 or avx512) forces an instruction set. */
+ * (scalar, avx2, avx512 or neon) forces an instruction set. */
 MUST_USE error_code cpu_executor_create(const program *prog, const exec_limits *limits,
                                         executor **out, error_info *err);

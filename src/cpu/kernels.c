@@ -1,6 +1,8 @@
 /* kernels.c: picks an instruction set at run time. */
 #include "cpu/kernels.h"
 
+#include "base/os.h"
+
 static bool always(void) {
     return true;
 }
@@ -26,6 +28,8 @@ static const struct {
 #if defined(__x86_64__)
     {&kernels_avx512, has_avx512},
     {&kernels_avx2, has_avx2},
+#elif defined(__aarch64__)
+    {&kernels_neon, os_has_arm_dot_product},
 #endif
     {&kernels_scalar, always},
 };
@@ -43,6 +47,9 @@ error_code kernels_select(const char *name, const kernels **out, error_info *err
             return error_set(err, ERROR_UNSUPPORTED, "this CPU lacks %s", name);
         }
     }
-    return error_set(err, ERROR_INPUT, "unknown instruction set '%s': use scalar, avx2 or avx512",
-                     name);
+    error_format(err, "unknown instruction set '%s': use %s", name, sets[0].table->name);
+    for (size_t i = 1; i < COUNT_OF(sets); i++) {
+        error_format(err, "%s or %s", err->message, sets[i].table->name);
+    }
+    return ERROR_INPUT;
 }

@@ -143,6 +143,7 @@ typedef struct {
 extern const kernels kernels_scalar;
 extern const kernels kernels_avx2;
 extern const kernels kernels_avx512;
+extern const kernels kernels_neon;
 
 /* The set with this name, or with NULL the best one that this CPU runs. */
 MUST_USE error_code kernels_select(const char *name, const kernels **out, error_info *err);

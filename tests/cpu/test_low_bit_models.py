@@ -14,25 +14,16 @@ from support.model_tools import (
     rewrite_gguf,
     tensors_of,
     values_of,
+    with_random_blocks,
 )
 from support.tiny_models import N_TOKENS, tiny_model
 
 IDS = np.random.default_rng(0).integers(0, N_TOKENS, 15)
-N_CANDIDATES = 20000
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     return convert(tiny_model("llama"), tmp_path_factory.mktemp("low_bits") / "f32.gguf")
-
-
-def random_blocks(kind, rms):
-    """Of many blocks of random bytes, those whose values are of about this size."""
-    shape = (N_CANDIDATES, gguf.GGML_QUANT_SIZES[kind][1])
-    blocks = np.random.default_rng(int(kind)).integers(0, 256, shape, np.uint8)
-    with np.errstate(all="ignore"):
-        sizes = np.sqrt(np.mean(gguf.dequantize(blocks, kind) ** 2, axis=1))
-    return blocks[(sizes > rms / 2) & (sizes < rms * 1.5)]
 
 
 def check_against_floats(path, source, monkeypatch):
@@ -47,14 +38,7 @@ def check_against_floats(path, source, monkeypatch):
 
 @pytest.mark.parametrize("name", [*READ_ONLY_TYPES, "MXFP4"])
 def test_a_model_of_random_blocks_agrees_resident_and_mapped(name, source, tmp_path, monkeypatch):
-    kind, rng = Type[name], np.random.default_rng(1)
-    blocks = random_blocks(kind, 0.04)
-    tensors = {}
-    for key, tensor in tensors_of(source).items():
-        if tensor.data.ndim == 2:
-            chosen = rng.choice(blocks, tensor.data.size // gguf.GGML_QUANT_SIZES[kind][0])
-            tensors[key] = (chosen.reshape(len(tensor.data), -1), kind)
-    path = rewrite_gguf(source, tmp_path / "m.gguf", {"general.file_type": None}, tensors)
+    path = with_random_blocks(source, tmp_path / "m.gguf", [Type[name]])
     assert facts(path)["type"].startswith(name)
     check_against_floats(path, source, monkeypatch)
 

@@ -98,3 +98,25 @@ def rewrite_gguf(source, out, keys=None, tensors=None, alignment=None):
     writer.write_tensors_to_file()
     writer.close()
     return out
+
+
+def _random_blocks(kind, rms):
+    """Of many blocks of random bytes, those whose values are of about this size."""
+    shape = (20000, gguf.GGML_QUANT_SIZES[kind][1])
+    blocks = np.random.default_rng(int(kind)).integers(0, 256, shape, np.uint8)
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(np.mean(gguf.dequantize(blocks, kind) ** 2, axis=1))
+    return blocks[(sizes > rms / 2) & (sizes < rms * 1.5)]
+
+
+def with_random_blocks(source, out, kinds):
+    """A copy of a GGUF whose matrices are random blocks, of each of these types in turn."""
+    rng, tensors = np.random.default_rng(1), {}
+    candidates = [_random_blocks(kind, 0.04) for kind in kinds]
+    matrices = {key: t.data for key, t in tensors_of(source).items() if t.data.ndim == 2}
+    assert len(matrices) >= len(kinds)
+    for index, (key, data) in enumerate(matrices.items()):
+        kind, blocks = kinds[index % len(kinds)], candidates[index % len(kinds)]
+        chosen = rng.choice(blocks, data.size // gguf.GGML_QUANT_SIZES[kind][0])
+        tensors[key] = (chosen.reshape(len(data), -1), kind)
+    return rewrite_gguf(source, out, {"general.file_type": None}, tensors)

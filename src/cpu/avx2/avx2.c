@@ -9,6 +9,7 @@ enum {
     LANES = 8,
     QUANT_ROWS = 4,
     QUANT_VECTORS = 2,
+    DIRECT_ROWS = 4,
     FLOAT_ROWS = 6,
     ATTEND_QUERIES = 4,
     FLOAT_SUM_VECTORS = 12,
@@ -97,6 +98,10 @@ static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
     return bits == 8 ? RUN_STEPS : 128 >> bits;
 }
 
+static ALWAYS_INLINE bool dot_is_wide(size_t bits) {
+    return bits == 8;
+}
+
 static ALWAYS_INLINE bool dot_centres(size_t bits) {
     return bits == 8;
 }
@@ -124,10 +129,6 @@ static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs)
     return vi_pin(partial);
 }
 
-static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {
-    return bits == 8 ? total + partial : dot_pairs(total, partial, (vi)_mm256_set1_epi16(1));
-}
-
 static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
     total = bits == 8 ? total + partial * scale : dot_pairs(total, partial, scale);
     if (bits == 7) {
@@ -138,6 +139,10 @@ static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi sca
 
 static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {
     return bits == 8 ? scale : (vi)(((vu)scale & 0xFFFF) | (vu)scale << 16);
+}
+
+static ALWAYS_INLINE vi vi_in_register(vi v) {
+    return vi_pin(v);
 }
 
 #include "cpu/simd/attend.h"

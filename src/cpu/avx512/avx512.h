@@ -6,6 +6,7 @@ enum {
     LANES = 16,
     QUANT_ROWS = 8,
     QUANT_VECTORS = 2,
+    DIRECT_ROWS = 16,
     FLOAT_ROWS = 8,
     ATTEND_QUERIES = 4,
     FLOAT_SUM_VECTORS = 24,
@@ -133,6 +134,11 @@ static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
     return RUN_STEPS;
 }
 
+static ALWAYS_INLINE bool dot_is_wide(size_t bits) {
+    (void)bits;
+    return true;
+}
+
 static ALWAYS_INLINE bool dot_centres(size_t bits) {
     (void)bits;
     return false;
@@ -141,11 +147,6 @@ static ALWAYS_INLINE bool dot_centres(size_t bits) {
 static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs) {
     (void)bits;
     return (vi)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)weights, (__m512i)inputs);
-}
-
-static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial) {
-    (void)bits;
-    return total + partial;
 }
 
 static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
@@ -164,6 +165,13 @@ static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
 
 static ALWAYS_INLINE vi vi_pin(vi sum) {
     return sum;
+}
+
+static ALWAYS_INLINE vi vi_in_register(vi v) {
+#if defined(__AVX512F__)
+    __asm__("" : "+v"(v));
+#endif
+    return v;
 }
 
 #include "cpu/simd/attend.h"

@@ -1,24 +1,23 @@
-/* quant_product.h: quantised weights times int8 inputs.
+/* quant_product.h: quantised weights times int8 inputs, a tile of QUANT_ROWS x QUANT_VECTORS sums
+ * at a time.
  *
- * A chunk of a panel is unpacked once, into the first-level cache, and then meets every row, a tile
- * of QUANT_ROWS x QUANT_VECTORS sums at a time. So a type costs only its unpacking, and further
- * rows cost only their multiplications. */
+ * With a few rows, a tile takes its codes *directly* from the panel: unpacking them in registers
+ * hides behind the multiplications. With more, or with a codebook, a chunk is unpacked once into
+ * the first-level cache, and further rows cost only their multiplications. */
 #pragma once
-#include "cpu/simd/unpack_repacked.h"
-#include "cpu/simd/unpack_verbatim.h"
+#include "cpu/simd/unpack.h"
 
-static ALWAYS_INLINE bool needs_unpacking(panel_format f) {
-    return f.bits < 8 || f.verbatim_bytes > 0;
-}
-
-static ALWAYS_INLINE size_t partial_steps(panel_format f) {
-    return size_min(f.group_values / 4, dot_max_steps(f.bits));
-}
-
-/* A tile of rows, and the columns that start at vector `v` of the panel. */
+/* A tile of rows, and the columns that start at vector `v` of a chunk of the panel. */
 typedef struct {
-    size_t n_rows; /* a constant */
+    /* Constants. `type` is only read by a direct tile. */
+    panel_format f;
+    weight_type type;
+    bool is_direct;
+    size_t n_rows;
+
     size_t v;
+    const uint8_t *blocks;
+    const unpacked_chunk *unpacked;
     const input_chunk *inputs;
     float *sums;
 } quant_tile;
@@ -31,19 +30,24 @@ typedef vi tile_integers[QUANT_ROWS][QUANT_VECTORS];
         UNROLL                                                                                     \
     for (size_t c = 0; c < QUANT_VECTORS; c++) /* NOLINT(bugprone-macro-parentheses) */
 
-/* Adds `n_steps` steps to the partial sums. `codes` is the first of them, number `step`. */
-static ALWAYS_INLINE void dot_steps(panel_format f, quant_tile t, const uint8_t *codes, size_t step,
-                                    size_t n_steps, tile_integers partials) {
+static ALWAYS_INLINE size_t partial_steps(panel_format f) {
+    return size_min(f.group_values / 4, dot_max_steps(f.bits));
+}
+
+/* Adds steps [first, first + n_steps) of a run to the partial sums. */
+static ALWAYS_INLINE void dot_steps(quant_tile t, size_t run, size_t first, size_t n_steps,
+                                    tile_integers partials) {
     UNROLL
-    for (size_t s = 0; s < n_steps; s++) {
+    for (size_t s = first; s < first + n_steps; s++) {
         vi weights[QUANT_VECTORS];
         UNROLL
         for (size_t c = 0; c < QUANT_VECTORS; c++) {
-            weights[c] = (vi)load_words(codes, s, t.v + c);
+            weights[c] = t.is_direct ? load_step(t.type, t.blocks, run, s, t.v + c)
+                                     : t.unpacked->codes[run * RUN_STEPS + s][t.v + c];
         }
         FOR_TILE(t, r, c) {
-            const vi inputs = vi_splat_word(t.inputs[r].codes + 4 * (step + s));
-            partials[r][c] = dot_step(f.bits, partials[r][c], weights[c], inputs);
+            const vi inputs = vi_splat_word(t.inputs[r].codes + RUN_VALUES * run + 4 * s);
+            partials[r][c] = dot_step(t.f.bits, partials[r][c], weights[c], inputs);
         }
     }
 }
@@ -53,41 +57,50 @@ static ALWAYS_INLINE float *tile_sums(quant_tile t, size_t r, size_t c) {
 }
 
 /* The scales of block `index` of a chunk, and its minimums, negated. */
-static ALWAYS_INLINE void load_block_scales(panel_format f, quant_tile t, const uint8_t *block,
-                                            const unpacked_chunk *unpacked, size_t index,
-                                            vf scales[QUANT_VECTORS], vf minimums[QUANT_VECTORS]) {
-    const bool verbatim = f.verbatim_bytes > 0;
+static ALWAYS_INLINE void load_block_scales(quant_tile t, size_t index, vf scales[QUANT_VECTORS],
+                                            vf minimums[QUANT_VECTORS]) {
+    const bool verbatim = t.f.verbatim_bytes > 0;
+    const uint8_t *block = t.blocks + index * panel_block_bytes(t.f);
     UNROLL
     for (size_t c = 0; c < QUANT_VECTORS; c++) {
-        scales[c] = verbatim ? unpacked->scales[index][t.v + c] : load_halves(block, t.v + c);
-        minimums[c] = !f.has_minimum ? (vf){0}
-                      : verbatim     ? -unpacked->minimums[t.v + c]
-                                     : -load_halves(block + PANEL_HALF_BYTES, t.v + c);
+        scales[c] = verbatim ? t.unpacked->scales[index][t.v + c] : load_halves(block, t.v + c);
+        minimums[c] = !t.f.has_minimum ? (vf){0}
+                      : verbatim       ? -t.unpacked->minimums[t.v + c]
+                                       : -load_halves(block + PANEL_HALF_BYTES, t.v + c);
     }
 }
 
-static ALWAYS_INLINE void add_small_block(panel_format f, quant_tile t, const uint8_t *block,
-                                          const unpacked_chunk *unpacked, size_t run) {
-    const uint8_t *codes = needs_unpacking(f) ? (const uint8_t *)unpacked->codes[run * RUN_STEPS]
-                                              : block + panel_run_offset(f, 0);
+static ALWAYS_INLINE void add_small_block(quant_tile t, size_t run) {
+    const panel_format f = t.f;
     const size_t n_steps = dot_max_steps(f.bits);
     const int32_t zero = dot_centres(f.bits) ? 0 : f.zero;
-    tile_integers dots = {0};
+    tile_integers dots;
+    UNROLL
+    for (size_t r = 0; r < t.n_rows; r++) {
+        const vi negated_sum = vi_splat_word(&t.inputs[r].small.negated_sums[run]);
+        UNROLL
+        for (size_t c = 0; c < QUANT_VECTORS; c++) {
+            dots[r][c] = zero != 0 ? vi_in_register(negated_sum) * zero : (vi){0};
+        }
+    }
     UNROLL
     for (size_t s = 0; s < RUN_STEPS; s += n_steps) {
+        if (dot_is_wide(f.bits)) {
+            dot_steps(t, run, s, n_steps, dots);
+            continue;
+        }
         tile_integers partials;
         FOR_TILE(t, r, c) {
             partials[r][c] = (vi){0};
         }
-        dot_steps(f, t, codes + s * PANEL_WORD_BYTES, run * RUN_STEPS + s, n_steps, partials);
+        dot_steps(t, run, s, n_steps, partials);
         FOR_TILE(t, r, c) {
-            const vi start = vi_splat_word(&t.inputs[r].small.negated_sums[run]) * zero;
-            dots[r][c] = dot_add(f.bits, s == 0 ? start : dots[r][c], partials[r][c]);
+            dots[r][c] = dot_pairs(dots[r][c], partials[r][c], (vi){0} + 0x00010001);
         }
     }
     vf scales[QUANT_VECTORS];
     vf minimums[QUANT_VECTORS];
-    load_block_scales(f, t, block, unpacked, run, scales, minimums);
+    load_block_scales(t, run, scales, minimums);
     FOR_TILE(t, r, c) {
         const float scale = t.inputs[r].small.scales[run];
         vf sum = vf_fma(vf_from_int(dots[r][c]), scales[c] * scale, vf_load(tile_sums(t, r, c)));
@@ -99,17 +112,8 @@ static ALWAYS_INLINE void add_small_block(panel_format f, quant_tile t, const ui
     }
 }
 
-static ALWAYS_INLINE void add_small_blocks(panel_format f, quant_tile t, const uint8_t *blocks,
-                                           size_t n_runs, const unpacked_chunk *unpacked,
-                                           lookahead *ahead) {
-    for (size_t run = 0; run < n_runs; run++) {
-        lookahead_turn(ahead);
-        add_small_block(f, t, blocks + run * panel_block_bytes(f), unpacked, run);
-    }
-}
-
-static ALWAYS_INLINE void finish_large_block(panel_format f, quant_tile t, const uint8_t *block,
-                                             const unpacked_chunk *unpacked, tile_integers dots) {
+static ALWAYS_INLINE void finish_large_block(quant_tile t, tile_integers dots) {
+    const panel_format f = t.f;
     tile_integers offsets;
     FOR_TILE(t, r, c) {
         offsets[r][c] = f.has_minimum ? (vi){0} : dots[r][c];
@@ -118,13 +122,13 @@ static ALWAYS_INLINE void finish_large_block(panel_format f, quant_tile t, const
         FOR_TILE(t, r, c) {
             const int16_t *input_sums =
                 f.group_values == 16 ? t.inputs[r].large.sums_of_16 : t.inputs[r].large.sums_of_32;
-            offsets[r][c] = dot_pairs(offsets[r][c], unpacked->offset_pairs[pair][t.v + c],
+            offsets[r][c] = dot_pairs(offsets[r][c], t.unpacked->offset_pairs[pair][t.v + c],
                                       vi_splat_word(input_sums + 2 * pair));
         }
     }
     vf scales[QUANT_VECTORS];
     vf minimums[QUANT_VECTORS];
-    load_block_scales(f, t, block, unpacked, 0, scales, minimums);
+    load_block_scales(t, 0, scales, minimums);
     FOR_TILE(t, r, c) {
         const vf sum = f.has_minimum ? vf_fma(vf_from_int(offsets[r][c]), minimums[c],
                                               vf_from_int(dots[r][c]) * scales[c])
@@ -134,62 +138,56 @@ static ALWAYS_INLINE void finish_large_block(panel_format f, quant_tile t, const
     }
 }
 
-enum { SINGLE_STEPS = 4 };
-
 /* Where a partial sum holds only one step, it is scaled at once, and needs no register to wait in.
- */
-static ALWAYS_INLINE void add_single_steps(panel_format f, quant_tile t,
-                                           const unpacked_chunk *unpacked, size_t first,
-                                           const vi *sub_scales, tile_integers dots) {
-    UNROLL
-    for (size_t s = 0; s < SINGLE_STEPS; s++) {
-        FOR_TILE(t, r, c) {
-            const vi inputs = vi_splat_word(t.inputs[r].codes + 4 * (first + s));
-            const vi partial =
-                dot_step(f.bits, (vi){0}, unpacked->codes[first + s][t.v + c], inputs);
-            dots[r][c] = dot_add_scaled(f.bits, dots[r][c], partial, sub_scales[c]);
-        }
+ * Only codes from a codebook are that wide. */
+static ALWAYS_INLINE void add_single_step(quant_tile t, size_t step, const vi *sub_scales,
+                                          tile_integers dots) {
+    FOR_TILE(t, r, c) {
+        const vi inputs = vi_splat_word(t.inputs[r].codes + 4 * step);
+        const vi partial = dot_step(t.f.bits, (vi){0}, t.unpacked->codes[step][t.v + c], inputs);
+        dots[r][c] = dot_add_scaled(t.f.bits, dots[r][c], partial, sub_scales[c]);
     }
 }
 
-static ALWAYS_INLINE void add_large_block(panel_format f, quant_tile t, const uint8_t *block,
-                                          const unpacked_chunk *unpacked, lookahead *ahead) {
-    const size_t group_steps = f.group_values / 4;
-    const size_t n_steps = partial_steps(f);
-    tile_integers dots;
-    FOR_TILE(t, r, c) {
-        dots[r][c] = (vi){0};
-    }
-    for (size_t step = 0; step < CHUNK_STEPS; step += n_steps == 1 ? SINGLE_STEPS : n_steps) {
-        if (step % RUN_STEPS == 0) {
-            lookahead_turn(ahead);
-        }
-        const vi *sub_scales = unpacked->sub_scales[step / group_steps] + t.v;
+static ALWAYS_INLINE void add_large_run(quant_tile t, size_t run, tile_integers dots) {
+    const size_t n_steps = partial_steps(t.f);
+    UNROLL
+    for (size_t s = 0; s < RUN_STEPS; s += n_steps) {
+        const size_t group = run * (RUN_VALUES / t.f.group_values) + 4 * s / t.f.group_values;
+        const vi *sub_scales = t.unpacked->sub_scales[group] + t.v;
         if (n_steps == 1) {
-            add_single_steps(f, t, unpacked, step, sub_scales, dots);
+            add_single_step(t, run * RUN_STEPS + s, sub_scales, dots);
             continue;
         }
         tile_integers partials;
         FOR_TILE(t, r, c) {
             partials[r][c] = (vi){0};
         }
-        dot_steps(f, t, (const uint8_t *)unpacked->codes[step], step, n_steps, partials);
+        dot_steps(t, run, s, n_steps, partials);
         FOR_TILE(t, r, c) {
-            dots[r][c] = dot_add_scaled(f.bits, dots[r][c], partials[r][c], sub_scales[c]);
+            dots[r][c] = dot_add_scaled(t.f.bits, dots[r][c], partials[r][c], sub_scales[c]);
         }
     }
-    finish_large_block(f, t, block, unpacked, dots);
 }
 
-static ALWAYS_INLINE void add_chunk(panel_format f, quant_tile t, const uint8_t *blocks,
-                                    size_t n_runs, const unpacked_chunk *unpacked,
-                                    lookahead *ahead) {
+static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahead) {
     for (t.v = 0; t.v < PANEL_VECTORS; t.v += QUANT_VECTORS) {
-        if (f.block_values == RUN_VALUES) {
-            add_small_blocks(f, t, blocks, n_runs, unpacked, ahead);
-        } else {
-            add_large_block(f, t, blocks, unpacked, ahead);
+        if (t.f.block_values == RUN_VALUES) {
+            for (size_t run = 0; run < n_runs; run++) {
+                lookahead_turn(ahead);
+                add_small_block(t, run);
+            }
+            continue;
         }
+        tile_integers dots;
+        FOR_TILE(t, r, c) {
+            dots[r][c] = (vi){0};
+        }
+        for (size_t run = 0; run < CHUNK_RUNS; run++) {
+            lookahead_turn(ahead);
+            add_large_run(t, run, dots);
+        }
+        finish_large_block(t, dots);
     }
 }
 
@@ -197,54 +195,52 @@ static ALWAYS_INLINE void add_chunk(panel_format f, quant_tile t, const uint8_t 
 typedef struct {
     const uint8_t *blocks;
     size_t n_runs;
+    const unpacked_chunk *unpacked;
     const input_chunk *inputs;
     size_t n_rows;
     float *sums;
 } chunk_product;
 
-static ALWAYS_INLINE void add_tiles(panel_format f, chunk_product p, const unpacked_chunk *unpacked,
-                                    lookahead *ahead) {
-#define ADD_TILE(n, row)                                                                           \
-    add_chunk(f, (quant_tile){n, 0, p.inputs + (row), p.sums + (row)*PANEL_WIDTH}, p.blocks,       \
-              p.n_runs, unpacked, ahead)
+/* `kind` holds the constants but for the rows. */
+static ALWAYS_INLINE void add_tile(quant_tile kind, const chunk_product *p, size_t n_rows,
+                                   size_t row, lookahead *ahead) {
+    add_chunk((quant_tile){kind.f, kind.type, kind.is_direct, n_rows, 0, p->blocks, p->unpacked,
+                           p->inputs + row, p->sums + row * PANEL_WIDTH},
+              p->n_runs, ahead);
+}
+
+static ALWAYS_INLINE void add_tiles(quant_tile kind, chunk_product p, lookahead *ahead) {
+#define ADD_TILE(n, row) add_tile(kind, &p, n, row, ahead)
     FOR_ROW_TILES(QUANT_ROWS, p.n_rows, ADD_TILE);
 #undef ADD_TILE
 }
 
-/* Once unpacked, verbatim types differ only in their class, so each class has one copy of the tile
- * loops. The columns are panel_format's; only blocks of 32 need the zero point here. */
-#define TILE_CLASSES(X)                                                                            \
-    X(small_5_bits, 32, 32, 5, 0, 16, false)                                                       \
-    X(small_8_bits, 32, 32, 8, 0, 128, false)                                                      \
-    X(by_32_5_bits, 256, 32, 5, 0, 0, false)                                                       \
-    X(by_32_7_bits, 256, 32, 7, 0, 0, false)                                                       \
-    X(by_32_8_bits, 256, 32, 8, 0, 0, false)                                                       \
-    X(by_16_5_bits, 256, 16, 5, 0, 0, false)                                                       \
-    X(by_16_7_bits, 256, 16, 7, 0, 0, false)                                                       \
-    X(by_16_minimum, 256, 16, 5, 0, 0, true)
-
-#define DEFINE_CLASS(name, ...)                                                                    \
-    static __attribute__((noinline)) void add_##name(                                              \
-        const chunk_product *p, const unpacked_chunk *unpacked, lookahead *ahead) {                \
+/* Once unpacked, types with a codebook differ only in their class, so each class has one copy of
+ * the tile loops. The columns are the values of a group, and the bits of a code. */
+#define TILE_CLASSES(X) X(32, 5) X(32, 7) X(16, 5) X(16, 7)
+#define CLASS_FORMAT(group, width)                                                                 \
+    (panel_format) {                                                                               \
+        LARGE_BLOCK_VALUES, group, width, .verbatim_bytes = 1                                      \
+    }
+#define DEFINE_CLASS(group, width)                                                                 \
+    static __attribute__((noinline)) void add_class_##group##_##width(const chunk_product *p,      \
+                                                                      lookahead *ahead) {          \
         lookahead in_registers = *ahead;                                                           \
-        add_tiles((panel_format){__VA_ARGS__, .verbatim_bytes = 1}, *p, unpacked, &in_registers);  \
+        add_tiles((quant_tile){.f = CLASS_FORMAT(group, width)}, *p, &in_registers);               \
         *ahead = in_registers;                                                                     \
     }
 TILE_CLASSES(DEFINE_CLASS)
 #undef DEFINE_CLASS
 
 /* Code widths that this instruction set treats alike are one class. */
-static ALWAYS_INLINE bool is_of_class(panel_format f, panel_format c) {
-    return f.block_values == c.block_values && f.group_values == c.group_values &&
-           f.has_minimum == c.has_minimum && (f.block_values > RUN_VALUES || f.zero == c.zero) &&
-           partial_steps(f) == partial_steps(c) && dot_centres(f.bits) == dot_centres(c.bits);
-}
-
 static ALWAYS_INLINE void add_class_tiles(panel_format f, const chunk_product *p,
-                                          const unpacked_chunk *unpacked, lookahead *ahead) {
-#define TRY_CLASS(name, ...)                                                                       \
-    if (is_of_class(f, (panel_format){__VA_ARGS__, .verbatim_bytes = 1})) {                        \
-        add_##name(p, unpacked, ahead);                                                            \
+                                          lookahead *ahead) {
+    lookahead shared = *ahead; /* so that `ahead` need not live in memory */
+#define TRY_CLASS(group, width)                                                                    \
+    if (f.group_values == (group) &&                                                               \
+        partial_steps(f) == partial_steps(CLASS_FORMAT(group, width))) {                           \
+        add_class_##group##_##width(p, &shared);                                                   \
+        *ahead = shared;                                                                           \
         return;                                                                                    \
     }
     TILE_CLASSES(TRY_CLASS)
@@ -252,13 +248,33 @@ static ALWAYS_INLINE void add_class_tiles(panel_format f, const chunk_product *p
     ASSERT(false);
 }
 
+static ALWAYS_INLINE bool unpacks_codes(weight_type type, size_t n_rows) {
+    return has_codebook(type) || (type != WEIGHT_Q8_0 && n_rows > DIRECT_ROWS);
+}
+
+/* Rows that do not fill a tile go directly in any case, which saves copies of the loops. */
+static ALWAYS_INLINE void add_rows(weight_type type, chunk_product p, lookahead *ahead) {
+    const panel_format f = panel_format_of(type);
+    if (has_codebook(type)) {
+        add_class_tiles(f, &p, ahead);
+        return;
+    }
+    for (const bool is_unpacked = unpacks_codes(type, p.n_rows);
+         is_unpacked && p.n_rows >= QUANT_ROWS; p.n_rows -= QUANT_ROWS) {
+        add_tile((quant_tile){.f = f}, &p, QUANT_ROWS, 0, ahead);
+        p.inputs += QUANT_ROWS;
+        p.sums += QUANT_ROWS * PANEL_WIDTH;
+    }
+    add_tiles((quant_tile){f, type, .is_direct = true}, p, ahead);
+}
+
 static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
                                         const panel_inputs *inputs, float *sums) {
     const panel_format f = panel_format_of(type);
     const size_t n_rows = inputs->n_rows;
     const size_t chunk_bytes = CHUNK_VALUES / f.block_values * panel_block_bytes(f);
-    const size_t n_passes =
-        row_tile_count(QUANT_ROWS, n_rows) * (PANEL_VECTORS / QUANT_VECTORS) + needs_unpacking(f);
+    const size_t n_passes = row_tile_count(QUANT_ROWS, n_rows) * (PANEL_VECTORS / QUANT_VECTORS) +
+                            unpacks_codes(type, n_rows);
     lookahead ahead =
         lookahead_plan((uintptr_t)panel + PREFETCH_BYTES, chunk_bytes, n_passes * CHUNK_RUNS);
     const input_chunk *chunks = inputs->chunks;
@@ -269,18 +285,11 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
         const size_t n_runs = size_min(CHUNK_VALUES, inputs->n_values - begin) / RUN_VALUES;
         const uint8_t *blocks = panel + begin / CHUNK_VALUES * chunk_bytes;
         ahead.end = (uintptr_t)blocks + PREFETCH_BYTES + chunk_bytes;
-        const chunk_product p = {blocks, n_runs, chunks, n_rows, sums};
-        if (f.verbatim_bytes > 0) {
-            unpack_verbatim(type, blocks, n_runs, &unpacked, &ahead);
-            lookahead shared = ahead; /* so that `ahead` need not live in memory */
-            add_class_tiles(f, &p, &unpacked, &shared);
-            ahead = shared;
-        } else {
-            if (needs_unpacking(f)) {
-                unpack_repacked(f, blocks, n_runs, &unpacked, &ahead);
-            }
-            add_tiles(f, p, &unpacked, &ahead);
+        unpack_scales(type, blocks, n_runs, &unpacked);
+        if (unpacks_codes(type, n_rows)) {
+            unpack_codes(type, blocks, n_runs, &unpacked, &ahead);
         }
+        add_rows(type, (chunk_product){blocks, n_runs, &unpacked, chunks, n_rows, sums}, &ahead);
         chunks += n_rows;
     }
 }

@@ -2,26 +2,20 @@
 #pragma once
 #include "cpu/simd/quant_chunk.h"
 
-static ALWAYS_INLINE void unpack_run(panel_format f, const uint8_t *words,
-                                     vi codes[RUN_STEPS][PANEL_VECTORS]) {
-    for (size_t v = 0; v < PANEL_VECTORS; v++) {
-        vu packed[6];
-        UNROLL
-        for (size_t w = 0; w < f.bits; w++) {
-            packed[w] = load_words(words, w, v);
-        }
-        UNROLL
-        for (size_t step = 0; step < RUN_STEPS; step++) {
-            vu code = packed[step / 2] >> (step % 2 * 4) & 0x0F0F0F0F;
-            if (f.bits > 4) {
-                const vu high = packed[panel_high_word(f, step)];
-                const int shift = panel_high_shift(f, step);
-                code |= (shift < 4 ? high << (4 - shift) : high >> (shift - 4)) & panel_high_mask(f)
-                                                                                      << 4;
-            }
-            codes[step][v] = (vi)code;
-        }
+/* `words` are the run's. */
+static ALWAYS_INLINE vu load_repacked_step(panel_format f, const uint8_t *words, size_t step,
+                                           size_t v) {
+    if (f.bits == 8) {
+        return load_words(words, step, v);
     }
+    const vu low = load_words(words, step / 2, v) >> (step % 2 * 4) & 0x0F0F0F0F;
+    if (f.bits == 4) {
+        return low;
+    }
+    const vu high = load_words(words, panel_high_word(f, step), v);
+    const int shift = panel_high_shift(f, step);
+    return low |
+           ((shift < 4 ? high << (4 - shift) : high >> (shift - 4)) & panel_high_mask(f) << 4);
 }
 
 static ALWAYS_INLINE vi signed_byte(vu word, size_t index) {
@@ -53,19 +47,5 @@ static ALWAYS_INLINE void unpack_sub_scales(panel_format f, const uint8_t *words
                                     signed_byte(offsets[g / 4], g % 4 + 1)};
             set_group_pair(f, g, v, pair, sub_mins, out);
         }
-    }
-}
-
-static ALWAYS_INLINE void unpack_repacked(panel_format f, const uint8_t *blocks, size_t n_runs,
-                                          unpacked_chunk *out, lookahead *ahead) {
-    const bool small = f.block_values == RUN_VALUES;
-    if (!small) {
-        unpack_sub_scales(f, blocks + panel_scale_words_offset(f), out);
-    }
-    for (size_t run = 0; run < n_runs; run++) {
-        const size_t offset_bytes =
-            small ? run * panel_block_bytes(f) + panel_run_offset(f, 0) : panel_run_offset(f, run);
-        lookahead_turn(ahead);
-        unpack_run(f, blocks + offset_bytes, &out->codes[run * RUN_STEPS]);
     }
 }

@@ -72,8 +72,9 @@ static ALWAYS_INLINE vi load_sub_scale(weight_type type, lane_words w, size_t g)
     }
 }
 
-static ALWAYS_INLINE void unpack_scales(weight_type type, const uint8_t *block, size_t index,
-                                        lane_words w, unpacked_chunk *restrict out) {
+static ALWAYS_INLINE void unpack_verbatim_scales(weight_type type, const uint8_t *block,
+                                                 size_t index, lane_words w,
+                                                 unpacked_chunk *restrict out) {
     const panel_format f = panel_format_of(type);
     out->scales[index][w.v] = load_scale(type, block, w);
     if (type == WEIGHT_Q2_K) {
@@ -89,46 +90,19 @@ static ALWAYS_INLINE void unpack_scales(weight_type type, const uint8_t *block, 
 }
 
 /* A step of a type without a codebook. */
-static ALWAYS_INLINE vu load_step(weight_type type, lane_words w, size_t run, size_t step,
-                                  vu table) {
+static ALWAYS_INLINE vu load_verbatim_step(weight_type type, lane_words w, size_t run,
+                                           size_t step) {
     if (type == WEIGHT_Q2_K || type == WEIGHT_Q3_K) {
         const size_t first = type == WEIGHT_Q2_K ? 4 : 8;
         const vu low = word_at(w, first + run / 4 * RUN_STEPS + step) >> run % 4 * 2 & 0x03030303;
         const vu third = word_at(w, step) >> run << 2;
         return type == WEIGHT_Q2_K ? low : low | (third & 0x04040404);
     }
+    const vu table = load_code_table(type, type == WEIGHT_MXFP4 ? MXFP4_VALUES : IQ4_VALUES);
     const size_t first = type == WEIGHT_IQ4_XS ? 2 + 4 * run : 0;
     return vu_shuffle_bytes(table, word_at(w, first + step % 4) >> step / 4 * 4 & 0x0F0F0F0F);
 }
 
-static ALWAYS_INLINE void unpack_steps(weight_type type, const uint8_t *words,
-                                       vi codes[restrict][PANEL_VECTORS], lookahead *ahead) {
-    const vu table = load_code_table(type, type == WEIGHT_MXFP4 ? MXFP4_VALUES : IQ4_VALUES);
-    for (size_t run = 0; run < panel_format_of(type).block_values / RUN_VALUES; run++) {
-        lookahead_turn(ahead);
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            UNROLL
-            for (size_t step = 0; step < RUN_STEPS; step++) {
-                codes[run * RUN_STEPS + step][v] =
-                    (vi)load_step(type, (lane_words){words, v}, run, step, table);
-            }
-        }
-    }
-}
-
-static ALWAYS_INLINE void unpack_verbatim(weight_type type, const uint8_t *blocks, size_t n_runs,
-                                          unpacked_chunk *out, lookahead *ahead) {
-    const panel_format f = panel_format_of(type);
-    for (size_t b = 0; b < n_runs * RUN_VALUES / f.block_values; b++) {
-        const uint8_t *block = blocks + b * panel_block_bytes(f);
-        const uint8_t *words = block + panel_verbatim_layout(type).scale_bytes * PANEL_WIDTH;
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            unpack_scales(type, block, b, (lane_words){words, v}, out);
-        }
-        if (codebook_of(type).n_entries > 0) {
-            unpack_entries(type, words, out, ahead);
-        } else {
-            unpack_steps(type, words, &out->codes[b * RUN_STEPS], ahead);
-        }
-    }
+static ALWAYS_INLINE const uint8_t *verbatim_words(weight_type type, const uint8_t *block) {
+    return block + panel_verbatim_layout(type).scale_bytes * PANEL_WIDTH;
 }

@@ -47,14 +47,17 @@ static ALWAYS_INLINE size_t dot_max_steps(size_t bits);
 /* Whether dot_step takes the codes' zero point off by itself. */
 static ALWAYS_INLINE bool dot_centres(size_t bits);
 static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs);
-/* total + partial, and total + partial * scale for a 16-bit scale from dot_scale_form. */
-static ALWAYS_INLINE vi dot_add(size_t bits, vi total, vi partial);
+/* Whether a partial sum is an int32 that holds a whole run. Otherwise it is a pair of int16. */
+static ALWAYS_INLINE bool dot_is_wide(size_t bits);
+/* total + partial * scale, for a 16-bit scale from dot_scale_form. */
 static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale);
 static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale);
 /* total + the dot product of two pairs of int16. */
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b);
 /* Gives a running sum back, where the compiler would regroup its additions and spill the terms. */
 static ALWAYS_INLINE vi vi_pin(vi sum);
+/* Likewise, where it would do a broadcast word's arithmetic before the broadcast. */
+static ALWAYS_INLINE vi vi_in_register(vi v);
 
 static ALWAYS_INLINE vf vf_load(const void *from) {
     vf v;
