@@ -49,7 +49,8 @@ def peer(name: str, folder: Path, bench: list[str], server: list[str]) -> Progra
 
 def short(program: Program, common: list[str]) -> Figures:
     """Decode, 8 rows and prefill on an empty context, in one process, and its peak memory."""
-    prompts = ",".join(["8"] * (1 + N_PASSES) + ["512"])
+    # The first warms up. The others follow the prefill, so that they touch no fresh memory.
+    prompts = ",".join(["8", "512", *["8"] * N_PASSES])
     sizes = ["-p", prompts, "-n", str(N_DECODED), "-r", "1", "-o", "json"]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen([*program.bench, *common, *sizes], stdout=output, stderr=log)

@@ -14,7 +14,7 @@ from typing import Any
 
 LOCKSTEP = Path(__file__).resolve().parents[1] / "build" / "lockstep"
 HOST = "127.0.0.1"
-TIMEOUT_SECONDS = 600
+TIMEOUT_SECONDS = 3600
 
 Json = dict[str, Any]
 
