@@ -3,13 +3,19 @@
  * An item's queries for one KV head are numbered by row and then by head, and go through the cache
  * together in blocks. A query's result is the join, in order, of its segments of keys, each summed
  * from nothing. Tiles and segments lie at fixed positions, so it is the same whether one task walks
- * all segments (prefill) or each gets a task (a few rows on a long context). */
+ * all segments (prefill) or each gets a task (a few rows on a long context). Such a task takes
+ * neighbouring KV heads together: their tiles are adjacent, and memory is read fastest in order. */
 #include "cpu/attention.h"
 
 #include "cpu/scalar/elements.h"
 #include "cpu/tile.h"
 
-enum { SEGMENT_TILES = SEGMENT_KEYS / TILE_KEYS, HEAD_UNIT = 8 /* divides every head width */ };
+enum {
+    SEGMENT_TILES = SEGMENT_KEYS / TILE_KEYS,
+    HEAD_UNIT = 8,    /* divides every head width */
+    AMPLE_TASKS = 16, /* for each thread, to keep them evenly busy */
+    FEWEST_TASKS = 8,
+};
 
 typedef struct {
     const workspace *ws;
@@ -108,44 +114,60 @@ static void clear_sums(const attention_job *job, const query_block *block, atten
     memset(sums.outputs, 0, block->n_queries * job->format.values.width * sizeof *sums.outputs);
 }
 
-static void sum_segment(const attention_job *job, const query_block *block, const uint8_t *queries,
-                        size_t segment, attention_sums sums) {
+/* The queries of a block that see part of a tile, and which part. */
+typedef struct {
+    size_t first, n_queries;
+    uint8_t begins[MAX_TILE_QUERIES], ends[MAX_TILE_QUERIES];
+} tile_view;
+
+static void view_tile(const ledger_range *keys, size_t n_queries, size_t tile, tile_view *out) {
+    const size_t base = tile * TILE_KEYS;
+    out->first = out->n_queries = 0;
+    while (keys[out->first].end <= base) {
+        out->first++;
+    }
+    for (size_t q = out->first; q < n_queries && keys[q].begin < base + TILE_KEYS; q++) {
+        out->begins[out->n_queries] = (uint8_t)(size_max(keys[q].begin, base) - base);
+        out->ends[out->n_queries++] = (uint8_t)size_min(keys[q].end - base, TILE_KEYS);
+    }
+}
+
+/* For `n_heads` KV heads from the block's on. Their queries follow each other, and their sums lie
+ * `head_stride` queries apart. */
+static void sum_segment(const attention_job *job, const query_block *block, size_t n_heads,
+                        const uint8_t *queries, size_t segment, attention_sums sums,
+                        size_t head_stride) {
     ledger_range keys[MAX_TILE_QUERIES] = {{0}};
     for (size_t q = 0; q < block->n_queries; q++) {
         keys[q] = keys_of(job, block, q);
     }
-    clear_sums(job, block, sums);
-
+    for (size_t head = 0; head < n_heads; head++) {
+        clear_sums(job, block, sums_from(job, sums, head * head_stride));
+    }
     const ledger_range tiles = units_of(keys[0], keys[block->n_queries - 1], TILE_KEYS);
+    const size_t begin = size_max(tiles.begin, segment * SEGMENT_TILES);
     const size_t end = size_min(tiles.end, (segment + 1) * SEGMENT_TILES);
-    for (size_t tile = size_max(tiles.begin, segment * SEGMENT_TILES); tile < end; tile++) {
-        const size_t base = tile * TILE_KEYS;
-        uint8_t begins[MAX_TILE_QUERIES];
-        uint8_t ends[MAX_TILE_QUERIES];
-        size_t first = 0;
-        size_t n_seeing = 0;
-        while (keys[first].end <= base) {
-            first++;
+    const uint8_t *next = tile_of(job, block->item, begin, block->kv_head);
+    for (size_t tile = begin; tile < end; tile++) {
+        tile_view view;
+        view_tile(keys, block->n_queries, tile, &view);
+        for (size_t head = 0; head < n_heads; head++) {
+            const attention_sums seeing = sums_from(job, sums, head * head_stride + view.first);
+            const tile_queries q = {
+                .n_queries = view.n_queries,
+                .format = &job->format,
+                .queries = queries + (head * block->n_queries + view.first) * job->query_bytes,
+                .begins = view.begins,
+                .ends = view.ends,
+                .states = seeing.states,
+                .outputs = seeing.outputs,
+            };
+            const uint8_t *bytes = next;
+            next = head + 1 < n_heads     ? bytes + tile_bytes(&job->format)
+                   : tile + 1 < tiles.end ? tile_of(job, block->item, tile + 1, block->kv_head)
+                                          : NULL;
+            job->ws->kernels->attend(&q, (const uint16_t *)bytes, (const uint16_t *)next);
         }
-        for (size_t q = first; q < block->n_queries && keys[q].begin < base + TILE_KEYS; q++) {
-            begins[n_seeing] = (uint8_t)(size_max(keys[q].begin, base) - base);
-            ends[n_seeing++] = (uint8_t)size_min(keys[q].end - base, TILE_KEYS);
-        }
-        const attention_sums seeing = sums_from(job, sums, first);
-        const tile_queries q = {
-            .n_queries = n_seeing,
-            .format = &job->format,
-            .queries = queries + first * job->query_bytes,
-            .begins = begins,
-            .ends = ends,
-            .states = seeing.states,
-            .outputs = seeing.outputs,
-        };
-        const uint8_t *next =
-            tile + 1 < tiles.end ? tile_of(job, block->item, tile + 1, block->kv_head) : NULL;
-        job->ws->kernels->attend(&q,
-                                 (const uint16_t *)tile_of(job, block->item, tile, block->kv_head),
-                                 (const uint16_t *)next);
     }
 }
 
@@ -214,23 +236,28 @@ static void attend_task(void *context, size_t task, size_t thread) {
     }
     const item_plan *plan = &job->ws->item_plans[item];
     const size_t stretch = (task - plan->first_task) / plan->n_blocks;
-    const query_block block =
-        block_at(job, item, stretch / plan->n_splits, (task - plan->first_task) % plan->n_blocks);
+    const query_block block = block_at(job, item, stretch / plan->n_splits * plan->n_grouped,
+                                       (task - plan->first_task) % plan->n_blocks);
+    const size_t n_heads = size_min(plan->n_grouped, job->n_kv_heads - block.kv_head);
 
-    for (size_t q = 0; q < block.n_queries; q++) {
-        tile_prepare_query(job->ws->kernels, &job->format, head_in(job, &block, job->op->src, q),
-                           job->op->attention.scale, scratch->queries + q * job->query_bytes);
+    uint8_t *prepared = scratch->queries;
+    for (query_block head = block; head.kv_head < block.kv_head + n_heads; head.kv_head++) {
+        for (size_t q = 0; q < block.n_queries; q++, prepared += job->query_bytes) {
+            tile_prepare_query(job->ws->kernels, &job->format, head_in(job, &head, job->op->src, q),
+                               job->op->attention.scale, prepared);
+        }
     }
     if (plan->n_splits > 1) {
         const size_t segment = plan->first_segment + stretch % plan->n_splits;
-        sum_segment(job, &block, scratch->queries, segment, part_of(job, &block, segment));
+        sum_segment(job, &block, n_heads, scratch->queries, segment, part_of(job, &block, segment),
+                    plan->n_splits * query_count(job, block.item));
         return;
     }
     const ledger_range segments =
         units_of(keys_of(job, &block, 0), keys_of(job, &block, block.n_queries - 1), SEGMENT_KEYS);
-    sum_segment(job, &block, scratch->queries, segments.begin, scratch->total);
+    sum_segment(job, &block, 1, scratch->queries, segments.begin, scratch->total, 0);
     for (size_t segment = segments.begin + 1; segment < segments.end; segment++) {
-        sum_segment(job, &block, scratch->queries, segment, scratch->segment);
+        sum_segment(job, &block, 1, scratch->queries, segment, scratch->segment, 0);
         join_segment(job, &block, segment, scratch->segment, scratch->total);
     }
     write_outputs(job, &block, scratch->total);
@@ -268,10 +295,13 @@ static void plan_items(const attention_job *job) {
         const size_t n_parts = job->n_kv_heads * n_segments * n_queries;
         next.n_blocks = size_div_up(n_queries, MAX_TILE_QUERIES);
         const bool split = n_segments > 1 && n_parts <= ws->max_parts - next.first_part &&
-                           job->n_kv_heads * next.n_blocks < 16 * (n_threads - 1);
+                           job->n_kv_heads * next.n_blocks < AMPLE_TASKS * n_threads;
         next.n_splits = split ? n_segments : 1;
+        const size_t n_spare = job->n_kv_heads * n_segments / (FEWEST_TASKS * n_threads);
+        next.n_grouped = split ? size_max(size_min(MAX_TILE_QUERIES / n_queries, n_spare), 1) : 1;
         ws->item_plans[i] = next;
-        next.first_task += job->n_kv_heads * next.n_splits * next.n_blocks;
+        next.first_task +=
+            size_div_up(job->n_kv_heads, next.n_grouped) * next.n_splits * next.n_blocks;
         next.first_part += split ? n_parts : 0;
     }
     ws->item_plans[ws->n_items] = next;

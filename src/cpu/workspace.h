@@ -93,8 +93,9 @@ typedef struct item_plan {
     size_t first_task;
     size_t first_part;
     size_t first_segment;
-    size_t n_blocks; /* of queries, for each KV head */
-    size_t n_splits; /* tasks for each block: 1, or one for each segment */
+    size_t n_blocks;  /* of queries, for each KV head */
+    size_t n_splits;  /* tasks for each block: 1, or one for each segment */
+    size_t n_grouped; /* KV heads in a task */
 } item_plan;
 
 /* An odd number of cache lines to a row, so that a column does not fall into one cache set. */

@@ -5,7 +5,7 @@
  *
  * Seed 0 is the plain way: full steps, alone. Other seeds mix step sizes, add a second sequence and
  * wrong drafts, abort steps, and move the state through spans, checkpoints and bytes. An odd seed
- * leaves all weights in the mapping. The hashes must not change. */
+ * leaves all weights in the mapping. The hashes must not change. A QUANT of "-" is none. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -151,7 +151,7 @@ int main(int argc, char **argv) {
         .resident_bytes = d.seed % 2,
     };
     model *m = NULL;
-    if (model_open(argv[1], argv[2], &m, &d.err) != ERROR_NONE ||
+    if (model_open(argv[1], strcmp(argv[2], "-") != 0 ? argv[2] : NULL, &m, &d.err) != ERROR_NONE ||
         cpu_executor_create(model_program(m), &limits, &d.ex, &d.err) != ERROR_NONE ||
         drive(&d, n_tokens) != ERROR_NONE) {
         fprintf(stderr, "%s\n", d.err.message);

@@ -83,7 +83,7 @@ def test_every_op_and_cache_type_gives_the_same_bits(arm_tool, kind, quant, cach
 def test_every_weight_type_gives_the_same_bits(arm_tool, names, tmp_path):
     source = convert(tiny_model("llama"), tmp_path / "f32.gguf")
     model = with_random_blocks(source, tmp_path / "mixed.gguf", [Type[name] for name in names])
-    assert_same_bits(arm_tool, model, "F32")
+    assert_same_bits(arm_tool, model, "-")
 
 
 def test_an_arm_cpu_without_dot_products_is_told_so(arm_tool):
