@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES C)
 option(LOCKSTEP_TESTS "Build the unit tests (needs cmocka and SIMDe)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(LOCKSTEP_GGML "" CACHE PATH "Where ggml is installed or was built; builds the GPU plug-in")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -32,7 +33,7 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   libevent libevent_pthreads libcurl libpcre2-8 libutf8proc libxxhash)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$|/src/gpu/ggml/")
 file(GLOB page_files CONFIGURE_DEPENDS web/*)
 add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
                    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/web -DOUTPUT=page_files.c
@@ -42,7 +43,7 @@ add_library(lockstep_core STATIC ${core_sources} page_files.c)
 set_target_properties(lockstep_core PROPERTIES POSITION_INDEPENDENT_CODE ON
                       C_VISIBILITY_PRESET hidden)
 target_include_directories(lockstep_core PUBLIC include src)
-target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m)
+target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 
 # Only these folders are built for more than the base instruction set; dispatch guards them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -64,6 +65,10 @@ if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
   target_link_libraries(lockstep PRIVATE lockstep_core)
 endif()
 
+if(LOCKSTEP_GGML)
+  add_subdirectory(src/gpu/ggml)
+  add_dependencies(lockstep lockstep_ggml)
+endif()
 if(NOT LOCKSTEP_SANITIZE)
   add_subdirectory(packaging)
 endif()

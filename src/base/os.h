@@ -103,6 +103,27 @@ const char *os_env(const char *name); /* NULL if unset or empty */
 typedef enum { OS_STDIN, OS_STDOUT, OS_STDERR } os_stream;
 bool os_is_terminal(os_stream stream);
 
+/* The path of `name` in the folder of the program or library that holds this code. */
+bool os_path_beside_code(const char *name, char *out, size_t n_bytes);
+/* Loads a shared library for good. */
+MUST_USE error_code os_library_symbol(const char *path, const char *name, const void **out,
+                                      error_info *err);
+
+/* Child processes. A child has a copy of its parent's memory, and none of its other threads. */
+
+/* As os_pages_reserve, but children see the same pages. */
+void *os_pages_share(size_t n_bytes);
+/* The child has no socket but its end of `channel`, and should return when that closes. */
+MUST_USE error_code os_process_start(void (*run)(void *context, int channel), void *context,
+                                     int *process, int *channel, error_info *err);
+void os_process_end(int process, int channel); /* closes the channel, and waits */
+/* Runs a child until it ends, for whatever cause. If it aborts, it leaves no core file. */
+void os_process_run(void (*run)(void *context), void *context);
+void os_channel_send(int channel, uint8_t signal_byte);
+int os_channel_receive(int channel); /* waits; -1 once it has closed */
+/* Makes every connection of this process fail once its peer has been unreachable for a minute. */
+void os_sockets_keep_alive(void);
+
 /* Signals */
 
 typedef enum {

@@ -227,12 +227,16 @@ error_code prefix_tree_create(executor *ex, size_t max_checkpoints, tiers *lower
     return ERROR_NONE;
 }
 
+void prefix_tree_clear(prefix_tree *tree) {
+    for (node *n = tree->root.newer, *next = NULL; n != &tree->root; n = next) {
+        next = n->newer;
+        remove_leaf(tree, n);
+    }
+}
+
 void prefix_tree_destroy(prefix_tree *tree) {
     if (tree != NULL) {
-        for (node *n = tree->root.newer, *next = NULL; n != &tree->root; n = next) {
-            next = n->newer;
-            remove_leaf(tree, n);
-        }
+        prefix_tree_clear(tree);
         mem_free(tree->buckets);
         mem_free(tree->path);
         mem_free(tree);

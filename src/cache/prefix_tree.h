@@ -12,6 +12,7 @@ typedef struct prefix_tree prefix_tree;
 MUST_USE error_code prefix_tree_create(executor *ex, size_t max_checkpoints, tiers *lower,
                                        prefix_tree **out, error_info *err);
 void prefix_tree_destroy(prefix_tree *tree); /* offers nothing */
+void prefix_tree_clear(prefix_tree *tree);   /* likewise */
 
 size_t prefix_tree_token_count(const prefix_tree *tree);
 

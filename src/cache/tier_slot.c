@@ -69,6 +69,9 @@ error_code tier_slot_add_span(tier_slot *slot, const exec_span *span, ledger_ran
         piece.end = size_min(range.end, size_round_up(piece.begin + 1, TIER_BLOCK_TOKENS));
         TRY(size_payload(slot, ledger_range_count(piece) * ex->entry_bytes, err));
         ex->verbs->span_export(ex, span, piece, slot->payload.ptr);
+        if (ex->has_lost_spans) {
+            return error_set(err, ERROR_IO, "a device was lost, and this state with it");
+        }
         TRY(tier_slot_add_bytes(slot, piece, slot->payload.ptr, err));
     }
     return ERROR_NONE;

@@ -145,6 +145,9 @@ static void offer_block(tiers *t, const tier_block *block, const exec_span *span
         tier_item *item = add_item(t, block, TIER_SEGMENT, run, lacking, is_deferred);
         if (item != NULL) {
             t->ex->verbs->span_export(t->ex, span, run, item->payload);
+            if (t->ex->has_lost_spans) {
+                tier_store_drop(t, item);
+            }
             tier_store_dispatch(t);
         }
     }

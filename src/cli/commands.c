@@ -10,6 +10,8 @@ const command commands[] = {
      "Write a Hugging Face model as a GGUF file."},
     {"perplexity", COMMAND_PERPLEXITY, perplexity_main, "-m MODEL -f FILE",
      "Measure how well a model predicts a text."},
+    {"worker", COMMAND_WORKER, worker_main, "[--host ADDRESS]",
+     "Offer this machine's devices to a server elsewhere, which names it with --rpc."},
     {"completions", COMMAND_COMPLETIONS, completions_main, "SHELL",
      "Print a script that completes commands and flags in bash, zsh or fish."},
     {"manual", COMMAND_MANUAL, manual_main, "> lockstep.1", "Print the man page."},

@@ -54,7 +54,9 @@ static int run_command(arena *mem, const command *c, char **args, size_t n_args)
         print_version();
         return 0;
     }
-    command_main *run = f.completion_bash ? completions_main : c->run;
+    command_main *run = f.completion_bash ? completions_main
+                        : f.list_devices  ? devices_main
+                                          : c->run;
     if (start_log(c, &f, &err) != ERROR_NONE || run(mem, &f, &err) != ERROR_NONE) {
         log_write(LOG_ERROR, "%s", err.message);
         return EXIT_FAILED;

@@ -62,29 +62,42 @@ static network_drafter_options options_for(const learned_drafter *d, const exec_
     return (network_drafter_options){d->net, *target, d->n_vocab, d->context_tokens};
 }
 
-static error_code plan(const network_drafter_options *options, program_measure *measure,
+static exec_limits limits_beside(const void *d, const exec_limits *target) {
+    const network_drafter_options options = options_for(d, target);
+    return network_drafter_limits(&options, 0);
+}
+
+void learned_place(const learned_drafter *d, placement_request *request) {
+    if (d->net != NULL) {
+        request->companion = d->net->prog;
+        request->companion_limits = limits_beside;
+        request->context = d;
+    }
+}
+
+static error_code plan(const network_drafter_options *options, const site *where,
                        exec_limits *limits, exec_memory *memory, error_info *err) {
     *limits = network_drafter_limits(options, 0);
-    TRY(measure(options->net->prog, limits, memory, err));
+    TRY(site_plan(where, options->net->prog, limits, memory, err));
     *limits = network_drafter_limits(options, memory->one_checkpoint_bytes);
     return ERROR_NONE;
 }
 
-error_code learned_measure(const learned_drafter *d, program_measure *measure,
-                           const exec_limits *limits, exec_memory *memory, error_info *err) {
+error_code learned_measure(const learned_drafter *d, const site *where, const exec_limits *limits,
+                           exec_memory *memory, error_info *err) {
     if (d->net != NULL) {
         const network_drafter_options options = options_for(d, limits);
         exec_limits own_limits;
         exec_memory own;
-        TRY(plan(&options, measure, &own_limits, &own, err));
+        TRY(plan(&options, where, &own_limits, &own, err));
         memory->companion_bytes = own.weights_bytes + own.scratch_bytes + own.state_bytes +
                                   own_limits.checkpoint_bytes + network_drafter_bytes(&options);
     }
     return ERROR_NONE;
 }
 
-error_code learned_load(learned_drafter *d, program_measure *measure, executor *target,
-                        drafter **out, error_info *err) {
+error_code learned_load(learned_drafter *d, const site *where, executor *target, drafter **out,
+                        error_info *err) {
     if (d->net == NULL) {
         return ERROR_NONE;
     }
@@ -96,7 +109,7 @@ error_code learned_load(learned_drafter *d, program_measure *measure, executor *
     const network_drafter_options options = options_for(d, &target->limits);
     exec_limits limits;
     exec_memory memory;
-    TRY(plan(&options, measure, &limits, &memory, err));
+    TRY(plan(&options, where, &limits, &memory, err));
     TRY(target->verbs->companion_create(target, d->net->prog, &limits, &d->ex, err));
     return network_drafter_create(&options, d->ex, out, err);
 }

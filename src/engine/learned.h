@@ -3,11 +3,7 @@
 #pragma once
 #include "draft/choice.h"
 #include "draft/network_drafter.h"
-#include "lockstep.h"
-
-/* What an executor of some kind would take for a program. */
-typedef error_code program_measure(const program *prog, const exec_limits *limits, exec_memory *out,
-                                   error_info *err);
+#include "gpu/site.h"
 
 /* Starts as {0}. */
 typedef struct {
@@ -20,12 +16,14 @@ typedef struct {
 /* Opens the network that the options ask for, which changes the model's program. */
 MUST_USE error_code learned_open(const ls_engine_options *options, const drafter_choice *choice,
                                  model *m, learned_drafter *out, error_info *err);
+/* Adds the network to what is to be placed. */
+void learned_place(const learned_drafter *d, placement_request *request);
 /* Sets `memory->companion_bytes`, for a target with these limits. */
-MUST_USE error_code learned_measure(const learned_drafter *d, program_measure *measure,
+MUST_USE error_code learned_measure(const learned_drafter *d, const site *where,
                                     const exec_limits *limits, exec_memory *memory,
                                     error_info *err);
 /* Loads it beside `target`, and names the target's features. `*out` may stay NULL. */
-MUST_USE error_code learned_load(learned_drafter *d, program_measure *measure, executor *target,
+MUST_USE error_code learned_load(learned_drafter *d, const site *where, executor *target,
                                  drafter **out, error_info *err);
 /* After its drafter, and before the target's executor. */
 void learned_unload(learned_drafter *d);

@@ -54,5 +54,10 @@ const live_state *live_read(ls_engine *engine, size_t max_branches, arena *mem) 
 }
 
 error_code live_check(ls_engine *engine, error_info *err) {
+    executor *ex = engine_parts_of(engine)->ex;
+    if (ex != NULL && ex->verbs->health != NULL) {
+        /* It knows when a device is back, which failed steps cannot tell. */
+        return ex->verbs->health(ex, err);
+    }
     return activity_check(engine_parts_of(engine)->activity, err);
 }

@@ -5,7 +5,6 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "cache/tier_key.h"
-#include "cpu/cpu.h"
 #include "engine/engine.h"
 #include "engine/learned.h"
 #include "engine/memory_plan.h"
@@ -32,6 +31,7 @@ typedef struct {
     learned_drafter learned;
     drafter_list drafters;
     char drafter_names[64];
+    site *where;
     executor *ex;
     tiers *tiers;
     tier_key key;
@@ -117,18 +117,34 @@ static size_t wanted_context(const model_facts *facts, const ls_engine_options *
 static error_code measure(const void *loaded, const exec_limits *limits, exec_memory *out,
                           error_info *err) {
     const loaded_parts *parts = loaded;
-    TRY(cpu_executor_plan(model_program(parts->model), limits, out, err));
-    return learned_measure(&parts->learned, cpu_executor_plan, limits, out, err);
+    TRY(site_plan(parts->where, model_program(parts->model), limits, out, err));
+    return learned_measure(&parts->learned, parts->where, limits, out, err);
+}
+
+/* Gives the limits that fit the devices, if there are any. */
+static error_code choose_site(const ls_engine_options *options, loaded_parts *parts,
+                              exec_limits *out, error_info *err) {
+    placement_request request = {
+        .prog = model_program(parts->model),
+        .limits = limits_for(options, wanted_context(model_facts_of(parts->model), options)),
+        .may_shorten = options->context_tokens == 0,
+    };
+    TRY(read_cache_type(options->cache_type_k, &request.limits.key_type, err));
+    TRY(read_cache_type(options->cache_type_v, &request.limits.value_type, err));
+    learned_place(&parts->learned, &request);
+    TRY(site_open(options, &request, &parts->where, err));
+    *out = request.limits;
+    return ERROR_NONE;
 }
 
 static error_code plan_memory(const loaded_parts *parts, const ls_engine_options *options,
-                              memory_plan *out, error_info *err) {
+                              const exec_limits *wanted, memory_plan *out, error_info *err) {
     const size_t free_bytes = os_available_memory_bytes();
     const size_t buffer_bytes = size_min(free_bytes / BUFFER_SHARE + 1, MAX_BUFFER_BYTES);
-    memory_request request = {
+    const memory_request request = {
         .measure = measure,
         .model = parts,
-        .limits = limits_for(options, wanted_context(model_facts_of(parts->model), options)),
+        .limits = *wanted,
         .may_shorten = options->context_tokens == 0,
         .n_checkpoints = options->max_checkpoints * options->max_parallel,
         .checkpoint_bytes =
@@ -139,8 +155,6 @@ static error_code plan_memory(const loaded_parts *parts, const ls_engine_options
         .free_bytes = free_bytes,
         .margin_bytes = options->fit_margin_bytes,
     };
-    TRY(read_cache_type(options->cache_type_k, &request.limits.key_type, err));
-    TRY(read_cache_type(options->cache_type_v, &request.limits.value_type, err));
     TRY(memory_plan_make(&request, out, err));
     memory_plan_log(&request, out);
     return ERROR_NONE;
@@ -149,7 +163,7 @@ static error_code plan_memory(const loaded_parts *parts, const ls_engine_options
 static error_code load_drafters(const drafter_choice *choice, loaded_parts *parts,
                                 error_info *err) {
     drafter *learned = NULL;
-    TRY(learned_load(&parts->learned, cpu_executor_plan, parts->ex, &learned, err));
+    TRY(learned_load(&parts->learned, parts->where, parts->ex, &learned, err));
     TRY(drafter_list_create(choice, learned, &parts->drafters, err));
     for (size_t i = 0; i < parts->drafters.count; i++) {
         const size_t n_used = strlen(parts->drafter_names);
@@ -174,9 +188,11 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
         return error_wrap(err, code, "%s", model_file_path(file));
     }
     TRY(learned_open(options, &choice, parts->model, &parts->learned, err));
+    exec_limits limits;
     memory_plan plan;
-    TRY(plan_memory(parts, options, &plan, err));
-    TRY(cpu_executor_create(model_program(parts->model), &plan.limits, &parts->ex, err));
+    TRY(choose_site(options, parts, &limits, err));
+    TRY(plan_memory(parts, options, &limits, &plan, err));
+    TRY(site_create(parts->where, &plan.limits, &parts->ex, err));
     TRY(load_drafters(&choice, parts, err));
     tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
                             .folder = options->cache_dir,
@@ -196,6 +212,8 @@ static void unload_weights(void *context) {
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }
+    site_close(parts->where);
+    parts->where = NULL;
     parts->tiers = NULL;
     parts->drafters.count = 0;
     memset(&parts->learned, 0, sizeof parts->learned);

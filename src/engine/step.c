@@ -165,6 +165,10 @@ static void write_turn(stepper *s) {
 }
 
 bool stepper_step(stepper *s) {
+    if (s->parts->ex->has_lost_spans) {
+        prefix_tree_clear(s->scheduler.tree);
+        s->parts->ex->has_lost_spans = false;
+    }
     scheduler_retire(&s->scheduler);
     const uint64_t begin_ns = now_ns(s);
     scheduler_admit(&s->scheduler, begin_ns);

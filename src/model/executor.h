@@ -170,6 +170,9 @@ typedef struct {
     void (*checkpoint_export)(executor *ex, const exec_checkpoint *checkpoint, void *bytes);
     error_code (*checkpoint_import)(executor *ex, const void *bytes, size_t n_tokens,
                                     exec_checkpoint **out, error_info *err);
+
+    /* May be NULL. Fails while a device is out of reach. It is quick, and for any thread. */
+    error_code (*health)(executor *ex, error_info *err);
 } executor_verbs;
 
 /* The first member of each executor's own struct. */
@@ -184,4 +187,7 @@ struct executor {
     const char *state_format;
     /* Names the drafter whose features that state holds. Zero until its creator sets it. */
     uint8_t feature_key[16];
+    /* A device was lost, and the contents of all spans with it: exports are garbage, and steps of
+     * the sequences that were alive fail. Release the spans, and clear this. */
+    bool has_lost_spans;
 };

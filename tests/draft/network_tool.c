@@ -14,13 +14,14 @@
 #include <stdlib.h>
 
 #include "base/os.h"
-#include "cpu/cpu.h"
-#include "draft/network_drafter.h"
+#include "engine/learned.h"
 #include "model/decoder.h"
+#include "support/sites.h"
 
 enum { STEP_ROWS = DRAFT_MAX_TOKENS + 1 };
 
 typedef struct {
+    site *where;
     executor *target, *companion;
     drafter *d;
     draft_state *state;
@@ -189,7 +190,10 @@ static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err
         .context_tokens = args[3] != NULL ? strtoul(args[3], NULL, 10) : 0,
     };
     const exec_limits limits = network_drafter_limits(&options, 0);
-    TRY(cpu_executor_create(model_program(m), &options.target, &r->target, err));
+    const learned_drafter learned = {net, options.n_vocab, options.context_tokens, NULL};
+    placement_request request = {model_program(m), .limits = options.target};
+    learned_place(&learned, &request);
+    TRY(sites_create(&request, &r->where, &r->target, err));
     TRY(r->target->verbs->companion_create(r->target, net->prog, &limits, &r->companion, err));
     if (is_wrong_tap("position")) {
         tap_earlier_position(r->companion);
@@ -219,6 +223,7 @@ static void release(const rig *r) {
         r->target->verbs->sequence_destroy(r->target, r->sequence);
         r->target->verbs->destroy(r->target);
     }
+    site_close(r->where);
     if (r->dump != NULL) {
         fclose(r->dump);
     }

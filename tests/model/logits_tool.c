@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/os.h"
-#include "cpu/cpu.h"
 #include "model/model.h"
+#include "support/sites.h"
 
 enum { STEP_ROWS = 128 };
 
@@ -39,7 +39,8 @@ static error_code run(arena *mem, const model *m, char **cache_types, error_info
                                 .key_type = cache_type_named(cache_types[0]),
                                 .value_type = cache_type_named(cache_types[1])};
     executor *ex = NULL;
-    TRY(cpu_executor_create(model_program(m), &limits, &ex, err));
+    site *where = NULL;
+    TRY(sites_create(&(placement_request){model_program(m), .limits = limits}, &where, &ex, err));
     exec_sequence *sequence = NULL;
     error_code code = ex->verbs->sequence_create(ex, &sequence, err);
     if (code == ERROR_NONE) {
@@ -47,6 +48,7 @@ static error_code run(arena *mem, const model *m, char **cache_types, error_info
         ex->verbs->sequence_destroy(ex, sequence);
     }
     ex->verbs->destroy(ex);
+    site_close(where);
     return code;
 }
 

@@ -2,11 +2,13 @@
 #include "sim/call.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/random.h"
+#include "support/sites.h"
 
 call *call_create(const machine *m, const ls_token *prompt, size_t n_prompt, size_t max_tokens) {
     static const ls_token TURN_STARTS[] = {CALL_TURN_START};
@@ -58,6 +60,7 @@ static heard_event hear(const ls_event *event) {
     } else {
         heard.token = event->token;
         heard.logprob = event->logprob;
+        heard.best_logprob = event->n_top > 0 ? event->top[0].logprob : 0;
         heard.digest = digest_logprob(event->kind, event->token, event->logprob);
         for (size_t i = 0; i < event->n_top; i++) {
             heard.digest = digest_logprob(heard.digest, event->top[i].token, event->top[i].logprob);
@@ -134,12 +137,24 @@ static void report_mismatch(const call *c, size_t index, const heard_event *cold
         (double)cold->logprob);
 }
 
+static bool agree(const heard_event *a, const heard_event *b) {
+    if (!sites_use_devices()) {
+        return a->digest == b->digest;
+    }
+    const float tolerance = 0.05f;
+    return fabsf(a->best_logprob - b->best_logprob) < tolerance &&
+           (a->token != b->token ||
+            (a->kind == b->kind && fabsf(a->logprob - b->logprob) < tolerance));
+}
+
 void call_compare(const call *c, const machine *like) {
     if (c->n_heard == 0) {
         return;
     }
-    const machine_options bare = {
-        .context_tokens = like->options.context_tokens, .batch_tokens = 256, .max_parallel = 1};
+    const machine_options bare = {.context_tokens = like->options.context_tokens,
+                                  .batch_tokens = 256,
+                                  .max_parallel = 1,
+                                  .is_native = true};
     machine *m = machine_start(like->model, bare);
     call *cold = call_create(m, c->tokens, c->options.n_prompt, c->options.max_tokens);
     cold->options = c->options;
@@ -148,9 +163,12 @@ void call_compare(const call *c, const machine *like) {
     run_until(cold, m, c->n_heard);
     for (size_t i = 0; i < c->n_heard; i++) {
         ASSERT(i < cold->n_heard);
-        if (c->heard[i].digest != cold->heard[i].digest) {
+        if (!agree(&c->heard[i], &cold->heard[i])) {
             report_mismatch(c, i, &cold->heard[i]);
             abort();
+        }
+        if (c->heard[i].token != cold->heard[i].token) {
+            break;
         }
     }
     call_destroy(cold);

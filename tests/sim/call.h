@@ -9,7 +9,7 @@ enum { CALL_TURN_START = 1 };
 typedef struct {
     ls_event_kind kind;
     ls_token token;
-    float logprob;
+    float logprob, best_logprob;
     uint64_t digest; /* of these, and of its text, alternatives and finish */
 } heard_event;
 
@@ -34,5 +34,6 @@ bool call_read(call *c, size_t max_events);
 /* Steps the machine until then. Asserts that it neither stalls nor spins. */
 void call_finish(call *c, machine *m);
 /* Aborts, saying where, unless all that was read equals a cold run on `like`'s model and context.
+ * On devices, it need only be close to the native executor's, up to the first near tie.
  */
 void call_compare(const call *c, const machine *like);

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cpu/cpu.h"
 #include "engine/rig.h"
+#include "support/sites.h"
 
 enum { STEP_NS = 1000000, ROW_NS = 50000, RECORD_OVERHEAD_BYTES = 4096 };
 
@@ -62,7 +62,7 @@ static uint64_t fake_clock(void *context) {
     return m->now_ns += m->options.tick_ns;
 }
 
-static executor *create_executor(const sim_model *source, const machine_options *o) {
+static executor *create_executor(const sim_model *source, const machine_options *o, site **where) {
     exec_limits limits = {
         .n_threads = 1,
         .max_sequences = o->max_parallel,
@@ -79,9 +79,13 @@ static executor *create_executor(const sim_model *source, const machine_options 
     exec_memory plan;
     executor *ex = NULL;
     error_info err;
-    must(cpu_executor_plan(model_program(source->native), &limits, &plan, &err), &err);
+    const ls_engine_options options = sites_options(o->is_native);
+    placement_request request = {model_program(source->native), .limits = limits};
+    learned_place(&source->learned, &request);
+    must(site_open(&options, &request, where, &err), &err);
+    must(site_plan(*where, request.prog, &limits, &plan, &err), &err);
     limits.checkpoint_bytes = o->n_affordable * plan.one_checkpoint_bytes;
-    must(cpu_executor_create(model_program(source->native), &limits, &ex, &err), &err);
+    must(site_create(*where, &limits, &ex, &err), &err);
     return ex;
 }
 
@@ -104,7 +108,7 @@ static drafter_list create_drafters(machine *m, executor *ex) {
         error_info err;
         m->learned = m->model->learned;
         m->learned.context_tokens = o->draft_context_tokens;
-        must(learned_load(&m->learned, cpu_executor_plan, ex, &learned, &err), &err);
+        must(learned_load(&m->learned, m->where, ex, &learned, &err), &err);
     }
     drafter_list list = {{o->matching}, o->matching != NULL};
     list.items[list.count] = learned;
@@ -115,9 +119,13 @@ static drafter_list create_drafters(machine *m, executor *ex) {
 machine *machine_start(const sim_model *source, machine_options options) {
     machine *m = calloc(1, sizeof *m);
     ASSERT(m != NULL);
-    executor *ex = create_executor(source, &options);
-    *m =
-        (machine){.verbs = *ex->verbs, .own_verbs = ex->verbs, .model = source, .options = options};
+    site *where = NULL;
+    executor *ex = create_executor(source, &options, &where);
+    *m = (machine){.verbs = *ex->verbs,
+                   .own_verbs = ex->verbs,
+                   .model = source,
+                   .options = options,
+                   .where = where};
     const drafter_list drafters = create_drafters(m, ex);
     m->verbs.step = step_or_fail;
     ex->verbs = &m->verbs;
@@ -158,5 +166,6 @@ void machine_stop(machine *m) {
     const exec_memory left = ex->verbs->memory(ex);
     ASSERT(left.state_used_bytes == 0 && left.checkpoint_used_bytes == 0);
     ex->verbs->destroy(ex);
+    site_close(m->where);
     free(m);
 }

@@ -37,6 +37,7 @@ typedef struct {
     uint64_t
         tick_ns; /* passes whenever the clock is read, so that is what a drafter's call takes */
     bool fixed_draft_depth;
+    bool is_native; /* whatever devices support/sites.h names */
 } machine_options;
 
 typedef struct {
@@ -46,6 +47,7 @@ typedef struct {
     machine_options options;
     tiers_options tier_sizes;
     learned_drafter learned;
+    site *where;
     engine_parts parts;
     ls_engine *engine;
     uint64_t now_ns;

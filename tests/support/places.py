@@ -9,6 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
 LOCKSTEP = BUILD / "lockstep"
+# Tests get the native executor, also on a machine with a GPU, unless they name the plug-in.
+os.environ["LOCKSTEP_GPU_PLUGIN"] = "none"
 
 
 def tool(name):

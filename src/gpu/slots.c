@@ -1,0 +1,152 @@
+/* slots.c: exchanges the slots of pages, and copies in runs what the exchanges move. */
+#include "gpu/slots.h"
+
+#include "base/mem.h"
+
+/* A filled page stays where it is while no more than this part of the front is holes. */
+enum { SLACK_SHARE = 16 };
+
+/* Exchanges of neighbouring slots, in which the same sides hold entries. */
+typedef struct {
+    size_t back, front, n_slots;
+    bool is_back_filled, is_front_filled;
+} exchange;
+
+error_code slots_init(slot_table *t, driver *devices, size_t net, const layout *l,
+                      error_info *err) {
+    *t = (slot_table){.devices = devices, .net = net, .l = l};
+    t->slot_of = mem_alloc(l->n_pages, sizeof *t->slot_of);
+    t->page_in = mem_alloc(l->n_pages, sizeof *t->page_in);
+    t->is_filled = mem_alloc(l->n_pages, sizeof *t->is_filled);
+    t->is_live = mem_alloc(l->n_pages, sizeof *t->is_live);
+    if (t->slot_of == NULL || t->page_in == NULL || t->is_filled == NULL || t->is_live == NULL) {
+        return error_memory(err);
+    }
+    for (uint32_t i = 0; i < l->n_pages; i++) {
+        t->slot_of[i] = t->page_in[i] = i;
+    }
+    return ERROR_NONE;
+}
+
+void slots_free(slot_table *t) {
+    mem_free(t->slot_of);
+    mem_free(t->page_in);
+    mem_free(t->is_filled);
+    mem_free(t->is_live);
+}
+
+void slots_begin(slot_table *t, const page_pool *pages) {
+    for (size_t i = 0; i < pages->n_released; i++) {
+        t->is_filled[pages->released[i]] = false;
+    }
+    memset(t->is_live, 0, t->l->n_pages * sizeof *t->is_live);
+    t->n_live = 0;
+}
+
+void slots_keep_in_front(slot_table *t, const page_list *list) {
+    for (size_t number = list->begin; number < list->end; number++) {
+        t->n_live += !t->is_live[page_id(list, number)];
+        t->is_live[page_id(list, number)] = true;
+    }
+}
+
+static error_code copy_slots(const slot_table *t, size_t from, size_t to, size_t n_slots,
+                             error_info *err) {
+    const ledger_range cells = {from * PAGE_CELLS, (from + n_slots) * PAGE_CELLS};
+    return t->devices->verbs->move(t->devices, t->net, cells, to * PAGE_CELLS, err);
+}
+
+static error_code carry_out(const slot_table *t, exchange x, error_info *err) {
+    const size_t spare = t->l->n_pages;
+    if (x.is_back_filled && x.is_front_filled) {
+        TRY(copy_slots(t, x.front, spare, x.n_slots, err));
+        TRY(copy_slots(t, x.back, x.front, x.n_slots, err));
+        return copy_slots(t, spare, x.back, x.n_slots, err);
+    }
+    if (x.is_back_filled) {
+        return copy_slots(t, x.back, x.front, x.n_slots, err);
+    }
+    return x.is_front_filled ? copy_slots(t, x.front, x.back, x.n_slots, err) : ERROR_NONE;
+}
+
+static bool continues(const slot_table *t, const exchange *run, const exchange *next) {
+    const bool needs_spare = run->is_back_filled && run->is_front_filled;
+    return next->back == run->back + run->n_slots && next->front == run->front + run->n_slots &&
+           next->is_back_filled == run->is_back_filled &&
+           next->is_front_filled == run->is_front_filled &&
+           !(needs_spare && run->n_slots == t->l->n_spare_pages);
+}
+
+/* Moves the live pages from slot `first` on that are filled, or that are not, into the holes. */
+static error_code bring_forward(slot_table *t, size_t first, bool is_filled, error_info *err) {
+    exchange run = {0};
+    for (size_t back = first, front = 0; back < t->l->n_pages; back++) {
+        const uint32_t page = t->page_in[back];
+        if (!t->is_live[page] || t->is_filled[page] != is_filled) {
+            continue;
+        }
+        while (t->is_live[t->page_in[front]]) {
+            front++;
+        }
+        const uint32_t other = t->page_in[front];
+        const exchange next = {back, front, 1, is_filled, t->is_filled[other]};
+        if (continues(t, &run, &next)) {
+            run.n_slots++;
+        } else {
+            TRY(carry_out(t, run, err));
+            run = next;
+        }
+        t->page_in[front] = page;
+        t->page_in[back] = other;
+        t->slot_of[page] = (uint32_t)front;
+        t->slot_of[other] = (uint32_t)back;
+    }
+    return carry_out(t, run, err);
+}
+
+error_code slots_end(slot_table *t, error_info *err) {
+    size_t n_filled = 0;
+    bool is_scattered = false;
+    for (size_t slot = 0; slot < t->l->n_pages; slot++) {
+        const size_t page = t->page_in[slot];
+        if (t->is_live[page] && t->is_filled[page]) {
+            n_filled++;
+            is_scattered |= slot > t->n_live + t->n_live / SLACK_SHARE;
+        }
+    }
+    if (is_scattered) {
+        TRY(bring_forward(t, t->n_live, true, err));
+    }
+    return n_filled < t->n_live ? bring_forward(t, t->n_live, false, err) : ERROR_NONE;
+}
+
+error_code slots_copy_page(slot_table *t, size_t from, size_t to, error_info *err) {
+    t->is_filled[to] = t->is_filled[from];
+    return copy_slots(t, t->slot_of[from], t->slot_of[to], 1, err);
+}
+
+void slots_set_filled(slot_table *t, const page_list *list, ledger_range numbers, bool is_filled) {
+    for (size_t number = numbers.begin; number < numbers.end; number++) {
+        t->is_filled[page_id(list, number)] = is_filled;
+    }
+}
+
+bool slots_are_filled(const slot_table *t, const page_list *list, ledger_range numbers) {
+    for (size_t number = numbers.begin; number < numbers.end; number++) {
+        if (!t->is_filled[page_id(list, number)]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+ledger_range slots_run(const slot_table *t, const page_list *list, ledger_range entries) {
+    const ledger_range numbers = pages_of(entries);
+    const size_t slot = t->slot_of[page_id(list, numbers.begin)];
+    size_t end = numbers.begin + 1;
+    while (end < numbers.end && t->slot_of[page_id(list, end)] == slot + end - numbers.begin) {
+        end++;
+    }
+    const size_t first = slot * PAGE_CELLS + entries.begin % PAGE_CELLS;
+    return (ledger_range){first, first + size_min(entries.end, end * PAGE_CELLS) - entries.begin};
+}
