@@ -121,15 +121,20 @@ const foreign_flag foreign_flags[] = {
      "--media-allow-private-urls", 0, "MMPROJ_AUTO, MMPROJ_OFFLOAD, MEDIA_ALLOW_PRIVATE_URLS",
      IGNORED(NO_MEDIA)},
     {"-mmdev, --mmproj-device, --image-min-tokens, --image-max-tokens, --mtmd-batch-max-tokens, "
-     "--video-*, --media-path", 1, "IMAGE_MIN_TOKENS, IMAGE_MAX_TOKENS", IGNORED(NO_MEDIA)},
+     "--video-*, --media-path", 1,
+     "MMPROJ_DEVICE, IMAGE_MIN_TOKENS, IMAGE_MAX_TOKENS, MTMD_BATCH_MAX_TOKENS, VIDEO_FPS, "
+     "VIDEO_TIMESTAMP_INTERVAL, VIDEO_FFMPEG_DIR", IGNORED(NO_MEDIA)},
     /* These only tune what is refused above, or turn it off. */
     {"--no-skip-chat-parsing, --prefill-assistant, -no-ag, --no-agent, --no-ui-mcp-proxy, "
      "--no-webui-mcp-proxy, --ui-mcp-proxy-allow-private-urls, --allow-unauthenticated-tools, "
      "--models-autoload, --no-models-autoload, --lora-init-without-apply, --tts-use-guide-tokens, "
-     "--penalize-nl", 0, IGNORED(SAME_ANYWAY)},
+     "--penalize-nl", 0,
+     "PREFILL_ASSISTANT, MODELS_AUTOLOAD, UI_MCP_PROXY_ALLOW_PRIVATE_URLS, "
+     "ALLOW_UNAUTHENTICATED_TOOLS", IGNORED(SAME_ANYWAY)},
     {"--mirostat-lr, --mirostat-ent, --adaptive-decay, -gaw, --grp-attn-w, --pooling, "
      "--embd-normalize, --tools-runtime, --connect-code, --models-max, --models-memory-margin, "
-     "--tags, --tts-lang, --tts-voice, --reasoning-loop-*, --kv-tail-type", 1, "POOLING, TAGS",
+     "--tags, --tts-lang, --tts-voice, --reasoning-loop-*, --kv-tail-type", 1,
+     "POOLING, TAGS, TOOLS_RUNTIME, CONNECT_CODE, MODELS_MAX, MODELS_MEMORY_MARGIN, KV_TAIL_TYPE",
      IGNORED(SAME_ANYWAY)},
     {"--control-vector-layer-range", 2, IGNORED(SAME_ANYWAY)},
 };

@@ -171,8 +171,8 @@ def test_variables_stand_in_for_flags_that_are_absent(link, model, tmp_path):
         assert settings_of(server, wanted) == wanted
         assert server.get("/v1/models")["data"][0]["id"] == "first"
         assert server.get("/props")["default_generation_settings"]["n_ctx"] == 640
-        assert server.request("GET", "/slots")[0] == 501
-    assert "GET /slots 501" in (tmp_path / "log").read_text()
+        assert "turned off" in server.request("GET", "/slots")[1]["error"]["message"]
+    assert "GET /slots" in (tmp_path / "log").read_text()
 
 
 def test_the_whole_sampler_chain_has_flags(model):
