@@ -34,7 +34,9 @@ error_code os_signal_set(os_signal which, os_signal_action action, error_info *e
         read_end = ends[0];
         atomic_store(&write_end, ends[1]);
     }
-    const struct sigaction handling = {.sa_handler = handlers[action], .sa_flags = SA_RESTART};
+    /* ThreadSanitizer runs a handler only once a blocked call returns, so an exit must end it. */
+    const struct sigaction handling = {.sa_handler = handlers[action],
+                                       .sa_flags = action == OS_SIGNAL_EXIT ? 0 : SA_RESTART};
     sigaction(numbers[which], &handling, NULL);
     return ERROR_NONE;
 }
