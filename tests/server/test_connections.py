@@ -25,7 +25,7 @@ BULKY = SHORT | {"n_predict": 400, "n_probs": 512, "stream": True}
 def single(model):
     """Runs one request at a time, in a context that takes very long to fill."""
     flags = ["-np", 1, "-c", CONTEXT, "-ub", 32, "--sse-ping-interval", 0.01]
-    with Server("-m", model, "-t", 1, *flags) as running:
+    with Server("-m", model, "-t", 1, "--spec-type", "none", *flags) as running:
         yield running
 
 

@@ -56,6 +56,7 @@ def test_a_flawed_request_is_told_why(server, name):
         assert_refused(raw, status, words)
 
 
+@pytest.mark.heavy
 def test_a_client_that_sends_all_of_a_huge_body_still_reads_its_refusal(server):
     status, body = server.request("POST", "/completion", b" " * (129 << 20))
     assert status == 413 and "128 MiB" in body["error"]["message"]
