@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-
 from support import drafter_records as records
 from support import reference_drafters as reference
 from support.drafter_files import as_gguf

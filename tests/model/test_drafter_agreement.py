@@ -5,7 +5,6 @@ import json
 
 import numpy as np
 import pytest
-
 from support import drafter_records as records
 from support.agreement import assert_agree
 from support.drafter_files import as_gguf

@@ -7,7 +7,6 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-
 from support.agreement import distance
 from support.drafter_files import as_gguf
 from support.drafter_records import PROMPT, full_depth

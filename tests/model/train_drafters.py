@@ -12,13 +12,12 @@ import tempfile
 from pathlib import Path
 
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
-from transformers import AutoConfig, AutoModelForCausalLM
-
 from support import reference_drafters as reference
 from support.tiny_drafters import add_shard, save_drafter, write_drafter
 from support.tiny_models import LONG_CONTEXT_TOKENS, N_TOKENS, tiny_model
 from support.trained_drafters import FOLDER, KINDS, SEQUENCE_TOKENS, sentences
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from transformers import AutoConfig, AutoModelForCausalLM
 
 N_SEQUENCES = 1024
 N_CHAINED = 3  # drafts in a row, for a network that is fed its own output
