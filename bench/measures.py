@@ -32,7 +32,9 @@ class Program:
 
 
 def lockstep(path: Path) -> Program:
+    """Its one checkpoint is what a peer's slot holds: the state at the end of the last request."""
     server = [str(path), "serve", "--spec-type", "none", "--cache-ram", "0"]
+    server += ["--ctx-checkpoints", "1"]
     return Program("lockstep", [str(path), "bench"], server, "lockstep")
 
 

@@ -96,7 +96,9 @@ static void add_thinned(const place_query *q, size_t later, checkpoint_places *p
 void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
     const size_t header = header_start(query);
     out->count = 0;
-    add(out, query->n_prompt - 1, PLACE_LAST_TOKEN);
+    if (query->n_room > 1) { /* a single one would soon give way to the reply's end */
+        add(out, query->n_prompt - 1, PLACE_LAST_TOKEN);
+    }
     if (query->n_room >= AMPLE_ROOM) {
         add(out, query->n_prompt, PLACE_PROMPT_END);
     }
