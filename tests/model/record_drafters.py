@@ -82,7 +82,8 @@ def record_acceptance(server):
             "lengths": {who: round(float(np.mean(found)), 3) for who, found in lengths.items()},
             "firsts": [result.tokens[len(prompts[0])] for result in results],
         }
-    save_json(records.ACCEPTANCE, entries)
+        print(kind, entries[kind]["lengths"], flush=True)
+        save_json(records.ACCEPTANCE, entries)
 
 
 def main():

@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python tests/model/train_drafters.py --dflash DIR --deepspec DIR [NAME...]
 
-It takes about five minutes of one core. Run record_drafters.py afterwards.
+It takes about two minutes of one core. Run record_drafters.py afterwards.
 """
 
 import argparse

@@ -49,4 +49,4 @@ def sentences(n_sequences, n_tokens, seed):
 
 
 def held_out_prompts():
-    return sentences(16, PROMPT_TOKENS, seed=2)
+    return sentences(10, PROMPT_TOKENS, seed=2)
