@@ -1,6 +1,8 @@
 /* dialog.c: keeps each message as lists of pieces, and joins them once, at the end. */
 #include "server/dialog.h"
 
+#include <stdlib.h>
+
 #include "server/chat_settings.h"
 #include "server/fields.h"
 
@@ -13,6 +15,8 @@ struct dialog_message {
     str role, name, call_id;
     value texts, thoughts;
     value calls; /* [n_calls][CALL_FIELD_COUNT] strings */
+    size_t index;
+    size_t call_place; /* of a result: where its call is in the dialog's `call_names` */
     dialog_message *next;
 };
 
@@ -21,7 +25,8 @@ error_code dialog_init(dialog *d, const call *c, error_info *err) {
                   .tools = value_list_create(c->mem),
                   .add_generation_prompt = true,
                   .late_tools = value_dict_create(c->mem),
-                  .call_names = value_dict_create(c->mem)};
+                  .call_names = value_list_create(c->mem),
+                  .call_places = value_dict_create(c->mem)};
     return chat_settings_read(c, &d->options, &d->variables, err);
 }
 
@@ -35,15 +40,19 @@ error_code dialog_begin(dialog *d, str role, str name, str call_id, error_info *
     if (message == NULL) {
         return error_memory(err);
     }
+    const value place = value_get_str(d->call_places, call_id.ptr != NULL ? call_id : STR(""));
+    const size_t call_place = place.kind == VALUE_INT ? (size_t)place.integer : SIZE_MAX;
     /* Some templates head a result with its tool's name, which most clients leave out. */
-    const value called = value_get_str(d->call_names, call_id.ptr != NULL ? call_id : STR(""));
-    const bool borrows_name = name.ptr == NULL && call_id.len > 0 && value_is_set(called);
+    const value called = value_at(d->call_names, call_place);
+    const bool borrows_name = name.ptr == NULL && value_is_set(called);
     *message = (dialog_message){.role = role,
                                 .name = borrows_name ? called.string : name,
                                 .call_id = call_id,
                                 .texts = value_list_create(mem),
                                 .thoughts = value_list_create(mem),
-                                .calls = value_list_create(mem)};
+                                .calls = value_list_create(mem),
+                                .index = d->n_messages,
+                                .call_place = call_place};
     *(d->last != NULL ? &d->last->next : &d->first) = message;
     d->last = message;
     d->n_messages++;
@@ -96,7 +105,8 @@ void dialog_add_call(dialog *d, str id, str name, value arguments) {
                : value_is_set(arguments)      ? fields_json(mem, arguments)
                                               : value_text("{}"));
     if (id.len > 0) {
-        value_set_str(mem, d->call_names, id, value_str(name));
+        value_set_str(mem, d->call_places, id, fields_count(value_count(d->call_names)));
+        value_push(mem, d->call_names, value_str(name));
     }
 }
 
@@ -148,6 +158,45 @@ static chat_message finish_message(arena *mem, const dialog_message *source) {
                           .n_tool_calls = n_calls};
 }
 
+static int compare_results(const void *left, const void *right) {
+    const dialog_message *a = left;
+    const dialog_message *b = right;
+    const bool is_earlier =
+        a->call_place != b->call_place ? a->call_place < b->call_place : a->index < b->index;
+    return a->index == b->index ? 0 : is_earlier ? -1 : 1;
+}
+
+/* Agents send results in the order in which their tools finished. Most templates show no ids, so a
+ * model can match results with calls only by their order. */
+static void sort_results(dialog_message *messages, size_t n_messages) {
+    for (size_t begin = 0, end = 0; begin < n_messages; begin = ++end) {
+        while (end < n_messages && str_is(messages[end].role, "tool")) {
+            end++;
+        }
+        qsort(messages + begin, end - begin, sizeof *messages, compare_results);
+    }
+}
+
+/* NULL if memory runs out. */
+static chat_message *finish_messages(const dialog *d, size_t *n_messages) {
+    arena *mem = d->c->mem;
+    dialog_message *kept = arena_alloc(mem, d->n_messages, sizeof *kept);
+    chat_message *messages = arena_alloc(mem, d->n_messages, sizeof *messages);
+    if (kept == NULL || messages == NULL) {
+        return NULL;
+    }
+    for (const dialog_message *m = d->first; m != NULL; m = m->next) {
+        if (value_count(m->texts) > 0 || !str_is(m->role, "system")) {
+            kept[(*n_messages)++] = *m;
+        }
+    }
+    sort_results(kept, *n_messages);
+    for (size_t i = 0; i < *n_messages; i++) {
+        messages[i] = finish_message(mem, &kept[i]);
+    }
+    return messages;
+}
+
 static value list_late_tools(const dialog *d) {
     const value list = value_list_create(d->c->mem);
     for (size_t i = 0; i < value_count(d->late_tools); i++) {
@@ -163,13 +212,8 @@ error_code dialog_prepare(dialog *d, ls_request_options *request, chat_turn *out
         return error_set(err, ERROR_LIMIT, "%zu 'tools' exceed the limit of %d tools", n_tools,
                          DIALOG_MAX_TOOLS);
     }
-    chat_message *messages = arena_alloc(mem, d->n_messages, sizeof *messages);
     size_t n_messages = 0;
-    for (const dialog_message *m = d->first; messages != NULL && m != NULL; m = m->next) {
-        if (value_count(m->texts) > 0 || !str_is(m->role, "system")) {
-            messages[n_messages++] = finish_message(mem, m);
-        }
-    }
+    const chat_message *messages = finish_messages(d, &n_messages);
     d->options.late_tools = list_late_tools(d);
     if (arena_failed(mem)) {
         return error_memory(err);

@@ -60,7 +60,7 @@ def test_a_tool_loop(scripted, family, protocol, is_streamed):
         replies = [client.say(f"A task for {protocol}, {is_streamed}.")]
         for results in ["Written."], ["Warm.", "Hot."]:
             calls = replies[-1].calls
-            replies.append(client.give(calls, results[: len(calls)]))
+            replies.append(client.give(calls[::-1], results[: len(calls)][::-1]))
 
     assert [without_ids(reply) for reply in replies] == rounds
     assert [(r.ending, r.text) for r in replies] == [("calls", "")] * 2 + [("stop", "Sunny.")]
@@ -72,6 +72,7 @@ def test_a_tool_loop(scripted, family, protocol, is_streamed):
         assert reply.n_reply == count_tokens(server, turn.reply)
     first, second, third = server.turns
     assert "Written." in second.computed and "Warm." in third.computed
+    assert "Hot." not in third.computed.partition("Warm.")[0], "results follow their calls' order"
     assert first.prompt.rstrip() in second.cached + second.computed[:2]
     assert second.prompt.rstrip() in third.cached + third.computed[:2]
 

@@ -1,0 +1,175 @@
+"""The real Claude Code and Codex, set up as docs/agents.md says, edit a file through the server."""
+
+import re
+from importlib.util import find_spec
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from support import agent_task
+from support.places import ROOT
+from support.scripted import settings_of
+from support.voices import VOICES
+
+pytestmark = pytest.mark.heavy
+
+GUIDE = (ROOT / "docs" / "agents.md").read_text()
+PORT = 8080
+BROKEN = 'def add(a, b):\n    """Adds "a" to b. 🦀"""\n    return a - b\n'
+FIXED = BROKEN.replace("a - b", "a + b")
+PATCH = (
+    "*** Begin Patch\n*** Update File: add.py\n@@\n"
+    "-    return a - b\n+    return a + b\n*** End Patch\n"
+)
+PIXEL = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
+    "0000000d4944415478da63f8cfc0f01f00050001ff56c72f0d0000000049454e44ae426082"
+)
+
+
+def program(package, path):
+    spec = find_spec(package)
+    if spec is None:
+        pytest.skip(f"the package {package} is not installed")
+    return Path(spec.origin).parent / path
+
+
+class Task:
+    def __init__(self, folder):
+        self.home, self.work = folder / "home", folder / "work"
+        self.home.mkdir()
+        self.work.mkdir()
+        self.file = self.work / "add.py"
+        self.file.write_text(BROKEN)
+
+    def _run(self, family, replies, commands, env, context):
+        env |= {"HOME": self.home, "TMPDIR": self.home, "PATH": "/usr/bin:/bin"}
+        settings = settings_of(family, context, port=PORT)
+        turns, self.outputs, self.log = agent_task.run(settings, replies, commands, env, self.work)
+        assert [turn.reply for turn in turns] == replies, (self.outputs, self.log)
+        return turns
+
+    def claude(self, family, replies, *prompts, context=65536):
+        claude = program("claude_agent_sdk", "_bundled/claude")
+        env = dict(re.findall(r"^export (\w+)=(\S+)$", GUIDE, re.MULTILINE))
+        commands = [
+            [claude, "-p", prompt, "--permission-mode", "acceptEdits", *["--continue"][:index]]
+            for index, prompt in enumerate(prompts)
+        ]
+        return self._run(family, replies, commands, env, context)
+
+    def codex(self, family, replies, *prompts, model="local", context=65536, told=65536):
+        codex = program("codex_cli_bin", "bin/codex")
+        (self.home / ".codex").mkdir()
+        config = re.search(r"```toml\n(.*?)```", GUIDE, re.DOTALL)[1]
+        config = config.replace('"local"', f'"{model}"').replace("65536", str(told))
+        (self.home / ".codex" / "config.toml").write_text(config)
+        # Codex's own sandbox needs namespaces inside ours, which not every kernel allows.
+        start = [codex, "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"]
+        commands = [
+            [*start, *(["resume", "--last"] if index else []), prompt]
+            for index, prompt in enumerate(prompts)
+        ]
+        return self._run(family, replies, commands, {}, context)
+
+
+@pytest.fixture
+def task(tmp_path):
+    return Task(tmp_path)
+
+
+def assert_computed_once(turns):
+    """All of each prompt came from the cache in the next turn."""
+    for before, turn in pairwise(turns):
+        assert turn.cached.startswith(before.prompt)
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])
+def test_claude_code_edits_a_file(task, family):
+    voice, path = VOICES[family], str(task.file)
+    (task.work / "logo.png").write_bytes(PIXEL)
+    edit = {
+        "file_path": path,
+        "old_string": "    return a - b\n",
+        "new_string": "    return a + b\n",
+    }
+    replies = [
+        voice.reply(
+            "I will look.",
+            ("Read", {"file_path": path, "limit": 20}),
+            ("Read", {"file_path": str(task.work / "logo.png")}),
+            thought="First the file.",
+        ),
+        voice.reply("", ("ToolSearch", {"query": "select:CronList"}), thought="Now a late tool."),
+        voice.reply("", ("CronList", {})),
+        voice.reply("", ("Edit", edit), thought="The sign is wrong."),
+        voice.reply("It adds now."),
+    ]
+    turns = task.claude(family, replies, "Fix add.py")
+    assert task.file.read_text() == FIXED
+    assert task.outputs[0].strip().endswith("It adds now.")
+    assert_computed_once(turns)
+    assert "billing" not in turns[0].prompt
+    assert "return a - b" in turns[1].computed and "could not be read" in turns[1].computed
+    assert "First the file." in turns[-1].cached
+    assert '"name":"CronList"' in turns[2].computed and "error" not in turns[3].computed.lower()
+
+
+def test_claude_code_compacts_when_the_prompt_is_too_long(task):
+    voice = VOICES["qwen3-coder"]
+    replies = [
+        voice.reply("", ("Read", {"file_path": str(task.work / "one.txt")})),
+        voice.reply("", ("Read", {"file_path": str(task.work / "two.txt")})),
+        voice.reply("<summary>We read them.</summary>"),
+        voice.reply("There is room now."),
+    ]
+    for name in "one", "two":
+        (task.work / f"{name}.txt").write_text(f"{name} " * 6000)
+    turns = task.claude("qwen3-coder", replies, "Read both", context=23000)
+    assert "exceed_context_size_error" in task.log
+    assert "There is room now." in task.outputs[-1]
+    assert "We read them." in turns[-1].prompt
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt-oss"])
+def test_codex_edits_a_file_through_the_shell(task, family):
+    voice = VOICES[family]
+    replies = [
+        voice.reply("", ("exec_command", {"cmd": "cat add.py"}), thought="First the file."),
+        voice.reply("", ("exec_command", {"cmd": "sed -i 's/a - b/a + b/' add.py"})),
+        voice.reply("It adds now."),
+    ]
+    turns = task.codex(family, replies, "Fix add.py")
+    assert task.file.read_text() == FIXED and "It adds now." in task.outputs[0]
+    assert_computed_once(turns)
+    assert "return a - b" in turns[1].computed and "First the file." in turns[-1].cached
+
+
+def test_codex_uses_custom_namespaced_and_late_tools(task):
+    voice = VOICES["qwen3-coder"]
+    replies = [
+        voice.reply("Searching.", ("tool_search", {"query": "close agent", "limit": 2})),
+        voice.reply("", ("multi_agent_v1__close_agent", {"target": "404"})),
+        voice.reply("", ("apply_patch", {"input": PATCH})),
+        voice.reply("It adds now."),
+        voice.reply("You are welcome."),
+    ]
+    turns = task.codex("qwen3-coder", replies, "Fix add.py", "Thanks", model="gpt-5.5")
+    assert task.file.read_text() == FIXED and "You are welcome." in task.outputs[1]
+    assert_computed_once(turns)
+    assert "multi_agent_v1__close_agent" in turns[1].computed
+    assert "invalid agent id 404" in turns[2].computed
+
+
+COUNT = VOICES["qwen3-coder"].reply("", ("exec_command", {"cmd": "seq 2000"}))
+
+
+def test_codex_knows_a_prompt_that_is_too_long(task):
+    task.codex("qwen3-coder", [COUNT], "Count", context=12000)
+    assert "ran out of room in the model's context window" in task.outputs[0]
+
+
+def test_codex_compacts_when_it_was_told_the_context_size(task):
+    replies = [COUNT, *map(VOICES["qwen3-coder"].reply, ["We counted.", "There is room now."])]
+    turns = task.codex("qwen3-coder", replies, "Count", context=13000, told=13000)
+    assert "There is room now." in task.outputs[0] and "We counted." in turns[-1].prompt
