@@ -27,7 +27,10 @@ error_code info_models(call *c, error_info *err) {
                               {"size", fields_count(info->weights_bytes)});
     const value entry = OBJECT(mem, {"id", name}, {"object", value_text("model")},
                                {"created", value_int(os_unix_seconds())},
-                               {"owned_by", value_text("lockstep")}, {"meta", meta});
+                               {"owned_by", value_text("lockstep")}, {"meta", meta},
+                               /* For Anthropic's clients. */
+                               {"type", value_text("model")}, {"display_name", name},
+                               {"max_input_tokens", fields_count(info->context_tokens)});
     /* Clients that were written for Ollama read "models". */
     const value details =
         OBJECT(mem, {"format", value_text("gguf")}, {"family", value_text(info->architecture)},
@@ -37,7 +40,7 @@ error_code info_models(call *c, error_info *err) {
         {"capabilities", fields_list_of(mem, value_text("completion"))}, {"details", details});
     const value body =
         OBJECT(mem, {"object", value_text("list")}, {"data", fields_list_of(mem, entry)},
-               {"models", fields_list_of(mem, ollama_entry)});
+               {"has_more", value_bool(false)}, {"models", fields_list_of(mem, ollama_entry)});
     return call_send_json(c, body, err);
 }
 

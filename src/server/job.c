@@ -8,6 +8,8 @@ typedef struct {
     ls_request *request;  /* NULL once it has stopped */
     const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
     answer *answer;       /* in a chat */
+    ls_event cut;         /* the LS_EVENT_DONE of an output that met its line limit */
+    line_state lines;
     ls_usage usage;
     size_t n_chars;
     bool has_begun;
@@ -140,6 +142,11 @@ static error_code translate(job *j, size_t index, const ls_event *source, error_
         o->answer != NULL ? answer_step_count(o->answer) > 0 : source->text.n_bytes > 0;
     if (source->kind == LS_EVENT_TOKEN) {
         describe_token(j, o, source);
+        if (line_limit_reached(&j->spec->lines, &o->lines, o->usage.generate_ns, &j->event.text)) {
+            o->cut =
+                (ls_event){.kind = LS_EVENT_DONE, .usage = o->usage, .finish = LS_FINISH_LENGTH};
+            o->held = &o->cut;
+        }
     } else if (has_news && o->held == NULL) {
         o->held = source;
     } else {

@@ -4,6 +4,7 @@
  * side by side, and their events interleave. One thread at a time. */
 #pragma once
 #include "server/answer.h"
+#include "server/line_limit.h"
 
 typedef struct job job;
 
@@ -17,6 +18,7 @@ typedef struct {
     size_t n_prompts;
     size_t n_choices;
     ls_request_options options; /* all but the prompt and the choice */
+    line_limit lines;
     /* In a chat, each output's text is parsed into an answer. */
     const chat_turn *turn;
     const char *call_prefix;

@@ -89,6 +89,11 @@ static void on_event(reply *r, const job_event *event) {
 static error_code begin(reply *r, call *c, error_info *err) {
     static const reply_format format = {.id_prefix = "", .whole = whole, .on_event = on_event};
     TRY(reply_init(r, c, &format, err));
+    int64_t n_indent = 0;
+    int64_t max_ms = 0;
+    TRY(field_int(c->body, "n_indent", 0, INT32_MAX, &n_indent, err));
+    TRY(field_int(c->body, "t_max_predict_ms", -1, INT32_MAX, &max_ms, err));
+    r->spec.lines = (line_limit){(size_t)n_indent, max_ms > 0 ? (uint64_t)max_ms * 1000000 : 0};
     return constraint_apply(c, &r->spec.options, err);
 }
 

@@ -74,7 +74,7 @@ def test_the_billing_line_and_late_system_messages_leave_the_cache_whole(scripte
     assert "You are an agent." in first.prompt and "The date is today." in first.prompt
     assert "billing" not in first.prompt
     for n, (before, turn) in enumerate([(first, second), (second, third)]):
-        assert turn.n_cached >= before.n_cached + before.n_computed - 2
+        assert turn.cached.startswith(before.prompt)
         assert f"R{n}" in turn.computed and f"Note {n}." in turn.computed
 
 
@@ -117,3 +117,8 @@ def test_blocks_from_anthropics_own_models_are_accepted(scripted):
         messages=[USER, {"role": "assistant", "content": said}, USER | {"content": [document]}],
     )
     assert "assistant\nFound.<|im_end|>\n<|im_start|>user\nPlain words.<" in server.turns[0].prompt
+
+
+def test_the_sdk_lists_the_model(scripted):
+    with scripted().anthropic() as client:
+        assert [model.display_name for model in client.models.list()] == ["scripted"]

@@ -35,3 +35,14 @@ def test_a_model_without_the_tokens_is_refused(scripted):
     status, reply = scripted("llama3").request("POST", "/infill", body)
     assert (status, reply["error"]["type"]) == (400, "not_supported_error")
     assert "<|fim_prefix|>" in reply["error"]["message"]
+
+
+def test_an_editor_can_cut_the_reply_short(scripted):
+    server = scripted()
+    body = {"input_prefix": "if a:\n    ", "input_suffix": ""}
+    server.play(*["b()\n    c()\n  d()\ne()"] * 2, " b" * 200 + "\n" + " c" * 9)
+    whole = server.post("/infill", body, n_indent=4)
+    assert (whole["content"], whole["stop_type"]) == ("b()\n    c()\n  ", "limit")
+    chunks = server.stream("/infill", body, n_indent=2)
+    assert "".join(chunk["content"] for chunk in chunks) == "b()\n    c()\n  d()\n"
+    assert server.post("/infill", body, t_max_predict_ms=1)["content"] == " b" * 200 + "\n"

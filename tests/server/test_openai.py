@@ -1,11 +1,15 @@
 """The OpenAI routes, through the official SDK."""
 
+import json
+
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from support.places import hub_folder
 from support.server import Server
+from support.voices import VOICES
 
 # The SDK warns of its own text completions.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -126,3 +130,31 @@ def test_a_real_model_answers():
         chunks = list(client.chat.completions.create(stream=True, **request))
     assert "Paris" in choice.message.content and choice.finish_reason == "stop"
     assert "".join(c.choices[0].delta.content or "" for c in chunks) == choice.message.content
+
+
+def test_each_choice_has_its_own_calls_and_logprobs(scripted):
+    server, voice = scripted(), VOICES["qwen3"]
+    server.play(*[voice.reply("Yes.", ("add", {"x": 1}), ("add", {"x": 2}), thought="Hm.")] * 4)
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    request = {"model": "any", "messages": MESSAGES, "tools": tools, "n": 2, "logprobs": True}
+    with server.openai() as client:
+        whole = client.chat.completions.create(**request)
+        state = ChatCompletionStreamState()
+        for chunk in client.chat.completions.create(stream=True, **request):
+            state.handle_chunk(chunk)
+    choices = whole.choices + state.get_final_completion().choices
+    assert len({call.id for choice in choices for call in choice.message.tool_calls}) == 8
+    for choice in choices:
+        message = choice.message
+        assert (message.content, message.reasoning_content) == ("Yes.", "Hm.")
+        assert [json.loads(call.function.arguments)["x"] for call in message.tool_calls] == [1, 2]
+        assert len(choice.logprobs.content) == whole.usage.completion_tokens // 2
+    assert 0 < whole.usage.completion_tokens_details.reasoning_tokens < 20
+
+
+def test_reasoning_may_stay_in_the_text(scripted):
+    server = scripted()
+    server.play(VOICES["qwen3"].reply("Yes.", thought="Hm."))
+    reply = server.post("/v1/chat/completions", messages=MESSAGES, reasoning_format="none")
+    message = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nYes."}
+    assert reply["choices"][0]["message"] == message

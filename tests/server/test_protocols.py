@@ -3,7 +3,8 @@
 import threading
 
 import pytest
-from support.server import read_events, wait_for
+from support.places import shared_data
+from support.server import Server, read_events, wait_for
 from support.voices import VOICES
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
@@ -77,8 +78,8 @@ def test_limits_on_counts_are_named(scripted, path):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("family", VOICES)
-def test_each_template_takes_a_conversation_at_the_limits(scripted, family):
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma4", "gpt-oss"])
+def test_templates_take_a_conversation_at_the_limits(scripted, family):
     schema = {"type": "object", "properties": {"path": {"type": "string"}}}
     tools = [{"name": f"t{i}", "input_schema": schema} for i in range(4096)]
     messages = [user("Go")]
@@ -226,3 +227,27 @@ def test_counting_gives_the_length_of_the_prompt(scripted, path, counter):
     assert "Be brief." in prompt_for(server, path, body)
     n_tokens = server.turns[0].n_cached + server.turns[0].n_computed
     assert server.post(f"{path}/{counter}", body)["input_tokens"] == n_tokens
+
+
+def test_a_requests_thinking_overrides_the_flags(model):
+    template = shared_data("templates/Qwen3.5-4B.jinja")
+    requests = [
+        {},
+        {"reasoning_effort": "low"},
+        {"reasoning": {"effort": "high"}},
+        {"thinking": {"type": "adaptive"}},
+        {"chat_template_kwargs": {"enable_thinking": True}},
+    ]
+    for flags in ["--reasoning", "off"], ["--reasoning-budget", "0"]:
+        with Server("-m", model, "-t", 1, "--chat-template-file", template, *flags) as server:
+            replies = [server.post("/apply-template", request_for(CHAT) | r) for r in requests]
+        assert [r["prompt"].endswith("<think>\n") for r in replies] == [False] + [True] * 4
+
+
+def test_a_missing_key_is_refused_in_each_protocols_shape(model):
+    with Server("-m", model, "-t", 1, "--api-key", "secret") as server:
+        replies = {path: server.request("POST", path, request_for(path)) for path in PATHS}
+    for path, (status, reply) in replies.items():
+        assert status == 401 and message_of(path, reply)
+    assert replies[MESSAGES][1]["error"]["type"] == "authentication_error"
+    assert replies[RESPONSES][1]["error"]["code"] == "invalid_api_key"

@@ -73,8 +73,7 @@ def test_a_tool_loop(scripted, family, protocol, is_streamed):
     first, second, third = server.turns
     assert "Written." in second.computed and "Warm." in third.computed
     assert "Hot." not in third.computed.partition("Warm.")[0], "results follow their calls' order"
-    assert first.prompt.rstrip() in second.cached + second.computed[:2]
-    assert second.prompt.rstrip() in third.cached + third.computed[:2]
+    assert second.cached.startswith(first.prompt) and third.cached.startswith(second.prompt)
 
 
 @each_way
