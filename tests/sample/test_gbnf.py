@@ -1,7 +1,6 @@
 """The languages of GBNF grammars, against Python's re, a naive recogniser and llama.cpp."""
 
 import itertools
-import json
 import random
 import re
 
@@ -177,7 +176,7 @@ ORACLE_GRAMMARS = [
     'term ::= [a-z]+ | "(" sum ")"',
     'root ::= item{3,5} "."\nitem ::= "- " [^\\n.]{2,9} "\\n" | "привет"',
     "root ::= [A-Z] [a-z ]{20,40} [ぁ-ゟ]{2} .{3}",
-    'root ::= <|im_start|> !<|im_start|>{4} ("yes" | "no")',
+    'root ::= <|im_start|> (<[40]> | <[300]>) !<[40]> ("yes" | "no")',
 ]
 
 
@@ -187,8 +186,7 @@ def test_greedy_replies_equal_those_of_llama_server(tmp_path):
     oracle, model = llama_cpp("llama-server"), tmp_path / "tiny.gguf"
     convert(tiny_model("qwen3"), model)
     # llama.cpp lets a control token's spelling match characters, and lets ill-formed UTF-8 pass.
-    vocabulary = json.loads((tiny_model("qwen3") / "tokenizer.json").read_text())["model"]["vocab"]
-    odd = [i for piece, i in vocabulary.items() if piece[0] in "ÀÁàíðôõö÷øùúûüýþÿ" or i < 2]
+    odd = [i for piece, i in token_ids().items() if piece[0] in "ÀÁàíðôõö÷øùúûüýþÿ" or i < 2]
     settings = {"temperature": 0, "n_predict": 40, "return_tokens": True}
     settings["logit_bias"] = [[token, -100] for token in odd]
     with (
