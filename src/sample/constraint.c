@@ -324,6 +324,14 @@ const uint64_t *constraint_mask(constraint *c) {
     }
 }
 
+bool constraint_is_in_grammar(const constraint *c) {
+    return c->looked.phase == PHASE_GRAMMAR;
+}
+
+bool constraint_try(constraint *c, uint32_t token) {
+    return matcher_allows(c->matcher, token);
+}
+
 /* In these phases the matcher holds no place, so trying the token disturbs nothing. */
 bool constraint_confirm(constraint *c, uint32_t token) {
     if (c->matcher == NULL ||

@@ -24,6 +24,9 @@ size_t constraint_look(constraint *c, const uint32_t *drafts, size_t n_drafts);
 
 /* A bit for each token that may come; NULL if any may. Good until the next call. */
 const uint64_t *constraint_mask(constraint *c);
+/* While the grammar alone decides, one token can be tried, which is quicker than a mask. */
+bool constraint_is_in_grammar(const constraint *c);
+bool constraint_try(constraint *c, uint32_t token);
 /* For a token in the mask. One that ends a trigger or the reasoning, and has more text that the
  * grammar refuses, is found out only here, and then leaves the mask. */
 bool constraint_confirm(constraint *c, uint32_t token);

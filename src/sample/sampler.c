@@ -22,6 +22,8 @@ static const double NOISE_SPAN = 41;
 
 enum { N_RIVALS = 32 }; /* the likeliest tokens, against which a guess is weighed */
 
+enum { MAX_TRIED_TOP_K = 128 }; /* above it, a grammar's whole mask is quicker */
+
 static const uint32_t XTC_NOISE_ID = UINT32_MAX; /* no token has it */
 
 struct sampler {
@@ -399,15 +401,43 @@ size_t sampler_forced(sampler *s, const ledger *l, size_t max_tokens, ledger_ent
     return s->constraint != NULL ? constraint_forced(s->constraint, max_tokens, tokens) : 0;
 }
 
+/* Where the chain sees only the best tokens, it is enough that those are allowed. So this bans the
+ * others among a few more of the best, and says whether enough are left. */
+static bool constrain_the_best(sampler *s, logit_row *row) {
+    const int32_t n_seen = s->settings.temperature <= 0 ? 1 : s->settings.top_k;
+    if (!s->is_plain || n_seen <= 0 || n_seen > MAX_TRIED_TOP_K ||
+        !constraint_is_in_grammar(s->constraint)) {
+        return false;
+    }
+    candidate *best = NULL;
+    const size_t n_best = logit_row_best(row, 3 * (size_t)n_seen + 16, &best);
+    size_t n_allowed = 0;
+    for (const candidate *c = best; c < best + n_best; c++) {
+        if (constraint_try(s->constraint, c->token)) {
+            n_allowed++;
+        } else {
+            *logit_row_edit(row, c->token) = -INFINITY;
+        }
+    }
+    logit_row_settle(row);
+    return n_allowed >= (size_t)n_seen;
+}
+
+static void constrain(sampler *s, logit_row *row) {
+    if (s->constraint != NULL && !constrain_the_best(s, row)) {
+        const uint64_t *mask = constraint_mask(s->constraint);
+        if (mask != NULL) {
+            logit_row_restrict(row, mask);
+        }
+    }
+}
+
 /* TOKEN_NONE if every token is banned. */
 static uint32_t choose(sampler *s, const past *p, bool is_biased, logit_row *row) {
     sampler_count_allowed(s, p->ledger, p->drafts, p->n_drafts);
     for (;; logit_row_undo_edits(row)) {
-        const uint64_t *mask = s->constraint != NULL ? constraint_mask(s->constraint) : NULL;
-        if (mask != NULL) {
-            logit_row_restrict(row, mask);
-        }
         const char *steps = adjust(s, p, is_biased, row);
+        constrain(s, row);
         if (logit_row_top(row) == -INFINITY) {
             return TOKEN_NONE;
         }

@@ -1,4 +1,4 @@
-/* sampler.h: one reply's sampler chain: the grammar, the bias, the steps in their order, and
+/* sampler.h: one reply's sampler chain: the bias, the grammar, the steps in their order, and
  * the draw.
  *
  * It keeps no random state. A draw is a function of the settings, the ledger and the logits, so

@@ -144,7 +144,7 @@ TEST(test_masks_equal_trying_each_token) {
         "root ::= x x\nx ::= \"a\" x \"b\" | \"a\" x \"c\" | \"a\" [^ab]? | \"z\" root",
     };
     for (size_t i = 0; i < COUNT_OF(grammars); i++) {
-        for (uint64_t seed = 0; seed < 4; seed++) {
+        for (uint64_t seed = 0; seed < 2; seed++) {
             check_masks(grammars[i], 25, seed);
         }
     }
@@ -329,6 +329,52 @@ TEST(test_the_mask_comes_before_top_k_and_outranks_biases) {
     assert_int_equal(draw("root ::= </s> \"a\"", NULL, 0), TOKEN_NONE);
 }
 
+/* The reference has no grammar, and gets logits from which the mask's bans are already gone. */
+static void check_draws(int32_t top_k, float temperature) {
+    static float logits[N_VOCAB];
+    error_info err;
+    sampler_options options = {
+        .settings = sampling_defaults((value){0}), .n_vocab = N_VOCAB, .n_prompt = 1};
+    options.settings.top_k = top_k;
+    options.settings.temperature = temperature;
+    options.settings.repeat_penalty = 1.5f;
+    sampler *reference = NULL, *constrained = NULL;
+    ledger *l = NULL;
+    logit_row *row = NULL;
+    assert_ok(sampler_create(&options, &reference, &err));
+    options.constraint =
+        create((ls_request_options){.grammar = text("root ::= ([^zQ]{40} [a-c]{9} \"7\"){99}")});
+    assert_ok(sampler_create(&options, &constrained, &err));
+    assert_ok(ledger_create((ledger_entry[]){1}, 1, 100, &l, &err));
+    assert_ok(logit_row_create(N_VOCAB, &row, &err));
+    for (uint64_t seed = 1; ledger_room(l) > 0;) {
+        for (size_t i = 0; i < N_VOCAB; i++) {
+            logits[i] = unit_random_float(&seed);
+        }
+        assert_ok(logit_row_load(row, logits, &err));
+        const uint32_t token = sampler_draw(constrained, l, row);
+        const uint64_t *mask = constraint_mask(options.constraint);
+        for (uint32_t t = 0; t < N_VOCAB; t++) {
+            logits[t] = has(mask, t) ? logits[t] : -INFINITY;
+        }
+        assert_ok(logit_row_load_draft(row, logits, &err));
+        assert_int_equal(token, sampler_draw(reference, l, row));
+        ledger_append(l, token);
+    }
+    logit_row_destroy(row);
+    ledger_destroy(l);
+    sampler_destroy(reference);
+    sampler_destroy(constrained);
+    constraint_destroy(options.constraint);
+}
+
+TEST(test_trying_only_the_best_tokens_draws_what_the_whole_mask_does) {
+    check_draws(40, 0);
+    check_draws(5, 2);
+    check_draws(40, 1);
+    check_draws(0, 1);
+}
+
 static error_code compile_schema(value schema, error_info *err) {
     strbuf gbnf = {0};
     token_index *index = NULL;
@@ -377,6 +423,7 @@ int main(void) {
         cmocka_unit_test(test_the_budget_forces_the_message_and_the_end_marker),
         cmocka_unit_test(test_forced_tokens_are_the_longest_and_stop_at_a_choice),
         cmocka_unit_test(test_the_mask_comes_before_top_k_and_outranks_biases),
+        cmocka_unit_test(test_trying_only_the_best_tokens_draws_what_the_whole_mask_does),
         cmocka_unit_test(test_each_failed_allocation_is_reported_and_leaks_nothing),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -112,6 +112,7 @@ void matcher_save(matcher *m) {
 
 void matcher_restore(matcher *m) {
     m->is_overloaded = false;
+    m->a.n_steps = 0;
     m->places[CURRENT] = m->places[SAVED];
 }
 
@@ -121,6 +122,13 @@ bool matcher_take_token(matcher *m, uint32_t token) {
 
 bool matcher_take_byte(matcher *m, uint8_t byte) {
     return take(m, MOVE_BYTE, byte);
+}
+
+bool matcher_allows(matcher *m, uint32_t token) {
+    if (automaton_is_crowded(&m->a)) {
+        collect(m);
+    }
+    return move(m, MOVE_TOKEN, token) != STATE_DEAD;
 }
 
 bool matcher_is_overloaded(const matcher *m) {

@@ -19,6 +19,8 @@ void matcher_restore(matcher *m);
 bool matcher_take_token(matcher *m, uint32_t token);
 bool matcher_take_byte(matcher *m, uint8_t byte);
 
+bool matcher_allows(
+    matcher *m, uint32_t token); /* without taking it; a run of these shares one limit on work */
 /* The tokens that matcher_take_token would accept. Good until the next call. */
 const uint64_t *matcher_mask(matcher *m);
 /* The token that is likely to come because the grammar leaves no choice of text; or TOKEN_NONE. */

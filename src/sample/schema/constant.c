@@ -2,10 +2,11 @@
 #include "base/json.h"
 #include "sample/schema/writer.h"
 
-static void write_as_json(strbuf *to, value scalar) {
+static void write_as_json(strbuf *to, value scalar, size_t n_skipped_bytes) {
     strbuf text = {0};
     json_write(&text, scalar);
-    gbnf_write_literal(to, strbuf_str(&text));
+    gbnf_write_literal(to,
+                       str_slice(strbuf_str(&text), size_min(n_skipped_bytes, text.len), text.len));
     to->failed |= text.failed;
     strbuf_free(&text);
 }
@@ -14,7 +15,7 @@ void schema_write_key(schema_writer *w, strbuf *to, str key) {
     if (w->options.quote.len > 0) {
         gbnf_write_literal(to, key);
     } else {
-        write_as_json(to, value_str(key));
+        write_as_json(to, value_str(key), 0);
     }
     strbuf_printf(to, " %s ", w->colon);
 }
@@ -36,8 +37,27 @@ void schema_write_constant(schema_writer *w, strbuf *to, value constant) {
         gbnf_write_literal(to, constant.string);
         strbuf_add(to, w->options.quote);
     } else {
-        write_as_json(to, constant);
+        write_as_json(to, constant, 0);
     }
+}
+
+/* JSON strings share their opening quote. Otherwise each of them would be a place of its own in
+ * all the white space before it. */
+void schema_write_constants(schema_writer *w, value list) {
+    const char *rest = schema_new_name(w);
+    strbuf_printf(w->body, "\"\\\"\" %s", rest);
+    strbuf_printf(w->out, "%s ::= json-none", rest);
+    for (size_t i = 0; i < value_count(list); i++) {
+        const value constant = value_at(list, i);
+        if (constant.kind == VALUE_STRING && w->options.quote.len == 0) {
+            strbuf_add(w->out, STR(" | "));
+            write_as_json(w->out, constant, 1);
+        } else {
+            strbuf_add(w->body, STR(" | "));
+            schema_write_constant(w, w->body, constant);
+        }
+    }
+    strbuf_add_char(w->out, '\n');
 }
 
 bool schema_values_equal(value a, value b) {

@@ -149,13 +149,17 @@ static error_code write_constants(schema_writer *w, const conjunction *c, value 
         return error_set(w->err, ERROR_INPUT, "enum is %s, but must be an array",
                          value_kind_name(list));
     }
+    const value allowed = value_list_create(w->mem);
     for (size_t i = 0; i < value_count(list); i++) {
         bool is_allowed = false;
         TRY(check_constant(w, c, list, value_at(list, i), &is_allowed));
         if (is_allowed && (type_of(value_at(list, i)) & types) != 0) {
-            begin_choice(w);
-            schema_write_constant(w, w->body, value_at(list, i));
+            value_push(w->mem, allowed, value_at(list, i));
         }
+    }
+    if (value_count(allowed) > 0) {
+        begin_choice(w);
+        schema_write_constants(w, allowed);
     }
     return ERROR_NONE;
 }

@@ -48,7 +48,9 @@ MUST_USE error_code schema_write_object(schema_writer *w, const conjunction *c);
 MUST_USE error_code schema_write_array(schema_writer *w, const conjunction *c);
 MUST_USE error_code schema_write_string(schema_writer *w, const conjunction *c);
 MUST_USE error_code schema_write_number(schema_writer *w, const conjunction *c, bool is_integer);
-/* The same for one value, and for a key with its colon. */
+/* Appends to `body` a choice of the values in `list`. */
+void schema_write_constants(schema_writer *w, value list);
+/* A sequence for one value, and for a key with its colon. */
 void schema_write_constant(schema_writer *w, strbuf *to, value constant);
 void schema_write_key(schema_writer *w, strbuf *to, str key);
 
