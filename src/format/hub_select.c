@@ -38,14 +38,43 @@ static const char *part_suffix(const char *path) {
     return suffix;
 }
 
-/* Not a later part, a vision projector, an importance matrix or a drafter. */
-static bool is_gguf_model(const char *path) {
+static str name_of(const char *path) {
     const char *slash = strrchr(path, '/');
-    const str name = str_from(slash != NULL ? slash + 1 : path);
+    return str_from(slash != NULL ? slash + 1 : path);
+}
+
+/* Not a later part, a vision projector or an importance matrix. */
+static bool is_gguf_network(const char *path) {
+    const str name = name_of(path);
     const char *suffix = part_suffix(path);
     return str_ends_with(name, STR(".gguf")) && str_find(name, STR("mmproj"), 0) == SIZE_MAX &&
-           str_find(name, STR("imatrix"), 0) == SIZE_MAX && !str_starts_with(name, STR("mtp-")) &&
+           str_find(name, STR("imatrix"), 0) == SIZE_MAX &&
            (suffix == NULL || str_starts_with(str_from(suffix), STR(FIRST_PART)));
+}
+
+/* As llama.cpp names a drafter that lies beside its model. */
+static bool is_named_as_drafter(const char *path) {
+    static const char *const PREFIXES[] = {"mtp-", "dflash-", "dspark-", "eagle3-"};
+    for (size_t i = 0; i < COUNT_OF(PREFIXES); i++) {
+        if (str_starts_with(name_of(path), str_from(PREFIXES[i]))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Such drafters are chosen only where there is no model, which could itself be meant to draft. */
+static bool offers_only_drafters(const hub_selection *s) {
+    bool has_model = false;
+    for (size_t i = 0; i < s->listing->n_files; i++) {
+        const char *path = s->listing->files[i].path;
+        has_model = has_model || (is_gguf_network(path) && !is_named_as_drafter(path));
+    }
+    return s->is_drafter && !s->cautious && !has_model;
+}
+
+static bool is_offered(const char *path, bool only_drafters) {
+    return is_gguf_network(path) && is_named_as_drafter(path) == only_drafters;
 }
 
 /* As a whole word, so that F16 is not in BF16, nor Q4_K in Q4_K_M. */
@@ -61,10 +90,11 @@ static bool has_tag(const char *path, const char *tag) {
 }
 
 /* Any model, if `tag` is NULL. */
-static const char *find_gguf(const hub_listing *listing, const char *tag) {
-    for (size_t i = 0; i < listing->n_files; i++) {
-        const char *path = listing->files[i].path;
-        if (is_gguf_model(path) && (tag == NULL || has_tag(path, tag))) {
+static const char *find_gguf(const hub_selection *s, const char *tag) {
+    const bool only_drafters = offers_only_drafters(s);
+    for (size_t i = 0; i < s->listing->n_files; i++) {
+        const char *path = s->listing->files[i].path;
+        if (is_offered(path, only_drafters) && (tag == NULL || has_tag(path, tag))) {
             return path;
         }
     }
@@ -76,12 +106,12 @@ static const char *choose_gguf(const hub_selection *s) {
         str_ends_with(str_from(s->tag), STR(".gguf"))) {
         return s->tag;
     }
-    const char *path = find_gguf(s->listing, s->tag != NULL ? s->tag : DEFAULT_TAGS[0]);
+    const char *path = find_gguf(s, s->tag != NULL ? s->tag : DEFAULT_TAGS[0]);
     if (path != NULL || s->tag != NULL || s->cautious) {
         return path;
     }
-    path = find_gguf(s->listing, DEFAULT_TAGS[1]);
-    return path != NULL ? path : find_gguf(s->listing, NULL);
+    path = find_gguf(s, DEFAULT_TAGS[1]);
+    return path != NULL ? path : find_gguf(s, NULL);
 }
 
 static error_code select_gguf(arena *mem, const hub_selection *s, const char *path, hub_model *out,
@@ -149,12 +179,13 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
 }
 
 static error_code explain_no_match(const hub_selection *s, error_info *err) {
-    if (s->tag == NULL || find_gguf(s->listing, NULL) == NULL) {
+    if (s->tag == NULL || find_gguf(s, NULL) == NULL) {
         return error_set(err, ERROR_NOT_FOUND, "the repository has no GGUF or safetensors model");
     }
+    const bool only_drafters = offers_only_drafters(s);
     strbuf names = {0};
     for (size_t i = 0; i < s->listing->n_files; i++) {
-        if (is_gguf_model(s->listing->files[i].path)) {
+        if (is_offered(s->listing->files[i].path, only_drafters)) {
             strbuf_printf(&names, " %s", s->listing->files[i].path);
         }
     }

@@ -1,4 +1,4 @@
-/* hub_tool.c: `hub_tool SPEC [offline|update]` fetches a model for the Python tests.
+/* hub_tool.c: `hub_tool SPEC [offline|update|drafter]` fetches a model for the Python tests.
  * It prints "progress DONE TOTAL NAME" lines, then "quant QUANT" if any, and "path PATH". */
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,7 +17,8 @@ int main(int argc, char **argv) {
     const hub_options options = {.offline = argc > 2 && strcmp(argv[2], "offline") == 0,
                                  .update = argc > 2 && strcmp(argv[2], "update") == 0,
                                  .on_progress = on_progress,
-                                 .context = stdout};
+                                 .context = stdout,
+                                 .is_drafter = argc > 2 && strcmp(argv[2], "drafter") == 0};
     arena *mem = arena_create();
     hub_model model = {0};
     error_info err;

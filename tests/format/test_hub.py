@@ -32,6 +32,8 @@ QUANTS = [
     "m-Q4_K_M.gguf",
     "m.q8_0.gguf",
     "a-mmproj-F16.gguf",
+    "dflash-m-Q4_K_M.gguf",
+    "eagle3-m-F16.gguf",
     "m+ü #1?-Q6_K.gguf",
 ]
 
@@ -115,6 +117,13 @@ def test_the_tag_picks_one_file(hub, user, tag, left_out, wanted):
     result = user.fetch(tag)
     assert (result.path.name, result.path.read_text(), result.quant) == (wanted, wanted, None)
     assert hub.downloads() == [(wanted, None)]
+
+
+def test_a_file_named_as_a_drafter_is_chosen_only_as_one(hub, user):
+    hub.publish({name: name.encode() for name in ["mtp-m-F16.gguf", "mtp-m-Q8_0.gguf"]})
+    assert "has no GGUF or safetensors model" in user.failure()
+    assert user.fetch("", "drafter").path.name == "mtp-m-Q8_0.gguf"
+    assert user.fetch(":F16", "drafter").path.name == "mtp-m-F16.gguf"
 
 
 def test_an_unknown_tag_lists_the_files(user):
