@@ -6,6 +6,7 @@
 #include "draft/suffix.h"
 
 #include "base/mem.h"
+#include "draft/suffix_edits.h"
 #include "draft/suffix_history.h"
 #include "draft/suffix_odds.h"
 
@@ -36,6 +37,7 @@ typedef struct {
     suffix_index index;
     size_t n_given; /* entries before the reply */
     suffix_odds odds;
+    suffix_edits edits;
 
     /* The last draft, made after `n_drafted_at` entries, and the best match for each token. */
     size_t n_drafted_at, n_tokens;
@@ -46,6 +48,7 @@ typedef struct {
     match copy;         /* under way, if its length is not 0 */
     match broken;       /* the last long copy, at the entry that differed... */
     size_t n_broken_at; /* ...after this many of the sequence; or 0 */
+    bool is_break_explained;
 } suffix_state;
 
 /* The texts, and the matches for the end of one of them. */
@@ -54,6 +57,7 @@ typedef struct {
     const ledger_entry *entries;
     size_t n_entries;
     const ledger_entry *drafted; /* what follows `entries` */
+    const suffix_edits *edits;
     match matches[MAX_MATCHES];
     size_t n_matches;
 } search;
@@ -66,6 +70,10 @@ static ledger_entry entry_at(const search *s, bool is_shared, size_t index) {
     const suffix_history *h = s->history;
     const bool is_held = index >= h->n_dropped && index - h->n_dropped < h->n_entries;
     return is_held ? h->text[index - h->n_dropped] : HISTORY_GAP;
+}
+
+static ledger_entry guess_of(const search *s, match m) {
+    return suffix_edits_apply(s->edits, entry_at(s, m.is_shared, m.place));
 }
 
 static match_kind kind_of(match m) {
@@ -147,7 +155,7 @@ static bool vote(search *s, ledger_entry *token, suffix_grounds *grounds, match 
     float total = 0;
     for (size_t i = 0; i < s->n_matches; i++) {
         const match m = s->matches[i];
-        says[i] = entry_at(s, m.is_shared, m.place);
+        says[i] = guess_of(s, m);
         weights[i] = says[i] != HISTORY_GAP ? suffix_weight(kind_of(m), m.length) : 0;
         total += weights[i];
     }
@@ -176,8 +184,24 @@ static bool vote(search *s, ledger_entry *token, suffix_grounds *grounds, match 
         }
     }
     s->n_matches = n_kept;
-    *grounds = (suffix_grounds){kind_of(*leader), leader->length, n_kept, best / total};
+    const bool is_edited = *token != entry_at(s, leader->is_shared, leader->place);
+    *grounds = (suffix_grounds){is_edited ? MATCH_EDITED : kind_of(*leader), leader->length, n_kept,
+                                best / total};
     return true;
+}
+
+/* `m` has held up to `at`. If it goes on right after the last break, one token replaced another. */
+static void explain_break(suffix_state *state, const search *s, match m, size_t at) {
+    const match broken = state->broken;
+    const size_t n_since = at - state->n_broken_at;
+    if (state->n_broken_at > 0 && !state->is_break_explained && m.is_shared == broken.is_shared &&
+        m.place == broken.place + n_since && m.length + 1 == n_since && m.length > 1) {
+        const ledger_entry source = entry_at(s, broken.is_shared, broken.place);
+        if (source != HISTORY_GAP) {
+            suffix_edits_note(&state->edits, source, s->entries[state->n_broken_at]);
+        }
+        state->is_break_explained = true;
+    }
 }
 
 /* Judges the last draft, and follows its copy through the entries that have come since. */
@@ -193,24 +217,34 @@ static void learn(suffix_drafter *d, suffix_state *state, const search *s) {
     for (size_t i = 0; i < n_judged; i++) {
         suffix_odds_observe(&state->odds, state->grounds[i], i < n_hits);
         suffix_odds_observe(&d->odds, state->grounds[i], i < n_hits);
+        const ledger_entry came = s->entries[state->n_drafted_at + i];
+        if (came == entry_at(s, state->leaders[i].is_shared, state->leaders[i].place)) {
+            suffix_edits_note(&state->edits, came, came);
+        }
     }
     match m = state->leaders[n_judged - 1];
     size_t at = state->n_drafted_at + n_judged - 1;
-    for (; at < s->n_entries && entry_at(s, m.is_shared, m.place) == s->entries[at]; at++) {
+    for (; at < s->n_entries && guess_of(s, m) == s->entries[at]; at++) {
         m.place++;
         m.length++;
     }
+    explain_break(state, s, m, at);
     state->copy = at == s->n_entries ? m : (match){0};
     if (at < s->n_entries && m.length >= (m.is_resumed ? MIN_RESUMED_COPY : MIN_COPY)) {
         state->broken = m;
         state->n_broken_at = at;
+        state->is_break_explained = false;
     }
 }
 
 static void propose_one(suffix_drafter *d, const draft_job *job) {
     suffix_state *state = (suffix_state *)job->state;
     draft *out = job->out;
-    search s = {&d->history, ledger_entries(job->ledger), ledger_count(job->ledger), out->tokens,
+    search s = {&d->history,
+                ledger_entries(job->ledger),
+                ledger_count(job->ledger),
+                out->tokens,
+                &state->edits,
                 .n_matches = 0};
     learn(d, state, &s);
     ledger_follow(job->ledger, s.n_entries, &state->base.follower);

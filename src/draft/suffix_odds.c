@@ -15,6 +15,8 @@ static const struct {
 
 /* A resumed copy is thought as good as a match that is this much longer. */
 enum { RESUMED_BONUS = 6 };
+/* However long its match, a replaced token is no surer than one after a match of this length. */
+enum { MAX_EDITED_WORTH = 12 };
 
 /* Below this share of the vote, a token is contested. */
 static const float CLEAR_SHARE = 0.85f;
@@ -30,6 +32,9 @@ static size_t length_class(size_t length) {
 }
 
 static size_t worth(match_kind kind, size_t length) {
+    if (kind == MATCH_EDITED) {
+        return size_min(length, MAX_EDITED_WORTH);
+    }
     return length + (kind == MATCH_RESUMED ? RESUMED_BONUS / (length == 0 ? 2 : 1) : 0);
 }
 

@@ -7,6 +7,7 @@ typedef enum {
     MATCH_OWN,     /* in the sequence's ledger */
     MATCH_SHARED,  /* in another request's reply */
     MATCH_RESUMED, /* near where a long copy broke off */
+    MATCH_EDITED,  /* any of those, with a token replaced as it has been before */
     N_MATCH_KINDS,
 } match_kind;
 

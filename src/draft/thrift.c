@@ -11,7 +11,7 @@
 enum {
     FEW_ENTRIES = 16, /* that a proposal takes in by itself */
     N_MEASURING_CALLS = 2,
-    N_TRIAL_PROBES = 6,
+    N_TRIAL_PROBES = 6, /* not counting those that follow a hit */
     MAX_LOANS = 3,
     LOAN_TOKENS = 3,
     DEEPER_EVERY = 8, /* so that the price of the next row can be learned */
@@ -159,7 +159,7 @@ static size_t probe_tokens(const hearing *h) {
     const double advance_ns = TRIAL_PROBES_SHARE * tokens_left(h) * plain_ns(h);
     const bool is_first = h->lane->n_judged == 0 && link->n_trial_probes == N_TRIAL_PROBES;
     if (link->n_trial_probes > 0 && (is_first || link->credit_ns + advance_ns >= probe_ns(h))) {
-        link->n_trial_probes--;
+        link->n_trial_probes -= !link->was_right;
         return n_tokens;
     }
     return 0;

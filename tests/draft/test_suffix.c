@@ -166,6 +166,20 @@ TEST(test_a_copy_resumes_within_two_tokens_of_an_edit) {
     }
 }
 
+TEST(test_a_renaming_is_learned_and_unlearned) {
+    enum { N_FILE = 4000, N_APART = 25, OLD_NAME = 1000, NEW_NAME = 1001 };
+    static ledger_entry file[N_FILE], edited[N_FILE];
+    fill(file, N_FILE, 100, 1);
+    for (size_t i = 0; i < N_FILE; i++) {
+        const bool is_name = i % N_APART == N_APART - 1;
+        file[i] = is_name ? OLD_NAME : file[i];
+        edited[i] = is_name && i < N_FILE / 2 ? NEW_NAME : file[i];
+    }
+    writer w = writer_create(file, N_FILE, (size_t)2 * N_FILE);
+    assert_in_range(write_out(&w, edited, N_FILE), 1, N_FILE / DRAFT_MAX_TOKENS + 10);
+    writer_destroy(&w);
+}
+
 TEST(test_a_copy_keeps_to_its_source_through_passages_that_repeat) {
     enum {
         N_PASSAGES = 20,
@@ -216,6 +230,7 @@ int main(void) {
         cmocka_unit_test(test_any_earlier_passage_is_found_as_the_index_grows),
         cmocka_unit_test(test_confidence_is_how_often_it_has_been_right),
         cmocka_unit_test(test_a_copy_resumes_within_two_tokens_of_an_edit),
+        cmocka_unit_test(test_a_renaming_is_learned_and_unlearned),
         cmocka_unit_test(test_a_copy_keeps_to_its_source_through_passages_that_repeat),
         cmocka_unit_test(
             test_it_copies_from_the_last_replies_of_other_requests_but_not_from_their_prompts),

@@ -260,7 +260,7 @@ static void count_drafts(const world *w) {
     const machine_options *o = &w->machine->options;
     ls_drafter_info drafters[LS_MAX_DRAFTERS];
     const size_t n_drafters = ls_drafters_describe(w->machine->engine, drafters);
-    for (size_t i = 0; i < n_drafters; i++) {
+    for (size_t i = 0; i < size_min(n_drafters, w->machine->parts.drafters.count); i++) {
         const bool is_matching = i == 0 && o->matching != NULL;
         *(is_matching ? &w->tally->accepted_copies : &w->tally->accepted_guesses) +=
             drafters[i].n_accepted;
