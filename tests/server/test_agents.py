@@ -81,7 +81,7 @@ def task(tmp_path):
 def assert_computed_once(turns):
     """All of each prompt came from the cache in the next turn."""
     for before, turn in pairwise(turns):
-        assert turn.cached.startswith(before.prompt)
+        assert turn.follows(before)
 
 
 @pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])

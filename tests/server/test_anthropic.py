@@ -74,7 +74,7 @@ def test_the_billing_line_and_late_system_messages_leave_the_cache_whole(scripte
     assert "You are an agent." in first.prompt and "The date is today." in first.prompt
     assert "billing" not in first.prompt
     for n, (before, turn) in enumerate([(first, second), (second, third)]):
-        assert turn.cached.startswith(before.prompt)
+        assert turn.follows(before)
         assert f"R{n}" in turn.computed and f"Note {n}." in turn.computed
 
 
@@ -98,7 +98,7 @@ def test_a_tool_that_is_loaded_late_leaves_the_cache_whole(scripted, way):
     (call,) = server.post(PATH, messages=messages, tools=tools)["content"]
     assert (call["name"], call["input"]) == ("count", {"n": 5})
     first, second = server.turns
-    assert second.cached.startswith(first.prompt) and '"name":"count"' in second.computed
+    assert second.follows(first) and '"name":"count"' in second.computed
     assert "web" not in second.prompt
 
 

@@ -93,7 +93,7 @@ def test_codexs_tools_and_developer_messages_go_both_ways(scripted, family):
     _, second, third = server.turns
     for words in "Act.", "start: PATCH", "Data.", "*** Begin", "Rule 0.", "Rule 1.", "Rule 2.":
         assert words in third.cached
-    assert third.cached.startswith(second.prompt)
+    assert third.follows(second)
     assert "Rule 3." in third.computed
 
 

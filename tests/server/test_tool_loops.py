@@ -73,7 +73,7 @@ def test_a_tool_loop(scripted, family, protocol, is_streamed):
     first, second, third = server.turns
     assert "Written." in second.computed and "Warm." in third.computed
     assert "Hot." not in third.computed.partition("Warm.")[0], "results follow their calls' order"
-    assert second.cached.startswith(first.prompt) and third.cached.startswith(second.prompt)
+    assert second.follows(first) and third.follows(second)
 
 
 @each_way

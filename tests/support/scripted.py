@@ -29,6 +29,11 @@ class Turn:
     def prompt(self):
         return self.cached + self.computed
 
+    def follows(self, earlier):
+        """Whether all of an earlier prompt came from the cache. White space at its end may have
+        become other tokens, now that text comes after it."""
+        return self.cached.startswith(earlier.prompt.rstrip())
+
 
 def metadata_of(voice):
     template = shared_data(f"templates/{voice.template}.jinja").read_text()
