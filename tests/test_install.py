@@ -45,6 +45,10 @@ def check_it_serves(without_source, prefix, model):
         reply = server.post("/completion", prompt="Hello", n_predict=4, ignore_eos=True)
         assert reply["tokens_predicted"] == 4
         assert b"<html" in server.send("GET", "/").getresponse().read()
+    if (BUILD / "lockstep_ggml.so").exists():
+        program = [*without_source, "env", "-u", "LOCKSTEP_GPU_PLUGIN", prefix / "bin/lockstep"]
+        flags = ["-m", model, "-p", "Hello", "-n", 4, "-dev", "CPU", "-ngl", "all", "-v"]
+        assert b"ggml " in run(*program, "run", *flags).stderr
     for path in [
         "share/man/man1/lockstep.1",
         "share/bash-completion/completions/lockstep",
@@ -61,7 +65,8 @@ def test_an_installed_copy_serves(without_source, prefix, model):
 
 
 def test_the_packages_serve(without_source, prefix, model, tmp_path):
-    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    quick = "-DCPACK_DEBIAN_COMPRESSION_TYPE=none"
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path, quick)
     with tarfile.open(*tmp_path.glob("*.tar.gz")) as archive:
         run("tar", "-xf", archive.name, "-C", tmp_path)
         check_it_serves(without_source, tmp_path / archive.next().name.split("/")[0], model)

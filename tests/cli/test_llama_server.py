@@ -6,6 +6,7 @@ import shlex
 import subprocess
 
 import pytest
+from support.drafter_files import as_gguf
 from support.model_tools import run
 from support.places import LOCKSTEP, ROOT, llama_cpp
 from support.server import Server
@@ -57,9 +58,8 @@ def answers(server):
 
 
 def test_the_line_of_a_dflash_user(link, tmp_path):
-    target, drafter = tiny_drafter("dflash", "gemma4")
-    run(LOCKSTEP, "convert", target, "-o", tmp_path / "gemma4.gguf")
-    paths = {"gemma4.gguf": tmp_path / "gemma4.gguf", "dflash.gguf": drafter}
+    target, drafter = as_gguf(tiny_drafter("dflash", "gemma4"), tmp_path, "dflash-draft")
+    paths = {"gemma4.gguf": target, "dflash.gguf": drafter}
     with Server(*[paths.get(word, word) for word in DFLASH_LINE.split()], program=link) as server:
         assert answers(server) and settings_of(server, ["top_k"]) == {"top_k": 64}
         log = server.log()
