@@ -11,8 +11,8 @@ void generic_write_tools(strbuf *out, value tools) {
     }
     strbuf_add(out, STR("</tools>\n\nTo use a tool, write its name and arguments like this:\n"
                         "<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n"
-                        "</tool_call>\nIts result will come back in <tool_response> tags. "
-                        "When you need no tool, answer in plain text."));
+                        "</tool_call>\nAfter a result, say what it tells you, and go on until the "
+                        "task is done. When you need no tool, answer in plain text."));
 }
 
 void generic_write_calls(strbuf *out, const chat_message *message) {
@@ -27,8 +27,13 @@ void generic_write_calls(strbuf *out, const chat_message *message) {
     }
 }
 
+/* In tags, small models would only repeat it. */
 void generic_write_result(strbuf *out, str content) {
-    strbuf_add(out, out->len > 0 ? STR("\n<tool_response>\n") : STR("<tool_response>\n"));
+    strbuf_add(out, out->len > 0 ? STR("\n\nThe tool returned:\n") : STR("The tool returned:\n"));
     strbuf_add(out, content);
-    strbuf_add(out, STR("\n</tool_response>"));
+}
+
+/* Without a question, small models make the same call again. */
+void generic_end_results(strbuf *out) {
+    strbuf_add(out, STR("\n\nWhat does this tell us?"));
 }

@@ -6,5 +6,6 @@
 void generic_write_tools(strbuf *out, value tools);
 /* The message's text, then its calls. */
 void generic_write_calls(strbuf *out, const chat_message *message);
-/* On a line of its own, if `out` holds one already. */
+/* In a paragraph of its own, if `out` holds one already. */
 void generic_write_result(strbuf *out, str content);
+void generic_end_results(strbuf *out);

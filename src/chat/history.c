@@ -292,6 +292,7 @@ static void spell_out_tools(adapter *a) {
                 generic_write_result(&a->scratch, a->in.items[i].content);
             }
             i--;
+            generic_end_results(&a->scratch);
             m = (chat_message){.role = STR("user"), .content = keep_scratch(a)};
         }
         put(a, m);

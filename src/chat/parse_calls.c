@@ -330,7 +330,9 @@ bool call_after(chat_parser *p) {
 }
 
 void calls_finish(chat_parser *p) {
-    if (p->call.is_tentative) {
+    /* The start of a call that was cut off is not for the user to read. */
+    const bool is_markup = !p->is_complete && (p->call.is_wrapped || call_is_known(p));
+    if (p->call.is_tentative && !is_markup) {
         input_take(p, p->input.len);
         call_reject(p);
     }

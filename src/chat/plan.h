@@ -14,7 +14,8 @@ typedef enum {
 struct reply_plan {
     const tokenizer *tok;
     const chat_traits *traits;
-    value tools; /* from tools_index; empty if the reply cannot call any */
+    value tools;     /* from tools_index; empty if the reply cannot call any */
+    bool bars_calls; /* by the grammar, as they have no token of their own to ban */
     reply_place place;
     bool is_continued;
     bool thinks; /* the reply may open reasoning, or is inside it */

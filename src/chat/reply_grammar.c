@@ -303,7 +303,9 @@ static error_code write_grammar(writer *w, bool is_lazy, error_info *err) {
         TRY(schema_write_rules(&w->out, STR("chat-root"), options->response_schema,
                                &(schema_options){0}, err));
     } else if (has_answer && options->grammar.len == 0) {
-        strbuf_add(&w->out, STR("chat-root ::= .*\n"));
+        /* Harmony's header keeps calls out. Elsewhere the reply must not begin with a tag. */
+        strbuf_printf(&w->out, "chat-root ::= %s.*\n",
+                      w->syntax == CALLS_HARMONY ? "" : "[^<\\n] ");
     }
     write_markers(w);
     TRY(has_calls ? write_calls(w, err) : ERROR_NONE);
@@ -323,8 +325,7 @@ error_code reply_grammar_set(const reply_plan *plan, const chat_options *options
         return error_set(err, ERROR_INPUT, "a grammar cannot be used together with %s",
                          has_calls ? "tools" : "a JSON schema");
     }
-    /* Harmony's calls have no token of their own that could be banned. */
-    const bool bars_calls = w.syntax == CALLS_HARMONY && options->tool_choice == CHAT_TOOLS_NONE;
+    const bool bars_calls = plan->bars_calls && plan->place != REPLY_IN_TEXT;
     if (!has_calls && !has_schema && !bars_calls && options->grammar.len == 0) {
         return ERROR_NONE;
     }

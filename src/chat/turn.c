@@ -82,7 +82,10 @@ static uint32_t call_token(const preparation *p) {
 static error_code settle_tools(preparation *p, error_info *err) {
     const chat_options *options = p->options;
     if (options->tool_choice == CHAT_TOOLS_NONE) {
-        if (call_token(p) == TOKEN_NONE && p->variant->traits.calls != CALLS_HARMONY) {
+        p->plan->bars_calls =
+            value_count(p->conversation.tools) > 0 && (p->variant->traits.calls == CALLS_HARMONY ||
+                                                       p->variant->traits.calls == CALLS_GENERIC);
+        if (call_token(p) == TOKEN_NONE && !p->plan->bars_calls) {
             p->conversation.tools = (value){0};
             p->variant = &p->tmpl->plain;
             p->plan->traits = &p->variant->traits;

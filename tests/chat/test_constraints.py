@@ -137,13 +137,14 @@ def test_a_newline_after_a_call_does_not_force_another():
 
 
 def test_choosing_no_tool_keeps_the_prompt_where_calls_can_be_prevented():
-    for family, token in [(HERMES, "<tool_call>"), (GEMMA, "<|tool_call>"), (HARMONY, None)]:
+    bans = [(HERMES, "<tool_call>"), (GEMMA, "<|tool_call>"), (HARMONY, None), (PLAIN, None)]
+    for family, token in bans:
         free, barred = family.turns([{"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "none"}])
         assert barred["text"] == free["text"] and barred.get("banned") == token
-    texts = [HARMONY.thought("Hm.") + end for end in [HARMONY.answer("Hi."), HARMONY.calls(NOW)]]
-    assert accepted(HARMONY, *texts, tool_choice="none") == [True, False]
-    for family in [LLAMA, PLAIN]:
-        assert "weather" not in family.turn(tools=TOOLS, tool_choice="none")["text"]
+    for family in [HARMONY, PLAIN]:
+        texts = [family.thought("Hm.") + end for end in [family.answer("Hi."), family.calls(NOW)]]
+        assert accepted(family, *texts, tool_choice="none") == [True, False]
+    assert "weather" not in LLAMA.turn(tools=TOOLS, tool_choice="none")["text"]
 
 
 @each_thinker

@@ -189,7 +189,8 @@ def test_a_template_without_tools_is_told_of_them_in_words():
     assert text.endswith(
         "<|im_start|>assistant\n"
         '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call><|im_end|>\n'
-        "<|im_start|>user\n<tool_response>\n12:00\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
+        "<|im_start|>user\nThe tool returned:\n12:00\n\nWhat does this tell us?"
+        "<|im_end|>\n<|im_start|>assistant\n"
     )
 
 

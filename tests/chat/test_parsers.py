@@ -68,6 +68,7 @@ def test_arguments_stream_and_a_cut_anywhere_leaves_a_start_of_them(family):
     assert whole["n_events"] > 100
     cuts = family.play(*(text[:end] for end in range(0, len(text), 3)), is_cut_off=True)
     for reply in cuts:
+        assert 'weather"' not in reply["content"] and "\n{" not in reply["content"]
         for begun in reply["calls"]:
             assert whole["calls"][0].arguments.startswith(begun.arguments)
             assert begun.has_ended == (begun.arguments == whole["calls"][0].arguments)
