@@ -18,7 +18,7 @@ export const speedOf = ({ tokens, ms }) => (ms > 0 ? (1000 * tokens) / ms : 0);
 export function speedChart(seconds, kind, width) {
   const [left, top, bottom, height] = [44, 8, 112, 132];
   const oldest = Math.max(0, ...seconds.map((second) => second.age_seconds));
-  const range = [60, 120, 300].find((n) => n > oldest);
+  const range = [60, 120, 180, 240, 300].find((n) => n > oldest);
   const busy = seconds.filter((second) => second[kind].tokens > 0);
   const peak = Math.max(0, ...busy.map((second) => speedOf(second[kind])));
   const step = roundUp(Math.max(peak, 10) / 4);
