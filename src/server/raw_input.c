@@ -17,7 +17,9 @@ static size_t unit_bytes(str rest) {
     if (rest.len < UNIT_BYTES) {
         return 0;
     }
-    const bool is_high = (rest.ptr[2] | ' ') == 'd' && memchr("89abAB", rest.ptr[3], 6) != NULL;
+    const int first = rest.ptr[2] | ' '; /* in lower case */
+    const int second = rest.ptr[3] | ' ';
+    const bool is_high = first == 'd' && second >= '8' && second <= 'b';
     const str next = str_slice(rest, UNIT_BYTES, size_min(rest.len, UNIT_BYTES + 2));
     /* The halves of a surrogate pair go together. */
     const size_t n_bytes =
