@@ -151,9 +151,15 @@ TEST(test_masks_equal_trying_each_token) {
     strbuf_free(&json);
 }
 
-/* Here nearly every node of the vocabulary's trie is a state of its own, or several. */
+/* Nearly every node of the vocabulary's trie is a state of its own here, with many items. */
 TEST(test_masks_are_exact_when_states_do_not_fit) {
-    check_masks("root ::= .* ([a7é] .{30} | [bQ ] .{31} | [c.語] .{32} | [z🙂] .{33})", 2, 1);
+    const char *gbnf =
+        "root ::= c* ([a7é\\n] c{30} | [bQ é] c{31} | [c.語\\n ] c{32} | [z🙂.7Q] c{33})\n"
+        "c ::= [^<]";
+    for (size_t i = 0; i < 30; i++) {
+        gbnf = arena_printf(mem, "%s | [^<]", gbnf);
+    }
+    check_masks(gbnf, 1, 1);
 }
 
 TEST(test_a_long_reply_outlives_the_automatons_memory) {
