@@ -71,7 +71,7 @@ class Run:
 
 def run(client: Client, fields: Json, n_tokens: int, seed: int) -> Run:
     body = {"prompt": [100], "n_predict": n_tokens, "ignore_eos": True, "seed": seed} | fields
-    timings = client.post("/completion", body)["timings"]
+    timings = client.post("/completion", body | {"speculative.n_max": 0})["timings"]
     assert timings["predicted_n"] == n_tokens
     total_ms = timings["prompt_ms"] + timings["predicted_ms"]
     return Run(total_ms / n_tokens, (total_ms - timings["model_ms"]) / n_tokens)
@@ -102,13 +102,15 @@ def main() -> int:
     parser.add_argument("--lockstep", type=Path, default=LOCKSTEP)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--tokens", type=int, default=128, help="in each run")
+    parser.add_argument("--threads", type=int, default=0, help="0: one for each core")
     options = parser.parse_args()
     print("| Grammar | Added to a step | Share of a step | Ratio of whole runs (range) |")
     print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.gguf"
         write_with_vocabulary(options.vocabulary, model)
-        with serve([options.lockstep, "serve", "-m", model, "--spec-type", "none"]) as client:
+        flags = ["-c", "4096", "-t", str(options.threads), "--spec-type", "none"]
+        with serve([options.lockstep, "serve", "-m", model, *flags]) as client:
             shares = [measure(client, name, options.rounds, options.tokens) for name in CASES]
     return 0 if max(shares) < TARGET else 1
 
