@@ -14,11 +14,19 @@ SIM_ARGS ?=
 # For `make soak`.
 SOAK_SECONDS ?= 1200
 
-.PHONY: all run install package test test-quick simulate soak lint format clean
+# For `make gpu`: where ggml is installed or was built. docs/gpu.md has more.
+GGML ?=
+export GGML
+
+.PHONY: all gpu test-gpu run install package test test-quick simulate soak lint format clean
 
 all:
 	@scripts/packages.sh check build
 	@scripts/build.sh
+
+gpu:
+	@scripts/packages.sh check build
+	@scripts/gpu.sh build
 
 run:
 	@scripts/packages.sh install build
@@ -38,6 +46,10 @@ test:
 
 test-quick:
 	@scripts/test.sh release
+
+test-gpu:
+	@scripts/packages.sh check build
+	@scripts/gpu.sh test
 
 simulate:
 	@scripts/packages.sh install test

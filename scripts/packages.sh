@@ -20,6 +20,7 @@ libcmocka-dev         pkg-config --exists cmocka
 libsimde-dev          has_header simde/x86/avx512.h
 clang-format          has clang-format
 clang-tidy            has clang-tidy
+mesa-vulkan-drivers   has_software_vulkan
 shellcheck            has shellcheck
 eslint                has eslint
 chromium              has chromium
@@ -30,6 +31,7 @@ python3-venv          has_venv"
 
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -x c -; }
 has_arm_libc() { echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -x c -; }
+has_software_vulkan() { ! has apt-get || ls /usr/share/vulkan/icd.d/lvp_icd*; }
 has_venv() { python3 -c 'import ensurepip, venv'; }
 # Only Debian and its kin can have libcurl without them.
 has_certificates() { ! has apt-get || [ -s /etc/ssl/certs/ca-certificates.crt ]; }

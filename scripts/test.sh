@@ -70,12 +70,16 @@ no_reports() { ! find "$LOGS" -name '*-report.*' -exec head -v -n 40 {} + | grep
 
 # for_each PATTERN COMMAND...: runs the command on the chosen files with such a name.
 for_each() { { chosen "$1" || true; } | xargs -r "${@:2}"; }
-tidy() { configure release && for_each '*.c' -P "$JOBS" -n 4 clang-tidy -p build --quiet; }
+# tidy GREP_FLAG: the plug-in's files (-e), which need ggml's headers, or all others (-v).
+tidy() {
+    configure release && { chosen '*.c' | grep "$1" '^src/gpu/ggml/' || true; } |
+        xargs -r -P "$JOBS" -n 4 clang-tidy -p build --quiet
+}
 type_check() { { chosen '*.py' | grep -v '^tests/' || true; } | xargs -r "$TEST_VENV/bin/mypy"; }
 
 lint_c_and_shell() {
     step clang-format count_as_one for_each '*.[ch]' clang-format --dry-run --Werror
-    step clang-tidy count_as_one tidy
+    step clang-tidy count_as_one tidy -v
     step shellcheck count_as_one for_each '*.sh' shellcheck --external-sources .ci/run
 }
 
@@ -93,6 +97,20 @@ lint_python() {
 # A failed download of llama.cpp leaves its tests to skip, as on a machine that cannot have it.
 install_llama_cpp() {
     scripts/test_tools.sh llama.cpp || echo "SKIPPED installing llama.cpp: see $LOGS"
+}
+
+# The plug-in for tests/gpu: the one of `make gpu`, or else one on the ggml that llama.cpp brings.
+build_plugin() {
+    local ggml=${LLAMA_CPP_BIN:-$PWD/build/llama.cpp/bin}/.. target=lockstep_ggml
+    if ! grep -q '^LOCKSTEP_GGML:PATH=.' build/CMakeCache.txt; then
+        if [ ! -f "$ggml/include/ggml-backend.h" ]; then
+            echo "SKIPPED the GPU plug-in: there is no ggml"
+            return
+        fi
+        target=test_plugin
+        cmake -S . -B build -DLOCKSTEP_TEST_GGML="$(realpath "$ggml")" || return
+    fi
+    cmake --build build --parallel "$JOBS" --target "$target" && { ! $1 || tidy -e; }
 }
 
 main() {
@@ -117,6 +135,9 @@ main() {
         wait
         if $lints; then
             lint_python
+        fi
+        if [[ " ${built[*]} " = *" release "* ]]; then
+            step "GPU plug-in" count_nothing build_plugin "$lints"
         fi
         # Most of pytest's time is one Python thread, so the sanitizer builds run beside release.
         for stage in "${built[@]}"; do

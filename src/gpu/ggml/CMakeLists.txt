@@ -1,22 +1,32 @@
 # The plug-in, lockstep_ggml.so. LOCKSTEP_GGML is ggml's installation prefix or its build folder.
 include(CheckCSourceCompiles)
 
+if(LOCKSTEP_GGML)
+  set(ggml_root ${LOCKSTEP_GGML})
+  set(plugin lockstep_ggml)
+  set(plugin_folder ${PROJECT_BINARY_DIR})
+else()
+  set(ggml_root ${LOCKSTEP_TEST_GGML})
+  set(plugin test_plugin)
+  set(plugin_folder ${PROJECT_BINARY_DIR}/tests)
+endif()
+
 set(oldest_ggml 0.12)
 set(newest_ggml 1.0)
 
-if(NOT LOCKSTEP_GGML STREQUAL "${searched_for_ggml}")
+if(NOT ggml_root STREQUAL "${searched_for_ggml}")
   foreach(name GGML_LIBRARY GGML_BASE_LIBRARY GGML_INCLUDE_DIR GGML_HAS_PREC_SET_ACC
                GGML_DELTA_NET_COUNTS_SNAPSHOTS)
     unset(${name} CACHE)
   endforeach()
-  set(searched_for_ggml "${LOCKSTEP_GGML}" CACHE INTERNAL "")
+  set(searched_for_ggml "${ggml_root}" CACHE INTERNAL "")
 endif()
-find_library(GGML_LIBRARY ggml PATHS ${LOCKSTEP_GGML} PATH_SUFFIXES lib lib64 bin src
+find_library(GGML_LIBRARY ggml PATHS ${ggml_root} PATH_SUFFIXES lib lib64 bin src
              lib/${CMAKE_LIBRARY_ARCHITECTURE} NO_DEFAULT_PATH)
-find_path(GGML_INCLUDE_DIR ggml-backend.h PATHS ${LOCKSTEP_GGML}
+find_path(GGML_INCLUDE_DIR ggml-backend.h PATHS ${ggml_root}
           PATH_SUFFIXES include ../include ../ggml/include NO_DEFAULT_PATH)
 if(NOT GGML_LIBRARY MATCHES "${CMAKE_SHARED_LIBRARY_SUFFIX}$" OR NOT GGML_INCLUDE_DIR)
-  message(FATAL_ERROR "${LOCKSTEP_GGML} lacks ggml's shared libraries or its headers")
+  message(FATAL_ERROR "${ggml_root} lacks ggml's shared libraries or its headers")
 endif()
 get_filename_component(ggml_folder ${GGML_LIBRARY} DIRECTORY)
 find_library(GGML_BASE_LIBRARY ggml-base PATHS ${ggml_folder} NO_DEFAULT_PATH REQUIRED)
@@ -38,14 +48,23 @@ check_c_source_compiles("#include <ggml.h>\nint size = sizeof ggml_gated_delta_n
                         GGML_DELTA_NET_COUNTS_SNAPSHOTS)
 
 file(GLOB plugin_sources CONFIGURE_DEPENDS *.c)
-add_library(lockstep_ggml MODULE ${plugin_sources})
-set_target_properties(lockstep_ggml PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH ${ggml_folder}
+add_library(${plugin} MODULE ${plugin_sources})
+set_target_properties(${plugin} PROPERTIES PREFIX "" OUTPUT_NAME lockstep_ggml C_VISIBILITY_PRESET hidden
+                      LIBRARY_OUTPUT_DIRECTORY ${plugin_folder} BUILD_RPATH ${ggml_folder}
                       INSTALL_RPATH ${ggml_folder})
-target_include_directories(lockstep_ggml SYSTEM PRIVATE ${GGML_INCLUDE_DIR})
-target_link_libraries(lockstep_ggml PRIVATE lockstep_core ${GGML_LIBRARY} ${GGML_BASE_LIBRARY})
-target_link_options(lockstep_ggml PRIVATE LINKER:--as-needed)
-target_compile_definitions(lockstep_ggml PRIVATE GGML_BACKEND_FOLDER="${ggml_folder}"
+target_include_directories(${plugin} SYSTEM PRIVATE ${GGML_INCLUDE_DIR})
+# It takes its own copy of the little that it needs. ggml's folder may hold other builds of the
+# core's dependencies, so those are named by their flags, which keeps CMake from ranking them.
+add_dependencies(${plugin} lockstep_core)
+target_include_directories(${plugin} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+set_target_properties(${plugin} PROPERTIES LINK_DEPENDS $<TARGET_FILE:lockstep_core>)
+target_link_libraries(${plugin} PRIVATE $<TARGET_FILE:lockstep_core> ${GGML_LIBRARY}
+                      ${GGML_BASE_LIBRARY} ${DEPS_LDFLAGS} Threads::Threads m)
+target_link_options(${plugin} PRIVATE LINKER:--as-needed)
+target_compile_definitions(${plugin} PRIVATE GGML_BACKEND_FOLDER="${ggml_folder}"
   $<$<BOOL:${GGML_HAS_PREC_SET_ACC}>:GGML_HAS_PREC_SET_ACC>
   $<$<BOOL:${GGML_DELTA_NET_COUNTS_SNAPSHOTS}>:GGML_DELTA_NET_COUNTS_SNAPSHOTS>)
-install(TARGETS lockstep_ggml DESTINATION lib/lockstep)
+if(LOCKSTEP_GGML)
+  add_dependencies(lockstep lockstep_ggml)
+  install(TARGETS lockstep_ggml DESTINATION lib/lockstep)
+endif()

@@ -1,0 +1,45 @@
+"""The plug-in and the devices that these tests run on.
+
+By default they are ggml's CPU backend and Mesa's software Vulkan device, with few cases for each.
+`make test-gpu` names real devices in TEST_GPU_DEVICES, which also selects every case.
+"""
+
+import os
+import subprocess
+
+import pytest
+from support.devices import IS_WIDE, Device
+from support.places import BUILD, LOCKSTEP
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = [item for item in items if item.get_closest_marker("wide") and not IS_WIDE]
+    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=left_out)
+
+
+@pytest.fixture(scope="session")
+def plugin():
+    places = [os.environ.get("TEST_GPU_PLUGIN"), BUILD / "lockstep_ggml.so"]
+    for path in [*places, BUILD / "tests" / "lockstep_ggml.so"]:
+        if path is not None and os.path.exists(path):
+            return {"LOCKSTEP_GPU_PLUGIN": str(path)}
+    pytest.skip("the GPU plug-in is not built")
+
+
+@pytest.fixture(scope="session")
+def host(plugin):
+    return Device("CPU", plugin)
+
+
+@pytest.fixture(scope="session", params=os.environ.get("TEST_GPU_DEVICES", "CPU Vulkan0").split())
+def device(request, plugin):
+    # ggml hides a software device unless it is asked for.
+    env = plugin | {"GGML_VK_VISIBLE_DEVICES": os.environ.get("GGML_VK_VISIBLE_DEVICES", "0")}
+    env = env if request.param == "Vulkan0" else plugin
+    command = [LOCKSTEP, "serve", "--list-devices"]
+    listed = subprocess.run(command, env=os.environ | env, capture_output=True, text=True).stdout
+    if f" {request.param}: " not in listed:
+        assert not IS_WIDE, listed
+        pytest.skip(f"there is no device {request.param}")
+    return Device(request.param, env)
