@@ -284,7 +284,7 @@ typedef struct {
     size_t slot;       /* LS_SLOT_ANY until it has started */
     uint64_t model_ns; /* in the executor, of the steps that it took part in */
     /* Its speed of generation over what that would have been without drafts, by the step times that
-     * the engine has learned. 1 until a step has been timed. */
+     * the engine has learned. 0 where that is not known, as at a fixed depth. */
     float draft_gain;
 } ls_usage;
 

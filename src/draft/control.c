@@ -130,7 +130,7 @@ static size_t open_step(draft_control *c, draft_seat *const *seats, size_t n_sea
         n_entries += seat->n_entries;
     }
     c->tools.spent_ns = 0;
-    step_times_select(c->times, n_seats, n_entries / n_seats);
+    step_times_select(c->times, n_seats, n_entries / size_max(n_seats, 1));
     step_times_quote(c->times, max_drafts, &c->prices);
     return n_decoding;
 }
@@ -237,9 +237,11 @@ static void settle(draft_control *c, draft_seat *seat, size_t n_seats, size_t n_
         thrift_note_seat(l, seat, n_tokens, plain_ns,
                          (double)n_own_accepted * plain_ns - (double)n_own * row_ns);
     }
-    seat->n_timed_tokens += (double)n_tokens;
-    seat->n_spent_steps += (ns[n_drafts] + c->tools.spent_ns) / ns[0];
-    seat->gain = (float)(seat->n_timed_tokens / seat->n_spent_steps);
+    seat->plain_ns += (double)n_tokens * ns[0];
+    seat->spent_ns += ns[n_drafts] + c->tools.spent_ns;
+    seat->n_generated += n_tokens;
+    /* At a fixed depth, no plain step is timed. */
+    seat->gain = c->options.is_fixed ? 0 : (float)(seat->plain_ns / seat->spent_ns);
 }
 
 void draft_control_observe(draft_control *c, draft_seat *const *seats, size_t n_seats,
@@ -272,7 +274,7 @@ void draft_control_leave(draft_control *c, draft_seat *seat, bool is_over) {
     for (lane *l = c->lanes; l < c->lanes + c->n_lanes; l++) {
         lane_leave(l, seat);
     }
-    if (is_over && seat->n_timed_tokens > 0) {
-        c->reply_tokens += REPLY_RATE * (seat->n_timed_tokens - c->reply_tokens);
+    if (is_over && seat->spent_ns > 0) {
+        c->reply_tokens += REPLY_RATE * ((double)seat->n_generated - c->reply_tokens);
     }
 }

@@ -40,11 +40,11 @@ typedef struct {
     const draft *chosen;
     size_t n_drafts;     /* its first tokens, which are to be verified */
     const char *drafter; /* if there are any */
-    float gain;          /* as ls_usage.draft_gain; 0 until a step has been timed */
+    float gain;          /* as ls_usage.draft_gain */
 
     /* The controller's own. */
     draft_link links[LS_MAX_DRAFTERS];
     size_t chosen_link;
-    size_t n_entries; /* of the ledger, when the step was planned */
-    double n_timed_tokens, n_spent_steps;
+    size_t n_entries;          /* of the ledger, when the step was planned */
+    double spent_ns, plain_ns; /* what its steps took, and what its tokens would have taken */
 } draft_seat;

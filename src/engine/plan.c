@@ -185,7 +185,7 @@ void planner_observe(planner *p, const step_plan *plan, uint64_t duration_ns) {
     }
     draft_control_observe(p->options.drafting, p->seats, plan->n_items, n_rows, duration_ns);
     for (size_t i = 0; i < plan->n_items; i++) {
-        plan->requests[i]->usage.draft_gain = p->seats[i]->gain > 0 ? p->seats[i]->gain : 1;
+        plan->requests[i]->usage.draft_gain = p->seats[i]->gain;
     }
     if (n_prompt_rows == 0) {
         p->decode_ns = duration_ns;

@@ -114,7 +114,6 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     r->seat.min_tokens = options->min_draft_tokens;
     r->seat.min_confidence = options->draft_p_min;
     r->seat.skipped_drafters = options->skipped_drafters;
-    r->usage.draft_gain = 1;
     r->turn_starts = rules->turn_starts;
     if (options->turn_starts != NULL) {
         r->turn_starts.count = options->n_turn_starts;

@@ -85,10 +85,12 @@ void usage_summarize(const ls_usage *usage, strbuf *out) {
                   per_second(usage->n_computed, usage->prompt_ns), usage->n_generated,
                   per_second(n_timed(usage), usage->generate_ns));
     if (usage->n_drafted > 0) {
-        strbuf_printf(out, ", %zu of %zu drafts accepted (%.0f%%), gain %.2fx", usage->n_accepted,
+        strbuf_printf(out, ", %zu of %zu drafts accepted (%.0f%%)", usage->n_accepted,
                       usage->n_drafted,
-                      100.0 * (double)usage->n_accepted / (double)usage->n_drafted,
-                      (double)usage->draft_gain);
+                      100.0 * (double)usage->n_accepted / (double)usage->n_drafted);
+    }
+    if (usage->n_drafted > 0 && usage->draft_gain > 0) {
+        strbuf_printf(out, ", gain %.2fx", (double)usage->draft_gain);
     }
     if (usage->n_shifts > 0) {
         strbuf_printf(out, ", truncated by %zu context shifts", usage->n_shifts);

@@ -133,7 +133,7 @@ static void take_turn(agent *a, history *h, bool edits) {
 
 /* Over three conversations, and without a RAM tier. */
 static double ratio_with(size_t max_checkpoints, size_t n_affordable) {
-    sim_model fake = sim_model_open(NULL);
+    sim_model fake = sim_model_open(NULL, NULL);
     agent a = {0};
     for (uint64_t seed = 1; seed <= 3; seed++) {
         a.seed = seed;

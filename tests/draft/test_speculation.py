@@ -1,6 +1,6 @@
 """Every drafter changes only the speed, and drafts the same however its state came to be.
 
-The weights are random. Drafts are still often right, since a drafter draws with the request's
+Most weights are random. Drafts are still often right, since a drafter draws with the request's
 biases and noise; and which are right depends on every bit of its state.
 """
 
@@ -8,11 +8,14 @@ import contextlib
 import functools
 import random
 import re
+import shutil
 
 import pytest
+from safetensors.numpy import load_file, save_file
 from support.server import Server
 from support.tiny_drafters import Pair, tiny_drafter
 from support.tiny_models import N_TOKENS, tiny_model
+from support.trained_drafters import KINDS, PROMPT_TOKENS, REPLY_TOKENS, sentences, trained_drafter
 
 DENSE, RECURRENT, WINDOWED = "qwen3", "qwen35", "gemma3"
 FIXED = ("--no-spec-dm-adaptive", "--spec-draft-n-max", 4)
@@ -121,6 +124,21 @@ def test_a_drafter_changes_no_token_and_no_bit_of_a_log_probability(case, depth)
         prompts = [text(100), text(30, 1), text(300, 2), text(70), text(100)]
         together = ask(server, prompts, sampling, cache_prompt=False)
         assert said(together[0]) == said(together[-1]) == said(plain[name])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_trained_drafter_is_mostly_right_and_changes_nothing(kind):
+    pair = trained_drafter(kind)
+    drafter = () if pair.drafter is None else ("-md", pair.drafter)
+    prompts = sentences(4, PROMPT_TOKENS, seed=1)
+    with Server("-m", pair.target, *drafter, "-t", 1, "-c", 512, *FIXED) as server:
+        for temperature in (0, 0.8):
+            request = (server, prompts, {"temperature": temperature, "n_predict": REPLY_TOKENS})
+            replies = ask(*request)
+            plain = ask(*request, **{"speculative.n_max": 0})
+            assert list(map(said, replies)) == list(map(said, plain))
+            n_accepted = sum(reply["timings"]["draft_n_accepted"] for reply in replies)
+            assert n_accepted > 0.4 * REPLY_TOKENS * len(prompts)
 
 
 @pytest.mark.heavy
@@ -245,3 +263,28 @@ def test_what_a_grammar_forces_is_drafted_without_a_drafter():
         reply = ask(server, text(10), **fields)
     assert said(reply) == said(plain)
     assert set(reply["drafters"]) == {None, "grammar"} and set(plain["drafters"]) == {None}
+
+
+@pytest.mark.parametrize("depth", [FIXED, ()], ids=["fixed", "adaptive"])
+def test_a_network_that_gives_nan_costs_one_log_line(depth, tmp_path):
+    pair = tiny_drafter("dflash", DENSE)
+    weights = shutil.copytree(pair.drafter, tmp_path / "drafter") / "model.safetensors"
+    tensors = load_file(weights)
+    tensors["fc.weight"][0, 0] = float("nan")
+    save_file(tensors, weights)
+    with Server("-m", pair.target, "-md", weights.parent, "-t", 1, "-c", 2048, *depth) as server:
+        for name, sampling in SAMPLINGS.items():
+            assert said(ask(server, text(100), sampling)) == said(plain_replies(pair.target)[name])
+        ask(server, text(10), n_predict=1000)  # long enough to be worth a trial
+        [line] = re.findall(".*(?:warning|error).*", server.log().partition("Ready at")[2])
+    assert "draft-dflash" in line and "nan" in line
+
+
+def test_the_log_has_acceptance_and_gain_for_each_request():
+    with serve(("suffix", DENSE)) as server:
+        ask(server, text(100), n_predict=400)
+        since = server.wait_for_log(r" reused, .*\n").end()
+        timings = ask(server, text(100), n_predict=400)["timings"]  # the same reply again
+        pattern = r"(\d+) of (\d+) drafts accepted \(\d+%\), gain \d+\.\d\dx"
+        line = server.wait_for_log(pattern, since)
+    assert (int(line[1]), int(line[2])) == (timings["draft_n_accepted"], timings["draft_n"])

@@ -355,7 +355,7 @@ TEST(test_a_shift_keeps_the_head_and_the_later_half_of_the_rest) {
     for (size_t i = 0; i < COUNT_OF(keeps) * FAKE_KIND_COUNT * 2; i++) {
         machine_options options = options_for(i / 2 % FAKE_KIND_COUNT);
         options.context_tokens = 100;
-        options.drafter = i % 2 ? rig_lying_drafter() : NULL;
+        options.learned = i % 2 ? rig_lying_drafter() : NULL;
         options.fixed_draft_depth = true;
         machine *m = machine_start(&fake_model, options);
         call *c = call_create(m, texts[0], 40, 300);
@@ -382,7 +382,7 @@ int main(void) {
     }
     texts[1][0] = 5;
     texts[2][0] = 6;
-    fake_model = sim_model_open(NULL);
+    fake_model = sim_model_open(NULL, NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_miss_has_its_reason),
         cmocka_unit_test(test_a_hit_resumes_at_the_last_checkpoint_of_the_shared_part),
