@@ -72,9 +72,12 @@ error_code backends_find(backend_set *set, const char *workers, error_info *err)
         /* This ggml keeps its backends in modules. */
         ggml_backend_load_all_from_path(GGML_BACKEND_FOLDER);
     }
+    if (ggml_backend_reg_count() == 0) {
+        ggml_backend_load_all(); /* from the folder that it was configured with */
+    }
     ggml_backend_dev_t host = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     if (host == NULL) {
-        return error_set(err, ERROR_UNSUPPORTED, "ggml has no CPU backend in " GGML_BACKEND_FOLDER);
+        return error_set(err, ERROR_UNSUPPORTED, "ggml finds no CPU backend");
     }
     if (workers != NULL) {
         TRY(add_workers(set, workers, err));
