@@ -102,7 +102,7 @@ def main() -> int:
     parser.add_argument("--lockstep", type=Path, default=LOCKSTEP)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--tokens", type=int, default=128, help="in each run")
-    parser.add_argument("--threads", type=int, default=0, help="0: one for each core")
+    parser.add_argument("--threads", type=int, default=-1, help="-1: one for each core")
     options = parser.parse_args()
     print("| Grammar | Added to a step | Share of a step | Ratio of whole runs (range) |")
     print("|---|---|---|---|")
