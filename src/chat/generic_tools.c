@@ -11,8 +11,8 @@ void generic_write_tools(strbuf *out, value tools) {
     }
     strbuf_add(out, STR("</tools>\n\nTo use a tool, write its name and arguments like this:\n"
                         "<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n"
-                        "</tool_call>\nAfter a result, say what it tells you, and go on until the "
-                        "task is done. When you need no tool, answer in plain text."));
+                        "</tool_call>\nWhen you have the results that you need, or need no tool, "
+                        "answer in plain text."));
 }
 
 void generic_write_calls(strbuf *out, const chat_message *message) {

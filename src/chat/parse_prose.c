@@ -4,8 +4,6 @@
  * the history renders as it was generated. */
 #include "chat/parser_state.h"
 
-enum { MAX_HEADER_BYTES = 1024 };
-
 static bool is_harmony(const chat_parser *p) {
     return p->plan->traits->calls == CALLS_HARMONY;
 }
@@ -184,7 +182,7 @@ static bool in_header(chat_parser *p) {
     const bool is_whole = input_scan(p, markers, &before) >= 0;
     strbuf_add(&p->header, before);
     const str header = strbuf_str(&p->header);
-    if (header.len > MAX_HEADER_BYTES) {
+    if (!is_whole && p->is_last && p->is_complete) {
         prose_add_text(p, header);
         p->step = prose_text;
         return true;

@@ -137,10 +137,11 @@ static void open_reasoning(preparation *p) {
 }
 
 static void close_reasoning(preparation *p) {
-    if (p->plan->place == REPLY_IN_REASONING) {
-        add_markup(p, p->variant->traits.reasoning->pad);
-        add_markup(p, p->variant->traits.reasoning->close);
-        add_markup(p, p->variant->traits.reasoning->gap);
+    const reasoning_syntax *syntax = p->variant->traits.reasoning;
+    if (syntax != NULL && p->plan->place == REPLY_IN_REASONING) {
+        add_markup(p, syntax->pad);
+        add_markup(p, syntax->close);
+        add_markup(p, syntax->gap);
         p->plan->place = REPLY_AFTER_REASONING;
     }
 }

@@ -191,6 +191,7 @@ def test_what_models_write_beside_their_templates_form_is_a_call(family, text):
         (LLAMA, '{"name": "weather"}'),
         (GEMMA, "<|tool_call>call:\nnothing"),
         (HARMONY, "No header at all."),
+        (HARMONY, "<|channel|>final and no message marker"),
     ],
     ids=lambda item: getattr(item, "name", ""),
 )
