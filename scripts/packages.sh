@@ -22,6 +22,10 @@ clang-format          has clang-format
 clang-tidy            has clang-tidy
 mesa-vulkan-drivers   has_software_vulkan
 shellcheck            has shellcheck
+file                  has file
+groff-base            has groff
+zsh                   has zsh
+fish                  has fish
 eslint                has eslint
 chromium              has chromium
 gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc

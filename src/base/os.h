@@ -20,6 +20,8 @@ uint64_t os_random_seed(void);
  * With `huge`, it is taken in huge pages where the system has them. */
 void *os_pages_reserve(size_t n_bytes, bool huge);
 void os_pages_release(void *pages, size_t n_bytes);
+/* Gives the system what the allocator holds of freed memory. */
+void os_heap_trim(void);
 /* Keeps pages out of swap. */
 MUST_USE error_code os_pages_lock(const void *pages, size_t n_bytes, error_info *err);
 /* What this process can still take without swapping, its control groups' limits included. */

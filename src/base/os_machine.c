@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,12 @@ void *os_pages_reserve(size_t n_bytes, bool huge) {
     munmap(raw + lead_bytes + kept_bytes, HUGE_PAGE_BYTES - lead_bytes);
     madvise(raw + lead_bytes, kept_bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     return raw + lead_bytes;
+}
+
+void os_heap_trim(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void os_pages_release(void *pages, size_t n_bytes) {

@@ -2,6 +2,7 @@
 #include "cli/hosting.h"
 
 #include "base/log.h"
+#include "base/os.h"
 #include "engine/introspect.h"
 #include "sample/schema.h"
 
@@ -62,6 +63,7 @@ error_code hosting_load(hosting *h, arena *mem, const flags *f, error_info *err)
 static void fall_asleep(void *context) {
     const hosting *h = context;
     engine_empty(h->served.engine);
+    os_heap_trim();
     log_write(LOG_INFO, "asleep: the model is unloaded until the next request");
 }
 
