@@ -191,6 +191,10 @@ ls_usage job_usage(const job *j) {
         sum.n_drafted += usage->n_drafted;
         sum.n_accepted += usage->n_accepted;
         sum.generate_ns += usage->generate_ns;
+        if (usage->generate_ns > 0) { /* the mean over time */
+            sum.draft_gain += (usage->draft_gain - sum.draft_gain) * (float)usage->generate_ns /
+                              (float)sum.generate_ns;
+        }
         sum.model_ns += usage->model_ns;
     }
     return sum;
