@@ -22,3 +22,4 @@ endforeach()
 set_source_files_properties(cpu/emulated_avx512.c PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 target_compile_definitions(test_saved_format PRIVATE
                            GOLDEN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cache/golden")
+target_compile_definitions(test_fuzz_corpus PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -66,6 +66,34 @@ chat_conversation conversation_of(arena *mem, value job) {
                                .continue_last = flag_of(job, "continue_final_message")};
 }
 
+chat_options options_of(value job) {
+    const value choice = value_get(job, "tool_choice");
+    const value thinking = value_get(job, "thinking");
+    const value budget = value_get(job, "budget");
+    const value format = value_get(job, "reasoning_format");
+    return (chat_options){
+        .tool_choice = !value_is_set(choice)               ? CHAT_TOOLS_AUTO
+                       : value_is_text(choice, "none")     ? CHAT_TOOLS_NONE
+                       : value_is_text(choice, "required") ? CHAT_TOOLS_REQUIRED
+                                                           : CHAT_TOOLS_NAMED,
+        .tool_name = text_of(job, "tool_choice"),
+        .single_call = flag_of(job, "single_call"),
+        .response_schema = value_get(job, "schema"),
+        .grammar = text_of(job, "grammar"),
+        .thinking = !value_is_set(thinking)    ? CHAT_THINKING_DEFAULT
+                    : flag_of(job, "thinking") ? CHAT_THINKING_ON
+                                               : CHAT_THINKING_OFF,
+        .effort = text_of(job, "effort"),
+        .has_reasoning_budget = budget.kind == VALUE_INT,
+        .reasoning_budget_tokens = (size_t)budget.integer,
+        .reasoning_budget_message = text_of(job, "budget_message"),
+        .reasoning_format = value_is_text(format, "none")   ? CHAT_REASONING_INLINE
+                            : value_is_text(format, "both") ? CHAT_REASONING_BOTH
+                                                            : CHAT_REASONING_SEPARATE,
+        .late_tools = value_get(job, "late_tools"),
+    };
+}
+
 error_code run_with_template(template_job_runner *run, arena *mem, value job, value answer,
                              error_info *err) {
     const value metadata = value_get(job, "metadata");

@@ -1,6 +1,6 @@
 /* jobs.h: what this folder's tools share: a file of jobs in, a line of JSON for each out. */
 #pragma once
-#include "chat/chat.h"
+#include "chat/turn.h"
 
 /* Fills the dict `answer`. On failure it gets "error" and "code". */
 typedef error_code job_runner(arena *mem, value job, value answer, error_info *err);
@@ -15,6 +15,7 @@ error_code run_with_template(template_job_runner *run, arena *mem, value job, va
 str text_of(value dict, const char *key); /* `ptr` is NULL unless it is a string */
 bool flag_of(value dict, const char *key);
 chat_conversation conversation_of(arena *mem, value job);
+chat_options options_of(value job);
 
 /* "text", and "origins" with a digit for each byte. */
 void report_text(arena *mem, value answer, str text, const uint8_t *origins);

@@ -5,8 +5,8 @@
  * are also drawn at random from what the grammar allows, with a liking for the "phrases". */
 #include "base/utf8.h"
 #include "chat/jobs.h"
-#include "chat/parser.h"
 #include "chat/template.h"
+#include "chat/transcript.h"
 #include "sample/constraint.h"
 #include "sample/sampler.h"
 
@@ -20,99 +20,6 @@ typedef struct {
     token_index *index;
     error_info *err;
 } stage;
-
-static chat_options options_of(value job) {
-    const value choice = value_get(job, "tool_choice");
-    const value thinking = value_get(job, "thinking");
-    const value budget = value_get(job, "budget");
-    const value format = value_get(job, "reasoning_format");
-    return (chat_options){
-        .tool_choice = !value_is_set(choice)               ? CHAT_TOOLS_AUTO
-                       : value_is_text(choice, "none")     ? CHAT_TOOLS_NONE
-                       : value_is_text(choice, "required") ? CHAT_TOOLS_REQUIRED
-                                                           : CHAT_TOOLS_NAMED,
-        .tool_name = text_of(job, "tool_choice"),
-        .single_call = flag_of(job, "single_call"),
-        .response_schema = value_get(job, "schema"),
-        .grammar = text_of(job, "grammar"),
-        .thinking = !value_is_set(thinking) ? CHAT_THINKING_DEFAULT
-                    : thinking.boolean      ? CHAT_THINKING_ON
-                                            : CHAT_THINKING_OFF,
-        .effort = text_of(job, "effort"),
-        .has_reasoning_budget = budget.kind == VALUE_INT,
-        .reasoning_budget_tokens = (size_t)budget.integer,
-        .reasoning_budget_message = text_of(job, "budget_message"),
-        .reasoning_format = value_is_text(format, "none")   ? CHAT_REASONING_INLINE
-                            : value_is_text(format, "both") ? CHAT_REASONING_BOTH
-                                                            : CHAT_REASONING_SEPARATE,
-        .late_tools = value_get(job, "late_tools"),
-    };
-}
-
-/* Events, joined by kind */
-
-typedef struct {
-    strbuf text, reasoning;
-    strbuf calls; /* for each: \1 name \2 id \2 arguments, and \3 if it has ended */
-    size_t n_events;
-    chat_outcome outcome;
-} transcript;
-
-static void record(transcript *t, chat_events events) {
-    for (size_t i = 0; i < events.count; i++, t->n_events++) {
-        const chat_event *e = &events.items[i];
-        ASSERT(utf8_is_valid(e->text) && (e->text.len == 0) == (e->kind == CHAT_EVENT_CALL_END));
-        strbuf_add(&t->calls, e->kind == CHAT_EVENT_CALL_BEGIN ? STR("\1") : STR(""));
-        strbuf_add(e->kind == CHAT_EVENT_TEXT        ? &t->text
-                   : e->kind == CHAT_EVENT_REASONING ? &t->reasoning
-                                                     : &t->calls,
-                   e->kind == CHAT_EVENT_CALL_END ? STR("\3") : e->text);
-        if (e->kind == CHAT_EVENT_CALL_BEGIN) {
-            strbuf_printf(&t->calls, "\2%.*s\2", STR_ARG(e->call_id));
-        }
-    }
-}
-
-static void free_transcript(transcript *t) {
-    strbuf_free(&t->text);
-    strbuf_free(&t->reasoning);
-    strbuf_free(&t->calls);
-}
-
-/* Frees `other`. */
-static bool agrees(const transcript *t, transcript other) {
-    const bool is_same = str_equal(strbuf_str(&t->text), strbuf_str(&other.text)) &&
-                         str_equal(strbuf_str(&t->reasoning), strbuf_str(&other.reasoning)) &&
-                         str_equal(strbuf_str(&t->calls), strbuf_str(&other.calls)) &&
-                         t->outcome.is_cut_off == other.outcome.is_cut_off;
-    free_transcript(&other);
-    return is_same;
-}
-
-static bool is_boundary(str text, size_t offset) {
-    return offset == text.len || (text.ptr[offset] & 0xC0) != 0x80;
-}
-
-/* A piece of `first` bytes, then pieces of about `stride`. */
-static transcript parse_text(const stage *s, str text, size_t first, size_t stride, bool is_whole) {
-    transcript t = {0};
-    chat_parser *parser = NULL;
-    chat_events events = {0};
-    ASSERT(chat_parser_create(&s->turn, &parser, s->err) == ERROR_NONE);
-    for (size_t begin = 0, end = first; begin < text.len; begin = end, end += stride) {
-        end = size_min(end, text.len);
-        while (!is_boundary(text, end)) {
-            end++;
-        }
-        ASSERT(chat_parser_add(parser, str_slice(text, begin, end), &events, s->err) == ERROR_NONE);
-        record(&t, events);
-    }
-    ASSERT(chat_parser_finish(parser, is_whole, &events, s->err) == ERROR_NONE);
-    record(&t, events);
-    t.outcome = chat_parser_outcome(parser);
-    chat_parser_destroy(parser);
-    return t;
-}
 
 /* As the engine would send them. */
 static transcript parse_tokens(const stage *s, const token_list *tokens) {
@@ -133,7 +40,7 @@ static transcript parse_tokens(const stage *s, const token_list *tokens) {
                                 .text = {strbuf_str(&bytes).ptr + n_sent, end - n_sent}};
         n_sent = end;
         ASSERT(chat_parser_read(parser, &event, &events, s->err) == ERROR_NONE);
-        record(&t, events);
+        transcript_add(&t, events);
     }
     t.outcome = chat_parser_outcome(parser);
     chat_parser_destroy(parser);
@@ -166,10 +73,12 @@ static error_code play(const stage *s, str text, bool is_whole, value results) {
     bool is_accepted = false;
     const error_code code = is_allowed(s, &tokens, &is_accepted);
 
-    transcript t = parse_text(s, text, 1, 1, is_whole);
-    bool cuts_agree = agrees(&t, parse_text(s, text, text.len, 1, is_whole));
+    transcript t = transcript_of_text(&s->turn, text, 1, 1, is_whole);
+    bool cuts_agree =
+        transcript_agrees(&t, transcript_of_text(&s->turn, text, text.len, 1, is_whole));
     for (size_t cut = 1; cut < text.len && text.len <= MAX_BYTES_TO_CUT; cut++) {
-        cuts_agree &= agrees(&t, parse_text(s, text, cut, text.len, is_whole));
+        cuts_agree &=
+            transcript_agrees(&t, transcript_of_text(&s->turn, text, cut, text.len, is_whole));
     }
     const transcript from_tokens = parse_tokens(s, &tokens);
     const value result = value_dict_create(mem);
@@ -183,10 +92,10 @@ static error_code play(const stage *s, str text, bool is_whole, value results) {
     value_set(mem, result, "is_cut_off", value_bool(t.outcome.is_cut_off));
     value_set(mem, result, "is_accepted", value_bool(is_accepted));
     value_set(mem, result, "cuts_agree", value_bool(cuts_agree));
-    value_set(mem, result, "tokens_agree", value_bool(agrees(&t, from_tokens)));
+    value_set(mem, result, "tokens_agree", value_bool(transcript_agrees(&t, from_tokens)));
     report_tokens(mem, result, tokens.ids, tokens.n_ids - is_whole);
     value_push(mem, results, result);
-    free_transcript(&t);
+    transcript_free(&t);
     token_list_free(&tokens);
     return code;
 }
