@@ -13,12 +13,15 @@ STEPS ?= 1000000
 SIM_ARGS ?=
 # For `make soak`.
 SOAK_SECONDS ?= 1200
+# For `make fuzz`: CPU time for each target, and the targets if not all.
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?=
 
 # For `make gpu`: where ggml is installed or was built. docs/gpu.md has more.
 GGML ?=
 export GGML
 
-.PHONY: all gpu test-gpu run install package test test-quick simulate soak lint format clean
+.PHONY: all gpu test-gpu run install package test test-quick simulate soak fuzz lint format clean
 
 all:
 	@scripts/packages.sh check build
@@ -60,6 +63,10 @@ simulate:
 soak: all
 	@scripts/test_tools.sh python
 	PYTHONPATH=tests:bench "$${VENV:-build/venv}/bin/python" -m support.soak --seconds $(SOAK_SECONDS)
+
+fuzz:
+	@scripts/packages.sh install fuzz
+	@FUZZ_SECONDS=$(FUZZ_SECONDS) scripts/fuzz.sh $(FUZZ_TARGETS)
 
 lint:
 	@scripts/test.sh lint

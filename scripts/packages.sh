@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# packages.sh check|install build|test: names, or installs, the system packages that are missing.
+# packages.sh check|install build|test|fuzz: names, or installs, the system packages that are missing.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -32,17 +32,22 @@ gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc
 libc6-dev-arm64-cross has_arm_libc
 qemu-user             has qemu-aarch64
 python3-venv          has_venv"
+FUZZ_NEEDS="
+clang                 has clang
+libclang-rt-dev       has_libfuzzer"
 
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -x c -; }
 has_arm_libc() { echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -x c -; }
 has_software_vulkan() { ! has apt-get || ls /usr/share/vulkan/icd.d/lvp_icd*; }
+has_libfuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang -fsanitize=fuzzer -x c -o /dev/null -; }
 has_venv() { python3 -c 'import ensurepip, venv'; }
 # Only Debian and its kin can have libcurl without them.
 has_certificates() { ! has apt-get || [ -s /etc/ssl/certs/ca-certificates.crt ]; }
 
 find_missing() {
     local needs=$BUILD_NEEDS package probe
-    [ "$1" = build ] || needs+=$TEST_NEEDS
+    [ "$1" != test ] || needs+=$TEST_NEEDS
+    [ "$1" != fuzz ] || needs+=$FUZZ_NEEDS
     while read -r package probe; do
         # shellcheck disable=SC2086 # a probe is a command with its arguments
         $probe </dev/null >/dev/null 2>&1 || missing+=("$package")
