@@ -1,7 +1,7 @@
 """What is particular to the Messages API, and to what Claude Code sends."""
 
 import pytest
-from support.voices import VOICES
+from support.voices import VOICES, each_family
 
 PATH = "/v1/messages"
 USER = {"role": "user", "content": "Hi"}
@@ -51,7 +51,7 @@ def test_a_final_assistant_message_is_continued(scripted):
     assert reply["content"] == [text(" is blue.")]
 
 
-@pytest.mark.parametrize("family", VOICES)
+@each_family
 def test_the_billing_line_and_late_system_messages_leave_the_cache_whole(scripted, family):
     server, voice = scripted(family), VOICES[family]
     server.play(*[voice.reply("", ("count", {"n": n})) for n in range(3)])

@@ -2,10 +2,9 @@
 
 import json
 
-import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
-from support.voices import VOICES
+from support.voices import VOICES, each_family
 
 PATH = "/v1/responses"
 USER = {"role": "user", "content": "Hi"}
@@ -69,7 +68,7 @@ def test_a_custom_tools_text_is_whole_however_its_escapes_are_cut(scripted):
     assert "\\ud83e" in escaped and joined(events, "custom_tool_call_input") == RAW
 
 
-@pytest.mark.parametrize("family", VOICES)
+@each_family
 def test_codexs_tools_and_developer_messages_go_both_ways(scripted, family):
     server, voice = scripted(family), VOICES[family]
     space = {"type": "namespace", "name": "mcp__db", "description": "Data.", "tools": [COUNT]}

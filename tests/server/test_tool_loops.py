@@ -7,7 +7,7 @@ import pytest
 from support.places import hub_folder
 from support.protocols import CLIENTS
 from support.server import Server
-from support.voices import VOICES
+from support.voices import VOICES, each_family
 
 TOOLS = {
     "write": {
@@ -48,7 +48,7 @@ def count_tokens(server, text):
 
 @each_way
 @each_protocol
-@pytest.mark.parametrize("family", VOICES)
+@each_family
 def test_a_tool_loop(scripted, family, protocol, is_streamed):
     server, voice = scripted(family), VOICES[family]
     rounds = [[WRITE], [PARIS, ROME] if voice.calls_in_parallel else [PARIS], []]
@@ -94,7 +94,7 @@ def test_a_call_that_is_cut_off_can_be_sent_back(scripted, protocol, is_streamed
 
 
 @each_protocol
-@pytest.mark.parametrize("family", VOICES)
+@each_family
 def test_a_required_call_is_made_by_a_model_that_would_rather_talk(scripted, family, protocol):
     server = scripted(family)
     off = {"extra_body": {"reasoning_effort": "none", "seed": 1, "temperature": 0}}

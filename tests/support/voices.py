@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pytest
+
 
 @dataclass(frozen=True)
 class Voice:
@@ -128,3 +130,9 @@ VOICES = {
         bos="<s>",
     ),
 }
+
+# The adapters know no family, so one is enough under a sanitizer.
+each_family = pytest.mark.parametrize(
+    "family",
+    [pytest.param(name, marks=[] if name == "qwen3.5" else pytest.mark.heavy) for name in VOICES],
+)
