@@ -60,6 +60,17 @@ def test_the_sdk_knows_a_wrong_key_from_a_right_one(locked):
         assert client.with_options(api_key="second").models.list().data
 
 
+def test_refusals_come_in_the_shape_of_the_route(locked):
+    for headers, status, kind in [
+        ({}, 401, "authentication_error"),
+        ({"Origin": STRANGER}, 403, "permission_error"),
+        ({"Content-Length": "999999999"}, 413, "request_too_large"),
+    ]:
+        response = locked.fetch("POST", "/v1/messages?beta=true", None, headers)
+        body = json.loads(response.body)
+        assert (response.status, body["type"], body["error"]["type"]) == (status, "error", kind)
+
+
 def test_a_stranger_is_refused_before_the_body_is_asked_for(locked):
     with socket.create_connection(locked.address, TIMEOUT_SECONDS) as raw:
         raw.sendall(

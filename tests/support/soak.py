@@ -22,7 +22,7 @@ from support.server import TIMEOUT_SECONDS, Server, wait_for
 
 N_CLIENTS = 32
 MAX_GROWTH = 1.05
-MIN_SECONDS_FOR_GROWTH = 60
+MIN_SECONDS_FOR_GROWTH = 600  # the drafter's history and the allocator take minutes to fill
 TEXT_KEYS = {"content", "text", "delta", "thinking", "reasoning_content"}
 BAD_BODIES = [b"", b"{", b"[]", b"[" * 500, b'{"prompt":[99999],"messages":7,"input":7}', b"\xff"]
 BAD_BYTES = [
@@ -173,11 +173,13 @@ def soak(seconds, n_requests, folder):
         wait_for(lambda: all(map(int.__le__, holdings(server), before)), "files and threads to go")
         assert server.get("/live")["running"] == []
     print(", ".join(f"{name} {count}" for name, count in done.most_common()))
+    n = len(sizes) // 4
+    quarters = [statistics.median(sizes[i * n : (i + 1) * n] or [0]) for i in range(4)]
+    print("resident MiB in each quarter:", *(f"{size:.1f}" for size in quarters))
     if seconds >= MIN_SECONDS_FOR_GROWTH:
-        n = len(sizes) // 4
-        quarters = [statistics.median(sizes[i * n : (i + 1) * n]) for i in range(4)]
-        print("resident MiB in each quarter:", *(f"{size:.1f}" for size in quarters))
         assert quarters[3] <= MAX_GROWTH * quarters[1], "the server has grown"
+    else:
+        print(f"growth is judged only from {MIN_SECONDS_FOR_GROWTH} seconds on")
     return done
 
 
