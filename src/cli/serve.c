@@ -95,12 +95,12 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
     if (arena_failed(mem)) {
         return error_memory(err);
     }
+    log_write(LOG_INFO, "listening on %s; loading the model", address);
     TRY(load_chat(mem, f, &h->chat, err));
     served->slot_folder = f->slot_folder;
     if (f->slot_folder != NULL) {
         TRY(os_make_private_folder(f->slot_folder, err));
     }
-    log_write(LOG_INFO, "listening on %s; loading the model", address);
     TRY(hosting_load(h, mem, f, err));
     served->name = model_name(mem, f);
     served->template_variables = h->chat.variables;
