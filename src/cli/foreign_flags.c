@@ -122,7 +122,7 @@ const foreign_flag foreign_flags[] = {
      IGNORED(NO_MEDIA)},
     {"-mmdev, --mmproj-device, --image-min-tokens, --image-max-tokens, --mtmd-batch-max-tokens, "
      "--video-*, --media-path", 1,
-     "MMPROJ_DEVICE, IMAGE_MIN_TOKENS, IMAGE_MAX_TOKENS, MTMD_BATCH_MAX_TOKENS, VIDEO_FPS, "
+     "IMAGE_MIN_TOKENS, IMAGE_MAX_TOKENS, MTMD_BATCH_MAX_TOKENS, VIDEO_FPS, "
      "VIDEO_TIMESTAMP_INTERVAL, VIDEO_FFMPEG_DIR", IGNORED(NO_MEDIA)},
     /* These only tune what is refused above, or turn it off. */
     {"--no-skip-chat-parsing, --prefill-assistant, -no-ag, --no-agent, --no-ui-mcp-proxy, "

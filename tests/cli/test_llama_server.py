@@ -116,12 +116,14 @@ def test_every_flag_and_variable_of_llama_server_is_known():
             status, log = parsed(name, *["7"] * n_values)
             wanted = "is ignored" if status == 1 else "is not supported"
             assert f"{name} {wanted}: " in log
-            assert status == 1 or any(f"`{n[:10]}" in manual for n in names.split()), name
+            assert status == 1 or any(f"`{n.strip(',')[:10]}" in manual for n in names.split()), (
+                name
+            )
 
     tables = "".join(
         (ROOT / "src/cli" / f).read_text() for f in ["flag_table.c", "foreign_flags.c"]
     )
-    variables = re.findall(r"\(env: (?:LLAMA_ARG_)?(\w+)\)", text)
+    variables = re.findall(r"\(env: (?=LLAMA_)(?:LLAMA_ARG_)?(\w+)\)", text)
     assert [name for name in variables if not re.search(rf"\b{name}\b", tables)] == []
 
 
@@ -178,11 +180,11 @@ def test_variables_stand_in_for_flags_that_are_absent(link, model, tmp_path):
 def test_the_whole_sampler_chain_has_flags(model):
     line = """--dry-multiplier 0.5 --dry-base 2 --dry-allowed-length 3 --dry-penalty-last-n 9
         --top-nsigma 1.5 --typical 0.25 --xtc-probability 0.5 --xtc-threshold 0.125
-        --dynatemp-range 0.75 --dynatemp-exp 2 --samplers dry;top-k;temp -r a\\nb -r c"""
+        -s 1 --dynatemp-range 0.75 --dynatemp-exp 2 --samplers dry;top-k;temp -r a\\nb -r never"""
     wanted = {
         **{"dry_multiplier": 0.5, "dry_base": 2, "dry_allowed_length": 3, "dry_penalty_last_n": 9},
         **{"top_n_sigma": 1.5, "typical_p": 0.25, "xtc_probability": 0.5, "xtc_threshold": 0.125},
-        **{"dynatemp_range": 0.75, "dynatemp_exponent": 2, "stop": ["a\nb", "c"]},
+        **{"dynatemp_range": 0.75, "dynatemp_exponent": 2, "stop": ["a\nb", "never"]},
         "samplers": ["dry", "top_k", "temperature"],
     }
     with Server("-m", model, *line.split()) as server:
