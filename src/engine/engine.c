@@ -84,7 +84,8 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
         return error_memory(err);
     }
     engine->default_sampling = sampling_defaults(parts->metadata);
-    engine->rules = (request_rules){.tok = parts->tok,
+    engine->rules = (request_rules){.model_path = parts->info.model_path,
+                                    .tok = parts->tok,
                                     .n_vocab = parts->ex->n_vocab,
                                     .context_tokens = parts->ex->limits.context_tokens,
                                     .n_slots = parts->ex->limits.max_sequences,

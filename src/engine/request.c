@@ -290,6 +290,9 @@ size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index
         const size_t n_through = n_rows - item->n_logits + i + 1; /* rows up to and with this one */
         error_info err;
         if (logit_row_load(row, ex->verbs->logits(ex, item_index, i), &err) != ERROR_NONE) {
+            if (r->rules->model_path != NULL) {
+                error_prefix(&err, "%s may be damaged", r->rules->model_path);
+            }
             request_fail(r, &err);
             return 0;
         }

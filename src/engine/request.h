@@ -16,6 +16,7 @@
 
 /* What all requests of an engine are checked against. It outlives them. */
 typedef struct {
+    const char *model_path; /* or NULL */
     const tokenizer *tok;
     size_t n_vocab;
     size_t context_tokens;

@@ -1,7 +1,6 @@
 /* hf_folder.c: joins a folder's settings, tensors and tokenizer under GGUF's names. */
 #include "format/hf_folder.h"
 
-#include "base/json.h"
 #include "format/hf_tensors.h"
 #include "format/hf_tokenizer.h"
 
@@ -68,7 +67,7 @@ static error_code read_settings(hf_tensors *f, arena *scratch, error_info *err) 
                          file->path);
     }
     value config;
-    TRY(json_parse_file(file->mem, path, &config, err));
+    TRY(model_store_read_json(file->mem, path, &config, err));
     const error_code code = hf_config_import(file, config, &f->model, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", path);
@@ -77,7 +76,7 @@ static error_code read_settings(hf_tensors *f, arena *scratch, error_info *err) 
               value_str_copy(file->mem, model_name(file->path)));
     if (os_path_kind_of(sampling_path) != OS_PATH_MISSING) {
         value generation_config;
-        TRY(json_parse_file(scratch, sampling_path, &generation_config, err));
+        TRY(model_store_read_json(scratch, sampling_path, &generation_config, err));
         hf_config_import_sampling(file, generation_config);
     }
     return ERROR_NONE;

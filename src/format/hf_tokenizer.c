@@ -7,6 +7,7 @@
 #include "base/os.h"
 #include "format/hf_tokenizer_pipeline.h"
 #include "format/hf_tokenizer_rules.h"
+#include "format/model_store.h"
 
 #define ID_NONE UINT32_MAX
 
@@ -32,8 +33,9 @@ static error_code read_json(importer *im, const char *name, value *out, error_in
     if (path == NULL) {
         return error_memory(err);
     }
-    return os_path_kind_of(path) == OS_PATH_MISSING ? ERROR_NONE
-                                                    : json_parse_file(im->scratch, path, out, err);
+    return os_path_kind_of(path) == OS_PATH_MISSING
+               ? ERROR_NONE
+               : model_store_read_json(im->scratch, path, out, err);
 }
 
 static uint32_t id_from(const importer *im, value id) {

@@ -20,6 +20,7 @@ static error_code load(model_file *file, const char *path, const char *quant, er
     file->metadata = value_dict_create(file->mem);
     file->key_types = value_dict_create(file->mem);
     file->tensor_index = value_dict_create(file->mem);
+    file->has_warned = arena_alloc(file->mem, 1, sizeof *file->has_warned);
     if (arena_failed(file->mem)) {
         return error_memory(err);
     }

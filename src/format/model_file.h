@@ -46,7 +46,8 @@ bool model_file_can_map(const tensor_info *tensor);
 MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info *err);
 
 /* Writes rows [row_begin, row_end), encoded as `tensor->type`. Reads go around the process's
- * memory, so a caller that repacks weights holds them only once. */
+ * memory, so a caller that repacks weights holds them only once. The file's first NaN is
+ * logged. */
 MUST_USE error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin,
                                          size_t row_end, void *out, error_info *err);
 /* After reading only some rows, frees what was kept for the others. No read may be under way. */

@@ -1,5 +1,6 @@
 /* model_rows.c: reads a tensor's rows, reordering and converting them as it goes. Any thread. */
 #include "base/fp.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "format/model_store.h"
 
@@ -259,6 +260,22 @@ static error_code read_converted(const model_file *file, const stored_tensor *t,
     return code;
 }
 
+/* Not an error, because a row may never be used, as that of a rare expert. */
+static void warn_unless_finite(const stored_tensor *t, size_t begin, size_t end,
+                               const uint8_t *rows) {
+    const weight_type type = t->info.type;
+    const size_t width = t->info.dims[0];
+    if (weight_is_finite(type, rows, (end - begin) * width) ||
+        atomic_exchange(t->file->has_warned, true)) {
+        return;
+    }
+    for (; weight_is_finite(type, rows, width); rows += weight_row_bytes(type, width)) {
+        begin++;
+    }
+    log_write(LOG_WARNING, "%s: row %zu of tensor %s holds NaN or infinity; the file is damaged",
+              t->file->path, begin, t->info.name);
+}
+
 error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin, size_t row_end,
                                 void *out, error_info *err) {
     const stored_tensor *t = (const stored_tensor *)tensor;
@@ -267,8 +284,10 @@ error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin, siz
     if (row_begin == row_end) {
         return ERROR_NONE;
     }
-    return keeps_rows(t) ? read_stored(file, t, row_begin, row_end, out, err)
-                         : read_converted(file, t, row_begin, row_end, out, err);
+    TRY(keeps_rows(t) ? read_stored(file, t, row_begin, row_end, out, err)
+                      : read_converted(file, t, row_begin, row_end, out, err));
+    warn_unless_finite(t, row_begin, row_end, out);
+    return ERROR_NONE;
 }
 
 bool model_file_can_map(const tensor_info *tensor) {

@@ -1,6 +1,7 @@
 /* model_store.c: what the readers share while they fill in a model_file, and its release. */
 #include "format/model_store.h"
 
+#include "base/json.h"
 #include "base/mem.h"
 
 struct source_link {
@@ -9,6 +10,8 @@ struct source_link {
 };
 
 static const char WEB_PAGE[] = "this is a web page, not a model; the download failed";
+static const char SERVER_ERROR[] =
+    "this is a server's error message, not a model; the download failed";
 
 static const struct {
     const char *start;
@@ -20,7 +23,10 @@ static const struct {
     {"<html", WEB_PAGE},
     {"<HTML", WEB_PAGE},
     {"<?xml", WEB_PAGE},
-    {"{\"error\"", "this is a server's error message, not a model; the download failed"},
+    {"{\"error\"", SERVER_ERROR},
+    {"Entry not found", SERVER_ERROR},
+    {"Invalid username or password", SERVER_ERROR},
+    {"Access to model", SERVER_ERROR},
 };
 
 static error_code refuse_impostor(const os_file *source, const char *path, error_info *err) {
@@ -50,6 +56,14 @@ error_code model_store_open_source(model_file *file, const char *path, const os_
     TRY(refuse_impostor(link->file, path, err));
     *out = link->file;
     return ERROR_NONE;
+}
+
+error_code model_store_read_json(arena *mem, const char *path, value *out, error_info *err) {
+    os_file *source = NULL;
+    TRY(os_file_open(path, OS_FILE_READ, &source, err));
+    const error_code code = refuse_impostor(source, path, err);
+    os_file_close(source);
+    return code == ERROR_NONE ? json_parse_file(mem, path, out, err) : code;
 }
 
 error_code model_store_add(model_file *file, const stored_tensor *tensor, error_info *err) {

@@ -1,6 +1,8 @@
 /* model_store.h: the inside of a model_file, which the GGUF and Hugging Face readers fill in:
  * metadata, and for each tensor where its bytes are and how they differ from what it shows. */
 #pragma once
+#include <stdatomic.h>
+
 #include "base/os.h"
 #include "format/model_file.h"
 
@@ -63,12 +65,16 @@ struct model_file {
     size_t capacity_tensors;
     source_link *sources;
     os_monitor *monitor;
+    atomic_bool *has_warned; /* of a weight that is not finite */
 };
 
 /* Opens a file that stays open as long as the model. What a failed download leaves in place of a
  * model is refused here. Errors name the path. */
 MUST_USE error_code model_store_open_source(model_file *file, const char *path, const os_file **out,
                                             error_info *err);
+/* As json_parse_file, and it names what a failed download left. */
+MUST_USE error_code model_store_read_json(arena *mem, const char *path, value *out,
+                                          error_info *err);
 /* Copies `tensor`, whose name must live as long as the model. */
 MUST_USE error_code model_store_add(model_file *file, const stored_tensor *tensor, error_info *err);
 /* Gives each tensor the name that `rename` returns, and drops it for NULL. */

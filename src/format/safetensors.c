@@ -142,7 +142,7 @@ static error_code scan_file(const scan *s, const char *path, error_info *err) {
 
 static error_code scan_shards(const scan *s, const char *index_path, error_info *err) {
     value index;
-    TRY(json_parse_file(s->scratch, index_path, &index, err));
+    TRY(model_store_read_json(s->scratch, index_path, &index, err));
     const value shard_names = value_get(index, "weight_map");
     if (shard_names.kind != VALUE_DICT) {
         return error_set(err, ERROR_INPUT, "%s: weight_map is missing", index_path);

@@ -46,3 +46,5 @@ const weight_format *weight_format_of(weight_type type);
 /* The name of any id that GGUF defines, run or not ("TQ1_0"); NULL for others. */
 const char *weight_type_name(uint32_t id);
 size_t weight_row_bytes(weight_type type, size_t n_values);
+/* Whether no value is NaN or infinite. Much quicker than decoding them. */
+bool weight_is_finite(weight_type type, const void *blocks, size_t n_values);

@@ -113,7 +113,7 @@ def test_failed_downloads_are_named(tmp_path):
         (data[:50], "incomplete"),
         (b"", "the file is empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (b"Entry not found", "not a safetensors file"),
+        (b"PK\x03\x04 and so on", "not a safetensors file"),
     ]:
         shard.write_bytes(damaged)
         message = refusal(folder)
