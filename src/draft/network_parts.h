@@ -67,7 +67,7 @@ static inline size_t network_anchor_index(const ledger *l) {
 /* network_state.c: the drafter's verbs of the same names. */
 MUST_USE error_code network_state_create(drafter *d, const ledger *l, draft_state **out,
                                          error_info *err);
-void network_state_destroy(drafter *d, draft_state *state, const ledger *l);
+void network_state_destroy(drafter *d, draft_state *base, const ledger *l);
 void network_state_reset(drafter *d, draft_state *state);
 size_t network_state_backlog(const drafter *d, const draft_job *job);
 MUST_USE error_code network_state_catch_up(drafter *d, const draft_job *job, size_t max_entries,
