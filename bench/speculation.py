@@ -16,7 +16,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import gguf
-from huggingface_hub import snapshot_download
 from serving import LOCKSTEP, Client, serve
 from speculation_prompts import WORKLOADS
 
@@ -34,10 +33,8 @@ Speeds = dict[Test, dict[str, list[float]]]  # by test, then by setup: that of e
 def converted(repo: str, options: argparse.Namespace) -> Path:
     path: Path = options.folder / f"{repo.partition('/')[2]}-Q8_0.gguf"
     if not path.exists():
-        patterns = ["*.json", "*.txt", "*.safetensors"]
-        source = snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["*/*"])
-        command = [options.lockstep, "convert", source, "-o", path, "--quant", "Q8_0"]
-        subprocess.run(command, check=True, capture_output=True)
+        command = [options.lockstep, "convert", "-hf", repo, "-o", path, "--quant", "Q8_0"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return path
 
 

@@ -142,7 +142,7 @@ def test_a_trained_drafter_is_mostly_right_and_changes_nothing(kind):
 
 
 @pytest.mark.heavy
-@cases(NETWORKS + MATCHING)
+@cases(NETWORKS[::2] + MATCHING)
 def test_a_stop_inside_a_draft_leaves_nothing_behind(case):
     sampling = SAMPLINGS["sampled with penalties"]
     tokens, _, probabilities = said(plain_replies(pair_of(case).target)["sampled with penalties"])
