@@ -20,7 +20,6 @@ libcmocka-dev         pkg-config --exists cmocka
 libsimde-dev          has_header simde/x86/avx512.h
 clang-format          has clang-format
 clang-tidy            has clang-tidy
-mesa-vulkan-drivers   has_software_vulkan
 shellcheck            has shellcheck
 file                  has file
 groff-base            has groff
@@ -38,7 +37,6 @@ libclang-rt-dev       has_libfuzzer"
 
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -x c -; }
 has_arm_libc() { echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -x c -; }
-has_software_vulkan() { ! has apt-get || ls /usr/share/vulkan/icd.d/lvp_icd*; }
 has_libfuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang -fsanitize=fuzzer -x c -o /dev/null -; }
 has_venv() { python3 -c 'import ensurepip, venv'; }
 # Only Debian and its kin can have libcurl without them.

@@ -1,7 +1,7 @@
 """The plug-in and the devices that these tests run on.
 
-By default they are ggml's CPU backend and Mesa's software Vulkan device, with few cases for each.
-`make test-gpu` names real devices in TEST_GPU_DEVICES, which also selects every case.
+By default that is ggml's CPU backend, with the usual cases. `make test-gpu` names devices in
+TEST_GPU_DEVICES, which also selects every case.
 """
 
 import os
@@ -32,14 +32,12 @@ def host(plugin):
     return Device("CPU", plugin)
 
 
-@pytest.fixture(scope="session", params=os.environ.get("TEST_GPU_DEVICES", "CPU Vulkan0").split())
+@pytest.fixture(scope="session", params=os.environ.get("TEST_GPU_DEVICES", "CPU").split())
 def device(request, plugin):
     # ggml hides a software device unless it is asked for.
     env = plugin | {"GGML_VK_VISIBLE_DEVICES": os.environ.get("GGML_VK_VISIBLE_DEVICES", "0")}
     env = env if request.param == "Vulkan0" else plugin
     command = [LOCKSTEP, "serve", "--list-devices"]
     listed = subprocess.run(command, env=os.environ | env, capture_output=True, text=True).stdout
-    if f" {request.param}: " not in listed:
-        assert not IS_WIDE, listed
-        pytest.skip(f"there is no device {request.param}")
+    assert f" {request.param}: " in listed
     return Device(request.param, env)

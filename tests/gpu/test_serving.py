@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support.devices import IS_WIDE, WIDE
+from support.devices import WIDE
 from support.places import LOCKSTEP, hub_folder
 from support.server import Server
 from support.tiny_drafters import tiny_drafter
@@ -58,8 +58,6 @@ def converse(server, turns):
 
 @pytest.mark.heavy
 def test_gemma4_with_dflash_and_small_caches_over_several_turns(device):
-    if device.name != "CPU" and not IS_WIDE:
-        pytest.skip("the software device is slow: `make test-gpu` runs this")
     pair = tiny_drafter("dflash", "gemma4")
     args = ["-m", pair.target, "-md", pair.drafter, "-ctk", "q5_0", "-ctv", "q4_1", "-c", 4096]
     args += ["--spec-type", "draft-dflash", "--no-spec-dm-adaptive", "-t", 1]
@@ -78,8 +76,6 @@ def test_gemma4_with_dflash_and_small_caches_over_several_turns(device):
 
 @pytest.mark.heavy
 def test_graphs_are_reused_and_no_depth_takes_more_memory(device):
-    if device.name != "CPU" and not IS_WIDE:
-        pytest.skip("the software device is slow: `make test-gpu` runs this")
     args = ["-m", trained_drafter("mtp").target, "--no-spec-dm-adaptive", "--verbose", "-t", 1]
     request = GREEDY | {"prompt": held_out_prompts()[0], "n_predict": 40, "cache_prompt": False}
     with device.serve(*args) as server:

@@ -37,19 +37,12 @@ DRAFTERS = {
 }
 
 
-def skip_if_slow(device, is_essential=False):
-    if device.name != "CPU" and not (IS_WIDE or is_essential):
-        pytest.skip("the software device is slow: `make test-gpu` runs this")
-
-
 def check(report, tolerance, has_experts=True):
     assert report["ninth_decile" if has_experts else "worst"] < tolerance, report
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_family(device, kind):
-    # Vulkan reorders graphs, which breaks recurrent state that is written in place.
-    skip_if_slow(device, is_essential=kind in ("qwen3next", "gemma4"))
     has_experts = "moe" in kind or kind in ("qwen3next", "gptoss")
     tolerance = ROUNDED_TOLERANCE if kind in BF16_KINDS else FLOAT_TOLERANCE
     check(device.twin(tiny_model(kind)), tolerance, has_experts)
@@ -57,14 +50,12 @@ def test_every_family(device, kind):
 
 @pytest.mark.parametrize("quant", few_of(["Q4_K_M", "Q8_0", "Q4_0", "Q5_K_M", "F16"], ["Q4_K_M"]))
 def test_weight_types(device, quant):
-    skip_if_slow(device)
     check(device.twin(tiny_model("llama"), quant), ROUNDED_TOLERANCE, has_experts=False)
 
 
 @pytest.mark.parametrize("types", CACHE_TOLERANCES, ids="-".join)
 @pytest.mark.parametrize("kind", few_of(["gemma4", "gpt2", "llama"], ["gemma4"]))
 def test_cache_types(device, kind, types):
-    skip_if_slow(device)
     check(device.twin(tiny_model(kind), types=types), CACHE_TOLERANCES[types])
 
 
@@ -74,13 +65,13 @@ def test_a_quantised_head_that_is_not_whole_blocks(host):
 
 @pytest.mark.parametrize("kind", ["qwen3next", "gemma4moe", pytest.param("gptoss", marks=WIDE)])
 def test_experts_on_the_native_kernels(device, kind):
-    skip_if_slow(device)
     report = device.twin(tiny_model(kind), TEST_EXPERT_LAYERS="99")
     assert "native experts" in report["executor"]
     check(report, FLOAT_TOLERANCE)
 
 
-@pytest.mark.parametrize("kind", few_of(["gemma4e", "qwen3next", "gptoss"], ["gemma4e"]))
+@WIDE
+@pytest.mark.parametrize("kind", ["gemma4e", "qwen3next", "gptoss"])
 def test_layers_and_matrices_on_the_host(device, kind):
     if device.name == "CPU":
         pytest.skip("it needs a second device")
@@ -101,7 +92,6 @@ def drafts_on_both(device, monkeypatch, pair, prompt, n_tokens):
     "kind", few_of(DRAFTERS, ["model", "mtp", "assistant", "dflash-window", "dspark", "eagle3"])
 )
 def test_every_drafter_proposes_the_same(device, monkeypatch, kind):
-    skip_if_slow(device)
     pair = tiny_drafter(kind, DRAFTERS[kind])
     wanted, got = drafts_on_both(device, monkeypatch, pair, range(10, 80), 5)
     # After a near tie the two go separate ways, so compare up to the first draft that differs.
@@ -113,7 +103,6 @@ def test_every_drafter_proposes_the_same(device, monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", few_of(["mtp", "assistant", "eagle3", "dflash"], ["mtp"]))
 def test_trained_drafts_are_accepted_alike(device, monkeypatch, kind):
-    skip_if_slow(device)
     prompt = held_out_prompts()[0]
     wanted, got = drafts_on_both(device, monkeypatch, trained_drafter(kind), prompt, 30)
     assert got.tokens[:30] == wanted.tokens[:30]
@@ -122,7 +111,6 @@ def test_trained_drafts_are_accepted_alike(device, monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", ["qwen35", pytest.param("gemma3", marks=WIDE)])
 def test_the_simulator(device, kind):
-    skip_if_slow(device)
     n_steps = 5000 if IS_WIDE else 1500
     tally = device.run("sim_tool", "--model", tiny_model(kind), "--seed", 3, "--steps", n_steps)
     assert tally["memory_hits"] > 0 and tally["ram_hits"] + tally["disk_hits"] > 0
