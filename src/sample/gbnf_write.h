@@ -13,6 +13,3 @@ void gbnf_write_literal(strbuf *out, str text);
 void gbnf_write_char(strbuf *out, uint32_t point);
 /* "?", "*", "{2,5}" or nothing. A `max` past the limit on repeats means any number. */
 void gbnf_write_bounds(strbuf *out, size_t min, size_t max);
-/* The rule `name`, and others named `name`-NUMBER: any text up to and with the first `end`, which
- * is not empty. */
-void gbnf_write_until(strbuf *out, str name, str end);

@@ -3,7 +3,7 @@
  *   grammar_tool MODEL JOBS
  *
  * JOBS is a JSON file with a list, and each job prints a line. A job has a `grammar`, or a `schema`
- * with perhaps `loose`, `any_order` and `quote`, or a list of `tools`, or a text to read `until`.
+ * with perhaps `loose`, `any_order` and `quote`, or a list of `tools`.
  * The line has an `error`, or the `grammar`, whether it `accepts` each of the job's `texts`, and
  * `n_replies` from the engine, whose logits get the job's `biases`: [[token, bias], ...]. */
 #include <stdio.h>
@@ -11,7 +11,6 @@
 #include "base/json.h"
 #include "engine/introspect.h"
 #include "sample/constraint.h"
-#include "sample/gbnf_write.h"
 #include "sample/schema.h"
 
 enum { MAX_REPLY_TOKENS = 1000 };
@@ -47,9 +46,6 @@ static error_code write_grammar(context *c, error_info *err) {
     }
     if (value_is_set(value_get(c->job, "schema"))) {
         return schema_write_grammar(&c->grammar, value_get(c->job, "schema"), err);
-    }
-    if (value_is_set(value_get(c->job, "until"))) {
-        gbnf_write_until(&c->grammar, STR("root"), value_get(c->job, "until").string);
     }
     strbuf_add(&c->grammar, value_get(c->job, "grammar").string);
     return ERROR_NONE;

@@ -130,16 +130,6 @@ def test_a_set_has_its_members_in_any_order():
     )
 
 
-def test_until_ends_at_the_first_match():
-    texts = all_texts("ab]", 7)
-    assert_languages(
-        [
-            ({"until": end}, *split(texts, lambda t, e=end: t.find(e) == len(t) - len(e) >= 0))
-            for end in ["a", "aab", "abab", "]a]", "aaa"]
-        ]
-    )
-
-
 def test_faults_are_named():
     cases = [
         ('x ::= "a"', "the rule 'root' is not defined"),
