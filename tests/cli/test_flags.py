@@ -37,6 +37,7 @@ def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, comma
         ("serve --threads-htt 1", "did you mean '--threads-http'?"),
         ("serve --nothing-like-it", "unknown flag '--nothing-like-it' (see"),
         ("serve -ngl most", "-ngl: expected a number of layers, auto or all, not 'most'"),
+        ("serve --reasoning-effort hihg", "|high|xhigh|max, not 'hihg'"),
         ("serve -fitt 1,x", "not 'x'"),
         ("serve -sm diagonal", "expected none|layer|row|tensor"),
         ("serve --draft-p-min 2", "expected a number from 0 to 1"),
