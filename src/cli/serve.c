@@ -41,8 +41,9 @@ static const char *base_url(arena *mem, const flags *f, uint16_t port) {
                                                        : f->host;
     const char *url = url_of(mem, host, port);
     str prefix = str_from(f->api_prefix != NULL ? f->api_prefix : "");
+    str_strip_prefix(&prefix, "/");
     str_strip_suffix(&prefix, "/");
-    return url != NULL ? arena_printf(mem, "%s%.*s", url, STR_ARG(prefix)) : NULL;
+    return url != NULL && prefix.len > 0 ? arena_printf(mem, "%s/%.*s", url, STR_ARG(prefix)) : url;
 }
 
 static void log_model(const served_model *served) {

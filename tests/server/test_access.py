@@ -155,6 +155,13 @@ def test_with_a_key_any_name_will_do(locked):
     assert status_of(locked, own("llm.example.org") | {"X-Api-Key": "first"}) == 200
 
 
+@pytest.mark.parametrize("prefix", ["llm", "/llm/"])
+def test_the_printed_address_has_the_prefix(model, prefix):
+    with Server("-m", model, "-t", 1, "--api-prefix", prefix) as server:
+        server.wait_for_log("Context to tell agents")
+        assert f"Ready at {server.url}/llm " in server.log()
+
+
 def test_the_flags_that_open_and_close_routes(model):
     flags = ["--allowed-hosts", "LLM.example.org", "--api-prefix", "/llm/", "--no-slots"]
     with Server("-m", model, "-t", 1, *flags) as server:
