@@ -101,17 +101,19 @@ static error_code map_weight(network *net, op_tensor source, tensor **out, error
     return ERROR_NONE;
 }
 
-static error_code open_table(network *net, const tensor_info *source, const lookup_table **out,
-                             error_info *err) {
-    for (const network *n = net; n != NULL && source != NULL; n = n->target) {
-        for (size_t i = 0; i < n->n_tables; i++) {
-            if (n->tables[i].source == source) {
-                *out = &n->tables[i];
-                return ERROR_NONE;
-            }
+static const lookup_table *find_table(const network *net, const tensor_info *source) {
+    for (size_t i = 0; i < net->n_tables; i++) {
+        if (net->tables[i].source == source) {
+            return &net->tables[i];
         }
     }
-    if (source == NULL) {
+    return net->target != NULL ? find_table(net->target, source) : NULL;
+}
+
+static error_code open_table(network *net, const tensor_info *source, const lookup_table **out,
+                             error_info *err) {
+    *out = find_table(net, source);
+    if (source == NULL || *out != NULL) {
         return ERROR_NONE;
     }
     lookup_table *table = &net->tables[net->n_tables++];
