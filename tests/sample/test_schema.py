@@ -116,6 +116,8 @@ def test_number_ranges_are_exact():
             by_validity(schema, [str(int(n)) if is_integer else f"{n:f}" for n in numbers])
         )
     draft4 = INTEGER | {"minimum": 1, "exclusiveMinimum": True}
+    huge = {"type": "number", "exclusiveMinimum": 1e15 + 0.5}
+    cases.append(({"schema": huge}, ["1000000000000001"], ["1000000000000000.5", "7"]))
     assert_languages([*cases, ({"schema": draft4}, ["2"], ["1", "02", "2.", "-0"])])
 
 

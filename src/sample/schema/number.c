@@ -14,6 +14,9 @@ enum {
     MAX_LISTED_MULTIPLES = 1000,
 };
 
+/* From here on, a bound has no places left among its exact digits. */
+static const double MAX_FRACTIONAL_BOUND = 1e15;
+
 typedef struct {
     const char *keyword;
     int sign; /* 1 for a lower bound */
@@ -66,6 +69,9 @@ static fixed lowest_allowed(value bound, int sign, bool is_strict, fixed one) {
     if (real == floor(real)) {
         return (fixed)real * one + is_strict;
     }
+    if (fabs(real) >= MAX_FRACTIONAL_BOUND) {
+        return (fixed)ceil(real) * one;
+    }
     fixed lowest = (fixed)(real * (double)one) - 2;
     while (is_strict ? (double)lowest / (double)one <= real : (double)lowest / (double)one < real) {
         lowest++;
@@ -81,7 +87,7 @@ static size_t count_whole_digits(const conjunction *c) {
             double bound = 0;
             if (value_to_double(value_get(c->parts[i], kind->keyword), &bound)) {
                 /* A bound of 1e308 stands for none, and must not cost the fraction. */
-                largest = fmax(largest, fabs(bound) < 1e15 ? fabs(bound) : 0);
+                largest = fmax(largest, fabs(bound) < MAX_FRACTIONAL_BOUND ? fabs(bound) : 0);
             }
         }
     }
