@@ -3,6 +3,7 @@
 
 #include "chat/tools.h"
 #include "sample/gbnf_write.h"
+#include "sample/grammar/grammar.h"
 #include "sample/schema.h"
 
 /* The states that read `word`, named `name` and the count of letters read. A '<' starts again, any
@@ -100,6 +101,9 @@ error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters,
     strbuf_add(&others, tools_takes_other_keys(schema) ? STR(" | xml-any") : STR(""));
     error_code code = ERROR_NONE;
     for (size_t i = 0, n_members = 0; i < n_properties && code == ERROR_NONE; i++) {
+        if (out->len > GRAMMAR_MAX_BYTES) {
+            break; /* many parameters may refer to one long enum, and such rules are not used */
+        }
         const value key = value_key_at(properties, i);
         const char *rule = arena_printf(mem, "%.*sp%zu", STR_ARG(name), i);
         if (rule == NULL || !is_writable(key.string)) {

@@ -8,7 +8,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 
-enum { N_BUCKETS = 1 << 14 };
+enum { MIN_BUCKETS = 1 << 14 };
 
 static const uint32_t RANK_OF_RESULTS = UINT32_MAX;
 
@@ -30,6 +30,7 @@ struct closure {
     seen_item *seen; /* also the queue */
     size_t n_seen, n_expanded;
     uint32_t *buckets; /* never cleared: an entry counts if it names an item of its bucket */
+    size_t n_buckets;  /* a power of two */
     waiting_item *heap;
     size_t n_waiting;
     size_t n_steps;
@@ -44,7 +45,11 @@ error_code closure_create(const grammar *g, item_sets *sets, closure **out, erro
     c->sets = sets;
     c->seen = mem_resize(NULL, CLOSURE_MAX_ITEMS, sizeof *c->seen);
     c->heap = mem_resize(NULL, CLOSURE_MAX_ITEMS, sizeof *c->heap);
-    c->buckets = mem_alloc(N_BUCKETS, sizeof *c->buckets);
+    c->n_buckets = MIN_BUCKETS;
+    while (c->n_buckets < size_min(g->n_instructions, CLOSURE_MAX_ITEMS)) {
+        c->n_buckets *= 2;
+    }
+    c->buckets = mem_alloc(c->n_buckets, sizeof *c->buckets);
     if (c->seen == NULL || c->heap == NULL || c->buckets == NULL) {
         closure_destroy(c);
         return error_memory(err);
@@ -68,7 +73,7 @@ static bool is_same(item a, item b) {
 
 void closure_add(closure *c, item it) {
     const uint64_t hash = random_mix(((uint64_t)it.at << 32 | it.context) + it.count * 0x9e3779b9u);
-    const uint32_t bucket = (uint32_t)(hash % N_BUCKETS);
+    const uint32_t bucket = (uint32_t)(hash & (c->n_buckets - 1));
     uint32_t first = c->buckets[bucket];
     first = first < c->n_seen && c->seen[first].bucket == bucket ? first : UINT32_MAX;
     c->n_steps++;
