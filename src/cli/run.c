@@ -151,6 +151,7 @@ static error_code run(session *s, error_info *err) {
     str prompt = f->prompt != NULL ? str_from(f->prompt) : (str){0};
     if (f->prompt_file != NULL) {
         TRY(os_read_whole(s->mem, f->prompt_file, &prompt, err));
+        str_strip_prefix(&prompt, "\xEF\xBB\xBF");
     }
     TRY(load_chat(s->mem, f, &s->chat, err));
     flags engine_flags = *f;

@@ -55,6 +55,7 @@ static error_code load_token(hub_http *http, const char *own, const char *token_
     str token = str_from(given != NULL ? given : "");
     if (given == NULL && os_path_kind_of(token_path) == OS_PATH_FILE) {
         TRY(os_read_whole(http->mem, token_path, &token, err));
+        str_strip_prefix(&token, "\xEF\xBB\xBF");
     }
     token = str_trim(token);
     for (size_t i = 0; i < token.len; i++) {

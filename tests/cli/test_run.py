@@ -40,7 +40,7 @@ def test_a_chat_resumes_from_checkpoints(lockstep, kind):
 def test_a_prompt_goes_through_the_template(lockstep, model, server, tmp_path):
     result = lockstep("run", "-m", model, *FLAGS, "-p", "Hello")
     assert (result.stdout, result.stderr) == (answer(server, user="Hello") + "\n", "")
-    (tmp_path / "prompt").write_text("Hello")
+    (tmp_path / "prompt").write_text("Hello", encoding="utf-8-sig")
     result = lockstep("run", "-m", model, *FLAGS, "-f", tmp_path / "prompt", "-sys", "Sing", "-v")
     assert result.stdout == answer(server, system="Sing", user="Hello") + "\n"
     assert "reply 12 at" in result.stderr

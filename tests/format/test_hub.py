@@ -261,7 +261,7 @@ def test_two_processes_download_once(hub, user):
 @pytest.mark.parametrize("from_file", [False, True])
 def test_the_token_goes_to_the_hub_alone(hub, user, from_file):
     (user.home / ".cache/huggingface").mkdir(parents=True)
-    (user.home / ".cache/huggingface/token").write_text("hf_file\n")
+    (user.home / ".cache/huggingface/token").write_text("hf_file\r\n", encoding="utf-8-sig")
     with MockHub() as other:
         other.publish(GGUF)
         hub.other, hub.page_size = other, 1
