@@ -50,6 +50,21 @@ void fuzz_prepare_chats(void) {
     }
 }
 
+static bool is_absent_or(value v, value_kind kind) {
+    return v.kind == VALUE_UNDEFINED || v.kind == kind;
+}
+
+/* What the protocols' adapters ensure. */
+static bool is_well_typed(const chat_conversation *c, const chat_options *options) {
+    for (size_t i = 0; i < c->n_messages; i++) {
+        if (c->messages[i].role.ptr == NULL) {
+            return false;
+        }
+    }
+    return is_absent_or(c->tools, VALUE_LIST) && is_absent_or(options->late_tools, VALUE_LIST) &&
+           is_absent_or(c->variables, VALUE_DICT);
+}
+
 bool fuzz_conversation(arena *mem, str input) {
     const chat_template *tmpl = templates[fuzz_take_choice(&input, COUNT_OF(FAMILIES))];
     value job = {0};
@@ -60,8 +75,9 @@ bool fuzz_conversation(arena *mem, str input) {
     const chat_conversation conversation = conversation_of(mem, job);
     ls_request_options request = {0};
     chat_turn turn = {0};
-    if (chat_prepare(tmpl, &conversation, &options, mem, &request, &turn, &fuzz_err) !=
-        ERROR_NONE) {
+    if (!is_well_typed(&conversation, &options) ||
+        chat_prepare(tmpl, &conversation, &options, mem, &request, &turn, &fuzz_err) !=
+            ERROR_NONE) {
         return false;
     }
     if (request.grammar.n_bytes > 0 && options.grammar.ptr == NULL) {

@@ -13,26 +13,27 @@ static bool has(const uint64_t *mask, uint32_t token) {
     return mask[token / 64] >> token % 64 & 1;
 }
 
-/* The first that the mask has, counting from `wanted`; TOKEN_NONE if the matcher is overloaded. */
-static uint32_t pick(matcher *m, uint32_t wanted) {
+/* The first that the mask has, counting from `wanted`; or TOKEN_NONE. */
+static uint32_t pick(matcher *m, uint32_t wanted, bool may_stick) {
     const bool allows_wanted = matcher_allows(m, wanted);
     const uint32_t forced = matcher_forced_token(m);
     const uint64_t *mask = matcher_mask(m);
     if (matcher_is_overloaded(m)) {
         return TOKEN_NONE;
     }
-    ASSERT(has(mask, wanted) == allows_wanted && (forced == TOKEN_NONE || has(mask, forced)));
+    ASSERT(has(mask, wanted) == allows_wanted);
+    ASSERT(may_stick || forced == TOKEN_NONE || has(mask, forced));
     for (size_t i = 0; i < fuzz_index->n_vocab; i++) {
         const uint32_t token = (uint32_t)((wanted + i) % fuzz_index->n_vocab);
         if (has(mask, token)) {
             return token;
         }
     }
-    assert_failed("some token is allowed", __FILE__, __LINE__);
+    return TOKEN_NONE;
 }
 
 /* Follows `text` as far as it is allowed, and then chance. Returns whether the reply has ended. */
-static bool walk(matcher *m, str text, strbuf *reply) {
+static bool walk(matcher *m, str text, bool may_stick, strbuf *reply) {
     token_list wishes = {0};
     MUST(tokenizer_encode(fuzz_tok, text, &(encode_options){.parse_special = true}, &wishes,
                           &fuzz_err));
@@ -40,11 +41,12 @@ static bool walk(matcher *m, str text, strbuf *reply) {
     bool has_ended = false;
     for (size_t i = 0; i < size_min(wishes.n_ids + 8, MAX_REPLY_TOKENS) && !has_ended; i++) {
         const uint32_t chance = (uint32_t)(random_next(&seed) % fuzz_index->n_vocab);
-        const uint32_t token = pick(m, i < wishes.n_ids    ? wishes.ids[i]
-                                       : i == wishes.n_ids ? tokenizer_eos(fuzz_tok)
-                                                           : chance);
+        const uint32_t wanted = i < wishes.n_ids    ? wishes.ids[i]
+                                : i == wishes.n_ids ? tokenizer_eos(fuzz_tok)
+                                                    : chance;
+        const uint32_t token = pick(m, wanted, may_stick);
         if (token == TOKEN_NONE || !matcher_take_token(m, token)) {
-            ASSERT(matcher_is_overloaded(m));
+            ASSERT(matcher_is_overloaded(m) || (may_stick && token == TOKEN_NONE));
             break;
         }
         has_ended = tokenizer_is_end(fuzz_tok, token);
@@ -56,11 +58,13 @@ static bool walk(matcher *m, str text, strbuf *reply) {
 
 bool fuzz_gbnf(arena *mem, str input) {
     matcher *m = NULL;
-    if (matcher_create(fuzz_take_part(mem, &input), fuzz_index, &m, &fuzz_err) != ERROR_NONE) {
+    const str source = fuzz_take_part(mem, &input);
+    if (matcher_create(source, fuzz_index, &m, &fuzz_err) != ERROR_NONE) {
         return false;
     }
     strbuf reply = {0};
-    walk(m, input, &reply);
+    /* A token literal can ask for the end of the reply, and then for more. */
+    walk(m, input, str_find(source, STR("<"), 0) != SIZE_MAX, &reply);
     strbuf_free(&reply);
     matcher_destroy(m);
     return true;
@@ -88,7 +92,7 @@ static bool check_strict(arena *mem, value schema, str steering) {
         matcher_create(strbuf_str(&text), fuzz_index, &m, &fuzz_err) != ERROR_NONE) {
         ASSERT(strstr(fuzz_err.message, "limit") != NULL);
     }
-    if (m != NULL && walk(m, steering, &reply)) {
+    if (m != NULL && walk(m, steering, false, &reply)) {
         value parsed = {0};
         MUST(json_parse(mem, strbuf_str(&reply), &parsed, &fuzz_err));
     }
