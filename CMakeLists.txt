@@ -23,7 +23,8 @@ if(LOCKSTEP_WERROR)
   add_compile_options(-Werror)
 endif()
 if(LOCKSTEP_SANITIZE)
-  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
+  # At -O2, the instrumented kernels take minutes to compile.
+  add_compile_options(-O1 -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
 endif()
