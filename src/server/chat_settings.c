@@ -86,5 +86,9 @@ error_code chat_settings_read(const call *c, chat_options *options, value *varia
     options->single_call = !is_parallel;
     TRY(read_thinking(c->body, own, options, err));
     TRY(read_reasoning_format(c->body, options, err));
+    /* Blocks come one after another, so two that grow together would alternate at each token. */
+    if (c->shape != SHAPE_LLAMA && options->reasoning_format == CHAT_REASONING_BOTH) {
+        options->reasoning_format = CHAT_REASONING_SEPARATE;
+    }
     return constraint_read(c, options, err);
 }

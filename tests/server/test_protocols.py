@@ -244,6 +244,14 @@ def test_a_requests_thinking_overrides_the_flags(model):
         assert [r["prompt"].endswith("<think>\n") for r in replies] == [False] + [True] * 4
 
 
+@pytest.mark.parametrize(("path", "key"), [(MESSAGES, "content"), (RESPONSES, "output")])
+def test_legacy_reasoning_does_not_shred_a_reply_of_blocks(scripted, path, key):
+    server = scripted()
+    server.play(QWEN.reply("Yes.", thought="Let me think about that."))
+    thought, text = server.post(path, request_for(path, reasoning_format="deepseek-legacy"))[key]
+    assert "Let me think about that." in str(thought) and "'Yes.'" in str(text)
+
+
 def test_a_missing_key_is_refused_in_each_protocols_shape(model):
     with Server("-m", model, "-t", 1, "--api-key", "secret") as server:
         replies = {path: server.request("POST", path, request_for(path)) for path in PATHS}
