@@ -1,7 +1,7 @@
 /* tools.c: names, types and plainer forms of tools. */
 #include "chat/tools.h"
 
-#include "base/json.h"
+#include "sample/schema.h"
 
 /* References may form cycles, or double at each level: a walk visits at most this many schemas. */
 enum { MAX_VISITS = 512, MAX_REFERENCES = 16 };
@@ -32,34 +32,9 @@ void tools_index(arena *mem, value index, value tools) {
     }
 }
 
-/* One step of a JSON pointer. */
-static value child_of(value parent, str step) {
-    char key[256];
-    size_t len = 0;
-    for (size_t i = 0; i < step.len && len < sizeof key; i++) {
-        const bool is_escape = step.ptr[i] == '~' && i + 1 < step.len;
-        key[len++] = !is_escape ? step.ptr[i] : step.ptr[++i] == '1' ? '/' : '~';
-    }
-    int64_t index = 0;
-    if (parent.kind == VALUE_LIST && json_read_int(step, &index)) {
-        return value_at(parent, (size_t)index);
-    }
-    return value_get_str(parent, (str){key, len});
-}
-
-static value follow(str pointer, value root) {
-    value target = str_strip_prefix(&pointer, "#") ? root : (value){0};
-    while (str_strip_prefix(&pointer, "/")) {
-        const size_t end = size_min(str_find(pointer, STR("/"), 0), pointer.len);
-        target = child_of(target, str_slice(pointer, 0, end));
-        pointer = str_slice(pointer, end, pointer.len);
-    }
-    return target;
-}
-
 value tools_resolve(value schema, value root) {
     for (size_t i = 0; i < MAX_REFERENCES && value_get(schema, "$ref").kind == VALUE_STRING; i++) {
-        schema = follow(value_get(schema, "$ref").string, root);
+        schema = schema_follow(root, value_get(schema, "$ref").string);
     }
     return schema;
 }

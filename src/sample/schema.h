@@ -26,3 +26,6 @@ MUST_USE error_code schema_write_rules(strbuf *out, str name, value schema,
 /* Once in each grammar. All are named json-*: json-value, json-object, json-array, json-string,
  * json-number, json-integer, json-boolean, and json-space for optional, bounded white space. */
 void schema_write_shared(strbuf *out);
+
+/* What a `$ref` points to inside `root`; undefined if there is nothing. */
+value schema_follow(value root, str reference);

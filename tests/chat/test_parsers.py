@@ -139,11 +139,12 @@ def test_xml_values_get_their_schemas_type():
         ({}, '{"a": 1}', {"a": 1}),
         ({}, '"quoted"', '"quoted"'),
         ({"$ref": "#/properties/p"}, "1e3", 1000.0),
+        ({"$ref": "#/$defs/Id%3CUser%3E"}, "12", "12"),
     ]
     jobs = []
     for schema, value, _ in cases:
         tools = [tool("f", {"p": schema})]
-        tools[0]["function"]["parameters"]["$defs"] = {"a/b": {"type": "integer"}}
+        tools[0]["function"]["parameters"]["$defs"] = {"a/b": {"type": "integer"}, "Id<User>": text}
         jobs.append({"tools": tools, "thinking": False, "replies": [xml_call(value)]})
     for answer, (schema, _, wanted) in zip(XML.turns(jobs), cases, strict=True):
         assert repr(calls_of(answer["replies"][0])) == repr([("f", {"p": wanted})]), schema

@@ -1,6 +1,4 @@
 /* conjunction.c: collects the schemas that apply to one value, and gives each collection a rule. */
-#include "base/json.h"
-#include "sample/grammar/char_set.h"
 #include "sample/grammar/grammar.h"
 #include "sample/schema/writer.h"
 
@@ -19,42 +17,14 @@ error_code schema_spend(schema_writer *w, size_t n_steps) {
     return ERROR_NONE;
 }
 
-/* One step of a JSON pointer in a URI fragment. */
-static value step_into(schema_writer *w, value container, str escaped) {
-    char *key = arena_alloc(w->mem, escaped.len, 1);
-    size_t n_bytes = 0;
-    for (size_t at = 0; key != NULL && at < escaped.len;) {
-        uint32_t byte = (uint8_t)escaped.ptr[at++];
-        if (byte == '%') {
-            char_read_hex(escaped, &at, 2, &byte);
-        } else if (byte == '~' && at < escaped.len) {
-            byte = escaped.ptr[at++] == '1' ? '/' : '~';
-        }
-        key[n_bytes++] = (char)byte;
-    }
-    int64_t index = 0;
-    return container.kind == VALUE_LIST && json_read_int((str){key, n_bytes}, &index)
-               ? value_at(container, (size_t)index)
-               : value_get_str(container, (str){key, n_bytes});
-}
-
 static error_code resolve(schema_writer *w, value reference, value *out) {
     if (reference.kind != VALUE_STRING) {
         return error_set(w->err, ERROR_INPUT, "$ref is %s, but must be a string",
                          value_kind_name(reference));
     }
-    str path = reference.string;
-    TRY(schema_spend(w, path.len / 16));
-    const value id = value_get(w->options.root, "$id");
-    const bool names_root = id.kind == VALUE_STRING && str_starts_with(path, id.string);
-    path = names_root ? str_slice(path, id.string.len, path.len) : path;
-    *out = str_strip_prefix(&path, "#") || names_root ? w->options.root : (value){0};
-    while (str_strip_prefix(&path, "/")) {
-        const size_t end = size_min(str_find(path, STR("/"), 0), path.len);
-        *out = step_into(w, *out, str_slice(path, 0, end));
-        path = str_slice(path, end, path.len);
-    }
-    if (out->kind == VALUE_UNDEFINED || path.len > 0) {
+    TRY(schema_spend(w, reference.string.len / 16));
+    *out = schema_follow(w->options.root, reference.string);
+    if (out->kind == VALUE_UNDEFINED) {
         return error_set(w->err, ERROR_INPUT, "$ref '%.*s' points to nothing inside the schema",
                          STR_ARG(reference.string));
     }
