@@ -50,6 +50,16 @@ error_code model_file_open(const char *path, const char *quant, model_file **out
     return ERROR_NONE;
 }
 
+error_code model_file_quantise_floats(model_file *file, const char *quant, error_info *err) {
+    if (quant == NULL || !recipe_finds_floats(file)) {
+        return ERROR_NONE;
+    }
+    const recipe *wanted = NULL;
+    TRY(recipe_find(quant, &wanted, err));
+    TRY(recipe_apply(wanted, file, err));
+    return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;
+}
+
 const char *model_file_path(const model_file *file) {
     return file->path;
 }

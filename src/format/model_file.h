@@ -28,6 +28,9 @@ static inline size_t tensor_row_count(const tensor_info *tensor) {
 MUST_USE error_code model_file_open(const char *path, const char *quant, model_file **out,
                                     error_info *err);
 void model_file_close(model_file *file);
+/* As `quant` above, right after opening, but a file that is quantised otherwise stays as it is. */
+MUST_USE error_code model_file_quantise_floats(model_file *file, const char *quant,
+                                               error_info *err);
 /* Before any other thread reads it. `overrides` is as in ls_engine_options, and may be NULL. */
 MUST_USE error_code model_file_override(model_file *file, const char *overrides, error_info *err);
 

@@ -205,13 +205,20 @@ static void choose_types(const recipe *r, model_file *file) {
     }
 }
 
+bool recipe_finds_floats(const model_file *file) {
+    bool has_mxfp4 = false;
+    const weight_type commonest = commonest_type(file, &has_mxfp4);
+    const recipe *stored = stored_recipe(file, commonest, has_mxfp4);
+    return is_float(stored->mxfp4_experts ? commonest : stored->usual);
+}
+
 error_code recipe_apply(const recipe *r, model_file *file, error_info *err) {
     bool has_mxfp4 = false;
     const weight_type commonest = commonest_type(file, &has_mxfp4);
     const recipe *stored = stored_recipe(file, commonest, has_mxfp4);
     if (r == NULL) {
         r = stored;
-    } else if (is_float(stored->mxfp4_experts ? commonest : stored->usual)) {
+    } else if (recipe_finds_floats(file)) {
         choose_types(r, file);
     } else if (r != stored) {
         return error_set(err, ERROR_UNSUPPORTED,

@@ -133,7 +133,8 @@ error_code network_open(model *m, const char *path, const char *quant, const net
                                      : error_set(err, ERROR_INPUT, "%s: the model has no MTP head",
                                                  model_file_path(m->file));
     }
-    TRY(model_file_open(path, quant, &m->draft_file, err));
+    TRY(model_file_open(path, NULL, &m->draft_file, err));
+    TRY(model_file_quantise_floats(m->draft_file, quant, err));
     const error_code code = vocabulary_match(m->file, m->draft_file, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", path);

@@ -39,8 +39,8 @@ typedef struct {
 bool network_is_built_in(const model *m);
 
 /* Opens the drafter at `path`, of whatever kind, or with NULL the built-in one, and checks that it
- * fits the target `m`. `quant` is as for model_file_open. The target's program is replaced by one
- * that keeps the features which the drafter needs and gives the same logits, so call this at most
- * once, before anything else takes that program. The network lives as long as the target. */
+ * fits the target `m`. `quant` is for a file of floats only. The target's program is replaced by
+ * one that keeps the features which the drafter needs and gives the same logits, so call this at
+ * most once, before anything else takes that program. The network lives as long as the target. */
 MUST_USE error_code network_open(model *m, const char *path, const char *quant, const network **out,
                                  error_info *err);

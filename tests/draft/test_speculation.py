@@ -12,6 +12,7 @@ import shutil
 
 import pytest
 from safetensors.numpy import load_file, save_file
+from support.model_tools import convert
 from support.server import Server
 from support.tiny_drafters import Pair, tiny_drafter
 from support.tiny_models import N_TOKENS, tiny_model
@@ -139,6 +140,14 @@ def test_a_trained_drafter_is_mostly_right_and_changes_nothing(kind):
             assert list(map(said, replies)) == list(map(said, plain))
             n_accepted = sum(reply["timings"]["draft_n_accepted"] for reply in replies)
             assert n_accepted > 0.4 * REPLY_TOKENS * len(prompts)
+
+
+@pytest.mark.parametrize("quant", ["F16", "Q8_0", "Q4_K_M"])
+def test_a_quantised_model_takes_a_drafter_of_any_type(quant, tmp_path):
+    pair = pair_of(("model", DENSE))
+    drafter = convert(pair.drafter, tmp_path / "drafter.gguf", quant)
+    with Server("-m", pair.target, "--quant", "Q4_0", "-md", drafter, "-c", 512, *FIXED) as server:
+        assert "draft-simple" in ask(server, text(100))["drafters"]
 
 
 @pytest.mark.heavy
