@@ -63,6 +63,10 @@ typedef struct {
      * allocates only to start a state over. A job that it has no room for gets an empty draft. An
      * error may be any job's. */
     error_code (*propose)(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err);
+
+    /* May be NULL. Shortens the backlog by what other states have taken in already. It is called at
+     * every step, takes next to no time, and may allocate. */
+    void (*share)(drafter *d, const draft_job *job);
 } drafter_verbs;
 
 /* The first member of each drafter's own struct. */

@@ -60,6 +60,13 @@ static bool take_result(lane *l, draft_seat *seat, error_code code, const error_
     return code == ERROR_NONE;
 }
 
+static draft_job job_for(const lane *l, const draft_seat *seat) {
+    return (draft_job){.state = seat->links[l->index].state,
+                       .ledger = seat->ledger,
+                       .source = seat->source,
+                       .sampler = seat->sampler};
+}
+
 bool lane_wake(lane *l, draft_seat *seat) {
     draft_link *link = &seat->links[l->index];
     if (link->health.n_resting_steps > 0) {
@@ -69,6 +76,10 @@ bool lane_wake(lane *l, draft_seat *seat) {
     const bool is_skipped = l->index > 0 && (seat->skipped_drafters >> (l->index - 1) & 1);
     if (is_skipped || l->n_departures < link->n_departures || l->drafter->max_tokens == 0) {
         return false;
+    }
+    if (link->state != NULL && l->drafter->verbs->share != NULL) {
+        const draft_job job = job_for(l, seat);
+        l->drafter->verbs->share(l->drafter, &job);
     }
     error_info err;
     return link->state != NULL ||
@@ -86,13 +97,6 @@ void lane_leave(lane *l, draft_seat *seat) {
     link->state = NULL;
     link->n_departures = 0;
     link->is_catching_up = link->has_had_trial = false;
-}
-
-static draft_job job_for(const lane *l, const draft_seat *seat) {
-    return (draft_job){.state = seat->links[l->index].state,
-                       .ledger = seat->ledger,
-                       .source = seat->source,
-                       .sampler = seat->sampler};
 }
 
 size_t lane_backlog(const lane *l, const draft_seat *seat) {

@@ -39,7 +39,7 @@ exec_limits network_drafter_limits(const network_drafter_options *options,
     const size_t n_running = options->target.max_sequences;
     const size_t n_ahead = n_running * rows_ahead(net);
     exec_limits limits = options->target;
-    limits.max_sequences = 2 * n_running; /* as many again are parked */
+    limits.max_sequences = 2 * n_running; /* the rest are for parked states */
     limits.max_step_logits = n_running * (network_has_blocks(net) ? longest_draft(net) : 1);
     limits.max_step_logits = size_max(limits.max_step_logits, limits.max_sequences);
     limits.max_step_rows = size_max(size_min(limits.max_step_rows, CATCH_UP_ROWS),
@@ -142,6 +142,7 @@ static const drafter_verbs VERBS = {
     .backlog = network_state_backlog,
     .catch_up = network_state_catch_up,
     .propose = propose,
+    .share = network_state_share,
 };
 
 static size_t embedded_count(const program *prog) {
@@ -171,7 +172,6 @@ error_code network_drafter_create(const network_drafter_options *options, execut
         .n_vocab = options->n_vocab,
         .n_embedded = embedded_count(net->prog),
         .window = window_of(options),
-        .max_parked = options->target.max_sequences,
         .lanes = mem_alloc(limits->max_sequences, sizeof *nd->lanes),
         .items = mem_alloc(limits->max_sequences, sizeof *nd->items),
         .entries = mem_alloc(limits->max_step_rows, sizeof *nd->entries),

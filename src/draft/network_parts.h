@@ -17,6 +17,8 @@ struct network_state {
     /* Where the executor needs checkpoints: the latest, and the count at which the next is due. */
     exec_checkpoint *checkpoint;
     size_t n_checkpointed, n_due;
+    bool is_starved; /* it is far behind, and found no room to catch up */
+    bool has_failed; /* so it takes no rows from others, which may share the fault */
     network_state *older;
 };
 
@@ -37,7 +39,6 @@ typedef struct {
     size_t n_vocab;    /* the target's */
     size_t n_embedded; /* tokens that the network can take in */
     size_t window;     /* the most entries that a state holds before the anchor */
-    size_t max_parked;
     network_state *newest;
 
     network_lane *lanes;   /* [max_sequences] */
@@ -69,6 +70,7 @@ MUST_USE error_code network_state_create(drafter *d, const ledger *l, draft_stat
                                          error_info *err);
 void network_state_destroy(drafter *d, draft_state *base, const ledger *l);
 void network_state_reset(drafter *d, draft_state *state);
+void network_state_share(drafter *d, const draft_job *job);
 size_t network_state_backlog(const drafter *d, const draft_job *job);
 MUST_USE error_code network_state_catch_up(drafter *d, const draft_job *job, size_t max_entries,
                                            error_info *err);

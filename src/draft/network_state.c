@@ -1,12 +1,15 @@
 /* network_state.c: how a network's state follows a ledger, and passes from turn to turn.
  *
  * A state whose request has ended is parked, and a new one starts from the state that shares most
- * with its ledger. Whatever that leaves is rebuilt from the entries and the target's features. */
+ * with its ledger. One that is behind takes over the rows that another has made meanwhile. Whatever
+ * that leaves is rebuilt from the entries and the target's features. */
 #include "base/mem.h"
 #include "draft/network_parts.h"
 
 /* Templates rewrite the end of a prompt in the next turn, so the checkpoint lies before that. */
 enum { REWRITTEN_TOKENS = 32 };
+/* Fewer rows are made sooner than they are shared. */
+enum { MIN_SHARED_ROWS = 16 };
 
 static ledger_range *held_by(network_state *state) {
     return &state->base.follower.held;
@@ -39,6 +42,7 @@ static void forget(const network_drafter *nd, network_state *state) {
         state->sequence = NULL;
     }
     *held_by(state) = (ledger_range){0, 0};
+    state->is_starved = false;
 }
 
 static void unlink_state(network_drafter *nd, const network_state *state) {
@@ -56,25 +60,46 @@ static void drop(network_drafter *nd, network_state *state) {
     mem_free(state);
 }
 
-/* Drops the state that was parked first, if more than `n_spared` are. */
-static bool drop_oldest_parked(network_drafter *nd, size_t n_spared) {
+/* Drops the state that was parked first, other than `spared`. False if there is none. */
+static bool drop_oldest_parked(network_drafter *nd, const network_state *spared) {
     network_state *oldest = NULL;
-    size_t n_parked = 0;
     for (network_state *state = nd->newest; state != NULL; state = state->older) {
-        if (state->parked_entries != NULL) {
-            oldest = state;
-            n_parked++;
-        }
+        oldest = state->parked_entries != NULL && state != spared ? state : oldest;
     }
-    if (n_parked > n_spared) {
+    if (oldest != NULL) {
         drop(nd, oldest);
     }
-    return n_parked > n_spared;
+    return oldest != NULL;
 }
 
 void network_state_drop_parked(network_drafter *nd) {
-    while (drop_oldest_parked(nd, 0)) {
+    while (drop_oldest_parked(nd, NULL)) {
     }
+}
+
+/* Parked states have all the executor's sequences that running ones do not need. */
+static error_code create_sequence(network_drafter *nd, network_state *state,
+                                  const network_state *spared, error_info *err) {
+    size_t n_alive = 0;
+    for (const network_state *other = nd->newest; other != NULL; other = other->older) {
+        n_alive += other->sequence != NULL;
+    }
+    if (n_alive == nd->ex->limits.max_sequences) {
+        const bool has_room = drop_oldest_parked(nd, spared);
+        ASSERT(has_room);
+    }
+    return nd->ex->verbs->sequence_create(nd->ex, &state->sequence, err);
+}
+
+/* Half a state drafts nothing, so one that found no room gives its rows to whoever needs them. */
+static bool forget_one_starved(const network_drafter *nd) {
+    for (network_state *state = nd->newest; state != NULL; state = state->older) {
+        if (state->is_starved) {
+            forget(nd, state);
+            return true;
+        }
+    }
+    return false;
 }
 
 /* The count up to which `other` can serve a ledger, or 0. */
@@ -93,10 +118,11 @@ static size_t usable_count(const network_drafter *nd, network_state *other, cons
     return n_usable > held.begin ? n_usable : 0;
 }
 
-static error_code share_rows(executor *ex, network_state *state, const network_state *other,
+static error_code share_rows(network_drafter *nd, network_state *state, const network_state *other,
                              size_t n_rows, error_info *err) {
+    executor *ex = nd->ex;
     exec_span *span = NULL;
-    TRY(ex->verbs->sequence_create(ex, &state->sequence, err));
+    TRY(create_sequence(nd, state, other, err));
     TRY(ex->verbs->span_capture(ex, other->sequence, (ledger_range){0, n_rows}, &span, err));
     const error_code code = ex->verbs->attach(ex, state->sequence, span, n_rows, err);
     ex->verbs->span_release(ex, span);
@@ -114,7 +140,7 @@ static void inherit(network_drafter *nd, network_state *state, network_state *ot
     if (is_parked && n_usable == held.end) {
         state->sequence = other->sequence;
         other->sequence = NULL;
-    } else if (share_rows(nd->ex, state, other, n_usable - held.begin, &err) != ERROR_NONE) {
+    } else if (share_rows(nd, state, other, n_usable - held.begin, &err) != ERROR_NONE) {
         forget(nd, state);
         return;
     }
@@ -127,24 +153,36 @@ static void inherit(network_drafter *nd, network_state *state, network_state *ot
     }
 }
 
-error_code network_state_create(drafter *d, const ledger *l, draft_state **out, error_info *err) {
-    network_drafter *nd = (network_drafter *)d;
-    network_state *state = mem_alloc(1, sizeof *state);
-    if (state == NULL) {
-        return error_memory(err);
-    }
+/* Starts over from the state that serves most, if that reaches the count `n_least`. The entries
+ * from `n_held` on are looked at first, which rules most states out at once. */
+static void inherit_best(network_drafter *nd, network_state *state, const ledger *l, size_t n_held,
+                         size_t n_least) {
     network_state *best = NULL;
-    size_t n_best = 0;
+    size_t n_best = n_least - 1;
     for (network_state *other = nd->newest; other != NULL; other = other->older) {
-        const size_t n_usable = usable_count(nd, other, l);
+        const bool may_serve =
+            n_least <= size_min(held_by(other)->end, ledger_count(l)) &&
+            ledger_common_count(other->entries + n_held, ledger_entries(l) + n_held,
+                                n_least - n_held) == n_least - n_held;
+        const size_t n_usable = may_serve ? usable_count(nd, other, l) : 0;
         if (n_usable > n_best) {
             best = other;
             n_best = n_usable;
         }
     }
     if (best != NULL) {
+        forget(nd, state);
         inherit(nd, state, best, n_best);
     }
+}
+
+error_code network_state_create(drafter *d, const ledger *l, draft_state **out, error_info *err) {
+    network_drafter *nd = (network_drafter *)d;
+    network_state *state = mem_alloc(1, sizeof *state);
+    if (state == NULL) {
+        return error_memory(err);
+    }
+    inherit_best(nd, state, l, 0, 1);
     if (nd->ex->needs_checkpoints) {
         state->n_due = ledger_count(l) - size_min(ledger_count(l), REWRITTEN_TOKENS);
     }
@@ -171,12 +209,12 @@ void network_state_destroy(drafter *d, draft_state *base, const ledger *l) {
     unlink_state(nd, state);
     state->older = nd->newest;
     nd->newest = state;
-    drop_oldest_parked(nd, nd->max_parked);
 }
 
 void network_state_reset(drafter *d, draft_state *state) {
     network_drafter *nd = (network_drafter *)d;
     forget(nd, (network_state *)state);
+    ((network_state *)state)->has_failed = true;
     network_state_drop_parked(nd); /* they may share the fault */
 }
 
@@ -199,12 +237,21 @@ size_t network_state_backlog(const drafter *d, const draft_job *job) {
     return n_computed - size_min(n_computed, good_range(nd, job).end);
 }
 
+void network_state_share(drafter *d, const draft_job *job) {
+    network_drafter *nd = (network_drafter *)d;
+    network_state *state = (network_state *)job->state;
+    if (!state->has_failed && network_state_backlog(d, job) > MIN_SHARED_ROWS) {
+        const size_t n_held = good_range(nd, job).end;
+        inherit_best(nd, state, job->ledger, n_held, n_held + MIN_SHARED_ROWS);
+    }
+}
+
 static error_code settle(network_drafter *nd, const draft_job *job, error_info *err) {
     network_state *state = (network_state *)job->state;
     const ledger_range good = good_range(nd, job);
     if (state->sequence == NULL || held_by(state)->begin != good.begin) {
         forget(nd, state);
-        TRY(nd->ex->verbs->sequence_create(nd->ex, &state->sequence, err));
+        TRY(create_sequence(nd, state, NULL, err));
         *held_by(state) = good;
     }
     return ERROR_NONE;
@@ -214,9 +261,10 @@ error_code network_state_reserve(network_drafter *nd, network_state *state, size
                                  error_info *err) {
     const size_t n_rows = ledger_range_count(*held_by(state)) + n_more;
     error_code code = ERROR_MEMORY;
+    state->is_starved = false;
     do {
         code = nd->ex->verbs->reserve(nd->ex, state->sequence, n_rows, err);
-    } while (code == ERROR_MEMORY && drop_oldest_parked(nd, 0));
+    } while (code == ERROR_MEMORY && (drop_oldest_parked(nd, NULL) || forget_one_starved(nd)));
     return code;
 }
 
@@ -253,7 +301,10 @@ static void take_checkpoint(const network_drafter *nd, network_state *state) {
 static error_code absorb(network_drafter *nd, const draft_job *job, size_t n_entries,
                          error_info *err) {
     network_state *state = (network_state *)job->state;
-    TRY(network_state_reserve(nd, state, n_entries, err));
+    const error_code room = network_state_reserve(nd, state, n_entries, err);
+    state->is_starved =
+        room == ERROR_MEMORY && network_state_backlog(&nd->base, job) > MIN_SHARED_ROWS;
+    TRY(room);
     exec_item item = network_state_item(nd, job, n_entries, nd->entries);
     item.pass = network_has_pass(nd->net, PASS_CONTEXT) ? PASS_CONTEXT : PASS_FULL;
     const error_code code = nd->ex->verbs->step(nd->ex, &item, 1, NULL, NULL, err);

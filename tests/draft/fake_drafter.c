@@ -144,8 +144,8 @@ static void destroy(drafter *d) {
 }
 
 fake_drafter *fake_drafter_create(void) {
-    static const drafter_verbs VERBS = {destroy, state_create, state_destroy, reset,
-                                        backlog, catch_up,     propose};
+    static const drafter_verbs VERBS = {destroy, state_create, state_destroy,     reset,
+                                        backlog, catch_up,     .propose = propose};
     fake_drafter *f = malloc(sizeof *f);
     ASSERT(f != NULL);
     *f =
