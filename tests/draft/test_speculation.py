@@ -210,6 +210,19 @@ def test_acceptance_is_the_same_beside_running_requests_that_share_a_prefix(case
         assert [drafted(reply) for reply in ask(server, prompts)] == alone
 
 
+def test_saved_state_serves_only_the_drafter_whose_features_it_holds(tmp_path):
+    def run(kind):
+        with serve((kind, DENSE), *FIXED, "--cache-dir", tmp_path) as server:
+            reply = ask(server, text(200))
+        return said(reply), reply["timings"]["cache_n"] > 0
+
+    # A draft model reads no features, so it goes on from what was saved without a network.
+    kinds = ["dflash", "eagle3", "suffix", "model", "dflash"]
+    replies, hits = zip(*map(run, kinds), strict=True)
+    assert all(reply == replies[0] for reply in replies)
+    assert hits == (False, False, False, True, True)
+
+
 def assert_drafts_throughout(reply, name):
     guessed = reply["drafters"]
     assert set(guessed) == {None, name}
