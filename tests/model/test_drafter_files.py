@@ -34,6 +34,20 @@ def edited(pair, tmp_path, tensors=None, **settings):
     return Pair(pair.target, folder) if pair.drafter else Pair(folder, None)
 
 
+def test_values_beyond_the_range_of_f16_change_no_logit(tmp_path):
+    pair = tiny_drafter("dflash", "qwen3")
+    factors = {"v_proj": 2.0**24, "o_proj": 2.0**-24, "up_proj": 2.0**24, "down_proj": 2.0**-24}
+    scaled = {
+        name: data * factor
+        for name, data in load_file(pair.drafter / "model.safetensors").items()
+        for part, factor in factors.items()
+        if part in name
+    }
+    assert len(scaled) >= len(factors)
+    found = draft_logits(edited(pair, tmp_path, scaled), "dflash")
+    assert np.array_equal(found, draft_logits(pair, "dflash"))
+
+
 @pytest.mark.parametrize(
     ("kind", "target", "dialect"),
     [
