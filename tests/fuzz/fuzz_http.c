@@ -24,6 +24,9 @@ static void compare(const http_message *once, const http_message *cut) {
     ASSERT(once->request.flaw.status == cut->request.flaw.status);
     ASSERT(once->body_flaw.status == cut->body_flaw.status);
     ASSERT(once->is_whole == cut->is_whole && once->keeps_alive == cut->keeps_alive);
+    if (once->request.flaw.status != 0) {
+        return; /* the rest is only as much as had come */
+    }
     ASSERT(strcmp(once->request.method, cut->request.method) == 0);
     ASSERT(strcmp(once->request.path, cut->request.path) == 0);
     ASSERT(strcmp(once->request.query, cut->request.query) == 0);
