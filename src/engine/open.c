@@ -31,6 +31,7 @@ typedef struct {
     learned_drafter learned;
     drafter_list drafters;
     char drafter_names[64];
+    char executor_name[256]; /* a copy, for the time that the engine sleeps */
     site *where;
     executor *ex;
     tiers *tiers;
@@ -193,6 +194,7 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     TRY(choose_site(options, parts, &limits, err));
     TRY(plan_memory(parts, options, &limits, &plan, err));
     TRY(site_create(parts->where, &plan.limits, &parts->ex, err));
+    snprintf(parts->executor_name, sizeof parts->executor_name, "%s", parts->ex->name);
     TRY(load_drafters(&choice, parts, err));
     tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
                             .folder = options->cache_dir,
@@ -235,7 +237,7 @@ static ls_engine_info describe(const ls_engine_options *options, const loaded_pa
         .model_path = model_file_path(model_source(parts->model)),
         .architecture = facts->architecture,
         .weight_type = model_file_type_name(model_source(parts->model)),
-        .executor = parts->ex->name,
+        .executor = parts->executor_name,
         .drafter = parts->drafters.count > 0 ? parts->drafter_names : "none",
         .n_parameters = facts->n_parameters,
         .weights_bytes = facts->weights_bytes,
