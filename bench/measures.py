@@ -32,9 +32,9 @@ class Program:
 
 
 def lockstep(path: Path) -> Program:
-    """Its one checkpoint is what a peer's slot holds: the state at the end of the last request."""
+    """With the fewest checkpoints that keep what a peer's slot does: the last request's end."""
     server = [str(path), "serve", "--spec-type", "none", "--cache-ram", "0"]
-    server += ["--ctx-checkpoints", "1"]
+    server += ["--ctx-checkpoints", "2"]
     return Program("lockstep", [str(path), "bench"], server, "lockstep")
 
 
@@ -78,7 +78,8 @@ def words(rng: random.Random, n_tokens: int) -> list[int]:
 
 
 def complete(client: Client, prompt: list[int], n_tokens: int, **settings: float) -> Json:
-    body = {"prompt": prompt, "n_predict": n_tokens, "ignore_eos": True, "cache_prompt": True}
+    body: Json = {"prompt": prompt, "n_predict": n_tokens, "ignore_eos": True, "cache_prompt": True}
+    body["logit_bias"] = [[token, -100] for token in range(256)]  # a peer fails on a stray byte
     timings: Json = client.post("/completion", body | settings)["timings"]
     if timings["predicted_n"] != n_tokens:
         raise RuntimeError(f"asked for {n_tokens} tokens, and got {timings}")
@@ -115,19 +116,20 @@ def deep(program: Program, common: list[str], cache: str, slot: Path) -> Figures
     prompt = words(rng, DEPTH)
     flags = ["-np", "1", "-c", str(DEPTH + 2 * N_RESULT_TOKENS), "-ctk", cache, "-ctv", cache]
     slot.parent.mkdir(exist_ok=True)
-    with serve([*program.server, *common, *flags, "--slot-save-path", slot.parent]) as client:
-        if slot.exists():
-            client.post("/slots/0?action=restore", {"filename": slot.name})
-        else:
+    command = [*program.server, *common, *flags, "--slot-save-path", str(slot.parent)]
+    if not slot.exists():
+        with serve(command) as client:
             complete(client, prompt, 1, temperature=0)
             client.post("/slots/0?action=save", {"filename": slot.name})
-        passes = [extend(client, prompt, words(rng, 8), 1) for _ in range(1 + N_PASSES)]
+    with serve(command) as client:
+        client.post("/slots/0?action=restore", {"filename": slot.name})
+        prompt += words(rng, 8)
+        complete(client, prompt, 1, temperature=0)  # to warm up
+        passes = [extend(client, prompt, words(rng, 8), 1) for _ in range(N_PASSES)]
         result = extend(client, prompt, words(rng, N_RESULT_TOKENS), N_DECODED + 1)
     return {
         # The first token comes with the prompt's pass.
         f"decode, {cache}": 1000 * N_DECODED / result["predicted_ms"],
-        f"8 rows, {cache}": statistics.median(
-            8000 / timings["prompt_ms"] for timings in passes[1:]
-        ),
+        f"8 rows, {cache}": statistics.median(8000 / timings["prompt_ms"] for timings in passes),
         f"tool result, {cache}": 1000 * N_RESULT_TOKENS / result["prompt_ms"],
     }

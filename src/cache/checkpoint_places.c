@@ -96,7 +96,7 @@ static void add_thinned(const place_query *q, size_t later, checkpoint_places *p
 void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
     const size_t header = header_start(query);
     out->count = 0;
-    if (query->n_room > 1) { /* a single one would soon give way to the reply's end */
+    if (query->n_room > 2) { /* the header and the reply's end come first */
         add(out, query->n_prompt - 1, PLACE_LAST_TOKEN);
     }
     if (query->n_room >= AMPLE_ROOM) {

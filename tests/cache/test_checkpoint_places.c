@@ -108,10 +108,10 @@ TEST(test_little_room_makes_few_cuts) {
     assert_in_range(find(&query).count, 8, 20);
 }
 
-TEST(test_a_single_checkpoint_is_not_spent_before_the_last_token) {
-    place_query query = conversation_of(1, 10, 1);
+TEST(test_two_checkpoints_are_not_spent_before_the_last_token) {
+    place_query query = conversation_of(1, 10, 2);
     assert_places(&query, (checkpoint_place[]){{10, PLACE_HEADER}}, 1);
-    query.n_room = 2;
+    query.n_room = 3;
     assert_places(&query, (checkpoint_place[]){{10, PLACE_HEADER}, {12, PLACE_LAST_TOKEN}}, 2);
 }
 
@@ -123,7 +123,7 @@ int main(void) {
         cmocka_unit_test(test_thousands_of_messages_are_thinned_and_the_last_are_not),
         cmocka_unit_test(test_a_prompt_without_turn_starts_has_intervals),
         cmocka_unit_test(test_little_room_makes_few_cuts),
-        cmocka_unit_test(test_a_single_checkpoint_is_not_spent_before_the_last_token),
+        cmocka_unit_test(test_two_checkpoints_are_not_spent_before_the_last_token),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
