@@ -29,7 +29,7 @@ def test_a_seed_replays_exactly():
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", ["qwen35", "gemma3"])
 def test_the_native_executor_gives_the_bits_of_a_cold_run(kind):
-    tally = simulate("--model", tiny_model(kind), "--seed", 3, "--steps", 5000)
+    tally = simulate("--model", tiny_model(kind), "--seed", 4, "--steps", 5000)
     for name in ("memory_hits", "ram_hits", "disk_hits", "accepted_drafts", "context_shifts"):
         assert tally[name] > 0, name
 
