@@ -80,14 +80,14 @@ def test_graphs_are_reused_and_no_depth_takes_more_memory(device):
     request = GREEDY | {"prompt": held_out_prompts()[0], "n_predict": 40, "cache_prompt": False}
     with device.serve(*args) as server:
         n_built = []
-        for _ in range(3):
+        for _ in range(5):  # graphs are keyed by state buffers too, and three rounds meet them all
             for depth in (0, 2, 5):
                 server.post("/completion", request | {"speculative.n_max": depth})
             n_built.append(server.log().count("building graphs"))
         log = server.log()
     assert "scratch memory has grown" not in log
     if "so the CPU will" not in log:  # a GPU may lack these tiny heads
-        assert n_built[2] - n_built[1] <= 5 < n_built[0]
+        assert n_built[4] == n_built[2] and n_built[0] > 5
 
 
 @WIDE
