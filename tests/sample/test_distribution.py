@@ -68,12 +68,12 @@ def ask_llama_server(model):
     seeds = itertools.count()
 
     def try_once(body):
-        """It fails while it loads, and when it draws a token that is part of a character."""
+        """It fails while it loads. For part of a character it fails too, or gives no odds."""
         assert process.poll() is None, "llama-server exited"
         data = json.dumps(body | {"seed": next(seeds)}).encode()
         try:
             with opener.open(f"http://127.0.0.1:{port}/completion", data, timeout=60) as response:
-                return json.load(response)
+                return json.load(response).get("completion_probabilities")
         except OSError:
             return None
 
@@ -97,7 +97,7 @@ def test_draws_follow_llama_servers_probabilities(name, server, ask_llama_server
     if request.get("dry_sequence_breakers") == ["BREAKER"]:  # one that spans two tokens
         request["dry_sequence_breakers"] = [server.post("/detokenize", tokens=[60, 61])["content"]]
     theirs = ask_llama_server(request | {"n_probs": N_TOKENS, "post_sampling_probs": True})
-    top = theirs["completion_probabilities"][0]["top_probs"]
+    top = theirs[0]["top_probs"]
     expected = {entry["id"]: entry["prob"] * N_DRAWS for entry in top if entry["prob"] > 0}
     assert 3 < len(expected) <= 60
 
