@@ -16,22 +16,6 @@ static exec_item block_item(const network_drafter *nd, const network_lane *lane,
     return item;
 }
 
-static error_code open_lanes(network_drafter *nd, const draft_job *jobs, size_t n_jobs,
-                             size_t *n_lanes, error_info *err) {
-    for (const draft_job *job = jobs; job < jobs + n_jobs; job++) {
-        const error_code code = network_state_prepare(nd, job, 0, nd->net->block_rows, err);
-        if (code == ERROR_NONE) {
-            nd->lanes[(*n_lanes)++] = network_lane_of(nd, job);
-        } else if (code != ERROR_MEMORY) {
-            return code;
-        }
-    }
-    for (size_t i = 0; i < *n_lanes; i++) {
-        nd->items[i] = block_item(nd, &nd->lanes[i], nd->entries + i * nd->net->block_rows);
-    }
-    return ERROR_NONE;
-}
-
 static error_code pick_plain(network_drafter *nd, size_t n_lanes, error_info *err) {
     for (size_t i = 0; i < n_lanes; i++) {
         for (size_t row = 0; network_lane_goes_on(&nd->lanes[i]); row++) {
@@ -119,6 +103,9 @@ static error_code run_corrections(network_drafter *nd, size_t n_lanes, error_inf
 }
 
 static error_code run_blocks(network_drafter *nd, size_t n_lanes, error_info *err) {
+    for (size_t i = 0; i < n_lanes; i++) {
+        nd->items[i] = block_item(nd, &nd->lanes[i], nd->entries + i * nd->net->block_rows);
+    }
     TRY(nd->ex->verbs->step(nd->ex, nd->items, n_lanes, NULL, NULL, err));
     return nd->net->kind == NETWORK_DSPARK ? run_corrections(nd, n_lanes, err)
                                            : pick_plain(nd, n_lanes, err);
@@ -128,7 +115,7 @@ error_code network_block_propose(drafter *d, const draft_job *jobs, size_t n_job
                                  error_info *err) {
     network_drafter *nd = (network_drafter *)d;
     size_t n_lanes = 0;
-    error_code code = open_lanes(nd, jobs, n_jobs, &n_lanes, err);
+    error_code code = network_open_lanes(nd, jobs, n_jobs, 0, &n_lanes, err);
     if (code == ERROR_NONE && n_lanes > 0) {
         code = run_blocks(nd, n_lanes, err);
     }

@@ -15,23 +15,16 @@ static float *carried_by(const network_drafter *nd, const network_lane *lane) {
     return nd->extras + (size_t)(lane - nd->lanes) * network_extra_width(nd->net);
 }
 
-static error_code anchor_item(network_drafter *nd, const draft_job *job, size_t max_rows,
-                              ledger_entry *entries, exec_item *out, error_info *err) {
-    const size_t anchor = network_anchor_index(job->ledger);
+static exec_item anchor_item(network_drafter *nd, const draft_job *job, ledger_entry *entries) {
     if (has_state(nd)) {
-        TRY(network_state_prepare(nd, job, max_rows - 1, 1, err));
-        *out = network_state_item(nd, job, network_state_backlog(&nd->base, job) + 1, entries);
-    } else if (anchor == 0) {
-        return error_set(err, ERROR_MEMORY, "there is no feature yet");
-    } else {
-        entries[0] = network_known_entry(nd, ledger_entries(job->ledger)[anchor]);
-        *out = (exec_item){.rows = {anchor, anchor + 1},
-                           .entries = entries,
-                           .source = job->source,
-                           .first_feature = anchor - 1};
+        return network_state_item(nd, job, network_state_backlog(&nd->base, job) + 1, entries);
     }
-    out->n_logits = 1;
-    return ERROR_NONE;
+    const size_t anchor = network_anchor_index(job->ledger);
+    entries[0] = network_known_entry(nd, ledger_entries(job->ledger)[anchor]);
+    return (exec_item){.rows = {anchor, anchor + 1},
+                       .entries = entries,
+                       .source = job->source,
+                       .first_feature = anchor - 1};
 }
 
 static error_code open_lanes(network_drafter *nd, const draft_job *jobs, size_t n_jobs,
@@ -40,18 +33,10 @@ static error_code open_lanes(network_drafter *nd, const draft_job *jobs, size_t 
     if (network_has_pass(nd->net, PASS_CONTEXT)) {
         max_rows = size_min(max_rows, CONTEXT_PASS_ROWS);
     }
-    /* Catching up uses the same list of entries, so it is all done before any item is made. */
-    for (const draft_job *job = jobs; job < jobs + n_jobs; job++) {
-        const error_code code = anchor_item(nd, job, max_rows, nd->entries, nd->items, err);
-        if (code == ERROR_NONE) {
-            nd->lanes[(*n_lanes)++] = network_lane_of(nd, job);
-        } else if (code != ERROR_MEMORY) {
-            return code;
-        }
-    }
+    TRY(network_open_lanes(nd, jobs, n_jobs, max_rows - 1, n_lanes, err));
     for (size_t i = 0; i < *n_lanes; i++) {
-        TRY(anchor_item(nd, nd->lanes[i].job, max_rows, nd->entries + i * max_rows, &nd->items[i],
-                        err));
+        nd->items[i] = anchor_item(nd, nd->lanes[i].job, nd->entries + i * max_rows);
+        nd->items[i].n_logits = 1;
     }
     return ERROR_NONE;
 }

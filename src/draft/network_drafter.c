@@ -85,11 +85,25 @@ static const float *in_target_order(const network_drafter *nd, const float *logi
     return nd->spread_logits;
 }
 
-network_lane network_lane_of(const network_drafter *nd, const draft_job *job) {
-    return (network_lane){.job = job,
-                          .state = (network_state *)job->state,
-                          .max_tokens = size_min(job->max_tokens, longest_draft(nd->net)),
-                          .chance = 1};
+error_code network_open_lanes(network_drafter *nd, const draft_job *jobs, size_t n_jobs,
+                              size_t max_backlog, size_t *n_lanes, error_info *err) {
+    const size_t n_rows = network_has_blocks(nd->net) ? nd->net->block_rows : 1;
+    for (const draft_job *job = jobs; job < jobs + n_jobs; job++) {
+        bool is_ready = false;
+        if (nd->net->kind == NETWORK_ASSISTANT) {
+            is_ready = network_anchor_index(job->ledger) > 0; /* it needs only a feature */
+        } else {
+            TRY(network_state_prepare(nd, job, max_backlog, n_rows, &is_ready, err));
+        }
+        if (is_ready) {
+            nd->lanes[(*n_lanes)++] =
+                (network_lane){.job = job,
+                               .state = (network_state *)job->state,
+                               .max_tokens = size_min(job->max_tokens, longest_draft(nd->net)),
+                               .chance = 1};
+        }
+    }
+    return ERROR_NONE;
 }
 
 error_code network_pick(const network_drafter *nd, network_lane *lane, const float *logits,

@@ -76,9 +76,10 @@ MUST_USE error_code network_state_catch_up(drafter *d, const draft_job *job, siz
                                            error_info *err);
 void network_state_drop_parked(network_drafter *nd);
 /* Catches up with all but at most `max_left` entries before the anchor, and reserves those and
- * `n_more` rows. ERROR_MEMORY if it must sit this step out. */
+ * `n_more` rows. A job that has no room, or no row to draft from, is not ready. */
 MUST_USE error_code network_state_prepare(network_drafter *nd, const draft_job *job,
-                                          size_t max_left, size_t n_more, error_info *err);
+                                          size_t max_left, size_t n_more, bool *is_ready,
+                                          error_info *err);
 MUST_USE error_code network_state_reserve(network_drafter *nd, network_state *state, size_t n_more,
                                           error_info *err);
 /* An item for the next entries of the ledger. `entries` gets them, as the network can take them. */
@@ -88,7 +89,10 @@ void network_state_commit(network_drafter *nd, network_state *state, size_t n_ro
 
 /* network_drafter.c */
 ledger_entry network_known_entry(const network_drafter *nd, ledger_entry entry);
-network_lane network_lane_of(const network_drafter *nd, const draft_job *job);
+/* Gives a lane to each job that is ready, with at most `max_backlog` entries left before its
+ * anchor. Catching up uses `entries` and `items`, so a step's own are made after this. */
+MUST_USE error_code network_open_lanes(network_drafter *nd, const draft_job *jobs, size_t n_jobs,
+                                       size_t max_backlog, size_t *n_lanes, error_info *err);
 /* Appends to the lane's draft the token that the network's logits give. */
 MUST_USE error_code network_pick(const network_drafter *nd, network_lane *lane, const float *logits,
                                  error_info *err);

@@ -332,15 +332,19 @@ error_code network_state_catch_up(drafter *d, const draft_job *job, size_t max_e
 }
 
 error_code network_state_prepare(network_drafter *nd, const draft_job *job, size_t max_left,
-                                 size_t n_more, error_info *err) {
+                                 size_t n_more, bool *is_ready, error_info *err) {
     network_state *state = (network_state *)job->state;
-    TRY(settle(nd, job, err));
-    if (network_state_backlog(&nd->base, job) > max_left || state->n_due > held_by(state)->end) {
-        TRY(network_state_catch_up(&nd->base, job, SIZE_MAX, err));
+    error_code code = settle(nd, job, err);
+    if (code == ERROR_NONE &&
+        (network_state_backlog(&nd->base, job) > max_left || state->n_due > held_by(state)->end)) {
+        code = network_state_catch_up(&nd->base, job, SIZE_MAX, err);
     }
-    if (held_by(state)->end > network_anchor_index(job->ledger)) {
-        /* The target's step failed after the last draft, or there is no feature yet. */
-        return error_set(err, ERROR_MEMORY, "no row is left to draft from");
+    /* There is none if the target's step failed after the last draft, or made no feature yet. */
+    const bool has_row = held_by(state)->end <= network_anchor_index(job->ledger);
+    if (code == ERROR_NONE && has_row) {
+        const size_t n_rows = network_state_backlog(&nd->base, job) + n_more;
+        code = network_state_reserve(nd, state, n_rows, err);
     }
-    return network_state_reserve(nd, state, network_state_backlog(&nd->base, job) + n_more, err);
+    *is_ready = code == ERROR_NONE && has_row;
+    return code == ERROR_MEMORY ? ERROR_NONE : code;
 }
