@@ -10,7 +10,6 @@
 #include "base/os.h"
 
 enum {
-    CACHE_LINE_BYTES = 64,
     SPINS_PER_YIELD = 256,
     IDLE_SPIN_NS = 2000000, /* outlasts the sampling between two steps */
 };

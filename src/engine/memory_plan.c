@@ -7,7 +7,6 @@
 #include "base/log.h"
 
 enum {
-    MIB = 1 << 20,
     DEFAULT_MARGIN_BYTES = 1024 * MIB,
     /* A context that is cut to fit is a multiple of the first, and at least the second. */
     CONTEXT_UNIT_TOKENS = 256,

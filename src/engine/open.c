@@ -18,7 +18,6 @@ enum {
     /* Rows of logits in one step: enough to score a prompt at speed, and few enough to be small. */
     MIN_STEP_LOGITS = 64,
     MAX_STEP_LOGITS = 1 + DRAFT_MAX_TOKENS,
-    MIB = 1 << 20,
     /* State that waits for the disk takes at most the first, and this part of free memory. */
     MAX_BUFFER_BYTES = 256 * MIB,
     BUFFER_SHARE = 16,

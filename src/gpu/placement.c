@@ -9,7 +9,6 @@
 #include "gpu/overrides.h"
 
 enum {
-    MIB = 1 << 20,
     DEFAULT_MARGIN_BYTES = 1024 * MIB,
     CONTEXT_UNIT_TOKENS = 256,
     /* A context is cut to the first to keep a whole model on the devices. If part of it must stay

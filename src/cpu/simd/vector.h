@@ -12,7 +12,7 @@ typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vb __attribute__((vector_size(4 * LANES)));
 
-enum { PANEL_VECTORS = PANEL_WIDTH / LANES, CACHE_LINE_BYTES = 64 };
+enum { PANEL_VECTORS = PANEL_WIDTH / LANES };
 
 /* a * b + c, rounded once. */
 static ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c);

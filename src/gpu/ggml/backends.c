@@ -157,7 +157,7 @@ error_code backends_out_of_memory(const char *memory, size_t n_bytes, const char
     return error_set(err, ERROR_MEMORY,
                      "cannot allocate %zu MiB on %s for %s: lower -c, -ub or -ngl, use --cpu-moe, "
                      "or raise -fitt",
-                     size_div_up(n_bytes, 1 << 20), memory, what);
+                     size_div_up(n_bytes, MIB), memory, what);
 }
 
 tensor backends_bytes(ggml_backend_buffer_t buffer, void *address, size_t n_bytes) {

@@ -54,10 +54,12 @@ static inline tensor *delta_rule(ggml_context *ctx, tensor *q, tensor *k, tensor
 #endif
 }
 
-static inline void attend_in_floats(tensor *attention) {
+/* For attention or a product, which a backend may otherwise sum in f16. */
+static inline void sum_in_floats(tensor *node) {
 #ifdef GGML_HAS_PREC_SET_ACC
-    ggml_prec_set_acc(attention, GGML_PREC_F32);
+    ggml_prec_set_acc(node, GGML_PREC_F32);
 #else
-    ggml_flash_attn_ext_set_prec(attention, GGML_PREC_F32);
+    (node->op == GGML_OP_MUL_MAT ? ggml_mul_mat_set_prec
+                                 : ggml_flash_attn_ext_set_prec)(node, GGML_PREC_F32);
 #endif
 }

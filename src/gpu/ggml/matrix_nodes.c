@@ -4,6 +4,9 @@
 
 static tensor *project(const builder *b, projection p, tensor *x) {
     tensor *product = ggml_mul_mat(b->ctx, builder_weight(b, p.weight), x);
+    if (b->net->target != NULL) {
+        sum_in_floats(product); /* some drafters' activations overflow f16 */
+    }
     return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
 }
 

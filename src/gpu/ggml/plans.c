@@ -235,7 +235,7 @@ error_code plans_reserve(network *net, error_info *err) {
             net->plans->scratch_bytes[d] + net->inputs[d].n_bytes + 2 * net->shelves[d].n_bytes;
         if (network_uses(net, d)) {
             log_write(LOG_DEBUG, "%s: %.1f MiB of scratch memory", net->set->base.devices[d].name,
-                      (double)n_bytes / (1 << 20));
+                      (double)n_bytes / MIB);
         }
     }
     return ERROR_NONE;

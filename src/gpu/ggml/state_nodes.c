@@ -112,7 +112,7 @@ void build_attention(builder *b) {
                                         view_heads(b, owner->planes[first + 1], kept_width, cells),
                                         mask, o->attention.scale, 0, 0);
     ggml_flash_attn_ext_add_sinks(mixed, builder_weight(b, o->attention.sinks));
-    attend_in_floats(mixed);
+    sum_in_floats(mixed);
     mixed = rotate(b, mixed, planes[1].type);
     if (kept_width > width) {
         mixed = ggml_view_3d(b->ctx, mixed, (int64_t)width, mixed->ne[1], b->n_rows, mixed->nb[1],
