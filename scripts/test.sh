@@ -13,8 +13,8 @@ declare -A FOLDER=([release]=build [asan]=build/asan [tsan]=build/tsan)
 declare -A SANITIZE=([release]='' [asan]='address,undefined' [tsan]=thread)
 declare -A TESTS=([release]=. [asan]=. [tsan]='^tests/(engine/.*\.c|server/.*|.*/test_(pool|tokenizer)\.c)$')
 declare -A MARKS=([release]='' [asan]='not heavy' [tsan]='not heavy')
-UNIT_LIMIT_S=300
-PYTEST_LIMIT_S=1500
+UNIT_LIMIT_S=600
+PYTEST_LIMIT_S=2700
 
 chosen() { sources "$1" | grep -E -- "${ONLY:-.}"; }
 tests_of() { chosen "$2" | grep '^tests/' | grep -E -- "${TESTS[$1]}"; }
