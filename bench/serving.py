@@ -22,6 +22,7 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Client:
     port: int
+    pid: int
 
     def exchange(self, method: str, path: str, data: bytes | None = None) -> tuple[int, bytes]:
         connection = http.client.HTTPConnection(HOST, self.port, timeout=TIMEOUT_SECONDS)
@@ -58,10 +59,11 @@ def free_port() -> int:
 
 @contextlib.contextmanager
 def serve(command: Sequence[str | Path]) -> Iterator[Client]:
-    client = Client(free_port())
-    full = [*map(str, command), "--host", HOST, "--port", str(client.port)]
+    port = free_port()
+    full = [*map(str, command), "--host", HOST, "--port", str(port)]
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(full, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        client = Client(port, process.pid)
         try:
             deadline = time.monotonic() + TIMEOUT_SECONDS
             while not client.is_ready():

@@ -8,8 +8,9 @@
 #include "sample/gbnf_write.h"
 #include "sample/schema.h"
 
-/* Tools whose rules would lie past this take any arguments. */
-enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 2 };
+/* Tools whose rules would lie past the first take any arguments. So do those past the second, which
+ * also counts what is discarded: many parameters may refer to one long enum. */
+enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 2, MAX_SCHEMA_EFFORT = 4 * GRAMMAR_MAX_BYTES };
 
 /* Each is a rule, since the vocabulary decides whether it is a token or text. */
 static const struct {
@@ -169,11 +170,14 @@ static value object_schema(arena *mem, value parameters) {
     return schema;
 }
 
-static error_code write_arguments(writer *w, str rule, value parameters, error_info *err) {
+static error_code write_arguments(writer *w, str rule, value parameters, size_t *effort,
+                                  error_info *err) {
     if (w->syntax == CALLS_XML) {
-        return xml_grammar_write_parameters(&w->out, rule, parameters, w->mem, err);
+        return xml_grammar_write_parameters(&w->out, rule, parameters, effort, MAX_SCHEMA_EFFORT,
+                                            w->mem, err);
     }
-    schema_options options = {.is_loose = true, .any_order = true, .root = parameters};
+    schema_options options = {
+        .is_loose = true, .any_order = true, .root = parameters, .effort = effort};
     if (w->syntax == CALLS_GEMMA) {
         const uint32_t quote = tokenizer_find_special(w->plan->tok, STR("<|\"|>"));
         const char *literal = arena_printf(w->mem, "<[%u]>", quote);
@@ -213,16 +217,18 @@ static error_code write_calls(writer *w, error_info *err) {
     if (w->syntax == CALLS_XML) {
         xml_grammar_write_shared(&w->out);
     }
-    for (size_t i = 0; i < value_count(tools); i++) {
+    for (size_t i = 0, effort = 0; i < value_count(tools); i++) {
         const char *rule = arena_printf(w->mem, "chat-tool%zu", i);
         const size_t begin = w->out.len;
         if (rule == NULL || !is_offered(w, i)) {
             continue;
         }
-        TRY(write_arguments(w, str_from(rule), value_at(tools, i), err));
-        if (w->out.len > MAX_SCHEMA_RULE_BYTES) {
+        if (effort <= MAX_SCHEMA_EFFORT) {
+            TRY(write_arguments(w, str_from(rule), value_at(tools, i), &effort, err));
+        }
+        if (w->out.len > MAX_SCHEMA_RULE_BYTES || effort > MAX_SCHEMA_EFFORT) {
             strbuf_truncate(&w->out, begin);
-            TRY(write_arguments(w, str_from(rule), value_null(), err));
+            TRY(write_arguments(w, str_from(rule), value_null(), &(size_t){0}, err));
         }
     }
     return ERROR_NONE;

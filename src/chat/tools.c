@@ -3,8 +3,9 @@
 
 #include "sample/schema.h"
 
-/* References may form cycles, or double at each level: a walk visits at most this many schemas. */
-enum { MAX_VISITS = 512, MAX_REFERENCES = 16 };
+/* References may form cycles, or double at each level: a walk visits at most this many schemas.
+ * Many parameters may refer to one long list, so its items count too. */
+enum { MAX_VISITS = 512, ITEMS_PER_VISIT = 16, MAX_REFERENCES = 16 };
 
 static const struct {
     const char *name;
@@ -48,13 +49,18 @@ unsigned tools_value_type(value v) {
     return types[v.kind];
 }
 
-static unsigned named_types(value type) {
+static unsigned named_type(value type) {
     unsigned types = 0;
     for (size_t i = 0; i < COUNT_OF(TYPE_NAMES); i++) {
         types |= value_is_text(type, TYPE_NAMES[i].name) ? TYPE_NAMES[i].types : 0;
     }
+    return types;
+}
+
+static unsigned named_types(value type) {
+    unsigned types = named_type(type);
     for (size_t i = 0; type.kind == VALUE_LIST && i < value_count(type); i++) {
-        types |= named_types(value_at(type, i));
+        types |= named_type(value_at(type, i));
     }
     return types;
 }
@@ -67,22 +73,26 @@ static unsigned narrowed(unsigned types, unsigned by) {
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
 
 static unsigned types_of(value schema, value root, size_t *n_visits) {
-    if (++*n_visits > MAX_VISITS) {
+    const value type = value_get(schema, "type"), choices = value_get(schema, "enum");
+    *n_visits += 1 + value_count(type) / ITEMS_PER_VISIT;
+    if (*n_visits > MAX_VISITS) {
         return TYPE_ANY;
     }
-    unsigned types = narrowed(TYPE_ANY, named_types(value_get(schema, "type")));
+    unsigned types = narrowed(TYPE_ANY, named_types(type));
     if (value_get(schema, "$ref").kind == VALUE_STRING) {
         types = narrowed(types, types_of(tools_resolve(schema, root), root, n_visits));
     }
     unsigned listed = tools_value_type(value_get(schema, "const"));
-    for (size_t i = 0; i < value_count(value_get(schema, "enum")); i++) {
-        listed |= tools_value_type(value_at(value_get(schema, "enum"), i));
+    *n_visits += value_count(choices) / ITEMS_PER_VISIT;
+    for (size_t i = 0; *n_visits <= MAX_VISITS && i < value_count(choices); i++) {
+        listed |= tools_value_type(value_at(choices, i));
     }
     types = narrowed(types, listed);
     for (size_t k = 0; k < COUNT_OF(COMBINERS); k++) {
         const value branches = value_get(schema, COMBINERS[k]);
         unsigned any = 0;
-        for (size_t i = 0; i < value_count(branches); i++) {
+        for (size_t i = 0;
+             i < value_count(branches) && (*n_visits <= MAX_VISITS || any != TYPE_ANY); i++) {
             const unsigned branch = types_of(value_at(branches, i), root, n_visits);
             types = strcmp(COMBINERS[k], "allOf") == 0 ? narrowed(types, branch) : types;
             any |= branch;

@@ -57,10 +57,10 @@ static void write_literals(strbuf *out, unsigned types) {
     strbuf_add(out, types & TYPE_NULL ? STR(" | \"None\"") : STR(""));
 }
 
-static error_code write_parameter(strbuf *out, const char *rule, str key, value schema, value root,
-                                  arena *mem, error_info *err) {
-    const unsigned types = tools_schema_types(schema, root);
-    const value choices = value_get(tools_resolve(schema, root), "enum");
+static error_code write_parameter(strbuf *out, const char *rule, str key, value schema,
+                                  const schema_options *options, arena *mem, error_info *err) {
+    const unsigned types = tools_schema_types(schema, options->root);
+    const value choices = value_get(tools_resolve(schema, options->root), "enum");
     strbuf_printf(out, "%s ::= \"<parameter=\" ", rule);
     gbnf_write_literal(out, key);
     strbuf_add(out, STR(" \">\\n\" "));
@@ -85,12 +85,13 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
     strbuf_printf(out, "(%s", json);
     write_literals(out, types);
     strbuf_add(out, STR(") \"\\n\" xml-end\n"));
-    const schema_options options = {.is_loose = true, .any_order = true, .root = root};
-    return schema_write_rules(out, str_from(json), schema, &options, err);
+    return schema_write_rules(out, str_from(json), schema, options, err);
 }
 
-error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters, arena *mem,
-                                        error_info *err) {
+error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters, size_t *effort,
+                                        size_t max_effort, arena *mem, error_info *err) {
+    const schema_options options = {
+        .is_loose = true, .any_order = true, .root = parameters, .effort = effort};
     const value schema = tools_resolve(parameters, parameters);
     const value properties = value_get(schema, "properties");
     const size_t n_properties = properties.kind == VALUE_DICT ? value_count(properties) : 0;
@@ -100,10 +101,9 @@ error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters,
     strbuf others = {0};
     strbuf_add(&others, tools_takes_other_keys(schema) ? STR(" | xml-any") : STR(""));
     error_code code = ERROR_NONE;
-    for (size_t i = 0, n_members = 0; i < n_properties && code == ERROR_NONE; i++) {
-        if (out->len > GRAMMAR_MAX_BYTES) {
-            break; /* many parameters may refer to one long enum, and such rules are not used */
-        }
+    for (size_t i = 0, n_members = 0;
+         i < n_properties && *effort <= max_effort && code == ERROR_NONE; i++) {
+        const size_t n_bytes = out->len;
         const value key = value_key_at(properties, i);
         const char *rule = arena_printf(mem, "%.*sp%zu", STR_ARG(name), i);
         if (rule == NULL || !is_writable(key.string)) {
@@ -117,8 +117,8 @@ error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters,
         } else {
             strbuf_printf(&others, " | %s", rule);
         }
-        code =
-            write_parameter(out, rule, key.string, value_at(properties, i), parameters, mem, err);
+        code = write_parameter(out, rule, key.string, value_at(properties, i), &options, mem, err);
+        *effort += out->len - n_bytes + (has_room ? value_count(value_get(schema, "required")) : 0);
     }
     if (others.len > 0) {
         strbuf_printf(out, "%.*sothers ::=%s\n", STR_ARG(name), others.ptr + 2);

@@ -14,6 +14,9 @@ typedef struct {
     /* A token literal, or empty. With it, strings are raw text between two of these tokens, keys
      * are bare, and there is no white space. */
     str quote;
+    /* Or NULL. It grows by the look-ups made and the bytes written, discarded ones too, so that a
+     * caller can bound the work of many schemas together. */
+    size_t *effort;
 } schema_options;
 
 /* A grammar of its own, strict, whose root is the value. */

@@ -117,6 +117,22 @@ def test_tools_past_the_grammars_size_take_any_arguments():
     assert accepted(XML, *texts, late_tools=tools, thinking=False) == [False, True]
 
 
+@pytest.mark.heavy
+def test_tools_past_the_effort_of_their_grammar_take_any_arguments():
+    """Each parameter's rules are too large and are discarded, so the grammar itself stays small."""
+    costly = tool("costly", {f"p{i}": {"$ref": "#/$defs/code"} for i in range(100)})
+    costly["function"]["parameters"]["$defs"] = {
+        "code": {"type": "integer", "enum": [*range(40000)]}
+    }
+    first, last = (tool(name, {"p": {"type": "integer"}}) for name in ["first", "last"])
+    texts = [XML.calls((name, {"p": "text"})) for name in ["first", "costly", "last"]]
+    assert accepted(XML, *texts, late_tools=[first, costly, last], thinking=False) == [
+        False,
+        True,
+        True,
+    ]
+
+
 @each_family
 def test_a_schema_or_grammar_applies_after_the_reasoning(family):
     schema = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}

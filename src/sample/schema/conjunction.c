@@ -9,6 +9,7 @@ error_code schema_spend(schema_writer *w, size_t n_steps) {
         return error_memory(w->err);
     }
     w->n_steps += n_steps;
+    *w->options.effort += n_steps;
     if (w->out->len + w->body->len > w->max_bytes ||
         w->n_steps / MAX_STEPS_PER_BYTE > w->max_bytes) {
         return error_set(w->err, ERROR_INPUT, "its grammar is larger than the limit of %d bytes",

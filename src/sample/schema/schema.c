@@ -261,6 +261,7 @@ static error_code write_rule(schema_writer *w, value job) {
     strbuf_truncate(w->body, 0);
     error_code code = n_parts > 0 ? write_branches(w, &c, 0) : without_limit(w, &c, write_types);
     code = code == ERROR_NONE && n_parts > 0 ? schema_spend(w, 1) : code;
+    *w->options.effort += w->out->len - n_bytes + w->body->len;
     const bool is_empty = w->body->len == 0 || str_is(strbuf_str(w->body), "json-none");
     if (w->options.is_loose && (code == ERROR_INPUT || (code == ERROR_NONE && is_empty))) {
         strbuf_truncate(w->out, n_bytes);
@@ -341,6 +342,8 @@ error_code schema_write_rules(strbuf *out, str name, value schema, const schema_
         .colon = is_json ? "json-colon" : "\":\"",
         .err = err,
     };
+    size_t unread_effort = 0;
+    w.options.effort = options->effort != NULL ? options->effort : &unread_effort;
     w.options.root = options->root.kind != VALUE_UNDEFINED ? options->root : schema;
     const error_code code = w.mem != NULL ? translate(&w, schema) : error_memory(err);
     if (code == ERROR_NONE) {
