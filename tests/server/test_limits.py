@@ -62,6 +62,27 @@ def test_a_client_that_sends_all_of_a_huge_body_still_reads_its_refusal(server):
     assert status == 413 and "128 MiB" in body["error"]["message"]
 
 
+@pytest.mark.heavy
+def test_bodies_in_progress_are_limited_together(server):
+    n_bytes = 128 << 20
+    all_but_one = POST + b"Content-Length: %d\r\n\r\n" % n_bytes + b" " * (n_bytes - 1)
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(connect(server)).sendall(all_but_one)
+        body = {"tokens": [2] * 100}
+        wait_for(lambda: server.request("POST", "/detokenize", body)[0] == 503, "a refusal")
+        assert "1024 MiB" in server.request("POST", "/detokenize", body)[1]["error"]["message"]
+    wait_for(lambda: server.request("POST", "/detokenize", body)[0] == 200, "room")
+
+
+@pytest.mark.heavy
+def test_a_body_that_swells_past_a_requests_memory(server):
+    body = b'{"tokens":[' + b"[0]," * (30 << 20) + b"0]}"
+    status, reply = server.request("POST", "/detokenize", body)
+    assert status == 500 and "2048 MiB" in reply["error"]["message"]
+    assert server.post("/detokenize", tokens=[2])["content"] == "<|im_end|>"
+
+
 def test_a_request_may_come_a_byte_at_a_time(server):
     text = b"\r\n" + CHUNKED + b'A;x=1\r\n{"tokens":\r\n04\n[2]}\n0\r\nSum: 1\r\n\r\n'
     with connect(server) as raw:
