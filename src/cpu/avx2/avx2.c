@@ -130,11 +130,7 @@ static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs)
 }
 
 static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
-    total = bits == 8 ? total + partial * scale : dot_pairs(total, partial, scale);
-    if (bits == 7) {
-        __asm__("" : "+x"(total)); /* as in dot_step */
-    }
-    return total;
+    return bits == 8 ? total + partial * scale : dot_pairs(total, partial, scale);
 }
 
 static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {

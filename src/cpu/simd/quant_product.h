@@ -22,6 +22,8 @@ typedef struct {
     float *sums;
 } quant_tile;
 
+enum { FEW_STEPS = 2 };
+
 typedef vi tile_integers[QUANT_ROWS][QUANT_VECTORS];
 
 #define FOR_TILE(t, r, c)                                                                          \
@@ -34,20 +36,29 @@ static ALWAYS_INLINE size_t partial_steps(panel_format f) {
     return size_min(f.group_values / 4, dot_max_steps(f.bits));
 }
 
+static ALWAYS_INLINE void load_step_weights(quant_tile t, size_t run, size_t step,
+                                            vi weights[QUANT_VECTORS]) {
+    UNROLL
+    for (size_t c = 0; c < QUANT_VECTORS; c++) {
+        weights[c] = t.is_direct ? load_step(t.type, t.blocks, run, step, t.v + c)
+                                 : t.unpacked->codes[run * RUN_STEPS + step][t.v + c];
+    }
+}
+
+static ALWAYS_INLINE vi step_inputs(quant_tile t, size_t r, size_t run, size_t step) {
+    return vi_splat_word(t.inputs[r].codes + RUN_VALUES * run + 4 * step);
+}
+
 /* Adds steps [first, first + n_steps) of a run to the partial sums. */
 static ALWAYS_INLINE void dot_steps(quant_tile t, size_t run, size_t first, size_t n_steps,
                                     tile_integers partials) {
     UNROLL
     for (size_t s = first; s < first + n_steps; s++) {
         vi weights[QUANT_VECTORS];
-        UNROLL
-        for (size_t c = 0; c < QUANT_VECTORS; c++) {
-            weights[c] = t.is_direct ? load_step(t.type, t.blocks, run, s, t.v + c)
-                                     : t.unpacked->codes[run * RUN_STEPS + s][t.v + c];
-        }
+        load_step_weights(t, run, s, weights);
         FOR_TILE(t, r, c) {
-            const vi inputs = vi_splat_word(t.inputs[r].codes + RUN_VALUES * run + 4 * s);
-            partials[r][c] = dot_step(t.f.bits, partials[r][c], weights[c], inputs);
+            partials[r][c] =
+                dot_step(t.f.bits, partials[r][c], weights[c], step_inputs(t, r, run, s));
         }
     }
 }
@@ -138,14 +149,22 @@ static ALWAYS_INLINE void finish_large_block(quant_tile t, tile_integers dots) {
     }
 }
 
-/* Where a partial sum holds only one step, it is scaled at once, and needs no register to wait in.
- * Only codes from a codebook are that wide. */
-static ALWAYS_INLINE void add_single_step(quant_tile t, size_t step, const vi *sub_scales,
-                                          tile_integers dots) {
+/* Where a partial sum holds so few steps that their weights fit in registers, it is scaled at once,
+ * and needs no register to wait in. */
+static ALWAYS_INLINE void add_few_steps(quant_tile t, size_t run, size_t first,
+                                        const vi *sub_scales, tile_integers dots) {
+    vi weights[FEW_STEPS][QUANT_VECTORS];
+    UNROLL
+    for (size_t s = 0; s < partial_steps(t.f); s++) {
+        load_step_weights(t, run, first + s, weights[s]);
+    }
     FOR_TILE(t, r, c) {
-        const vi inputs = vi_splat_word(t.inputs[r].codes + 4 * step);
-        const vi partial = dot_step(t.f.bits, (vi){0}, t.unpacked->codes[step][t.v + c], inputs);
-        dots[r][c] = dot_add_scaled(t.f.bits, dots[r][c], partial, sub_scales[c]);
+        vi partial = {0};
+        UNROLL
+        for (size_t s = 0; s < partial_steps(t.f); s++) {
+            partial = dot_step(t.f.bits, partial, weights[s][c], step_inputs(t, r, run, first + s));
+        }
+        dots[r][c] = vi_pin(dot_add_scaled(t.f.bits, dots[r][c], partial, sub_scales[c]));
     }
 }
 
@@ -155,8 +174,8 @@ static ALWAYS_INLINE void add_large_run(quant_tile t, size_t run, tile_integers 
     for (size_t s = 0; s < RUN_STEPS; s += n_steps) {
         const size_t group = run * (RUN_VALUES / t.f.group_values) + 4 * s / t.f.group_values;
         const vi *sub_scales = t.unpacked->sub_scales[group] + t.v;
-        if (n_steps == 1) {
-            add_single_step(t, run * RUN_STEPS + s, sub_scales, dots);
+        if (n_steps <= FEW_STEPS) {
+            add_few_steps(t, run, s, sub_scales, dots);
             continue;
         }
         tile_integers partials;
