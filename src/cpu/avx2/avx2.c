@@ -87,12 +87,6 @@ static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_
     return (vu)((vb)to + (vb)(is_set & amounts));
 }
 
-static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,
-                                  uint16_t *restrict items, size_t n_items) {
-    (void)n_entries;
-    look_up_singly(entries, items, n_items);
-}
-
 /* A step adds at most 2 * (2^bits - 1) * 127 to an int16. At 8 bits the partial sum is int32. */
 static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
     return bits == 8 ? RUN_STEPS : 128 >> bits;

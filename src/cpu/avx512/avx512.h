@@ -14,6 +14,7 @@ enum {
     PREFETCH_LOCALITY = 3,
     MAX_PERMUTED_ENTRIES = 1024,
 };
+#define HAS_LOOK_UP
 
 #include "cpu/avx2/x86.h"
 #include "cpu/simd/vector.h"
@@ -116,6 +117,19 @@ static ALWAYS_INLINE __m512i permute_entries(const uint16_t *entries, size_t n_e
         }
     }
     return found[0];
+}
+
+static ALWAYS_INLINE void look_up_singly(const uint16_t *restrict entries, uint16_t *restrict items,
+                                         size_t n_items) {
+    for (size_t first = 0; first < n_items; first += 32) {
+        UNROLL
+        for (size_t i = 0; i < 32; i += 2) {
+            uint16_t *two = items + first + i;
+            uint32_t pair = entries[two[0]] | (uint32_t)entries[two[1]] << 16;
+            __asm__("" : "+r"(pair)); /* keeps the compiler from vectorising this */
+            memcpy(two, &pair, sizeof pair);
+        }
+    }
 }
 
 static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,

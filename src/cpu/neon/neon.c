@@ -90,12 +90,6 @@ static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_
     return (vu)((vb)to + (vb)(is_set & amounts));
 }
 
-static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,
-                                  uint16_t *restrict items, size_t n_items) {
-    (void)n_entries;
-    look_up_singly(entries, items, n_items);
-}
-
 static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
     (void)bits;
     return RUN_STEPS;

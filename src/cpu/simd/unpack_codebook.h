@@ -114,22 +114,75 @@ static ALWAYS_INLINE vu add_flags(weight_type type, vu levels, vu flags, size_t 
     return vu_add_where_set(levels, signs, 0x08040201u << step % 2 * 4, each_flag);
 }
 
-/* A block's indices, and then their entries: [i] is four_indices of entries [4 * i, 4 * i + 4). */
-typedef union {
-    vu fours[CHUNK_STEPS / 4][2][PANEL_VECTORS];
-    uint16_t items[CHUNK_STEPS * PANEL_WIDTH];
-} block_entries;
+enum { MAX_FOURS = CHUNK_STEPS / 4 };
 
+/* A block's indices: [i] is four_indices of entries [4 * i, 4 * i + 4). */
+typedef union {
+    vu fours[MAX_FOURS][2][PANEL_VECTORS];
+    uint16_t items[CHUNK_STEPS * PANEL_WIDTH];
+} block_indices;
+
+static ALWAYS_INLINE size_t count_fours(weight_type type) {
+    return MAX_FOURS / codebook_of(type).entry_steps;
+}
+
+/* Entries come by plain loads, which keep up with gathers, and which no microcode slows down. An
+ * index of one byte is read where the panel has it. */
+static ALWAYS_INLINE vu load_entries(weight_type type, lane_words w, const block_indices *indices,
+                                     size_t four, size_t pair) {
+    const codebook_shape shape = codebook_of(type);
+    const uint8_t *bytes = w.words + four * shape.entry_steps * PANEL_WORD_BYTES + w.v * sizeof(vu);
+    const uint8_t *halves = (const uint8_t *)&indices->fours[four][pair][w.v];
+    vh entries = {0};
+    UNROLL
+    for (size_t i = 0; i < 2 * (size_t)LANES; i++) {
+        uint16_t index;
+        if (shape.n_entries > 256) {
+            memcpy(&index, halves + 2 * i, sizeof index);
+        } else {
+            index = bytes[2 * i + pair];
+        }
+        entries[i] = shape.book->entries[index];
+    }
+    return (vu)entries;
+}
+
+/* Replaces the indices with their entries, if the instruction set has a way to, and tells whether.
+ * It takes the whole block, so that the codebook stays in registers. */
+static ALWAYS_INLINE bool look_up_block(weight_type type, block_indices *indices,
+                                        lookahead *ahead) {
+#ifdef HAS_LOOK_UP
+    const codebook_shape shape = codebook_of(type);
+    const size_t n_items = count_fours(type) * 4 * PANEL_WIDTH / CHUNK_RUNS;
+    for (size_t run = 0; run < CHUNK_RUNS; run++) {
+        lookahead_turn(ahead);
+        look_up(shape.book->entries, shape.n_entries, indices->items + run * n_items, n_items);
+    }
+    return true;
+#else
+    (void)type, (void)indices, (void)ahead;
+    return false;
+#endif
+}
+
+/* Entries that are loaded singly are expanded at once, so that the loads and the arithmetic
+ * overlap. */
 static ALWAYS_INLINE void expand_entries(weight_type type, lane_words w, size_t run,
-                                         const block_entries *found, vu table,
+                                         const block_indices *indices, bool is_looked_up, vu table,
                                          vi codes[RUN_STEPS][PANEL_VECTORS]) {
     const size_t entry_steps = codebook_of(type).entry_steps;
     const size_t n_entries = RUN_STEPS / entry_steps;
     const uint32_t level_mask = entry_steps == 1 ? 0x07070707 : 0x03030303;
     const vu flags = load_flags(type, w, run);
+    vu pairs[2];
     UNROLL
     for (size_t e = 0; e < n_entries; e++) {
-        const vu pair = found->fours[run * (n_entries / 4) + e / 4][e % 2][w.v];
+        const size_t four = run * (n_entries / 4) + e / 4;
+        if (e % 4 < 2) {
+            pairs[e % 2] = is_looked_up ? indices->fours[four][e % 2][w.v]
+                                        : load_entries(type, w, indices, four, e % 2);
+        }
+        const vu pair = pairs[e % 2];
         const vu nibbles =
             e % 4 < 2 ? (pair & 0xFFFF) | pair << 12 : pair >> 16 | (pair >> 4 & 0xFFFF0000);
         UNROLL
@@ -141,30 +194,26 @@ static ALWAYS_INLINE void expand_entries(weight_type type, lane_words w, size_t 
     }
 }
 
-/* Each stage takes the whole block, so that the codebook stays in registers, and no load waits for
- * stores of another width. */
+/* The whole block's indices come first, so that no load waits for stores of another width. */
 static ALWAYS_INLINE void unpack_entries(weight_type type, const uint8_t *words,
                                          unpacked_chunk *out, lookahead *ahead) {
-    const codebook_shape shape = codebook_of(type);
-    const size_t n_fours = CHUNK_STEPS / shape.entry_steps / 4;
-    block_entries found;
+    block_indices indices;
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         UNROLL
-        for (size_t i = 0; i < n_fours; i++) {
-            const four_indices indices = load_indices(type, (lane_words){words, v}, i);
-            found.fours[i][0][v] = indices.pairs[0];
-            found.fours[i][1][v] = indices.pairs[1];
+        for (size_t i = 0; i < count_fours(type); i++) {
+            const four_indices four = load_indices(type, (lane_words){words, v}, i);
+            indices.fours[i][0][v] = four.pairs[0];
+            indices.fours[i][1][v] = four.pairs[1];
         }
     }
-    const size_t n_items = n_fours * 4 * PANEL_WIDTH / CHUNK_RUNS;
+    const bool is_looked_up = look_up_block(type, &indices, ahead);
+    const vu table = load_code_table(type, codebook_of(type).book->values);
     for (size_t run = 0; run < CHUNK_RUNS; run++) {
-        lookahead_turn(ahead);
-        look_up(shape.book->entries, shape.n_entries, found.items + run * n_items, n_items);
-    }
-    const vu table = load_code_table(type, shape.book->values);
-    for (size_t run = 0; run < CHUNK_RUNS; run++) {
+        if (!is_looked_up) {
+            lookahead_turn(ahead);
+        }
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            expand_entries(type, (lane_words){words, v}, run, &found, table,
+            expand_entries(type, (lane_words){words, v}, run, &indices, is_looked_up, table,
                            &out->codes[run * RUN_STEPS]);
         }
     }

@@ -10,6 +10,7 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vh __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vb __attribute__((vector_size(4 * LANES)));
 
 enum { PANEL_VECTORS = PANEL_WIDTH / LANES };
@@ -37,9 +38,11 @@ static ALWAYS_INLINE vu vu_load_table(const void *bytes);
 static ALWAYS_INLINE vu vu_shuffle_bytes(vu table, vu indices);
 /* To each byte of `to` in which `flags` has the one bit of `bits`, adds that byte of `amounts`. */
 static ALWAYS_INLINE vu vu_add_where_set(vu to, vu flags, uint32_t bits, uint32_t amounts);
+#ifdef HAS_LOOK_UP
 /* Replaces each index with its entry. `n_items` is a multiple of 32. */
 static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_entries,
                                   uint16_t *restrict items, size_t n_items);
+#endif
 
 /* Dot products of unsigned weight codes of `bits` bits with int8 inputs, a step at a time. They
  * gather in a *partial* sum, which starts as zero and holds `dot_max_steps` steps. */
@@ -73,20 +76,6 @@ static ALWAYS_INLINE vi vi_load(const void *from) {
     vi v;
     memcpy(&v, from, sizeof v);
     return v;
-}
-
-/* A look_up by plain loads, which keep up with gathers, and which no microcode slows down. */
-static ALWAYS_INLINE void look_up_singly(const uint16_t *restrict entries, uint16_t *restrict items,
-                                         size_t n_items) {
-    for (size_t first = 0; first < n_items; first += 32) {
-        UNROLL
-        for (size_t i = 0; i < 32; i += 2) {
-            uint16_t *two = items + first + i;
-            uint32_t pair = entries[two[0]] | (uint32_t)entries[two[1]] << 16;
-            __asm__("" : "+r"(pair)); /* keeps the compiler from vectorising this */
-            memcpy(two, &pair, sizeof pair);
-        }
-    }
 }
 
 static ALWAYS_INLINE vf vf_splat(float x) {
