@@ -83,9 +83,10 @@ lint_c_and_shell() {
     step shellcheck count_as_one for_each '*.sh' shellcheck --external-sources .ci/run
 }
 
-# A Node that is not Debian's does not look where Debian puts eslint's modules.
+# A Node that is not Debian's does not look where Debian puts eslint's modules. The default format
+# needs packages that eslint only recommends.
 lint_javascript() {
-    step eslint count_as_one for_each '*.js' env NODE_PATH=/usr/share/nodejs eslint
+    step eslint count_as_one for_each '*.js' env NODE_PATH=/usr/share/nodejs eslint --format unix
 }
 
 lint_python() {
