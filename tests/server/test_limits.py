@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import select
 import socket
 import time
 from contextlib import ExitStack, closing
@@ -67,12 +68,12 @@ def test_bodies_in_progress_are_limited_together(server):
     n_bytes = 128 << 20
     all_but_one = POST + b"Content-Length: %d\r\n\r\n" % n_bytes + b" " * (n_bytes - 1)
     with ExitStack() as stack:
-        for _ in range(8):
-            stack.enter_context(connect(server)).sendall(all_but_one)
-        body = {"tokens": [2] * 100}
-        wait_for(lambda: server.request("POST", "/detokenize", body)[0] == 503, "a refusal")
-        assert "1024 MiB" in server.request("POST", "/detokenize", body)[1]["error"]["message"]
-    wait_for(lambda: server.request("POST", "/detokenize", body)[0] == 200, "room")
+        clients = [stack.enter_context(connect(server)) for _ in range(9)]
+        for raw in clients:
+            raw.sendall(all_but_one)
+        refused = select.select(clients, [], [], TIMEOUT_SECONDS)[0]
+        assert_refused(refused[0], 503, "1024 MiB")
+    wait_for(lambda: server.request("POST", "/detokenize", {"tokens": [2] * 9})[0] == 200, "room")
 
 
 @pytest.mark.heavy
