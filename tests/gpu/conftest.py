@@ -40,4 +40,6 @@ def device(request, plugin):
     command = [LOCKSTEP, "serve", "--list-devices"]
     listed = subprocess.run(command, env=os.environ | env, capture_output=True, text=True).stdout
     assert f" {request.param}: " in listed
+    if f" {request.param}: llvmpipe" in listed:  # it gets ggml's large products wrong with these
+        env = env | {"GGML_VK_DISABLE_COOPMAT": "1"}
     return Device(request.param, env)

@@ -78,7 +78,7 @@ def test_gemma4_with_dflash_and_small_caches_over_several_turns(device):
 def test_graphs_are_reused_and_no_depth_takes_more_memory(device):
     args = ["-m", trained_drafter("mtp").target, "--no-spec-dm-adaptive", "--verbose", "-t", 1]
     request = GREEDY | {"prompt": held_out_prompts()[0], "n_predict": 40, "cache_prompt": False}
-    with device.serve(*args) as server:
+    with device.serve(*args, "-c", 4096) as server:
         n_built = []
         for _ in range(5):  # graphs are keyed by state buffers too, and three rounds meet them all
             for depth in (0, 2, 5):
@@ -88,6 +88,14 @@ def test_graphs_are_reused_and_no_depth_takes_more_memory(device):
     assert "scratch memory has grown" not in log
     if "so the CPU will" not in log:  # a GPU may lack these tiny heads
         assert n_built[4] == n_built[2] and n_built[0] > 5
+
+
+@WIDE
+def test_a_tensor_past_a_devices_reach_is_no_crash(device):
+    """The mask takes over 256 MiB, and Mesa's software device addresses 128."""
+    result = run("-dev", device.name, "-c", "262144", "-ub", "512", env=device.plugin)
+    is_refused = result.returncode == 1 and b"cannot address a tensor of" in result.stderr
+    assert is_refused or result.returncode == 0, result.stderr
 
 
 @WIDE

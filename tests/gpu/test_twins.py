@@ -11,6 +11,7 @@ from support.trained_drafters import held_out_prompts, trained_drafter
 pytestmark = pytest.mark.heavy
 
 BF16_KINDS = ["llama3", "qwen35moe"]
+F16_KINDS = ["mistral"]  # GPUs sum their products in f16
 # The two round a cache differently, so they lie about as far apart as either does from f16.
 CACHE_TOLERANCES = {
     ("bf16", "bf16"): 0.03,
@@ -44,7 +45,8 @@ def check(report, tolerance, has_experts=True):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_family(device, kind):
     has_experts = "moe" in kind or kind in ("qwen3next", "gptoss")
-    tolerance = ROUNDED_TOLERANCE if kind in BF16_KINDS else FLOAT_TOLERANCE
+    is_rounded = kind in BF16_KINDS or (kind in F16_KINDS and device.name != "CPU")
+    tolerance = ROUNDED_TOLERANCE if is_rounded else FLOAT_TOLERANCE
     check(device.twin(tiny_model(kind)), tolerance, has_experts)
 
 

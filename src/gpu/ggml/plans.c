@@ -150,6 +150,24 @@ static error_code fall_back(const network *net, const segment *s, tensor *node, 
     return ERROR_NONE;
 }
 
+/* A device may hold a tensor that is too large for it to address. The scheduler aborts on one. */
+static error_code check_operands(const network *net, const segment *s, const tensor *node,
+                                 error_info *err) {
+    ggml_backend_t backend = net->set->backends[s->device];
+    for (size_t i = 0; i < GGML_MAX_SRC; i++) {
+        const tensor *src = node->src[i];
+        if (src != NULL && src->op == GGML_OP_NONE && src->buffer != NULL &&
+            ggml_backend_supports_buft(backend, ggml_backend_buffer_get_type(src->buffer)) &&
+            !ggml_backend_supports_op(backend, src)) {
+            return error_set(err, ERROR_MEMORY,
+                             "%s cannot address a tensor of %zu MiB: lower -c, -ub or -ngl",
+                             net->set->base.devices[s->device].name,
+                             size_div_up(ggml_nbytes(src), MIB));
+        }
+    }
+    return ERROR_NONE;
+}
+
 /* Clears `*is_reusable` if any node runs elsewhere, or reads weights that lie elsewhere. */
 static error_code assign_nodes(const network *net, const plan *p, const segment *s,
                                bool *is_reusable, error_info *err) {
@@ -161,6 +179,7 @@ static error_code assign_nodes(const network *net, const plan *p, const segment 
     *is_reusable &= !(p->shape.offloads && net->offloads_experts);
     for (int i = 0; i < ggml_graph_n_nodes(s->graph); i++) {
         tensor *node = ggml_graph_node(s->graph, i);
+        TRY(check_operands(net, s, node, err));
         if (is_view(node)) {
             continue;
         }
