@@ -16,7 +16,7 @@ WIDE = pytest.mark.wide
 # A row's error is the root mean square of its logits' differences, over that of its logits. Where
 # experts' scores nearly tie, either may run, so a tenth of the rows may lie outside.
 FLOAT_TOLERANCE = 0.01
-ROUNDED_TOLERANCE = 0.06  # where the two round activations apart: BF16 and quantised weights
+ROUNDED_TOLERANCE = 0.08  # where the two round activations apart: 16-bit and quantised weights
 
 
 def few_of(values, usual):

@@ -7,6 +7,10 @@ static const float SWIGLU_LIMIT = 7;
 tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, tensor *up) {
     ggml_context *ctx = b->ctx;
     if (up != NULL && ggml_are_same_shape(gate, up)) {
+        if (!ggml_are_same_stride(gate, up)) { /* Vulkan in ggml 0.12 reads both by the gate's */
+            gate = builder_dense(b, gate);
+            up = builder_dense(b, up);
+        }
         if (kind == ACTIVATION_SILU) {
             return ggml_swiglu_split(ctx, gate, up);
         }
