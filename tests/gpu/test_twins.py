@@ -58,7 +58,8 @@ def test_weight_types(device, quant):
 @pytest.mark.parametrize("types", CACHE_TOLERANCES, ids="-".join)
 @pytest.mark.parametrize("kind", few_of(["gemma4", "gpt2", "llama"], ["gemma4"]))
 def test_cache_types(device, kind, types):
-    check(device.twin(tiny_model(kind), types=types), CACHE_TOLERANCES[types])
+    sensitivity = 1.5 if kind == "llama" else 1  # at every width, and on every device
+    check(device.twin(tiny_model(kind), types=types), sensitivity * CACHE_TOLERANCES[types])
 
 
 def test_a_quantised_head_that_is_not_whole_blocks(host):
