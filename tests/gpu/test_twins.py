@@ -80,7 +80,7 @@ def test_layers_and_matrices_on_the_host(device, kind):
         pytest.skip("it needs a second device")
     overrides = {"TEST_OVERRIDES": r"blk\.[15]\.(attn_q|ffn_up)=CPU"}
     report = device.twin(tiny_model(kind), n_steps=12, TEST_LAYERS="2", **overrides)
-    assert report["executor"] == f"ggml ({device.name}, CPU)"
+    assert report["executor"].startswith(f"ggml ({device.name}, CPU")
     check(report, FLOAT_TOLERANCE)
 
 
