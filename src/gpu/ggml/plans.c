@@ -159,10 +159,9 @@ static error_code check_operands(const network *net, const segment *s, const ten
         if (src != NULL && src->op == GGML_OP_NONE && src->buffer != NULL &&
             ggml_backend_supports_buft(backend, ggml_backend_buffer_get_type(src->buffer)) &&
             !ggml_backend_supports_op(backend, src)) {
-            return error_set(err, ERROR_MEMORY,
-                             "%s cannot address a tensor of %zu MiB: lower -c, -ub or -ngl",
-                             net->set->base.devices[s->device].name,
-                             size_div_up(ggml_nbytes(src), MIB));
+            return error_set(
+                err, ERROR_MEMORY, "%s cannot address a tensor of %zu MiB: lower -c, -ub or -ngl",
+                net->set->base.devices[s->device].name, size_div_up(ggml_nbytes(src), MIB));
         }
     }
     return ERROR_NONE;
