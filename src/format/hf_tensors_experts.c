@@ -169,7 +169,8 @@ error_code hf_experts_add(const hf_source *s, error_info *err) {
 }
 
 error_code hf_experts_check(const model_file *file, error_info *err) {
-    for (const stored_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++) {
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        const stored_tensor *t = &file->tensors[i];
         for (size_t expert = 0; t->parts != NULL && expert < t->info.dims[2]; expert++) {
             const stored_tensor *part = &t->parts[expert];
             if (part->source == NULL ||
