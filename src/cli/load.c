@@ -7,15 +7,15 @@
 #include "base/os.h"
 #include "cli/progress.h"
 #include "cli/words.h"
-#include "draft/drafter.h"
+#include "draft/choice.h"
 
 enum { FIXED_DRAFT_TOKENS = 16 };
 
-static error_code fetch(arena *mem, const flags *f, const char *spec, bool is_drafter,
+static error_code fetch(arena *mem, const flags *f, const char *spec, hub_wish wish,
                         hub_model *out, error_info *err) {
     progress bar = {0};
     const hub_options options = {f->offline, f->hf_update, progress_report,
-                                 &bar,       f->hf_token,  is_drafter};
+                                 &bar,       f->hf_token, wish};
     const error_code code =
         spec != NULL ? hub_fetch(mem, spec, &options, out, err) : error_memory(err);
     progress_end(&bar);
@@ -23,19 +23,70 @@ static error_code fetch(arena *mem, const flags *f, const char *spec, bool is_dr
 }
 
 error_code load_locate(arena *mem, const flags *f, hub_model *out, error_info *err) {
+    const hub_wish wish = {.role = HUB_MODEL};
     *out = (hub_model){.path = f->model};
     if (f->hf_repo != NULL && f->hf_file != NULL) {
         /* With both of those, llama-server's -m only says where to keep the download. */
         const int n_repo_bytes = (int)strcspn(f->hf_repo, ":");
-        TRY(fetch(mem, f, arena_printf(mem, "%.*s:%s", n_repo_bytes, f->hf_repo, f->hf_file), false,
+        TRY(fetch(mem, f, arena_printf(mem, "%.*s:%s", n_repo_bytes, f->hf_repo, f->hf_file), wish,
                   out, err));
     } else if ((f->model == NULL) == (f->hf_repo == NULL)) {
         return error_set(err, ERROR_INPUT, "name one model, with -m PATH or -hf OWNER/REPO");
     } else if (f->hf_repo != NULL) {
-        TRY(fetch(mem, f, f->hf_repo, false, out, err));
+        TRY(fetch(mem, f, f->hf_repo, wish, out, err));
     }
     out->quant = f->quant != NULL ? f->quant : out->quant;
     return ERROR_NONE;
+}
+
+/* As a repository's files spell it; NULL for a whole model. */
+static const char *kind_in_file_names(network_kind kind) {
+    switch (kind) {
+    case NETWORK_MTP:
+        return "mtp";
+    case NETWORK_EAGLE3:
+        return "eagle3";
+    case NETWORK_DFLASH:
+        return "dflash";
+    case NETWORK_DSPARK:
+        return "dspark";
+    default:
+        return NULL;
+    }
+}
+
+static error_code find_own_head(const char *model_path, bool *out, error_info *err) {
+    model_file *file = NULL;
+    TRY(model_file_open(model_path, NULL, &file, err));
+    *out = network_has_mtp_head(file);
+    model_file_close(file);
+    return ERROR_NONE;
+}
+
+/* The drafter of -hfd, or else the one beside the model of -hf, if --spec-type names a kind that
+ * the model's file lacks. Otherwise `out` is left alone. */
+static error_code fetch_drafter(arena *mem, const flags *f, const char *model_path, hub_model *out,
+                                error_info *err) {
+    drafter_choice choice;
+    TRY(drafter_choice_read(f->drafter, &choice, err));
+    const bool is_named = choice.network_name != NULL;
+    const char *kind = is_named ? kind_in_file_names(choice.kind) : NULL;
+    if (f->draft_hf_repo != NULL) {
+        const hub_wish wish = {is_named && kind == NULL ? HUB_DRAFT_MODEL : HUB_DRAFTER, kind};
+        return fetch(mem, f, f->draft_hf_repo, wish, out, err);
+    }
+    if (f->hf_repo == NULL || kind == NULL) {
+        return ERROR_NONE;
+    }
+    bool is_inside = false;
+    if (choice.kind == NETWORK_MTP) {
+        TRY(find_own_head(model_path, &is_inside, err));
+    }
+    const error_code code =
+        is_inside ? ERROR_NONE : fetch(mem, f, f->hf_repo, (hub_wish){HUB_COMPANION, kind}, out, err);
+    return code == ERROR_NONE ? code
+                              : error_wrap(err, code, "%s needs a drafter's file (-md or -hfd)",
+                                           choice.network_name);
 }
 
 /* -1 is SIZE_MAX. */
@@ -94,8 +145,8 @@ static error_code set_draft_options(arena *mem, const flags *f, ls_engine_option
         return ERROR_NONE;
     }
     hub_model source = {.path = f->draft_model};
-    if (f->draft_hf_repo != NULL) {
-        TRY(fetch(mem, f, f->draft_hf_repo, true, &source, err));
+    if (f->draft_model == NULL) {
+        TRY(fetch_drafter(mem, f, options->model_path, &source, err));
     }
     options->draft_path = source.path;
     return ERROR_NONE;

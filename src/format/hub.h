@@ -3,6 +3,19 @@
 #include "base/arena.h"
 #include "base/error.h"
 
+typedef enum {
+    HUB_MODEL,
+    HUB_DRAFT_MODEL, /* a whole model that drafts, or else a file that is named as a drafter */
+    HUB_DRAFTER,     /* the other way round */
+    HUB_COMPANION,   /* a file named as a drafter of the kind; the tag is that of its model */
+} hub_role;
+
+/* What a repository is asked for. */
+typedef struct {
+    hub_role role;
+    const char *kind; /* of drafter: "mtp", "dspark", "dflash" or "eagle3"; NULL for any, but not for a companion */
+} hub_wish;
+
 typedef struct {
     bool offline; /* never ask the network */
     bool update;  /* look for a newer revision, although one is cached */
@@ -10,7 +23,7 @@ typedef struct {
     void (*on_progress)(void *context, const char *name, uint64_t done_bytes, uint64_t total_bytes);
     void *context;
     const char *token; /* in place of the environment's; or NULL */
-    bool is_drafter;   /* whose folder needs no tokenizer */
+    hub_wish wish;
 } hub_options;
 
 /* The arguments for model_file_open. */

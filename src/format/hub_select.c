@@ -14,6 +14,9 @@
 #define WEIGHTS_INDEX "model.safetensors.index.json"
 
 static const char *const DEFAULT_TAGS[] = {"Q4_K_M", "Q8_0"};
+/* In llama.cpp's order of preference. */
+static const char *const DRAFTER_KINDS[] = {"mtp", "dspark", "dflash", "eagle3"};
+enum { NO_DRAFTER = COUNT_OF(DRAFTER_KINDS) };
 
 static error_code obtain(const hub_selection *s, const char *path, error_info *err) {
     const hub_file *file = hub_listing_find(s->listing, path);
@@ -52,29 +55,29 @@ static bool is_gguf_network(const char *path) {
            (suffix == NULL || str_starts_with(str_from(suffix), STR(FIRST_PART)));
 }
 
-/* As llama.cpp names a drafter that lies beside its model. */
-static bool is_named_as_drafter(const char *path) {
-    static const char *const PREFIXES[] = {"mtp-", "dflash-", "dspark-", "eagle3-"};
-    for (size_t i = 0; i < COUNT_OF(PREFIXES); i++) {
-        if (str_starts_with(name_of(path), str_from(PREFIXES[i]))) {
-            return true;
+/* The index in DRAFTER_KINDS, or NO_DRAFTER. llama.cpp's converter names a drafter "mtp-*", and
+ * some publishers keep theirs in "MTP/". A model with its head inside often has MTP in its name. */
+static size_t drafter_kind(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(DRAFTER_KINDS); i++) {
+        const size_t length = strlen(DRAFTER_KINDS[i]);
+        str name = name_of(path);
+        if ((str_strip_prefix(&name, DRAFTER_KINDS[i]) && str_starts_with(name, STR("-"))) ||
+            (strncasecmp(path, DRAFTER_KINDS[i], length) == 0 && path[length] == '/')) {
+            return i;
         }
     }
-    return false;
+    return NO_DRAFTER;
 }
 
-/* Such drafters are chosen only where there is no model, which could itself be meant to draft. */
-static bool offers_only_drafters(const hub_selection *s) {
-    bool has_model = false;
-    for (size_t i = 0; i < s->listing->n_files; i++) {
-        const char *path = s->listing->files[i].path;
-        has_model = has_model || (is_gguf_network(path) && !is_named_as_drafter(path));
+typedef enum { GROUP_MODELS, GROUP_DRAFTERS, GROUP_WISHED_KIND } file_group;
+
+static bool is_in_group(const hub_selection *s, const char *path, file_group group) {
+    const size_t kind = drafter_kind(path);
+    if (!is_gguf_network(path) || (kind == NO_DRAFTER) != (group == GROUP_MODELS)) {
+        return false;
     }
-    return s->is_drafter && !s->cautious && !has_model;
-}
-
-static bool is_offered(const char *path, bool only_drafters) {
-    return is_gguf_network(path) && is_named_as_drafter(path) == only_drafters;
+    return group != GROUP_WISHED_KIND || s->wish.kind == NULL ||
+           strcmp(DRAFTER_KINDS[kind], s->wish.kind) == 0;
 }
 
 /* As a whole word, so that F16 is not in BF16, nor Q4_K in Q4_K_M. */
@@ -89,29 +92,93 @@ static bool has_tag(const char *path, const char *tag) {
     return false;
 }
 
-/* Any model, if `tag` is NULL. */
-static const char *find_gguf(const hub_selection *s, const char *tag) {
-    const bool only_drafters = offers_only_drafters(s);
-    for (size_t i = 0; i < s->listing->n_files; i++) {
-        const char *path = s->listing->files[i].path;
-        if (is_offered(path, only_drafters) && (tag == NULL || has_tag(path, tag))) {
+/* The first of the group with the tag, or with any if that is NULL. */
+static const char *find_in(const hub_selection *s, const hub_listing *listing, file_group group,
+                           const char *tag) {
+    for (size_t i = 0; i < listing->n_files; i++) {
+        const char *path = listing->files[i].path;
+        if (is_in_group(s, path, group) && (tag == NULL || has_tag(path, tag))) {
             return path;
         }
     }
     return NULL;
 }
 
-static const char *choose_gguf(const hub_selection *s) {
-    if (s->tag != NULL && hub_listing_find(s->listing, s->tag) != NULL &&
-        str_ends_with(str_from(s->tag), STR(".gguf"))) {
+static bool repository_has(const hub_selection *s, file_group group, const char *tag) {
+    return find_in(s, s->known, group, tag) != NULL;
+}
+
+/* The files to choose among. A cautious listing cannot show that the preferred ones are absent. */
+static file_group group_of(const hub_selection *s) {
+    if (s->wish.role == HUB_MODEL) {
+        return GROUP_MODELS;
+    }
+    if (s->wish.role == HUB_DRAFT_MODEL) {
+        return s->cautious || repository_has(s, GROUP_MODELS, NULL) ? GROUP_MODELS : GROUP_DRAFTERS;
+    }
+    if (s->wish.role == HUB_COMPANION || s->cautious ||
+        repository_has(s, GROUP_WISHED_KIND, NULL)) {
+        return GROUP_WISHED_KIND;
+    }
+    return repository_has(s, GROUP_DRAFTERS, NULL) ? GROUP_DRAFTERS : GROUP_MODELS;
+}
+
+/* The file whose path is the tag, or else whose name is. */
+static const char *find_named(const hub_selection *s) {
+    if (s->tag == NULL || s->wish.role == HUB_COMPANION ||
+        !str_ends_with(str_from(s->tag), STR(".gguf"))) {
+        return NULL;
+    }
+    if (hub_listing_find(s->listing, s->tag) != NULL) {
         return s->tag;
     }
-    const char *path = find_gguf(s, s->tag != NULL ? s->tag : DEFAULT_TAGS[0]);
-    if (path != NULL || s->tag != NULL || s->cautious) {
+    for (size_t i = 0; i < s->listing->n_files; i++) {
+        if (strcasecmp(name_of(s->listing->files[i].path).ptr, s->tag) == 0) {
+            return s->listing->files[i].path;
+        }
+    }
+    return NULL;
+}
+
+/* Lower is better. A drafter's kind counts most, then that it is not in a folder. */
+static size_t rank_of(const char *path) {
+    size_t quant = 0;
+    while (quant < COUNT_OF(DEFAULT_TAGS) && !has_tag(path, DEFAULT_TAGS[quant])) {
+        quant++;
+    }
+    const size_t kind = drafter_kind(path);
+    const size_t place = kind == NO_DRAFTER ? 0 : 2 * kind + (strchr(path, '/') != NULL);
+    return place * (COUNT_OF(DEFAULT_TAGS) + 1) + quant;
+}
+
+static const char *find_default(const hub_selection *s, file_group group) {
+    const char *best = NULL;
+    for (size_t i = 0; i < s->listing->n_files; i++) {
+        const char *path = s->listing->files[i].path;
+        if (is_in_group(s, path, group) && (best == NULL || rank_of(path) < rank_of(best))) {
+            best = path;
+        }
+    }
+    return best;
+}
+
+/* Drafters come in fewer quants than their model, whose tag therefore only states a preference. */
+static bool tag_may_give_way(const hub_selection *s) {
+    return s->wish.role == HUB_COMPANION ||
+           (s->wish.role == HUB_DRAFTER && !str_ends_with(str_from(s->tag), STR(".gguf")) &&
+            group_of(s) != GROUP_MODELS && repository_has(s, GROUP_MODELS, s->tag));
+}
+
+static const char *choose_gguf(const hub_selection *s) {
+    const file_group group = group_of(s);
+    const char *path = find_named(s);
+    if (path == NULL && (s->tag != NULL || s->cautious)) {
+        path = find_in(s, s->listing, group, s->tag != NULL ? s->tag : DEFAULT_TAGS[0]);
+    }
+    if (path != NULL || s->cautious) {
         return path;
     }
-    path = find_gguf(s, DEFAULT_TAGS[1]);
-    return path != NULL ? path : find_gguf(s, NULL);
+    return s->tag == NULL || tag_may_give_way(s) ? find_default(s, group) : NULL;
 }
 
 static error_code select_gguf(arena *mem, const hub_selection *s, const char *path, hub_model *out,
@@ -163,7 +230,7 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         TRY(recipe_find(s->tag, &known, err));
     }
     TRY(obtain(s, "config.json", err));
-    if (!s->is_drafter || s->cautious || hub_listing_find(s->listing, "tokenizer.json") != NULL) {
+    if (s->wish.role == HUB_MODEL || s->cautious || hub_listing_find(s->listing, "tokenizer.json") != NULL) {
         TRY(obtain(s, "tokenizer.json", err));
     }
     for (size_t i = 0; i < COUNT_OF(OPTIONAL); i++) {
@@ -179,13 +246,13 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
 }
 
 static error_code explain_no_match(const hub_selection *s, error_info *err) {
-    if (s->tag == NULL || find_gguf(s, NULL) == NULL) {
+    const file_group group = group_of(s);
+    if (s->tag == NULL || find_in(s, s->listing, group, NULL) == NULL) {
         return error_set(err, ERROR_NOT_FOUND, "the repository has no GGUF or safetensors model");
     }
-    const bool only_drafters = offers_only_drafters(s);
     strbuf names = {0};
     for (size_t i = 0; i < s->listing->n_files; i++) {
-        if (is_offered(s->listing->files[i].path, only_drafters)) {
+        if (is_in_group(s, s->listing->files[i].path, group)) {
             strbuf_printf(&names, " %s", s->listing->files[i].path);
         }
     }
@@ -199,6 +266,9 @@ error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_
     const char *gguf = choose_gguf(s);
     if (gguf != NULL) {
         return select_gguf(mem, s, gguf, out, err);
+    }
+    if (s->wish.role == HUB_COMPANION) {
+        return error_set(err, ERROR_NOT_FOUND, "the repository has no %s-*.gguf", s->wish.kind);
     }
     if (hub_listing_find(s->listing, WEIGHTS) != NULL ||
         hub_listing_find(s->listing, WEIGHTS_INDEX) != NULL) {

@@ -5,15 +5,16 @@
 #include "format/hub_listing.h"
 
 typedef struct {
-    const hub_listing *listing;
+    const hub_listing *listing; /* to choose from */
+    const hub_listing *known; /* all that the repository is known to have */
     const char *base; /* a file is at `base` followed by its path */
     const char *tag;  /* or NULL */
+    hub_wish wish;
     /* The listing may lack files of the repository: choose only what they could not change. */
     bool cautious;
     /* Puts the file in its place, or fails. Small files come first. */
     error_code (*obtain)(void *context, const hub_file *file, error_info *err);
     void *context;
-    bool is_drafter; /* whose folder needs no tokenizer */
 } hub_selection;
 
 MUST_USE error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_info *err);

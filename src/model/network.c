@@ -20,7 +20,7 @@ static const char *architecture_of(const model_file *file) {
     return name.kind == VALUE_STRING ? name.string.ptr : "";
 }
 
-static bool has_mtp_head(const model_file *file) {
+bool network_has_mtp_head(const model_file *file) {
     for (size_t i = 0; i < model_file_tensor_count(file); i++) {
         const str name = str_from(model_file_tensor_at(file, i)->name);
         if (str_ends_with(name, STR(".nextn.eh_proj.weight"))) {
@@ -38,7 +38,7 @@ static network_builder *builder_of(const model_file *file) {
         }
     }
     const bool has_layers = model_file_find(file, "blk.0.attn_norm.weight") != NULL;
-    return !has_layers && has_mtp_head(file) ? mtp_build : NULL;
+    return !has_layers && network_has_mtp_head(file) ? mtp_build : NULL;
 }
 
 bool network_needs_target(const model_file *file) {
@@ -79,7 +79,7 @@ static error_code build(arena *mem, const model *m, const model_file *file, netw
 }
 
 bool network_is_built_in(const model *m) {
-    if (!has_mtp_head(m->file)) {
+    if (!network_has_mtp_head(m->file)) {
         return false;
     }
     arena *scratch = arena_create();
@@ -129,7 +129,7 @@ error_code network_open(model *m, const char *path, const char *quant, const net
                         error_info *err) {
     ASSERT(m->draft_file == NULL && m->draft_model == NULL && m->prog.feature_width == 0);
     if (path == NULL) {
-        return has_mtp_head(m->file) ? join(m, m->file, mtp_build, out, err)
+        return network_has_mtp_head(m->file) ? join(m, m->file, mtp_build, out, err)
                                      : error_set(err, ERROR_INPUT, "%s: the model has no MTP head",
                                                  model_file_path(m->file));
     }

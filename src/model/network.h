@@ -35,6 +35,8 @@ typedef struct {
     bool anchor_predicts; /* row j predicts t[n + j + 1]; otherwise t[n + j], from j = 1 */
 } network;
 
+/* Whether the file has the tensors of an MTP head, usable or not. */
+bool network_has_mtp_head(const model_file *file);
 /* Whether the model's own file holds a head that drafts. One that cannot be used is logged. */
 bool network_is_built_in(const model *m);
 

@@ -4,8 +4,11 @@ import os
 import pty
 import subprocess
 
+import pytest
+from support.drafter_files import as_gguf
 from support.mock_hub import REPO
 from support.places import LOCKSTEP
+from support.tiny_drafters import tiny_drafter
 
 RUN = ["run", "-p", "Hello", "-n", "8", "-s", "1", "--ignore-eos"]
 
@@ -22,6 +25,50 @@ def test_a_model_is_downloaded_once_and_updated_on_request(lockstep, model, hub,
     second = lockstep(*RUN, "-hf", f"{REPO}:Q4_0", env=env)
     assert (second.stdout, second.stderr) == (first.stdout, "")
     assert "config.json" in lockstep(*RUN, "-hf", REPO, "--hf-update", env=env).stderr
+
+
+def publish_pair(hub, tmp_path, kind, target, name):
+    pair = as_gguf(tiny_drafter(kind, target), tmp_path)
+    model = pair.target.read_bytes()
+    drafter = pair.drafter.read_bytes() if pair.drafter else b"not to be fetched"
+    hub.publish({"m-Q4_K_M.gguf": model + bytes(32), "m-Q8_0.gguf": model, name: drafter})
+
+
+def downloaded(hub):
+    return [name for name, _ in hub.downloads()]
+
+
+@pytest.mark.parametrize("flags", [[], ["-hfd", REPO]])
+@pytest.mark.parametrize(
+    ("kind", "target", "spec_type", "name"),
+    [
+        ("assistant", "gemma4", "draft-mtp", "mtp-m.gguf"),
+        ("dflash", "qwen3", "suffix,dflash:n_max=3", "dflash-m-F32.gguf"),
+    ],
+)
+def test_the_drafter_beside_a_model_is_fetched(
+    lockstep, hub, env, tmp_path, kind, target, spec_type, name, flags
+):
+    publish_pair(hub, tmp_path, kind, target, name)
+    plain = lockstep(*RUN, "-hf", f"{REPO}:Q8_0", env=env)
+    command = [*RUN, "-hf", f"{REPO}:Q8_0", "--spec-type", spec_type, *flags]
+    assert "not cached" in lockstep(*command, "--offline", env=env, status=1).stderr
+    assert downloaded(hub) == ["m-Q8_0.gguf"]
+
+    assert lockstep(*command, env=env).stdout == plain.stdout
+    assert downloaded(hub) == ["m-Q8_0.gguf", name]
+    n_requests = len(hub.requests)
+    lockstep(*command, env=env)
+    lockstep(*command, "--offline", env=env)
+    assert len(hub.requests) == n_requests
+
+
+def test_only_a_kind_that_the_model_lacks_is_looked_for(lockstep, hub, env, tmp_path):
+    publish_pair(hub, tmp_path, "mtp", "qwen35", "mtp-m.gguf")
+    lockstep(*RUN, "-hf", REPO, "--spec-type", "draft-mtp", env=env)
+    failure = lockstep(*RUN, "-hf", REPO, "--spec-type", "eagle3", env=env, status=1).stderr
+    assert "eagle3 needs a drafter's file" in failure and "has no eagle3-*.gguf" in failure
+    assert downloaded(hub) == ["m-Q4_K_M.gguf"]
 
 
 def test_a_terminal_gets_a_bar(env):

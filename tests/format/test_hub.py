@@ -126,6 +126,63 @@ def test_a_file_named_as_a_drafter_is_chosen_only_as_one(hub, user):
     assert user.fetch(":F16", "drafter").path.name == "mtp-m-F16.gguf"
 
 
+WITH_DRAFTERS = [
+    "MTP/m-BF16-MTP.gguf",
+    "MTP/m-Q8_0-MTP.gguf",
+    "MTP/mtp-m-F16.gguf",
+    "dflash-m-BF16.gguf",
+    "dflash-m-Q8_0.gguf",
+    "m-MTP-Q5_0.gguf",
+    "m-Q4_K_M.gguf",
+    "m-Q8_0.gguf",
+    "mtp-m.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("tag", "words", "wanted"),
+    [
+        (":Q8_0", "", "m-Q8_0.gguf"),
+        (":Q5_0", "", "m-MTP-Q5_0.gguf"),
+        ("", "draft-model", "m-Q4_K_M.gguf"),
+        ("", "drafter", "mtp-m.gguf"),
+        ("", "drafter dflash", "dflash-m-Q8_0.gguf"),
+        ("", "drafter eagle3", "mtp-m.gguf"),
+        (":BF16", "drafter dflash", "dflash-m-BF16.gguf"),
+        (":Q8_0", "drafter mtp", "MTP/m-Q8_0-MTP.gguf"),
+        (":Q4_K_M", "drafter mtp", "mtp-m.gguf"),
+        (":mtp-m-F16.gguf", "drafter dflash", "MTP/mtp-m-F16.gguf"),
+        (":m-Q8_0.gguf", "drafter", "m-Q8_0.gguf"),
+        ("", "companion mtp", "mtp-m.gguf"),
+        (":Q8_0", "companion mtp", "MTP/m-Q8_0-MTP.gguf"),
+        (":m-Q8_0.gguf", "companion dflash", "dflash-m-Q8_0.gguf"),
+    ],
+)
+def test_models_and_drafters_in_one_repository(hub, user, tag, words, wanted):
+    hub.publish({name: name.encode() for name in WITH_DRAFTERS})
+    assert user.fetch(tag, *words.split()).path.read_text() == wanted
+    assert hub.downloads() == [(wanted, None)]
+    n_requests = len(hub.requests)
+    assert user.fetch(tag, *words.split()).path.read_text() == wanted
+    assert len(hub.requests) == n_requests
+
+
+def test_an_unknown_tag_of_a_drafter_lists_the_drafters(hub, user):
+    hub.publish({name: name.encode() for name in WITH_DRAFTERS})
+    message = user.failure(":Q3", "drafter", "dflash")
+    assert message.endswith("there are: dflash-m-BF16.gguf dflash-m-Q8_0.gguf\n")
+
+
+def test_a_cached_model_does_not_stand_in_for_its_drafter(hub, user):
+    hub.publish({name: name.encode() for name in WITH_DRAFTERS})
+    user.fetch()
+    assert "not cached" in user.failure("", "drafter", "offline")
+    shutil.rmtree(user.cache / "trees")  # as llama.cpp leaves the cache
+    assert user.fetch("", "drafter").path.name == "mtp-m.gguf"
+    shutil.rmtree(user.cache / "trees")
+    assert user.fetch(":Q4_K_M", "companion", "mtp", "offline").path.name == "mtp-m.gguf"
+
+
 def test_an_unknown_tag_lists_the_files(user):
     assert 'no file matches "Q4_K"; there are: m-Q4_K_M.gguf' in user.failure(":Q4_K")
 
