@@ -94,6 +94,9 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
         if (tokenizer_is_end(parts->tok, id)) {
             TRY(token_list_append(&engine->rules.end_tokens, &id, 1, err));
         }
+        if (tokenizer_is_suppressed(parts->tok, id)) {
+            TRY(token_list_append(&engine->rules.suppressed_tokens, &id, 1, err));
+        }
     }
     TRY(token_index_create(parts->tok, engine->rules.n_vocab, &engine->rules.token_index, err));
     TRY(stepper_create(&engine->parts, &engine->stepper, err));
@@ -107,6 +110,7 @@ static void destroy(ls_engine *engine) {
         activity_destroy(engine->parts.activity);
         os_monitor_destroy(engine->monitor);
         token_list_free(&engine->rules.end_tokens);
+        token_list_free(&engine->rules.suppressed_tokens);
         token_index_destroy(engine->rules.token_index);
         mem_free(engine);
     }

@@ -22,6 +22,7 @@ typedef struct {
     size_t context_tokens;
     size_t n_slots;
     token_list end_tokens;
+    token_list suppressed_tokens;
     token_index *token_index;
     turn_starts turn_starts;
 } request_rules;

@@ -391,6 +391,27 @@ static error_code import_vocabulary(importer *im, error_info *err) {
     return ERROR_NONE;
 }
 
+/* Ids outside the vocabulary are kept, and dealt with as they are in a GGUF. */
+static error_code import_suppressed_ids(importer *im, error_info *err) {
+    const value given = value_get(im->generation, "suppress_tokens");
+    bool is_valid = !value_is_set(given) || given.kind == VALUE_LIST;
+    const value ids = value_list_create(im->mem);
+    for (size_t i = 0; is_valid && i < value_count(given); i++) {
+        const value id = value_at(given, i);
+        is_valid = id.kind == VALUE_INT && id.integer >= INT32_MIN && id.integer <= INT32_MAX;
+        value_push(im->mem, ids, id);
+    }
+    if (!is_valid) {
+        return error_set(err, ERROR_INPUT,
+                         "%s/generation_config.json: suppress_tokens is not an array of token ids",
+                         im->folder);
+    }
+    if (value_count(ids) > 0) {
+        value_set(im->mem, im->metadata, KEY_SUPPRESSED_IDS, ids);
+    }
+    return ERROR_NONE;
+}
+
 static error_code import(importer *im, error_info *err) {
     TRY(read_json(im, "tokenizer.json", &im->root, err));
     if (im->root.kind == VALUE_UNDEFINED) {
@@ -405,6 +426,7 @@ static error_code import(importer *im, error_info *err) {
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s/tokenizer.json", im->folder);
     }
+    TRY(import_suppressed_ids(im, err));
     TRY(import_templates(im, err));
     return arena_failed(im->mem) || arena_failed(im->scratch) ? error_memory(err) : ERROR_NONE;
 }

@@ -31,6 +31,9 @@ const split_rule *split_rule_like(const split_rule *wanted);
 #define KEY_PREPEND_SCHEME "tokenizer.lockstep.prepend_scheme" /* "first" or "always" */
 #define KEY_END_IDS "tokenizer.lockstep.end_token_ids"
 
+/* llama.cpp's key for the tokens that no reply may hold. */
+#define KEY_SUPPRESSED_IDS "tokenizer.ggml.suppress_tokens"
+
 /* The values of tokenizer.ggml.token_type. */
 typedef enum {
     TOKEN_NORMAL = 1,

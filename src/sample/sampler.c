@@ -32,8 +32,9 @@ struct sampler {
     uint32_t choice;
     size_t n_prompt;
     size_t n_dropped;      /* entries that earlier ledgers had, and this one lacks */
-    ls_logit_bias *biases; /* bans too */
+    ls_logit_bias *biases; /* bans too; the suppressed tokens come first */
     size_t n_biases;
+    size_t n_suppressed;
     bool has_penalties;
     token_counts recent;
     dry *repeats;           /* or NULL */
@@ -112,9 +113,13 @@ static error_code fill(sampler *s, const sampler_options *options, error_info *e
     s->choice = options->choice;
     s->n_prompt = options->n_prompt;
     s->constraint = options->constraint;
-    s->biases = mem_alloc(options->n_biases + options->n_bans, sizeof *s->biases);
+    s->biases = mem_alloc(options->n_suppressed + options->n_biases + options->n_bans, sizeof *s->biases);
     if (s->biases == NULL) {
         return error_memory(err);
+    }
+    s->n_suppressed = options->n_suppressed;
+    for (size_t i = 0; i < options->n_suppressed; i++) {
+        s->biases[s->n_biases++] = (ls_logit_bias){options->suppressed[i], -INFINITY};
     }
     for (size_t i = 0; i < options->n_biases; i++) {
         s->biases[s->n_biases++] = options->biases[i];
@@ -171,8 +176,8 @@ static void set_logit(float *logit, double wanted) {
     }
 }
 
-static void apply_biases(const sampler *s, logit_row *row) {
-    for (const ls_logit_bias *b = s->biases; b < s->biases + s->n_biases; b++) {
+static void apply_biases(const sampler *s, size_t n_biases, logit_row *row) {
+    for (const ls_logit_bias *b = s->biases; b < s->biases + n_biases; b++) {
         float *logit = logit_row_edit(row, b->token);
         if (b->bias == -INFINITY) {
             *logit = -INFINITY;
@@ -291,16 +296,14 @@ static uint32_t draw_among(uint64_t key, const shortlist *list, double top, doub
     return winner;
 }
 
-/* The bias, and the edits with which the chain begins. Returns the steps that are left. */
-static const char *adjust(sampler *s, const past *p, bool is_biased, logit_row *row) {
-    if (is_biased) {
-        apply_biases(s, row);
-    }
+/* The first `n_biases`, and the edits with which the chain begins. Returns the steps left. */
+static const char *adjust(sampler *s, const past *p, size_t n_biases, logit_row *row) {
+    apply_biases(s, n_biases, row);
     const char *step = s->settings.order;
     for (; edits_logits(*step); step++) {
         apply_edit(s, *step, p, row);
     }
-    if (step > s->settings.order || s->n_biases > 0) {
+    if (step > s->settings.order || n_biases > 0) {
         logit_row_settle(row);
     }
     return step;
@@ -433,10 +436,10 @@ static void constrain(sampler *s, logit_row *row) {
 }
 
 /* TOKEN_NONE if every token is banned. */
-static uint32_t choose(sampler *s, const past *p, bool is_biased, logit_row *row) {
+static uint32_t choose(sampler *s, const past *p, size_t n_biases, logit_row *row) {
     sampler_count_allowed(s, p->ledger, p->drafts, p->n_drafts);
     for (;; logit_row_undo_edits(row)) {
-        const char *steps = adjust(s, p, is_biased, row);
+        const char *steps = adjust(s, p, n_biases, row);
         constrain(s, row);
         if (logit_row_top(row) == -INFINITY) {
             return TOKEN_NONE;
@@ -450,12 +453,16 @@ static uint32_t choose(sampler *s, const past *p, bool is_biased, logit_row *row
 
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
     const past p = {l, NULL, 0};
-    const uint32_t token = choose(s, &p, true, row);
-    if (token != TOKEN_NONE || s->n_biases == 0) {
-        return token;
+    uint32_t token = choose(s, &p, s->n_biases, row);
+    if (token == TOKEN_NONE && s->n_biases > s->n_suppressed) {
+        logit_row_undo_edits(row);
+        token = choose(s, &p, s->n_suppressed, row);
     }
-    logit_row_undo_edits(row);
-    return choose(s, &p, false, row);
+    if (token == TOKEN_NONE && s->n_suppressed > 0) {
+        logit_row_undo_edits(row);
+        token = choose(s, &p, 0, row);
+    }
+    return token;
 }
 
 /* The winner's share in a softmax of logit + temperature * noise. Another model's logits differ by
@@ -480,7 +487,7 @@ static float winner_share(const sampler *s, uint64_t key, logit_row *row, uint32
 uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
                        logit_row *row, float *confidence) {
     const past p = {l, drafts, n_drafts};
-    const uint32_t token = choose(s, &p, true, row);
+    const uint32_t token = choose(s, &p, s->n_biases, row);
     if (token == TOKEN_NONE) {
         *confidence = 0;
         return 0;

@@ -21,6 +21,8 @@ typedef struct {
     size_t n_biases;
     const uint32_t *bans;
     size_t n_bans;
+    const uint32_t *suppressed; /* the model's own bans */
+    size_t n_suppressed;
     const ls_text *dry_breakers; /* as in ls_request_options */
     size_t n_dry_breakers;
     const tokenizer *tok;   /* spells tokens for the breakers; or NULL */
@@ -32,8 +34,8 @@ MUST_USE error_code sampler_create(const sampler_options *options, sampler **out
 void sampler_destroy(sampler *s);
 
 /* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates.
- * Biases give way where they ban all that the constraint allows. TOKEN_NONE if it allows nothing,
- * which constraint_explain then explains. */
+ * Where all that the constraint allows is banned, biases and bans give way first, and suppressed
+ * tokens last. TOKEN_NONE if it allows nothing, which constraint_explain then explains. */
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
 /* For drafters: the token that sampler_draw would give from these logits if `drafts` had been
  * appended to `l`, which is the ledger of the draws. It changes no later draw, edits `row`, and

@@ -168,6 +168,10 @@ bool tokenizer_is_control(const tokenizer *tok, uint32_t id) {
     return id < tok->vocab.n_tokens && vocab_is_control(&tok->vocab, id);
 }
 
+bool tokenizer_is_suppressed(const tokenizer *tok, uint32_t id) {
+    return id < tok->vocab.n_tokens && tok->vocab.tokens[id].is_suppressed;
+}
+
 bool tokenizer_is_end(const tokenizer *tok, uint32_t id) {
     return id < tok->vocab.n_tokens && tok->vocab.tokens[id].is_end;
 }

@@ -46,6 +46,8 @@ size_t tokenizer_max_piece_bytes(const tokenizer *tok);
 uint32_t tokenizer_find_special(const tokenizer *tok, str spelling);
 
 bool tokenizer_is_control(const tokenizer *tok, uint32_t id);
+/* Whether the model's files ban it from replies. */
+bool tokenizer_is_suppressed(const tokenizer *tok, uint32_t id);
 bool tokenizer_is_end(const tokenizer *tok, uint32_t id); /* whether it ends a reply */
 uint32_t tokenizer_bos(const tokenizer *tok);             /* or TOKEN_NONE */
 uint32_t tokenizer_eos(const tokenizer *tok);             /* or TOKEN_NONE */

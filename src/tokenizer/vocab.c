@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/random.h"
 #include "base/utf8.h"
 #include "tokenizer/markers.h"
@@ -178,6 +179,34 @@ static error_code load_ids(vocab *v, value metadata, error_info *err) {
         mark_end(v, id);
     }
     return ERROR_NONE;
+}
+
+/* An id outside the vocabulary can never be drawn, so it does no harm. */
+static error_code load_suppressed(vocab *v, value ids, error_info *err) {
+    if (!value_is_set(ids)) {
+        return ERROR_NONE;
+    }
+    TRY(check_list(ids, KEY_SUPPRESSED_IDS, value_count(ids), err));
+    size_t n_marked = 0;
+    size_t n_outside = 0;
+    for (size_t i = 0; i < value_count(ids); i++) {
+        const value id = value_at(ids, i);
+        if (id.kind != VALUE_INT) {
+            return error_set(err, ERROR_INPUT, "%s has %s, not a token id", KEY_SUPPRESSED_IDS,
+                             value_kind_name(id));
+        }
+        if ((uint64_t)id.integer < v->n_tokens) {
+            n_marked += !v->tokens[id.integer].is_suppressed;
+            v->tokens[id.integer].is_suppressed = true;
+        } else if (n_outside++ == 0) {
+            log_write(LOG_WARNING,
+                      "suppress_tokens has %lld, but there are %zu tokens; such ids are ignored",
+                      (long long)id.integer, v->n_tokens);
+        }
+    }
+    return n_marked < v->n_tokens ? ERROR_NONE
+                                  : error_set(err, ERROR_INPUT, "%s bans all %zu tokens",
+                                              KEY_SUPPRESSED_IDS, v->n_tokens);
 }
 
 static void assign_role(vocab *v, uint32_t id, str spelling, token_type type) {
@@ -378,6 +407,7 @@ error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     }
     TRY(load_ids(&v, metadata, err));
     TRY(load_tokens(mem, &v, spellings, types, err));
+    TRY(load_suppressed(&v, value_get(metadata, KEY_SUPPRESSED_IDS), err));
     /* Scores can only approximate a merge list, so the list wins where a file has both. */
     if (v.byte_level || v.is_gemma4 || value_count(merges) > 0) {
         TRY(check_list(merges, "tokenizer.ggml.merges", value_count(merges), err));

@@ -13,6 +13,7 @@ typedef struct {
     /* The last text_origin that may give this token. Merges give only ORIGIN_USER's tokens. */
     uint8_t max_origin;
     bool is_end;
+    bool is_suppressed;
 } vocab_token;
 
 /* What two neighbours become. Lower ranks merge first; RANK_NONE never does. */
