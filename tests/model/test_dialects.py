@@ -163,6 +163,31 @@ def test_a_folder_with_encoders_runs_its_language_model(kind, model_type, body, 
     assert "layers.0.extra.weight has no place" in refusal(folder)
 
 
+@pytest.mark.parametrize("model_type", ["gemma4_unified_text", "gemma4_unified"])
+def test_gemma4_unified_is_the_dense_gemma4(model_type, tmp_path):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    plain = AutoModelForCausalLM.from_pretrained(tiny_model("gemma4"))
+    settings = json.loads((tiny_model("gemma4") / "config.json").read_text())
+    foreign = "model_type|architectures|per_layer_input|moe|experts"
+    settings = {key: v for key, v in settings.items() if not re.search(foreign, key)}
+    is_text = model_type.endswith("_text")
+    config = AutoConfig.for_model(
+        model_type, **(settings if is_text else {"text_config": settings})
+    )
+    unified = AutoModelForCausalLM.from_config(config).eval()
+    body = unified.model if is_text else unified.model.language_model
+    body.load_state_dict(plain.model.state_dict())
+    ids = torch.tensor(np.array([IDS]))
+    torch.testing.assert_close(unified(ids).logits, plain(ids).logits)
+
+    folder = edited_model("gemma4", tmp_path)
+    unified.save_pretrained(folder)
+    assert json.loads((folder / "config.json").read_text())["model_type"] == model_type
+    assert_same_model(folder, tiny_model("gemma4"))
+
+
 @pytest.mark.parametrize("kind", ["qwen3moe", "qwen3next"])
 def test_a_folder_with_stacked_experts(kind, tmp_path):
     def stack(tensors):

@@ -255,3 +255,17 @@ def test_running_out_of_memory_while_opening_is_an_error(kind, target, dialect, 
     pair = tiny_drafter(kind, target)
     pair = as_gguf(pair, tmp_path, dialect) if dialect else pair
     assert int(run(tool("format_tool"), "starve-drafter", *pair).stdout) > 0
+
+
+def test_the_assistant_of_gemma4_unified(tmp_path):
+    pair = tiny_drafter("assistant", "gemma4")
+    folder = shutil.copytree(pair.drafter, tmp_path / "unified")
+    config = json.loads((folder / "config.json").read_text())
+    text = {key: v for key, v in config["text_config"].items() if "per_layer_input" not in key}
+    config |= {
+        "architectures": ["Gemma4UnifiedAssistantForCausalLM"],
+        "model_type": "gemma4_unified_assistant",
+        "text_config": text | {"model_type": "gemma4_unified_text"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    assert draft_logits(Pair(pair.target, folder)).tobytes() == draft_logits(pair).tobytes()
