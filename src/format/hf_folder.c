@@ -1,6 +1,7 @@
 /* hf_folder.c: joins a folder's settings, tensors and tokenizer under GGUF's names. */
 #include "format/hf_folder.h"
 
+#include "base/log.h"
 #include "format/hf_tensors.h"
 #include "format/hf_tokenizer.h"
 
@@ -82,12 +83,27 @@ static error_code read_settings(hf_tensors *f, arena *scratch, error_info *err) 
     return ERROR_NONE;
 }
 
+/* Some DFlash drafters keep a trained row for the mask token there, as a PyTorch pickle. */
+static error_code warn_of_mask_embedding(const model_file *file, arena *scratch, error_info *err) {
+    const char *path = arena_printf(scratch, "%s/mask_embedding.pt", file->path);
+    if (path == NULL) {
+        return error_memory(err);
+    }
+    if (os_path_kind_of(path) != OS_PATH_MISSING) {
+        log_write(LOG_WARNING,
+                  "%s is not read, so fewer drafts may be accepted; llama.cpp's converter writes "
+                  "a GGUF that includes it",
+                  path);
+    }
+    return ERROR_NONE;
+}
+
 static error_code read_folder(model_file *file, arena *scratch, error_info *err) {
     hf_tensors f = {.file = file};
     TRY(read_settings(&f, scratch, err));
     TRY(hf_tensors_read(&f, scratch, err));
     if (hf_family_has(f.model.family, HF_DRAFTER)) {
-        return ERROR_NONE;
+        return warn_of_mask_embedding(file, scratch, err);
     }
     const tensor_info *embedding = model_file_find(file, "token_embd.weight");
     if (embedding == NULL) {

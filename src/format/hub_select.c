@@ -10,6 +10,7 @@
 #include "format/recipe.h"
 
 #define FIRST_PART "-00001-of-"
+#define MASK_EMBEDDING "mask_embedding.pt"
 #define WEIGHTS "model.safetensors"
 #define WEIGHTS_INDEX "model.safetensors.index.json"
 
@@ -237,6 +238,10 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         if (hub_listing_find(s->listing, OPTIONAL[i]) != NULL || (s->cautious && i == 0)) {
             TRY(obtain(s, OPTIONAL[i], err));
         }
+    }
+    /* The loader warns of it, which it can do only if it is there. */
+    if (s->wish.role != HUB_MODEL && hub_listing_find(s->listing, MASK_EMBEDDING) != NULL) {
+        TRY(obtain(s, MASK_EMBEDDING, err));
     }
     /* As the loader does, prefer one file to an index. */
     TRY(hub_listing_find(s->listing, WEIGHTS) != NULL ? obtain(s, WEIGHTS, err)
