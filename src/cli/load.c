@@ -11,11 +11,11 @@
 
 enum { FIXED_DRAFT_TOKENS = 16 };
 
-static error_code fetch(arena *mem, const flags *f, const char *spec, hub_wish wish,
-                        hub_model *out, error_info *err) {
+static error_code fetch(arena *mem, const flags *f, const char *spec, hub_wish wish, hub_model *out,
+                        error_info *err) {
     progress bar = {0};
     const hub_options options = {f->offline, f->hf_update, progress_report,
-                                 &bar,       f->hf_token, wish};
+                                 &bar,       f->hf_token,  wish};
     const error_code code =
         spec != NULL ? hub_fetch(mem, spec, &options, out, err) : error_memory(err);
     progress_end(&bar);
@@ -83,7 +83,8 @@ static error_code fetch_drafter(arena *mem, const flags *f, const char *model_pa
         TRY(find_own_head(model_path, &is_inside, err));
     }
     const error_code code =
-        is_inside ? ERROR_NONE : fetch(mem, f, f->hf_repo, (hub_wish){HUB_COMPANION, kind}, out, err);
+        is_inside ? ERROR_NONE
+                  : fetch(mem, f, f->hf_repo, (hub_wish){HUB_COMPANION, kind}, out, err);
     return code == ERROR_NONE ? code
                               : error_wrap(err, code, "%s needs a drafter's file (-md or -hfd)",
                                            choice.network_name);

@@ -19,7 +19,7 @@ static const struct {
 } KEY_TYPES[] = {
     {"general.sampling.top_k", GGUF_I32},    {"general.sampling.penalty_last_n", GGUF_I32},
     {"general.sampling.mirostat", GGUF_I32}, {"tokenizer.ggml.token_type", GGUF_I32},
-    {"tokenizer.ggml.scores", GGUF_F32}, {"tokenizer.ggml.suppress_tokens", GGUF_I32},
+    {"tokenizer.ggml.scores", GGUF_F32},     {"tokenizer.ggml.suppress_tokens", GGUF_I32},
 };
 
 static gguf_type usual_type(value v) {

@@ -225,10 +225,10 @@ static const char GEMMA3_DEFAULTS[] =
     "\"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"head_dim\": 256, "
     "\"sliding_window_pattern\": 6, \"rope_theta\": 1000000, \"sliding_window\": 4096, "
     "\"query_pre_attn_scalar\": 256}";
-#define GEMMA4_COMMON_DEFAULTS \
-    "\"tie_word_embeddings\": true, \"num_attention_heads\": 8, \"num_key_value_heads\": 4, " \
-    "\"head_dim\": 256, \"sliding_window_pattern\": 6, \"rope_theta\": 1000000, " \
-    "\"rope_parameters\": {\"full_attention\": {\"rope_type\": \"proportional\", " \
+#define GEMMA4_COMMON_DEFAULTS                                                                     \
+    "\"tie_word_embeddings\": true, \"num_attention_heads\": 8, \"num_key_value_heads\": 4, "      \
+    "\"head_dim\": 256, \"sliding_window_pattern\": 6, \"rope_theta\": 1000000, "                  \
+    "\"rope_parameters\": {\"full_attention\": {\"rope_type\": \"proportional\", "                 \
     "\"partial_rotary_factor\": 0.25}}"
 static const char GEMMA4_DEFAULTS[] =
     "{\"max_position_embeddings\": 131072, \"sliding_window\": 512, "
@@ -265,8 +265,8 @@ static const hf_family FAMILIES[] = {
      GEMMA3_DEFAULTS},
     {"gemma4", "gemma4", &ROTARY_LAYOUT, GEMMA_RULES, &GEMMA_NAMES, GEMMA | HF_WIDE_GLOBAL_HEADS,
      GEMMA4_DEFAULTS},
-    {"gemma4_unified", "gemma4", &ROTARY_LAYOUT, GEMMA_RULES, &GEMMA_NAMES, GEMMA | HF_WIDE_GLOBAL_HEADS,
-     GEMMA4_UNIFIED_DEFAULTS},
+    {"gemma4_unified", "gemma4", &ROTARY_LAYOUT, GEMMA_RULES, &GEMMA_NAMES,
+     GEMMA | HF_WIDE_GLOBAL_HEADS, GEMMA4_UNIFIED_DEFAULTS},
     {"gpt_oss", "gpt-oss", &ROTARY_LAYOUT, GPT_OSS_RULES, &GPT_OSS_NAMES, HF_WINDOW | HF_ROUTED,
      GPT_OSS_DEFAULTS},
     {"gpt2", "gpt2", &GPT2_LAYOUT, GPT2_RULES, NULL, 0, "{\"tie_word_embeddings\": true}"},

@@ -95,7 +95,13 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
     hub_listing listing = {0};
     TRY(hub_listing_from_tree(r->mem, tree, &listing, err));
     TRY(record_tree(r, tree, &listing, err));
-    const hub_selection selection = {.listing = &listing, .known = &listing, .base = r->snapshot, .tag = tag, .wish = r->options->wish, .obtain = obtain, .context = r};
+    const hub_selection selection = {.listing = &listing,
+                                     .known = &listing,
+                                     .base = r->snapshot,
+                                     .tag = tag,
+                                     .wish = r->options->wish,
+                                     .obtain = obtain,
+                                     .context = r};
     TRY(hub_select(r->mem, &selection, out, err));
     return hub_cache_write(r->mem, r->cache, "refs", "main", str_from(r->commit), err);
 }
@@ -103,8 +109,7 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
 static error_code resolve(hub_revision *r, const char *tag, hub_model *out, error_info *err) {
     const bool offline = r->options->offline || offline_by_environment();
     hub_model cached = {0};
-    const bool is_cached =
-        hub_cache_find(r->mem, r->cache, tag, r->options->wish, false, &cached);
+    const bool is_cached = hub_cache_find(r->mem, r->cache, tag, r->options->wish, false, &cached);
     if (is_cached && (offline || !r->options->update)) {
         *out = cached;
         return ERROR_NONE;
@@ -118,8 +123,8 @@ static error_code resolve(hub_revision *r, const char *tag, hub_model *out, erro
         code = download_model(r, tree, tag, out, err);
     }
     if (code == ERROR_NONE ||
-        !(is_cached || (!hub_answers && hub_cache_find(r->mem, r->cache, tag,
-                                                       r->options->wish, true, &cached)))) {
+        !(is_cached || (!hub_answers &&
+                        hub_cache_find(r->mem, r->cache, tag, r->options->wish, true, &cached)))) {
         return code;
     }
     if (!offline) {

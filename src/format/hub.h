@@ -13,7 +13,8 @@ typedef enum {
 /* What a repository is asked for. */
 typedef struct {
     hub_role role;
-    const char *kind; /* of drafter: "mtp", "dspark", "dflash" or "eagle3"; NULL for any, but not for a companion */
+    const char *kind; /* of drafter: "mtp", "dspark", "dflash" or "eagle3"; NULL for any, but not
+                         for a companion */
 } hub_wish;
 
 typedef struct {

@@ -70,7 +70,14 @@ static error_code require_cached(void *context, const hub_file *file, error_info
 }
 
 static bool search_listing(search *s, const hub_listing *listing, bool cautious) {
-    const hub_selection selection = {.listing = listing, .known = s->recorded != NULL ? s->recorded : listing, .base = s->base, .tag = s->tag, .wish = s->wish, .cautious = cautious, .obtain = require_cached, .context = s};
+    const hub_selection selection = {.listing = listing,
+                                     .known = s->recorded != NULL ? s->recorded : listing,
+                                     .base = s->base,
+                                     .tag = s->tag,
+                                     .wish = s->wish,
+                                     .cautious = cautious,
+                                     .obtain = require_cached,
+                                     .context = s};
     return hub_select(s->mem, &selection, s->out, &s->ignored) == ERROR_NONE;
 }
 
@@ -131,8 +138,8 @@ static bool search_repo(search *s, const char *folder) {
     return found;
 }
 
-bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_wish wish,
-                    bool settle, hub_model *out) {
+bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_wish wish, bool settle,
+                    hub_model *out) {
     search s = {.mem = mem, .tag = tag, .wish = wish, .settle = settle, .out = out};
     for (size_t i = 0; i < COUNT_OF(cache->folders) && cache->folders[i] != NULL; i++) {
         if (search_repo(&s, cache->folders[i])) {

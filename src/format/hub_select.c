@@ -231,7 +231,8 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         TRY(recipe_find(s->tag, &known, err));
     }
     TRY(obtain(s, "config.json", err));
-    if (s->wish.role == HUB_MODEL || s->cautious || hub_listing_find(s->listing, "tokenizer.json") != NULL) {
+    if (s->wish.role == HUB_MODEL || s->cautious ||
+        hub_listing_find(s->listing, "tokenizer.json") != NULL) {
         TRY(obtain(s, "tokenizer.json", err));
     }
     for (size_t i = 0; i < COUNT_OF(OPTIONAL); i++) {

@@ -6,9 +6,9 @@
 
 typedef struct {
     const hub_listing *listing; /* to choose from */
-    const hub_listing *known; /* all that the repository is known to have */
-    const char *base; /* a file is at `base` followed by its path */
-    const char *tag;  /* or NULL */
+    const hub_listing *known;   /* all that the repository is known to have */
+    const char *base;           /* a file is at `base` followed by its path */
+    const char *tag;            /* or NULL */
     hub_wish wish;
     /* The listing may lack files of the repository: choose only what they could not change. */
     bool cautious;

@@ -129,9 +129,10 @@ error_code network_open(model *m, const char *path, const char *quant, const net
                         error_info *err) {
     ASSERT(m->draft_file == NULL && m->draft_model == NULL && m->prog.feature_width == 0);
     if (path == NULL) {
-        return network_has_mtp_head(m->file) ? join(m, m->file, mtp_build, out, err)
-                                     : error_set(err, ERROR_INPUT, "%s: the model has no MTP head",
-                                                 model_file_path(m->file));
+        return network_has_mtp_head(m->file)
+                   ? join(m, m->file, mtp_build, out, err)
+                   : error_set(err, ERROR_INPUT, "%s: the model has no MTP head",
+                               model_file_path(m->file));
     }
     TRY(model_file_open(path, NULL, &m->draft_file, err));
     TRY(model_file_quantise_floats(m->draft_file, quant, err));

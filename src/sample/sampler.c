@@ -113,7 +113,8 @@ static error_code fill(sampler *s, const sampler_options *options, error_info *e
     s->choice = options->choice;
     s->n_prompt = options->n_prompt;
     s->constraint = options->constraint;
-    s->biases = mem_alloc(options->n_suppressed + options->n_biases + options->n_bans, sizeof *s->biases);
+    s->biases =
+        mem_alloc(options->n_suppressed + options->n_biases + options->n_bans, sizeof *s->biases);
     if (s->biases == NULL) {
         return error_memory(err);
     }
