@@ -78,8 +78,7 @@ error_code hf_drafter_find(arena *mem, value config, const hf_family **out, erro
         return error_memory(err);
     }
     if (architecture == ASSISTANT || class_has(config, "Gemma4")) {
-        const bool is_unified = contains(value_get(config, "model_type"), "gemma4_unified");
-        *family = *hf_family_named(is_unified ? STR("gemma4_unified") : STR("gemma4"));
+        *family = *hf_family_named(STR("gemma4"));
     } else {
         const bool is_qwen3 = value_is_text(value_get(config, "model_type"), "qwen3");
         *family = *hf_family_named(is_qwen3 ? STR("qwen3") : STR("llama"));

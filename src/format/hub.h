@@ -13,8 +13,8 @@ typedef enum {
 /* What a repository is asked for. */
 typedef struct {
     hub_role role;
-    const char *kind; /* of drafter: "mtp", "dspark", "dflash" or "eagle3"; NULL for any, but not
-                         for a companion */
+    /* "mtp", "dspark", "dflash" or "eagle3". NULL is any drafter, which a companion cannot be. */
+    const char *kind;
 } hub_wish;
 
 typedef struct {
