@@ -72,9 +72,13 @@ static size_t live_pages(const state_store *store, pool_kind kind) {
         return size_div_up(limits->context_tokens, TILE_KEYS) + limits->max_sequences;
     }
     if (kind == POOL_WINDOW) {
+        /* The sequences share a step's rows, and each may begin a page with its last one. */
+        const size_t n_shared = limits->max_sequences * (pages_across(store, store->window) + 1) +
+                                limits->max_step_rows / TILE_KEYS;
+        const size_t n_apart =
+            limits->max_sequences * pages_across(store, store->window + limits->max_step_rows);
         /* One more for the moment in which a shared page and its copy are both held. */
-        return limits->max_sequences * pages_across(store, store->window + limits->max_step_rows) +
-               1;
+        return size_min(n_shared, n_apart) + 1;
     }
     return 2 * limits->max_sequences;
 }

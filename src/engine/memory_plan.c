@@ -1,5 +1,5 @@
-/* memory_plan.c: gives out memory in order of need: the least that can run, a few checkpoints, the
- * weights, a longer context, the other checkpoints, and the RAM tier. */
+/* memory_plan.c: gives out memory in order of need: the least that can run, a few checkpoints, a
+ * context for an agent, the weights, more context and checkpoints, and the RAM tier. */
 #include "engine/memory_plan.h"
 
 #include <stdio.h>
@@ -11,12 +11,14 @@ enum {
     /* A context that is cut to fit is a multiple of the first, and at least the second. */
     CONTEXT_UNIT_TOKENS = 256,
     SHORT_CONTEXT_TOKENS = 4096,
+    /* An agent's first prompt is tens of thousands of tokens, so this much comes before weights. */
+    AGENT_CONTEXT_TOKENS = 65536,
     /* With fewer, a conversation is computed again so often that mapped weights cost less. */
     VITAL_CHECKPOINTS = 4,
     /* More save only part of an edit's cost, while the RAM tier saves whole conversations. */
-    AMPLE_CHECKPOINTS = 16,
-    /* Where weights stay mapped in any case, these parts of the budget go to state. */
-    CONTEXT_SHARE = 4,
+    AMPLE_CHECKPOINTS = 32,
+    /* State may have these parts of the budget, even if weights then stay mapped. */
+    CONTEXT_SHARE = 8,
     CHECKPOINT_SHARE = 16,
     FEWEST_RESIDENT_BYTES = 1, /* as 0 sets no limit */
 };
@@ -78,11 +80,10 @@ static error_code resize(const memory_request *r, memory_plan *p, size_t context
 }
 
 /* Lengthens the context, at most to what was wanted, while the plan stays under the ceiling. */
-static error_code grow_context(const memory_request *r, memory_plan *p, size_t ceiling_bytes,
-                               error_info *err) {
-    const size_t n_shortest = p->limits.context_tokens;
-    size_t n_fitting = n_shortest;
-    size_t n_too_many = r->limits.context_tokens + 1;
+static error_code grow_context(const memory_request *r, memory_plan *p, size_t max_tokens,
+                               size_t ceiling_bytes, error_info *err) {
+    size_t n_fitting = p->limits.context_tokens;
+    size_t n_too_many = size_max(n_fitting, size_min(max_tokens, r->limits.context_tokens)) + 1;
     while (n_too_many - n_fitting > 1) {
         const size_t n_tried = n_fitting + (n_too_many - n_fitting) / 2;
         TRY(resize(r, p, n_tried, p->limits.resident_bytes, err));
@@ -141,22 +142,29 @@ static void share_rest(const memory_request *r, memory_plan *p, size_t budget_by
     p->ram_tier_bytes = size_min(r->ram_tier_bytes, budget_bytes - total_of(p));
 }
 
+/* What the context leaves for checkpoints: enough to be ample, but at most half of the rest. */
+static size_t checkpoint_claim(const memory_request *r, const memory_plan *p, size_t budget_bytes) {
+    memory_plan ample = *p;
+    set_checkpoints(&ample, size_min(r->n_checkpoints, AMPLE_CHECKPOINTS), r->checkpoint_bytes);
+    return size_min(total_of(&ample) - total_of(p), (budget_bytes - total_of(p)) / 2);
+}
+
 static error_code plan_fitted(const memory_request *r, memory_plan *p, error_info *err) {
     const size_t budget_bytes = budget_of(r, p);
     TRY(plan_least(r, p, err));
+    const size_t spare_bytes = less(budget_bytes, total_of(p));
+    TRY(grow_context(r, p, AGENT_CONTEXT_TOKENS, total_of(p) + spare_bytes / CONTEXT_SHARE, err));
     memory_plan resident = *p;
     TRY(resize(r, &resident, p->limits.context_tokens, 0, err));
     if (total_of(&resident) > budget_bytes) {
-        const size_t spare_bytes = less(budget_bytes, total_of(p));
         const size_t lacking_bytes = total_of(&resident) - budget_bytes;
         fit_checkpoints(r, p, r->n_checkpoints,
                         total_of(p) + size_min(spare_bytes / CHECKPOINT_SHARE, lacking_bytes));
-        TRY(grow_context(r, p, total_of(p) + spare_bytes / CONTEXT_SHARE, err));
         return map_weights(r, p, resident.sizes.weights_bytes,
                            less(budget_bytes, all_but_weights(p)), err);
     }
     *p = resident;
-    TRY(grow_context(r, p, budget_bytes, err));
+    TRY(grow_context(r, p, SIZE_MAX, budget_bytes - checkpoint_claim(r, p, budget_bytes), err));
     share_rest(r, p, budget_bytes);
     return ERROR_NONE;
 }
@@ -232,14 +240,18 @@ void memory_plan_log(const memory_request *request, const memory_plan *plan) {
                   mib(request->ram_tier_bytes), mib(plan->ram_tier_bytes));
     }
     if (plan->sizes.one_checkpoint_bytes > 0 && plan->n_checkpoints < request->n_checkpoints) {
-        log_write(plan->n_checkpoints < VITAL_CHECKPOINTS ? LOG_WARNING : LOG_INFO,
-                  "there is room for %zu checkpoints, not %zu", plan->n_checkpoints,
-                  request->n_checkpoints);
+        const bool is_scarce = plan->n_checkpoints < 2 * (size_t)VITAL_CHECKPOINTS;
+        log_write(is_scarce ? LOG_WARNING : LOG_INFO,
+                  "there is room for %zu checkpoints, not %zu%s", plan->n_checkpoints,
+                  request->n_checkpoints,
+                  is_scarce ? ", so side requests may cost a conversation its cache; lower -c or "
+                              "-np, or quantise the cache"
+                            : "");
     }
     if (plan->limits.resident_bytes > 0 && plan->sizes.mapped_bytes > 0) {
         log_write(LOG_WARNING,
                   "the weights do not fit in memory: %.1f MiB stay mapped, which is slower; the "
-                  "context has %.1f MiB, which -c, -np, -ctk and -ctv can lower",
+                  "context has %.1f MiB, which -c, -np, -ub, -ctk and -ctv can lower",
                   mib(plan->sizes.mapped_bytes), mib(plan->sizes.state_bytes));
     }
     if (total_of(plan) > budget_of(request, plan)) {

@@ -125,8 +125,8 @@ typedef struct {
                           error_info *err);
 
     /* Makes room for the sequence to grow, in one step, to `n_tokens` entries in all. On
-     * ERROR_MEMORY nothing has changed: release spans or sequences, and try again. Never touches
-     * the heap. */
+     * ERROR_MEMORY nothing has changed: release spans or sequences, and try again. All sequences
+     * together reserve at most max_step_rows at once. Never touches the heap. */
     error_code (*reserve)(executor *ex, exec_sequence *sequence, size_t n_tokens, error_info *err);
     /* `cancelled` may be NULL. It is asked now and then, on the calling thread; once it says yes,
      * the step fails early. After any failure, commit no rows. */

@@ -254,9 +254,36 @@ TEST(test_a_continuation_shares_the_last_page_and_a_branch_copies_it) {
     state_release(&store);
 }
 
+/* Each window and its new rows straddle as many pages as they can, and one sequence has most rows.
+ */
+TEST(test_windows_have_room_for_one_steps_rows_among_them) {
+    enum { N_ROWS = 640, LENGTH = 3 * TILE_KEYS };
+    error_info err;
+    const exec_limits wide = {.max_sequences = N_SEQUENCES,
+                              .max_step_rows = N_ROWS + N_SEQUENCES,
+                              .context_tokens = 4096};
+    state_store store = state_plan(&hybrid, &wide);
+    assert_true(store.pools[POOL_WINDOW].n_pages < 3 * N_ROWS / TILE_KEYS);
+    assert_ok(state_reserve(&store, &err));
+    exec_sequence *sequences[N_SEQUENCES];
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
+        assert_ok(state_sequence_create(&store, &sequences[i], &err));
+        append(&store, sequences[i], (ledger_range){0, LENGTH});
+    }
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
+        assert_ok(
+            state_sequence_reserve(&store, sequences[i], LENGTH + 1 + (i == 0 ? N_ROWS : 0), &err));
+    }
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
+        state_sequence_destroy(&store, sequences[i]);
+    }
+    state_release(&store);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_no_holder_ever_sees_another_holders_entries),
+        cmocka_unit_test(test_windows_have_room_for_one_steps_rows_among_them),
         cmocka_unit_test(test_checkpoints_keep_windows_and_recurrent_state_within_their_budget),
         cmocka_unit_test(test_a_continuation_shares_the_last_page_and_a_branch_copies_it),
     };

@@ -56,22 +56,41 @@ static memory_plan expect(memory_request request, size_t weights_mib, size_t con
     return plan;
 }
 
-TEST(test_the_tier_gives_way_first_then_checkpoints_then_the_context) {
+TEST(test_the_tier_gives_way_first_and_then_checkpoints_and_the_context_together) {
     expect(request_with(64000), 4000, N_TRAINED, 32, 8192);
     expect(request_with(9000), 4000, N_TRAINED, 32, 1340);
-    expect(request_with(6560), 4000, N_TRAINED, 10, 0);
-    expect(request_with(5749), 4000, 32768, 4, 1);
-    expect(request_with(5300), 4000, 4096, 4, 0);
+    /* The least takes 400 MiB, and the context an eighth of the other 5120. Beside the weights, 580
+     * are then left, of which it gets half. */
+    expect(request_with(6520), 4000, 4096 + 40960 + 18432, 9, 42);
+}
+
+TEST(test_a_long_trained_context_leaves_room_for_checkpoints) {
+    memory_request request = request_with(9400);
+    request.limits.context_tokens = 262144;
+    expect(request, 4000, 176896, 32, 0);
+}
+
+TEST(test_more_memory_never_gives_less_context_and_less_maps_little_more) {
+    memory_plan last = {.sizes.mapped_bytes = WEIGHTS_MIB * MIB};
+    for (size_t free_mib = 1400; free_mib < 12000; free_mib += 10) {
+        memory_request request = request_with(free_mib);
+        request.limits.context_tokens = 262144;
+        memory_plan plan;
+        assert_ok(memory_plan_make(&request, &plan, &err));
+        assert_true(plan.limits.context_tokens >= last.limits.context_tokens);
+        assert_true(last.sizes.mapped_bytes <= plan.sizes.mapped_bytes + MIB * 3 * CHECKPOINT_MIB);
+        last = plan;
+    }
 }
 
 TEST(test_many_checkpoints_leave_the_tier_its_half) {
-    memory_request request = request_with(16860); /* 10000 MiB are left after 16 of them */
+    memory_request request = request_with(17660); /* 10000 MiB are left after 32 of them */
     request.n_checkpoints = 1024;
-    expect(request, 4000, N_TRAINED, 116, 5000);
+    expect(request, 4000, N_TRAINED, 132, 5000);
     request.ram_tier_bytes = 1000 * MIB;
-    expect(request, 4000, N_TRAINED, 196, 1000);
+    expect(request, 4000, N_TRAINED, 212, 1000);
     request.ram_tier_bytes = 0;
-    expect(request, 4000, N_TRAINED, 216, 0);
+    expect(request, 4000, N_TRAINED, 232, 0);
 }
 
 TEST(test_the_disk_buffer_has_room_to_write_one_checkpoint_and_read_another) {
@@ -94,10 +113,10 @@ TEST(test_checkpoints_do_not_depend_on_the_tier) {
 }
 
 TEST(test_weights_that_do_not_fit_stay_mapped_and_leave_a_page_cache) {
-    /* The least takes 400 MiB. Of the other 1600, the context gets a quarter, and checkpoints a
+    /* The least takes 400 MiB. Of the other 1600, the context gets an eighth, and checkpoints a
      * sixteenth. */
-    const memory_plan plan = expect(request_with(3000), 600, 4096 + 25600, 6, 0);
-    assert_int_equal(plan.sizes.mapped_bytes, 3400 * MIB);
+    const memory_plan plan = expect(request_with(3000), 700, 4096 + 12800, 6, 0);
+    assert_int_equal(plan.sizes.mapped_bytes, 3300 * MIB);
 }
 
 TEST(test_a_huge_margin_leaves_the_least_that_runs) {
@@ -178,7 +197,10 @@ TEST(test_a_plan_never_takes_more_than_there_is) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_the_tier_gives_way_first_then_checkpoints_then_the_context),
+        cmocka_unit_test(
+            test_the_tier_gives_way_first_and_then_checkpoints_and_the_context_together),
+        cmocka_unit_test(test_a_long_trained_context_leaves_room_for_checkpoints),
+        cmocka_unit_test(test_more_memory_never_gives_less_context_and_less_maps_little_more),
         cmocka_unit_test(test_many_checkpoints_leave_the_tier_its_half),
         cmocka_unit_test(test_the_disk_buffer_has_room_to_write_one_checkpoint_and_read_another),
         cmocka_unit_test(test_checkpoints_do_not_depend_on_the_tier),
