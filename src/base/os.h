@@ -101,7 +101,8 @@ void os_remove(const char *path);
 
 /* Process */
 
-const char *os_env(const char *name); /* NULL if unset or empty */
+const char *os_env(const char *name);   /* NULL if unset or empty */
+bool os_env_is_empty(const char *name); /* and set */
 typedef enum { OS_STDIN, OS_STDOUT, OS_STDERR } os_stream;
 bool os_is_terminal(os_stream stream);
 

@@ -259,6 +259,10 @@ const char *os_env(const char *name) {
     return text != NULL && text[0] != '\0' ? text : NULL;
 }
 
+bool os_env_is_empty(const char *name) {
+    return getenv(name) != NULL && os_env(name) == NULL;
+}
+
 bool os_is_terminal(os_stream stream) {
     return isatty((int)stream) == 1;
 }

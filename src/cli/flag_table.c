@@ -78,9 +78,9 @@ const flag flag_table[] = {
 
     HEADING("Access"),
     {"--api-key", "KEY,...", SERVE, FLAG_JOINED, AT(api_keys),
-     .help = "clients must send one of these keys", ENV("LLAMA_API_KEY")},
-    {"--api-key-file", "FILE", SERVE, FLAG_TEXT, AT(api_key_file),
-     .help = "more keys, one on each line", ENV("API_KEY_FILE")},
+     .help = "clients must send one of these keys", ENV("LLAMA_API_KEY"), .gives_keys = true},
+    {"--api-key-file", "FILE,...", SERVE, FLAG_JOINED, AT(api_key_files),
+     .help = "more keys, one on each line", ENV("API_KEY_FILE"), .gives_keys = true},
     {"--cors-origins", "ORIGIN,...", SERVE, FLAG_JOINED, AT(cors_origins),
      .help = "the sites whose pages may call the server, or *", ENV("CORS_ORIGINS")},
     {"--cors-methods", "METHOD,...", SERVE, FLAG_JOINED, AT(cors_methods),

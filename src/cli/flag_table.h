@@ -38,6 +38,7 @@ typedef struct {
     const char *field;
     const char *opposites; /* names of a switch whose text is "off" */
     const char *variables; /* as for flag_variable_name; the first that is set counts */
+    bool gives_keys;       /* its variable adds to it, and may not be empty */
 } flag;
 
 extern const flag flag_table[];

@@ -181,6 +181,10 @@ static error_code read_variables(parser *p, const flag *f, error_info *err) {
             return set(p, f, str_from(name.text), "off", err);
         }
         name = flag_variable_name(short_name, false);
+        if (f->gives_keys && os_env_is_empty(name.text)) {
+            return error_set(err, ERROR_INPUT, "%s is empty, which could let anyone in; unset it",
+                             name.text);
+        }
         if (os_env(name.text) != NULL) {
             return set(p, f, str_from(name.text), os_env(name.text), err);
         }
@@ -205,7 +209,8 @@ static error_code read_foreign_variables(parser *p, const foreign_flag *f, error
 
 static error_code read_environment(parser *p, error_info *err) {
     for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
-        if ((f->commands & p->command) != 0 && f->variables != NULL && !is_settled(p, f)) {
+        if ((f->commands & p->command) != 0 && f->variables != NULL &&
+            (f->gives_keys || !is_settled(p, f))) {
             TRY(read_variables(p, f, err));
         }
     }

@@ -61,7 +61,7 @@ typedef struct {
     const char *grammar, *grammar_file, *schema_file;
     value schema;
 
-    const char *host, *alias, *api_keys, *api_key_file, *api_prefix, *allowed_hosts;
+    const char *host, *alias, *api_keys, *api_key_files, *api_prefix, *allowed_hosts;
     const char *cors_origins, *cors_methods, *cors_headers;
     int64_t port, max_queue;
     double heartbeat_seconds, timeout_seconds, sleep_idle_seconds;

@@ -56,7 +56,7 @@ static void log_model(const served_model *served) {
 }
 
 static void announce(const flags *f, const char *url, size_t context_tokens) {
-    const bool has_keys = f->api_keys != NULL || f->api_key_file != NULL;
+    const bool has_keys = f->api_keys != NULL || f->api_key_files != NULL;
     printf("\nReady at %s%s\n\n"
            "  OpenAI clients, Codex:     %s/v1\n"
            "  Claude Code:               ANTHROPIC_BASE_URL=%s\n"
@@ -75,7 +75,7 @@ static server_options server_options_of(const flags *f) {
     options.host = f->host;
     options.port = (uint16_t)f->port;
     options.api_keys = f->api_keys;
-    options.api_key_file = f->api_key_file;
+    options.api_key_files = f->api_key_files;
     options.cors_origins = f->cors_origins;
     options.cors_methods = f->cors_methods;
     options.cors_headers = f->cors_headers;

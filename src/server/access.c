@@ -23,39 +23,51 @@ static str shortened(str text) {
 
 /* Keys */
 
-/* False if the list has none. */
-static bool add_keys(access_rules *a, str list, char separator) {
+static error_code add_keys(access_rules *a, arena *mem, str list, char separator,
+                           const char *source, error_info *err) {
     const size_t n_before = a->n_keys;
+    str *keys = arena_alloc(mem, n_before + list.len / 2 + 1, sizeof *keys);
+    if (keys == NULL) {
+        return error_memory(err);
+    }
+    for (size_t i = 0; i < n_before; i++) {
+        keys[i] = a->keys[i];
+    }
+    a->keys = keys;
     for (str key; http_next_item(&list, separator, &key);) {
         if (separator == ',' || key.ptr[0] != '#') {
-            a->keys[a->n_keys++] = key;
+            keys[a->n_keys++] = key;
         }
     }
-    return a->n_keys > n_before;
+    return a->n_keys > n_before
+               ? ERROR_NONE
+               : error_set(err, ERROR_INPUT, "%s holds no API key, which would let anyone in",
+                           source);
 }
 
-static error_code read_keys(access_rules *a, arena *mem, error_info *err) {
-    const char *path = a->options.api_key_file;
-    const str listed = text_of(a->options.api_keys);
+static error_code read_key_file(access_rules *a, arena *mem, str name, error_info *err) {
+    const char *path = arena_printf(mem, "%.*s", (int)name.len, name.ptr);
     str lines = STR("");
-    if (path != NULL) {
-        TRY(os_read_whole(mem, path, &lines, err));
-        str_strip_prefix(&lines, "\xEF\xBB\xBF");
-    }
+    TRY(path != NULL ? os_read_whole(mem, path, &lines, err) : error_memory(err));
+    str_strip_prefix(&lines, "\xEF\xBB\xBF");
     if (memchr(lines.ptr, '\0', lines.len) != NULL) {
         return error_set(err, ERROR_INPUT, "%s is not UTF-8 text, with a key on each line", path);
     }
-    a->keys = arena_alloc(mem, (listed.len + lines.len) / 2 + 2, sizeof *a->keys);
-    if (a->keys == NULL) {
-        return error_memory(err);
+    return add_keys(a, mem, lines, '\n', path, err);
+}
+
+static error_code read_keys(access_rules *a, arena *mem, error_info *err) {
+    if (a->options.api_keys != NULL) {
+        TRY(add_keys(a, mem, text_of(a->options.api_keys), ',', "--api-key", err));
     }
-    if (a->options.api_keys != NULL && !add_keys(a, listed, ',')) {
-        return error_set(err, ERROR_INPUT, "--api-key is empty, which would let anyone in");
+    size_t n_files = 0;
+    for (str list = text_of(a->options.api_key_files), name; http_next_item(&list, ',', &name);
+         n_files++) {
+        TRY(read_key_file(a, mem, name, err));
     }
-    if (path != NULL && !add_keys(a, lines, '\n')) {
-        return error_set(err, ERROR_INPUT, "%s holds no API key, which would let anyone in", path);
-    }
-    return ERROR_NONE;
+    return a->options.api_key_files != NULL && n_files == 0
+               ? error_set(err, ERROR_INPUT, "--api-key-file is empty, which would let anyone in")
+               : ERROR_NONE;
 }
 
 /* Its time depends on the length of `given` and the number of keys, and on no key's bytes. */

@@ -23,12 +23,12 @@ typedef struct {
 /* Lists are separated by commas. Strings may be NULL, and must outlive the server. */
 typedef struct {
     const char *host;
-    uint16_t port;            /* 0 picks a free one */
-    const char *api_keys;     /* a list */
-    const char *api_key_file; /* one on each line */
-    const char *cors_origins; /* a list of the sites whose pages may call, or "*" */
-    const char *cors_methods; /* NULL: all that the routes take */
-    const char *cors_headers; /* NULL: all that a page asks for */
+    uint16_t port;             /* 0 picks a free one */
+    const char *api_keys;      /* a list */
+    const char *api_key_files; /* a list; they have a key on each line */
+    const char *cors_origins;  /* a list of the sites whose pages may call, or "*" */
+    const char *cors_methods;  /* NULL: all that the routes take */
+    const char *cors_headers;  /* NULL: all that a page asks for */
     bool cors_credentials;
     const char *allowed_hosts; /* a list of the names under which browsers may call, or "*" */
     const char *api_prefix;    /* "/llm" puts every route under that path */

@@ -1,6 +1,7 @@
 """API keys, and the rules that keep other sites' pages out. tests/web has a real browser."""
 
 import json
+import os
 import re
 import socket
 import subprocess
@@ -87,6 +88,24 @@ def test_a_key_file_without_a_key_does_not_open_the_server(model, tmp_path, text
     command = [LOCKSTEP, "serve", "-m", model, "--port", "0", "--api-key-file", path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     assert result.returncode != 0 and str(path) in result.stderr
+
+
+def test_keys_from_every_source_add_up(model, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    flags = ["--api-key-file", tmp_path / "a", "--api-key-file", tmp_path / "b", "--api-key", "c"]
+    with Server("-m", model, "-t", 1, "-c", 256, *flags, env={"LLAMA_API_KEY": "d"}) as server:
+        assert [status_of(server, {"X-Api-Key": key}) for key in "abcde"] == [200] * 4 + [401]
+
+
+@pytest.mark.parametrize("variable", ["LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE"])
+def test_an_empty_variable_does_not_open_the_server(model, variable):
+    command = [LOCKSTEP, "serve", "-m", model, "--port", "0"]
+    env = os.environ | {variable: ""}
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=env, timeout=TIMEOUT_SECONDS
+    )
+    assert result.returncode != 0 and f"{variable} is empty" in result.stderr
 
 
 def own(host):
