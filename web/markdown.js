@@ -94,7 +94,7 @@ class Blocks {
 
   code() {
     const [, indent, fence, language] = FENCE.exec(this.lines[this.next++].text);
-    const closing = new RegExp(`^\\s*${fence[0]}{${fence.length},}\\s*$`);
+    const closing = new RegExp(`^\\s{0,${indent.length + 3}}${fence[0]}{${fence.length},}\\s*$`);
     const lines = this.takeWhile(({ text }) => !closing.test(text))
       .map((line) => slice(line, Math.min(indentOf(line), indent.length)));
     this.next++;

@@ -198,6 +198,12 @@ def test_markdown_is_rendered_and_html_is_not(visit):
     assert links == ["https://example.org/a_(b)", "http://other.test/a.png"]
 
 
+def test_an_indented_fence_does_not_end_a_code_block(visit):
+    code = 'def f():\n    """\n    ```\n    f()\n    ```\n    """'
+    page = visit(exchange(f"```python\n{code}\n```"))
+    assert page.run("$$('.answer code').map(element => element.textContent)") == [code]
+
+
 def test_no_markdown_hangs_the_page(visit):
     page = visit()
     longest = page.run("""import("./markdown.js").then(({markdown}) => Math.max(...
