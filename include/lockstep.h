@@ -205,6 +205,9 @@ typedef struct {
      * outside reasoning, and the reply may end before that. */
     const ls_text *grammar_triggers;
     size_t n_grammar_triggers;
+    /* The prompt's last text. A trigger may begin in it, and a grammar that is not lazy goes on
+     * from it, if it can. */
+    ls_text grammar_prefix;
     /* Reasoning runs from the start marker, or from the reply's start with `starts_in_reasoning`,
      * to the end marker. Under a grammar that is not lazy, the start marker can only open the
      * reply; leave it empty to forbid that. An empty end marker: there is no reasoning. */

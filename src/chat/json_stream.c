@@ -70,37 +70,76 @@ static bool is_number(str word) {
     return is_valid && end == word.len;
 }
 
-static void end_word(json_stream *s, strbuf *out) {
+/* Absent unless the word is a number or a literal. */
+static str scalar_of(str word) {
     static const char *const literals[][2] = {
         {"true", "True"}, {"false", "False"}, {"null", "None"}};
-    const str all = strbuf_str(&s->held);
-    const str word = str_trim(all);
-    str json = is_number(word) ? word : (str){0};
     for (size_t i = 0; i < COUNT_OF(literals); i++) {
         if (str_is(word, literals[i][0]) || str_is(word, literals[i][1])) {
-            json = str_from(literals[i][0]);
+            return str_from(literals[i][0]);
         }
     }
+    return is_number(word) ? word : (str){0};
+}
+
+static void write_string(strbuf *out, str text) {
+    strbuf_add_char(out, '"');
+    json_stream_escape(out, text);
+    strbuf_add_char(out, '"');
+}
+
+static void end_word(json_stream *s, strbuf *out) {
+    const str all = strbuf_str(&s->held);
+    const str word = str_trim(all);
+    const str json = scalar_of(word);
     if (json.ptr != NULL && !s->is_key) {
         strbuf_add(out, json);
         strbuf_add(out, str_slice(all, word.len, span_of(all, word.len, " \t\r")));
     } else {
-        strbuf_add_char(out, '"');
-        json_stream_escape(out, word);
-        strbuf_add_char(out, '"');
+        write_string(out, word);
     }
     strbuf_truncate(&s->held, 0);
     end_token(s);
 }
 
+/* Gemma's keys are bare, and may hold colons, as in `test:unit:1`. The last colon ends the key,
+ * unless a bare string follows it. What is left of the word begins the value. */
+static void split_key(json_stream *s, strbuf *out) {
+    const str all = strbuf_str(&s->held);
+    size_t end = all.len;
+    while (end > 0 && all.ptr[end - 1] != ':') {
+        end--;
+    }
+    const str last = str_trim(str_slice(all, end, all.len));
+    if (last.len > 0 && scalar_of(last).ptr == NULL) {
+        end = str_find(all, STR(":"), 0) + 1;
+    }
+    s->is_key = s->has_colon = false;
+    s->state = JSON_AT_VALUE;
+    if (s->held.failed) {
+        out->failed = true;
+        return;
+    }
+    const size_t value_begin = span_of(all, end, " \t\r");
+    write_string(out, str_trim(str_slice(all, 0, end - 1)));
+    strbuf_add(out, str_slice(all, end - 1, value_begin));
+    memmove(s->held.ptr, all.ptr + value_begin, all.len - value_begin);
+    strbuf_truncate(&s->held, all.len - value_begin);
+    s->state = s->held.len > 0 ? JSON_IN_WORD : JSON_AT_VALUE;
+}
+
 static bool step_word(json_stream *s, str *input, strbuf *out) {
-    const char *ends = s->is_key ? ":{}\"<\n" : ",]}\"<\n";
+    const char *ends = s->has_colon ? ",[]{}\"'<\n" : s->is_key ? ":{}\"<\n" : ",]}\"<\n";
     size_t len = 0;
     while (len < input->len && !is_one_of(input->ptr[len], ends)) {
         len++;
     }
     strbuf_add(&s->held, take(input, len));
-    if (input->len > 0) {
+    if (input->len > 0 && s->has_colon) {
+        split_key(s, out);
+    } else if (input->len > 0 && input->ptr[0] == ':') {
+        s->has_colon = true;
+    } else if (input->len > 0) {
         end_word(s, out);
     }
     return true;
@@ -237,6 +276,9 @@ void json_stream_add(json_stream *stream, str *input, bool is_last, strbuf *out)
                   : stream->state == JSON_IN_WORD ? step_word(stream, input, out)
                                                   : step_between(stream, input, is_last, out);
     }
+    if (is_last && stream->has_colon) {
+        split_key(stream, out);
+    }
 }
 
 static json_stream_state place_of(const json_stream *s) {
@@ -252,7 +294,9 @@ bool json_stream_is_whole(const json_stream *stream) {
 void json_stream_close(json_stream *stream, strbuf *out) {
     stream->state = place_of(stream);
     while (stream->state != JSON_DONE) {
-        if (stream->state == JSON_IN_WORD) {
+        if (stream->has_colon) {
+            split_key(stream, out);
+        } else if (stream->state == JSON_IN_WORD) {
             end_word(stream, out);
         } else if (stream->state == JSON_IN_STRING) {
             strbuf_add_char(out, '"');

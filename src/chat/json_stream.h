@@ -24,7 +24,8 @@ typedef struct {
     json_stream_state state;
     json_stream_state before_break;
     bool is_key;
-    char quote; /* '"', '\'', or '<' for GEMMA_QUOTE */
+    bool has_colon; /* the bare key has met one, which may be its own or its end */
+    char quote;     /* '"', '\'', or '<' for GEMMA_QUOTE */
     size_t depth;
     char closers[JSON_MAX_DEPTH];
     strbuf held; /* an unquoted word, or the white space and comma before the next token */

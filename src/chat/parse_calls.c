@@ -316,6 +316,9 @@ bool call_after(chat_parser *p) {
     const char *between = p->call.is_in_list            ? ",]" SPACE
                           : syntax_of(p) == CALLS_LLAMA ? ";" SPACE
                                                         : SPACE;
+    if (p->plan->single_call) { /* no grammar holds the calls in unclosed reasoning */
+        return call_abandon(p);
+    }
     const int found = input_skip(p, between) ? input_match(p, closers) : MATCH_WAIT;
     if (found == MATCH_WAIT) {
         return false;

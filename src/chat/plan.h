@@ -16,6 +16,7 @@ struct reply_plan {
     const chat_traits *traits;
     value tools;     /* from tools_index; empty if the reply cannot call any */
     bool bars_calls; /* by the grammar, as they have no token of their own to ban */
+    bool single_call;
     reply_place place;
     bool is_continued;
     bool thinks; /* the reply may open reasoning, or is inside it */

@@ -42,10 +42,13 @@ typedef struct {
     const char *first;  /* call */
     const char *more;   /* each further one */
     const char *last;   /* after them all */
-    const char *triggers[4];
+    /* A marker alone is no trigger, since prose may mention it, unless any name may follow it. */
+    const char *triggers[5];
+    bool names_trigger; /* each tool's head is one too */
 } call_rules;
 
-#define HERMES_CALL "chat-open chat-gap chat-tool \"}\" chat-gap chat-close"
+#define HERMES_CALL "chat-open [ \\n]? chat-tool \"}\" chat-gap chat-close"
+#define HERMES_TRIGGERS "<tool_call>\n", "<tool_call>{", "<tool_call> {"
 #define XML_CALL_END "chat-tool \"</function>\\n\" chat-close"
 #define LISTED_CALL "chat-tool (\", \\\"id\\\": \\\"\" chat-id \"\\\"\")? \"}\""
 
@@ -55,23 +58,24 @@ static const call_rules RULES[] = {
                        .first = "(" HERMES_CALL " | chat-open \"[\" chat-tool \"}]\" chat-close)",
                        .more = "\"\\n\" " HERMES_CALL,
                        .last = "chat-gap",
-                       .triggers = {"<tool_call>"}},
+                       .triggers = {HERMES_TRIGGERS, "<tool_call>["}},
     [CALLS_HERMES] = {.json_key = "arguments",
                       .first = HERMES_CALL,
                       .more = "\"\\n\" " HERMES_CALL,
                       .last = "chat-gap",
-                      .triggers = {"<tool_call>"}},
+                      .triggers = {HERMES_TRIGGERS}},
     /* Qwen3-Coder sometimes leaves out the first tag. */
     [CALLS_XML] = {.before = "<function=",
                    .after = ">\n",
-                   .first = "(chat-open \"\\n\")? " XML_CALL_END,
+                   .first = "(chat-open chat-gap)? " XML_CALL_END,
                    .more = "\"\\n\" chat-open \"\\n\" " XML_CALL_END,
                    .last = "chat-gap",
-                   .triggers = {"<tool_call>", "<function="}},
+                   .triggers = {"<tool_call>\n", "<tool_call><"},
+                   .names_trigger = true},
     [CALLS_GEMMA] = {.before = "call:",
                      .first = "chat-open chat-tool chat-close",
                      .more = "chat-open chat-tool chat-close",
-                     .triggers = {"<|tool_call>"}},
+                     .triggers = {"<|tool_call>c"}},
     [CALLS_HARMONY] = {.before = " to=functions.",
                        .middle =
                            "(chat-channel \"commentary\")? "
@@ -80,12 +84,14 @@ static const call_rules RULES[] = {
                            "chat-header (chat-channel (\"commentary\" | \"analysis\"))? chat-tool",
                        .triggers = {"<|start|>assistant to=", "<|channel|>commentary to=",
                                     "<|channel|>analysis to="}},
-    [CALLS_LLAMA] = {.json_key = "parameters", .first = "chat-open? chat-tool \"}\""},
+    [CALLS_LLAMA] = {.json_key = "parameters",
+                     .first = "chat-open? chat-tool \"}\"",
+                     .names_trigger = true},
     [CALLS_MISTRAL_LIST] = {.json_key = "arguments",
                             .first = "chat-open \" \"? \"[\" " LISTED_CALL,
                             .more = "\", \" " LISTED_CALL,
                             .last = "\"]\"",
-                            .triggers = {"[TOOL_CALLS]"}},
+                            .triggers = {"[TOOL_CALLS][", "[TOOL_CALLS] ["}},
     [CALLS_MISTRAL] = {.middle = "(chat-call-id chat-id)? chat-args",
                        .first = "chat-open chat-tool",
                        .more = "chat-open chat-tool",
@@ -234,16 +240,18 @@ static error_code write_calls(writer *w, error_info *err) {
     return ERROR_NONE;
 }
 
-/* Llama's calls have no marker: each tool's name is a trigger. */
 static void set_triggers(writer *w, ls_request_options *request) {
     const char *const *fixed = RULES[w->syntax].triggers;
-    const size_t n_named = fixed[0] == NULL ? value_count(w->plan->tools) : 0;
-    ls_text *triggers =
-        arena_alloc(w->mem, n_named + COUNT_OF(RULES[0].triggers), sizeof *triggers);
+    const size_t max_fixed = COUNT_OF(RULES[0].triggers) - 1;
+    const size_t n_named =
+        size_min(RULES[w->syntax].names_trigger ? value_count(w->plan->tools) : 0,
+                 CONSTRAINT_MAX_TRIGGERS - max_fixed);
+    ls_text *triggers = arena_alloc(w->mem, n_named + max_fixed, sizeof *triggers);
     size_t n = 0;
-    for (size_t i = 0; triggers != NULL && i < size_min(n_named, CONSTRAINT_MAX_TRIGGERS); i++) {
+    for (size_t i = 0; triggers != NULL && i < n_named; i++) {
         str head = call_head(w, value_key_at(w->plan->tools, i).string);
         str_strip_suffix(&head, " "); /* which the next token begins with */
+        str_strip_suffix(&head, "\n");
         head.len = size_min(head.len, CONSTRAINT_MAX_MARKER_BYTES);
         triggers[n++] = (ls_text){arena_copy(w->mem, head.ptr, head.len), head.len};
     }

@@ -263,12 +263,28 @@ static void set_reasoning(const preparation *p, ls_request_options *request) {
         p->mem, "%.*s%s", (int)message.len, message.len > 0 ? message.ptr : "", syntax->pad));
 }
 
+/* A continued message is the start of what a schema or the client's grammar holds. One of harmony's
+ * triggers begins in the reply's header. */
+static ls_text grammar_prefix(const preparation *p, const ls_request_options *request) {
+    const reply_place place = p->plan->place;
+    if (request->n_grammar_triggers == 0) {
+        const bool has_answer =
+            value_is_set(p->options->response_schema) || p->options->grammar.len > 0;
+        const str given = has_answer && place == REPLY_IN_TEXT ? p->prefill.content : (str){0};
+        return (ls_text){given.ptr, given.len};
+    }
+    const bool is_in_header = p->variant->traits.calls == CALLS_HARMONY &&
+                              (place == REPLY_AT_START || place == REPLY_AFTER_REASONING);
+    return text_of(is_in_header ? reasoning_harmony.gap : NULL);
+}
+
 static error_code fill_request(const preparation *p, const chat_turn *turn,
                                ls_request_options *request, error_info *err) {
     request->prompt = turn->tokens;
     request->n_prompt = turn->n_tokens;
     request->show_control |= reply_has_control_markers(p->plan);
     TRY(reply_grammar_set(p->plan, p->options, p->mem, request, err));
+    request->grammar_prefix = grammar_prefix(p, request);
     set_reasoning(p, request);
     if (p->options->tool_choice == CHAT_TOOLS_NONE && value_count(p->conversation.tools) > 0) {
         ban_calls(p, request);
@@ -283,6 +299,7 @@ static error_code prepare(preparation *p, ls_request_options *request, chat_turn
     TRY(take_prefill(p, err));
     TRY(build_prompt(p, turn, err));
     TRY(tokenize(p, turn, err));
+    turn->has_more_than_text = p->plan->thinks || p->variant->traits.calls == CALLS_HARMONY;
     TRY(request != NULL ? fill_request(p, turn, request, err) : ERROR_NONE);
     return arena_failed(p->mem) ? error_memory(err) : ERROR_NONE;
 }
@@ -304,6 +321,7 @@ error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conv
     }
     *p.plan = (reply_plan){.tok = tmpl->tok,
                            .traits = &p.variant->traits,
+                           .single_call = options->single_call,
                            .reasoning_format = options->reasoning_format};
     chat_turn turn = {.plan = p.plan};
     ls_request_options filled = request != NULL ? *request : (ls_request_options){0};

@@ -53,7 +53,8 @@ typedef struct {
     chat_prompt prompt;
     const ls_token *tokens;
     size_t n_tokens;
-    const reply_plan *plan; /* for the parser */
+    const reply_plan *plan;  /* for the parser */
+    bool has_more_than_text; /* reasoning or a header may come before the reply's text */
 } chat_turn;
 
 /* Adapts the conversation to what the template accepts, renders it and tokenizes it. Give the

@@ -225,6 +225,28 @@ static error_code read_reasoning(constraint *c, const ls_request_options *option
     return ERROR_NONE;
 }
 
+static error_code follow_prefix(constraint *c, str prefix, error_info *err) {
+    if (c->followed.phase == PHASE_GRAMMAR) {
+        size_t n_taken = 0;
+        while (n_taken < prefix.len &&
+               matcher_take_byte(c->matcher, (uint8_t)prefix.ptr[n_taken])) {
+            n_taken++;
+        }
+        if (n_taken < prefix.len) {
+            matcher_restart(c->matcher);
+        }
+        matcher_save(c->matcher);
+        return ERROR_NONE;
+    }
+    token_list tokens = {0};
+    const error_code code = spell(c, prefix, true, &tokens, err);
+    if (code == ERROR_NONE && c->followed.phase == PHASE_FREE) {
+        constraint_follow(c, tokens.ids, tokens.n_ids);
+    }
+    token_list_free(&tokens);
+    return code;
+}
+
 static error_code create_parts(constraint *c, const ls_request_options *options, token_index *index,
                                error_info *err) {
     c->index = index;
@@ -243,7 +265,8 @@ static error_code create_parts(constraint *c, const ls_request_options *options,
         enter(&c->followed, c->opening.n_ids > 0 ? PHASE_OPENING : PHASE_GRAMMAR);
     }
     check_budget(c, &c->followed);
-    return ERROR_NONE;
+    const str prefix = text_of(options->grammar_prefix);
+    return prefix.len > 0 ? follow_prefix(c, prefix, err) : ERROR_NONE;
 }
 
 error_code constraint_create(const ls_request_options *options, token_index *index,

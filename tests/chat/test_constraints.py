@@ -43,6 +43,58 @@ def test_a_call_that_has_begun_must_fit_a_tool(family):
 
 
 @each_family
+def test_a_marker_that_prose_mentions_begins_no_call(family):
+    markers = {
+        "xml": ["<tool_call>", "<function=name>"],
+        "gemma": ["<|tool_call>"],
+        "mistral_list": ["[TOOL_CALLS]"],
+    }.get(family.syntax, ["<tool_call>"])
+    texts = [form.format(m) for m in markers for form in ["Use `{}` for that.", "The {} tag."]]
+    replies = family.play(*map(family.answer, texts), thinking=False)
+    assert [(r["is_accepted"], r["content"]) for r in replies] == [(True, t) for t in texts]
+
+
+def test_a_call_must_fit_a_tool_however_it_opens():
+    for family, text in [
+        (HERMES, '<tool_call>{"name": "whether", "arguments": {}}</tool_call>'),
+        (PLAIN, '<tool_call> {"name": "whether", "arguments": {}}</tool_call>'),
+        (PLAIN, '<tool_call>[{"name": "whether", "arguments": {}}]</tool_call>'),
+        (XML, "<tool_call><function=whether>\n</function>\n</tool_call>"),
+        (XML, "<function=weather>\n</function>\n</tool_call>"),
+        (HARMONY, " to=functions.whether<|channel|>commentary json<|message|>{}"),
+    ]:
+        right = text.replace("whether", "now").replace("weather", "now")
+        assert accepted(family, text, right, thinking=False) == [False, True], text
+
+
+def test_unclosed_reasoning_gives_one_call_where_one_is_allowed():
+    [reply] = XML.play("Hm.\n" + XML.calls(OSLO, NOW), single_call=True)
+    assert calls_of(reply) == [OSLO] and reply["content"] == ""
+
+
+def test_gemmas_keys_may_hold_colons():
+    tools = [tool("t", {"dc:title": {"type": "string"}, "free": {"type": "object"}}, ["dc:title"])]
+    free = {"a, b": True, "https://x.example/y": [1], "n:1": -2.5, "o:p": {}, "test:unit": "x:y"}
+    call = ("t", {"dc:title": "T", "free": free})
+    [reply] = GEMMA.play(GEMMA.calls(call, tools=tools), tools=tools, thinking=False)
+    assert reply["is_accepted"] and calls_of(reply) == [call] and reply["content"] == ""
+
+
+def test_a_tools_uri_may_be_in_any_script():
+    tools = [tool("get", {"url": {"type": "string", "format": "uri"}})]
+    text = HERMES.calls(("get", {"url": "https://ja.wikipedia.org/wiki/東京"}), tools=tools)
+    assert accepted(HERMES, text, tools=tools, thinking=False) == [True]
+
+
+@ours
+def test_a_schema_goes_on_from_a_continued_message_that_fits_it(family):
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+    for start, expected in [('{"a": "', [True, False]), ("Here it is: ", [False, True])]:
+        job = {"messages": [ASK, say("assistant", start)], "continue_final_message": True}
+        assert accepted(family, 'b"}', '{"a": "b"}', tools=[], schema=schema, **job) == expected
+
+
+@each_family
 def test_a_required_or_named_call_starts_at_once_when_thinking_is_off(family):
     call, other = family.calls(OSLO), family.calls(NOW)
     texts = [call, other, family.answer("Hi."), "", "\n" + call, "<think>a</think>" + call]

@@ -61,7 +61,7 @@ static int compare_keys(const void *a, const void *b) {
  * leaves the trie by a plain character, since an escape could spell a declared key. */
 static void write_branch(schema_writer *w, const str *keys, key_branch at, strbuf *queue) {
     const bool is_bare = w->options.quote.len > 0;
-    const char *close = is_bare ? "\"\"" : "\"\\\"\"";
+    const char *close = is_bare ? "json-bare-end" : "\"\\\"\"";
     const bool is_key = at.begin < at.end && keys[at.begin].len == at.n_bytes;
     strbuf taken = {0};
     strbuf_printf(w->out, "%s ::= ", at.rule);

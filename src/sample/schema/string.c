@@ -152,8 +152,11 @@ static error_code choose_pattern(schema_writer *w, const conjunction *c, pattern
         error_prefix(w->err, "the pattern '%.*s'", (int)size_min(given.string.len, 200),
                      given.string.ptr);
     }
-    for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
-        if (value_is_text(conjunction_get(c, "format"), FORMATS[i].name)) {
+    const value format = conjunction_get(c, "format");
+    /* A model copies an address as it has read it, and would swerve sooner than encode it. */
+    const bool is_free = w->options.is_loose && value_is_text(format, "uri");
+    for (size_t i = 0; i < COUNT_OF(FORMATS) && !is_free; i++) {
+        if (value_is_text(format, FORMATS[i].name)) {
             return pattern_parse(w->mem, str_from(FORMATS[i].pattern), out, w->err);
         }
     }
