@@ -164,7 +164,11 @@ size_t reply_text_add(reply_text *text, str piece, char *out) {
 }
 
 size_t reply_text_finish(reply_text *text, char *out) {
-    return release(text, STR(""), true, out);
+    const size_t n_bytes = release(text, STR(""), true, out);
+    for (size_t i = 0; i < text->n_stops; i++) {
+        text->stops[i].n_matched = 0;
+    }
+    return n_bytes;
 }
 
 bool reply_text_stopped(const reply_text *text, size_t *stop_index) {

@@ -19,6 +19,7 @@ void reply_text_destroy(reply_text *text);
 size_t reply_text_max_bytes(const reply_text *text);
 /* These write what has become final, and return its length. After a stop they write nothing. */
 size_t reply_text_add(reply_text *text, str piece, char *out);
-size_t reply_text_finish(reply_text *text, char *out); /* all that was held back */
+/* All that was held back. Text that is added afterwards starts afresh. */
+size_t reply_text_finish(reply_text *text, char *out);
 /* Whether a stop string has ended the text, and which. */
 bool reply_text_stopped(const reply_text *text, size_t *stop_index);

@@ -6,6 +6,9 @@
 
 #include "base/mem.h"
 #include "base/os.h"
+#include "sample/reply_text.h"
+
+enum { PIECE_BYTES = 256 };
 
 typedef struct {
     part_kind kind;
@@ -23,22 +26,29 @@ typedef struct {
 struct answer {
     chat_parser *parser;
     const char *call_prefix;
+    reply_text *stops;
+    char *released; /* by `stops` */
+    size_t n_calls;
     strbuf text;
     strbuf parts; /* of stored_part */
     strbuf steps; /* of stored_step */
     bool is_open; /* the last part */
 };
 
-error_code answer_create(const chat_turn *turn, const char *call_prefix, answer **out,
-                         error_info *err) {
+error_code answer_create(const chat_turn *turn, const char *call_prefix, const ls_text *stops,
+                         size_t n_stops, answer **out, error_info *err) {
     answer *a = mem_alloc(1, sizeof *a);
     if (a == NULL) {
         return error_memory(err);
     }
     a->call_prefix = call_prefix;
-    const error_code code = chat_parser_create(turn, &a->parser, err);
+    error_code code = reply_text_create(stops, n_stops, PIECE_BYTES, &a->stops, err);
+    if (code == ERROR_NONE) {
+        a->released = mem_alloc(reply_text_max_bytes(a->stops), 1);
+        code = a->released != NULL ? chat_parser_create(turn, &a->parser, err) : error_memory(err);
+    }
     if (code != ERROR_NONE) {
-        mem_free(a);
+        answer_destroy(a);
         return code;
     }
     *out = a;
@@ -48,6 +58,8 @@ error_code answer_create(const chat_turn *turn, const char *call_prefix, answer 
 void answer_destroy(answer *a) {
     if (a != NULL) {
         chat_parser_destroy(a->parser);
+        reply_text_destroy(a->stops);
+        mem_free(a->released);
         strbuf_free(&a->text);
         strbuf_free(&a->parts);
         strbuf_free(&a->steps);
@@ -111,6 +123,7 @@ static void take(answer *a, const chat_event *event) {
         return;
     }
     if (event->kind == CHAT_EVENT_CALL_BEGIN) {
+        a->n_calls++;
         open_part(a, PART_CALL, event);
         return;
     }
@@ -125,14 +138,41 @@ static void take(answer *a, const chat_event *event) {
     }
 }
 
+static void take_released(answer *a, size_t n_bytes) {
+    if (n_bytes > 0) {
+        take(a, &(chat_event){.kind = CHAT_EVENT_TEXT, .text = {a->released, n_bytes}});
+    }
+}
+
+bool answer_stopped(const answer *a, size_t *stop_index) {
+    return reply_text_stopped(a->stops, stop_index);
+}
+
+static void take_until_stop(answer *a, const chat_event *event) {
+    if (event->kind == CHAT_EVENT_TEXT) {
+        for (size_t begin = 0; begin < event->text.len; begin += PIECE_BYTES) {
+            const str piece =
+                str_slice(event->text, begin, size_min(event->text.len, begin + PIECE_BYTES));
+            take_released(a, reply_text_add(a->stops, piece, a->released));
+        }
+    } else if (!answer_stopped(a, &(size_t){0})) {
+        take_released(a, reply_text_finish(a->stops, a->released));
+        take(a, event);
+    }
+}
+
 error_code answer_read(answer *a, const ls_event *event, error_info *err) {
     strbuf_truncate(&a->steps, 0);
     chat_events events = {0};
     TRY(chat_parser_read(a->parser, event, &events, err));
     for (size_t i = 0; i < events.count; i++) {
-        take(a, &events.items[i]);
+        take_until_stop(a, &events.items[i]);
     }
-    if (event->kind == LS_EVENT_DONE && a->is_open) {
+    const bool has_ended = event->kind == LS_EVENT_DONE || answer_stopped(a, &(size_t){0});
+    if (has_ended) {
+        take_released(a, reply_text_finish(a->stops, a->released));
+    }
+    if (has_ended && a->is_open) {
         last_part(a)->is_cut_off = last_part(a)->kind == PART_CALL;
         close_part(a);
     }
@@ -161,5 +201,8 @@ answer_step answer_step_at(const answer *a, size_t index) {
 }
 
 chat_outcome answer_outcome(const answer *a) {
-    return chat_parser_outcome(a->parser);
+    chat_outcome outcome = chat_parser_outcome(a->parser);
+    outcome.is_cut_off &= outcome.n_calls == a->n_calls; /* the parser may be past a stop */
+    outcome.n_calls = a->n_calls;
+    return outcome;
 }

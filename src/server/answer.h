@@ -26,8 +26,10 @@ typedef struct {
     str added;
 } answer_step;
 
-/* A call that the model gave no id gets one that starts with `call_prefix`. Both are borrowed. */
-MUST_USE error_code answer_create(const chat_turn *turn, const char *call_prefix, answer **out,
+/* A call that the model gave no id gets one that starts with `call_prefix`. Both are borrowed.
+ * The answer ends at the first of `stops` in its text, as opposed to its reasoning and calls. */
+MUST_USE error_code answer_create(const chat_turn *turn, const char *call_prefix,
+                                  const ls_text *stops, size_t n_stops, answer **out,
                                   error_info *err);
 void answer_destroy(answer *a);
 
@@ -39,3 +41,4 @@ answer_step answer_step_at(const answer *a, size_t index);
 size_t answer_part_count(const answer *a);
 answer_part answer_part_at(const answer *a, size_t index);
 chat_outcome answer_outcome(const answer *a);
+bool answer_stopped(const answer *a, size_t *stop_index);

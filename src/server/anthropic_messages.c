@@ -83,7 +83,12 @@ static error_code read_result(dialog *d, value block, void *context, error_info 
     }
     str call_id = {0};
     TRY(field_required_text(block, "tool_use_id", &call_id, err));
+    bool is_error = false;
+    TRY(field_bool(block, "is_error", &is_error, err));
     TRY(dialog_begin_result(d, call_id, err));
+    if (is_error) { /* no template has a place for the flag */
+        dialog_add_text(d, STR("Error:"));
+    }
     ((reader *)context)->follows_result = true;
     return content_each(d, block, "content", read_given_block, context, err);
 }

@@ -29,6 +29,10 @@ static error_code read_switch(value body, value variables, chat_options *own, er
         TRY(field_text(value_get(body, "output_config"), "effort", &own->effort, err));
     }
     const value enabled = value_get(variables, "enable_thinking");
+    TRY(field_bool(variables, "enable_thinking", &(bool){false}, err));
+    if (str_is(own->effort, "default") || str_is(own->effort, "auto")) {
+        own->effort = (str){0};
+    }
     if (enabled.kind == VALUE_BOOL) {
         own->thinking = enabled.boolean ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
     }

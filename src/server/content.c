@@ -55,6 +55,13 @@ error_code content_add_block(dialog *d, value block, void *context, error_info *
     if (str_is(type, "document") && value_is_text(value_get(source, "type"), "text")) {
         return content_add(d, source, "data", err);
     }
+    if (str_is(type, "document") && value_is_text(value_get(source, "type"), "content")) {
+        return content_add(d, source, "content", err);
+    }
+    if (str_is(type, "search_result")) {
+        TRY(content_add(d, block, "title", err));
+        TRY(content_add(d, block, "source", err));
+    }
     if (str_is(type, "search_result") || str_is(type, "compaction")) {
         return content_add(d, block, "content", err);
     }

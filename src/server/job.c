@@ -8,7 +8,7 @@ typedef struct {
     ls_request *request;  /* NULL once it has stopped */
     const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
     answer *answer;       /* in a chat */
-    ls_event cut;         /* the LS_EVENT_DONE of an output that met its line limit */
+    ls_event cut;         /* the LS_EVENT_DONE of an output that the server ended */
     line_state lines;
     ls_usage usage;
     size_t n_chars;
@@ -33,7 +33,11 @@ static error_code submit(job *j, size_t index, error_info *err) {
     options.n_prompt = prompt->n_ids;
     options.choice = (uint32_t)(index % j->spec->n_choices);
     if (j->spec->turn != NULL) {
-        TRY(answer_create(j->spec->turn, j->spec->call_prefix, &j->outputs[index].answer, err));
+        /* The engine cannot tell an answer's text from the reasoning before it. */
+        const size_t n_stops = j->spec->turn->has_more_than_text ? options.n_stops : 0;
+        options.n_stops -= n_stops;
+        TRY(answer_create(j->spec->turn, j->spec->call_prefix, options.stops, n_stops,
+                          &j->outputs[index].answer, err));
     }
     ls_error error;
     const ls_status status = ls_submit(j->engine, &options, &j->outputs[index].request, &error);
@@ -108,16 +112,25 @@ static void describe_stop(job *j, output *o, const ls_event *source) {
     j->event.kind = JOB_STOP;
     j->event.text = STR("");
     j->event.finish = source->finish;
-    if (source->finish == LS_FINISH_STOP && j->spec->turn != NULL &&
-        source->stop_index >= j->spec->n_client_stops) {
-        j->event.finish = LS_FINISH_EOS;
-    } else if (source->finish == LS_FINISH_STOP) {
+    if (source->finish == LS_FINISH_STOP) {
         const ls_text word = j->spec->options.stops[source->stop_index];
         j->event.stop_word = (str){word.bytes, word.n_bytes};
     }
     ls_request_release(o->request);
     o->request = NULL;
     j->n_stopped++;
+}
+
+static bool meet_stop(output *o) {
+    size_t index = 0;
+    if (answer_stopped(o->answer, &index)) {
+        o->cut = (ls_event){.kind = LS_EVENT_DONE,
+                            .usage = o->usage,
+                            .finish = LS_FINISH_STOP,
+                            .stop_index = index};
+        o->held = &o->cut;
+    }
+    return o->held != NULL;
 }
 
 static error_code translate(job *j, size_t index, const ls_event *source, error_info *err) {
@@ -138,18 +151,20 @@ static error_code translate(job *j, size_t index, const ls_event *source, error_
     if (o->answer != NULL && o->held == NULL) {
         TRY(answer_read(o->answer, source, err));
     }
+    const bool is_stopped = o->answer != NULL && o->held == NULL && meet_stop(o);
     const bool has_news =
         o->answer != NULL ? answer_step_count(o->answer) > 0 : source->text.n_bytes > 0;
     if (source->kind == LS_EVENT_TOKEN) {
         describe_token(j, o, source);
-        if (line_limit_reached(&j->spec->lines, &o->lines, o->usage.generate_ns, &j->event.text)) {
+        if (!is_stopped &&
+            line_limit_reached(&j->spec->lines, &o->lines, o->usage.generate_ns, &j->event.text)) {
             o->cut =
                 (ls_event){.kind = LS_EVENT_DONE, .usage = o->usage, .finish = LS_FINISH_LENGTH};
             o->held = &o->cut;
         }
     } else if (has_news && o->held == NULL) {
         o->held = source;
-    } else {
+    } else if (!is_stopped) {
         describe_stop(j, o, source);
     }
     return ERROR_NONE;

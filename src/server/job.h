@@ -22,7 +22,6 @@ typedef struct {
     /* In a chat, each output's text is parsed into an answer. */
     const chat_turn *turn;
     const char *call_prefix;
-    size_t n_client_stops; /* the turn's own stops follow these, and count as EOS */
 } job_spec;
 
 typedef struct {

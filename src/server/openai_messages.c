@@ -25,12 +25,23 @@ static error_code read_call(void *context, value source, error_info *err) {
     return ERROR_NONE;
 }
 
+/* Ignored, the first form of function calling would silently lose its tools and calls. */
+static error_code refuse_old_form(value owner, const char *old, const char *name, error_info *err) {
+    const value given = value_get(owner, old);
+    const bool is_used =
+        given.kind == VALUE_DICT || (given.kind == VALUE_LIST && value_count(given) > 0);
+    return is_used && !value_is_set(value_get(owner, name))
+               ? error_set(err, ERROR_UNSUPPORTED, "'%s' is not supported: use '%s'", old, name)
+               : ERROR_NONE;
+}
+
 static error_code read_message(void *context, value source, error_info *err) {
     dialog *d = context;
     str role = {0};
     str name = {0};
     str call_id = {0};
     TRY(field_required_text(source, "role", &role, err));
+    TRY(refuse_old_form(source, "function_call", "tool_calls", err));
     TRY(field_text(source, "name", &name, err));
     TRY(field_text(source, "tool_call_id", &call_id, err));
     if (!str_is(role, "assistant") && !str_is(role, "tool")) {
@@ -69,6 +80,7 @@ error_code openai_messages_read(const call *c, dialog *out, error_info *err) {
     if (out->n_messages == 0) {
         return error_set(err, ERROR_INPUT, "'messages' must not be empty");
     }
+    TRY(refuse_old_form(c->body, "functions", "tools", err));
     TRY(field_each(c->body, "tools", read_tool, out, err));
     TRY(tool_choice_read(out, name_of_choice, NULL, err));
 

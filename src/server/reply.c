@@ -86,7 +86,6 @@ error_code reply_to_dialog(reply *r, dialog *d, error_info *err) {
     if (turn == NULL || prompt == NULL) {
         return error_memory(err);
     }
-    r->spec.n_client_stops = r->spec.options.n_stops;
     TRY(dialog_prepare(d, &r->spec.options, turn, err));
     *prompt = (job_prompt){turn->tokens, turn->n_tokens};
     r->spec.prompts = prompt;

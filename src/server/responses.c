@@ -176,7 +176,8 @@ static void send_step(reply *r, const answer_step *step) {
         if (is_streamed && added.string.len > 0) {
             send_inside(r, items[kind].delta_event, part, "delta", added);
         }
-    } else {
+    } else if (kind != ITEM_CUSTOM || !part->is_cut_off || s->max_output_tokens >= 0) {
+        /* Codex runs every call that is done, and nothing in raw text shows that it was cut. */
         if (is_streamed) {
             send_inside(r, items[kind].done_event, part, items[kind].text_field, text_of(r, part));
         }

@@ -43,6 +43,49 @@ def test_a_stop_sequence_is_named(scripted):
     assert (reply["stop_reason"], reply["stop_sequence"]) == ("stop_sequence", ", three")
 
 
+@each_family
+def test_a_stop_sequence_ends_only_the_answer(scripted, family):
+    server, voice = scripted(family), VOICES[family]
+    thought = "I will write END.\n\nThen more."
+    body = {"messages": [USER], "stop_sequences": ["END", "\n\n", "final", "think"]}
+    for said, kept, stop in [("One END two", "One ", "END"), ("One EN", "One EN", None)]:
+        server.play(*[voice.reply(said, thought=thought)] * 2)
+        reply = server.post(PATH, body)
+        assert reply["content"][-1] == text(kept) and reply["stop_sequence"] == stop
+        assert not voice.thinks or reply["content"][0]["thinking"] == thought
+        deltas = [event.get("delta", {}) for event in server.stream(PATH, body)]
+        assert "".join(delta.get("text", "") for delta in deltas) == kept
+        assert deltas[-2]["stop_sequence"] == stop
+
+
+def test_text_that_might_begin_a_stop_sequence_comes_before_the_call(scripted):
+    server = scripted()
+    server.play(QWEN.reply("One EN", ("count", {"n": 5})))
+    tools = [{"name": "count", "input_schema": COUNT}]
+    reply = server.post(PATH, messages=[USER], tools=tools, stop_sequences=["END", "5"])
+    assert reply["content"][1] == text("One EN") and reply["content"][2]["input"] == {"n": 5}
+
+
+def test_the_model_sees_failures_and_the_text_of_documents(scripted):
+    server = scripted()
+    server.play(QWEN.reply("Fine."))
+    call = {"type": "tool_use", "id": "1", "name": "count", "input": {}}
+    blocks = [
+        {"type": "tool_result", "tool_use_id": "1", "is_error": True},
+        {"type": "document", "source": {"type": "content", "content": [text("Inside.")]}},
+        {
+            "type": "search_result",
+            "title": "Title",
+            "source": "Source",
+            "content": [text("Found.")],
+        },
+    ]
+    turns = [USER, {"role": "assistant", "content": [call]}, {"role": "user", "content": blocks}]
+    server.post(PATH, messages=turns)
+    assert "<tool_response>\nError:\n" in server.turns[0].prompt
+    assert "Inside.\nTitle\nSource\nFound." in server.turns[0].prompt
+
+
 def test_a_final_assistant_message_is_continued(scripted):
     server = scripted("qwen3-coder")
     server.play(" is blue.")

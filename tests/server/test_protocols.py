@@ -60,6 +60,9 @@ def message_of(path, reply):
         (RESPONSES, {"tools": [{"type": "namespace", "tools": []}]}, "tools[0]: 'name'"),
         (RESPONSES, {"text": {"format": {"type": "xml"}}}, "'format'"),
         (CHAT, {"grammar": 'root ::= "a"', "json_schema": {}}, "not both"),
+        (CHAT, {"chat_template_kwargs": {"enable_thinking": "false"}}, "'enable_thinking'"),
+        (CHAT, {"functions": [{"name": "f"}]}, "use 'tools'"),
+        (CHAT, {"messages": [{"role": "assistant", "function_call": {}}]}, "use 'tool_calls'"),
     ],
 )
 def test_a_bad_request_is_refused_in_its_protocols_shape(scripted, path, fields, named):
@@ -259,3 +262,9 @@ def test_a_missing_key_is_refused_in_each_protocols_shape(model):
         assert status == 401 and message_of(path, reply)
     assert replies[MESSAGES][1]["error"]["type"] == "authentication_error"
     assert replies[RESPONSES][1]["error"]["code"] == "invalid_api_key"
+
+
+def test_the_default_effort_is_as_if_none_were_given(scripted):
+    server = scripted("gpt-oss")
+    bodies = [request_for(CHAT, reasoning_effort=effort) for effort in [None, "default", "auto"]]
+    assert len({server.post("/apply-template", body)["prompt"] for body in bodies}) == 1

@@ -68,6 +68,15 @@ def test_a_custom_tools_text_is_whole_however_its_escapes_are_cut(scripted):
     assert "\\ud83e" in escaped and joined(events, "custom_tool_call_input") == RAW
 
 
+def test_codex_is_not_told_to_run_a_custom_call_that_was_cut_off(scripted):
+    server = scripted()
+    server.play(QWEN.reply("", ("patch", {"input": "rm -r /tmp/" + "a/" * 200})))
+    events = server.stream(PATH, input="Hi", tools=[PATCH], n_predict=60)
+    done = [e["item"]["type"] for e in events if e["type"] == "response.output_item.done"]
+    assert "rm -r" in joined(events, "custom_tool_call_input") and done == ["reasoning"]
+    assert events[-1]["type"] == "response.completed"
+
+
 @each_family
 def test_codexs_tools_and_developer_messages_go_both_ways(scripted, family):
     server, voice = scripted(family), VOICES[family]
