@@ -194,6 +194,8 @@ static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahea
         if (t.f.block_values == RUN_VALUES) {
             for (size_t run = 0; run < n_runs; run++) {
                 lookahead_turn(ahead);
+                /* Or the compiler would keep the sums in registers, and spill the dot products. */
+                __asm__ volatile("" : "+r"(t.sums));
                 add_small_block(t, run);
             }
             continue;
