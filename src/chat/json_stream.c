@@ -137,7 +137,7 @@ static bool step_word(json_stream *s, str *input, strbuf *out) {
     strbuf_add(&s->held, take(input, len));
     if (input->len > 0 && s->has_colon) {
         split_key(s, out);
-    } else if (input->len > 0 && input->ptr[0] == ':') {
+    } else if (input->len > 0 && input->ptr[0] == ':' && s->allows_colons) {
         s->has_colon = true;
     } else if (input->len > 0) {
         end_word(s, out);

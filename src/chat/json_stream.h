@@ -23,6 +23,7 @@ typedef enum {
 typedef struct {
     json_stream_state state;
     json_stream_state before_break;
+    bool allows_colons; /* in bare keys, as Gemma writes them */
     bool is_key;
     bool has_colon; /* the bare key has met one, which may be its own or its end */
     char quote;     /* '"', '\'', or '<' for GEMMA_QUOTE */

@@ -116,6 +116,7 @@ static bool in_arguments(chat_parser *p) {
 static bool begin_arguments(chat_parser *p, parser_step *then) {
     call_begin(p);
     json_stream_reset(&p->call.json);
+    p->call.json.allows_colons = syntax_of(p) == CALLS_GEMMA;
     p->call.after_arguments = then;
     p->step = in_arguments;
     return true;

@@ -25,7 +25,10 @@ static void emit_text(chat_parser *p, str text) {
 }
 
 void prose_add_text(chat_parser *p, str text) {
-    const str solid = up_to_trailing_space(text);
+    str solid = up_to_trailing_space(text);
+    if (p->plan->has_stop_in_space && (solid.len > 0 || (p->text.has_begun && !p->is_after_call))) {
+        solid = text;
+    }
     if (solid.len > 0) {
         emit_text(p, strbuf_str(&p->text.held));
         emit_text(p, solid);

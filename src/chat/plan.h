@@ -17,6 +17,7 @@ struct reply_plan {
     value tools;     /* from tools_index; empty if the reply cannot call any */
     bool bars_calls; /* by the grammar, as they have no token of their own to ban */
     bool single_call;
+    bool has_stop_in_space; /* a stop string ends in white space, so text holds none back */
     reply_place place;
     bool is_continued;
     bool thinks; /* the reply may open reasoning, or is inside it */

@@ -70,7 +70,7 @@ static const call_rules RULES[] = {
                    .first = "(chat-open chat-gap)? " XML_CALL_END,
                    .more = "\"\\n\" chat-open \"\\n\" " XML_CALL_END,
                    .last = "chat-gap",
-                   .triggers = {"<tool_call>\n", "<tool_call><"},
+                   .triggers = {"<tool_call>\n", "<tool_call><f"},
                    .names_trigger = true},
     [CALLS_GEMMA] = {.before = "call:",
                      .first = "chat-open chat-tool chat-close",

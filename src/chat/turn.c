@@ -284,6 +284,11 @@ static error_code fill_request(const preparation *p, const chat_turn *turn,
     request->n_prompt = turn->n_tokens;
     request->show_control |= reply_has_control_markers(p->plan);
     TRY(reply_grammar_set(p->plan, p->options, p->mem, request, err));
+    for (size_t i = 0; turn->has_more_than_text && i < request->n_stops; i++) {
+        const str stop = {request->stops[i].bytes, request->stops[i].n_bytes};
+        p->plan->has_stop_in_space |=
+            stop.len > 0 && str_trim(str_slice(stop, stop.len - 1, stop.len)).len == 0;
+    }
     request->grammar_prefix = grammar_prefix(p, request);
     set_reasoning(p, request);
     if (p->options->tool_choice == CHAT_TOOLS_NONE && value_count(p->conversation.tools) > 0) {

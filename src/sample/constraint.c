@@ -227,12 +227,11 @@ static error_code read_reasoning(constraint *c, const ls_request_options *option
 
 static error_code follow_prefix(constraint *c, str prefix, error_info *err) {
     if (c->followed.phase == PHASE_GRAMMAR) {
-        size_t n_taken = 0;
-        while (n_taken < prefix.len &&
-               matcher_take_byte(c->matcher, (uint8_t)prefix.ptr[n_taken])) {
-            n_taken++;
-        }
-        if (n_taken < prefix.len) {
+        if (!matcher_take_text(c->matcher, prefix)) {
+            if (matcher_is_overloaded(c->matcher)) {
+                constraint_explain(c, err);
+                return error_wrap(err, ERROR_INPUT, "the continued text");
+            }
             matcher_restart(c->matcher);
         }
         matcher_save(c->matcher);

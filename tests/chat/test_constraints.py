@@ -45,7 +45,7 @@ def test_a_call_that_has_begun_must_fit_a_tool(family):
 @each_family
 def test_a_marker_that_prose_mentions_begins_no_call(family):
     markers = {
-        "xml": ["<tool_call>", "<function=name>"],
+        "xml": ["<tool_call>", "<function=name>", "<tool_call></tool_call>"],
         "gemma": ["<|tool_call>"],
         "mistral_list": ["[TOOL_CALLS]"],
     }.get(family.syntax, ["<tool_call>"])
@@ -74,10 +74,24 @@ def test_unclosed_reasoning_gives_one_call_where_one_is_allowed():
 
 def test_gemmas_keys_may_hold_colons():
     tools = [tool("t", {"dc:title": {"type": "string"}, "free": {"type": "object"}}, ["dc:title"])]
-    free = {"a, b": True, "https://x.example/y": [1], "n:1": -2.5, "o:p": {}, "test:unit": "x:y"}
+    free = {"a, b": True, "https://x.example/y": [1], "n:1": -2.5, "o::p": {}, "test:unit": "x:y"}
     call = ("t", {"dc:title": "T", "free": free})
     [reply] = GEMMA.play(GEMMA.calls(call, tools=tools), tools=tools, thinking=False)
     assert reply["is_accepted"] and calls_of(reply) == [call] and reply["content"] == ""
+
+
+def test_no_other_key_passes_for_one_of_gemmas_with_a_colon():
+    tools = [tool("t", {"dc:title": {"type": "string"}, "n": {"type": "integer"}})]
+    tools[0]["function"]["parameters"]["additionalProperties"] = True
+    given = ["dc:title:5", "dc:1,n:true", "dc:x[0]:1", "dc:other:5", "dc:1"]
+    texts = [f"<|tool_call>call:t{{{arguments}}}<tool_call|>" for arguments in given]
+    assert accepted(GEMMA, *texts, tools=tools, thinking=False) == [False] * 3 + [True] * 2
+
+
+def test_other_families_bare_values_keep_their_colons():
+    text = '<tool_call>\n{"name": "now", "arguments": {at:12:30}}\n</tool_call>'
+    [reply] = HERMES.play(text, thinking=False)
+    assert calls_of(reply) == [("now", {"at": "12:30"})]
 
 
 def test_a_tools_uri_may_be_in_any_script():
@@ -249,6 +263,15 @@ def test_a_budget_ends_the_reasoning_with_its_message(family):
         ({"tool_choice": "required"}, "there are no tools"),
         ({"tools": TOOLS, "tool_choice": "other"}, "names 'other'"),
         ({"tools": TOOLS, "grammar": 'root ::= "a"'}, "together with tools"),
+        (
+            {
+                "messages": [ASK, say("assistant", "a" * 2000)],
+                "continue_final_message": True,
+                "grammar": 'root ::= "a" root root | "a" | ""',
+                "replies": [""],
+            },
+            "too ambiguous",
+        ),
         ({"effort": "some"}, "unknown reasoning effort 'some'"),
         ({"grammar": '\nroot ::= "a" ]', "replies": [""]}, "line 2"),
         (

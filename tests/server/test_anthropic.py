@@ -58,6 +58,13 @@ def test_a_stop_sequence_ends_only_the_answer(scripted, family):
         assert deltas[-2]["stop_sequence"] == stop
 
 
+def test_a_stop_sequence_of_white_space_ends_the_answer_at_once(scripted):
+    server = scripted()
+    server.play(QWEN.reply("One" + "\n" * 400 + "two"))
+    reply = server.post(PATH, messages=[USER], stop_sequences=["\n\n"])
+    assert reply["content"][-1] == text("One") and reply["usage"]["output_tokens"] < 20
+
+
 def test_text_that_might_begin_a_stop_sequence_comes_before_the_call(scripted):
     server = scripted()
     server.play(QWEN.reply("One EN", ("count", {"n": 5})))

@@ -124,6 +124,22 @@ bool matcher_take_byte(matcher *m, uint8_t byte) {
     return take(m, MOVE_BYTE, byte);
 }
 
+bool matcher_take_text(matcher *m, str text) {
+    size_t n_steps = 0;
+    for (size_t i = 0; i < text.len; i++) {
+        if (!take(m, MOVE_BYTE, (uint8_t)text.ptr[i])) {
+            return false;
+        }
+        n_steps += m->a.n_steps;
+        if (n_steps > AUTOMATON_MAX_STEPS) {
+            m->places[CURRENT] = STATE_DEAD;
+            m->is_overloaded = true;
+            return false;
+        }
+    }
+    return true;
+}
+
 bool matcher_allows(matcher *m, uint32_t token) {
     if (automaton_is_crowded(&m->a)) {
         collect(m);

@@ -18,6 +18,7 @@ void matcher_restore(matcher *m);
 /* These say whether the grammar allows it. If not, nothing more matches. */
 bool matcher_take_token(matcher *m, uint32_t token);
 bool matcher_take_byte(matcher *m, uint8_t byte);
+bool matcher_take_text(matcher *m, str text); /* all of it under one limit on work */
 
 bool matcher_allows(
     matcher *m, uint32_t token); /* without taking it; a run of these shares one limit on work */

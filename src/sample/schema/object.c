@@ -63,6 +63,11 @@ static void write_branch(schema_writer *w, const str *keys, key_branch at, strbu
     const bool is_bare = w->options.quote.len > 0;
     const char *close = is_bare ? "json-bare-end" : "\"\\\"\"";
     const bool is_key = at.begin < at.end && keys[at.begin].len == at.n_bytes;
+    /* Past a colon, a bare key holds nothing that could end a value. */
+    const bool is_past_colon =
+        is_bare && at.n_bytes > 0 && memchr(keys[at.begin].ptr, ':', at.n_bytes) != NULL;
+    const char *rest = is_past_colon ? "json-bare-later" : is_bare ? "json-bare" : "json-char";
+    const char *close_here = close;
     strbuf taken = {0};
     strbuf_printf(w->out, "%s ::= ", at.rule);
     for (size_t i = at.begin + is_key; i < at.end;) {
@@ -71,6 +76,9 @@ static void write_branch(schema_writer *w, const str *keys, key_branch at, strbu
         const str step = str_slice(keys[i], at.n_bytes, child.n_bytes);
         while (i < at.end && str_starts_with(str_slice(keys[i], at.n_bytes, keys[i].len), step)) {
             child.end = ++i;
+        }
+        if (is_bare && point == ':') { /* the child has the keys that go on with one */
+            close_here = "\"\"";
         }
         if (point >= ' ' && point != '"' && point != '\\') {
             child.rule = schema_new_name(w);
@@ -81,8 +89,8 @@ static void write_branch(schema_writer *w, const str *keys, key_branch at, strbu
         }
     }
     strbuf_printf(w->out, "[^\"\\\\\\x00-\\x1F%s%.*s] %s* %s", is_bare ? ":,{}<' \\[\\]" : "",
-                  STR_ARG(strbuf_str(&taken)), is_bare ? "json-bare" : "json-char", close);
-    strbuf_printf(w->out, is_key || at.n_bytes == 0 ? "\n" : " | %s\n", close);
+                  STR_ARG(strbuf_str(&taken)), rest, close);
+    strbuf_printf(w->out, is_key || at.n_bytes == 0 ? "\n" : " | %s\n", close_here);
     w->out->failed |= taken.failed;
     strbuf_free(&taken);
 }
