@@ -27,8 +27,9 @@ configure() {
 
 build() {
     local targets=(all)
+    # A Python test may drive the tool of any folder.
     if [ "${TESTS[$1]}${ONLY:-}" != . ]; then
-        mapfile -t targets < <({ tests_of "$1" 'test_*.c'; tests_of "$1" '*_tool.c'; } | names)
+        mapfile -t targets < <({ tests_of "$1" 'test_*.c'; sources '*_tool.c'; } | names)
         targets+=(lockstep)
     fi
     configure "$1" && cmake --build "${FOLDER[$1]}" --parallel "$JOBS" --target "${targets[@]}"

@@ -151,13 +151,16 @@ int main(int argc, char **argv) {
         .resident_bytes = d.seed % 2,
     };
     model *m = NULL;
-    if (model_open(argv[1], strcmp(argv[2], "-") != 0 ? argv[2] : NULL, &m, &d.err) != ERROR_NONE ||
+    const bool failed =
+        model_open(argv[1], strcmp(argv[2], "-") != 0 ? argv[2] : NULL, &m, &d.err) != ERROR_NONE ||
         cpu_executor_create(model_program(m), &limits, &d.ex, &d.err) != ERROR_NONE ||
-        drive(&d, n_tokens) != ERROR_NONE) {
+        drive(&d, n_tokens) != ERROR_NONE;
+    if (failed) {
         fprintf(stderr, "%s\n", d.err.message);
-        return 1;
     }
-    d.ex->verbs->destroy(d.ex);
+    if (d.ex != NULL) {
+        d.ex->verbs->destroy(d.ex);
+    }
     model_close(m);
-    return 0;
+    return failed;
 }
