@@ -88,7 +88,7 @@ static ALWAYS_INLINE void float_product(weight_type type, const uint8_t *panel,
     const size_t chunk_bytes =
         CHUNK_VALUES * (type == WEIGHT_F32 ? PANEL_WORD_BYTES : PANEL_HALF_BYTES);
     const size_t n_turns = row_tile_count(FLOAT_ROWS, n_rows) * CHUNK_VALUES / FLOAT_TURN_INPUTS;
-    lookahead ahead = lookahead_plan((uintptr_t)panel + PREFETCH_BYTES, chunk_bytes, n_turns);
+    lookahead ahead = lookahead_plan_panel(panel, chunk_bytes, n_turns, n_rows);
     for (size_t begin = 0; begin < inputs->n_values; begin += CHUNK_VALUES) {
         const float_job job = {
             .type = type,
@@ -101,7 +101,7 @@ static ALWAYS_INLINE void float_product(weight_type type, const uint8_t *panel,
             .sum_stride = PANEL_WIDTH,
             .overwrite = begin == 0,
         };
-        ahead.end = (uintptr_t)job.weights + PREFETCH_BYTES + chunk_bytes;
+        lookahead_begin_chunk(&ahead, job.weights, chunk_bytes);
 #define ADD_TILE(n, row) float_strip(job, n, row, PANEL_WIDTH, PANEL_VECTORS, &ahead)
         FOR_ROW_TILES(FLOAT_ROWS, n_rows, ADD_TILE);
 #undef ADD_TILE

@@ -1,5 +1,5 @@
 /* quant_product.h: quantised weights times int8 inputs, a tile of QUANT_ROWS x QUANT_VECTORS sums
- * at a time.
+ * at a time. A tile of one row has registers to spare, and takes LONE_ROW_VECTORS.
  *
  * With a few rows, a tile takes its codes *directly* from the panel: unpacking them in registers
  * hides behind the multiplications. With more, or with a codebook, a chunk is unpacked once into
@@ -13,7 +13,7 @@ typedef struct {
     panel_format f;
     weight_type type;
     bool is_direct;
-    size_t n_rows;
+    size_t n_rows, n_vectors;
 
     size_t v;
     const uint8_t *blocks;
@@ -22,24 +22,25 @@ typedef struct {
     float *sums;
 } quant_tile;
 
-enum { FEW_STEPS = 2 };
+enum { FEW_STEPS = 2, MAX_TILE_VECTORS = LONE_ROW_VECTORS };
+_Static_assert(QUANT_VECTORS <= LONE_ROW_VECTORS, "a lone row has the widest tile");
 
-typedef vi tile_integers[QUANT_ROWS][QUANT_VECTORS];
+typedef vi tile_integers[QUANT_ROWS][MAX_TILE_VECTORS];
 
 #define FOR_TILE(t, r, c)                                                                          \
     UNROLL                                                                                         \
     for (size_t r = 0; r < (t).n_rows; r++) /* NOLINT(bugprone-macro-parentheses) */               \
         UNROLL                                                                                     \
-    for (size_t c = 0; c < QUANT_VECTORS; c++) /* NOLINT(bugprone-macro-parentheses) */
+    for (size_t c = 0; c < (t).n_vectors; c++) /* NOLINT(bugprone-macro-parentheses) */
 
 static ALWAYS_INLINE size_t partial_steps(panel_format f) {
     return size_min(f.group_values / 4, dot_max_steps(f.bits));
 }
 
 static ALWAYS_INLINE void load_step_weights(quant_tile t, size_t run, size_t step,
-                                            vi weights[QUANT_VECTORS]) {
+                                            vi weights[MAX_TILE_VECTORS]) {
     UNROLL
-    for (size_t c = 0; c < QUANT_VECTORS; c++) {
+    for (size_t c = 0; c < t.n_vectors; c++) {
         weights[c] = t.is_direct ? load_step(t.type, t.blocks, run, step, t.v + c)
                                  : t.unpacked->codes[run * RUN_STEPS + step][t.v + c];
     }
@@ -54,7 +55,7 @@ static ALWAYS_INLINE void dot_steps(quant_tile t, size_t run, size_t first, size
                                     tile_integers partials) {
     UNROLL
     for (size_t s = first; s < first + n_steps; s++) {
-        vi weights[QUANT_VECTORS];
+        vi weights[MAX_TILE_VECTORS];
         load_step_weights(t, run, s, weights);
         FOR_TILE(t, r, c) {
             partials[r][c] =
@@ -68,12 +69,12 @@ static ALWAYS_INLINE float *tile_sums(quant_tile t, size_t r, size_t c) {
 }
 
 /* The scales of block `index` of a chunk, and its minimums, negated. */
-static ALWAYS_INLINE void load_block_scales(quant_tile t, size_t index, vf scales[QUANT_VECTORS],
-                                            vf minimums[QUANT_VECTORS]) {
+static ALWAYS_INLINE void load_block_scales(quant_tile t, size_t index, vf scales[MAX_TILE_VECTORS],
+                                            vf minimums[MAX_TILE_VECTORS]) {
     const bool verbatim = t.f.verbatim_bytes > 0;
     const uint8_t *block = t.blocks + index * panel_block_bytes(t.f);
     UNROLL
-    for (size_t c = 0; c < QUANT_VECTORS; c++) {
+    for (size_t c = 0; c < t.n_vectors; c++) {
         scales[c] = verbatim ? t.unpacked->scales[index][t.v + c] : load_halves(block, t.v + c);
         minimums[c] = !t.f.has_minimum ? (vf){0}
                       : verbatim       ? -t.unpacked->minimums[t.v + c]
@@ -90,7 +91,7 @@ static ALWAYS_INLINE void add_small_block(quant_tile t, size_t run) {
     for (size_t r = 0; r < t.n_rows; r++) {
         const vi negated_sum = vi_splat_word(&t.inputs[r].small.negated_sums[run]);
         UNROLL
-        for (size_t c = 0; c < QUANT_VECTORS; c++) {
+        for (size_t c = 0; c < t.n_vectors; c++) {
             dots[r][c] = zero != 0 ? vi_in_register(negated_sum) * zero : (vi){0};
         }
     }
@@ -109,8 +110,8 @@ static ALWAYS_INLINE void add_small_block(quant_tile t, size_t run) {
             dots[r][c] = dot_pairs(dots[r][c], partials[r][c], (vi){0} + 0x00010001);
         }
     }
-    vf scales[QUANT_VECTORS];
-    vf minimums[QUANT_VECTORS];
+    vf scales[MAX_TILE_VECTORS];
+    vf minimums[MAX_TILE_VECTORS];
     load_block_scales(t, run, scales, minimums);
     FOR_TILE(t, r, c) {
         const float scale = t.inputs[r].small.scales[run];
@@ -137,8 +138,8 @@ static ALWAYS_INLINE void finish_large_block(quant_tile t, tile_integers dots) {
                                       vi_splat_word(input_sums + 2 * pair));
         }
     }
-    vf scales[QUANT_VECTORS];
-    vf minimums[QUANT_VECTORS];
+    vf scales[MAX_TILE_VECTORS];
+    vf minimums[MAX_TILE_VECTORS];
     load_block_scales(t, 0, scales, minimums);
     FOR_TILE(t, r, c) {
         const vf sum = f.has_minimum ? vf_fma(vf_from_int(offsets[r][c]), minimums[c],
@@ -153,7 +154,7 @@ static ALWAYS_INLINE void finish_large_block(quant_tile t, tile_integers dots) {
  * and needs no register to wait in. */
 static ALWAYS_INLINE void add_few_steps(quant_tile t, size_t run, size_t first,
                                         const vi *sub_scales, tile_integers dots) {
-    vi weights[FEW_STEPS][QUANT_VECTORS];
+    vi weights[FEW_STEPS][MAX_TILE_VECTORS];
     UNROLL
     for (size_t s = 0; s < partial_steps(t.f); s++) {
         load_step_weights(t, run, first + s, weights[s]);
@@ -190,7 +191,7 @@ static ALWAYS_INLINE void add_large_run(quant_tile t, size_t run, tile_integers 
 }
 
 static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahead) {
-    for (t.v = 0; t.v < PANEL_VECTORS; t.v += QUANT_VECTORS) {
+    for (t.v = 0; t.v < PANEL_VECTORS; t.v += t.n_vectors) {
         if (t.f.block_values == RUN_VALUES) {
             for (size_t run = 0; run < n_runs; run++) {
                 lookahead_turn(ahead);
@@ -225,8 +226,9 @@ typedef struct {
 /* `kind` holds the constants but for the rows. */
 static ALWAYS_INLINE void add_tile(quant_tile kind, const chunk_product *p, size_t n_rows,
                                    size_t row, lookahead *ahead) {
-    add_chunk((quant_tile){kind.f, kind.type, kind.is_direct, n_rows, 0, p->blocks, p->unpacked,
-                           p->inputs + row, p->sums + row * PANEL_WIDTH},
+    const size_t n_vectors = n_rows == 1 ? LONE_ROW_VECTORS : QUANT_VECTORS;
+    add_chunk((quant_tile){kind.f, kind.type, kind.is_direct, n_rows, n_vectors, 0, p->blocks,
+                           p->unpacked, p->inputs + row, p->sums + row * PANEL_WIDTH},
               p->n_runs, ahead);
 }
 
@@ -289,15 +291,20 @@ static ALWAYS_INLINE void add_rows(weight_type type, chunk_product p, lookahead 
     add_tiles((quant_tile){f, type, .is_direct = true}, p, ahead);
 }
 
+/* How many times the tiles of these rows go through a chunk's runs. */
+static ALWAYS_INLINE size_t tile_pass_count(size_t n_rows) {
+    const size_t n_lone = n_rows % 2;
+    return (row_tile_count(QUANT_ROWS, n_rows) - n_lone) * (PANEL_VECTORS / QUANT_VECTORS) +
+           n_lone * (PANEL_VECTORS / LONE_ROW_VECTORS);
+}
+
 static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
                                         const panel_inputs *inputs, float *sums) {
     const panel_format f = panel_format_of(type);
     const size_t n_rows = inputs->n_rows;
     const size_t chunk_bytes = CHUNK_VALUES / f.block_values * panel_block_bytes(f);
-    const size_t n_passes = row_tile_count(QUANT_ROWS, n_rows) * (PANEL_VECTORS / QUANT_VECTORS) +
-                            unpacks_codes(type, n_rows);
-    lookahead ahead =
-        lookahead_plan((uintptr_t)panel + PREFETCH_BYTES, chunk_bytes, n_passes * CHUNK_RUNS);
+    const size_t n_passes = tile_pass_count(n_rows) + unpacks_codes(type, n_rows);
+    lookahead ahead = lookahead_plan_panel(panel, chunk_bytes, n_passes * CHUNK_RUNS, n_rows);
     const input_chunk *chunks = inputs->chunks;
     unpacked_chunk unpacked;
 
@@ -305,7 +312,7 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
     for (size_t begin = 0; begin < inputs->n_values; begin += CHUNK_VALUES) {
         const size_t n_runs = size_min(CHUNK_VALUES, inputs->n_values - begin) / RUN_VALUES;
         const uint8_t *blocks = panel + begin / CHUNK_VALUES * chunk_bytes;
-        ahead.end = (uintptr_t)blocks + PREFETCH_BYTES + chunk_bytes;
+        lookahead_begin_chunk(&ahead, blocks, chunk_bytes);
         unpack_scales(type, blocks, n_runs, &unpacked);
         if (unpacks_codes(type, n_rows)) {
             unpack_codes(type, blocks, n_runs, &unpacked, &ahead);

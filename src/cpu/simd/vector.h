@@ -5,6 +5,7 @@
  * kernels. Arithmetic uses the compiler's vector operators. */
 #pragma once
 #include "cpu/scalar/elements.h"
+#include "cpu/simd/lookahead.h"
 #include "cpu/unroll.h"
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
@@ -106,25 +107,6 @@ static ALWAYS_INLINE vf vf_exp(vf x) {
         sum = vf_fma(sum, r, vf_splat(EXP_SERIES[i]));
     }
     return (vf)((vi)(sum * (vf)(((vu)biased + 127) << 23)) & ~vanishes);
-}
-
-/* Memory that will be read soon. Its prefetches are spread over the arithmetic that comes first,
- * since a burst of them would stall the core and then leave the memory bus idle. */
-typedef struct {
-    uintptr_t next, end; /* not pointers: they may run past the end of the weights */
-    size_t turn_bytes;
-} lookahead;
-
-static ALWAYS_INLINE lookahead lookahead_plan(uintptr_t begin, size_t n_bytes, size_t n_turns) {
-    return (lookahead){begin, begin + n_bytes,
-                       size_round_up(size_div_up(n_bytes, n_turns), CACHE_LINE_BYTES)};
-}
-
-static ALWAYS_INLINE void lookahead_turn(lookahead *ahead) {
-    const uintptr_t end = size_min(ahead->end, ahead->next + ahead->turn_bytes);
-    for (; ahead->next < end; ahead->next += CACHE_LINE_BYTES) {
-        __builtin_prefetch((const void *)ahead->next, 0, PREFETCH_LOCALITY);
-    }
 }
 
 /* Runs `call(n, row)` over rows [0, n_rows), in tiles of a constant `n`: `most` rows at a time,
