@@ -28,17 +28,23 @@ WORDS = [
 SPACE = "Ġ"  # byte-level BPE's spelling
 
 # Only replies after the last question keep their reasoning, and the prompt ends in an open block.
+# Without a syntax for calls, lockstep would turn each tool result into a question.
 TEMPLATE = """\
 {%- set last = namespace(question=0) %}
 {%- for message in messages %}
     {%- if message.role == 'user' %}{% set last.question = loop.index0 %}{% endif %}
 {%- endfor %}
+{%- if tools %}{{ '<|im_start|>system\\n' + tools | tojson + '<|im_end|>\\n' }}{% endif %}
 {%- for message in messages %}
     {{- '<|im_start|>' + message.role + '\\n' }}
     {%- if message.role == 'assistant' and loop.index0 > last.question %}
         {{- '<think>\\n' + (message.reasoning_content or '') + '\\n</think>\\n\\n' }}
     {%- endif %}
-    {{- message.content | trim + '<|im_end|>\\n' }}
+    {{- (message.content or '') | trim }}
+    {%- for call in message.tool_calls or [] %}
+        {{- '<tool_call>\\n' + call.function | tojson + '\\n</tool_call>' }}
+    {%- endfor %}
+    {{- '<|im_end|>\\n' }}
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n<think>\\n' }}{% endif %}"""
 

@@ -9,6 +9,8 @@ def ratio(kind, *flags):
     tally = run([LOCKSTEP, "serve", *flags], kind, traffic(seed=1, system_tokens=2000, n_turns=10))
     assert len(tally.requests) == 6  # every kind of request
     assert all(tally.computed[name] >= tally.least[name] for name in tally.least)
+    # A question drops the reasoning of the tool rounds before it, so any cache computes them again.
+    assert tally.least["question"] > tally.least["tool result"] / 2
     return tally.ratio
 
 
