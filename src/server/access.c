@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/os.h"
+#include "server/call.h"
 
 enum { MAX_QUOTED_BYTES = 100 };
 
@@ -194,6 +195,8 @@ static void allow_origin(const access_rules *a, const http_request *request,
         http_add_header(exchange, "Access-Control-Allow-Credentials", STR("true"));
     }
     if (strcmp(request->method, "OPTIONS") != 0) {
+        http_add_header(exchange, "Access-Control-Expose-Headers",
+                        STR(CALL_DROPPED_HEADER ", Retry-After"));
         return;
     }
     /* To a browser, "*" does not cover Authorization. */

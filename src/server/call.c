@@ -1,6 +1,8 @@
 /* call.c: JSON responses, server-sent events, and errors in each protocol's shape. */
 #include "server/call.h"
 
+#include <stdio.h>
+
 #include "base/json.h"
 #include "base/os.h"
 #include "server/fields.h"
@@ -8,6 +10,9 @@
 #define JSON_TYPE "application/json; charset=utf-8"
 
 #define INVALID "invalid_request_error"
+#define MORE_LOSSES "..."
+
+enum { MAX_LOSS_BYTES = 80 };
 
 static const struct {
     int status;
@@ -37,10 +42,38 @@ static const fault_kind fault_of_code[] = {
     [ERROR_INTERNAL] = FAULT_SERVER,
 };
 
+void call_note_loss(call *c, const char *what) {
+    char name[MAX_LOSS_BYTES + 1] = "";
+    const str given = str_trim(str_from(what));
+    for (size_t i = 0; i < size_min(given.len, MAX_LOSS_BYTES); i++) {
+        const char byte = given.ptr[i];
+        name[i] = (char)(byte >= ' ' && byte <= '~' && byte != ',' ? byte : '?');
+    }
+    const str item = str_trim(str_from(name));
+    bool is_due = item.len > 0;
+    for (str list = str_from(c->dropped), other; is_due && http_next_item(&list, ',', &other);) {
+        is_due = !str_equal(other, item) && !str_is(other, MORE_LOSSES);
+    }
+    if (is_due) {
+        const size_t n_used = strlen(c->dropped);
+        const size_t room_bytes = sizeof c->dropped - n_used;
+        const bool fits = item.len + sizeof(", , " MORE_LOSSES) <= room_bytes;
+        snprintf(c->dropped + n_used, room_bytes, "%s%.*s", n_used > 0 ? ", " : "",
+                 STR_ARG(fits ? item : STR(MORE_LOSSES)));
+    }
+}
+
+static void begin_response(call *c, int status, const char *content_type, bool is_streamed) {
+    if (c->dropped[0] != '\0') {
+        http_add_header(c->exchange, CALL_DROPPED_HEADER, str_from(c->dropped));
+    }
+    c->status = status;
+    http_begin(c->exchange, status, content_type, is_streamed);
+}
+
 void call_begin_stream(call *c) {
-    c->status = 200;
     c->last_write_ns = os_now_ns();
-    http_begin(c->exchange, c->status, "text/event-stream", true);
+    begin_response(c, 200, "text/event-stream", true);
 }
 
 void call_send_text(call *c, str text) {
@@ -64,8 +97,7 @@ static bool send_value(call *c, int status, const arena *mem, value v) {
     const bool is_whole = !text.failed;
     if (is_whole) {
         if (!is_event) {
-            c->status = status;
-            http_begin(c->exchange, status, JSON_TYPE, false);
+            begin_response(c, status, JSON_TYPE, false);
         }
         call_send_text(c, strbuf_str(&text));
     }

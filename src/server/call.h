@@ -25,6 +25,9 @@ typedef enum {
 /* The protocol whose clients read a route's errors. */
 typedef enum { SHAPE_LLAMA, SHAPE_ANTHROPIC, SHAPE_RESPONSES } error_shape;
 
+#define CALL_DROPPED_HEADER "Lockstep-Dropped"
+enum { CALL_DROPPED_BYTES = 512 };
+
 typedef struct {
     const served_model *served; /* NULL in an error before the model has loaded */
     journal *journal;
@@ -36,12 +39,18 @@ typedef struct {
 
     int status; /* 0 until the response begins */
     uint64_t last_write_ns;
-    fault_kind fault;       /* a handler may set this before it fails */
-    size_t n_prompt_tokens; /* with FAULT_CONTEXT */
-    bool has_sent_error;    /* in an event of the protocol's own; only the log is left */
-    strbuf summary;         /* the end of the log line; never prompt or reply text */
-    ls_usage usage;         /* of its job, whether that ran to its end or not */
+    fault_kind fault;                 /* a handler may set this before it fails */
+    size_t n_prompt_tokens;           /* with FAULT_CONTEXT */
+    bool has_sent_error;              /* in an event of the protocol's own; only the log is left */
+    strbuf summary;                   /* the end of the log line; never prompt or reply text */
+    ls_usage usage;                   /* of its job, whether that ran to its end or not */
+    char dropped[CALL_DROPPED_BYTES]; /* a list, in printable ASCII */
 } call;
+
+/* Records something that the request sent and the model does not get, such as "image_url". The
+ * response's Lockstep-Dropped header and the log list each once. `what` is copied; it may hold a
+ * name from the request, but no text of a prompt. Before the response begins. */
+void call_note_loss(call *c, const char *what);
 
 /* The whole response. `body` was built in the call's arena. */
 MUST_USE error_code call_send_json(call *c, value body, error_info *err);

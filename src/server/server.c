@@ -200,6 +200,9 @@ static void log_visit(const visit *v, const error_info *err, uint64_t elapsed_ns
     strbuf line = {0};
     strbuf_printf(&line, "%.20s %.80s %d in %.3f s%.*s", v->request.method, v->original->path,
                   v->c.status, (double)elapsed_ns * 1e-9, STR_ARG(strbuf_str(&v->c.summary)));
+    if (v->c.dropped[0] != '\0') {
+        strbuf_printf(&line, "; dropped: %s", v->c.dropped);
+    }
     if (v->is_refused) {
         strbuf_printf(&line, ": %.*s", MAX_LOGGED_BYTES, err->message);
     }
