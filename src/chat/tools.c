@@ -33,6 +33,16 @@ void tools_index(arena *mem, value index, value tools) {
     }
 }
 
+static bool is_off(value flag) {
+    return !value_is_set(flag) || (flag.kind == VALUE_BOOL && !flag.boolean);
+}
+
+void tools_copy_strict(arena *mem, value tool, value source) {
+    if (!is_off(value_get(source, "strict"))) {
+        value_set(mem, function_of(tool), "strict", value_get(source, "strict"));
+    }
+}
+
 value tools_resolve(value schema, value root) {
     for (size_t i = 0; i < MAX_REFERENCES && value_get(schema, "$ref").kind == VALUE_STRING; i++) {
         schema = schema_follow(root, value_get(schema, "$ref").string);

@@ -16,6 +16,10 @@ enum {
 /* Adds to a dict from each name to its parameters' schema. The first tool of a name counts. */
 void tools_index(arena *mem, value index, value tools);
 
+/* Gives `tool`, in the form that templates take, the `strict` of the client's `source`, unless
+ * that is false or absent. */
+void tools_copy_strict(arena *mem, value tool, value source);
+
 /* Follows `$ref`s into `root`. */
 value tools_resolve(value schema, value root);
 /* The TYPE_ bits that a schema allows, through `$ref`, `anyOf`, `oneOf`, `allOf` and type lists. */

@@ -1,6 +1,7 @@
 /* anthropic_messages.c: Anthropic's blocks and tools to the neutral conversation. */
 #include "server/anthropic_messages.h"
 
+#include "chat/tools.h"
 #include "server/constraint.h"
 #include "server/content.h"
 #include "server/fields.h"
@@ -25,6 +26,7 @@ static error_code make_tool(arena *mem, value source, value *out, error_info *er
         str name = {0};
         TRY(field_required_text(source, "name", &name, err));
         *out = dialog_make_tool(mem, name, value_get(source, "description"), schema);
+        tools_copy_strict(mem, *out, source);
     }
     return ERROR_NONE;
 }

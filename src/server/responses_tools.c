@@ -1,6 +1,7 @@
 /* responses_tools.c: flattens tools, and remembers where each came from. */
 #include "server/responses_tools.h"
 
+#include "chat/tools.h"
 #include "server/fields.h"
 
 enum { MAX_NAMESPACE_BYTES = 1024 };
@@ -101,6 +102,7 @@ static error_code add_tool(reader *r, value source, tool_kind kind, error_info *
     const value parameters =
         kind == TOOL_CUSTOM ? raw_input_schema(mem) : value_get(source, "parameters");
     const value tool = dialog_make_tool(mem, flat_name, describe(r, source), parameters);
+    tools_copy_strict(mem, tool, source);
     /* Without a search of the client's, nothing would ever load a deferred tool. */
     if (r->is_late) {
         dialog_add_late_tool(d, tool);
