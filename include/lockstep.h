@@ -139,6 +139,10 @@ ls_status ls_engine_open(const ls_engine_options *options, ls_engine **out, ls_e
 /* Release every request first. Accepts NULL. */
 void ls_engine_close(ls_engine *engine);
 const ls_engine_info *ls_engine_describe(const ls_engine *engine);
+/* LS_OK while the engine can serve. Once weights that it reads from a file have changed there, it
+ * gives LS_ERROR_IO and the cause, for good: requests end with that error, and ls_submit refuses
+ * with it. It is cheap, and never waits for a step. */
+ls_status ls_engine_check(ls_engine *engine, ls_error *error);
 
 /* Tokenizes as a raw prompt: control tokens match, and BOS is added if the model wants it.
  * Pass `*tokens` to ls_free. */

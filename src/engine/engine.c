@@ -249,6 +249,14 @@ const ls_engine_info *ls_engine_describe(const ls_engine *engine) {
     return &engine->parts.info;
 }
 
+ls_status ls_engine_check(ls_engine *engine, ls_error *error) {
+    const engine_parts *parts = &engine->parts;
+    error_info err;
+    const error_code code =
+        parts->check_weights != NULL ? parts->check_weights(parts->context, &err) : ERROR_NONE;
+    return engine_status(code, &err, error);
+}
+
 size_t ls_drafters_describe(ls_engine *engine, ls_drafter_info *drafters) {
     return engine_is_empty(engine)
                ? 0
@@ -319,6 +327,9 @@ void ls_request_options_init(const ls_engine *engine, ls_request_options *option
 
 ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
                     ls_error *error) {
+    if (ls_engine_check(engine, error) != LS_OK) {
+        return LS_ERROR_IO;
+    }
     error_info err;
     const error_code code = request_create(&engine->rules, options, out, &err);
     if (code == ERROR_NONE) {

@@ -25,6 +25,8 @@ typedef struct {
     tier_key model_key;                /* for slots' files */
     void (*on_emptied)(void *context); /* or NULL; `ex`, `drafters` and `tiers` are not needed */
     activity *activity;                /* the engine sets this in its own copy */
+    /* Or NULL. Fails, for good, once the weights are not those that were loaded. Any thread. */
+    error_code (*check_weights)(void *context, error_info *err);
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */
