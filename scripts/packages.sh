@@ -14,6 +14,7 @@ libcurl4-openssl-dev  pkg-config --exists libcurl
 libpcre2-dev          pkg-config --exists libpcre2-8
 libutf8proc-dev       pkg-config --exists libutf8proc
 libxxhash-dev         pkg-config --exists libxxhash
+nettle-dev            pkg-config --exists nettle
 ca-certificates       has_certificates"
 TEST_NEEDS="
 libcmocka-dev         pkg-config --exists cmocka

@@ -27,7 +27,9 @@ ISO_HEADERS = [
     *["assert", "ctype", "errno", "float", "inttypes", "limits", "math", "setjmp", "stdalign"],
     *["stdarg", "stdatomic", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string", "time"],
 ]
-PORTABLE = re.compile(r"curl/|event2/|ggml|pcre2|utf8proc|xxhash|immintrin|arm_neon|cpuid|strings")
+PORTABLE = re.compile(
+    r"curl/|event2/|ggml|nettle/|pcre2|utf8proc|xxhash|immintrin|arm_neon|cpuid|strings"
+)
 EVERYWHERE = {"memmem", "strcasecmp", "strncasecmp"}  # POSIX, and a few lines on Windows
 FOLDERS = sorted(path.name for path in (ROOT / "src").iterdir() if path.is_dir())
 

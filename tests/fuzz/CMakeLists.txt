@@ -11,7 +11,7 @@ add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -ffp-contract
 add_compile_definitions(_GNU_SOURCE __SANITIZE_ADDRESS__)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash nettle)
 
 get_filename_component(root ../.. ABSOLUTE)
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS ${root}/src/*.c)
