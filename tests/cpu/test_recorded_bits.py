@@ -32,7 +32,7 @@ CASES = [
     ("qwen35", "Q8_0", "q8_0", "q4_0", 1100),
 ]
 RECORD = "RECORD_BITS=1 build/venv/bin/pytest tests/cpu/test_recorded_bits.py"
-CHANGED = f"""The bits have changed, but the numerics version has not, so state that users have saved
+CHANGED = f"""The bits have changed, but the numerics version has not, so users' saved state
 would be reused although it is no longer exact. If the change is not meant, it is a bug. If it is,
 raise the native executor's NUMERICS_VERSION, delete the old version's file, and run
     {RECORD}"""

@@ -1,7 +1,7 @@
 """Small GGUFs of each family whose weights are the same on every machine.
 
-A tensor's bytes come from SHAKE-256 of its name, and become weights by exact arithmetic alone. So no
-library's random stream or rounding has a part in them.
+A tensor's bytes come from SHAKE-256 of its name, and become weights by exact arithmetic alone. So
+no library's random stream or rounding has a part in them.
 """
 
 import hashlib
