@@ -233,6 +233,10 @@ typedef struct {
     size_t n_dry_breakers;
     /* Bit i keeps the drafter at index i of ls_drafters_describe out of it. */
     uint32_t skipped_drafters;
+    /* Any value; 0 at first. A request reuses only what its own scope has computed, drafts only
+     * from that scope's replies, and runs in one of that scope's slots. `cache_dir` keeps the
+     * value. */
+    uint64_t scope;
 } ls_request_options;
 
 typedef enum {
@@ -380,6 +384,16 @@ ls_status ls_slot_restore(ls_engine *engine, size_t slot, const char *path, ls_s
                           ls_error *error);
 /* Drops the conversation from every tier, but for what another one needs. */
 ls_status ls_slot_erase(ls_engine *engine, size_t slot, ls_slot_result *result, ls_error *error);
+
+/* The four above are for scope 0. A file belongs to no scope: whoever restores it gets its state.
+ */
+void ls_scope_slots_describe(ls_engine *engine, uint64_t scope, ls_slot_info *slots);
+ls_status ls_scope_slot_save(ls_engine *engine, uint64_t scope, size_t slot, const char *path,
+                             ls_slot_result *result, ls_error *error);
+ls_status ls_scope_slot_restore(ls_engine *engine, uint64_t scope, size_t slot, const char *path,
+                                ls_slot_result *result, ls_error *error);
+ls_status ls_scope_slot_erase(ls_engine *engine, uint64_t scope, size_t slot,
+                              ls_slot_result *result, ls_error *error);
 
 #ifdef __GNUC__
 #pragma GCC visibility pop

@@ -182,10 +182,9 @@ static void bypass(prefix_tree *tree, const node *first_turn) {
     }
 }
 
-prefix_turn prefix_tree_begin_turn(prefix_tree *tree, const ledger_entry *entries,
-                                   size_t n_shared) {
+prefix_turn prefix_tree_begin_turn(prefix_tree *tree, ledger_key key, size_t n_shared) {
     tree->n_turns++;
-    node *last = tree->ex->needs_checkpoints ? node_open(tree, entries, n_shared) : NULL;
+    node *last = tree->ex->needs_checkpoints ? node_open(tree, key, n_shared) : NULL;
     const node *first_turn = NULL;
     for (node *n = last; n != NULL && n != &tree->root; n = n->parent) {
         first_turn = n->expected.kind >= PLACE_FIRST_ANSWER ? n : first_turn;
@@ -205,9 +204,8 @@ prefix_turn prefix_tree_begin_turn(prefix_tree *tree, const ledger_entry *entrie
     return (prefix_turn){tree->n_turns, first_turn != NULL};
 }
 
-static node *expect(prefix_tree *tree, const ledger_entry *entries, checkpoint_place place,
-                    prefix_turn turn) {
-    node *n = node_open(tree, entries, place.n_entries);
+static node *expect(prefix_tree *tree, ledger_key key, checkpoint_place place, prefix_turn turn) {
+    node *n = node_open(tree, key, place.n_entries);
     if (n != NULL && (n->expected.is_spent || place.kind >= n->expected.kind)) {
         n->expected.kind = place.kind;
         n->expected.turn = turn;
@@ -217,16 +215,16 @@ static node *expect(prefix_tree *tree, const ledger_entry *entries, checkpoint_p
     return n;
 }
 
-void prefix_tree_expect(prefix_tree *tree, const ledger_entry *entries, checkpoint_place place,
+void prefix_tree_expect(prefix_tree *tree, ledger_key key, checkpoint_place place,
                         prefix_turn turn) {
-    expect(tree, entries, place, turn);
+    expect(tree, key, place, turn);
 }
 
-void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
+void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                             checkpoint_place place, prefix_turn turn) {
     executor *ex = tree->ex;
-    prefix_tree_insert(tree, sequence, entries, place.n_entries);
-    node *n = prefix_tree_checkpoint_room(tree) > 0 ? expect(tree, entries, place, turn) : NULL;
+    prefix_tree_insert(tree, sequence, key, place.n_entries);
+    node *n = prefix_tree_checkpoint_room(tree) > 0 ? expect(tree, key, place, turn) : NULL;
     if (n == NULL || n->checkpoint != NULL) {
         return;
     }

@@ -27,6 +27,7 @@ struct node {
     size_t n_children;
     prefix_tree_mark used_at;
     uint64_t used_turn;
+    ledger_scope scope;
     ledger_range range;    /* empty only at the root */
     ledger_entry *entries; /* those of `range` */
     exec_span *span;
@@ -38,7 +39,8 @@ struct node {
     node_survey survey;
     bool has_lost_child;
     ledger_entry lost_entry; /* the first of the child that was last evicted */
-    bool leads_to_tiers;     /* they took a checkpoint here or further on, which needs this span */
+    ledger_scope lost_scope;
+    bool leads_to_tiers; /* they took a checkpoint here or further on, which needs this span */
     bool awaits_disk;
 };
 
@@ -58,8 +60,8 @@ struct prefix_tree {
     size_t n_blocked_tries; /* to write the oldest such turn */
 };
 
-/* The node that ends after exactly `entries`, split off if need be, as a use. Or NULL. */
-node *node_open(prefix_tree *tree, const ledger_entry *entries, size_t n_entries);
+/* The node that ends after exactly `key`, split off if need be, as a use. Or NULL. */
+node *node_open(prefix_tree *tree, ledger_key key, size_t n_entries);
 /* The count of the last checkpoint at or before the node's end, or 0. */
 size_t node_resumable_count(const node *n);
 

@@ -6,19 +6,24 @@
 
 #include "cache/prefix_node.h"
 
-void prefix_outline_take(const prefix_tree *tree, prefix_outline *outline) {
-    outline->n_all_branches = tree->n_nodes;
-    outline->n_tokens = tree->n_tokens;
-    outline->n_checkpoints = tree->n_checkpoints;
-    outline->n_branches = size_min(tree->n_nodes, outline->capacity);
-    const node *n = tree->root.older;
-    for (size_t i = 0; i < outline->n_branches; i++, n = n->older) {
-        outline->branches[i] = (prefix_branch){.range = n->range,
-                                               .has_checkpoint = n->checkpoint != NULL,
-                                               .idle_turns = tree->n_turns - n->used_turn,
-                                               .own_id = (uintptr_t)n,
-                                               .parent_id = (uintptr_t)n->parent,
-                                               .first_entry = n->entries[0]};
+void prefix_outline_take(const prefix_tree *tree, ledger_scope scope, prefix_outline *outline) {
+    *outline = (prefix_outline){.branches = outline->branches, .capacity = outline->capacity};
+    for (const node *n = tree->root.older; n != &tree->root; n = n->older) {
+        if (n->scope != scope) {
+            continue;
+        }
+        outline->n_all_branches++;
+        outline->n_tokens += ledger_range_count(n->range);
+        outline->n_checkpoints += n->checkpoint != NULL;
+        if (outline->n_branches < outline->capacity) {
+            outline->branches[outline->n_branches++] =
+                (prefix_branch){.range = n->range,
+                                .has_checkpoint = n->checkpoint != NULL,
+                                .idle_turns = tree->n_turns - n->used_turn,
+                                .own_id = (uintptr_t)n,
+                                .parent_id = (uintptr_t)n->parent,
+                                .first_entry = n->entries[0]};
+        }
     }
 }
 

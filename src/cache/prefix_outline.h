@@ -18,7 +18,7 @@ typedef struct {
     size_t n_all_branches, n_tokens, n_checkpoints;
 } prefix_outline;
 
-/* On the tree's thread, in time linear in the capacity. The caller sets that, and `branches`. */
-void prefix_outline_take(const prefix_tree *tree, prefix_outline *outline);
+/* Of one scope, on the tree's thread. The caller sets the capacity and `branches`. */
+void prefix_outline_take(const prefix_tree *tree, ledger_scope scope, prefix_outline *outline);
 /* On any thread. The order does not depend on use, so a picture of it keeps still. */
 void prefix_outline_order(prefix_outline *outline);

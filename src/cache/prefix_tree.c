@@ -21,27 +21,29 @@ typedef struct {
     size_t n_matched;
 } path;
 
-static node **bucket_of(const prefix_tree *tree, const node *parent, ledger_entry first) {
-    return &tree->buckets[random_mix(random_mix((uintptr_t)parent) + first) &
+static node **bucket_of(const prefix_tree *tree, const node *parent, ledger_scope scope,
+                        ledger_entry first) {
+    return &tree->buckets[random_mix(random_mix((uintptr_t)parent + scope) + first) &
                           (tree->n_buckets - 1)];
 }
 
-static node *find_child(const prefix_tree *tree, const node *parent, ledger_entry first) {
-    node *n = *bucket_of(tree, parent, first);
-    while (n != NULL && (n->parent != parent || n->entries[0] != first)) {
+static node *find_child(const prefix_tree *tree, const node *parent, ledger_key key) {
+    const ledger_entry first = key.entries[parent->range.end];
+    node *n = *bucket_of(tree, parent, key.scope, first);
+    while (n != NULL && (n->parent != parent || n->scope != key.scope || n->entries[0] != first)) {
         n = n->next_in_bucket;
     }
     return n;
 }
 
 static void table_add(prefix_tree *tree, node *n) {
-    node **bucket = bucket_of(tree, n->parent, n->entries[0]);
+    node **bucket = bucket_of(tree, n->parent, n->scope, n->entries[0]);
     n->next_in_bucket = *bucket;
     *bucket = n;
 }
 
 static void table_remove(prefix_tree *tree, const node *n) {
-    node **link = bucket_of(tree, n->parent, n->entries[0]);
+    node **link = bucket_of(tree, n->parent, n->scope, n->entries[0]);
     while (*link != n) {
         link = &(*link)->next_in_bucket;
     }
@@ -89,7 +91,8 @@ static void node_free(node *n) {
 }
 
 /* `entries` are those of `range`. */
-static node *node_create(node *parent, const ledger_entry *entries, ledger_range range) {
+static node *node_create(node *parent, ledger_scope scope, const ledger_entry *entries,
+                         ledger_range range) {
     node *n = mem_alloc(1, sizeof *n);
     ledger_entry *copy = mem_resize(NULL, ledger_range_count(range), sizeof *copy);
     if (n == NULL || copy == NULL) {
@@ -98,7 +101,7 @@ static node *node_create(node *parent, const ledger_entry *entries, ledger_range
         return NULL;
     }
     memcpy(copy, entries, ledger_range_count(range) * sizeof *copy);
-    *n = (node){.parent = parent, .range = range, .entries = copy};
+    *n = (node){.parent = parent, .scope = scope, .range = range, .entries = copy};
     return n;
 }
 
@@ -112,7 +115,7 @@ static void shrink_entries(node *n) {
 static bool split(prefix_tree *tree, node *n, size_t cut) {
     error_info ignored;
     exec_span *tail = NULL;
-    node *head = node_create(n->parent, n->entries, (ledger_range){n->range.begin, cut});
+    node *head = node_create(n->parent, n->scope, n->entries, (ledger_range){n->range.begin, cut});
     if (head == NULL ||
         tree->ex->verbs->span_split(tree->ex, n->span, cut, &tail, &ignored) != ERROR_NONE) {
         node_free(head);
@@ -152,29 +155,30 @@ static void evict_leaf(prefix_tree *tree, node *leaf) {
     spill_span(tree, leaf);
     parent->has_lost_child = true;
     parent->lost_entry = leaf->entries[0];
+    parent->lost_scope = leaf->scope;
     parent->leads_to_tiers |= leaf->leads_to_tiers;
     parent->awaits_disk |= leaf->awaits_disk;
     remove_leaf(tree, leaf);
 }
 
-static path find_path(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
+static path find_path(const prefix_tree *tree, ledger_key key, size_t n_entries) {
     path found = {(node *)&tree->root, 0};
     while (found.n_matched == found.last->range.end && found.n_matched < n_entries) {
-        node *child = find_child(tree, found.last, entries[found.n_matched]);
+        node *child = find_child(tree, found.last, key);
         if (child == NULL) {
             break;
         }
         const size_t n_compared = size_min(child->range.end, n_entries) - found.n_matched;
         found.n_matched +=
-            ledger_common_count(child->entries, entries + found.n_matched, n_compared);
+            ledger_common_count(child->entries, key.entries + found.n_matched, n_compared);
         found.last = child;
     }
     return found;
 }
 
 /* As find_path, but ending with a node if the heap allows: the rest of it is not being used. */
-static path open_path(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
-    path found = find_path(tree, entries, n_entries);
+static path open_path(prefix_tree *tree, ledger_key key, size_t n_entries) {
+    path found = find_path(tree, key, n_entries);
     if (found.n_matched < found.last->range.end && split(tree, found.last, found.n_matched)) {
         found.last = found.last->parent;
     }
@@ -190,8 +194,8 @@ static void use_path(prefix_tree *tree, node *last) {
     }
 }
 
-node *node_open(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
-    const path found = open_path(tree, entries, n_entries);
+node *node_open(prefix_tree *tree, ledger_key key, size_t n_entries) {
+    const path found = open_path(tree, key, n_entries);
     use_path(tree, found.last);
     const bool is_exact = found.n_matched == n_entries && found.last->range.end == n_entries;
     return is_exact && n_entries > 0 ? found.last : NULL;
@@ -247,9 +251,8 @@ size_t prefix_tree_token_count(const prefix_tree *tree) {
     return tree->n_tokens;
 }
 
-prefix_match prefix_tree_match(const prefix_tree *tree, const ledger_entry *entries,
-                               size_t n_entries) {
-    const path found = find_path(tree, entries, n_entries);
+prefix_match prefix_tree_match(const prefix_tree *tree, ledger_key key, size_t n_entries) {
+    const path found = find_path(tree, key, n_entries);
     const node *last = found.last;
     const bool is_whole = found.n_matched == last->range.end;
     prefix_match match = {found.n_matched, found.n_matched, PREFIX_GOES_ON};
@@ -257,7 +260,7 @@ prefix_match prefix_tree_match(const prefix_tree *tree, const ledger_entry *entr
         match.n_usable = node_resumable_count(is_whole ? last : last->parent);
     }
     if (is_whole && last->has_lost_child && found.n_matched < n_entries &&
-        last->lost_entry == entries[found.n_matched]) {
+        last->lost_scope == key.scope && last->lost_entry == key.entries[found.n_matched]) {
         match.sequel = PREFIX_WAS_EVICTED;
     } else if (is_whole && last->n_children == 0) {
         match.sequel = PREFIX_ENDS;
@@ -265,27 +268,28 @@ prefix_match prefix_tree_match(const prefix_tree *tree, const ledger_entry *entr
     return match;
 }
 
-const exec_checkpoint *prefix_tree_checkpoint_at(const prefix_tree *tree,
-                                                 const ledger_entry *entries, size_t n_entries) {
-    const path found = find_path(tree, entries, n_entries);
+const exec_checkpoint *prefix_tree_checkpoint_at(const prefix_tree *tree, ledger_key key,
+                                                 size_t n_entries) {
+    const path found = find_path(tree, key, n_entries);
     const bool is_exact = found.n_matched == n_entries && found.last->range.end == n_entries;
     return is_exact ? found.last->checkpoint : NULL;
 }
 
 /* The one that was used last, or NULL. */
-static const node *newest_child(const prefix_tree *tree, const node *parent) {
+static const node *newest_child(const prefix_tree *tree, const node *parent, ledger_scope scope) {
     const node *n = parent->older;
-    while (n != &tree->root && n->parent != parent) {
+    while (n != &tree->root && (n->parent != parent || n->scope != scope)) {
         n = n->older;
     }
     return n != &tree->root ? n : NULL;
 }
 
-size_t prefix_tree_peek(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+size_t prefix_tree_peek(const prefix_tree *tree, ledger_key key, size_t n_entries,
                         ledger_entry *out, size_t capacity) {
-    const path found = find_path(tree, entries, n_entries);
+    const path found = find_path(tree, key, n_entries);
     size_t n_copied = 0;
-    for (const node *n = found.last; n != NULL && n_copied < capacity; n = newest_child(tree, n)) {
+    for (const node *n = found.last; n != NULL && n_copied < capacity;
+         n = newest_child(tree, n, key.scope)) {
         for (size_t i = found.n_matched + n_copied; i < n->range.end && n_copied < capacity; i++) {
             out[n_copied++] = n->entries[i - n->range.begin];
         }
@@ -293,11 +297,11 @@ size_t prefix_tree_peek(const prefix_tree *tree, const ledger_entry *entries, si
     return n_copied;
 }
 
-bool prefix_tree_visit(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+bool prefix_tree_visit(const prefix_tree *tree, ledger_key key, size_t n_entries,
                        prefix_visitor visit, void *context) {
-    const size_t n_shared = find_path(tree, entries, n_entries).n_matched;
+    const size_t n_shared = find_path(tree, key, n_entries).n_matched;
     for (const node *n = &tree->root; n->range.end < n_shared;) {
-        n = find_child(tree, n, entries[n->range.end]);
+        n = find_child(tree, n, key);
         const ledger_range range = {n->range.begin, size_min(n->range.end, n_shared)};
         if (!visit(context, n->span, range, range.end == n->range.end ? n->checkpoint : NULL)) {
             return false;
@@ -306,9 +310,9 @@ bool prefix_tree_visit(const prefix_tree *tree, const ledger_entry *entries, siz
     return true;
 }
 
-size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
+size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                           size_t n_entries) {
-    const path found = open_path(tree, entries, n_entries);
+    const path found = open_path(tree, key, n_entries);
     use_path(tree, found.last);
 
     /* The path now heads the list, from the root down. */
@@ -324,13 +328,13 @@ size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, const ledg
     return n_attached;
 }
 
-void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
+void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                         size_t n_entries) {
-    path found = open_path(tree, entries, n_entries);
+    path found = open_path(tree, key, n_entries);
     const ledger_range rest = {found.n_matched, n_entries};
     if (rest.begin < rest.end && rest.begin == found.last->range.end) {
         error_info ignored;
-        node *leaf = node_create(found.last, entries + rest.begin, rest);
+        node *leaf = node_create(found.last, key.scope, key.entries + rest.begin, rest);
         if (leaf != NULL && tree->ex->verbs->span_capture(tree->ex, sequence, rest, &leaf->span,
                                                           &ignored) == ERROR_NONE) {
             adopt(tree, leaf, tree->root.older);
@@ -348,8 +352,8 @@ prefix_tree_mark prefix_tree_now(prefix_tree *tree) {
     return ++tree->now;
 }
 
-void prefix_tree_touch(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
-    use_path(tree, open_path(tree, entries, n_entries).last);
+void prefix_tree_touch(prefix_tree *tree, ledger_key key, size_t n_entries) {
+    use_path(tree, open_path(tree, key, n_entries).last);
 }
 
 static bool is_unusable(const prefix_tree *tree, const node *n) {
@@ -382,10 +386,9 @@ bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used
     return true;
 }
 
-size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
-                         size_t n_kept) {
-    open_path(tree, entries, n_kept);
-    node *n = open_path(tree, entries, n_entries).last;
+size_t prefix_tree_erase(prefix_tree *tree, ledger_key key, size_t n_entries, size_t n_kept) {
+    open_path(tree, key, n_kept);
+    node *n = open_path(tree, key, n_entries).last;
     while (n->range.end > n_kept && n->n_children == 0) {
         node *parent = n->parent;
         remove_leaf(tree, n);

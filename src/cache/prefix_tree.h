@@ -1,7 +1,7 @@
 /* prefix_tree.h: computed state, found by the tokens that led to it. One tree serves all requests.
  *
  * It is only a cache: when the heap or the executor refuses something, the tree keeps or gives
- * less, and stays correct. `entries` are always a ledger's, from 0. One thread at a time. */
+ * less, and stays correct. A key finds only what its own scope has put in. One thread at a time. */
 #pragma once
 #include "cache/checkpoint_places.h"
 #include "cache/tiers.h"
@@ -29,17 +29,16 @@ typedef struct {
 } prefix_match;
 
 /* Neither of these is a use. */
-prefix_match prefix_tree_match(const prefix_tree *tree, const ledger_entry *entries,
-                               size_t n_entries);
-/* Copies some of what was last cached after the shared part of `entries`, and says how much. */
-size_t prefix_tree_peek(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+prefix_match prefix_tree_match(const prefix_tree *tree, ledger_key key, size_t n_entries);
+/* Copies some of what was last cached after the shared part of `key`, and says how much. */
+size_t prefix_tree_peek(const prefix_tree *tree, ledger_key key, size_t n_entries,
                         ledger_entry *out, size_t capacity);
 
-/* Extends a new sequence over the longest cached prefix of `entries`, and returns its length. */
-size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
+/* Extends a new sequence over the longest cached prefix of `key`, and returns its length. */
+size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                           size_t n_entries);
-/* Keeps the spans of `entries`, which `sequence` has committed. */
-void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
+/* Keeps the spans of `key`, which `sequence` has committed. */
+void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                         size_t n_entries);
 
 /* Spans share memory with the sequences that they came from or were attached to, so evicting them
@@ -47,19 +46,18 @@ void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, const ledger
  * only what was last used before the mark. */
 typedef uint64_t prefix_tree_mark;
 prefix_tree_mark prefix_tree_now(prefix_tree *tree);
-void prefix_tree_touch(prefix_tree *tree, const ledger_entry *entries, size_t n_entries);
+void prefix_tree_touch(prefix_tree *tree, ledger_key key, size_t n_entries);
 /* Takes a tail that no checkpoint makes usable, or else up to `n_tokens` off the end of the least
  * recently used branch. False if there is none. */
 bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before);
 
 /* Forgets a conversation, but for `n_kept` entries or what others share; returns what is left. */
-size_t prefix_tree_erase(prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
-                         size_t n_kept);
-/* Shows the shared part of `entries` a span at a time, in order, until `visit` says false.
+size_t prefix_tree_erase(prefix_tree *tree, ledger_key key, size_t n_entries, size_t n_kept);
+/* Shows the shared part of `key` a span at a time, in order, until `visit` says false.
  * `checkpoint` is NULL, or has absorbed `range.end` entries. It must not change the tree. */
 typedef bool (*prefix_visitor)(void *context, const exec_span *span, ledger_range range,
                                const exec_checkpoint *checkpoint);
-bool prefix_tree_visit(const prefix_tree *tree, const ledger_entry *entries, size_t n_entries,
+bool prefix_tree_visit(const prefix_tree *tree, ledger_key key, size_t n_entries,
                        prefix_visitor visit, void *context);
 
 /* Checkpoints (checkpoints.c) */
@@ -74,17 +72,17 @@ typedef struct {
 } prefix_turn;
 
 /* A new request shares the first `n_shared` of its entries with the tree. */
-prefix_turn prefix_tree_begin_turn(prefix_tree *tree, const ledger_entry *entries, size_t n_shared);
-/* Notes that a later prompt may leave `entries` at a place, which may have a checkpoint or not. */
-void prefix_tree_expect(prefix_tree *tree, const ledger_entry *entries, checkpoint_place place,
+prefix_turn prefix_tree_begin_turn(prefix_tree *tree, ledger_key key, size_t n_shared);
+/* Notes that a later prompt may leave `key` at a place, which may have a checkpoint or not. */
+void prefix_tree_expect(prefix_tree *tree, ledger_key key, checkpoint_place place,
                         prefix_turn turn);
 /* Inserts, expects, and takes a checkpoint of `sequence`, which ends at the place; unless every
  * checkpoint that would have to go for it is worth more. */
-void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, const ledger_entry *entries,
+void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                             checkpoint_place place, prefix_turn turn);
-/* The checkpoint that has absorbed exactly `entries`, or NULL. */
-const exec_checkpoint *prefix_tree_checkpoint_at(const prefix_tree *tree,
-                                                 const ledger_entry *entries, size_t n_entries);
+/* The checkpoint that has absorbed exactly `key`, or NULL. */
+const exec_checkpoint *prefix_tree_checkpoint_at(const prefix_tree *tree, ledger_key key,
+                                                 size_t n_entries);
 /* Evicts the one that saves least for its bytes. False if there is none. */
 bool prefix_tree_evict_checkpoint(prefix_tree *tree);
 
@@ -96,7 +94,7 @@ typedef enum {
     WRITE_THROUGH_BLOCKED, /* call again once the disk has caught up */
 } write_through;
 
-/* The turn that ends with `entries` should outlive the process. */
-void prefix_tree_end_turn(prefix_tree *tree, const ledger_entry *entries, size_t n_entries);
+/* The turn that ends with `key` should outlive the process. */
+void prefix_tree_end_turn(prefix_tree *tree, ledger_key key, size_t n_entries);
 /* Offers one such turn to the tiers. */
 write_through prefix_tree_write_through(prefix_tree *tree);

@@ -16,12 +16,12 @@ enum {
     SPARE_TRIES = 32,
 };
 
-static const ledger_entry *entries_through(prefix_tree *tree, const node *last) {
+static ledger_key key_through(prefix_tree *tree, const node *last) {
     for (const node *n = last; n != &tree->root; n = n->parent) {
         memcpy(tree->path + n->range.begin, n->entries,
                ledger_range_count(n->range) * sizeof *n->entries);
     }
-    return tree->path;
+    return (ledger_key){tree->path, last->scope};
 }
 
 bool spill_is_worthwhile(const node *n) {
@@ -34,38 +34,38 @@ bool spill_checkpoint(prefix_tree *tree, node *n) {
         return false;
     }
     const size_t end = n->range.end;
-    const ledger_entry *entries = entries_through(tree, n);
-    if (!tiers_offer_checkpoint(tree->lower, entries, end, n->checkpoint, TIER_LEAVING)) {
+    const ledger_key key = key_through(tree, n);
+    if (!tiers_offer_checkpoint(tree->lower, key, end, n->checkpoint, TIER_LEAVING)) {
         tiers_flush(tree->lower);
-        tiers_offer_checkpoint(tree->lower, entries, end, n->checkpoint, TIER_LEAVING);
+        tiers_offer_checkpoint(tree->lower, key, end, n->checkpoint, TIER_LEAVING);
     }
-    const bool is_stored = tiers_find(tree->lower, entries, end, end) == end;
+    const bool is_stored = tiers_find(tree->lower, key, end, end) == end;
     n->leads_to_tiers |= is_stored;
     return is_stored;
 }
 
 void spill_span(prefix_tree *tree, const node *n) {
     if (tree->lower != NULL && (n->leads_to_tiers || !tree->ex->needs_checkpoints)) {
-        const ledger_entry *entries = entries_through(tree, n);
+        const ledger_key key = key_through(tree, n);
         size_t n_tries = 2 + ledger_range_count(n->range) / PIECE_TOKENS;
-        while (!tiers_offer_span(tree->lower, entries, n->span, n->range, TIER_LEAVING) &&
+        while (!tiers_offer_span(tree->lower, key, n->span, n->range, TIER_LEAVING) &&
                n_tries-- > 0) {
             tiers_flush(tree->lower);
         }
     }
 }
 
-void prefix_tree_end_turn(prefix_tree *tree, const ledger_entry *entries, size_t n_entries) {
-    node *last = tree->lower != NULL ? node_open(tree, entries, n_entries) : NULL;
+void prefix_tree_end_turn(prefix_tree *tree, ledger_key key, size_t n_entries) {
+    node *last = tree->lower != NULL ? node_open(tree, key, n_entries) : NULL;
     if (last != NULL) {
         last->awaits_disk = tree->may_await_disk = true;
     }
 }
 
-static bool offer_spans(prefix_tree *tree, node *last) {
+static bool offer_spans(prefix_tree *tree, ledger_key key, node *last) {
     for (node *n = last; n != &tree->root; n = n->parent) {
-        n->was_offered = n->was_offered ||
-                         tiers_offer_span(tree->lower, tree->path, n->span, n->range, TIER_STAYING);
+        n->was_offered =
+            n->was_offered || tiers_offer_span(tree->lower, key, n->span, n->range, TIER_STAYING);
         if (!n->was_offered) {
             return false;
         }
@@ -74,7 +74,7 @@ static bool offer_spans(prefix_tree *tree, node *last) {
 }
 
 /* Those that the next turn wants, and older ones at distances that double. */
-static bool offer_checkpoints(prefix_tree *tree, const node *last) {
+static bool offer_checkpoints(prefix_tree *tree, ledger_key key, const node *last) {
     size_t n_distant = MIN_COPIED_GAP;
     for (const node *n = last; n != &tree->root; n = n->parent) {
         const size_t distance = last->range.end - n->range.end;
@@ -83,8 +83,7 @@ static bool offer_checkpoints(prefix_tree *tree, const node *last) {
             continue;
         }
         n_distant = size_max(n_distant, 2 * distance);
-        if (!tiers_offer_checkpoint(tree->lower, tree->path, n->range.end, n->checkpoint,
-                                    TIER_STAYING)) {
+        if (!tiers_offer_checkpoint(tree->lower, key, n->range.end, n->checkpoint, TIER_STAYING)) {
             return false;
         }
     }
@@ -92,19 +91,19 @@ static bool offer_checkpoints(prefix_tree *tree, const node *last) {
 }
 
 static bool offer_turn(prefix_tree *tree, node *last) {
-    const ledger_entry *entries = entries_through(tree, last);
+    const ledger_key key = key_through(tree, last);
     const size_t end = last->range.end;
-    if (!offer_checkpoints(tree, last) || !offer_spans(tree, last)) {
+    if (!offer_checkpoints(tree, key, last) || !offer_spans(tree, key, last)) {
         return false;
     }
     const tiers_usage usage = tiers_measure(tree->lower);
     if (usage.disk_bytes + usage.buffered_bytes == 0 ||
-        tiers_find(tree->lower, entries, end, 0) == end) {
+        tiers_find(tree->lower, key, end, 0) == end) {
         return true;
     }
     /* The disk has dropped spans that it was once offered. */
     for (const node *n = last; n != &tree->root; n = n->parent) {
-        if (!tiers_offer_span(tree->lower, entries, n->span, n->range, TIER_STAYING)) {
+        if (!tiers_offer_span(tree->lower, key, n->span, n->range, TIER_STAYING)) {
             return false;
         }
     }

@@ -97,11 +97,12 @@ void tier_index_free(tier_index *index) {
     *index = (tier_index){0};
 }
 
-tier_block tier_block_at(const ledger_entry *entries, size_t n_entries, size_t index) {
+tier_block tier_block_at(ledger_key key, size_t n_entries, size_t index) {
     ASSERT(index <= n_entries);
-    tier_block block = {.entries = entries,
+    tier_block block = {.entries = key.entries,
                         .n_entries = n_entries,
                         .range = {0, size_min(n_entries, TIER_BLOCK_TOKENS)}};
+    memcpy(block.prefix.bytes, &key.scope, sizeof key.scope);
     while (block.range.begin + TIER_BLOCK_TOKENS <= index) {
         tier_block_advance(&block);
     }

@@ -54,7 +54,7 @@ typedef struct {
 } tier_block;
 
 /* The block that holds entry `index`, which is at most `n_entries`. */
-tier_block tier_block_at(const ledger_entry *entries, size_t n_entries, size_t index);
+tier_block tier_block_at(ledger_key key, size_t n_entries, size_t index);
 /* False, changing nothing, if the block is not whole. */
 bool tier_block_advance(tier_block *block);
 

@@ -16,7 +16,7 @@ void tier_slot_close(tier_slot *slot) {
 static const ledger_entry *seek_block(tier_slot *slot, size_t end) {
     ASSERT(end > 0 && end <= slot->n_entries);
     if (slot->block.entries == NULL || slot->block.range.begin >= end) {
-        slot->block = tier_block_at(slot->entries, slot->n_entries, 0);
+        slot->block = tier_block_at((ledger_key){slot->entries, 0}, slot->n_entries, 0);
     }
     while (slot->block.range.end < end) {
         tier_block_advance(&slot->block);

@@ -96,9 +96,9 @@ static tier_item *final_checkpoint(const tiers *t, const tier_block *block, unsi
 
 /* Uses the segments of a prefix, each worth less than those before it, and perhaps the checkpoint
  * at its end. Earlier checkpoints are not needed, so they are left to age. */
-static void use_prefix(tiers *t, const ledger_entry *entries, size_t n_entries, tier_kind kind) {
+static void use_prefix(tiers *t, ledger_key key, size_t n_entries, tier_kind kind) {
     tier_item *previous = NULL;
-    tier_block block = tier_block_at(entries, n_entries, 0);
+    tier_block block = tier_block_at(key, n_entries, 0);
     do {
         for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
             const ledger_range range = item->header.range;
@@ -111,10 +111,10 @@ static void use_prefix(tiers *t, const ledger_entry *entries, size_t n_entries, 
     } while (tier_block_advance(&block));
 }
 
-static void begin_use(tiers *t, const ledger_entry *entries, size_t n_entries, tier_kind kind) {
+static void begin_use(tiers *t, ledger_key key, size_t n_entries, tier_kind kind) {
     os_monitor_lock(t->monitor);
     tier_store_tick(t);
-    use_prefix(t, entries, n_entries, kind);
+    use_prefix(t, key, n_entries, kind);
 }
 
 static void end_use(tiers *t) {
@@ -153,40 +153,40 @@ static void offer_block(tiers *t, const tier_block *block, const exec_span *span
     }
 }
 
-bool tiers_offer_span(tiers *t, const ledger_entry *entries, const exec_span *span,
-                      ledger_range range, tier_offer offer) {
+bool tiers_offer_span(tiers *t, ledger_key key, const exec_span *span, ledger_range range,
+                      tier_offer offer) {
     const unsigned wanted = places_wanted(t, offer);
     if (wanted == 0 || t->ex->entry_bytes == 0 || range.begin == range.end) {
         return true;
     }
     bool is_deferred = false;
-    begin_use(t, entries, range.end, TIER_SEGMENT);
-    tier_block block = tier_block_at(entries, range.end, range.begin);
+    begin_use(t, key, range.end, TIER_SEGMENT);
+    tier_block block = tier_block_at(key, range.end, range.begin);
     do {
         offer_block(t, &block, span, size_max(range.begin, block.range.begin), wanted,
                     &is_deferred);
     } while (!is_deferred && tier_block_advance(&block));
-    use_prefix(t, entries, range.end, TIER_SEGMENT);
+    use_prefix(t, key, range.end, TIER_SEGMENT);
     end_use(t);
     return !is_deferred;
 }
 
-bool tiers_offer_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+bool tiers_offer_checkpoint(tiers *t, ledger_key key, size_t n_entries,
                             const exec_checkpoint *checkpoint, tier_offer offer) {
     const unsigned wanted = places_wanted(t, offer);
     if (wanted == 0) {
         return true;
     }
     bool is_deferred = false;
-    begin_use(t, entries, n_entries, TIER_CHECKPOINT);
-    const tier_block block = tier_block_at(entries, n_entries, n_entries - 1);
+    begin_use(t, key, n_entries, TIER_CHECKPOINT);
+    const tier_block block = tier_block_at(key, n_entries, n_entries - 1);
     unsigned places = 0;
     final_checkpoint(t, &block, &places);
     tier_item *item = add_item(t, &block, TIER_CHECKPOINT, (ledger_range){n_entries, n_entries},
                                wanted & ~places, &is_deferred);
     if (item != NULL) {
         t->ex->verbs->checkpoint_export(t->ex, checkpoint, item->payload);
-        use_prefix(t, entries, n_entries, TIER_CHECKPOINT);
+        use_prefix(t, key, n_entries, TIER_CHECKPOINT);
     }
     end_use(t);
     return !is_deferred;
@@ -205,9 +205,9 @@ static size_t reach(const tiers *t, const tier_block *block, size_t n_held) {
     return n_held;
 }
 
-size_t tiers_find(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_held) {
+size_t tiers_find(tiers *t, ledger_key key, size_t n_entries, size_t n_held) {
     size_t n_checkpoint = 0;
-    tier_block block = tier_block_at(entries, n_entries, 0);
+    tier_block block = tier_block_at(key, n_entries, 0);
     os_monitor_lock(t->monitor);
     do {
         n_held = reach(t, &block, n_held);
@@ -221,9 +221,9 @@ size_t tiers_find(tiers *t, const ledger_entry *entries, size_t n_entries, size_
     return t->ex->needs_checkpoints ? n_checkpoint : n_held;
 }
 
-tiers_parting tiers_find_parting(tiers *t, const ledger_entry *entries, size_t n_entries) {
+tiers_parting tiers_find_parting(tiers *t, ledger_key key, size_t n_entries) {
     tiers_parting best = {0};
-    tier_block block = tier_block_at(entries, n_entries, 0);
+    tier_block block = tier_block_at(key, n_entries, 0);
     os_monitor_lock(t->monitor);
     do {
         for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
@@ -269,14 +269,14 @@ static error_code read_block(tiers *t, const tier_block *block, size_t *n_read, 
     return ERROR_NONE;
 }
 
-error_code tiers_read_span(tiers *t, const ledger_entry *entries, ledger_range *range,
-                           tier_sink *sink, void *context, error_info *err) {
+error_code tiers_read_span(tiers *t, ledger_key key, ledger_range *range, tier_sink *sink,
+                           void *context, error_info *err) {
     if (range->begin >= range->end) {
         return ERROR_NONE;
     }
     error_code code = ERROR_NONE;
-    begin_use(t, entries, range->end, TIER_SEGMENT);
-    tier_block block = tier_block_at(entries, range->end, range->begin);
+    begin_use(t, key, range->end, TIER_SEGMENT);
+    tier_block block = tier_block_at(key, range->end, range->begin);
     do {
         if (t->ex->entry_bytes > 0) {
             code = read_block(t, &block, &range->begin, sink, context, err);
@@ -289,10 +289,10 @@ error_code tiers_read_span(tiers *t, const ledger_entry *entries, ledger_range *
     return code;
 }
 
-error_code tiers_read_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
-                                 tier_sink *sink, void *context, error_info *err) {
-    begin_use(t, entries, n_entries, TIER_CHECKPOINT);
-    const tier_block block = tier_block_at(entries, n_entries, n_entries - 1);
+error_code tiers_read_checkpoint(tiers *t, ledger_key key, size_t n_entries, tier_sink *sink,
+                                 void *context, error_info *err) {
+    begin_use(t, key, n_entries, TIER_CHECKPOINT);
+    const tier_block block = tier_block_at(key, n_entries, n_entries - 1);
     unsigned places = 0;
     tier_item *item = final_checkpoint(t, &block, &places);
     const uint8_t *bytes = NULL;
@@ -321,19 +321,19 @@ static error_code import(void *context, ledger_range range, const void *bytes, e
                : ex->verbs->checkpoint_import(ex, bytes, range.end, to->checkpoint, err);
 }
 
-error_code tiers_load_span(tiers *t, const ledger_entry *entries, ledger_range *range,
-                           exec_sequence *sequence, error_info *err) {
-    return tiers_read_span(t, entries, range, import, &(importer){t->ex, sequence, NULL}, err);
+error_code tiers_load_span(tiers *t, ledger_key key, ledger_range *range, exec_sequence *sequence,
+                           error_info *err) {
+    return tiers_read_span(t, key, range, import, &(importer){t->ex, sequence, NULL}, err);
 }
 
-error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
-                                 exec_checkpoint **out, error_info *err) {
-    return tiers_read_checkpoint(t, entries, n_entries, import, &(importer){t->ex, NULL, out}, err);
+error_code tiers_load_checkpoint(tiers *t, ledger_key key, size_t n_entries, exec_checkpoint **out,
+                                 error_info *err) {
+    return tiers_read_checkpoint(t, key, n_entries, import, &(importer){t->ex, NULL, out}, err);
 }
 
-size_t tiers_count_needed(tiers *t, const ledger_entry *entries, size_t n_entries) {
+size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries) {
     size_t n_needed = 0;
-    tier_block block = tier_block_at(entries, n_entries, 0);
+    tier_block block = tier_block_at(key, n_entries, 0);
     os_monitor_lock(t->monitor);
     do {
         for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
@@ -382,12 +382,12 @@ static tier_item *next_to_erase(const tiers *t, const tier_block *block, size_t 
     return NULL;
 }
 
-void tiers_erase(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_kept) {
-    n_kept = size_min(n_entries, size_max(n_kept, tiers_count_needed(t, entries, n_entries)));
+void tiers_erase(tiers *t, ledger_key key, size_t n_entries, size_t n_kept) {
+    n_kept = size_min(n_entries, size_max(n_kept, tiers_count_needed(t, key, n_entries)));
     os_monitor_lock(t->monitor);
     tier_store_flush(t);
     tier_store_tick(t);
-    tier_block block = tier_block_at(entries, n_entries, n_kept);
+    tier_block block = tier_block_at(key, n_entries, n_kept);
     do {
         for (tier_item *item; (item = next_to_erase(t, &block, n_kept)) != NULL;) {
             if (item->header.range.begin < n_kept) {
@@ -397,7 +397,7 @@ void tiers_erase(tiers *t, const ledger_entry *entries, size_t n_entries, size_t
             }
         }
     } while (tier_block_advance(&block));
-    use_prefix(t, entries, n_kept, TIER_SEGMENT);
+    use_prefix(t, key, n_kept, TIER_SEGMENT);
     tier_store_flush(t);
     os_monitor_unlock(t->monitor);
 }

@@ -1,9 +1,9 @@
 /* tiers.h: state that outlives the prefix tree, in RAM and on disk, found by the tokens before it.
  *
  * It is only a cache: when memory or the disk refuses something, it keeps less and stays correct.
- * `entries` are always a ledger's, from 0. Ranges may arrive in any order and with gaps, so the
+ * A key finds only its own scope's state. Ranges may arrive in any order and with gaps, so the
  * tree may hold the head of a conversation and the tiers its tail. Each call takes time linear in
- * `entries`, besides the bytes that it moves. Engine thread only; the disk has its own thread. */
+ * `key`, besides the bytes that it moves. Engine thread only; the disk has its own thread. */
 #pragma once
 #include "model/executor.h"
 
@@ -46,18 +46,18 @@ typedef enum {
  * after tiers_flush. */
 
 /* `range` is any part of `span`. */
-bool tiers_offer_span(tiers *t, const ledger_entry *entries, const exec_span *span,
-                      ledger_range range, tier_offer offer);
+bool tiers_offer_span(tiers *t, ledger_key key, const exec_span *span, ledger_range range,
+                      tier_offer offer);
 /* `checkpoint` has absorbed `n_entries`. */
-bool tiers_offer_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+bool tiers_offer_checkpoint(tiers *t, ledger_key key, size_t n_entries,
                             const exec_checkpoint *checkpoint, tier_offer offer);
 /* Waits until the disk has taken all that was offered. */
 void tiers_flush(tiers *t);
 
-/* The longest prefix of `entries` at which a sequence can resume, given that the caller has the
+/* The longest prefix of `key` at which a sequence can resume, given that the caller has the
  * spans of the first `n_held`. Where checkpoints are needed it is the length of a stored one, which
  * may be below `n_held`, or 0; elsewhere it is at least `n_held`. This is not a use. */
-size_t tiers_find(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_held);
+size_t tiers_find(tiers *t, ledger_key key, size_t n_entries, size_t n_held);
 
 /* Where a ledger leaves the stored one that it shares most with, whether or not it can resume. */
 typedef struct {
@@ -65,7 +65,7 @@ typedef struct {
     ledger_entry sequel[12]; /* the start of how the stored one goes on */
     size_t n_sequel;
 } tiers_parting;
-tiers_parting tiers_find_parting(tiers *t, const ledger_entry *entries, size_t n_entries);
+tiers_parting tiers_find_parting(tiers *t, ledger_key key, size_t n_entries);
 
 /* Both loads take what tiers_find has just promised. ERROR_MEMORY is the executor's or the heap's:
  * release something and call again. ERROR_NOT_FOUND means that a file was gone or damaged, or that
@@ -73,22 +73,22 @@ tiers_parting tiers_find_parting(tiers *t, const ledger_entry *entries, size_t n
 
 /* Extends a sequence that ends at `range->begin`, as attach does. `range->begin` follows the
  * sequence's end, also on failure. */
-MUST_USE error_code tiers_load_span(tiers *t, const ledger_entry *entries, ledger_range *range,
+MUST_USE error_code tiers_load_span(tiers *t, ledger_key key, ledger_range *range,
                                     exec_sequence *sequence, error_info *err);
 /* The caller owns the checkpoint. */
-MUST_USE error_code tiers_load_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+MUST_USE error_code tiers_load_checkpoint(tiers *t, ledger_key key, size_t n_entries,
                                           exec_checkpoint **out, error_info *err);
 
 /* As the loads, but the exported bytes go to `sink`, which must not call the tiers. It gets pieces
  * that each lie in one block; a checkpoint's range is empty. */
 typedef error_code tier_sink(void *context, ledger_range range, const void *bytes, error_info *err);
-MUST_USE error_code tiers_read_span(tiers *t, const ledger_entry *entries, ledger_range *range,
-                                    tier_sink *sink, void *context, error_info *err);
-MUST_USE error_code tiers_read_checkpoint(tiers *t, const ledger_entry *entries, size_t n_entries,
+MUST_USE error_code tiers_read_span(tiers *t, ledger_key key, ledger_range *range, tier_sink *sink,
+                                    void *context, error_info *err);
+MUST_USE error_code tiers_read_checkpoint(tiers *t, ledger_key key, size_t n_entries,
                                           tier_sink *sink, void *context, error_info *err);
 
 /* How much of a conversation other stored ones need: they leave it there, or go on from its end. */
-size_t tiers_count_needed(tiers *t, const ledger_entry *entries, size_t n_entries);
+size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries);
 /* Drops the conversation's state past its first `n_kept` entries, but for what another stored
  * conversation needs. Its files are gone on return. */
-void tiers_erase(tiers *t, const ledger_entry *entries, size_t n_entries, size_t n_kept);
+void tiers_erase(tiers *t, ledger_key key, size_t n_entries, size_t n_kept);

@@ -55,6 +55,15 @@ static void publish(draft_control *c) {
     os_monitor_unlock(c->monitor);
 }
 
+void draft_control_forget(draft_control *c, ledger_scope scope) {
+    for (size_t i = 0; i < c->options.drafters.count; i++) {
+        drafter *d = c->options.drafters.items[i];
+        if (d->verbs->forget != NULL) {
+            d->verbs->forget(d, scope);
+        }
+    }
+}
+
 size_t draft_control_describe(draft_control *c, ls_drafter_info *out) {
     size_t n = 0;
     os_monitor_lock(c->monitor);

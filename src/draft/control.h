@@ -34,5 +34,8 @@ void draft_control_observe(draft_control *c, draft_seat *const *seats, size_t n_
 /* The request stops running, for good if `is_over`. Its ledger is still whole. */
 void draft_control_leave(draft_control *c, draft_seat *seat, bool is_over);
 
+/* Has every drafter drop what it has kept of the scope's finished requests. */
+void draft_control_forget(draft_control *c, ledger_scope scope);
+
 /* As ls_drafters_describe. Any thread. */
 size_t draft_control_describe(draft_control *c, ls_drafter_info *out);

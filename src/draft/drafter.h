@@ -67,6 +67,8 @@ typedef struct {
     /* May be NULL. Shortens the backlog by what other states have taken in already. It is called at
      * every step, takes next to no time, and may allocate. */
     void (*share)(drafter *d, const draft_job *job);
+    /* May be NULL. Drops all that it has kept of a scope's finished requests. */
+    void (*forget)(drafter *d, ledger_scope scope);
 } drafter_verbs;
 
 /* The first member of each drafter's own struct. */

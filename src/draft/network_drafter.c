@@ -153,6 +153,7 @@ static const drafter_verbs VERBS = {
     .state_create = network_state_create,
     .state_destroy = network_state_destroy,
     .reset = network_state_reset,
+    .forget = network_state_forget_scope,
     .backlog = network_state_backlog,
     .catch_up = network_state_catch_up,
     .propose = propose,

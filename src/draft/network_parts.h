@@ -14,6 +14,7 @@ struct network_state {
     /* The ledger's, or once that has gone, `parked_entries`: a copy up to the range's end. */
     const ledger_entry *entries;
     ledger_entry *parked_entries;
+    ledger_scope scope;
     /* Where the executor needs checkpoints: the latest, and the count at which the next is due. */
     exec_checkpoint *checkpoint;
     size_t n_checkpointed, n_due;
@@ -74,6 +75,7 @@ void network_state_share(drafter *d, const draft_job *job);
 size_t network_state_backlog(const drafter *d, const draft_job *job);
 MUST_USE error_code network_state_catch_up(drafter *d, const draft_job *job, size_t max_entries,
                                            error_info *err);
+void network_state_forget_scope(drafter *d, ledger_scope scope);
 void network_state_drop_parked(network_drafter *nd);
 /* Catches up with all but at most `max_left` entries before the anchor, and reserves those and
  * `n_more` rows. A job that has no room, or no row to draft from, is not ready. */

@@ -77,6 +77,16 @@ void network_state_drop_parked(network_drafter *nd) {
     }
 }
 
+void network_state_forget_scope(drafter *d, ledger_scope scope) {
+    network_drafter *nd = (network_drafter *)d;
+    for (network_state *state = nd->newest, *next = NULL; state != NULL; state = next) {
+        next = state->older;
+        if (state->parked_entries != NULL && state->scope == scope) {
+            drop(nd, state);
+        }
+    }
+}
+
 /* Parked states have all the executor's sequences that running ones do not need. */
 static error_code create_sequence(network_drafter *nd, network_state *state,
                                   const network_state *spared, error_info *err) {
@@ -161,6 +171,7 @@ static void inherit_best(network_drafter *nd, network_state *state, const ledger
     size_t n_best = n_least - 1;
     for (network_state *other = nd->newest; other != NULL; other = other->older) {
         const bool may_serve =
+            other->scope == state->scope &&
             n_least <= size_min(held_by(other)->end, ledger_count(l)) &&
             ledger_common_count(other->entries + n_held, ledger_entries(l) + n_held,
                                 n_least - n_held) == n_least - n_held;
@@ -182,6 +193,7 @@ error_code network_state_create(drafter *d, const ledger *l, draft_state **out, 
     if (state == NULL) {
         return error_memory(err);
     }
+    state->scope = ledger_key_of(l).scope;
     inherit_best(nd, state, l, 0, 1);
     if (nd->ex->needs_checkpoints) {
         state->n_due = ledger_count(l) - size_min(ledger_count(l), REWRITTEN_TOKENS);

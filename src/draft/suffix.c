@@ -26,14 +26,24 @@ typedef struct {
     size_t place, length;
 } match;
 
-typedef struct {
-    drafter base;
+/* What the requests of one scope have taught it. */
+typedef struct scope_memory scope_memory;
+struct scope_memory {
+    scope_memory *next;
+    ledger_scope scope;
     suffix_history history;
     suffix_odds odds;
+};
+
+typedef struct {
+    drafter base;
+    size_t history_tokens;
+    scope_memory *scopes; /* a list */
 } suffix_drafter;
 
 typedef struct {
     draft_state base;
+    scope_memory *memory;
     suffix_index index;
     size_t n_given; /* entries before the reply */
     suffix_odds odds;
@@ -205,7 +215,7 @@ static void explain_break(suffix_state *state, const search *s, match m, size_t 
 }
 
 /* Judges the last draft, and follows its copy through the entries that have come since. */
-static void learn(suffix_drafter *d, suffix_state *state, const search *s) {
+static void learn(suffix_state *state, const search *s) {
     const size_t n_known = size_min(state->n_tokens, s->n_entries - state->n_drafted_at);
     if (n_known == 0) {
         state->copy.length *= s->n_entries == state->n_drafted_at;
@@ -216,7 +226,7 @@ static void learn(suffix_drafter *d, suffix_state *state, const search *s) {
     const size_t n_judged = size_min(n_hits + 1, n_known);
     for (size_t i = 0; i < n_judged; i++) {
         suffix_odds_observe(&state->odds, state->grounds[i], i < n_hits);
-        suffix_odds_observe(&d->odds, state->grounds[i], i < n_hits);
+        suffix_odds_observe(&state->memory->odds, state->grounds[i], i < n_hits);
         const ledger_entry came = s->entries[state->n_drafted_at + i];
         if (came == entry_at(s, state->leaders[i].is_shared, state->leaders[i].place)) {
             suffix_edits_note(&state->edits, came, came);
@@ -237,23 +247,23 @@ static void learn(suffix_drafter *d, suffix_state *state, const search *s) {
     }
 }
 
-static void propose_one(suffix_drafter *d, const draft_job *job) {
+static void propose_one(const draft_job *job) {
     suffix_state *state = (suffix_state *)job->state;
     draft *out = job->out;
-    search s = {&d->history,
+    search s = {&state->memory->history,
                 ledger_entries(job->ledger),
                 ledger_count(job->ledger),
                 out->tokens,
                 &state->edits,
                 .n_matches = 0};
-    learn(d, state, &s);
+    learn(state, &s);
     ledger_follow(job->ledger, s.n_entries, &state->base.follower);
     gather(&s, state);
     size_t n = 0;
     while (n < job->max_tokens &&
            vote(&s, &out->tokens[n], &state->grounds[n], &state->leaders[n])) {
         state->tokens[n] = out->tokens[n];
-        out->confidences[n] = suffix_chance(&state->odds, &d->odds, state->grounds[n]);
+        out->confidences[n] = suffix_chance(&state->odds, &state->memory->odds, state->grounds[n]);
         n++;
     }
     state->n_drafted_at = s.n_entries;
@@ -261,9 +271,10 @@ static void propose_one(suffix_drafter *d, const draft_job *job) {
 }
 
 static error_code propose(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err) {
+    (void)d;
     (void)err;
     for (size_t i = 0; i < n_jobs; i++) {
-        propose_one((suffix_drafter *)d, &jobs[i]);
+        propose_one(&jobs[i]);
     }
     return ERROR_NONE;
 }
@@ -285,17 +296,55 @@ static void reset(drafter *d, draft_state *base) {
 
 static void state_destroy(drafter *d, draft_state *base, const ledger *l) {
     suffix_state *state = (suffix_state *)base;
-    suffix_history_add(&((suffix_drafter *)d)->history, ledger_entries(l) + state->n_given,
+    (void)d;
+    suffix_history_add(&state->memory->history, ledger_entries(l) + state->n_given,
                        ledger_count(l) - state->n_given);
     suffix_index_free(&state->index);
     mem_free(state);
 }
 
+static scope_memory *find_memory(const suffix_drafter *d, ledger_scope scope) {
+    scope_memory *memory = d->scopes;
+    while (memory != NULL && memory->scope != scope) {
+        memory = memory->next;
+    }
+    return memory;
+}
+
+static error_code add_memory(suffix_drafter *d, ledger_scope scope, error_info *err) {
+    scope_memory *memory = mem_alloc(1, sizeof *memory);
+    if (memory == NULL) {
+        return error_memory(err);
+    }
+    const error_code code = suffix_history_init(&memory->history, d->history_tokens, err);
+    if (code != ERROR_NONE) {
+        suffix_history_free(&memory->history);
+        mem_free(memory);
+        return code;
+    }
+    memory->scope = scope;
+    memory->next = d->scopes;
+    d->scopes = memory;
+    return ERROR_NONE;
+}
+
+static void forget(drafter *d, ledger_scope scope) {
+    scope_memory *memory = find_memory((suffix_drafter *)d, scope);
+    if (memory != NULL) {
+        suffix_history_clear(&memory->history);
+    }
+}
+
 static error_code state_create(drafter *d, const ledger *l, draft_state **out, error_info *err) {
+    const ledger_scope scope = ledger_key_of(l).scope;
+    if (find_memory((suffix_drafter *)d, scope) == NULL) {
+        TRY(add_memory((suffix_drafter *)d, scope, err));
+    }
     suffix_state *state = mem_alloc(1, sizeof *state);
     if (state == NULL) {
         return error_memory(err);
     }
+    state->memory = find_memory((suffix_drafter *)d, scope);
     state->n_given = ledger_count(l);
     const error_code code = suffix_index_init(&state->index, ledger_count(l) + ledger_room(l), err);
     if (code != ERROR_NONE) {
@@ -309,24 +358,25 @@ static error_code state_create(drafter *d, const ledger *l, draft_state **out, e
 }
 
 static void destroy(drafter *d) {
-    suffix_history_free(&((suffix_drafter *)d)->history);
+    for (scope_memory *memory = ((suffix_drafter *)d)->scopes, *next = NULL; memory != NULL;
+         memory = next) {
+        next = memory->next;
+        suffix_history_free(&memory->history);
+        mem_free(memory);
+    }
     mem_free(d);
 }
 
 error_code suffix_drafter_create(size_t history_tokens, drafter **out, error_info *err) {
-    static const drafter_verbs VERBS = {destroy, state_create, state_destroy, reset,
-                                        .propose = propose};
+    static const drafter_verbs VERBS = {destroy, state_create,       state_destroy,
+                                        reset,   .propose = propose, .forget = forget};
     suffix_drafter *d = mem_alloc(1, sizeof *d);
     if (d == NULL) {
         return error_memory(err);
     }
     d->base = (drafter){&VERBS, history_tokens > 0 ? "suffix" : "ngram-simple", DRAFT_MAX_TOKENS,
                         .is_free = true};
-    const error_code code = suffix_history_init(&d->history, history_tokens, err);
-    if (code != ERROR_NONE) {
-        destroy(&d->base);
-        return code;
-    }
+    d->history_tokens = history_tokens;
     *out = &d->base;
     return ERROR_NONE;
 }

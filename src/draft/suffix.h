@@ -5,6 +5,6 @@
 
 enum { SUFFIX_HISTORY_TOKENS = 1 << 18 };
 
-/* Besides each sequence's own ledger it searches the last replies of all, up to `history_tokens`
- * of them. With 0 it keeps none, and is called "ngram-simple". */
+/* Besides each sequence's own ledger it searches the last replies of its scope, up to
+ * `history_tokens` of them. With 0 it keeps none, and is called "ngram-simple". */
 MUST_USE error_code suffix_drafter_create(size_t history_tokens, drafter **out, error_info *err);

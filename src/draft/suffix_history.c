@@ -17,6 +17,12 @@ void suffix_history_free(suffix_history *h) {
     mem_free(h->text);
 }
 
+void suffix_history_clear(suffix_history *h) {
+    h->n_dropped += h->n_entries;
+    h->n_entries = 0;
+    suffix_index_clear(&h->index);
+}
+
 void suffix_history_add(suffix_history *h, const ledger_entry *reply, size_t n_entries) {
     const size_t n_half = h->capacity / 2;
     if (n_entries == 0 || n_half == 0) {

@@ -25,21 +25,27 @@ static void copy_memory(const scheduler *s, live_state *state) {
 static void copy_state(scheduler *s, void *context) {
     live_state *state = context;
     copy_memory(s, state);
-    state->n_running = s->running.count;
-    state->n_waiting = s->waiting.count;
-    const ls_request *r = s->running.first;
-    for (size_t i = 0; r != NULL && i < LIVE_MAX_RUNNING; i++, r = r->next) {
-        state->running[i] = r->usage;
+    state->n_all_running = s->running.count;
+    state->n_all_waiting = s->waiting.count;
+    for (const ls_request *r = s->running.first; r != NULL; r = r->next) {
+        if (r->scope == state->scope && state->n_running++ < LIVE_MAX_RUNNING) {
+            state->running[state->n_running - 1] = r->usage;
+        }
     }
-    prefix_outline_take(s->tree, &state->tree);
+    for (const ls_request *r = s->waiting.first; r != NULL; r = r->next) {
+        state->n_waiting += r->scope == state->scope;
+    }
+    prefix_outline_take(s->tree, state->scope, &state->tree);
 }
 
-const live_state *live_read(ls_engine *engine, size_t max_branches, arena *mem) {
+const live_state *live_read(ls_engine *engine, ledger_scope scope, size_t max_branches,
+                            arena *mem) {
     live_state *state = arena_alloc(mem, 1, sizeof *state);
     prefix_branch *branches = arena_alloc(mem, max_branches + 1, sizeof *branches);
     if (state == NULL || branches == NULL) {
         return NULL;
     }
+    state->scope = scope;
     state->tree = (prefix_outline){.branches = branches, .capacity = max_branches};
     if (engine_is_empty(engine)) {
         copy_memory(NULL, state);

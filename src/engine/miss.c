@@ -12,18 +12,18 @@ typedef struct {
 } quotation;
 
 cache_hit miss_survey(const scheduler *s, const ls_request *r) {
-    const ledger_entry *entries = ledger_entries(r->ledger);
+    const ledger_key key = ledger_key_of(r->ledger);
     const size_t n_entries = ledger_count(r->ledger);
-    const prefix_match match = prefix_tree_match(s->tree, entries, n_entries);
+    const prefix_match match = prefix_tree_match(s->tree, key, n_entries);
     cache_hit hit = {.limit = request_reuse_limit(r),
                      .parting = {.n_shared = match.n_shared},
                      .sequel = match.sequel};
     if (log_enabled(LOG_DEBUG)) {
-        hit.parting.n_sequel = prefix_tree_peek(s->tree, entries, n_entries, hit.parting.sequel,
+        hit.parting.n_sequel = prefix_tree_peek(s->tree, key, n_entries, hit.parting.sequel,
                                                 COUNT_OF(hit.parting.sequel));
     }
     const tiers_parting stored =
-        s->tiers != NULL ? tiers_find_parting(s->tiers, entries, n_entries) : (tiers_parting){0};
+        s->tiers != NULL ? tiers_find_parting(s->tiers, key, n_entries) : (tiers_parting){0};
     if (stored.n_shared > match.n_shared ||
         (stored.n_shared == match.n_shared && match.sequel == PREFIX_ENDS)) {
         hit.parting = stored;

@@ -52,7 +52,9 @@ static error_code create_ledger(const ls_request *r, const ledger_entry *entries
                                 size_t n_given, ledger **out, error_info *err) {
     const size_t n_reply =
         size_min(r->max_tokens - r->usage.n_generated, r->rules->context_tokens - n_given);
-    return ledger_create(entries, n_entries, n_given + n_reply, out, err);
+    TRY(ledger_create(entries, n_entries, n_given + n_reply, out, err));
+    ledger_set_scope(*out, r->scope);
+    return ERROR_NONE;
 }
 
 static error_code create_parts(ls_request *r, const ls_request_options *options, error_info *err) {
@@ -103,6 +105,7 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     }
     atomic_init(&r->n_owners, 2);
     r->rules = rules;
+    r->scope = options->scope;
     r->max_tokens = options->max_tokens;
     r->max_reused_tokens = options->reuse_cache ? options->max_reused_tokens : 0;
     r->wants_logprobs = options->logprobs;

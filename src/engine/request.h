@@ -34,6 +34,7 @@ struct ls_request {
     atomic_bool is_cancelled;
 
     const request_rules *rules;
+    ledger_scope scope;
     size_t max_tokens;
     size_t max_reused_tokens;
     size_t n_top;

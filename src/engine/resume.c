@@ -13,14 +13,14 @@ enum {
 };
 
 void resume_publish(scheduler *s, ls_request *r, size_t n_entries) {
-    prefix_tree_insert(s->tree, r->sequence, ledger_entries(r->ledger), n_entries);
+    prefix_tree_insert(s->tree, r->sequence, ledger_key_of(r->ledger), n_entries);
     r->n_shared = size_max(r->n_shared, n_entries);
 }
 
 void resume_keep(scheduler *s, ls_request *r, place_kind kind) {
     const checkpoint_place place = {request_computed_count(r), kind};
     if (place.n_entries > 0) {
-        prefix_tree_checkpoint(s->tree, r->sequence, ledger_entries(r->ledger), place, r->turn);
+        prefix_tree_checkpoint(s->tree, r->sequence, ledger_key_of(r->ledger), place, r->turn);
         r->n_shared = place.n_entries;
     }
 }
@@ -40,7 +40,7 @@ void resume_pass_place(scheduler *s, ls_request *r) {
 prefix_tree_mark resume_spare_running(scheduler *s) {
     const prefix_tree_mark mark = prefix_tree_now(s->tree);
     for (const ls_request *live = s->running.first; live != NULL; live = live->next) {
-        prefix_tree_touch(s->tree, ledger_entries(live->ledger), live->n_shared);
+        prefix_tree_touch(s->tree, ledger_key_of(live->ledger), live->n_shared);
     }
     return mark;
 }
@@ -55,14 +55,12 @@ static error_code renew_sequence(scheduler *s, ls_request *r, error_info *err) {
 }
 
 static error_code load_spans(scheduler *s, ls_request *r, size_t n_entries, error_info *err) {
-    const ledger_entry *entries = ledger_entries(r->ledger);
+    const ledger_key key = ledger_key_of(r->ledger);
     const prefix_tree_mark mark = resume_spare_running(s);
-    ledger_range missing = {prefix_tree_attach(s->tree, r->sequence, entries, n_entries),
-                            n_entries};
+    ledger_range missing = {prefix_tree_attach(s->tree, r->sequence, key, n_entries), n_entries};
     error_code code = ERROR_NONE;
     while (missing.begin < missing.end &&
-           (code = tiers_load_span(s->tiers, entries, &missing, r->sequence, err)) ==
-               ERROR_MEMORY &&
+           (code = tiers_load_span(s->tiers, key, &missing, r->sequence, err)) == ERROR_MEMORY &&
            prefix_tree_evict(s->tree, size_max(ledger_range_count(missing), MIN_EVICTED_TOKENS),
                              mark)) {
     }
@@ -78,7 +76,7 @@ static error_code load(scheduler *s, ls_request *r, size_t n_entries, error_info
     error_code code = ERROR_NONE;
     do {
         code =
-            tiers_load_checkpoint(s->tiers, ledger_entries(r->ledger), n_entries, &checkpoint, err);
+            tiers_load_checkpoint(s->tiers, ledger_key_of(r->ledger), n_entries, &checkpoint, err);
     } while (code == ERROR_MEMORY && prefix_tree_evict_checkpoint(s->tree));
     if (code != ERROR_NONE) {
         return code == ERROR_MEMORY ? ERROR_LIMIT : code; /* waiting would not help */
@@ -93,10 +91,10 @@ static error_code load(scheduler *s, ls_request *r, size_t n_entries, error_info
 
 /* Leaves `hit->n_reused` 0 and the sequence empty if the tiers have no more than the tree. */
 static error_code resume_from_tiers(scheduler *s, ls_request *r, cache_hit *hit, error_info *err) {
-    const ledger_entry *entries = ledger_entries(r->ledger);
+    const ledger_key key = ledger_key_of(r->ledger);
     for (size_t i = 0; i < MAX_LOADS; i++) {
-        const prefix_match held = prefix_tree_match(s->tree, entries, hit->limit);
-        const size_t n_stored = tiers_find(s->tiers, entries, hit->limit, held.n_shared);
+        const prefix_match held = prefix_tree_match(s->tree, key, hit->limit);
+        const size_t n_stored = tiers_find(s->tiers, key, hit->limit, held.n_shared);
         if (n_stored <= held.n_usable) {
             break;
         }
@@ -120,12 +118,12 @@ static error_code resume_from_tiers(scheduler *s, ls_request *r, cache_hit *hit,
 }
 
 static error_code resume_from_tree(scheduler *s, ls_request *r, cache_hit *hit, error_info *err) {
-    const ledger_entry *entries = ledger_entries(r->ledger);
-    const size_t n_usable = prefix_tree_match(s->tree, entries, hit->limit).n_usable;
+    const ledger_key key = ledger_key_of(r->ledger);
+    const size_t n_usable = prefix_tree_match(s->tree, key, hit->limit).n_usable;
     hit->n_promised = size_max(hit->n_promised, n_usable);
-    const size_t n_attached = prefix_tree_attach(s->tree, r->sequence, entries, n_usable);
+    const size_t n_attached = prefix_tree_attach(s->tree, r->sequence, key, n_usable);
     if (n_attached > 0 && s->ex->needs_checkpoints) {
-        const exec_checkpoint *checkpoint = prefix_tree_checkpoint_at(s->tree, entries, n_attached);
+        const exec_checkpoint *checkpoint = prefix_tree_checkpoint_at(s->tree, key, n_attached);
         if (checkpoint == NULL ||
             s->ex->verbs->restore(s->ex, r->sequence, checkpoint, err) != ERROR_NONE) {
             return renew_sequence(s, r, err);
@@ -160,13 +158,16 @@ static void plan_places(scheduler *s, ls_request *r, size_t n_shared) {
     }
     while (r->next_place < r->places.count &&
            r->places.items[r->next_place].n_entries <= query.n_resumed) {
-        prefix_tree_expect(s->tree, query.entries, r->places.items[r->next_place++], r->turn);
+        prefix_tree_expect(s->tree, ledger_key_of(r->ledger), r->places.items[r->next_place++],
+                           r->turn);
     }
 }
 
 error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_info *err) {
-    const ledger_entry *entries = ledger_entries(r->ledger);
+    const ledger_key key = ledger_key_of(r->ledger);
     cache_hit hit = miss_survey(s, r);
+    conversation_slot *slots = NULL;
+    TRY(conversations_open(&s->conversations, r->scope, &slots, err));
     TRY(renew_sequence(s, r, err));
     if (s->tiers != NULL && (!s->ex->needs_checkpoints || prefix_tree_checkpoint_room(s->tree))) {
         TRY(resume_from_tiers(s, r, &hit, err));
@@ -179,7 +180,7 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
     }
     if (!r->has_started) {
         miss_explain(s, r, &hit);
-        conversations_enter(&s->conversations, r);
+        conversations_enter(&s->conversations, slots, r);
     }
     request_start(r, hit.n_reused, now_ns);
     r->n_shared = hit.n_reused;
@@ -189,7 +190,7 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
         resume_keep(s, r, PLACE_AWAITED);
     }
     const size_t n_shared = size_min(hit.parting.n_shared, ledger_count(r->ledger) - 1);
-    r->turn = prefix_tree_begin_turn(s->tree, entries, size_max(n_shared, hit.n_reused));
+    r->turn = prefix_tree_begin_turn(s->tree, key, size_max(n_shared, hit.n_reused));
     plan_places(s, r, n_shared);
     return ERROR_NONE;
 }

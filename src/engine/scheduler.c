@@ -14,7 +14,7 @@ enum {
 static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
     resume_keep(s, r, kind);
     if (kind == PLACE_END) {
-        prefix_tree_end_turn(s->tree, ledger_entries(r->ledger), request_computed_count(r));
+        prefix_tree_end_turn(s->tree, ledger_key_of(r->ledger), request_computed_count(r));
     }
     s->ex->verbs->sequence_destroy(s->ex, r->sequence);
     draft_control_leave(s->drafting, &r->seat, kind == PLACE_END);
@@ -75,6 +75,9 @@ void scheduler_retire(scheduler *s) {
 
 /* How many of the first `limit` entries of `r` are those of `other` too. */
 static size_t common_count(const ls_request *r, size_t limit, const ls_request *other) {
+    if (r->scope != other->scope) {
+        return 0;
+    }
     return ledger_common_count(ledger_entries(r->ledger), ledger_entries(other->ledger),
                                size_min(limit, ledger_count(other->ledger)));
 }
@@ -103,15 +106,15 @@ static size_t share(scheduler *s, ls_request *other, size_t n_common, size_t n_u
 /* Running requests add to the tree only on demand and at checkpoints. This asks them for what `r`
  * can use, and returns whether one of them will soon have computed much more of it. */
 static bool gather_prefix(scheduler *s, const ls_request *r) {
-    const ledger_entry *entries = ledger_entries(r->ledger);
+    const ledger_key key = ledger_key_of(r->ledger);
     const size_t limit = request_reuse_limit(r);
-    size_t n_usable = prefix_tree_match(s->tree, entries, limit).n_usable;
+    size_t n_usable = prefix_tree_match(s->tree, key, limit).n_usable;
     size_t n_coming = 0;
     for (ls_request *other = s->running.first; other != NULL; other = other->next) {
         const size_t n_common = common_count(r, limit, other);
         if (n_common > n_usable) {
             n_coming = size_max(n_coming, share(s, other, n_common, n_usable));
-            n_usable = prefix_tree_match(s->tree, entries, limit).n_usable;
+            n_usable = prefix_tree_match(s->tree, key, limit).n_usable;
         }
     }
     return n_coming >= n_usable + MIN_AWAITED_TOKENS;

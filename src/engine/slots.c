@@ -12,10 +12,12 @@ typedef struct slot_command slot_command;
 
 struct slot_command {
     error_code (*run)(slot_command *c, error_info *err);
+    ledger_scope scope;
     size_t slot;
     const char *path;
 
     scheduler *s;
+    conversation_slot *slots; /* of the scope */
     tier_key model;
     tier_slot file;
     exec_sequence *sequence; /* or NULL */
@@ -25,34 +27,47 @@ struct slot_command {
     error_info err;
 };
 
+typedef struct {
+    ledger_scope scope;
+    ls_slot_info *slots;
+} slot_listing;
+
 static void describe(scheduler *s, void *context) {
-    ls_slot_info *slots = context;
+    const slot_listing *listing = context;
+    ls_slot_info *slots = listing->slots;
+    const conversation_slot *own = conversations_find(&s->conversations, listing->scope);
     for (size_t i = 0; i < s->conversations.n_slots; i++) {
-        const conversation_slot *slot = &s->conversations.slots[i];
+        const conversation_slot *slot = own != NULL ? &own[i] : &(conversation_slot){0};
         slots[i] = (ls_slot_info){.is_running = slot->n_active > 0,
                                   .n_tokens = slot->last != NULL ? ledger_count(slot->last) : 0};
     }
     for (const ls_request *r = s->running.first; r != NULL; r = r->next) {
-        slots[r->usage.slot].n_tokens = ledger_count(r->ledger);
-        slots[r->usage.slot].n_generated = r->usage.n_generated;
+        if (r->scope == listing->scope) {
+            slots[r->usage.slot].n_tokens = ledger_count(r->ledger);
+            slots[r->usage.slot].n_generated = r->usage.n_generated;
+        }
     }
 }
 
-void ls_slots_describe(ls_engine *engine, ls_slot_info *slots) {
-    engine_run(engine, describe, slots);
+void ls_scope_slots_describe(ls_engine *engine, uint64_t scope, ls_slot_info *slots) {
+    engine_run(engine, describe, &(slot_listing){scope, slots});
+}
+
+static ledger_key file_key(const slot_command *c) {
+    return (ledger_key){c->file.entries, c->scope};
 }
 
 /* The longest prefix at which a request could resume. */
-static size_t resumable_count(const scheduler *s, const ledger_entry *entries, size_t n_entries) {
-    const prefix_match held = prefix_tree_match(s->tree, entries, n_entries);
+static size_t resumable_count(const scheduler *s, ledger_key key, size_t n_entries) {
+    const prefix_match held = prefix_tree_match(s->tree, key, n_entries);
     return size_max(held.n_usable,
-                    s->tiers != NULL ? tiers_find(s->tiers, entries, n_entries, held.n_shared) : 0);
+                    s->tiers != NULL ? tiers_find(s->tiers, key, n_entries, held.n_shared) : 0);
 }
 
 /* A reply's last token was never computed, and does not count. */
 static size_t absorbed_count(const scheduler *s, const ledger *last) {
     const size_t n_entries = ledger_count(last);
-    return size_max(resumable_count(s, ledger_entries(last), n_entries),
+    return size_max(resumable_count(s, ledger_key_of(last), n_entries),
                     n_entries - (n_entries > 0));
 }
 
@@ -69,18 +84,18 @@ static bool save_span(void *context, const exec_span *span, ledger_range range,
 /* Those of the tree, and those of the tiers as long as a tree could hold them all. */
 static error_code save_checkpoints(slot_command *c, size_t n_spanned, error_info *err) {
     const scheduler *s = c->s;
-    const ledger_entry *entries = c->file.entries;
+    const ledger_key key = file_key(c);
     for (size_t limit = n_spanned, n_saved = 0; limit > 0; n_saved++) {
-        const size_t n_in_tree = prefix_tree_match(s->tree, entries, limit).n_usable;
+        const size_t n_in_tree = prefix_tree_match(s->tree, key, limit).n_usable;
         const bool asks_tiers = s->tiers != NULL && n_saved < prefix_tree_checkpoint_room(s->tree);
-        const size_t n_in_tiers = asks_tiers ? tiers_find(s->tiers, entries, limit, limit) : 0;
+        const size_t n_in_tiers = asks_tiers ? tiers_find(s->tiers, key, limit, limit) : 0;
         error_code code = ERROR_NONE;
         if (n_in_tiers > n_in_tree) {
-            code = tiers_read_checkpoint(s->tiers, entries, n_in_tiers, tier_slot_add_bytes,
-                                         &c->file, err);
+            code = tiers_read_checkpoint(s->tiers, key, n_in_tiers, tier_slot_add_bytes, &c->file,
+                                         err);
         } else if (n_in_tree > 0) {
             code = tier_slot_add_checkpoint(
-                &c->file, prefix_tree_checkpoint_at(s->tree, entries, n_in_tree), n_in_tree, err);
+                &c->file, prefix_tree_checkpoint_at(s->tree, key, n_in_tree), n_in_tree, err);
         }
         TRY(code == ERROR_NOT_FOUND ? ERROR_NONE : code);
         limit = size_max(size_max(n_in_tree, n_in_tiers), 1) - 1;
@@ -91,22 +106,22 @@ static error_code save_checkpoints(slot_command *c, size_t n_spanned, error_info
 /* What no tier has any longer is left out, and is computed when the file is restored. */
 static error_code save_state(slot_command *c, error_info *err) {
     const scheduler *s = c->s;
-    const ledger_entry *entries = c->file.entries;
-    const size_t n_resumable = resumable_count(s, entries, c->file.n_entries);
-    if (!prefix_tree_visit(s->tree, entries, n_resumable, save_span, c)) {
+    const ledger_key key = file_key(c);
+    const size_t n_resumable = resumable_count(s, key, c->file.n_entries);
+    if (!prefix_tree_visit(s->tree, key, n_resumable, save_span, c)) {
         return c->code;
     }
-    ledger_range rest = {prefix_tree_match(s->tree, entries, n_resumable).n_shared, n_resumable};
+    ledger_range rest = {prefix_tree_match(s->tree, key, n_resumable).n_shared, n_resumable};
     if (rest.begin < rest.end) {
         const error_code code =
-            tiers_read_span(s->tiers, entries, &rest, tier_slot_add_bytes, &c->file, err);
+            tiers_read_span(s->tiers, key, &rest, tier_slot_add_bytes, &c->file, err);
         TRY(code == ERROR_NOT_FOUND ? ERROR_NONE : code);
     }
     return s->ex->needs_checkpoints ? save_checkpoints(c, rest.begin, err) : ERROR_NONE;
 }
 
 static error_code save(slot_command *c, error_info *err) {
-    const ledger *last = c->s->conversations.slots[c->slot].last;
+    const ledger *last = c->slots[c->slot].last;
     const size_t n_entries = last != NULL ? absorbed_count(c->s, last) : 0;
     TRY(tier_slot_create(&c->file, c->s->ex, c->model, c->path,
                          last != NULL ? ledger_entries(last) : NULL, n_entries, err));
@@ -136,7 +151,7 @@ static error_code begin_sequence(slot_command *c, size_t n_entries, size_t *n_at
         scheduler_make_way(s);
     }
     TRY(s->ex->verbs->sequence_create(s->ex, &c->sequence, err));
-    *n_attached = prefix_tree_attach(s->tree, c->sequence, c->file.entries, n_entries);
+    *n_attached = prefix_tree_attach(s->tree, c->sequence, file_key(c), n_entries);
     return ERROR_NONE;
 }
 
@@ -151,7 +166,7 @@ static error_code import_entries(slot_command *c, const void *bytes, ledger_rang
             return code;
         }
         const prefix_tree_mark mark = resume_spare_running(s);
-        prefix_tree_touch(s->tree, c->file.entries, range.begin);
+        prefix_tree_touch(s->tree, file_key(c), range.begin);
         if (!prefix_tree_evict(s->tree, TIER_BLOCK_TOKENS, mark) && !scheduler_make_way(s) &&
             !prefix_tree_evict(s->tree, TIER_BLOCK_TOKENS, prefix_tree_now(s->tree))) {
             return code;
@@ -175,7 +190,7 @@ static error_code restore_spans(slot_command *c, tier_header *next, error_info *
             n_held = next->range.end;
         }
     }
-    prefix_tree_insert(c->s->tree, c->sequence, c->file.entries, n_held);
+    prefix_tree_insert(c->s->tree, c->sequence, file_key(c), n_held);
     return ERROR_NONE;
 }
 
@@ -184,7 +199,7 @@ static error_code restore_checkpoint(slot_command *c, checkpoint_place place, pr
                                      error_info *err) {
     prefix_tree *tree = c->s->tree;
     executor *ex = c->s->ex;
-    if (prefix_tree_checkpoint_at(tree, c->file.entries, place.n_entries) != NULL) {
+    if (prefix_tree_checkpoint_at(tree, file_key(c), place.n_entries) != NULL) {
         return ERROR_NONE;
     }
     size_t n_attached = 0;
@@ -202,7 +217,7 @@ static error_code restore_checkpoint(slot_command *c, checkpoint_place place, pr
     code = ex->verbs->restore(ex, c->sequence, checkpoint, err);
     ex->verbs->checkpoint_release(ex, checkpoint);
     TRY(code);
-    prefix_tree_checkpoint(tree, c->sequence, c->file.entries, place, turn);
+    prefix_tree_checkpoint(tree, c->sequence, file_key(c), place, turn);
     return ERROR_NONE;
 }
 
@@ -210,7 +225,7 @@ static error_code restore_state(slot_command *c, error_info *err) {
     prefix_tree *tree = c->s->tree;
     tier_header next;
     TRY(restore_spans(c, &next, err));
-    prefix_turn turn = prefix_tree_begin_turn(tree, c->file.entries, 0);
+    prefix_turn turn = prefix_tree_begin_turn(tree, file_key(c), 0);
     turn.continues = true;
     for (size_t i = 0; next.kind != TIER_END; i++) {
         const checkpoint_place place = {next.range.end,
@@ -221,7 +236,7 @@ static error_code restore_state(slot_command *c, error_info *err) {
         }
         TRY(tier_slot_read(&c->file, &next, err));
     }
-    prefix_tree_end_turn(tree, c->file.entries, c->file.n_entries);
+    prefix_tree_end_turn(tree, file_key(c), c->file.n_entries);
     return ERROR_NONE;
 }
 
@@ -238,6 +253,7 @@ static error_code restore_file(slot_command *c, ledger **restored, error_info *e
         }
     }
     TRY(ledger_create(file->entries, file->n_entries, file->n_entries, restored, err));
+    ledger_set_scope(*restored, c->scope);
     return file->is_outdated ? ERROR_NONE : restore_state(c, err);
 }
 
@@ -250,11 +266,10 @@ static error_code restore(slot_command *c, error_info *err) {
         ledger_destroy(restored);
         return error_wrap(err, code, "cannot restore %s", c->path);
     }
-    conversations_set(&s->conversations, c->slot, restored);
+    conversations_set(&s->conversations, &c->slots[c->slot], restored);
     c->result = (ls_slot_result){.n_tokens = file->n_entries, .n_bytes = file->n_bytes};
     const bool can_keep = !s->ex->needs_checkpoints || prefix_tree_checkpoint_room(s->tree) > 0;
-    c->lacks_state =
-        can_keep && resumable_count(s, file->entries, file->n_entries) < file->n_entries;
+    c->lacks_state = can_keep && resumable_count(s, file_key(c), file->n_entries) < file->n_entries;
     return ERROR_NONE;
 }
 
@@ -265,6 +280,7 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
     options.prompt = c->file.entries;
     options.n_prompt = c->file.n_entries;
     options.max_tokens = 0;
+    options.scope = c->scope;
     options.slot = c->slot;
     ls_request *request = NULL;
     ls_error error;
@@ -288,39 +304,47 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
 static error_code erase(slot_command *c, error_info *err) {
     (void)err;
     scheduler *s = c->s;
-    const ledger *last = s->conversations.slots[c->slot].last;
+    const ledger *last = c->slots[c->slot].last;
     if (last == NULL) {
         return ERROR_NONE;
     }
-    const ledger_entry *entries = ledger_entries(last);
+    const ledger_key key = ledger_key_of(last);
     const size_t n_entries = ledger_count(last);
     c->result.n_tokens = absorbed_count(s, last);
-    size_t n_kept = s->tiers != NULL ? tiers_count_needed(s->tiers, entries, n_entries) : 0;
+    size_t n_kept = s->tiers != NULL ? tiers_count_needed(s->tiers, key, n_entries) : 0;
     for (size_t i = 0; i < s->conversations.n_slots; i++) {
-        const ledger *other = s->conversations.slots[i].last;
+        const ledger *other = c->slots[i].last;
         if (other != NULL && other != last) {
             n_kept =
-                size_max(n_kept, ledger_common_count(entries, ledger_entries(other),
+                size_max(n_kept, ledger_common_count(key.entries, ledger_entries(other),
                                                      size_min(n_entries, ledger_count(other))));
         }
     }
-    n_kept = size_max(n_kept, prefix_tree_erase(s->tree, entries, n_entries, n_kept));
+    n_kept = size_max(n_kept, prefix_tree_erase(s->tree, key, n_entries, n_kept));
     if (s->tiers != NULL) {
-        tiers_erase(s->tiers, entries, n_entries, n_kept);
+        tiers_erase(s->tiers, key, n_entries, n_kept);
     }
-    conversations_set(&s->conversations, c->slot, NULL);
+    draft_control_forget(s->drafting, c->scope);
+    conversations_set(&s->conversations, &c->slots[c->slot], NULL);
     return ERROR_NONE;
 }
 
 /* The public functions */
 
+static error_code run_in_scope(slot_command *c, error_info *err) {
+    conversations *all = &c->s->conversations;
+    if (c->slot >= all->n_slots) {
+        return error_set(err, ERROR_INPUT, "there is no slot %zu: they are 0 to %zu", c->slot,
+                         all->n_slots - 1);
+    }
+    TRY(conversations_open(all, c->scope, &c->slots, err));
+    return c->run(c, err);
+}
+
 static void run_command(scheduler *s, void *context) {
     slot_command *c = context;
     c->s = s;
-    c->code = c->slot < s->conversations.n_slots
-                  ? c->run(c, &c->err)
-                  : error_set(&c->err, ERROR_INPUT, "there is no slot %zu: they are 0 to %zu",
-                              c->slot, s->conversations.n_slots - 1);
+    c->code = run_in_scope(c, &c->err);
     end_sequence(c);
 }
 
@@ -338,17 +362,39 @@ static ls_status perform(ls_engine *engine, slot_command *c, ls_slot_result *res
     return engine_status(c->code, &c->err, error);
 }
 
+ls_status ls_scope_slot_save(ls_engine *engine, uint64_t scope, size_t slot, const char *path,
+                             ls_slot_result *result, ls_error *error) {
+    return perform(engine, &(slot_command){.run = save, .scope = scope, .slot = slot, .path = path},
+                   result, error);
+}
+
+ls_status ls_scope_slot_restore(ls_engine *engine, uint64_t scope, size_t slot, const char *path,
+                                ls_slot_result *result, ls_error *error) {
+    return perform(engine,
+                   &(slot_command){.run = restore, .scope = scope, .slot = slot, .path = path},
+                   result, error);
+}
+
+ls_status ls_scope_slot_erase(ls_engine *engine, uint64_t scope, size_t slot,
+                              ls_slot_result *result, ls_error *error) {
+    return perform(engine, &(slot_command){.run = erase, .scope = scope, .slot = slot}, result,
+                   error);
+}
+
+void ls_slots_describe(ls_engine *engine, ls_slot_info *slots) {
+    ls_scope_slots_describe(engine, 0, slots);
+}
+
 ls_status ls_slot_save(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
                        ls_error *error) {
-    return perform(engine, &(slot_command){.run = save, .slot = slot, .path = path}, result, error);
+    return ls_scope_slot_save(engine, 0, slot, path, result, error);
 }
 
 ls_status ls_slot_restore(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
                           ls_error *error) {
-    return perform(engine, &(slot_command){.run = restore, .slot = slot, .path = path}, result,
-                   error);
+    return ls_scope_slot_restore(engine, 0, slot, path, result, error);
 }
 
 ls_status ls_slot_erase(ls_engine *engine, size_t slot, ls_slot_result *result, ls_error *error) {
-    return perform(engine, &(slot_command){.run = erase, .slot = slot}, result, error);
+    return ls_scope_slot_erase(engine, 0, slot, result, error);
 }

@@ -38,7 +38,7 @@ static error_code create_parts(stepper *s, const engine_parts *parts, error_info
                                       parts->max_draft_tokens};
     TRY(planner_create(&planning, &s->planner, err));
     TRY(prefix_tree_create(ex, parts->max_checkpoints, parts->tiers, &s->scheduler.tree, err));
-    TRY(conversations_init(&s->scheduler.conversations, ex->limits.max_sequences, err));
+    s->scheduler.conversations.n_slots = ex->limits.max_sequences;
     TRY(logit_row_create(ex->n_vocab, &s->row, err));
     s->n_kept_rows = mem_alloc(ex->limits.max_sequences, sizeof *s->n_kept_rows);
     return s->n_kept_rows != NULL ? ERROR_NONE : error_memory(err);

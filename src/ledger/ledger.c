@@ -10,6 +10,7 @@ struct ledger {
     size_t n_entries;
     size_t n_computed;
     size_t capacity;
+    ledger_scope scope;
 };
 
 error_code ledger_create(const ledger_entry *entries, size_t n_entries, size_t capacity,
@@ -37,8 +38,16 @@ void ledger_destroy(ledger *l) {
     }
 }
 
+void ledger_set_scope(ledger *l, ledger_scope scope) {
+    l->scope = scope;
+}
+
 const ledger_entry *ledger_entries(const ledger *l) {
     return l->entries;
+}
+
+ledger_key ledger_key_of(const ledger *l) {
+    return (ledger_key){l->entries, l->scope};
 }
 
 size_t ledger_count(const ledger *l) {

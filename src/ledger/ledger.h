@@ -15,8 +15,10 @@ typedef struct ledger ledger;
 MUST_USE error_code ledger_create(const ledger_entry *entries, size_t n_entries, size_t capacity,
                                   ledger **out, error_info *err);
 void ledger_destroy(ledger *l);
+void ledger_set_scope(ledger *l, ledger_scope scope); /* 0 at first; set it before any use */
 
 const ledger_entry *ledger_entries(const ledger *l); /* they never move */
+ledger_key ledger_key_of(const ledger *l);
 size_t ledger_count(const ledger *l);
 size_t ledger_room(const ledger *l);
 void ledger_append(ledger *l, ledger_entry entry); /* needs room; never allocates */

@@ -100,7 +100,7 @@ static value describe_recent(arena *mem, const journal_record *record) {
 error_code live_view(call *c, error_info *err) {
     arena *mem = c->mem;
     ls_engine *engine = c->served->engine;
-    const live_state *live = live_read(engine, MAX_BRANCHES, mem);
+    const live_state *live = live_read(engine, 0, MAX_BRANCHES, mem);
     if (live == NULL) {
         return error_memory(err);
     }

@@ -62,8 +62,9 @@ static void write_work(exposition *e, const journal_record *j, const live_state 
          ratio((double)j->n_computed, prompt_seconds)},
         {"gauge", "llamacpp:predicted_tokens_seconds", "Mean generated tokens a second.",
          ratio((double)(j->n_generated - j->n_first_tokens), reply_seconds)},
-        {"gauge", "llamacpp:requests_processing", "Requests that run.", (double)live->n_running},
-        {"gauge", "llamacpp:requests_deferred", "Requests that wait.", (double)live->n_waiting},
+        {"gauge", "llamacpp:requests_processing", "Requests that run.",
+         (double)live->n_all_running},
+        {"gauge", "llamacpp:requests_deferred", "Requests that wait.", (double)live->n_all_waiting},
         {"counter", "llamacpp:spec_decode_num_draft_tokens_total", "Drafts that were verified.",
          (double)j->n_drafted},
         {"counter", "llamacpp:spec_decode_num_accepted_tokens_total", "Drafts that were right.",
@@ -130,7 +131,7 @@ static void write_drafters(exposition *e, ls_engine *engine) {
 }
 
 error_code metrics_list(call *c, error_info *err) {
-    const live_state *live = live_read(c->served->engine, 0, c->mem);
+    const live_state *live = live_read(c->served->engine, 0, 0, c->mem);
     if (live == NULL) {
         return error_memory(err);
     }

@@ -79,10 +79,11 @@ static size_t compute(cache *c, const ledger_entry *entries, size_t n_entries, l
     error_info err;
     assert_ok(c->ex->verbs->sequence_create(c->ex, &sequence, &err));
     mem_fail_after(n_successes);
-    const size_t n_reused = prefix_tree_attach(c->tree, sequence, entries, n_entries - 1);
+    const size_t n_reused =
+        prefix_tree_attach(c->tree, sequence, (ledger_key){entries, 0}, n_entries - 1);
     assert_true(fake_holds(sequence, entries, n_reused));
     assert_true(fake_feed(c->fake, sequence, entries, (ledger_range){n_reused, n_entries}));
-    prefix_tree_insert(c->tree, sequence, entries, n_entries);
+    prefix_tree_insert(c->tree, sequence, (ledger_key){entries, 0}, n_entries);
     mem_fail_after(-1);
     c->ex->verbs->sequence_destroy(c->ex, sequence);
     return n_reused;
@@ -104,10 +105,10 @@ TEST(test_it_matches_and_evicts_as_a_trie_of_tokens_does) {
     for (size_t round = 1; round < 20000; round++) {
         const size_t n = mutate(entries, &seed);
         const size_t action = unit_random_below(&seed, 4);
-        assert_int_equal(prefix_tree_match(c.tree, entries, n).n_shared,
+        assert_int_equal(prefix_tree_match(c.tree, (ledger_key){entries, 0}, n).n_shared,
                          trie_walk(&root, entries, n, 0, false));
         if (action == 0) {
-            prefix_tree_touch(c.tree, entries, n);
+            prefix_tree_touch(c.tree, (ledger_key){entries, 0}, n);
             trie_walk(&root, entries, n, round, false);
         } else if (action == 1) {
             assert_int_equal(compute(&c, entries, n, -1),
@@ -134,7 +135,7 @@ TEST(test_failed_allocations_lose_only_cache) {
     size_t n_short_hits = 0;
     for (size_t round = 0; round < 5000; round++) {
         const size_t n = mutate(entries, &seed);
-        const size_t n_cached = prefix_tree_match(c.tree, entries, n - 1).n_shared;
+        const size_t n_cached = prefix_tree_match(c.tree, (ledger_key){entries, 0}, n - 1).n_shared;
         n_short_hits += compute(&c, entries, n, (long)(round % 23)) < n_cached;
         while (c.fake->n_free_pages < 10) {
             mem_fail_after((long)(round % 3));
@@ -153,11 +154,11 @@ TEST(test_eviction_stops_at_what_was_touched_since_the_mark) {
     compute(&c, live, 6, -1);
     compute(&c, other, 4, -1);
     const prefix_tree_mark mark = prefix_tree_now(c.tree);
-    prefix_tree_touch(c.tree, live, 4);
+    prefix_tree_touch(c.tree, (ledger_key){live, 0}, 4);
     while (prefix_tree_evict(c.tree, 100, mark)) {
     }
     assert_int_equal(prefix_tree_token_count(c.tree), 4);
-    assert_int_equal(prefix_tree_match(c.tree, live, 6).n_shared, 4);
+    assert_int_equal(prefix_tree_match(c.tree, (ledger_key){live, 0}, 6).n_shared, 4);
     cache_destroy(&c);
 }
 

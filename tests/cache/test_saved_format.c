@@ -92,9 +92,10 @@ TEST(test_a_folder_of_version_1_opens) {
     size_t n_records = 0;
     ledger_range tail = {TIER_BLOCK_TOKENS, N_TOKENS};
     assert_ok(tiers_create(&golden, &options, &t, &err));
-    assert_int_equal(tiers_find(t, tokens, N_TOKENS, tail.begin), N_TOKENS);
-    assert_ok(tiers_read_span(t, tokens, &tail, check_state, &n_records, &err));
-    assert_ok(tiers_read_checkpoint(t, tokens, N_TOKENS, check_state, &n_records, &err));
+    assert_int_equal(tiers_find(t, (ledger_key){tokens, 0}, N_TOKENS, tail.begin), N_TOKENS);
+    assert_ok(tiers_read_span(t, (ledger_key){tokens, 0}, &tail, check_state, &n_records, &err));
+    assert_ok(
+        tiers_read_checkpoint(t, (ledger_key){tokens, 0}, N_TOKENS, check_state, &n_records, &err));
     assert_int_equal(n_records, 2);
     tiers_destroy(t);
 

@@ -132,10 +132,11 @@ static void offer(bench *b, const talk *c, size_t begin, size_t end, tier_offer 
         assert_ok(verbs->snapshot(b->ex, sequence, &checkpoint, &err));
     }
     mem_fail_after(fail_after);
-    while (!tiers_offer_span(b->t, c->entries, span, range, how)) {
+    while (!tiers_offer_span(b->t, (ledger_key){c->entries, 0}, span, range, how)) {
         tiers_flush(b->t);
     }
-    while (checkpoint != NULL && !tiers_offer_checkpoint(b->t, c->entries, end, checkpoint, how)) {
+    while (checkpoint != NULL &&
+           !tiers_offer_checkpoint(b->t, (ledger_key){c->entries, 0}, end, checkpoint, how)) {
         tiers_flush(b->t);
     }
     mem_fail_after(fail_after = -1);
@@ -171,10 +172,11 @@ static error_code load(bench *b, const talk *c, size_t n_held, size_t n_entries)
         verbs->span_release(b->ex, span);
         verbs->sequence_destroy(b->ex, source);
     }
-    error_code code = tiers_load_span(b->t, c->entries, &range, sequence, &err);
+    error_code code = tiers_load_span(b->t, (ledger_key){c->entries, 0}, &range, sequence, &err);
     if (code == ERROR_NONE && b->ex->needs_checkpoints) {
         exec_checkpoint *checkpoint = NULL;
-        code = tiers_load_checkpoint(b->t, c->entries, n_entries, &checkpoint, &err);
+        code =
+            tiers_load_checkpoint(b->t, (ledger_key){c->entries, 0}, n_entries, &checkpoint, &err);
         if (code == ERROR_NONE) {
             assert_ok(verbs->restore(b->ex, sequence, checkpoint, &err));
             verbs->checkpoint_release(b->ex, checkpoint);
@@ -191,7 +193,7 @@ static error_code load(bench *b, const talk *c, size_t n_held, size_t n_entries)
 static size_t resume(bench *b, const talk *c, size_t n_entries, size_t n_held) {
     for (size_t n_failures = 0;; n_failures++) {
         assert_true(n_failures < MAX_OFFERS);
-        const size_t n_found = tiers_find(b->t, c->entries, n_entries, n_held);
+        const size_t n_found = tiers_find(b->t, (ledger_key){c->entries, 0}, n_entries, n_held);
         const error_code code = n_found > 0 ? load(b, c, n_held, n_found) : ERROR_NONE;
         if (code == ERROR_NONE) {
             return n_found;
@@ -201,7 +203,7 @@ static size_t resume(bench *b, const talk *c, size_t n_entries, size_t n_held) {
 }
 
 static size_t found(bench *b, const talk *c) {
-    return tiers_find(b->t, c->entries, MAX_TOKENS, 0);
+    return tiers_find(b->t, (ledger_key){c->entries, 0}, MAX_TOKENS, 0);
 }
 
 static FILE *log_file;
@@ -292,7 +294,7 @@ static void run_random(bench *b, uint64_t seed, bool has_room) {
         } else if (action == 10 && b->options.folder != NULL) {
             restart(b);
         } else if (action == 11 && !has_room) {
-            tiers_erase(b->t, c->entries, end, begin);
+            tiers_erase(b->t, (ledger_key){c->entries, 0}, end, begin);
         } else {
             const size_t n_naive = naive_find(b, offers, n_offers, c, end, begin);
             const size_t n_resumed = resume(b, c, end, begin);
@@ -387,7 +389,7 @@ TEST(test_tiers_never_wait_for_the_disk) {
     exec_sequence *sequence = computed(&b, &c, MAX_TOKENS);
     exec_span *span = NULL;
     assert_ok(b.ex->verbs->span_capture(b.ex, sequence, all, &span, &err));
-    assert_false(tiers_offer_span(b.t, c.entries, span, all, TIER_STAYING));
+    assert_false(tiers_offer_span(b.t, (ledger_key){c.entries, 0}, span, all, TIER_STAYING));
     b.ex->verbs->span_release(b.ex, span);
     b.ex->verbs->sequence_destroy(b.ex, sequence);
     assert_in_range(tiers_measure(b.t).buffered_bytes, 1, b.options.buffer_bytes);
@@ -516,14 +518,14 @@ TEST(test_tiers_erase_all_that_no_other_conversation_needs) {
         const talk kept = branch_of(erased, FORKS[i]);
         offer(&b, &erased, 0, 600, TIER_LEAVING);
         offer(&b, &kept, 0, 700, TIER_LEAVING);
-        tiers_erase(b.t, erased.entries, 600, 0);
+        tiers_erase(b.t, (ledger_key){erased.entries, 0}, 600, 0);
         for (int n_starts = 0; n_starts < 2; n_starts++, restart(&b)) {
             assert_int_equal(resume(&b, &erased, MAX_TOKENS, 0), FORKS[i]);
             assert_int_equal(resume(&b, &kept, MAX_TOKENS, 0), 700);
         }
-        tiers_erase(b.t, kept.entries, 700, 400);
+        tiers_erase(b.t, (ledger_key){kept.entries, 0}, 700, 400);
         assert_int_equal(resume(&b, &kept, MAX_TOKENS, 0), 400);
-        tiers_erase(b.t, kept.entries, 700, 0);
+        tiers_erase(b.t, (ledger_key){kept.entries, 0}, 700, 0);
         assert_int_equal(folder_bytes(&b), 0);
         bench_destroy(&b);
     }

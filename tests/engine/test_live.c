@@ -23,7 +23,7 @@ TEST(test_an_engine_is_unwell_from_a_repeated_failure_until_a_step_succeeds) {
     run_to_end(bad);
     assert_int_equal(live_check(r->engine, &err), ERROR_INTERNAL);
     assert_non_null(strstr(err.message, "the breaking token"));
-    assert_int_equal(live_read(r->engine, 0, r->mem)->activity.n_failed_steps, 3);
+    assert_int_equal(live_read(r->engine, 0, 0, r->mem)->activity.n_failed_steps, 3);
 
     run_to_end(client_create(r, 3, 20, 5));
     assert_int_equal(live_check(r->engine, &err), ERROR_NONE);
@@ -35,10 +35,10 @@ TEST(test_any_part_of_the_outline_is_a_tree) {
     for (size_t i = 0; i < 12; i++) {
         run_to_end(client_create(r, 1 + i % 3, 10 + 7 * i, 3));
     }
-    const size_t n_all = live_read(r->engine, 0, r->mem)->tree.n_all_branches;
+    const size_t n_all = live_read(r->engine, 0, 0, r->mem)->tree.n_all_branches;
     assert_true(n_all > 12);
     for (size_t capacity = 1; capacity <= n_all + 1; capacity++) {
-        const prefix_outline *tree = &live_read(r->engine, capacity, r->mem)->tree;
+        const prefix_outline *tree = &live_read(r->engine, 0, capacity, r->mem)->tree;
         assert_int_equal(tree->n_branches, size_min(capacity, n_all));
         size_t n_tokens = 0;
         for (size_t i = 0; i < tree->n_branches; i++) {

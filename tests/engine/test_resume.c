@@ -180,17 +180,18 @@ TEST(test_a_tail_past_the_last_checkpoint_is_evicted_before_an_older_branch) {
         exec_sequence *sequence = NULL;
         assert_ok(ex->verbs->sequence_create(ex, &sequence, &err));
         assert_true(fake_feed((fake_executor *)ex, sequence, texts[text], (ledger_range){0, 40}));
-        prefix_tree_checkpoint(tree, sequence, texts[text], (checkpoint_place){40, PLACE_END},
-                               prefix_tree_begin_turn(tree, texts[text], 0));
+        prefix_tree_checkpoint(tree, sequence, (ledger_key){texts[text], 0},
+                               (checkpoint_place){40, PLACE_END},
+                               prefix_tree_begin_turn(tree, (ledger_key){texts[text], 0}, 0));
         assert_true(fake_feed((fake_executor *)ex, sequence, texts[text], (ledger_range){40, 60}));
-        prefix_tree_insert(tree, sequence, texts[text], text == 1 ? 60 : 40);
+        prefix_tree_insert(tree, sequence, (ledger_key){texts[text], 0}, text == 1 ? 60 : 40);
         ex->verbs->sequence_destroy(ex, sequence);
     }
     assert_true(prefix_tree_evict(tree, 1, prefix_tree_now(tree)));
-    assert_int_equal(prefix_tree_match(tree, texts[0], 60).n_usable, 40);
-    assert_int_equal(prefix_tree_match(tree, texts[1], 60).n_shared, 40);
+    assert_int_equal(prefix_tree_match(tree, (ledger_key){texts[0], 0}, 60).n_usable, 40);
+    assert_int_equal(prefix_tree_match(tree, (ledger_key){texts[1], 0}, 60).n_shared, 40);
     assert_true(prefix_tree_evict(tree, 1, prefix_tree_now(tree)));
-    assert_int_equal(prefix_tree_match(tree, texts[0], 60).n_shared, 0);
+    assert_int_equal(prefix_tree_match(tree, (ledger_key){texts[0], 0}, 60).n_shared, 0);
     prefix_tree_destroy(tree);
     machine_stop(m);
 }

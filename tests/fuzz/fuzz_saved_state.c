@@ -91,15 +91,18 @@ static void read_tier(tier_slot *slot) {
         .model = MODEL, .folder = fuzz_folder(), .disk_bytes = 1 << 20, .synchronous = true};
     tiers *t = NULL;
     MUST(tiers_create(slot->ex, &options, &t, &fuzz_err));
-    ledger_range range = {0, tiers_find(t, slot->entries, slot->n_entries, 0)};
-    ASSERT(tiers_find_parting(t, slot->entries, slot->n_entries).n_shared <= slot->n_entries);
+    ledger_range range = {0, tiers_find(t, (ledger_key){slot->entries, 0}, slot->n_entries, 0)};
+    ASSERT(tiers_find_parting(t, (ledger_key){slot->entries, 0}, slot->n_entries).n_shared <=
+           slot->n_entries);
     if (range.end > 0) {
-        MUST(tiers_read_span(t, slot->entries, &range, take_state, slot, &fuzz_err));
+        MUST(tiers_read_span(t, (ledger_key){slot->entries, 0}, &range, take_state, slot,
+                             &fuzz_err));
     }
     if (range.end > 0 && slot->ex->needs_checkpoints) {
-        MUST(tiers_read_checkpoint(t, slot->entries, range.end, take_state, slot, &fuzz_err));
+        MUST(tiers_read_checkpoint(t, (ledger_key){slot->entries, 0}, range.end, take_state, slot,
+                                   &fuzz_err));
     }
-    tiers_erase(t, slot->entries, slot->n_entries, slot->n_entries / 2);
+    tiers_erase(t, (ledger_key){slot->entries, 0}, slot->n_entries, slot->n_entries / 2);
     tiers_destroy(t);
 }
 
