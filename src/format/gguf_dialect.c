@@ -1,6 +1,7 @@
 /* gguf_dialect.c: drafters as BeeLlama.cpp, ik_llama.cpp and Lucebox write them. Their keys and
  * tensors get llama.cpp's names, so that nothing else knows of them. */
 #include "format/gguf.h"
+#include "format/gguf_vocabulary.h"
 
 typedef struct {
     const char *theirs;
@@ -103,6 +104,7 @@ static const char *translate_tensor(void *context, const char *name) {
 }
 
 error_code gguf_dialect_translate(model_file *file, error_info *err) {
+    gguf_vocabulary_complete(file->mem, file->metadata);
     const value name = value_get(file->metadata, "general.architecture");
     translation t = {file, .has_ffn_norm = model_file_find(file, "blk.0.ffn_norm.weight") != NULL};
     for (size_t i = 0; name.kind == VALUE_STRING && i < COUNT_OF(DIALECTS); i++) {

@@ -14,7 +14,7 @@
                "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
 
 static const split_rule RULES[] = {
-    {.names = {"gpt-2", "default", "phi-2", "gigachat", "mellum", "a.x-4.0"},
+    {.names = {"gpt-2", "phi-2", "gigachat", "mellum", "a.x-4.0"},
      .patterns = {SPLIT_PATTERN_GPT2}},
     {.names = {"olmo", "mpt"}, .patterns = {SPLIT_PATTERN_GPT2}, .nfc = true},
     {.names = {"smollm", "starcoder", "refact", "codeshell", "exaone", "minerva-7b"},
@@ -40,6 +40,11 @@ static const split_rule RULES[] = {
      .whole_words = true,
      .add_bos = true},
 };
+
+bool split_rule_is_unnamed(value metadata) {
+    const value name = value_get(metadata, "tokenizer.ggml.pre");
+    return name.kind != VALUE_STRING || name.string.len == 0 || value_is_text(name, "default");
+}
 
 const split_rule *split_rule_named(str name) {
     for (size_t r = 0; r < COUNT_OF(RULES); r++) {

@@ -3,7 +3,7 @@
  * A GGUF file gives only a name, and tokenizer.json only the structure, so one table serves the
  * tokenizer, which goes from the name, and the importer, which goes to it. */
 #pragma once
-#include "base/str.h"
+#include "base/value.h"
 
 enum { SPLIT_MAX_PATTERNS = 2, SPLIT_MAX_NAMES = 6 };
 
@@ -21,6 +21,9 @@ typedef struct {
 #define SPLIT_PATTERN_GPT2                                                                         \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* Whether tokenizer.ggml.pre is missing or "default", which converters write when they do not know.
+ */
+bool split_rule_is_unnamed(value metadata);
 const split_rule *split_rule_named(str name); /* or NULL */
 /* The rule with the patterns of `wanted` that is closest in `nfc` and `whole_words`, or NULL. */
 const split_rule *split_rule_like(const split_rule *wanted);
@@ -33,6 +36,9 @@ const split_rule *split_rule_like(const split_rule *wanted);
 
 /* llama.cpp's key for the tokens that no reply may hold. */
 #define KEY_SUPPRESSED_IDS "tokenizer.ggml.suppress_tokens"
+
+/* Ollama's key for all the tokens that end a reply. */
+#define KEY_OLLAMA_END_IDS "tokenizer.ggml.eos_token_ids"
 
 /* The values of tokenizer.ggml.token_type. */
 typedef enum {

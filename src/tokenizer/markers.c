@@ -88,3 +88,21 @@ text_origin marker_max_origin(str spelling, token_type type) {
     }
     return ORIGIN_TEMPLATE;
 }
+
+static bool ends_turn(value metadata, value id) {
+    static const char *const TURN_ENDS[] = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<turn|>",
+                                            "<|return|>"};
+    const value tokens = value_get(metadata, "tokenizer.ggml.tokens");
+    const value spelling = id.kind == VALUE_INT ? value_at(tokens, (size_t)id.integer) : (value){0};
+    return spelling.kind == VALUE_STRING &&
+           is_one_of(spelling.string, TURN_ENDS, COUNT_OF(TURN_ENDS));
+}
+
+bool marker_shows_chat_model(value metadata) {
+    const value more = value_get(metadata, KEY_OLLAMA_END_IDS);
+    bool found = ends_turn(metadata, value_get(metadata, "tokenizer.ggml.eos_token_id"));
+    for (size_t i = 0; i < value_count(more); i++) {
+        found |= ends_turn(metadata, value_at(more, i));
+    }
+    return found;
+}

@@ -157,6 +157,16 @@ static void mark_end(vocab *v, uint32_t id) {
     }
 }
 
+static error_code mark_listed_ends(vocab *v, value metadata, const char *key, error_info *err) {
+    const value ids = value_get(metadata, key);
+    for (size_t i = 0; i < value_count(ids); i++) {
+        uint32_t id = TOKEN_NONE;
+        TRY(check_id(v, value_at(ids, i), key, &id, err));
+        mark_end(v, id);
+    }
+    return ERROR_NONE;
+}
+
 static error_code load_ids(vocab *v, value metadata, error_info *err) {
     const bool has_defaults = !v->byte_level && !v->is_gemma4 && v->n_tokens >= 3;
     v->unknown = has_defaults ? 0 : TOKEN_NONE;
@@ -172,13 +182,8 @@ static error_code load_ids(vocab *v, value metadata, error_info *err) {
     mark_end(v, v->eos);
     mark_end(v, eot);
     mark_end(v, eom);
-    const value more = value_get(metadata, KEY_END_IDS);
-    for (size_t i = 0; i < value_count(more); i++) {
-        uint32_t id = TOKEN_NONE;
-        TRY(check_id(v, value_at(more, i), KEY_END_IDS, &id, err));
-        mark_end(v, id);
-    }
-    return ERROR_NONE;
+    TRY(mark_listed_ends(v, metadata, KEY_END_IDS, err));
+    return mark_listed_ends(v, metadata, KEY_OLLAMA_END_IDS, err);
 }
 
 /* An id outside the vocabulary can never be drawn, so it does no harm. */
@@ -213,6 +218,9 @@ static void assign_role(vocab *v, uint32_t id, str spelling, token_type type) {
     vocab_token *token = &v->tokens[id];
     if (type == TOKEN_NORMAL && marker_looks_like_control(spelling)) {
         type = TOKEN_CONTROL;
+    }
+    if (type == TOKEN_NORMAL && v->is_gemma4 && parse_byte_token(spelling) >= 0) {
+        type = TOKEN_BYTE; /* Ollama's converter does not mark them */
     }
     if (type == TOKEN_CONTROL || type == TOKEN_USER_DEFINED) {
         token->is_end |= marker_ends_reply(spelling, type);
@@ -383,13 +391,32 @@ static error_code check_model(value model, error_info *err) {
     return ERROR_NONE;
 }
 
+/* Ollama writes "llama" for the model, and names Gemma 4 as the pre-tokenizer. */
+static bool is_gemma4(value metadata) {
+    const value model = value_get(metadata, "tokenizer.ggml.model");
+    return value_is_text(model, "gemma4") ||
+           (value_is_text(model, "llama") &&
+            value_is_text(value_get(metadata, "tokenizer.ggml.pre"), "gemma4"));
+}
+
+static error_code check_split_rule(const vocab *v, value metadata, error_info *err) {
+    if (v->byte_level && split_rule_is_unnamed(metadata)) {
+        return error_set(err, ERROR_INPUT,
+                         "tokenizer.ggml.pre does not say how text is cut into words; convert the "
+                         "model again, or pass --override-kv tokenizer.ggml.pre=str:NAME with its "
+                         "family's name: llama-bpe (Llama 3), qwen2 (Qwen2 and 3), qwen35, tekken "
+                         "(Mistral), gpt-4o (gpt-oss), smollm or gpt-2");
+    }
+    return ERROR_NONE;
+}
+
 error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     const value model = value_get(metadata, "tokenizer.ggml.model");
     const value spellings = value_get(metadata, "tokenizer.ggml.tokens");
     const value types = value_get(metadata, "tokenizer.ggml.token_type");
     const value merges = value_get(metadata, "tokenizer.ggml.merges");
     vocab v = {.byte_level = value_is_text(model, "gpt2"),
-               .is_gemma4 = value_is_text(model, "gemma4"),
+               .is_gemma4 = is_gemma4(metadata),
                .n_tokens = value_count(spellings)};
     TRY(check_model(model, err));
     TRY(check_list(spellings, "tokenizer.ggml.tokens", v.n_tokens, err));
@@ -415,6 +442,7 @@ error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     } else {
         TRY(load_scores(mem, &v, value_get(metadata, "tokenizer.ggml.scores"), err));
     }
+    TRY(check_split_rule(&v, metadata, err));
     *out = v;
     return ERROR_NONE;
 }

@@ -115,25 +115,6 @@ def test_gpt2_imports_as_the_published_gguf_has_it():
         assert ours[key] == fields[key].contents(), key
 
 
-def write_vocabulary(path, metadata):
-    writer = gguf.GGUFWriter(path, "llama")
-    sizes = ["context_length", "embedding_length", "block_count", "feed_forward_length"]
-    for name in [*sizes, "attention.head_count"]:
-        writer.add_uint32(f"llama.{name}", 8)
-    writer.add_layer_norm_rms_eps(1e-5)
-    adders = {
-        bool: writer.add_bool,
-        int: writer.add_uint32,
-        str: writer.add_string,
-        list: writer.add_array,
-    }
-    for key, item in metadata.items():
-        adders[type(item)](key, [float(x) for x in item] if key.endswith("scores") else item)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-
-
 @pytest.mark.parametrize(
     ("pre", "make"),
     [
@@ -152,7 +133,7 @@ def test_llama_cpp_gives_the_same_ids_from_our_keys(pre, make, tmp_path):
     folder = t.write_folder(tmp_path, reference, config={"model_type": pre})
     metadata = t.import_folder(folder, N_VOCAB)
     assert metadata["tokenizer.ggml.pre"] == pre
-    write_vocabulary(tmp_path / "vocab.gguf", metadata)
+    t.write_vocabulary(tmp_path / "vocab.gguf", metadata)
     text = f"{t.SAMPLES[4]}<|im_start|>Hello, world 1234567 ☃<think>"
     command = [program, "-m", tmp_path / "vocab.gguf", "--ids", "--no-escape", "-p", text]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")

@@ -13,9 +13,9 @@ static const struct {
     const char *model, *pre;
     bool normalises;
 } KINDS[] = {
-    {"gpt2", "default", false}, {"gpt2", "llama-bpe", false}, {"gpt2", "gpt-4o", false},
-    {"gpt2", "smollm", false},  {"gpt2", "qwen2", true},      {"gpt2", "qwen35", true},
-    {"llama", "", false},       {"gemma4", "", false},
+    {"gpt2", "gpt-2", false},  {"gpt2", "llama-bpe", false}, {"gpt2", "gpt-4o", false},
+    {"gpt2", "smollm", false}, {"gpt2", "qwen2", true},      {"gpt2", "qwen35", true},
+    {"llama", "", false},      {"gemma4", "", false},
 };
 
 static tokenizer *tokenizers[COUNT_OF(KINDS)];

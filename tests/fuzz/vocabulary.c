@@ -54,6 +54,7 @@ value fuzz_vocabulary(arena *mem, const char *model) {
     const value metadata = value_dict_create(mem);
     const value merges = value_list_create(mem);
     value_set(mem, metadata, "tokenizer.ggml.model", value_text(model));
+    value_set(mem, metadata, "tokenizer.ggml.pre", value_text("gpt-2"));
     value_set(mem, metadata, "tokenizer.ggml.tokens", value_list_create(mem));
     value_set(mem, metadata, "tokenizer.ggml.token_type", value_list_create(mem));
     value_set(mem, metadata, "tokenizer.ggml.bos_token_id", value_int(0));

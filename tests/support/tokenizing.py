@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 
+import gguf
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -149,6 +150,25 @@ def write_folder(folder, tokenizer, **files):
     return folder
 
 
+def write_vocabulary(path, metadata, architecture="llama"):
+    writer = gguf.GGUFWriter(path, architecture)
+    sizes = ["context_length", "embedding_length", "block_count", "feed_forward_length"]
+    for name in [*sizes, "attention.head_count"]:
+        writer.add_uint32(f"{architecture}.{name}", 8)
+    writer.add_layer_norm_rms_eps(1e-5)
+    adders = {
+        bool: writer.add_bool,
+        int: writer.add_uint32,
+        str: writer.add_string,
+        list: writer.add_array,
+    }
+    for key, item in metadata.items():
+        adders[type(item)](key, [float(x) for x in item] if key.endswith("scores") else item)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+
+
 class ToolError(Exception):
     pass
 
@@ -169,3 +189,11 @@ def encode(metadata, texts, scratch):
     (scratch / "metadata.json").write_text(json.dumps(metadata))
     (scratch / "texts.json").write_text(json.dumps(texts))
     return run_tool("encode", scratch / "metadata.json", scratch / "texts.json")
+
+
+def encode_from_gguf(metadata, texts, scratch, architecture="llama"):
+    """As `encode`, through a GGUF file. Keys whose value is None are left out."""
+    kept = {key: item for key, item in metadata.items() if item is not None}
+    write_vocabulary(scratch / "vocab.gguf", kept, architecture)
+    (scratch / "texts.json").write_text(json.dumps(texts))
+    return run_tool("encode", scratch / "vocab.gguf", scratch / "texts.json")

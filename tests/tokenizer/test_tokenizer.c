@@ -69,11 +69,12 @@ static value metadata_with(const char *overrides) {
     const value metadata = value_dict_create(mem);
     value_set(mem, metadata, "tokenizer.ggml.tokens", tokens);
     value_set(mem, metadata, "tokenizer.ggml.token_type", types);
-    const char *text = arena_printf(mem,
-                                    "{\"model\": \"gpt2\", \"bos_token_id\": 258, "
-                                    "\"eos_token_id\": 257, \"add_space_prefix\": false, "
-                                    "\"merges\": [\"a a\", \"aa aa\", \"< s\", \"<s >\"], %s}",
-                                    overrides);
+    const char *text =
+        arena_printf(mem,
+                     "{\"model\": \"gpt2\", \"pre\": \"gpt-2\", \"bos_token_id\": 258, "
+                     "\"eos_token_id\": 257, \"add_space_prefix\": false, "
+                     "\"merges\": [\"a a\", \"aa aa\", \"< s\", \"<s >\"], %s}",
+                     overrides);
     value keys = {0};
     assert_ok(json_parse(mem, str_from(text), &keys, &err));
     for (size_t i = 0; i < value_count(keys); i++) {
@@ -189,10 +190,11 @@ TEST(test_bos_and_eos_are_added_once) {
 }
 
 TEST(test_replies_end_by_id_and_by_spelling) {
-    tokenizer *tok = create("\"eos_token_id\": 97, \"eot_token_id\": 98, \"eom_token_id\": 99");
+    tokenizer *tok = create("\"eos_token_id\": 97, \"eot_token_id\": 98, \"eom_token_id\": 99, "
+                            "\"eos_token_ids\": [100, 101]");
     for (uint32_t id = 0; id < 300; id++) {
         assert_int_equal(tokenizer_is_end(tok, id),
-                         (id >= 97 && id <= 99) || id == id_of("<|im_end|>"));
+                         (id >= 97 && id <= 101) || id == id_of("<|im_end|>"));
     }
     tokenizer_destroy(tok);
 }
@@ -353,6 +355,8 @@ TEST(test_bad_metadata_is_named) {
         const char *message;
     } CASES[] = {
         {"\"pre\": \"novel\"", ERROR_UNSUPPORTED, "pre-tokenizer \"novel\""},
+        {"\"pre\": null", ERROR_INPUT, "--override-kv tokenizer.ggml.pre=str:"},
+        {"\"pre\": \"default\"", ERROR_INPUT, "--override-kv tokenizer.ggml.pre=str:"},
         {"\"model\": \"bert\"", ERROR_UNSUPPORTED, "tokenizer \"bert\""},
         {"\"model\": null", ERROR_INPUT, "tokenizer.ggml.model"},
         {"\"tokens\": []", ERROR_INPUT, "0 tokens"},

@@ -3,12 +3,14 @@
  *   tokenizer_tool import FOLDER N_VOCAB   prints the metadata as JSON
  *   tokenizer_tool encode METADATA TEXTS   prints {ids, framed, text} for each text, a line each
  *
- * METADATA and TEXTS are JSON files. `framed` has BOS and EOS, and `text` is `ids` decoded. */
+ * METADATA is a GGUF or a JSON file, and TEXTS a JSON file.
+ * `framed` has BOS and EOS, and `text` is `ids` decoded. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/json.h"
 #include "format/hf_tokenizer.h"
+#include "format/model_file.h"
 #include "tokenizer/tokenizer.h"
 
 static void print_line(value v) {
@@ -54,14 +56,25 @@ static error_code encode_all(arena *mem, const tokenizer *tok, value texts, toke
     return ERROR_NONE;
 }
 
+static error_code open_tokenizer(arena *mem, const char *path, tokenizer **out, error_info *err) {
+    if (!str_ends_with(str_from(path), STR(".gguf"))) {
+        value metadata = {0};
+        TRY(json_parse_file(mem, path, &metadata, err));
+        return tokenizer_create(metadata, out, err);
+    }
+    model_file *file = NULL;
+    TRY(model_file_open(path, NULL, &file, err));
+    const error_code code = tokenizer_create(model_file_metadata(file), out, err);
+    model_file_close(file);
+    return code;
+}
+
 static error_code run_encode(arena *mem, const char *metadata_path, const char *texts_path,
                              error_info *err) {
-    value metadata = {0};
     value texts = {0};
     tokenizer *tok = NULL;
-    TRY(json_parse_file(mem, metadata_path, &metadata, err));
     TRY(json_parse_file(mem, texts_path, &texts, err));
-    TRY(tokenizer_create(metadata, &tok, err));
+    TRY(open_tokenizer(mem, metadata_path, &tok, err));
     token_list ids = {0};
     strbuf decoded = {0};
     const error_code code = encode_all(mem, tok, texts, &ids, &decoded, err);
