@@ -11,6 +11,7 @@ ORDER = [
     "format",
     "tokenizer",
     "ledger",
+    "program",
     "model",
     "cpu",
     "gpu",

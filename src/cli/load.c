@@ -40,15 +40,15 @@ error_code load_locate(arena *mem, const flags *f, hub_model *out, error_info *e
 }
 
 /* As a repository's files spell it; NULL for a whole model. */
-static const char *kind_in_file_names(network_kind kind) {
+static const char *kind_in_file_names(draft_model_kind kind) {
     switch (kind) {
-    case NETWORK_MTP:
+    case DRAFT_MODEL_MTP:
         return "mtp";
-    case NETWORK_EAGLE3:
+    case DRAFT_MODEL_EAGLE3:
         return "eagle3";
-    case NETWORK_DFLASH:
+    case DRAFT_MODEL_DFLASH:
         return "dflash";
-    case NETWORK_DSPARK:
+    case DRAFT_MODEL_DSPARK:
         return "dspark";
     default:
         return NULL;
@@ -57,8 +57,8 @@ static const char *kind_in_file_names(network_kind kind) {
 
 static error_code find_own_head(const char *model_path, bool *out, error_info *err) {
     model_file *file = NULL;
-    TRY(model_file_open(model_path, NULL, &file, err));
-    *out = network_has_mtp_head(file);
+    TRY(model_open_file(model_path, NULL, &file, err));
+    *out = draft_model_has_mtp_head(file);
     model_file_close(file);
     return ERROR_NONE;
 }
@@ -79,7 +79,7 @@ static error_code fetch_drafter(arena *mem, const flags *f, const char *model_pa
         return ERROR_NONE;
     }
     bool is_inside = false;
-    if (choice.kind == NETWORK_MTP) {
+    if (choice.kind == DRAFT_MODEL_MTP) {
         TRY(find_own_head(model_path, &is_inside, err));
     }
     const error_code code =

@@ -1,7 +1,7 @@
 /* cpu.h: the native executor. A row's logits depend only on the model and the entries before it. */
 #pragma once
 #include "model/executor.h"
-#include "model/program.h"
+#include "program/program.h"
 
 /* What cpu_executor_create or companion_create would take, without loading anything. */
 MUST_USE error_code cpu_executor_plan(const program *prog, const exec_limits *limits,

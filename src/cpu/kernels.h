@@ -5,7 +5,7 @@
 #pragma once
 #include "cpu/panel.h"
 #include "cpu/tile_format.h"
-#include "model/program.h"
+#include "program/program.h"
 
 enum {
     CHUNK_VALUES = 256,

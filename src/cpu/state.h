@@ -11,7 +11,7 @@
 #include "cpu/pages.h"
 #include "cpu/tile_format.h"
 #include "model/executor.h"
-#include "model/program.h"
+#include "program/program.h"
 
 typedef enum { POOL_GLOBAL, POOL_WINDOW, POOL_RECURRENT, POOL_COUNT } pool_kind;
 

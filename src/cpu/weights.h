@@ -7,7 +7,7 @@
 #pragma once
 #include "base/pool.h"
 #include "model/executor.h"
-#include "model/program.h"
+#include "program/program.h"
 
 typedef struct weights weights;
 

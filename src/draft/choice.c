@@ -11,7 +11,7 @@ typedef enum { ROLE_NONE, ROLE_AUTO, ROLE_SUFFIX, ROLE_CONTEXT_ONLY, ROLE_NETWOR
 static const struct {
     const char *name;
     role role;
-    network_kind kind;
+    draft_model_kind kind;
     bool is_listed; /* in the message about an unknown name */
 } NAMES[] = {
     {"auto", ROLE_AUTO, .is_listed = true},
@@ -24,17 +24,17 @@ static const struct {
     {"ngram-mod", .role = ROLE_SUFFIX},
     {"copyspec", .role = ROLE_SUFFIX},
     {"recycle", .role = ROLE_SUFFIX},
-    {"draft-simple", ROLE_NETWORK, NETWORK_MODEL, true},
-    {"draft", ROLE_NETWORK, NETWORK_MODEL, false},
-    {"draft-mtp", ROLE_NETWORK, NETWORK_MTP, true},
-    {"draft-mtp-adaptive", ROLE_NETWORK, NETWORK_MTP, false},
-    {"mtp", ROLE_NETWORK, NETWORK_MTP, false},
-    {"draft-eagle3", ROLE_NETWORK, NETWORK_EAGLE3, true},
-    {"eagle3", ROLE_NETWORK, NETWORK_EAGLE3, false},
-    {"draft-dflash", ROLE_NETWORK, NETWORK_DFLASH, true},
-    {"dflash", ROLE_NETWORK, NETWORK_DFLASH, false},
-    {"draft-dspark", ROLE_NETWORK, NETWORK_DSPARK, true},
-    {"dspark", ROLE_NETWORK, NETWORK_DSPARK, false},
+    {"draft-simple", ROLE_NETWORK, DRAFT_MODEL_STANDALONE, true},
+    {"draft", ROLE_NETWORK, DRAFT_MODEL_STANDALONE, false},
+    {"draft-mtp", ROLE_NETWORK, DRAFT_MODEL_MTP, true},
+    {"draft-mtp-adaptive", ROLE_NETWORK, DRAFT_MODEL_MTP, false},
+    {"mtp", ROLE_NETWORK, DRAFT_MODEL_MTP, false},
+    {"draft-eagle3", ROLE_NETWORK, DRAFT_MODEL_EAGLE3, true},
+    {"eagle3", ROLE_NETWORK, DRAFT_MODEL_EAGLE3, false},
+    {"draft-dflash", ROLE_NETWORK, DRAFT_MODEL_DFLASH, true},
+    {"dflash", ROLE_NETWORK, DRAFT_MODEL_DFLASH, false},
+    {"draft-dspark", ROLE_NETWORK, DRAFT_MODEL_DSPARK, true},
+    {"dspark", ROLE_NETWORK, DRAFT_MODEL_DSPARK, false},
 };
 
 /* Takes what comes before the first of `separators` off `rest`, and the separator too. */

@@ -1,7 +1,7 @@
 /* choice.h: from the names in --spec-type to the drafters of an engine. */
 #pragma once
 #include "draft/drafter.h"
-#include "model/network.h"
+#include "model/drafters/draft_model.h"
 
 enum { MAX_DRAFTERS = 2 };
 
@@ -20,7 +20,7 @@ typedef struct {
     bool wants_network; /* if there is one */
     /* As it was named, in which case there must be one; or NULL. The kind in the file wins. */
     const char *network_name;
-    network_kind kind; /* of `network_name` */
+    draft_model_kind kind; /* of `network_name` */
     drafter_settings network;
 } drafter_choice;
 

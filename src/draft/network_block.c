@@ -5,7 +5,7 @@
 
 static exec_item block_item(const network_drafter *nd, const network_lane *lane,
                             ledger_entry *entries) {
-    const network *net = nd->net;
+    const draft_model *net = nd->net;
     exec_item item = network_state_item(nd, lane->job, 1, entries);
     for (size_t i = 1; i < net->block_rows; i++) {
         entries[i] = net->mask_token;
@@ -107,8 +107,8 @@ static error_code run_blocks(network_drafter *nd, size_t n_lanes, error_info *er
         nd->items[i] = block_item(nd, &nd->lanes[i], nd->entries + i * nd->net->block_rows);
     }
     TRY(nd->ex->verbs->step(nd->ex, nd->items, n_lanes, NULL, NULL, err));
-    return nd->net->kind == NETWORK_DSPARK ? run_corrections(nd, n_lanes, err)
-                                           : pick_plain(nd, n_lanes, err);
+    return nd->net->kind == DRAFT_MODEL_DSPARK ? run_corrections(nd, n_lanes, err)
+                                               : pick_plain(nd, n_lanes, err);
 }
 
 error_code network_block_propose(drafter *d, const draft_job *jobs, size_t n_jobs,

@@ -8,7 +8,7 @@
 enum { CONTEXT_PASS_ROWS = 8 };
 
 static bool has_state(const network_drafter *nd) {
-    return nd->net->kind != NETWORK_ASSISTANT;
+    return nd->net->kind != DRAFT_MODEL_ASSISTANT;
 }
 
 static float *carried_by(const network_drafter *nd, const network_lane *lane) {

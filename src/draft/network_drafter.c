@@ -6,28 +6,28 @@
 
 enum { MAX_CHAIN_TOKENS = 32, CATCH_UP_ROWS = 256 };
 
-const char *network_drafter_name(network_kind kind) {
+const char *network_drafter_name(draft_model_kind kind) {
     static const char *const names[] = {
-        [NETWORK_MODEL] = "draft-simple",  [NETWORK_MTP] = "draft-mtp",
-        [NETWORK_EAGLE3] = "draft-eagle3", [NETWORK_ASSISTANT] = "draft-mtp",
-        [NETWORK_DFLASH] = "draft-dflash", [NETWORK_DSPARK] = "draft-dspark",
+        [DRAFT_MODEL_STANDALONE] = "draft-simple", [DRAFT_MODEL_MTP] = "draft-mtp",
+        [DRAFT_MODEL_EAGLE3] = "draft-eagle3",     [DRAFT_MODEL_ASSISTANT] = "draft-mtp",
+        [DRAFT_MODEL_DFLASH] = "draft-dflash",     [DRAFT_MODEL_DSPARK] = "draft-dspark",
     };
     return names[kind];
 }
 
-static size_t longest_draft(const network *net) {
+static size_t longest_draft(const draft_model *net) {
     return network_has_blocks(net)
                ? size_min(net->block_rows - !net->anchor_predicts, DRAFT_MAX_TOKENS)
                : size_min(MAX_CHAIN_TOKENS, size_div_up(net->max_tokens, 4));
 }
 
 /* The rows that a proposal needs from the anchor on. */
-static size_t rows_ahead(const network *net) {
+static size_t rows_ahead(const draft_model *net) {
     return network_has_blocks(net) ? net->block_rows : longest_draft(net);
 }
 
 static size_t window_of(const network_drafter_options *options) {
-    const network *net = options->net;
+    const draft_model *net = options->net;
     const size_t n_asked = options->context_tokens > 0 ? options->context_tokens : SIZE_MAX;
     const size_t n_placed = net->max_tokens - size_min(net->max_tokens, rows_ahead(net));
     return size_max(size_min(size_min(n_asked, n_placed), options->target.context_tokens), 1);
@@ -35,7 +35,7 @@ static size_t window_of(const network_drafter_options *options) {
 
 exec_limits network_drafter_limits(const network_drafter_options *options,
                                    size_t one_checkpoint_bytes) {
-    const network *net = options->net;
+    const draft_model *net = options->net;
     const size_t n_running = options->target.max_sequences;
     const size_t n_ahead = n_running * rows_ahead(net);
     exec_limits limits = options->target;
@@ -44,7 +44,7 @@ exec_limits network_drafter_limits(const network_drafter_options *options,
     limits.max_step_logits = size_max(limits.max_step_logits, limits.max_sequences);
     limits.max_step_rows = size_max(size_min(limits.max_step_rows, CATCH_UP_ROWS),
                                     size_max(n_ahead, limits.max_step_logits));
-    if (net->kind != NETWORK_ASSISTANT) {
+    if (net->kind != DRAFT_MODEL_ASSISTANT) {
         limits.context_tokens =
             size_min(limits.context_tokens, n_running * window_of(options)) + n_ahead;
     }
@@ -55,8 +55,8 @@ exec_limits network_drafter_limits(const network_drafter_options *options,
     return limits;
 }
 
-static size_t block_logit_count(const network *net, const exec_limits *limits) {
-    return net->kind == NETWORK_DSPARK ? limits->max_step_logits * net->prog->logits.width : 0;
+static size_t block_logit_count(const draft_model *net, const exec_limits *limits) {
+    return net->kind == DRAFT_MODEL_DSPARK ? limits->max_step_logits * net->prog->logits.width : 0;
 }
 
 size_t network_drafter_bytes(const network_drafter_options *options) {
@@ -90,7 +90,7 @@ error_code network_open_lanes(network_drafter *nd, const draft_job *jobs, size_t
     const size_t n_rows = network_has_blocks(nd->net) ? nd->net->block_rows : 1;
     for (const draft_job *job = jobs; job < jobs + n_jobs; job++) {
         bool is_ready = false;
-        if (nd->net->kind == NETWORK_ASSISTANT) {
+        if (nd->net->kind == DRAFT_MODEL_ASSISTANT) {
             is_ready = network_anchor_index(job->ledger) > 0; /* it needs only a feature */
         } else {
             TRY(network_state_prepare(nd, job, max_backlog, n_rows, &is_ready, err));
@@ -172,7 +172,7 @@ static size_t embedded_count(const program *prog) {
 
 error_code network_drafter_create(const network_drafter_options *options, executor *ex,
                                   drafter **out, error_info *err) {
-    const network *net = options->net;
+    const draft_model *net = options->net;
     const exec_limits *limits = &ex->limits;
     network_drafter *nd = mem_alloc(1, sizeof *nd);
     if (nd == NULL) {

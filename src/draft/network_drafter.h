@@ -1,17 +1,17 @@
 /* network_drafter.h: the drafter for every kind of network, which runs on a companion executor. */
 #pragma once
 #include "draft/drafter.h"
-#include "model/network.h"
+#include "model/drafters/draft_model.h"
 
 typedef struct {
-    const network *net;
+    const draft_model *net;
     exec_limits target;    /* the limits of the target's executor */
     size_t n_vocab;        /* the target's */
     size_t context_tokens; /* the most that it looks back on; 0 for all */
 } network_drafter_options;
 
 /* "draft-dflash". */
-const char *network_drafter_name(network_kind kind);
+const char *network_drafter_name(draft_model_kind kind);
 
 /* The limits of its executor, which keeps checkpoints of `one_checkpoint_bytes`. */
 exec_limits network_drafter_limits(const network_drafter_options *options,

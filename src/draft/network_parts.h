@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct {
     drafter base;
-    const network *net;
+    const draft_model *net;
     executor *ex;
     size_t n_vocab;    /* the target's */
     size_t n_embedded; /* tokens that the network can take in */
@@ -50,15 +50,15 @@ typedef struct {
     float *spread_logits;  /* [n_vocab] */
 } network_drafter;
 
-static inline bool network_has_blocks(const network *net) {
-    return net->kind == NETWORK_DFLASH || net->kind == NETWORK_DSPARK;
+static inline bool network_has_blocks(const draft_model *net) {
+    return net->kind == DRAFT_MODEL_DFLASH || net->kind == DRAFT_MODEL_DSPARK;
 }
 
-static inline bool network_has_pass(const network *net, pass_kind kind) {
+static inline bool network_has_pass(const draft_model *net, pass_kind kind) {
     return net->prog->passes[kind].op_begin < net->prog->passes[kind].op_end;
 }
 
-static inline size_t network_extra_width(const network *net) {
+static inline size_t network_extra_width(const draft_model *net) {
     return net->prog->passes[PASS_FULL].extra.width;
 }
 

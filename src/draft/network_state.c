@@ -16,8 +16,8 @@ static ledger_range *held_by(network_state *state) {
 }
 
 /* How far a row's feature lies behind its entry. */
-static size_t feature_lag(const network *net) {
-    return net->kind != NETWORK_MODEL && !network_has_blocks(net);
+static size_t feature_lag(const draft_model *net) {
+    return net->kind != DRAFT_MODEL_STANDALONE && !network_has_blocks(net);
 }
 
 /* Rows cannot be renumbered, so a full window hops by half its length and is built anew. */
@@ -241,7 +241,7 @@ static ledger_range good_range(const network_drafter *nd, const draft_job *job) 
 
 size_t network_state_backlog(const drafter *d, const draft_job *job) {
     const network_drafter *nd = (const network_drafter *)d;
-    if (nd->net->kind == NETWORK_ASSISTANT) {
+    if (nd->net->kind == DRAFT_MODEL_ASSISTANT) {
         return 0;
     }
     const size_t n_computed =

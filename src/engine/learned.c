@@ -14,22 +14,22 @@ static const char *drafter_quant(const model *m) {
 }
 
 static error_code open_network(const ls_engine_options *options, const drafter_choice *choice,
-                               model *m, const network **out, error_info *err) {
+                               model *m, const draft_model **out, error_info *err) {
     if (options->draft_path != NULL) {
-        return network_open(m, options->draft_path, drafter_quant(m), out, err);
+        return draft_model_open(m, options->draft_path, drafter_quant(m), out, err);
     }
     if (choice->network_name == NULL) {
-        if (network_is_built_in(m) && network_open(m, NULL, NULL, out, err) != ERROR_NONE) {
+        if (draft_model_is_built_in(m) && draft_model_open(m, NULL, NULL, out, err) != ERROR_NONE) {
             log_write(LOG_WARNING, "the model's own head will not draft: %s", err->message);
         }
         return ERROR_NONE;
     }
-    if (choice->kind != NETWORK_MTP || !network_is_built_in(m)) {
+    if (choice->kind != DRAFT_MODEL_MTP || !draft_model_is_built_in(m)) {
         return error_set(
             err, ERROR_INPUT, "%s needs a drafter's file (-md or -hfd)%s", choice->network_name,
-            choice->kind == NETWORK_MTP ? ", since the model's own has no MTP head" : "");
+            choice->kind == DRAFT_MODEL_MTP ? ", since the model's own has no MTP head" : "");
     }
-    return network_open(m, NULL, NULL, out, err);
+    return draft_model_open(m, NULL, NULL, out, err);
 }
 
 static size_t tighter(size_t a, size_t b) {
@@ -101,7 +101,7 @@ error_code learned_load(learned_drafter *d, const site *where, executor *target,
     if (d->net == NULL) {
         return ERROR_NONE;
     }
-    if (d->net->kind != NETWORK_MODEL) {
+    if (d->net->kind != DRAFT_MODEL_STANDALONE) {
         tier_key key;
         TRY(tier_key_of_model(d->net->file, &key, err));
         memcpy(target->feature_key, key.bytes, sizeof target->feature_key);

@@ -7,7 +7,7 @@
 
 /* Starts as {0}. */
 typedef struct {
-    const network *net; /* or NULL */
+    const draft_model *net; /* or NULL */
     size_t n_vocab;
     size_t context_tokens;
     executor *ex;

@@ -10,7 +10,8 @@
 static error_code gather_settings(hf_import *in, value config) {
     static const char *const outer_wins[] = {"tie_word_embeddings", "eos_token_id"};
     arena *mem = in->file->mem;
-    TRY(json_parse(mem, str_from(in->family->defaults), &in->config, in->err));
+    const char *defaults = in->family->defaults != NULL ? in->family->defaults : "{}";
+    TRY(json_parse(mem, str_from(defaults), &in->config, in->err));
     hf_copy_settings(mem, config, in->config);
     hf_copy_settings(mem, value_get(config, "text_config"), in->config);
     for (size_t i = 0; i < COUNT_OF(outer_wins); i++) {
@@ -36,12 +37,16 @@ static void import_list(hf_import *in, const hf_setting *list) {
     }
 }
 
-error_code hf_config_import(model_file *file, value config, hf_model *out, error_info *err) {
-    hf_import in = {.file = file, .err = err};
-    TRY(hf_drafter_find(file->mem, config, &in.family, err));
-    if (in.family == NULL) {
-        TRY(hf_family_find(config, &in.family, err));
+error_code hf_config_import(model_file *file, hf_family_table *families, value config,
+                            hf_model *out, error_info *err) {
+    hf_family *family = arena_alloc(file->mem, 1, sizeof *family);
+    if (family == NULL) {
+        return error_memory(err);
     }
+    TRY(hf_drafter_matches(config)
+            ? hf_drafter_describe(families, config, family, err)
+            : hf_family_find(families, value_get(config, "model_type"), family, err));
+    hf_import in = {.file = file, .family = family, .err = err};
     TRY(gather_settings(&in, config));
     if (hf_family_has(in.family, HF_DRAFTER)) {
         hf_drafter_import(&in, config);

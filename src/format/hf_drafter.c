@@ -62,31 +62,27 @@ static const char *architecture_of(value config) {
     return class_has(config, "Eagle3") || has(config, "draft_vocab_size") ? EAGLE3 : NULL;
 }
 
-error_code hf_drafter_find(arena *mem, value config, const hf_family **out, error_info *err) {
+bool hf_drafter_matches(value config) {
+    return architecture_of(config) != NULL;
+}
+
+error_code hf_drafter_describe(hf_family_table *families, value config, hf_family *out,
+                               error_info *err) {
     const char *architecture = architecture_of(config);
-    *out = NULL;
-    if (architecture == NULL) {
-        return ERROR_NONE;
-    }
     if (class_has(config, "Laguna") || class_has(config, "DFlash2") ||
         has(value_get(config, "dflash_config"), "selector_rank")) {
         return error_set(err, ERROR_UNSUPPORTED, "this drafter is %s, which is not supported",
                          class_has(config, "Laguna") ? "Laguna's DFlash" : "DFlash2");
     }
-    hf_family *family = arena_alloc(mem, 1, sizeof *family);
-    if (family == NULL) {
-        return error_memory(err);
-    }
     if (architecture == ASSISTANT || class_has(config, "Gemma4")) {
-        *family = *hf_family_named(STR("gemma4"));
+        TRY(hf_family_find(families, value_text("gemma4"), out, err));
     } else {
         const bool is_qwen3 = value_is_text(value_get(config, "model_type"), "qwen3");
-        *family = *hf_family_named(is_qwen3 ? STR("qwen3") : STR("llama"));
-        family->traits = HF_WINDOW_ON_REQUEST;
+        TRY(hf_family_find(families, value_text(is_qwen3 ? "qwen3" : "llama"), out, err));
+        out->traits = HF_WINDOW_ON_REQUEST;
     }
-    family->model_type = family->architecture = architecture;
-    family->traits |= HF_DRAFTER;
-    *out = family;
+    out->model_type = out->architecture = architecture;
+    out->traits |= HF_DRAFTER;
     return ERROR_NONE;
 }
 

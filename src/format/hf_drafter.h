@@ -6,9 +6,10 @@
 /* Looked up before the family's own. */
 extern const hf_names HF_DRAFTER_NAMES, HF_DRAFTER_LAYER_NAMES;
 
-/* `*out` lives in `mem`, and is NULL if this is no such drafter. */
-MUST_USE error_code hf_drafter_find(arena *mem, value config, const hf_family **out,
-                                    error_info *err);
+bool hf_drafter_matches(value config);
+/* For a config that matches: the family whose layers it has, as a drafter. */
+MUST_USE error_code hf_drafter_describe(hf_family_table *families, value config, hf_family *out,
+                                        error_info *err);
 /* Adds the drafter's own keys, and brings its settings into the form that the family's have.
  * `config` is the file's, as it was read. */
 void hf_drafter_import(hf_import *in, value config);

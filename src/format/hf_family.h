@@ -1,5 +1,5 @@
-/* hf_family.h: for each `model_type` of transformers, its settings and tensors in GGUF's terms.
- * Each list ends with a zeroed row. */
+/* hf_family.h: describes a `model_type` of transformers: its settings and tensors in GGUF's terms.
+ * The descriptions are in src/model/families. Each list ends with a zeroed row. */
 #pragma once
 #include "base/value.h"
 #include "format/model_store.h"
@@ -23,7 +23,7 @@ typedef enum {
     HF_IGNORED,
     HF_TOKEN_OFFSETS, /* token ids, each less its own index */
     HF_NORM,          /* may be stored less one */
-    HF_ROTATED,       /* makes queries or keys, which RoPE turns */
+    HF_ROTATED,       /* makes queries or keys, which RoPE rotates */
     HF_TRANSPOSED,
     /* DeltaNet's, whose value heads GGUF may order otherwise: */
     HF_VALUE_ROWS,    /* the last rows belong to the value heads */
@@ -82,19 +82,28 @@ typedef enum {
     HF_DRAFTER = 1 << 12,    /* it has no tokenizer, and may lack an embedding and a head */
 } hf_trait;
 
-typedef struct {
-    const char *model_type; /* it may also end in "_text" */
-    const char *architecture;
+struct hf_family {
+    const char *model_type;   /* it may also end in "_text" */
+    const char *architecture; /* a family's file leaves it out: the table fills it in */
     const hf_layout *layout;
-    const hf_constraint *constraints; /* beside the layout's */
-    const hf_names *layer_tensors;    /* before the layout's, or NULL */
+    /* The rest is optional. */
+    const hf_constraint *constraints;        /* beside the layout's */
+    const hf_names *tensors, *layer_tensors; /* looked up before the layout's */
     unsigned traits;
     const char *defaults; /* transformers' own, as JSON, for settings that a file may omit */
-} hf_family;
+};
+
+/* Values of a setting that names the activation. */
+#define HF_SILU "|\"silu\"|\"swish\"|"
+#define HF_GELU "|\"gelu_new\"|\"gelu_fast\"|\"gelu_pytorch_tanh\"|"
+
+/* Llama's, which most families follow. */
+extern const hf_layout HF_USUAL_LAYOUT;
+extern const hf_constraint HF_USUAL_CONSTRAINTS[];
 
 static inline bool hf_family_has(const hf_family *family, hf_trait trait) {
     return (family->traits & (unsigned)trait) != 0;
 }
 
-const hf_family *hf_family_named(str model_type); /* or NULL */
-MUST_USE error_code hf_family_find(value config, const hf_family **out, error_info *err);
+MUST_USE error_code hf_family_find(hf_family_table *families, value model_type, hf_family *out,
+                                   error_info *err);

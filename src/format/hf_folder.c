@@ -54,7 +54,8 @@ static str model_name(const char *path) {
     return owner_end != SIZE_MAX ? str_slice(name, owner_end + 2, name.len) : name;
 }
 
-static error_code read_settings(hf_tensors *f, arena *scratch, error_info *err) {
+static error_code read_settings(hf_tensors *f, hf_family_table *families, arena *scratch,
+                                error_info *err) {
     model_file *file = f->file;
     const char *path = arena_printf(scratch, "%s/config.json", file->path);
     const char *sampling_path = arena_printf(scratch, "%s/generation_config.json", file->path);
@@ -69,7 +70,7 @@ static error_code read_settings(hf_tensors *f, arena *scratch, error_info *err) 
     }
     value config;
     TRY(model_store_read_json(file->mem, path, &config, err));
-    const error_code code = hf_config_import(file, config, &f->model, err);
+    const error_code code = hf_config_import(file, families, config, &f->model, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", path);
     }
@@ -98,9 +99,10 @@ static error_code warn_of_mask_embedding(const model_file *file, arena *scratch,
     return ERROR_NONE;
 }
 
-static error_code read_folder(model_file *file, arena *scratch, error_info *err) {
+static error_code read_folder(model_file *file, hf_family_table *families, arena *scratch,
+                              error_info *err) {
     hf_tensors f = {.file = file};
-    TRY(read_settings(&f, scratch, err));
+    TRY(read_settings(&f, families, scratch, err));
     TRY(hf_tensors_read(&f, scratch, err));
     if (hf_family_has(f.model.family, HF_DRAFTER)) {
         return warn_of_mask_embedding(file, scratch, err);
@@ -114,13 +116,13 @@ static error_code read_folder(model_file *file, arena *scratch, error_info *err)
     return hf_tokenizer_import(file->mem, file->path, f.model.config, n_vocab, file->metadata, err);
 }
 
-error_code hf_folder_read(model_file *file, error_info *err) {
+error_code hf_folder_read(model_file *file, hf_family_table *families, error_info *err) {
     arena *scratch = arena_create();
     if (scratch == NULL) {
         return error_memory(err);
     }
     arena_set_limit(scratch, MAX_SCRATCH_BYTES);
-    const error_code code = read_folder(file, scratch, err);
+    const error_code code = read_folder(file, families, scratch, err);
     arena_destroy(scratch);
     return code;
 }

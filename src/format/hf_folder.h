@@ -3,4 +3,4 @@
 #include "format/model_store.h"
 
 /* Fills in `file` from the folder at its path. */
-MUST_USE error_code hf_folder_read(model_file *file, error_info *err);
+MUST_USE error_code hf_folder_read(model_file *file, hf_family_table *families, error_info *err);

@@ -72,7 +72,7 @@ void hf_put_real(const hf_import *in, const char *key, double real) {
 }
 
 static void check_list(hf_import *in, value dict, const hf_constraint *list) {
-    for (const hf_constraint *c = list; c->setting != NULL; c++) {
+    for (const hf_constraint *c = list; c != NULL && c->setting != NULL; c++) {
         const value v = value_get(dict, c->setting);
         strbuf text = {0};
         strbuf_add_char(&text, '|');

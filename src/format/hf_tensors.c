@@ -41,6 +41,9 @@ static bool find_row(const hf_tensor *rows, str name, parsed_name *out) {
 }
 
 static bool find_name(const hf_names *names, str name, parsed_name *out) {
+    if (names == NULL) {
+        return false;
+    }
     out->ending = "";
     if (find_row(names->parameters, name, out)) {
         return true;
@@ -69,13 +72,13 @@ static bool parse_name(const hf_family *family, str rest, parsed_name *out) {
         rest = str_slice(rest, out->layer.len, rest.len);
     } else {
         return (is_drafter && find_name(&HF_DRAFTER_NAMES, rest, out)) ||
-               find_name(&layout->tensors, rest, out);
+               find_name(family->tensors, rest, out) || find_name(&layout->tensors, rest, out);
     }
     if (out->layer.len == 0 || !str_strip_prefix(&rest, ".")) {
         return false;
     }
     return (is_drafter && find_name(&HF_DRAFTER_LAYER_NAMES, rest, out)) ||
-           (family->layer_tensors != NULL && find_name(family->layer_tensors, rest, out)) ||
+           find_name(family->layer_tensors, rest, out) ||
            find_name(&layout->layer_tensors, rest, out);
 }
 

@@ -9,7 +9,8 @@
 /* Far above any real model's: a value takes more room in memory than in a file. */
 static const size_t MAX_METADATA_BYTES = (size_t)1 << 30;
 
-static error_code load(model_file *file, const char *path, const char *quant, error_info *err) {
+static error_code load(model_file *file, const char *path, const char *quant,
+                       hf_family_table *families, error_info *err) {
     file->mem = arena_create();
     file->monitor = os_monitor_create();
     if (file->mem == NULL || file->monitor == NULL) {
@@ -28,7 +29,8 @@ static error_code load(model_file *file, const char *path, const char *quant, er
     if (quant != NULL) {
         TRY(recipe_find(quant, &wanted, err));
     }
-    TRY(os_path_kind_of(path) == OS_PATH_FOLDER ? hf_folder_read(file, err) : gguf_read(file, err));
+    TRY(os_path_kind_of(path) == OS_PATH_FOLDER ? hf_folder_read(file, families, err)
+                                                : gguf_read(file, err));
     const error_code code = recipe_apply(wanted, file, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s", path);
@@ -36,12 +38,13 @@ static error_code load(model_file *file, const char *path, const char *quant, er
     return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;
 }
 
-error_code model_file_open(const char *path, const char *quant, model_file **out, error_info *err) {
+error_code model_file_open(const char *path, const char *quant, hf_family_table *families,
+                           model_file **out, error_info *err) {
     model_file *file = mem_alloc(1, sizeof *file);
     if (file == NULL) {
         return error_memory(err);
     }
-    const error_code code = load(file, path, quant, err);
+    const error_code code = load(file, path, quant, families, err);
     if (code != ERROR_NONE) {
         model_file_close(file);
         return code;

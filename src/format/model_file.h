@@ -8,6 +8,9 @@
 #include "format/weight_type.h"
 
 typedef struct model_file model_file;
+typedef struct hf_family hf_family;
+/* The kinds of Hugging Face folder that can be read, one for each index; zeroed past the last. */
+typedef hf_family hf_family_table(size_t index);
 
 enum { TENSOR_MAX_DIMS = 4 };
 
@@ -25,8 +28,8 @@ static inline size_t tensor_row_count(const tensor_info *tensor) {
 /* `path` is a GGUF file, a part of a split one, or a Hugging Face folder. `quant` names a type or a
  * recipe ("Q8_0", "Q4_K_M") for matrices that are stored as floats; NULL keeps them as they are.
  * An error names the file and the cause. */
-MUST_USE error_code model_file_open(const char *path, const char *quant, model_file **out,
-                                    error_info *err);
+MUST_USE error_code model_file_open(const char *path, const char *quant, hf_family_table *families,
+                                    model_file **out, error_info *err);
 void model_file_close(model_file *file);
 /* As `quant` above, right after opening, but a file that is quantised otherwise stays as it is. */
 MUST_USE error_code model_file_quantise_floats(model_file *file, const char *quant,

@@ -15,7 +15,7 @@
  * last step ended. Its commit then keeps nothing.
  *
  * A span's state includes its entries' *features*, where the program keeps any. A *companion* is a
- * second executor, for a drafter's network, which reads them where they lie.
+ * second executor, for a draft model, which reads them where they lie.
  *
  * step, logits and commit never allocate. One thread at a time. */
 #pragma once
@@ -23,7 +23,7 @@
 
 #include "base/error.h"
 #include "ledger/range.h"
-#include "model/program.h"
+#include "program/program.h"
 
 typedef struct executor executor;
 typedef struct exec_sequence exec_sequence;

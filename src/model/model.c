@@ -1,50 +1,27 @@
 /* model.c: opens a file and hands it to its family. */
 #include "model/model.h"
 
-#include "model/families.h"
-#include "model/model_inside.h"
-
-static const family *const FAMILIES[] = {
-    &FAMILY_LLAMA,     &FAMILY_QWEN2,   &FAMILY_QWEN3,     &FAMILY_QWEN3MOE,
-    &FAMILY_QWEN3NEXT, &FAMILY_QWEN35,  &FAMILY_QWEN35MOE, &FAMILY_GEMMA3,
-    &FAMILY_GEMMA4,    &FAMILY_GPT_OSS, &FAMILY_GPT2,
-};
-
-static error_code find_family(value metadata, const family **out, error_info *err) {
-    const value name = value_get(metadata, "general.architecture");
-    if (name.kind != VALUE_STRING) {
-        return error_set(err, ERROR_INPUT, "general.architecture is missing");
-    }
-    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
-        if (value_is_text(name, FAMILIES[i]->architecture)) {
-            *out = FAMILIES[i];
-            return ERROR_NONE;
-        }
-    }
-    error_format(err, "architecture \"%.64s\" is not supported, only %s", name.string.ptr,
-                 FAMILIES[0]->architecture);
-    for (size_t i = 1; i < COUNT_OF(FAMILIES); i++) {
-        error_format(err, "%s, %s", err->message, FAMILIES[i]->architecture);
-    }
-    return ERROR_UNSUPPORTED;
-}
+#include "model/families/family.h"
+#include "model/model_internal.h"
 
 static error_code build(model *m, error_info *err) {
     const value metadata = model_file_metadata(m->file);
-    if (network_needs_target(m->file)) {
+    if (draft_model_needs_target(m->file)) {
         return error_set(err, ERROR_INPUT,
                          "this is a drafter, which cannot run alone; give it with -md, beside the "
                          "model that it was trained for");
     }
     const family *f = NULL;
-    TRY(find_family(metadata, &f, err));
+    TRY(family_find(metadata, &f, err));
     m->facts.architecture = f->architecture;
     builder *b = builder_create(m->mem, m->file, f->architecture, err);
     if (b == NULL) {
         return error_memory(err);
     }
     f->build(b, &m->facts);
-    TRY(builder_finish(b, &m->facts, &m->prog));
+    TRY(builder_finish(b, &m->prog));
+    m->facts.n_parameters = builder_used_weights(b).n_parameters;
+    m->facts.weights_bytes = builder_used_weights(b).n_bytes;
 
     const size_t n_tokens = value_count(value_get(metadata, "tokenizer.ggml.tokens"));
     if (n_tokens > m->facts.n_vocab) {
@@ -75,10 +52,14 @@ error_code model_from_file(model_file *file, model **out, error_info *err) {
     return ERROR_NONE;
 }
 
+error_code model_open_file(const char *path, const char *quant, model_file **out, error_info *err) {
+    return model_file_open(path, quant, family_hf_type_at, out, err);
+}
+
 error_code model_open_overridden(const char *path, const char *quant, const char *overrides,
                                  model **out, error_info *err) {
     model_file *file = NULL;
-    TRY(model_file_open(path, quant, &file, err));
+    TRY(model_open_file(path, quant, &file, err));
     const error_code code = model_file_override(file, overrides, err);
     if (code != ERROR_NONE) {
         model_file_close(file);
@@ -93,11 +74,11 @@ error_code model_open(const char *path, const char *quant, model **out, error_in
 
 void model_close(model *m) {
     while (m != NULL) {
-        model *draft_model = m->draft_model;
+        model *next = m->standalone_draft;
         model_file_close(m->draft_file);
         model_file_close(m->file);
         arena_destroy(m->mem);
-        m = draft_model;
+        m = next;
     }
 }
 

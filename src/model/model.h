@@ -1,6 +1,6 @@
 /* model.h: a model file, read by its family into a program. Immutable once open. */
 #pragma once
-#include "model/program.h"
+#include "program/program.h"
 
 typedef struct model model;
 typedef struct decoder_outline decoder_outline;
@@ -23,6 +23,9 @@ MUST_USE error_code model_open(const char *path, const char *quant, model **out,
 MUST_USE error_code model_open_overridden(const char *path, const char *quant,
                                           const char *overrides, model **out, error_info *err);
 void model_close(model *m);
+/* Only the file: model_file_open, with all families. */
+MUST_USE error_code model_open_file(const char *path, const char *quant, model_file **out,
+                                    error_info *err);
 
 const model_file *model_source(const model *m);
 const model_facts *model_facts_of(const model *m);

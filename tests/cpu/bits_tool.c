@@ -9,7 +9,7 @@
 
 #include "base/mem.h"
 #include "cpu/cpu.h"
-#include "model/network.h"
+#include "model/drafters/draft_model.h"
 
 enum { STEP_ROWS = 50 };
 
@@ -65,9 +65,9 @@ static error_code write_state(executor *ex, exec_sequence *sequence, size_t n_to
 }
 
 static error_code run(model *m, const exec_limits *limits, size_t n_tokens, error_info *err) {
-    const network *head = NULL;
-    if (network_is_built_in(m)) {
-        TRY(network_open(m, NULL, NULL, &head, err));
+    const draft_model *head = NULL;
+    if (draft_model_is_built_in(m)) {
+        TRY(draft_model_open(m, NULL, NULL, &head, err));
     }
     executor *ex = NULL;
     exec_sequence *sequence = NULL;

@@ -15,7 +15,7 @@
 
 #include "base/os.h"
 #include "engine/learned.h"
-#include "model/decoder.h"
+#include "model/layers/decoder.h"
 #include "support/sites.h"
 
 enum { STEP_ROWS = DRAFT_MAX_TOKENS + 1 };
@@ -166,12 +166,12 @@ static error_code run_round(rig *r, size_t max_drafts, error_info *err) {
 }
 
 static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err) {
-    const network *net = NULL;
+    const draft_model *net = NULL;
     const char *path = strcmp(args[0], "-") != 0 ? args[0] : NULL;
-    if (path == NULL && !network_is_built_in(m)) {
+    if (path == NULL && !draft_model_is_built_in(m)) {
         return error_set(err, ERROR_INPUT, "the model has no head that drafts");
     }
-    TRY(network_open(m, path, getenv("DRAFT_QUANT"), &net, err));
+    TRY(draft_model_open(m, path, getenv("DRAFT_QUANT"), &net, err));
     if (is_wrong_tap("layer")) {
         tap_earlier_layer(m);
     }

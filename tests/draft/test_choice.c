@@ -15,7 +15,7 @@ TEST(test_each_name_asks_for_its_drafters) {
         const char *names;
         const char *matching; /* or NULL */
         bool wants_network, is_named;
-        network_kind kind;
+        draft_model_kind kind;
     } CASES[] = {
         {NULL, .matching = NULL},
         {"none", .matching = NULL},
@@ -23,10 +23,10 @@ TEST(test_each_name_asks_for_its_drafters) {
         {"ngram-simple", .matching = "ngram-simple"},
         {"auto,ngram-simple", "ngram-simple", .wants_network = true},
         {"none,ngram-mod, copyspec ,recycle,ngram-map-k4v", .matching = "suffix"},
-        {"draft-simple", NULL, true, true, NETWORK_MODEL},
-        {"dflash", NULL, true, true, NETWORK_DFLASH},
-        {"ngram-cache,draft-eagle3", "suffix", true, true, NETWORK_EAGLE3},
-        {"mtp:n_max=3,p_min=0.0", NULL, true, true, NETWORK_MTP},
+        {"draft-simple", NULL, true, true, DRAFT_MODEL_STANDALONE},
+        {"dflash", NULL, true, true, DRAFT_MODEL_DFLASH},
+        {"ngram-cache,draft-eagle3", "suffix", true, true, DRAFT_MODEL_EAGLE3},
+        {"mtp:n_max=3,p_min=0.0", NULL, true, true, DRAFT_MODEL_MTP},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         const drafter_choice choice = read_names(CASES[i].names);

@@ -8,7 +8,7 @@ enum { CONTEXT_TOKENS = 1024, MAX_TOKENS = 800, MAX_SEATS = 5 };
 
 typedef struct {
     program prog;
-    network net;
+    draft_model net;
     fake_executor *fake;
     lane_tools tools;
     lane lane;
@@ -22,7 +22,7 @@ static uint64_t stopped_clock(void *context) {
 }
 
 static void room_open(room *r, fake_kind kind, size_t n_parallel) {
-    *r = (room){.net = {NETWORK_MODEL, &r->prog, .max_tokens = SIZE_MAX},
+    *r = (room){.net = {DRAFT_MODEL_STANDALONE, &r->prog, .max_tokens = SIZE_MAX},
                 .tools.now_ns = stopped_clock};
     const network_drafter_options options = {
         &r->net,

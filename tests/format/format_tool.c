@@ -13,7 +13,7 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "format/gguf_write.h"
-#include "model/network.h"
+#include "model/drafters/draft_model.h"
 
 static error_code transcode(arena *mem, bool encode, const char *type_id, error_info *err) {
     const weight_format *format = weight_format_of((weight_type)strtoul(type_id, NULL, 10));
@@ -57,8 +57,8 @@ static error_code convert(const char *path, const char *out, const char *quant, 
 static error_code join(const char *path, const char *drafter, const char *quant, error_info *err) {
     model *m = NULL;
     TRY(model_open(path, quant, &m, err));
-    const network *net = NULL;
-    const error_code code = network_open(m, drafter, quant, &net, err);
+    const draft_model *net = NULL;
+    const error_code code = draft_model_open(m, drafter, quant, &net, err);
     model_close(m);
     return code;
 }

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "fuzz/fuzz.h"
-#include "model/network.h"
+#include "model/drafters/draft_model.h"
 
 enum { WEIGHTS_BYTES = 2 << 20, NONZERO_BYTES = 256, MAX_FILES = 12 };
 
@@ -152,11 +152,11 @@ static void check_program(const program *prog) {
 
 static bool open_drafter(model *m, const char *path, const char *quant) {
     const bool has_file = os_path_kind_of(path) != OS_PATH_MISSING;
-    const network *net = NULL;
-    if (!has_file && !network_is_built_in(m)) {
+    const draft_model *net = NULL;
+    if (!has_file && !draft_model_is_built_in(m)) {
         return true;
     }
-    if (!is_accepted(network_open(m, has_file ? path : NULL, quant, &net, &fuzz_err))) {
+    if (!is_accepted(draft_model_open(m, has_file ? path : NULL, quant, &net, &fuzz_err))) {
         return false;
     }
     check_program(net->prog);

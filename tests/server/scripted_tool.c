@@ -330,7 +330,7 @@ int main(int argc, char **argv) {
     model_file *file = NULL;
     tokenizer *tok = NULL;
     must(json_parse(mem, str_from(argv[1]), &settings, &failure));
-    must(model_file_open(value_get(settings, "vocabulary").string.ptr, NULL, &file, &failure));
+    must(model_open_file(value_get(settings, "vocabulary").string.ptr, NULL, &file, &failure));
     const value metadata =
         changed_metadata(mem, model_file_metadata(file), value_get(settings, "metadata"));
     must(tokenizer_create(metadata, &tok, &failure));

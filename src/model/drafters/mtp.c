@@ -1,0 +1,44 @@
+/* mtp.c: the head for multi-token prediction of Qwen3-Next and Qwen3.5. It is the block
+ * after the model's last, in the model's file or alone in one like it.
+ *
+ *   x = eh_proj . [enorm(embedding); hnorm(feature)], then one layer of attention
+ *   extra = norm(x);   logits = head . extra */
+#include "model/drafters/draft_build.h"
+
+static void emit_input(draft_build *n, size_t layer) {
+    const decoder *d = &n->d;
+    const operand embedding = decoder_scratch(d, 0, d->residual.width);
+    const operand feature = decoder_scratch_after(d, embedding, embedding.width);
+    draft_build_emit_target_embedding(n, embedding);
+    draft_build_emit_input(n, feature);
+    decoder_emit_norm(d, layer, "nextn.enorm", into(embedding), embedding);
+    decoder_emit_norm(d, layer, "nextn.hnorm", into(feature), feature);
+    decoder_emit_matmul(d, layer, "nextn.eh_proj", into(d->residual),
+                        decoder_scratch(d, 0, 2 * embedding.width));
+    decoder_emit_norm(d, layer, "attn_norm", into(d->normed), d->residual);
+}
+
+void mtp_build(draft_build *n) {
+    builder *b = n->b;
+    decoder *d = &n->d;
+    const size_t n_blocks = builder_count(b, "block_count", NO_LAYER, 0);
+    const size_t n_heads = builder_count(b, "nextn_predict_layers", NO_LAYER, 0);
+    const size_t layer = n->target_facts->n_layers;
+    draft_build_check_fit(n, "a layer count of", n_blocks - size_min(n_heads, n_blocks), layer);
+    n->draft.kind = DRAFT_MODEL_MTP;
+    n->style = n->outline->style;
+    n->style.recurrent = false;
+    draft_build_start(n, layer + 1);
+    /* A file of its own repeats the model's embedding and head. */
+    builder_skip_rest(b);
+
+    emit_input(n, layer);
+    decoder_emit_branches(d, layer);
+    decoder_emit_norm(d, layer, "nextn.shared_head_norm", into(d->normed), d->residual);
+    draft_build_emit_logits(n, n->outline->head);
+    builder_set_extra(b, d->normed);
+
+    builder_begin_pass(b, PASS_CONTEXT);
+    emit_input(n, layer);
+    attention_emit_caching(d, layer);
+}

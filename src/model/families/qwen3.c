@@ -1,0 +1,62 @@
+/* qwen3.c: Qwen3, dense and with experts. */
+#include "model/families/qwen3.h"
+
+static const decoder_style STYLE = {
+    .norm = NORM_RMS,
+    .pairing = ROPE_HALVES,
+    .head_norms = true,
+    .activation = ACTIVATION_SILU,
+    .gated = true,
+};
+
+static void build_dense(builder *b, model_facts *facts) {
+    decoder_build(b, &STYLE, facts);
+}
+
+static void build_experts(builder *b, model_facts *facts) {
+    decoder_style style = STYLE;
+    style.experts = true;
+    decoder_build(b, &style, facts);
+}
+
+const hf_constraint QWEN3_CONSTRAINTS[] = {
+    {"hidden_act", HF_SILU},           {"norm_topk_prob", "|true|"},
+    {"decoder_sparse_step", "|1|"},    {"mlp_only_layers", "|[]|"},
+    {"use_sliding_window", "|false|"}, {"attn_output_gate", "|true|"},
+    {"output_gate_type", HF_SILU},     {0},
+};
+
+static const char DENSE_DEFAULTS[] =
+    "{\"sliding_window\": 4096, \"max_window_layers\": 28, \"head_dim\": 128}";
+
+const family FAMILY_QWEN3 = {
+    .architecture = "qwen3",
+    .build = build_dense,
+    .hf_types =
+        (const hf_family[]){
+            {
+                .model_type = "qwen3",
+                .layout = &HF_USUAL_LAYOUT,
+                .constraints = HF_USUAL_CONSTRAINTS,
+                .traits = HF_WINDOW_ON_REQUEST,
+                .defaults = DENSE_DEFAULTS,
+            },
+            {0},
+        },
+};
+
+const family FAMILY_QWEN3MOE = {
+    .architecture = "qwen3moe",
+    .build = build_experts,
+    .hf_types =
+        (const hf_family[]){
+            {
+                .model_type = "qwen3_moe",
+                .layout = &HF_USUAL_LAYOUT,
+                .constraints = QWEN3_CONSTRAINTS,
+                .traits = HF_ROUTED | HF_GATE_APART,
+                .defaults = "{\"norm_topk_prob\": false}",
+            },
+            {0},
+        },
+};

@@ -1,0 +1,156 @@
+/* decoder.h: the pre-norm transformer that every family is a variant of, and its pieces.
+ *
+ *   x = embedding
+ *   each layer:   x += mixer(norm(x));   x += feed_forward(norm(x))
+ *   logits = head(norm(x))
+ *
+ * The mixer is attention or DeltaNet, and the feed-forward is dense or has experts. Biases, fused
+ * matrices and an untied head are used where the file has them. */
+#pragma once
+#include "model/model.h"
+#include "program/builder.h"
+
+typedef struct decoder decoder;
+
+/* The keys that a row attends to. Only drafters have other than the first. */
+typedef enum {
+    MASK_CAUSAL,
+    MASK_BLOCK,                /* the later rows of its block too */
+    MASK_BLOCK_WITHOUT_WINDOW, /* the same, but for layers with a window */
+    MASK_SOURCE,               /* the target's, and none of its own */
+} attention_mask;
+
+typedef struct {
+    norm_kind norm;
+    bool scaled_embedding;  /* by the root of its width */
+    bool learned_positions; /* in place of RoPE */
+    rope_pairing pairing;
+    bool exact_ramp; /* see rope_request */
+
+    bool head_norms;  /* each query and key head is normalised before RoPE */
+    bool value_norms; /* each value head too, with no weight; without attn_v, attn_k makes them */
+    bool gated_heads; /* attn_q gives a gate after each head, for the head's result */
+    bool sinks;
+    double attention_scale; /* without a key; 0 for the inverse root of the head's width */
+    /* Without a key, the last of so many layers sees all keys and the others have the file's
+     * window. With 0, all have it. */
+    size_t window_period;
+    bool local_heads; /* windowed layers have their own RoPE, and may have their own width */
+    attention_mask mask;
+
+    bool recurrent;   /* most layers mix with DeltaNet */
+    bool heads_tiled; /* see the op */
+
+    const char *feed_forward_norm; /* NULL for "ffn_norm" */
+    activation_kind activation;
+    bool gated;
+    bool experts;
+    bool shared_expert;
+
+    /* For a family whose layers differ from the outline. Either may be NULL. */
+    void (*emit_prelude)(decoder *d);                /* follows the embedding */
+    void (*emit_branches)(decoder *d, size_t layer); /* a layer, after its first norm */
+} decoder_style;
+
+/* What the layers with a window have in common, or those without. */
+typedef struct {
+    size_t head_width;
+    size_t rope;
+    size_t cache;      /* the latest such layer's */
+    size_t n_kv_heads; /* of that cache; 0 before the first */
+} attention_kind;
+
+struct decoder {
+    builder *b;
+    const decoder_style *style;
+    const model_facts *facts;
+    float epsilon;
+    attention_kind kinds[2]; /* indexed by whether the layer is windowed */
+    operand residual;
+    operand normed;   /* its buffer also takes a mixer's result, once the projections are made */
+    operand attended; /* what attention projects; `normed`, but in some drafters */
+    operand carried;  /* what the last layer needs beside the residual; the residual if nothing */
+    size_t scratch_buffer; /* any piece may overwrite it */
+    size_t branch_buffer;  /* for results that are not added to the residual at once */
+};
+
+/* Where the parts of a model's program are. */
+struct decoder_outline {
+    decoder_style style;
+    attention_kind kinds[2];
+    operand residual;
+    /* The op that each layer begins with. One more item is the final norm, which the head follows.
+     */
+    const size_t *layer_begins;
+    const tensor_info *embedding;
+    float embedding_scale; /* 0 for none */
+    projection head;
+    float cap; /* 0 for none */
+};
+
+void decoder_build(builder *b, const decoder_style *style, model_facts *facts);
+
+/* For a drafter, which puts the pieces together in its own way. This makes the buffers. */
+decoder decoder_start(builder *b, const decoder_style *style, const model_facts *facts);
+void decoder_emit_layer(decoder *d, size_t layer);
+void decoder_emit_branches(decoder *d, size_t layer);
+/* The file's cap on logits, or 0. */
+float decoder_read_cap(builder *b);
+
+/* Where a piece puts its result. */
+typedef struct {
+    operand dst;
+    bool accumulate;
+} destination;
+
+static inline destination into(operand dst) {
+    return (destination){dst, false};
+}
+
+static inline destination added_to(operand dst) {
+    return (destination){dst, true};
+}
+
+static inline operand decoder_scratch(const decoder *d, size_t offset, size_t width) {
+    return builder_operand(d->b, d->scratch_buffer, offset, width);
+}
+
+static inline operand decoder_scratch_after(const decoder *d, operand before, size_t width) {
+    return decoder_scratch(d, before.offset + before.width, width);
+}
+
+/* Branches are as wide as the residual. */
+static inline operand decoder_branch(const decoder *d, size_t index) {
+    return builder_operand(d->b, d->branch_buffer, index * d->residual.width, d->residual.width);
+}
+
+/* Without a name, the norm has no weight. */
+op decoder_norm_op(const decoder *d, size_t layer, const char *name, destination to, operand src,
+                   size_t group_width);
+void decoder_emit_norm(const decoder *d, size_t layer, const char *name, destination to,
+                       operand src);
+void decoder_emit_matmul(const decoder *d, size_t layer, const char *name, destination to,
+                         operand src);
+void decoder_emit_add(const decoder *d, operand dst, operand src);
+/* Fills `dst` with `n_groups` equal runs: from each such part of `src`, the one at `offset`. */
+void decoder_emit_gather(const decoder *d, operand dst, operand src, size_t n_groups,
+                         size_t offset);
+/* Goes between a layer's halves. In the last layer, it drops the rows that give no logits. */
+void decoder_emit_midpoint(const decoder *d, size_t layer);
+
+/* The pieces of a layer read `d->normed`, and the mixers overwrite it. */
+
+void attention_prepare(decoder *d);
+void attention_emit(decoder *d, size_t layer, destination to);
+/* Only caches the layer's keys and values. */
+void attention_emit_caching(decoder *d, size_t layer);
+
+bool delta_net_has_layer(const decoder *d, size_t layer);
+void delta_net_emit(const decoder *d, size_t layer, destination to);
+
+void feed_forward_emit_dense(const decoder *d, size_t layer, destination to);
+/* Returns the scores, which are in the scratch buffer. */
+operand feed_forward_emit_router(const decoder *d, size_t layer, operand src);
+void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to);
+/* Adds to the residual the kind that the style names. */
+void feed_forward_emit(const decoder *d, size_t layer);

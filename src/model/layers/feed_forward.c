@@ -1,0 +1,99 @@
+/* feed_forward.c: the ops of a dense feed-forward, of routed experts and of a shared one. */
+#include "model/layers/decoder.h"
+
+typedef struct {
+    const char *gate, *up, *down;
+} matrix_names;
+
+static const matrix_names DENSE = {"ffn_gate", "ffn_up", "ffn_down"};
+static const matrix_names SHARED = {"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"};
+
+static void emit_one(const decoder *d, size_t layer, const matrix_names *names, size_t n_hidden,
+                     destination to) {
+    const size_t n_embd = d->residual.width;
+    op o = {OP_FEED_FORWARD, to.dst, d->normed, to.accumulate,
+            .feed_forward = {.activation = d->style->activation}};
+    if (d->style->gated) {
+        o.feed_forward.gate = builder_projection(d->b, layer, names->gate, n_embd, n_hidden);
+    }
+    o.feed_forward.up = builder_projection(d->b, layer, names->up, n_embd, n_hidden);
+    o.feed_forward.down = builder_projection(d->b, layer, names->down, n_hidden, n_embd);
+    builder_emit(d->b, o);
+}
+
+void feed_forward_emit_dense(const decoder *d, size_t layer, destination to) {
+    emit_one(d, layer, &DENSE, builder_count(d->b, "feed_forward_length", layer, 0), to);
+}
+
+/* Older files have no key for the width of an expert, so its last matrix stands in. */
+static size_t read_hidden_width(builder *b, size_t layer, const char *key, const char *down) {
+    const size_t width = builder_count_or_zero(b, key, layer);
+    const tensor_info *tensor = builder_peek(b, layer, down);
+    return width == 0 && tensor != NULL ? tensor->dims[0] : width;
+}
+
+operand feed_forward_emit_router(const decoder *d, size_t layer, operand src) {
+    const operand scores = decoder_scratch(d, 0, builder_count(d->b, "expert_count", NO_LAYER, 0));
+    decoder_emit_matmul(d, layer, "ffn_gate_inp", into(scores), src);
+    return scores;
+}
+
+static void refuse_other_routing(builder *b, size_t n_used, size_t n_experts) {
+    if (n_used > n_experts) {
+        builder_fail(b, ERROR_INPUT, "a token cannot use %zu of %zu experts", n_used, n_experts);
+    }
+    const double scale = builder_real(b, "expert_weights_scale", 1);
+    if (scale != 1) {
+        builder_fail(b, ERROR_UNSUPPORTED, "experts that are scaled by %g are not supported",
+                     scale);
+    }
+}
+
+void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to) {
+    builder *b = d->b;
+    const size_t n_embd = d->residual.width;
+    const size_t n_experts = scores.width;
+    const size_t n_hidden =
+        read_hidden_width(b, layer, "expert_feed_forward_length", "ffn_down_exps");
+    op o = {OP_EXPERTS, to.dst, d->normed, to.accumulate,
+            .experts = {.activation = d->style->activation, .scores = scores}};
+    o.experts.n_used = builder_count(b, "expert_used_count", layer, 0);
+    refuse_other_routing(b, o.experts.n_used, n_experts);
+    o.experts.down = builder_experts(b, layer, "ffn_down_exps", n_hidden, n_embd, n_experts);
+    if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {
+        o.experts.gate = o.experts.up =
+            builder_experts(b, layer, "ffn_gate_up_exps", n_embd, 2 * n_hidden, n_experts);
+    } else {
+        o.experts.gate = builder_experts(b, layer, "ffn_gate_exps", n_embd, n_hidden, n_experts);
+        o.experts.up = builder_experts(b, layer, "ffn_up_exps", n_embd, n_hidden, n_experts);
+    }
+    o.experts.scales = builder_optional(b, layer, "ffn_down_exps.scale", n_experts);
+    builder_emit(b, o);
+}
+
+/* The ops are in the order that takes the fewest stages: the gate is made beside the scores, and
+ * applied beside the next norm. */
+static void emit_shared_and_routed(const decoder *d, size_t layer, operand scores) {
+    const operand gate = decoder_scratch_after(d, scores, 1);
+    decoder_emit_matmul(d, layer, "ffn_gate_inp_shexp", into(gate), d->normed);
+    const operand result = decoder_branch(d, 0);
+    emit_one(d, layer, &SHARED,
+             read_hidden_width(d->b, layer, "expert_shared_feed_forward_length", SHARED.down),
+             into(result));
+    feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
+    builder_emit(d->b, (op){OP_GATE, result, gate, .gate = ACTIVATION_SIGMOID});
+    decoder_emit_add(d, d->residual, result);
+}
+
+void feed_forward_emit(const decoder *d, size_t layer) {
+    if (!d->style->experts) {
+        feed_forward_emit_dense(d, layer, added_to(d->residual));
+        return;
+    }
+    const operand scores = feed_forward_emit_router(d, layer, d->normed);
+    if (d->style->shared_expert) {
+        emit_shared_and_routed(d, layer, scores);
+    } else {
+        feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
+    }
+}

@@ -1,0 +1,201 @@
+/* program.h: a model as data, a short list of coarse ops. Families write programs and executors
+ * run them; neither knows the other.
+ *
+ * An op acts on every row of a step, and only attention and DeltaNet look at other rows.
+ * Activations are f32, in numbered buffers of [n_rows][width] that ops reuse. Shapes have been
+ * checked against the file, so an executor may trust them. */
+#pragma once
+#include "format/model_file.h"
+
+/* Columns [offset, offset + width) of a buffer. */
+typedef struct {
+    size_t buffer;
+    size_t offset;
+    size_t width;
+} operand;
+
+typedef enum {
+    /* Within one row. But for OP_COPY, dst may be src. */
+    OP_EMBED,   /* dst = scale * tokens[id], plus positions[position] */
+    OP_NORM,    /* dst = scale * weight * normalise(src) + bias, in groups */
+    OP_ROPE,    /* dst, in place: each head turned by the row's position */
+    OP_SCALE,   /* dst = factor * weight * src; with `accumulate`, the way to add */
+    OP_GATE,    /* dst *= activation(src), where src is as wide as dst or one value */
+    OP_SOFTCAP, /* dst = cap * tanh(src / cap) */
+    OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
+    OP_INPUT,   /* dst = the row's input: what its item gives, or a feature of the item's source */
+    OP_FEATURE, /* keeps src, rounded to bf16, as the entry's feature */
+    /* With matrices or state. dst overlaps no other operand. */
+    OP_MATMUL,       /* dst = weight . src + bias */
+    OP_FEED_FORWARD, /* dst = down . (activation(gate . src) * (up . src)) */
+    OP_EXPERTS,      /* dst = the weighted sum of some feed-forwards of src */
+    OP_ATTENTION,    /* caches k and v, then dst = attention of the queries in src, if it has any */
+    OP_DELTANET,     /* dst = Gated DeltaNet over src, which is [q | k | v] before convolution */
+    /* Only rows whose logits are wanted go on, and only the buffers of dst and src stay live.
+     * No embedding, input, feature, rope, attention or DeltaNet follows. */
+    OP_KEEP_OUTPUTS,
+} op_kind;
+
+typedef enum { NORM_RMS, NORM_LAYER } norm_kind;
+typedef enum {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU, /* the tanh form */
+    ACTIVATION_SIGMOID,
+    ACTIVATION_TANH,
+    /* With g = min(gate, 7) and u = clamp(up, -7, 7): g * sigmoid(1.702 g) * (u + 1). */
+    ACTIVATION_CLAMPED_SWIGLU,
+} activation_kind;
+typedef enum {
+    ROPE_HALVES /* pairs (i, i + n/2) */,
+    ROPE_ADJACENT /* (2i, 2i + 1) */
+} rope_pairing;
+
+/* A matrix of dims {n_inputs, n_outputs}, and a bias of {n_outputs} or NULL. For experts, both
+ * have one more dimension, the expert. */
+typedef struct {
+    const tensor_info *weight;
+    const tensor_info *bias;
+} projection;
+
+/* Pair i turns by position * frequencies[i]; cosine and sine are multiplied by `magnitude`. */
+typedef struct {
+    size_t n_pairs; /* the first 2 * n_pairs values of a head turn */
+    const float *frequencies;
+    float magnitude;
+    rope_pairing pairing;
+} rope_table;
+
+typedef struct {
+    op_kind kind;
+    operand dst, src;
+    bool accumulate; /* norm, scale, matmul, feed-forward and experts: add to dst */
+    union {
+        struct {
+            const tensor_info *tokens;
+            const tensor_info *positions; /* or NULL */
+            float scale;                  /* 0 for none */
+        } embed;
+        struct {
+            norm_kind kind;
+            size_t group_width; /* the operand's width, or a head's; also the weight's length */
+            float epsilon;
+            const tensor_info *weight; /* or NULL */
+            const tensor_info *bias;   /* or NULL */
+            float scale;               /* 0 for none */
+        } norm;
+        struct {
+            float factor;
+            const tensor_info *weight; /* as wide as dst, or one value, or NULL */
+        } scale;
+        activation_kind gate;
+        float cap;
+        struct {
+            size_t group_width; /* group g is src[g * stride, g * stride + group_width) */
+            size_t stride;
+        } copy;
+        projection matmul;
+        struct {
+            size_t table; /* among the program's */
+            size_t head_width;
+        } rope;
+        struct {
+            size_t cache;   /* among the program's */
+            operand k, v;   /* of width 0 to read what an earlier op of this pass has cached */
+            size_t n_heads; /* a multiple of the cache's; neighbours share a KV head */
+            float scale;
+            const tensor_info *sinks; /* or NULL; for each head, a score that has no value */
+            /* A row also sees the later rows of its item. A window still limits the earlier. */
+            bool sees_ahead;
+            /* `cache` is among the target's, and a row sees only what the item's source has
+             * committed. k and v have no width. */
+            bool reads_source;
+        } attention;
+        struct {
+            activation_kind activation;
+            projection gate; /* without its weight, dst = down . activation(up . src) */
+            projection up, down;
+        } feed_forward;
+        /* The `n_used` experts with the highest scores run, ties going to the lower index, and are
+         * weighted by the softmax of those scores alone. */
+        struct {
+            activation_kind activation;
+            projection gate, up, down; /* if gate is up, each expert's gate rows come first */
+            operand scores;            /* one for each expert */
+            size_t n_used;
+            const tensor_info *scales; /* or NULL; a factor for each expert's output */
+        } experts;
+        /*   [q, k, v] = silu(conv over the last rows of src), q and k of unit length in each head
+         *   decay = exp(decay_rate * softplus(a + a_bias))
+         *   S = decay * S;  S += sigmoid(b) * k (v - S'k)';  dst = S'q / sqrt(key_width) */
+        struct {
+            size_t state;            /* among the program's */
+            operand a, b;            /* one value for each value head */
+            const tensor_info *conv; /* {conv_taps, channels}, the oldest tap first */
+            const tensor_info *decay_rate;
+            const tensor_info *a_bias;
+            /* Value head j reads key head j % n_key_heads; otherwise neighbours share one. */
+            bool heads_tiled;
+        } deltanet;
+    };
+} op;
+
+/* The keys and values that one attention layer keeps for each token. */
+typedef struct {
+    size_t n_heads;
+    size_t head_width; /* a multiple of 8, up to 512 */
+    size_t window;     /* a query sees this many keys, its own included; 0 for all */
+} kv_shape;
+
+/* The fixed state of one DeltaNet layer. */
+typedef struct {
+    size_t n_key_heads;
+    size_t n_value_heads; /* a multiple of n_key_heads */
+    size_t key_width;
+    size_t value_width; /* a multiple of 16 */
+    size_t conv_taps;
+} recurrent_shape;
+
+static inline size_t recurrent_channels(const recurrent_shape *shape) {
+    return 2 * shape->n_key_heads * shape->key_width + shape->n_value_heads * shape->value_width;
+}
+
+/* A step runs one pass. Only a drafter's program has more than the first. */
+typedef enum {
+    PASS_FULL,
+    PASS_CONTEXT, /* only caches its rows, and gives no logits */
+    PASS_STATELESS,
+    PASS_COUNT,
+} pass_kind;
+
+typedef struct {
+    size_t op_begin, op_end; /* equal in a pass that the program lacks */
+    /* Read beside each row of logits; of width 0 for nothing. It is written after
+     * OP_KEEP_OUTPUTS, or is in a buffer that stays live there. */
+    operand extra;
+} pass;
+
+typedef struct program program;
+
+struct program {
+    /* For a drafter: the program whose features it takes and whose caches it reads. A tensor that
+     * both use is the same tensor_info in both, and is loaded once. Otherwise NULL. */
+    const program *target;
+    const op *ops;
+    size_t n_ops;
+    const size_t *buffer_widths;
+    size_t n_buffers;
+    const kv_shape *caches;
+    size_t n_caches;
+    const recurrent_shape *states;
+    size_t n_states;
+    const rope_table *ropes;
+    size_t n_ropes;
+    pass passes[PASS_COUNT];
+    operand logits;       /* a whole buffer, which only ops after OP_KEEP_OUTPUTS touch */
+    size_t feature_width; /* of OP_FEATURE, which a program has once or not at all */
+};
+
+static inline const kv_shape *program_cache_of(const program *prog, const op *attention) {
+    const program *owner = attention->attention.reads_source ? prog->target : prog;
+    return &owner->caches[attention->attention.cache];
+}
