@@ -10,7 +10,7 @@
 
 #include "base/json.h"
 #include "format/hf_tokenizer.h"
-#include "format/model_file.h"
+#include "model/model.h"
 #include "tokenizer/tokenizer.h"
 
 static void print_line(value v) {
@@ -63,7 +63,7 @@ static error_code open_tokenizer(arena *mem, const char *path, tokenizer **out, 
         return tokenizer_create(metadata, out, err);
     }
     model_file *file = NULL;
-    TRY(model_file_open(path, NULL, &file, err));
+    TRY(model_open_file(path, NULL, &file, err));
     const error_code code = tokenizer_create(model_file_metadata(file), out, err);
     model_file_close(file);
     return code;
