@@ -127,7 +127,7 @@ static error_code resolve(hub_revision *r, const char *tag, hub_model *out, erro
                         hub_cache_find(r->mem, r->cache, tag, r->options->wish, true, &cached)))) {
         return code;
     }
-    if (!offline) {
+    if (!offline || !is_cached) {
         log_write(LOG_WARNING, "%s; using the cached %s", err->message, cached.path);
     }
     *out = cached;

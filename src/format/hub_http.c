@@ -15,7 +15,7 @@ enum {
     JSON_ATTEMPTS = 3,
     FILE_ATTEMPTS = 6, /* in a row that bring nothing new */
     FIRST_PAUSE_MS = 500,
-    MAX_PAUSE_MS = 30000,
+    MAX_WAIT_S = 600, /* twice the hub's window for counting requests */
     CONNECT_TIMEOUT_S = 15,
     STALL_TIMEOUT_S = 60,
     MAX_JSON_BYTES = 64 << 20,
@@ -37,6 +37,7 @@ typedef struct {
     uint64_t offset_bytes; /* of the next byte that the sink wants */
     uint64_t skip_bytes;   /* left of what a server that ignores ranges sends again */
     const char *next_page;
+    int64_t reset_s; /* until the last answer's RateLimit allows more requests; -1 if it does now */
     error_code sink_code;
     error_info *err;
 } transfer;
@@ -108,11 +109,42 @@ static size_t on_body(char *bytes, size_t item_bytes, size_t n_items, void *cont
     return t->sink_code == ERROR_NONE ? body.len : 0;
 }
 
-/* Looks for `Link: <address>; rel="next"`. */
+/* Reads `"api";r=0;t=55`: no requests remain, for 55 seconds. Commas part several such limits. */
+static void read_rate_limit(transfer *t, str text) {
+    int64_t n_remaining = -1;
+    int64_t reset_s = -1;
+    for (size_t begin = 0, end = 0; end <= text.len; end++) {
+        if (end < text.len && text.ptr[end] != ';' && text.ptr[end] != ',') {
+            continue;
+        }
+        str parameter = str_trim(str_slice(text, begin, end));
+        if (str_strip_prefix(&parameter, "r=")) {
+            (void)json_read_int(parameter, &n_remaining);
+        } else if (str_strip_prefix(&parameter, "t=")) {
+            (void)json_read_int(parameter, &reset_s);
+        }
+        if (end == text.len || text.ptr[end] == ',') {
+            t->reset_s = n_remaining == 0 && reset_s > t->reset_s ? reset_s : t->reset_s;
+            n_remaining = reset_s = -1;
+        }
+        begin = end + 1;
+    }
+}
+
+static bool is_header(str line, const char *name) {
+    return line.len > strlen(name) && strncasecmp(line.ptr, name, strlen(name)) == 0;
+}
+
+/* Looks for RateLimit, and for `Link: <address>; rel="next"`. */
 static size_t on_header(char *bytes, size_t item_bytes, size_t n_items, void *context) {
     transfer *t = context;
     const str line = {bytes, item_bytes * n_items};
-    const bool is_link = line.len > 5 && strncasecmp(line.ptr, "link:", 5) == 0;
+    if (is_header(line, "HTTP/")) {
+        t->reset_s = -1; /* another answer, after a redirect or a failure */
+    } else if (is_header(line, "ratelimit:")) {
+        read_rate_limit(t, str_slice(line, strlen("ratelimit:"), line.len));
+    }
+    const bool is_link = is_header(line, "link:");
     const size_t end = is_link ? str_find(line, STR(">; rel=\"next\""), 0) : SIZE_MAX;
     if (end != SIZE_MAX) {
         size_t begin = end;
@@ -249,6 +281,16 @@ static error_code attempt(transfer *t, const char *url, bool *may_retry) {
     return ERROR_NONE;
 }
 
+/* The pause that the last answer asks for, or 0. */
+static int64_t asked_pause_s(const transfer *t) {
+    if (status_of(t->http) == 429 && t->reset_s >= 0) {
+        return t->reset_s + (t->reset_s < MAX_WAIT_S); /* the hub rounds down */
+    }
+    curl_off_t asked_s = 0;
+    curl_easy_getinfo(t->http->curl, CURLINFO_RETRY_AFTER, &asked_s);
+    return asked_s > 0 ? asked_s : 0;
+}
+
 static error_code get(transfer *t, const char *url) {
     if (url == NULL) {
         return error_memory(t->err);
@@ -263,11 +305,15 @@ static error_code get(transfer *t, const char *url) {
         if (!may_retry || n_failures == (t->resumable ? FILE_ATTEMPTS : JSON_ATTEMPTS)) {
             return code;
         }
-        curl_off_t asked_s = 0;
-        curl_easy_getinfo(t->http->curl, CURLINFO_RETRY_AFTER, &asked_s);
-        const size_t asked_ms = asked_s > 0 ? size_min(asked_s, MAX_PAUSE_MS / 1000) * 1000 : 0;
-        log_write(LOG_WARNING, "%s; trying again", t->err->message);
-        os_sleep_ms(size_max(asked_ms, (size_t)FIRST_PAUSE_MS << (n_failures - 1)));
+        const int64_t asked_s = asked_pause_s(t);
+        if (asked_s > MAX_WAIT_S) {
+            return error_wrap(t->err, code, "try again in %" PRId64 " s", asked_s);
+        }
+        const size_t pause_ms =
+            size_max((size_t)asked_s * 1000, (size_t)FIRST_PAUSE_MS << (n_failures - 1));
+        log_write(LOG_WARNING, "%s; trying again in %g s", t->err->message,
+                  (double)pause_ms / 1000);
+        os_sleep_ms(pause_ms);
     }
 }
 

@@ -119,6 +119,68 @@ def test_the_tag_picks_one_file(hub, user, tag, left_out, wanted):
     assert hub.downloads() == [(wanted, None)]
 
 
+@pytest.mark.parametrize(
+    ("tag", "wanted", "others"),
+    [
+        (":Q8_0", "m-q8_0.gguf", "m-bf16_q8_0.gguf m-f16-q8_0.gguf"),
+        ("", "m-q8_0.gguf", "m-bf16_q8_0.gguf m-bf16.gguf"),
+        (":Q8_0", "m_q8_0.gguf", "m_f16.gguf"),
+        (":bf16_q8_0", "m-bf16_q8_0.gguf", "m-bf16.gguf m-q8_0.gguf"),
+        (":BF16", "m-bf16.gguf", "m-bf16-q4_k.gguf"),
+        (":Q4_K_M", "m-q4_k_m.gguf", "m-UD-Q4_K_M.gguf UD-Q4_K_M/m.gguf a/m-q4_k_m.gguf"),
+        (":UD-Q4_K_M", "m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf"),
+        (":Q4_K_XL", "m-UD-Q4_K_XL.gguf", "m-Q4_K_M.gguf"),
+        ("", "m-q5_0.gguf", "a-dflash-q4_k_m.gguf a-q4_k_m.DSpark.gguf a_EAGLE3_q8_0.gguf"),
+        ("", "m-q5_0.gguf", "a-MMPROJ-q8_0.gguf mmproj/a-q8_0.gguf a.imatrix.gguf a/mtp/a.gguf"),
+        ("", "m-q5_0.gguf", "a-LoRA-q8_0.gguf a-q8_0-draft.gguf eagle/a.gguf a-assistant.gguf"),
+        (":Q8_0", "m-large-q8_0.gguf", "a-mtp-q8_0.gguf a-imatrix-q8_0.gguf"),
+        (":Q8_0", "m-MTP-q8_0.gguf", "m-q8_0.gguf"),  # the larger, so its head is inside
+        (":Q8_0", "m-q8_0-imatrix.gguf", "m-imatrix.gguf"),
+        ("", "m-lora-q4_k_m.gguf", "m-lora-f16.gguf m-lora-draft-q4_k_m.gguf"),
+        (":lora-q8_0", "m-lora-q8_0.gguf", "m-q8_0.gguf"),
+        ("", "beagle-flora-q4_k_m.gguf", "m-q8_0.gguf"),
+    ],
+)
+def test_a_model_is_told_from_files_with_like_names(hub, user, tag, wanted, others):
+    hub.publish({name: name.encode() for name in [wanted, *others.split()]})
+    assert user.fetch(tag).path.read_text() == wanted
+    hub.requests.clear()
+    assert user.fetch(tag).path.read_text() == wanted and hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("tag", "other"), [(":Q8_0", "m-draft-q8_0.gguf"), (":F16", "m-f16-q8_0.gguf")]
+)
+def test_no_other_file_stands_in_for_a_missing_quant(hub, user, tag, other):
+    hub.publish(GGUF | {other: b"other"})
+    assert "no file matches" in user.failure(tag)
+
+
+@pytest.mark.parametrize(
+    ("words", "wanted", "others"),
+    [
+        ("drafter", "a-dflash-q4_k_m.gguf", "a-dflash-bf16.gguf"),
+        ("draft-model", "a-dflash-q4_k_m.gguf", "a-dflash-bf16.gguf"),
+        ("drafter", "a-draft-q4_k_m.gguf", "a-draft-f16.gguf"),
+        ("drafter mtp", "a-assistant-q8_0.gguf", "a-assistant-f16.gguf"),
+        ("draft-model", "m-draft-q8_0.gguf", "m-q4_k_m.gguf"),
+        ("companion dflash", "m-q8_0-DFlash.gguf", "m-q4_k_m.gguf"),
+        ("companion mtp", "m-mtp-q8_0.gguf", "m-q4_k_m.gguf"),
+    ],
+)
+def test_a_drafter_is_found_wherever_its_name_says_so(hub, user, words, wanted, others):
+    hub.publish({name: name.encode() for name in [wanted, others]})
+    assert user.fetch("", *words.split()).path.read_text() == wanted
+
+
+def test_a_cached_mixed_quant_serves_only_without_the_hub(hub, user):
+    hub.publish({"m-bf16_q8_0.gguf": b"mixed", "m-q8_0.gguf": b"plain"})
+    mixed = user.fetch(":m-bf16_q8_0.gguf").path
+    result = user.fetch(":Q8_0", "offline")
+    assert result.path == mixed and f"using the cached {mixed}" in result.errors
+    assert user.fetch(":Q8_0").path.read_bytes() == b"plain"
+
+
 def test_a_file_named_as_a_drafter_is_chosen_only_as_one(hub, user):
     hub.publish({name: name.encode() for name in ["mtp-m-F16.gguf", "mtp-m-Q8_0.gguf"]})
     assert "has no GGUF or safetensors model" in user.failure()
@@ -195,6 +257,8 @@ def test_all_parts_of_a_split_file_arrive(hub, user):
     assert {f"Q5_0/{p.name}": p.read_bytes() for p in first.parent.iterdir()} == parts
     (first.parent / "m-Q5_0-00002-of-00003.gguf").unlink()
     assert "not cached" in user.failure(":Q5_0", "offline")
+    first.unlink()
+    assert len(list(user.fetch(":m-Q5_0-00003-of-00003.gguf").path.parent.iterdir())) == 3
 
 
 def test_checksums_hold_at_every_padding_length(hub, user):
@@ -292,6 +356,26 @@ def test_a_truncated_cached_file_is_fetched_again(user):
 def test_passing_faults_are_retried(hub, user):
     hub.statuses = [503, 429]
     assert user.fetch().path.read_bytes() == WEIGHTS
+
+
+@pytest.mark.parametrize(
+    ("headers", "pause"),
+    [
+        ({"ratelimit": '"api";r=0;t=1'}, "2"),
+        ({"RateLimit": '"pages";r=9;t=250, "api"; t=0; r=0'}, "1"),
+        ({"RateLimit": '"api";r=7;t=250'}, "0.5"),
+        ({"Retry-After": "1"}, "1"),
+    ],
+)
+def test_the_pause_that_the_hub_asks_for_is_kept(hub, user, headers, pause):
+    hub.statuses, hub.status_headers = [429], headers
+    assert f"trying again in {pause} s" in user.fetch().errors
+
+
+def test_a_long_pause_is_left_to_the_user(hub, user):
+    hub.statuses, hub.status_headers = [429], {"RateLimit": '"api";r=0;t=3600'}
+    assert "try again in 3600 s" in user.failure()
+    assert len(hub.requests) == 1
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         path = unquote(url.path)
         hub.requests.append((self.command, path, self.headers))
         if hub.statuses:
-            self.reply(hub.statuses.pop(0))
+            self.reply(hub.statuses.pop(0), **hub.status_headers)
         elif path.startswith(f"/{hub.repo}/resolve/"):
             self.send_file(path.split("/", 5)[5])
         elif path.startswith(f"/api/models/{hub.repo}/tree/"):
@@ -84,6 +84,7 @@ class MockHub(ThreadingHTTPServer):
         self.repo = REPO
         self.requests = []
         self.statuses = []  # answers for the next requests
+        self.status_headers = {}  # which those answers have
         self.cuts = []  # the next files break off after so many bytes
         self.honours_ranges = True
         self.page_size = 1000
