@@ -36,7 +36,7 @@ static void route_task(void *context, size_t row, size_t thread) {
         best[rank].weight = element_exp(scores[best[rank].expert] - scores[best[0].expert]);
         total += best[rank].weight;
     }
-    const float *scales = job->weights->feed_forward.expert_scales;
+    const float *scales = job->weights->expert_scales;
     for (size_t rank = 0; rank < n_best; rank++) {
         best[rank].weight *= (scales != NULL ? scales[best[rank].expert] : 1.0f) / total;
     }

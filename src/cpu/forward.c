@@ -81,28 +81,13 @@ static void run_feed_forward(const workspace *ws, row_stage before) {
                         o->accumulate);
 }
 
-/* An op that prepares its own inputs. */
-static void run_alone(workspace *ws, size_t op_index) {
-    const op *o = &ws->prog->ops[op_index];
-    switch (o->kind) {
-    case OP_EXPERTS:
-        experts_run(ws, op_index);
-        break;
-    case OP_ATTENTION:
-        attention_run(ws, op_index);
-        break;
-    case OP_DELTANET:
-        deltanet_run(ws, op_index);
-        break;
-    default:
-        ASSERT(o->kind == OP_KEEP_OUTPUTS);
-        keep_outputs(ws, o->dst.buffer);
-        if (o->src.buffer != o->dst.buffer) {
-            keep_outputs(ws, o->src.buffer);
-        }
-        ws->n_rows = ws->item_starts[ws->n_items].logits;
-        matmul_use_rows(ws);
+static void run_keep_outputs(workspace *ws, const op *o) {
+    keep_outputs(ws, o->dst.buffer);
+    if (o->src.buffer != o->dst.buffer) {
+        keep_outputs(ws, o->src.buffer);
     }
+    ws->n_rows = ws->item_starts[ws->n_items].logits;
+    matmul_use_rows(ws);
 }
 
 /* Runs the row ops from `begin` on and what follows them. Returns the next op. */
@@ -110,7 +95,7 @@ static size_t run_group(workspace *ws, size_t begin) {
     const program *prog = ws->prog;
     const size_t end = ws->pass->op_end;
     row_stage before = {.op_begin = begin, .op_end = begin};
-    while (before.op_end < end && row_ops_include(prog->ops[before.op_end].kind)) {
+    while (before.op_end < end && op_describe(&prog->ops[before.op_end]).is_row_op) {
         before.op_end++;
     }
     if (before.op_end == end) {
@@ -123,9 +108,32 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_FEED_FORWARD:
         run_feed_forward(ws, before);
         break;
-    default:
+    case OP_EXPERTS:
         row_ops_run(ws, before);
-        run_alone(ws, before.op_end);
+        experts_run(ws, before.op_end);
+        break;
+    case OP_ATTENTION:
+        row_ops_run(ws, before);
+        attention_run(ws, before.op_end);
+        break;
+    case OP_DELTANET:
+        row_ops_run(ws, before);
+        deltanet_run(ws, before.op_end);
+        break;
+    case OP_KEEP_OUTPUTS:
+        row_ops_run(ws, before);
+        run_keep_outputs(ws, &prog->ops[before.op_end]);
+        break;
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_SCALE:
+    case OP_GATE:
+    case OP_SOFTCAP:
+    case OP_COPY:
+    case OP_INPUT:
+    case OP_FEATURE:
+        ASSERT(!"a row op belongs to the stage before");
     }
     return before.op_end + 1;
 }

@@ -9,10 +9,6 @@ typedef struct {
     row_stage stage;
 } row_job;
 
-bool row_ops_include(op_kind kind) {
-    return kind < OP_MATMUL;
-}
-
 static void turns_task(void *context, size_t row, size_t thread) {
     (void)thread;
     const workspace *ws = ((const row_job *)context)->ws;
@@ -150,16 +146,47 @@ static void run_feature(const row_call *c) {
     }
 }
 
+typedef void row_function(const row_call *c);
+
+/* NULL for the ops that forward.c runs. */
+static row_function *function_of(op_kind kind) {
+    switch (kind) {
+    case OP_EMBED:
+        return run_embed;
+    case OP_NORM:
+        return run_norm;
+    case OP_ROPE:
+        return run_rope;
+    case OP_SCALE:
+        return run_scale;
+    case OP_GATE:
+        return run_gate;
+    case OP_SOFTCAP:
+        return run_softcap;
+    case OP_COPY:
+        return run_copy;
+    case OP_INPUT:
+        return run_input;
+    case OP_FEATURE:
+        return run_feature;
+    case OP_MATMUL:
+    case OP_FEED_FORWARD:
+    case OP_EXPERTS:
+    case OP_ATTENTION:
+    case OP_DELTANET:
+    case OP_KEEP_OUTPUTS:
+        break;
+    }
+    return NULL;
+}
+
 static void run_op(const workspace *ws, size_t op_index, size_t row, size_t thread) {
-    static void (*const runners[OP_MATMUL])(const row_call *) = {
-        [OP_EMBED] = run_embed, [OP_NORM] = run_norm,   [OP_ROPE] = run_rope,
-        [OP_SCALE] = run_scale, [OP_GATE] = run_gate,   [OP_SOFTCAP] = run_softcap,
-        [OP_COPY] = run_copy,   [OP_INPUT] = run_input, [OP_FEATURE] = run_feature,
-    };
     const op *o = &ws->prog->ops[op_index];
-    runners[o->kind](&(row_call){ws, o, weights_of_op(ws->weights, op_index), row, thread,
-                                 float_rows_at(workspace_view(ws, o->src), row),
-                                 float_rows_at(workspace_view(ws, o->dst), row)});
+    row_function *run = function_of(o->kind);
+    ASSERT(run != NULL);
+    run(&(row_call){ws, o, weights_of_op(ws->weights, op_index), row, thread,
+                    float_rows_at(workspace_view(ws, o->src), row),
+                    float_rows_at(workspace_view(ws, o->dst), row)});
 }
 
 static void row_task(void *context, size_t row, size_t thread) {

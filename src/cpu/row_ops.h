@@ -10,7 +10,6 @@ typedef struct {
     size_t n_inputs;
 } row_stage;
 
-bool row_ops_include(op_kind kind);
 /* Once a step, before any OP_ROPE: works out each row's cosines and sines. */
 void row_ops_prepare_turns(const workspace *ws);
 void row_ops_run(const workspace *ws, row_stage stage);

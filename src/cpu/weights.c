@@ -9,8 +9,6 @@
 #include "cpu/panel.h"
 #include "cpu/region.h"
 
-enum { MAX_TENSORS_PER_OP = 7 };
-
 /* For matrices, also the order in which they get memory. */
 typedef enum { USE_VALUES, USE_COLUMNS, USE_DENSE, USE_EXPERTS, USE_LOOKUP } tensor_use;
 
@@ -107,53 +105,19 @@ static matrix place_part(weights *w, projection from, tensor_use use, size_t ind
     };
 }
 
-static matrix place_matrix(weights *w, projection from, tensor_use use) {
-    return place_part(w, from, use, 0, 1);
-}
-
-static void place_feed_forward(weights *w, projection gate, projection up, projection down,
-                               tensor_use use, feed_forward_weights *out) {
-    const size_t n_parts = gate.weight == up.weight ? 2 : 1;
-    out->gate = place_part(w, gate, use, 0, n_parts);
-    out->up = place_part(w, up, use, n_parts - 1, n_parts);
-    out->down = place_matrix(w, down, use);
-}
-
 static void place_op(weights *w, const op *o, op_weights *out) {
-    switch (o->kind) {
-    case OP_EMBED:
-        out->embed.tokens = place_matrix(w, (projection){o->embed.tokens, NULL}, USE_LOOKUP);
-        out->embed.positions = place_matrix(w, (projection){o->embed.positions, NULL}, USE_LOOKUP);
-        break;
-    case OP_NORM:
-        out->norm.weight = place_values(w, o->norm.weight, USE_VALUES);
-        out->norm.bias = place_values(w, o->norm.bias, USE_VALUES);
-        break;
-    case OP_SCALE:
-        out->scale = place_values(w, o->scale.weight, USE_VALUES);
-        break;
-    case OP_MATMUL:
-        out->matmul = place_matrix(w, o->matmul, USE_DENSE);
-        break;
-    case OP_FEED_FORWARD:
-        place_feed_forward(w, o->feed_forward.gate, o->feed_forward.up, o->feed_forward.down,
-                           USE_DENSE, &out->feed_forward);
-        break;
-    case OP_EXPERTS:
-        place_feed_forward(w, o->experts.gate, o->experts.up, o->experts.down, USE_EXPERTS,
-                           &out->feed_forward);
-        out->feed_forward.expert_scales = place_values(w, o->experts.scales, USE_VALUES);
-        break;
-    case OP_ATTENTION:
-        out->sinks = place_values(w, o->attention.sinks, USE_VALUES);
-        break;
-    case OP_DELTANET:
-        out->deltanet.taps = place_values(w, o->deltanet.conv, USE_COLUMNS);
-        out->deltanet.decay_rate = place_values(w, o->deltanet.decay_rate, USE_VALUES);
-        out->deltanet.a_bias = place_values(w, o->deltanet.a_bias, USE_VALUES);
-        break;
-    default:
-        break;
+    static const tensor_use uses[] = {
+        [MATRIX_DENSE] = USE_DENSE, [MATRIX_EXPERTS] = USE_EXPERTS, [MATRIX_LOOKUP] = USE_LOOKUP};
+    const op_info info = op_describe(o);
+    /* One tensor may hold the first two matrices, gate and up. */
+    const bool is_fused = info.matrices[0].weight == info.matrices[1].weight;
+    for (size_t i = 0; i < MAX_OP_MATRICES; i++) {
+        const size_t n_parts = is_fused && i < 2 ? 2 : 1;
+        out->matrices[i] = place_part(w, info.matrices[i], uses[info.use], i % n_parts, n_parts);
+    }
+    for (size_t i = 0; i < MAX_OP_VECTORS; i++) {
+        const bool is_conv = o->kind == OP_DELTANET && info.vectors[i] == o->deltanet.conv;
+        out->vectors[i] = place_values(w, info.vectors[i], is_conv ? USE_COLUMNS : USE_VALUES);
     }
 }
 
@@ -219,7 +183,7 @@ static error_code plan(const program *prog, const exec_limits *limits, const wei
         return error_memory(err);
     }
     w->ops = mem_alloc(prog->n_ops, sizeof *w->ops);
-    w->placements = mem_alloc(prog->n_ops, MAX_TENSORS_PER_OP * sizeof *w->placements);
+    w->placements = mem_alloc(prog->n_ops, MAX_OP_TENSORS * sizeof *w->placements);
     if (w->ops == NULL || w->placements == NULL) {
         weights_destroy(w);
         return error_memory(err);

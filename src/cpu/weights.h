@@ -7,7 +7,7 @@
 #pragma once
 #include "base/pool.h"
 #include "model/executor.h"
-#include "program/program.h"
+#include "program/op_table.h"
 
 typedef struct weights weights;
 
@@ -26,25 +26,31 @@ typedef struct {
 
 typedef struct {
     matrix gate, up, down;
-    const float *expert_scales;
 } feed_forward_weights;
 
-/* Mirrors the union in `op`. */
-typedef union {
-    struct {
-        matrix tokens, positions;
-    } embed;
-    struct {
-        const float *weight, *bias;
-    } norm;
-    const float *scale;
-    matrix matmul;
-    feed_forward_weights feed_forward; /* for experts too */
-    const float *sinks;
-    struct {
-        const float *taps; /* [conv_taps][channels] */
-        const float *decay_rate, *a_bias;
-    } deltanet;
+/* The matrices and vectors of an op's op_info, in that order, and under their names. */
+typedef struct {
+    union {
+        matrix matrices[MAX_OP_MATRICES];
+        struct {
+            matrix tokens, positions;
+        } embed;
+        matrix matmul;
+        feed_forward_weights feed_forward; /* for experts too */
+    };
+    union {
+        const float *vectors[MAX_OP_VECTORS];
+        struct {
+            const float *weight, *bias;
+        } norm;
+        const float *scale;
+        const float *expert_scales;
+        const float *sinks;
+        struct {
+            const float *taps; /* [conv_taps][channels] */
+            const float *decay_rate, *a_bias;
+        } deltanet;
+    };
 } op_weights;
 
 /* Both set the fields of `memory` that concern weights. */

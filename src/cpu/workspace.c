@@ -40,26 +40,45 @@ static void widen_feed_forward(extents *most, projection gate, projection up, pr
 }
 
 static void widen_for_op(extents *most, const program *prog, const op *o) {
-    if (o->kind == OP_EMBED || o->kind == OP_NORM) {
+    switch (o->kind) {
+    case OP_EMBED:
+    case OP_NORM:
         widen(&most->row_width, o->dst.width);
-    } else if (o->kind == OP_MATMUL) {
+        break;
+    case OP_MATMUL:
         widen_inputs(most, o->matmul, 1);
-    } else if (o->kind == OP_FEED_FORWARD) {
+        break;
+    case OP_FEED_FORWARD:
         widen_feed_forward(most, o->feed_forward.gate, o->feed_forward.up, o->feed_forward.down, 1);
-    } else if (o->kind == OP_EXPERTS) {
+        break;
+    case OP_EXPERTS: {
         const size_t n_used = o->experts.n_used;
         widen_feed_forward(most, o->experts.gate, o->experts.up, o->experts.down, n_used);
         widen(&most->expert_output_bytes, n_used * float_rows_stride(o->dst.width) * sizeof(float));
         widen(&most->n_experts, o->experts.scores.width);
-    } else if (o->kind == OP_ATTENTION) {
+        break;
+    }
+    case OP_ATTENTION:
         widen(&most->value_stride, tile_widest_side(program_cache_of(prog, o)->head_width));
         widen(&most->n_heads, o->attention.n_heads);
-    } else if (o->kind == OP_DELTANET) {
+        break;
+    case OP_DELTANET: {
         const recurrent_shape *shape = &prog->states[o->deltanet.state];
         const size_t mixed_width = deltanet_mixed_width(shape);
         widen(&most->hidden_bytes, float_rows_stride(mixed_width) * sizeof(float));
         widen(&most->tape_width, recurrent_channels(shape) + mixed_width);
         widen(&most->key_width, shape->key_width);
+        break;
+    }
+    case OP_ROPE:
+    case OP_SCALE:
+    case OP_GATE:
+    case OP_SOFTCAP:
+    case OP_COPY:
+    case OP_INPUT:
+    case OP_FEATURE:
+    case OP_KEEP_OUTPUTS:
+        break;
     }
 }
 

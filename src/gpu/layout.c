@@ -67,16 +67,37 @@ static void claim_planes(plane *first, size_t n_planes, op_place *place) {
 }
 
 static void tie_to_state(layout *l, const layout *target, const op *o, op_place *place) {
-    if (o->kind == OP_ATTENTION && o->attention.reads_source) {
-        place->device = (uint8_t)target->planes[layout_cache_plane(o->attention.cache)].device;
-    } else if (o->kind == OP_ATTENTION) {
-        claim_planes(&l->planes[layout_cache_plane(o->attention.cache)], 2, place);
-    } else if (o->kind == OP_DELTANET) {
+    switch (o->kind) {
+    case OP_ATTENTION:
+        if (o->attention.reads_source) {
+            place->device = (uint8_t)target->planes[layout_cache_plane(o->attention.cache)].device;
+        } else {
+            claim_planes(&l->planes[layout_cache_plane(o->attention.cache)], 2, place);
+        }
+        break;
+    case OP_DELTANET:
         claim_planes(&l->planes[layout_state_plane(l, o->deltanet.state)], 2, place);
-    } else if (o->kind == OP_FEATURE) {
+        break;
+    case OP_FEATURE:
         claim_planes(&l->planes[layout_feature_plane(l)], 1, place);
-    } else if (o->kind == OP_INPUT && target != NULL && target->prog->feature_width > 0) {
-        place->device = (uint8_t)target->planes[layout_feature_plane(target)].device;
+        break;
+    case OP_INPUT:
+        if (target != NULL && target->prog->feature_width > 0) {
+            place->device = (uint8_t)target->planes[layout_feature_plane(target)].device;
+        }
+        break;
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_SCALE:
+    case OP_GATE:
+    case OP_SOFTCAP:
+    case OP_COPY:
+    case OP_MATMUL:
+    case OP_FEED_FORWARD:
+    case OP_EXPERTS:
+    case OP_KEEP_OUTPUTS:
+        break;
     }
 }
 
@@ -123,77 +144,6 @@ void layout_destroy(layout *l) {
     }
 }
 
-typedef struct {
-    op_tensor *items;
-    size_t count;
-} tensor_list;
-
-static void list_tensor(tensor_list *list, const tensor_info *tensor, bool is_matrix) {
-    for (size_t i = 0; i < list->count; i++) {
-        tensor = list->items[i].tensor == tensor ? NULL : tensor;
-    }
-    if (tensor != NULL) {
-        list->items[list->count++] = (op_tensor){tensor, is_matrix};
-    }
-}
-
-static void list_projection(tensor_list *list, projection p) {
-    list_tensor(list, p.weight, true);
-    list_tensor(list, p.bias, false);
-}
-
-size_t op_tensors(const op *o, op_tensor out[MAX_OP_TENSORS]) {
-    tensor_list list = {out, 0};
-    switch (o->kind) {
-    case OP_NORM:
-        list_tensor(&list, o->norm.weight, false);
-        list_tensor(&list, o->norm.bias, false);
-        break;
-    case OP_SCALE:
-        list_tensor(&list, o->scale.weight, false);
-        break;
-    case OP_MATMUL:
-        list_projection(&list, o->matmul);
-        break;
-    case OP_FEED_FORWARD:
-        list_projection(&list, o->feed_forward.gate);
-        list_projection(&list, o->feed_forward.up);
-        list_projection(&list, o->feed_forward.down);
-        break;
-    case OP_EXPERTS:
-        list_projection(&list, o->experts.gate);
-        list_projection(&list, o->experts.up);
-        list_projection(&list, o->experts.down);
-        list_tensor(&list, o->experts.scales, false);
-        break;
-    case OP_ATTENTION:
-        list_tensor(&list, o->attention.sinks, false);
-        break;
-    case OP_DELTANET:
-        list_tensor(&list, o->deltanet.conv, false);
-        list_tensor(&list, o->deltanet.decay_rate, false);
-        list_tensor(&list, o->deltanet.a_bias, false);
-        break;
-    default:
-        break;
-    }
-    return list.count;
-}
-
-size_t op_tensor_bytes(op_tensor t) {
-    return tensor_row_count(t.tensor) *
-           weight_row_bytes(t.is_matrix ? t.tensor->type : WEIGHT_F32, t.tensor->dims[0]);
-}
-
-size_t op_weights_bytes(const op *o) {
-    op_tensor tensors[MAX_OP_TENSORS];
-    size_t n_bytes = 0;
-    for (size_t i = op_tensors(o, tensors); i-- > 0;) {
-        n_bytes += op_tensor_bytes(tensors[i]);
-    }
-    return n_bytes;
-}
-
 /* Whether one of the first `n_ops` multiplies by this matrix on the device. */
 static bool multiplies_by(const layout *l, size_t n_ops, const tensor_info *matrix, size_t device) {
     for (size_t i = 0; i < n_ops; i++) {
@@ -215,7 +165,7 @@ static size_t own_weights_bytes(const layout *l, const layout *target, size_t in
 }
 
 /* What an op needs for a moment, beside the program's buffers. */
-static size_t passing_bytes(const layout *l, const op *o, op_place place) {
+static size_t temporary_bytes(const layout *l, const op *o, op_place place) {
     const size_t column_bytes = l->limits.max_step_rows * sizeof(float);
     switch (o->kind) {
     case OP_FEED_FORWARD:
@@ -236,12 +186,23 @@ static size_t passing_bytes(const layout *l, const op *o, op_place place) {
         const bool expands = l->limits.key_type != CACHE_F16 || l->limits.value_type != CACHE_F16;
         return expands ? 2 * l->n_rows[keys->pool] * keys->width * sizeof(uint16_t) : 0;
     }
-    default:
-        return 0;
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_SCALE:
+    case OP_GATE:
+    case OP_SOFTCAP:
+    case OP_COPY:
+    case OP_INPUT:
+    case OP_FEATURE:
+    case OP_MATMUL:
+    case OP_KEEP_OUTPUTS:
+        break;
     }
+    return 0;
 }
 
-static size_t standing_bytes(const layout *l) {
+static size_t buffer_bytes(const layout *l) {
     const program *prog = l->prog;
     const exec_limits *limits = &l->limits;
     size_t n_values = 0;
@@ -264,7 +225,7 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
         if (l->places[i].device == device) {
             is_used = true;
             load.weights_bytes += own_weights_bytes(l, target, i);
-            load.scratch_bytes = size_max(load.scratch_bytes, passing_bytes(l, o, l->places[i]));
+            load.scratch_bytes = size_max(load.scratch_bytes, temporary_bytes(l, o, l->places[i]));
             if (o->kind == OP_DELTANET) { /* its tape */
                 load.state_bytes += (o->src.width + 2 * o->deltanet.a.width) *
                                     l->limits.max_step_logits * sizeof(float);
@@ -274,6 +235,6 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
     for (const plane *p = l->planes; p < l->planes + l->n_planes; p++) {
         load.state_bytes += p->device == device ? p->row_bytes * l->n_rows[p->pool] : 0;
     }
-    load.scratch_bytes += is_used ? standing_bytes(l) : 0;
+    load.scratch_bytes += is_used ? buffer_bytes(l) : 0;
     return load;
 }

@@ -5,10 +5,10 @@
  * of a sequence's DeltaNet state. Immutable. */
 #pragma once
 #include "cpu/state.h"
+#include "program/op_table.h"
 
 enum {
     GPU_MAX_DEVICES = 16,
-    MAX_OP_TENSORS = 7,
     PAGE_CELLS = 64,
     /* Flash attention is fastest over a multiple of this many cells. */
     CELL_UNIT = 256,
@@ -64,16 +64,6 @@ static inline size_t layout_feature_plane(const layout *l) {
 
 /* The width at which a head is kept: quantised ones are whole blocks. */
 size_t layout_head_width(const layout *l, size_t cache);
-
-typedef struct {
-    const tensor_info *tensor;
-    bool is_matrix; /* kept as the file has it; others are kept as floats */
-} op_tensor;
-
-/* The weights that an op computes with, each once; so not the tables that it looks up. */
-size_t op_tensors(const op *o, op_tensor out[MAX_OP_TENSORS]);
-size_t op_tensor_bytes(op_tensor t);
-size_t op_weights_bytes(const op *o);
 
 typedef struct {
     size_t weights_bytes, state_bytes;

@@ -14,11 +14,12 @@ typedef struct {
     size_t width;
 } operand;
 
+/* Each has a row in op_table.c. */
 typedef enum {
     /* Within one row. But for OP_COPY, dst may be src. */
     OP_EMBED,   /* dst = scale * tokens[id], plus positions[position] */
     OP_NORM,    /* dst = scale * weight * normalise(src) + bias, in groups */
-    OP_ROPE,    /* dst, in place: each head turned by the row's position */
+    OP_ROPE,    /* dst, in place: each head rotated by the row's position */
     OP_SCALE,   /* dst = factor * weight * src; with `accumulate`, the way to add */
     OP_GATE,    /* dst *= activation(src), where src is as wide as dst or one value */
     OP_SOFTCAP, /* dst = cap * tanh(src / cap) */
@@ -57,9 +58,9 @@ typedef struct {
     const tensor_info *bias;
 } projection;
 
-/* Pair i turns by position * frequencies[i]; cosine and sine are multiplied by `magnitude`. */
+/* Pair i rotates by position * frequencies[i]; cosine and sine are multiplied by `magnitude`. */
 typedef struct {
-    size_t n_pairs; /* the first 2 * n_pairs values of a head turn */
+    size_t n_pairs; /* the first 2 * n_pairs values of a head rotate */
     const float *frequencies;
     float magnitude;
     rope_pairing pairing;

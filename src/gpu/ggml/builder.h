@@ -54,9 +54,20 @@ void pieces_store(builder *b, tensor *values);
 /* Drops what ops from `begin` on do not read, and makes each piece a whole [width, rows]. */
 void pieces_keep_live(builder *b, size_t begin);
 
-/* row_nodes.c, matrix_nodes.c and state_nodes.c: each builds the current op. */
-void build_row_op(builder *b);
-void build_matrix_op(builder *b);
+/* row_nodes.c and matrix_nodes.c: each returns the result of the current op. */
+tensor *build_embed(builder *b, const op *o);
+tensor *build_norm(builder *b, const op *o);
+tensor *build_rope(builder *b, const op *o);
+tensor *build_scale(builder *b, const op *o);
+tensor *build_gate(builder *b, const op *o);
+tensor *build_softcap(builder *b, const op *o);
+tensor *build_copy(builder *b, const op *o);
+tensor *build_input(builder *b, const op *o);
+tensor *build_matmul(builder *b, const op *o);
+tensor *build_feed_forward(builder *b, const op *o);
+tensor *build_experts(builder *b, const op *o);
+
+/* state_nodes.c: each builds the current op, and stores any result. */
 void build_attention(builder *b);
 void build_feature(builder *b);
 void build_deltanet(builder *b);

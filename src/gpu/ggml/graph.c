@@ -17,7 +17,8 @@ size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_r
     const program *prog = net->l->prog;
     size_t n_nodes = 4 * count_live_bound(prog);
     for (const op *o = prog->ops + begin; o < prog->ops + end; o++) {
-        n_nodes += o->kind <= OP_MATMUL ? NODES_PER_OP : NODES_PER_LARGE_OP;
+        n_nodes +=
+            op_describe(o).is_row_op || o->kind == OP_MATMUL ? NODES_PER_OP : NODES_PER_LARGE_OP;
         n_nodes += o->kind == OP_EXPERTS ? 2 * o->experts.n_used : 0;
         n_nodes += o->kind == OP_DELTANET ? NODES_PER_RECURRENCE * n_recurrences : 0;
     }
@@ -150,6 +151,56 @@ static void keep_outputs(builder *b) {
     b->n_rows = n_kept;
 }
 
+static void build_on_device(builder *b, const op *o) {
+    switch (o->kind) {
+    case OP_EMBED:
+        pieces_store(b, build_embed(b, o));
+        break;
+    case OP_NORM:
+        pieces_store(b, build_norm(b, o));
+        break;
+    case OP_ROPE:
+        pieces_store(b, build_rope(b, o));
+        break;
+    case OP_SCALE:
+        pieces_store(b, build_scale(b, o));
+        break;
+    case OP_GATE:
+        pieces_store(b, build_gate(b, o));
+        break;
+    case OP_SOFTCAP:
+        pieces_store(b, build_softcap(b, o));
+        break;
+    case OP_COPY:
+        pieces_store(b, build_copy(b, o));
+        break;
+    case OP_INPUT:
+        pieces_store(b, build_input(b, o));
+        break;
+    case OP_MATMUL:
+        pieces_store(b, build_matmul(b, o));
+        break;
+    case OP_FEED_FORWARD:
+        pieces_store(b, build_feed_forward(b, o));
+        break;
+    case OP_EXPERTS:
+        pieces_store(b, build_experts(b, o));
+        break;
+    case OP_FEATURE:
+        build_feature(b);
+        break;
+    case OP_ATTENTION:
+        build_attention(b);
+        break;
+    case OP_DELTANET:
+        build_deltanet(b);
+        break;
+    case OP_KEEP_OUTPUTS:
+        keep_outputs(b);
+        break;
+    }
+}
+
 static void build_op(builder *b) {
     const size_t device = b->net->l->places[b->index].device;
     if (runs_on_host(b, b->index)) {
@@ -160,20 +211,7 @@ static void build_op(builder *b) {
         shelve(b, device);
         open_segment(b, b->index, device);
     }
-    const op_kind kind = builder_op(b)->kind;
-    if (kind == OP_FEATURE) {
-        build_feature(b);
-    } else if (kind == OP_ATTENTION) {
-        build_attention(b);
-    } else if (kind == OP_DELTANET) {
-        build_deltanet(b);
-    } else if (kind == OP_KEEP_OUTPUTS) {
-        keep_outputs(b);
-    } else if (kind >= OP_MATMUL) {
-        build_matrix_op(b);
-    } else {
-        build_row_op(b);
-    }
+    build_on_device(b, builder_op(b));
 }
 
 static tensor *build_output(builder *b, operand o) {

@@ -10,7 +10,8 @@ static tensor *project(const builder *b, projection p, tensor *x) {
     return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
 }
 
-static tensor *build_feed_forward(const builder *b, const op *o, tensor *x) {
+tensor *build_feed_forward(builder *b, const op *o) {
+    tensor *x = builder_dense(b, pieces_read(b, o->src));
     const activation_kind kind = o->feed_forward.activation;
     tensor *up = project(b, o->feed_forward.up, x);
     tensor *hidden = o->feed_forward.gate.weight != NULL
@@ -64,7 +65,8 @@ static tensor *sum_experts(const builder *b, tensor *results) {
     return sum;
 }
 
-static tensor *build_experts(builder *b, const op *o, tensor *x) {
+tensor *build_experts(builder *b, const op *o) {
+    tensor *x = builder_dense(b, pieces_read(b, o->src));
     tensor *scores = builder_dense(b, pieces_read(b, o->experts.scores));
     tensor *chosen = ggml_argsort_top_k(b->ctx, scores, (int)o->experts.n_used);
     tensor *shares = weigh_experts(b, o, scores, chosen);
@@ -79,10 +81,6 @@ static tensor *build_experts(builder *b, const op *o, tensor *x) {
     return sum_experts(b, builder_add(b, ggml_mul(b->ctx, results, shares)));
 }
 
-void build_matrix_op(builder *b) {
-    const op *o = builder_op(b);
-    tensor *x = builder_dense(b, pieces_read(b, o->src));
-    pieces_store(b, o->kind == OP_MATMUL         ? project(b, o->matmul, x)
-                    : o->kind == OP_FEED_FORWARD ? build_feed_forward(b, o, x)
-                                                 : build_experts(b, o, x));
+tensor *build_matmul(builder *b, const op *o) {
+    return project(b, o->matmul, builder_dense(b, pieces_read(b, o->src)));
 }

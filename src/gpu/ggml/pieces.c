@@ -2,7 +2,7 @@
 #include "gpu/ggml/builder.h"
 
 /* Backends bind a view at its offset, which some of them need to be a multiple of this. */
-enum { VIEW_ALIGNMENT_BYTES = 64, MAX_OP_READS = 4 };
+enum { VIEW_ALIGNMENT_BYTES = 64 };
 
 static size_t end_of(operand o) {
     return o.offset + o.width;
@@ -103,51 +103,25 @@ void pieces_store(builder *b, tensor *values) {
     pieces_write(b, o->dst, values);
 }
 
-static size_t list_reads(const op *o, operand reads[MAX_OP_READS]) {
-    size_t n_reads = 0;
-    if (o->kind != OP_EMBED && o->kind != OP_INPUT && o->kind != OP_KEEP_OUTPUTS) {
-        reads[n_reads++] = o->src;
-    }
-    if (o->accumulate || o->kind == OP_GATE || o->kind == OP_ROPE) {
-        reads[n_reads++] = o->dst;
-    }
-    if (o->kind == OP_EXPERTS) {
-        reads[n_reads++] = o->experts.scores;
-    } else if (o->kind == OP_ATTENTION) {
-        reads[n_reads++] = o->attention.k;
-        reads[n_reads++] = o->attention.v;
-    } else if (o->kind == OP_DELTANET) {
-        reads[n_reads++] = o->deltanet.a;
-        reads[n_reads++] = o->deltanet.b;
-    }
-    return n_reads;
-}
-
-static bool writes_dst(const op *o) {
-    return o->kind != OP_FEATURE && o->kind != OP_KEEP_OUTPUTS &&
-           !(o->kind == OP_ATTENTION && o->src.width == 0);
-}
-
 /* Whether ops from `begin` on read any of these columns before they overwrite them. */
 static bool is_live(const builder *b, operand columns, size_t begin) {
     const program *prog = b->net->l->prog;
     const pass *running = &prog->passes[b->p->shape.pass];
     for (size_t i = begin; i < running->op_end && columns.width > 0; i++) {
-        const op *o = &prog->ops[i];
-        operand reads[MAX_OP_READS];
-        for (size_t r = list_reads(o, reads); r-- > 0;) {
-            if (overlap(reads[r], columns)) {
+        const op_info info = op_describe(&prog->ops[i]);
+        for (size_t r = 0; r < MAX_OP_READS; r++) {
+            if (overlap(info.reads[r], columns)) {
                 return true;
             }
         }
-        if (writes_dst(o) && overlap(o->dst, columns)) {
+        if (overlap(info.writes, columns)) {
             const size_t end = end_of(columns);
-            if (o->dst.offset > columns.offset && end_of(o->dst) < end) {
+            if (info.writes.offset > columns.offset && end_of(info.writes) < end) {
                 continue; /* both ends are left; count the middle too */
             }
-            const bool keeps_head = o->dst.offset > columns.offset;
-            columns.offset = keeps_head ? columns.offset : size_min(end_of(o->dst), end);
-            columns.width = (keeps_head ? o->dst.offset : end) - columns.offset;
+            const bool keeps_head = info.writes.offset > columns.offset;
+            columns.offset = keeps_head ? columns.offset : size_min(end_of(info.writes), end);
+            columns.width = (keeps_head ? info.writes.offset : end) - columns.offset;
         }
     }
     return overlap(columns, prog->logits) || overlap(columns, running->extra);

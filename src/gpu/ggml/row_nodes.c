@@ -36,7 +36,7 @@ static tensor *scaled(const builder *b, tensor *x, float factor) {
     return factor != 1 ? ggml_scale(b->ctx, builder_dense(b, x), factor) : x;
 }
 
-static tensor *build_norm(builder *b, const op *o) {
+tensor *build_norm(builder *b, const op *o) {
     tensor *x = o->norm.group_width == o->src.width
                     ? pieces_read(b, o->src)
                     : pieces_read_groups(b, o->src, o->norm.group_width);
@@ -49,7 +49,7 @@ static tensor *build_norm(builder *b, const op *o) {
     return o->norm.bias != NULL ? ggml_add(b->ctx, x, builder_weight(b, o->norm.bias)) : x;
 }
 
-static tensor *build_rope(builder *b, const op *o) {
+tensor *build_rope(builder *b, const op *o) {
     const rope_table *table = &b->net->l->prog->ropes[o->rope.table];
     tensor *positions = builder_input(b, INPUT_POSITIONS, 0, GGML_TYPE_I32, b->n_rows, 1);
     const int mode = table->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
@@ -58,7 +58,7 @@ static tensor *build_rope(builder *b, const op *o) {
                          0, table->magnitude, 0, 0);
 }
 
-static tensor *build_scale(builder *b, const op *o) {
+tensor *build_scale(builder *b, const op *o) {
     tensor *x = pieces_read(b, o->src);
     if (o->scale.weight != NULL) {
         x = ggml_mul(b->ctx, x, builder_weight(b, o->scale.weight));
@@ -66,13 +66,13 @@ static tensor *build_scale(builder *b, const op *o) {
     return scaled(b, x, o->scale.factor);
 }
 
-static tensor *build_softcap(builder *b, const op *o) {
+tensor *build_softcap(builder *b, const op *o) {
     tensor *x = scaled(b, pieces_read(b, o->src), 1 / o->cap);
     return scaled(b, build_activation(b, ACTIVATION_TANH, x, NULL), o->cap);
 }
 
 /* A view; whoever needs the values side by side copies them. */
-static tensor *build_copy(builder *b, const op *o) {
+tensor *build_copy(builder *b, const op *o) {
     const size_t n_groups = o->dst.width / o->copy.group_width;
     const size_t width = (n_groups - 1) * o->copy.stride + o->copy.group_width;
     tensor *rows = pieces_read(b, (operand){o->src.buffer, o->src.offset, width});
@@ -83,7 +83,7 @@ static tensor *build_copy(builder *b, const op *o) {
                         o->copy.stride * sizeof(float), rows->nb[1], 0);
 }
 
-static tensor *build_input(builder *b, const op *o) {
+tensor *build_input(builder *b, const op *o) {
     const step_shape *shape = &b->p->shape;
     tensor *given = shape->takes_inputs ? builder_input(b, INPUT_GIVEN, 0, GGML_TYPE_F32,
                                                         (int64_t)o->dst.width, b->n_rows)
@@ -102,29 +102,11 @@ static tensor *build_input(builder *b, const op *o) {
     return ggml_add(b->ctx, ggml_mul(b->ctx, features, flags), given);
 }
 
-static tensor *build_values(builder *b, const op *o) {
-    switch (o->kind) {
-    case OP_EMBED:
-        return builder_input(b, INPUT_EMBEDDING, b->index, GGML_TYPE_F32, (int64_t)o->dst.width,
-                             b->n_rows);
-    case OP_NORM:
-        return build_norm(b, o);
-    case OP_ROPE:
-        return build_rope(b, o);
-    case OP_SCALE:
-        return build_scale(b, o);
-    case OP_GATE:
-        return build_activation(b, o->gate, pieces_read(b, o->src), pieces_read(b, o->dst));
-    case OP_SOFTCAP:
-        return build_softcap(b, o);
-    case OP_COPY:
-        return build_copy(b, o);
-    default:
-        ASSERT(o->kind == OP_INPUT);
-        return build_input(b, o);
-    }
+tensor *build_embed(builder *b, const op *o) {
+    return builder_input(b, INPUT_EMBEDDING, b->index, GGML_TYPE_F32, (int64_t)o->dst.width,
+                         b->n_rows);
 }
 
-void build_row_op(builder *b) {
-    pieces_store(b, build_values(b, builder_op(b)));
+tensor *build_gate(builder *b, const op *o) {
+    return build_activation(b, o->gate, pieces_read(b, o->src), pieces_read(b, o->dst));
 }
