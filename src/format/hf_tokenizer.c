@@ -33,9 +33,13 @@ static error_code read_json(importer *im, const char *name, value *out, error_in
     if (path == NULL) {
         return error_memory(err);
     }
-    return os_path_kind_of(path) == OS_PATH_MISSING
-               ? ERROR_NONE
-               : model_store_read_json(im->scratch, path, out, err);
+    if (os_path_kind_of(path) == OS_PATH_MISSING) {
+        return ERROR_NONE;
+    }
+    TRY(model_store_read_json(im->scratch, path, out, err));
+    return out->kind == VALUE_DICT ? ERROR_NONE
+                                   : error_set(err, ERROR_INPUT, "%s holds %s, not an object", path,
+                                               value_kind_name(*out));
 }
 
 static uint32_t id_from(const importer *im, value id) {
@@ -81,6 +85,10 @@ static error_code add_token(importer *im, value token, value id_value, error_inf
         log_write(LOG_WARNING, "leaving out the token %s: the model has no row %lld", spelling.ptr,
                   (long long)id_value.integer);
         return ERROR_NONE;
+    }
+    if (hf_flag(token, "single_word", false)) {
+        return error_set(err, ERROR_UNSUPPORTED, "unsupported single_word on the added token %s",
+                         spelling.ptr);
     }
     if (hf_flag(token, "lstrip", false) || hf_flag(token, "rstrip", false)) {
         log_write(LOG_WARNING, "the token %s will not absorb the spaces around it", spelling.ptr);
@@ -325,20 +333,39 @@ static void set_template(importer *im, value name, value text) {
     }
 }
 
-static error_code import_templates(importer *im, error_info *err) {
-    value found = value_get(im->settings, "chat_template");
-    const char *path = arena_printf(im->scratch, "%s/chat_template.jinja", im->folder);
-    if (path != NULL && os_path_kind_of(path) != OS_PATH_MISSING) {
-        str text = {0};
-        TRY(os_read_whole(im->scratch, path, &text, err));
-        found = value_str(text);
+/* Jinja would print any other file, such as a failed download's, in place of every conversation. */
+static error_code import_template_file(importer *im, const char *file, const char *name,
+                                       error_info *err) {
+    const char *path = arena_printf(im->scratch, "%s/%s", im->folder, file);
+    if (path == NULL || os_path_kind_of(path) == OS_PATH_MISSING) {
+        return ERROR_NONE;
     }
+    str text = {0};
+    TRY(os_read_whole(im->scratch, path, &text, err));
+    str_strip_prefix(&text, "\xEF\xBB\xBF");
+    if (str_find(text, STR("{{"), 0) == SIZE_MAX && str_find(text, STR("{%"), 0) == SIZE_MAX) {
+        return error_set(err, ERROR_INPUT,
+                         "%s holds no Jinja template in UTF-8; download it again, or remove it",
+                         path);
+    }
+    set_template(im, value_text(name), value_str(text));
+    return ERROR_NONE;
+}
+
+/* The settings hold one template, a list of named ones, or a dict of them. Files win. */
+static error_code import_templates(importer *im, error_info *err) {
+    const value found = value_get(im->settings, "chat_template");
     set_template(im, value_text("default"), found);
     for (size_t i = 0; i < value_count(found); i++) {
-        const value named = value_at(found, i);
-        set_template(im, value_get(named, "name"), value_get(named, "template"));
+        const value item = value_at(found, i);
+        if (found.kind == VALUE_DICT) {
+            set_template(im, value_key_at(found, i), item);
+        } else {
+            set_template(im, value_get(item, "name"), value_get(item, "template"));
+        }
     }
-    return ERROR_NONE;
+    TRY(import_template_file(im, "chat_template.jinja", "default", err));
+    return import_template_file(im, HF_TOOL_TEMPLATE_FILE, "tool_use", err);
 }
 
 static bool joins_line_breaks_to_text(const importer *im) {
@@ -412,6 +439,15 @@ static error_code import_suppressed_ids(importer *im, error_info *err) {
     return ERROR_NONE;
 }
 
+static error_code check_flag(const importer *im, const char *key, error_info *err) {
+    const value flag = value_get(im->settings, key);
+    if (value_is_set(flag) && flag.kind != VALUE_BOOL) {
+        return error_set(err, ERROR_INPUT, "%s/tokenizer_config.json: %s is %s, not true or false",
+                         im->folder, key, value_kind_name(flag));
+    }
+    return ERROR_NONE;
+}
+
 static error_code import(importer *im, error_info *err) {
     TRY(read_json(im, "tokenizer.json", &im->root, err));
     if (im->root.kind == VALUE_UNDEFINED) {
@@ -420,6 +456,8 @@ static error_code import(importer *im, error_info *err) {
                          im->folder);
     }
     TRY(read_json(im, "tokenizer_config.json", &im->settings, err));
+    TRY(check_flag(im, "add_bos_token", err));
+    TRY(check_flag(im, "add_eos_token", err));
     TRY(read_json(im, "special_tokens_map.json", &im->special_map, err));
     TRY(read_json(im, "generation_config.json", &im->generation, err));
     const error_code code = import_vocabulary(im, err);

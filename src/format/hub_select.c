@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/json.h"
+#include "format/hf_tokenizer.h"
 #include "format/hub_names.h"
 #include "format/recipe.h"
 
@@ -225,7 +226,8 @@ static error_code obtain_shards(arena *mem, const hub_selection *s, error_info *
 static error_code select_folder(arena *mem, const hub_selection *s, hub_model *out,
                                 error_info *err) {
     static const char *const OPTIONAL[] = {"tokenizer_config.json", "generation_config.json",
-                                           "special_tokens_map.json", "chat_template.jinja"};
+                                           "special_tokens_map.json", "chat_template.jinja",
+                                           HF_TOOL_TEMPLATE_FILE};
     if (s->tag != NULL) {
         const recipe *known = NULL; /* a misspelt tag must not cost a download */
         TRY(recipe_find(s->tag, &known, err));

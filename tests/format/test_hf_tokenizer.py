@@ -71,8 +71,29 @@ def test_a_template_file_wins_over_the_settings(spec, tmp_path):
     named = [{"name": "tool_use", "template": "B"}, {"name": "default", "template": "C"}]
     keys = load(tmp_path, spec, tokenizer_config={"chat_template": named})
     assert (keys["chat_template.tool_use"], keys["chat_template"]) == ("B", "C")
-    (tmp_path / "chat_template.jinja").write_text("D\n")
-    assert load(tmp_path, spec)["chat_template"] == "D\n"
+    keys = load(tmp_path, spec, tokenizer_config={"chat_template": {"default": "E"}})
+    assert keys["chat_template"] == "E"
+    (tmp_path / "chat_template.jinja").write_text("{{ d }}\n", encoding="utf-8-sig")
+    (tmp_path / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("{{ t }}")
+    keys = load(tmp_path, spec)
+    assert (keys["chat_template.tool_use"], keys["chat_template"]) == ("{{ t }}", "{{ d }}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("chat_template.jinja", b"", "holds no Jinja template"),
+        ("chat_template.jinja", b"Entry not found", "holds no Jinja template"),
+        ("chat_template.jinja", "{{ d }}".encode("utf-16"), "in UTF-8"),
+        ("tokenizer_config.json", b"[]", "not an object"),
+        ("tokenizer_config.json", b'{"add_bos_token": "true"}', "add_bos_token is a string"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(spec, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(t.ToolError, match=f"{name}.*{message}"):
+        load(tmp_path, spec)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +109,7 @@ def test_a_template_file_wins_over_the_settings(spec, tmp_path):
         (["normalizer"], {"type": "Lowercase"}, "unsupported normalizer.*Lowercase"),
         (["pre_tokenizer", "pretokenizers", 0, "pattern", "Regex"], "x+", "pre-tokenizer.*x\\+"),
         (["pre_tokenizer", "pretokenizers", 1, "add_prefix_space"], True, "add_prefix_space"),
+        (["added_tokens", 0, "single_word"], True, "unsupported single_word"),
         (["added_tokens", 0], 7, "an added token lacks"),
     ],
 )

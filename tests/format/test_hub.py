@@ -281,6 +281,16 @@ def test_a_folder_brings_only_what_loading_needs(hub, user):
     assert result.progress[-1] == ["300000", "300000", "model.safetensors"]
 
 
+def test_a_folder_brings_its_template_for_tools(hub, user):
+    name = "additional_chat_templates/tool_use.jinja"
+    hub.publish(FOLDER | {name: b"tools"})
+    folder = user.fetch().path
+    (folder / name).unlink()  # as a cache that was filled without it
+    assert user.fetch("", "offline").path == folder
+    assert (user.fetch().path / name).read_bytes() == b"tools"
+    assert hub.downloads().count(("model.safetensors", None)) == 1
+
+
 def test_a_cached_model_needs_no_network_until_an_update(hub, user):
     old = user.fetch().path
     hub.publish({"m-Q4_K_M.gguf": b"new"})
