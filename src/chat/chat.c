@@ -2,6 +2,7 @@
 #include "chat/chat.h"
 
 #include "base/utf8.h"
+#include "chat/history.h"
 #include "chat/jinja/pystr.h"
 #include "chat/template.h"
 #include "chat/variables.h"
@@ -188,6 +189,19 @@ error_code chat_render(const chat_template *tmpl, const chat_conversation *conve
                        chat_prompt *out, error_info *err) {
     return template_render(template_variant(tmpl, conversation->tools), conversation,
                            JINJA_DEFAULT_LIMITS, mem, out, err);
+}
+
+error_code chat_render_adapted(const chat_template *tmpl, const chat_conversation *conversation,
+                               arena *mem, chat_prompt *out, error_info *err) {
+    const history_options options = {.traits = &template_variant(tmpl, conversation->tools)->traits,
+                                     .tools = conversation->tools};
+    message_list messages;
+    TRY(history_adapt(conversation->messages, conversation->n_messages, &options, mem, &messages,
+                      err));
+    chat_conversation adapted = *conversation;
+    adapted.messages = messages.items;
+    adapted.n_messages = messages.count;
+    return chat_render(tmpl, &adapted, mem, out, err);
 }
 
 error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, token_list *out,

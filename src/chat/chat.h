@@ -50,6 +50,10 @@ str chat_template_source(const chat_template *tmpl);
 /* The result lives in `mem`. A template's own refusal is ERROR_INPUT, with its message. */
 MUST_USE error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation,
                                 arena *mem, chat_prompt *out, error_info *err);
+/* The same, once the messages are adapted to what the template accepts and shows (history.h). */
+MUST_USE error_code chat_render_adapted(const chat_template *tmpl,
+                                        const chat_conversation *conversation, arena *mem,
+                                        chat_prompt *out, error_info *err);
 /* Appends the prompt's tokens, with one BOS where the model wants it. */
 MUST_USE error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt,
                                   token_list *out, error_info *err);

@@ -346,26 +346,38 @@ static void pair_results(adapter *a) {
 
 /* The order of turns */
 
+/* Qwen's templates take a user's message in these tags for a tool's. */
+static bool is_query(const adapter *a, const chat_message *m) {
+    if (!has_role(m, "user")) {
+        return false;
+    }
+    const str text = str_trim(m->content);
+    return !a->traits->needs_user || a->traits->needs_alternation ||
+           !str_starts_with(text, STR("<tool_response>")) ||
+           !str_ends_with(text, STR("</tool_response>"));
+}
+
 static void open_with_user(adapter *a) {
     const chat_traits *t = a->traits;
     const bool has_tools = value_count(a->options->tools) > 0;
     const size_t first = is_instruction(in_at(a, 0));
     bool has_user = false;
     for (size_t i = first; i < a->in.count; i++) {
-        has_user |= has_role(&a->in.items[i], "user");
+        has_user |= is_query(a, &a->in.items[i]);
     }
     /* Mistral Nemo shows it in the last message only, and only if that is the user's. */
     const bool may_lose_system = !t->keeps_system_in_tool_loop &&
                                  (has_tools || !has_role(in_at(a, a->in.count - 1), "user"));
     const bool moves_system = first > 0 && (!t->takes_system || may_lose_system);
-    const bool must_open = moves_system || t->needs_alternation || (t->needs_user && !has_user) ||
+    const bool must_open = moves_system || t->needs_alternation ||
+                           (t->needs_user && (!has_user || has_role(in_at(a, first), "user"))) ||
                            (t->calls == CALLS_LLAMA && has_tools);
     if (first > 0 && !moves_system) {
         put(a, a->in.items[0]);
     }
     size_t next = first;
     if (must_open) {
-        const bool exists = has_role(in_at(a, first), "user");
+        const bool exists = is_query(a, in_at(a, first));
         put(a, exists ? a->in.items[next++] : (chat_message){.role = STR("user")});
     }
     if (moves_system) {
@@ -407,11 +419,37 @@ static void run_pass(adapter *a, void (*pass)(adapter *), size_t n_calls) {
     }
 }
 
+/* Whether the template spells the word as a string of its own. */
+static bool quotes(str source, str word) {
+    for (size_t at = word.len > 0 ? str_find(source, word, 1) : SIZE_MAX; at != SIZE_MAX;
+         at = str_find(source, word, at + 1)) {
+        const char before = source.ptr[at - 1];
+        if ((before == '"' || before == '\'') && at + word.len < source.len &&
+            source.ptr[at + word.len] == before) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static error_code check_role(const chat_traits *traits, const chat_message *m, error_info *err) {
+    const bool is_standard = is_instruction(m) || has_role(m, "user") || has_role(m, "assistant") ||
+                             has_role(m, "tool") || has_role(m, "function");
+    if (is_standard || !traits->loses_unknown_role || quotes(traits->source, m->role)) {
+        return ERROR_NONE;
+    }
+    return error_set(err, ERROR_INPUT,
+                     "the chat template has no place for the role '%.*s'; use system, user, "
+                     "assistant or tool",
+                     (int)size_min(m->role.len, 48), m->role.ptr);
+}
+
 error_code history_adapt(const chat_message *messages, size_t n_messages,
                          const history_options *options, arena *mem, message_list *out,
                          error_info *err) {
     size_t n_calls = 0;
     for (size_t i = 0; i < n_messages; i++) {
+        TRY(check_role(options->traits, &messages[i], err));
         n_calls += messages[i].n_tool_calls;
     }
     const chat_traits *traits = options->traits;

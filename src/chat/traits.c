@@ -177,6 +177,8 @@ static void probe_roles(prober *p, chat_traits *t) {
     t->takes_late_system =
         shows_late(p, "sualu", "zq_text") && (!has_calls || shows_late(p, "sucrl", "zq_result"));
     t->keeps_system_in_tool_loop = !has_calls || shows(p, "sucr", "zq_system");
+    const str with_unknown_role = render(p, "uaxu");
+    t->loses_unknown_role = with_unknown_role.len > 0 && !contains(with_unknown_role, "zq_late");
     t->needs_user = render(p, "s").len == 0;
     t->needs_alternation = render(p, "uu").len == 0;
 }
@@ -202,7 +204,8 @@ error_code traits_probe(chat_variant *variant, arena *mem, error_info *err) {
     p.variables = value_dict_create(p.mem);
     variant->traits = (chat_traits){.knows_developer = true}; /* so that the role reaches it */
 
-    chat_traits t = {.calls = find_call_syntax(&p), .call_gap = STR("\n")};
+    chat_traits t = {
+        .source = variant->source, .calls = find_call_syntax(&p), .call_gap = STR("\n")};
     t.reasoning = find_reasoning_syntax(variant->source, t.calls);
     t.has_thinking_switch = contains(variant->source, "enable_thinking");
     t.reads_reasoning = contains(variant->source, "reasoning_content");

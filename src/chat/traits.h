@@ -26,6 +26,7 @@ typedef struct {
 extern const reasoning_syntax reasoning_tags, reasoning_gemma, reasoning_harmony, reasoning_mistral;
 
 typedef struct {
+    str source;
     call_syntax calls;
     str call_gap;                      /* between a message's text and its first call */
     const reasoning_syntax *reasoning; /* or NULL */
@@ -35,6 +36,7 @@ typedef struct {
     bool needs_blank_reasoning;
     bool knows_developer;
     bool knows_late_developer;
+    bool loses_unknown_role; /* leaves such a message out, and says nothing */
     bool takes_system;
     bool takes_late_system;
     bool keeps_system_in_tool_loop;

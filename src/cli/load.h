@@ -14,6 +14,11 @@ MUST_USE error_code load_open(const ls_engine_options *options, ls_engine **out,
 /* Those two in one. */
 MUST_USE error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *err);
 
+/* A user's file as text_file.h gives it. One that is empty, or is not text, is an error. */
+MUST_USE error_code load_text(arena *mem, const char *path, str *out, error_info *err);
+/* The same for bytes from elsewhere, which may be empty. */
+MUST_USE error_code load_decode(arena *mem, const char *name, str bytes, str *out, error_info *err);
+
 /* What the flags say about chats. It needs no model, so that a bad file fails at once. */
 typedef struct {
     const char *template_name; /* for errors; NULL for the model's own */

@@ -1,26 +1,33 @@
 /* load_requests.c: the flags that are defaults of requests: sampling, templates and reasoning. */
 #include "base/json.h"
 #include "base/os.h"
+#include "base/text_file.h"
 #include "cli/load.h"
 #include "engine/introspect.h"
 #include "server/params.h"
 
-/* Without a byte order mark, and with CRLF as LF. */
-static error_code read_text(arena *mem, const char *path, str *out, error_info *err) {
-    str whole;
-    TRY(os_read_whole(mem, path, &whole, err));
-    str_strip_prefix(&whole, "\xEF\xBB\xBF");
-    char *text = arena_alloc(mem, whole.len + 1, 1);
-    if (text == NULL) {
+error_code load_decode(arena *mem, const char *name, str bytes, str *out, error_info *err) {
+    const text_file file = text_file_decode(mem, bytes, false);
+    if (arena_failed(mem)) {
         return error_memory(err);
     }
-    *out = (str){text, 0};
-    for (size_t i = 0; i < whole.len; i++) {
-        if (whole.ptr[i] != '\r' || whole.ptr[i + 1] != '\n') {
-            text[out->len++] = whole.ptr[i];
-        }
+    if (file.bad_line > 0) {
+        return error_set(err, ERROR_INPUT, "%s: line %zu is not UTF-8 text; save it as UTF-8", name,
+                         file.bad_line);
     }
+    *out = file.text;
     return ERROR_NONE;
+}
+
+static error_code refuse_empty(const char *name, str text, error_info *err) {
+    return str_trim(text).len > 0 ? ERROR_NONE : error_set(err, ERROR_INPUT, "%s is empty", name);
+}
+
+error_code load_text(arena *mem, const char *path, str *out, error_info *err) {
+    str bytes;
+    TRY(os_read_whole(mem, path, &bytes, err));
+    TRY(load_decode(mem, path, bytes, out, err));
+    return refuse_empty(path, *out, err);
 }
 
 static str text_or_none(const char *text) {
@@ -30,7 +37,7 @@ static str text_or_none(const char *text) {
 static error_code read_template(arena *mem, const flags *f, chat_setup *out, error_info *err) {
     if (f->template_file != NULL) {
         out->template_name = f->template_file;
-        return read_text(mem, f->template_file, &out->template_source, err);
+        return load_text(mem, f->template_file, &out->template_source, err);
     }
     if (f->template_text == NULL) {
         return ERROR_NONE;
@@ -56,10 +63,20 @@ static error_code read_constraint(arena *mem, const flags *f, chat_options *out,
     out->grammar = text_or_none(f->grammar);
     out->response_schema = f->schema;
     if (f->grammar_file != NULL) {
-        return read_text(mem, f->grammar_file, &out->grammar, err);
+        return load_text(mem, f->grammar_file, &out->grammar, err);
     }
-    return f->schema_file != NULL ? json_parse_file(mem, f->schema_file, &out->response_schema, err)
-                                  : ERROR_NONE;
+    if (f->schema_file == NULL) {
+        return f->grammar != NULL ? refuse_empty("--grammar", out->grammar, err) : ERROR_NONE;
+    }
+    str text;
+    TRY(load_text(mem, f->schema_file, &text, err));
+    error_code code = json_parse(mem, text, &out->response_schema, err);
+    const value schema = out->response_schema;
+    if (code == ERROR_NONE && schema.kind != VALUE_DICT && schema.kind != VALUE_BOOL) {
+        code =
+            error_set(err, ERROR_INPUT, "expected a JSON Schema, not %s", value_kind_name(schema));
+    }
+    return code == ERROR_NONE ? code : error_wrap(err, code, "%s", f->schema_file);
 }
 
 /* Templates have several names for it. Variables that the user gave win. */

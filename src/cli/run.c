@@ -1,4 +1,6 @@
 /* run.c: `lockstep run`: one reply, or a chat with a line of standard input for each turn. */
+#include <errno.h>
+
 #include "base/log.h"
 #include "base/os.h"
 #include "cli/commands.h"
@@ -36,7 +38,7 @@ static error_code tokenize_history(const session *s, token_list *ids, error_info
         return error_memory(err);
     }
     chat_prompt prompt;
-    error_code code = chat_render(s->tmpl, &conversation, scratch, &prompt, err);
+    error_code code = chat_render_adapted(s->tmpl, &conversation, scratch, &prompt, err);
     if (code == ERROR_NONE) {
         code = chat_tokenize(s->tmpl, &prompt, ids, err);
     }
@@ -131,10 +133,12 @@ static error_code converse(session *s, error_info *err) {
     strbuf line = {0};
     error_code code = ERROR_NONE;
     for (fputs(cue, stderr); code == ERROR_NONE && read_line(&line); fputs(cue, stderr)) {
+        str text = strbuf_str(&line);
+        str_strip_prefix(&text, "\xEF\xBB\xBF");
         if (line.failed) {
             code = error_memory(err);
-        } else if (str_trim(strbuf_str(&line)).len > 0) {
-            code = take_turn(s, strbuf_str(&line), err);
+        } else if (str_trim(text).len > 0) {
+            code = take_turn(s, text, err);
         }
         if (is_terminal && code == ERROR_LIMIT) { /* a person can try a shorter message */
             log_write(LOG_ERROR, "%s", err->message);
@@ -146,13 +150,50 @@ static error_code converse(session *s, error_info *err) {
     return code;
 }
 
+static error_code read_piped(arena *mem, str *out, error_info *err) {
+    strbuf bytes = {0};
+    char block[1 << 14];
+    while (!feof(stdin) && !ferror(stdin) && !bytes.failed) {
+        strbuf_add(&bytes, (str){block, fread(block, 1, sizeof block, stdin)});
+    }
+    /* nohup leaves an input that cannot be read. */
+    const error_code code =
+        ferror(stdin) && errno != EBADF
+            ? error_set(err, ERROR_IO, "cannot read standard input: %s", strerror(errno))
+        : bytes.failed ? error_memory(err)
+                       : load_decode(mem, "standard input", strbuf_str(&bytes), out, err);
+    strbuf_free(&bytes);
+    return code;
+}
+
+/* What is piped in, a blank line, and the text of -p or -f. Absent without either flag. */
+static error_code read_prompt(arena *mem, const flags *f, str *out, error_info *err) {
+    *out = f->prompt != NULL ? str_from(f->prompt) : (str){0};
+    if (f->prompt_file != NULL) {
+        TRY(load_text(mem, f->prompt_file, out, err));
+    }
+    if (out->ptr == NULL || os_is_terminal(OS_STDIN)) {
+        return ERROR_NONE;
+    }
+    str piped;
+    TRY(read_piped(mem, &piped, err));
+    const bool is_same = f->prompt_file != NULL && str_equal(piped, *out); /* -f /dev/stdin <FILE */
+    if (str_trim(piped).len == 0 || is_same) {
+        return ERROR_NONE;
+    }
+    const char *gap = out->len == 0 ? "" : str_ends_with(piped, STR("\n")) ? "\n" : "\n\n";
+    const char *whole = arena_printf(mem, "%s%s%s", piped.ptr, gap, out->ptr);
+    if (whole == NULL) {
+        return error_memory(err);
+    }
+    *out = str_from(whole);
+    return ERROR_NONE;
+}
+
 static error_code run(session *s, error_info *err) {
     const flags *f = s->f;
-    str prompt = f->prompt != NULL ? str_from(f->prompt) : (str){0};
-    if (f->prompt_file != NULL) {
-        TRY(os_read_whole(s->mem, f->prompt_file, &prompt, err));
-        str_strip_prefix(&prompt, "\xEF\xBB\xBF");
-    }
+    str prompt;
+    TRY(read_prompt(s->mem, f, &prompt, err));
     TRY(load_chat(s->mem, f, &s->chat, err));
     flags engine_flags = *f;
     engine_flags.max_parallel = 1;

@@ -46,6 +46,41 @@ def test_a_prompt_goes_through_the_template(lockstep, model, server, tmp_path):
     assert "reply 12 at" in result.stderr
 
 
+def test_a_pipe_is_part_of_the_message(lockstep, model, tmp_path):
+    def reply(*flags, stdin=""):
+        result = lockstep("run", "-m", model, *FLAGS, "-v", *flags, stdin=stdin)
+        return result.stdout, re.search(r"prompt (\d+)", result.stderr)[1]
+
+    wanted = reply("-p", "One\nTwo\n\nSum up")
+    assert reply("-p", "Sum up", stdin="\ufeffOne\r\nTwo\r\n") == wanted != reply("-p", "Sum up")
+    (tmp_path / "prompt").write_text("Two\r\n\r\nSum up", encoding="utf-16")
+    assert reply("-f", tmp_path / "prompt", stdin="One") == reply("-p", "One\n\nTwo\n\nSum up")
+    assert "line 2" in lockstep("run", "-m", model, "-p", "a", stdin="a\n\0", status=1).stderr
+
+
+def test_a_system_prompt_reaches_a_template_that_has_no_place_for_one(lockstep, model):
+    template = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
+    flags = ["run", "-m", model, *FLAGS, "--chat-template", template, "-v"]
+    logs = [
+        lockstep(*flags, *more).stderr
+        for more in (["-sys", "Sing", "-p", "Hi"], ["-p", "Sing\n\nHi"])
+    ]
+    assert len({re.search(r"prompt (\d+)", log)[1] for log in logs}) == 1
+
+
+@pytest.mark.parametrize("content", ["", "\ufeff \r\n"])
+def test_an_empty_file_is_refused(lockstep, model, tmp_path, content):
+    path = tmp_path / "blank"
+    path.write_text(content)
+    serve = ["serve", "--port", 0]
+    for flags in (
+        ["run", "-f"],
+        *([*serve, f] for f in ("--grammar-file", "-jf", "--chat-template-file")),
+    ):
+        assert f"{path} is empty" in lockstep(*flags, path, "-m", model, status=1).stderr
+    assert "--grammar is empty" in lockstep(*serve, "--grammar", "", "-m", model, status=1).stderr
+
+
 def test_raw_completion_on_request_or_without_a_template(lockstep, model, server, tmp_path):
     bare = shutil.copytree(model, tmp_path / "bare")
     settings = json.loads((bare / "tokenizer_config.json").read_text())
