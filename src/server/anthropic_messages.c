@@ -2,6 +2,7 @@
 #include "server/anthropic_messages.h"
 
 #include "chat/tools.h"
+#include "server/client_tools.h"
 #include "server/constraint.h"
 #include "server/content.h"
 #include "server/fields.h"
@@ -9,6 +10,7 @@
 typedef struct {
     dialog *d;
     value deferred; /* by name: tools that stay out of the prompt until a block brings them in */
+    bool can_defer; /* not if they wait for a search that only Anthropic's servers run */
     bool follows_result; /* the user's message that is being read has a tool's result */
 } reader;
 
@@ -16,19 +18,51 @@ static bool has_type(value block, const char *type) {
     return value_is_text(value_get(block, "type"), type);
 }
 
-/* Undefined for a tool without a schema, such as web search: only Anthropic's servers and models
- * know those. */
-static error_code make_tool(arena *mem, value source, value *out, error_info *err) {
-    const value schema = value_get(source, "input_schema");
-    const value type = value_get(source, "type");
-    *out = (value){0};
-    if (value_is_set(schema) || !value_is_set(type) || value_is_text(type, "custom")) {
-        str name = {0};
-        TRY(field_required_text(source, "name", &name, err));
-        *out = dialog_make_tool(mem, name, value_get(source, "description"), schema);
-        tools_copy_strict(mem, *out, source);
+static value with_examples(arena *mem, value description, value examples) {
+    if (value_count(examples) == 0) {
+        return description;
     }
+    const value lines = value_list_create(mem);
+    if (description.kind == VALUE_STRING) {
+        value_push(mem, lines, description);
+    }
+    value_push(mem, lines, value_text("Examples of arguments:"));
+    for (size_t i = 0; i < value_count(examples); i++) {
+        value_push(mem, lines, fields_json(mem, value_at(examples, i)));
+    }
+    return fields_join(mem, lines, STR("\n"));
+}
+
+/* Undefined for a tool that cannot work here, such as web search. */
+static error_code make_tool(dialog *d, value source, value *out, error_info *err) {
+    arena *mem = d->c->mem;
+    client_tool tool = {value_get(source, "description"), value_get(source, "input_schema")};
+    str type = STR("custom");
+    str name = {0};
+    value examples = {0};
+    *out = (value){0};
+    TRY(field_text(source, "type", &type, err));
+    if (!value_is_set(tool.parameters) && !str_is(type, "custom") &&
+        !client_tools_find(d->c, type, &tool)) {
+        dialog_note_loss(d, "tool", type);
+        return ERROR_NONE;
+    }
+    TRY(field_required_text(source, "name", &name, err));
+    TRY(field_list(source, "input_examples", &examples, err));
+    *out = dialog_make_tool(mem, name, with_examples(mem, tool.description, examples),
+                            tool.parameters);
+    tools_copy_strict(mem, *out, source);
     return ERROR_NONE;
+}
+
+static bool has_hosted_search(value tools) {
+    for (size_t i = 0; i < value_count(tools); i++) {
+        const value type = value_get(value_at(tools, i), "type");
+        if (type.kind == VALUE_STRING && str_starts_with(type.string, STR("tool_search_tool_"))) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static error_code read_tool(void *context, value source, error_info *err) {
@@ -36,9 +70,9 @@ static error_code read_tool(void *context, value source, error_info *err) {
     arena *mem = r->d->c->mem;
     value tool;
     bool is_deferred = false;
-    TRY(make_tool(mem, source, &tool, err));
+    TRY(make_tool(r->d, source, &tool, err));
     TRY(field_bool(source, "defer_loading", &is_deferred, err));
-    if (value_is_set(tool) && is_deferred) {
+    if (value_is_set(tool) && is_deferred && r->can_defer) {
         value_set_key(mem, r->deferred, value_get(source, "name"), tool);
     } else if (value_is_set(tool)) {
         value_push(mem, r->d->tools, tool);
@@ -64,7 +98,7 @@ static error_code read_given_block(dialog *d, value block, void *context, error_
         load_tool(r, value_get(block, "tool_name"));
     } else if (has_type(block, "tool_addition") && has_type(changed, "tool_definition")) {
         value tool;
-        TRY(make_tool(d->c->mem, value_get(changed, "definition"), &tool, err));
+        TRY(make_tool(d, value_get(changed, "definition"), &tool, err));
         if (value_is_set(tool)) {
             dialog_add_late_tool(d, tool);
         }
@@ -189,16 +223,18 @@ static error_code read_options(const call *c, chat_options *options, error_info 
     return code == ERROR_NONE ? code : error_wrap(err, code, "'tool_choice'");
 }
 
-error_code anthropic_messages_read(const call *c, dialog *out, error_info *err) {
+error_code anthropic_messages_read(call *c, dialog *out, error_info *err) {
     TRY(dialog_init(out, c, err));
     TRY(read_options(c, &out->options, err));
-    reader r = {.d = out, .deferred = value_dict_create(c->mem)};
+    reader r = {.d = out,
+                .deferred = value_dict_create(c->mem),
+                .can_defer = !has_hosted_search(value_get(c->body, "tools"))};
     TRY(field_each(c->body, "tools", read_tool, &r, err));
     if (value_is_set(value_get(c->body, "system"))) {
         TRY(dialog_begin_role(out, STR("system"), err));
         TRY(content_add(out, c->body, "system", err));
     }
-    TRY(field_each(c->body, "messages", read_message, &r, err));
+    TRY(dialog_read_each(out, "messages", read_message, &r, err));
     if (value_count(value_get(c->body, "messages")) == 0) {
         return error_set(err, ERROR_INPUT, "'messages' must hold at least one message");
     }

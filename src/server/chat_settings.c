@@ -94,5 +94,11 @@ error_code chat_settings_read(const call *c, chat_options *options, value *varia
     if (c->shape != SHAPE_LLAMA && options->reasoning_format == CHAT_REASONING_BOTH) {
         options->reasoning_format = CHAT_REASONING_SEPARATE;
     }
-    return constraint_read(c, options, err);
+    bool is_lazy = false;
+    TRY(field_bool(c->body, "grammar_lazy", &is_lazy, err));
+    TRY(constraint_read(c, options, err));
+    return is_lazy && options->grammar.len > 0
+               ? error_set(err, ERROR_UNSUPPORTED,
+                           "'grammar_lazy' is not supported in a chat, only in a text completion")
+               : ERROR_NONE;
 }

@@ -1,7 +1,8 @@
 /* content.h: a message's content, in the blocks of any protocol, as text in the last message.
  *
- * Clients send a history again on every turn, so to refuse one block would end the conversation.
- * What the model cannot read becomes a note that says so. */
+ * What the model cannot read becomes a note that says so, and is named as a loss. A block that
+ * makes no sense is refused in the newest message only: clients send a history again on every turn,
+ * so to refuse it there would end the conversation. */
 #pragma once
 #include "server/dialog.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "server/chat_settings.h"
-#include "server/fields.h"
+#include "server/foreign_fields.h"
 
 /* Claude Code puts this line first, and changes it from one request or conversation to the next. */
 #define BILLING_LINE "x-anthropic-billing-header:"
@@ -20,14 +20,47 @@ struct dialog_message {
     dialog_message *next;
 };
 
-error_code dialog_init(dialog *d, const call *c, error_info *err) {
+error_code dialog_init(dialog *d, call *c, error_info *err) {
     *d = (dialog){.c = c,
                   .tools = value_list_create(c->mem),
                   .add_generation_prompt = true,
                   .late_tools = value_dict_create(c->mem),
                   .call_names = value_list_create(c->mem),
                   .call_places = value_dict_create(c->mem)};
+    TRY(foreign_fields_check(c, err));
     return chat_settings_read(c, &d->options, &d->variables, err);
+}
+
+typedef struct {
+    dialog *d;
+    field_reader *read;
+    void *context;
+    size_t n_read, newest;
+} message_walk;
+
+static error_code read_next(void *context, value source, error_info *err) {
+    message_walk *walk = context;
+    walk->d->is_in_newest = walk->n_read++ >= walk->newest;
+    return walk->read(walk->context, source, err);
+}
+
+error_code dialog_read_each(dialog *d, const char *name, field_reader *read, void *context,
+                            error_info *err) {
+    message_walk walk = {.d = d, .read = read, .context = context};
+    const value messages = value_get(d->c->body, name);
+    for (size_t i = 0; i < value_count(messages); i++) {
+        const value role = value_get(value_at(messages, i), "role");
+        if (!value_is_text(role, "system") && !value_is_text(role, "developer") &&
+            !value_is_text(role, "assistant")) {
+            walk.newest = i;
+        }
+    }
+    return field_each(d->c->body, name, read_next, &walk, err);
+}
+
+void dialog_note_loss(dialog *d, const char *kind, str name) {
+    const char *what = arena_printf(d->c->mem, "%s %.*s", kind, DIALOG_NAME_ARG(name));
+    call_note_loss(d->c, what != NULL ? what : kind);
 }
 
 error_code dialog_begin(dialog *d, str role, str name, str call_id, error_info *err) {

@@ -2,18 +2,23 @@
  * All of it lives in the call's arena, and running out of that shows in dialog_prepare. */
 #pragma once
 #include "server/call.h"
+#include "server/fields.h"
 
 enum { DIALOG_MAX_MESSAGES = 32768, DIALOG_MAX_TOOLS = 4096 };
+
+/* For "%.*s": the start of a name that a client chose. */
+#define DIALOG_NAME_ARG(name) (int)size_min((name).len, 48), (name).ptr
 
 typedef struct dialog_message dialog_message;
 
 typedef struct {
-    const call *c;
+    call *c;
     chat_options options;
     value tools; /* a list, in the form that templates take */
     value variables;
     bool add_generation_prompt;
     bool continue_last;
+    bool is_in_newest; /* the newest of the request's messages is being read */
 
     dialog_message *first, *last;
     size_t n_messages;
@@ -23,7 +28,14 @@ typedef struct {
 } dialog;
 
 /* Starts from the server's defaults and the settings that all chat protocols share. */
-MUST_USE error_code dialog_init(dialog *d, const call *c, error_info *err);
+MUST_USE error_code dialog_init(dialog *d, call *c, error_info *err);
+
+/* Calls `read` on each message of the request's list `name`. The newest is the last that is a
+ * user's or a tool's, with those that follow it. */
+MUST_USE error_code dialog_read_each(dialog *d, const char *name, field_reader *read, void *context,
+                                     error_info *err);
+/* As call_note_loss, for "KIND NAME". */
+void dialog_note_loss(dialog *d, const char *kind, str name);
 
 /* These begin a message. An assistant's turn that is the last message goes on instead, in
  * dialog_join_assistant. `name` and `call_id` may be absent. */

@@ -6,6 +6,7 @@
 
 #include "engine/introspect.h"
 #include "server/fields.h"
+#include "server/info.h"
 #include "server/prompts.h"
 
 typedef enum { FIM_PREFIX, FIM_SUFFIX, FIM_MIDDLE, FIM_REPO, FIM_FILE, FIM_COUNT } fim_role;
@@ -103,6 +104,13 @@ static void fit(pieces *p, size_t room_tokens) {
     p->files = last_of(p->files, room_tokens - p->suffix.n_ids - p->prefix.n_ids);
 }
 
+static bool note_cut(call *c, const char *what, job_prompt given, job_prompt kept) {
+    if (kept.n_ids < given.n_ids) {
+        call_note_loss(c, what);
+    }
+    return kept.n_ids < given.n_ids;
+}
+
 static error_code join(layout *l, const pieces *p, error_info *err) {
     const ls_token bos = tokenizer_bos(l->tok);
     const job_prompt order[] = {
@@ -123,7 +131,7 @@ static error_code join(layout *l, const pieces *p, error_info *err) {
     return ERROR_NONE;
 }
 
-error_code infill_read_prompt(const call *c, size_t max_reply_tokens, job_prompt *out,
+error_code infill_read_prompt(call *c, size_t max_reply_tokens, job_prompt *out, bool *is_cut,
                               error_info *err) {
     layout l = {.tok = engine_tokenizer(c->served->engine), .mem = c->mem};
     for (fim_role role = 0; role < FIM_COUNT; role++) {
@@ -143,7 +151,11 @@ error_code infill_read_prompt(const call *c, size_t max_reply_tokens, job_prompt
     TRY(prompts_read_tokens(c, "prompt", &plain, &p.typed, err));
     TRY(prompts_keep(c, add_files(&l, c->body, err), &l.ids, &p.files, err));
 
-    const size_t context_tokens = ls_engine_describe(c->served->engine)->context_tokens;
+    const size_t context_tokens = info_usable_context(c->served->engine);
+    const pieces given = p;
     fit(&p, context_tokens - size_min(max_reply_tokens, context_tokens / 4));
+    *is_cut = note_cut(c, "part of input_extra", given.files, p.files);
+    *is_cut |= note_cut(c, "part of input_prefix", given.prefix, p.prefix);
+    *is_cut |= note_cut(c, "part of input_suffix", given.suffix, p.suffix);
     return prompts_keep(c, join(&l, &p, err), &l.ids, out, err);
 }

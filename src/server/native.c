@@ -2,6 +2,7 @@
 #include "engine/introspect.h"
 #include "server/constraint.h"
 #include "server/fields.h"
+#include "server/foreign_fields.h"
 #include "server/infill.h"
 #include "server/logprobs.h"
 #include "server/params.h"
@@ -27,6 +28,7 @@ static value prompt_text(const reply *r, size_t output) {
 
 static void add_ending(const reply *r, const job_event *event, value result) {
     arena *mem = r->mem;
+    const bool *is_prompt_cut = r->adapter; /* NULL but in /infill */
     ls_request_options settings = r->spec.options;
     settings.sampling.seed = event->usage.seed;
     value_set(mem, result, "model", value_text(r->c->served->name));
@@ -35,7 +37,8 @@ static void add_ending(const reply *r, const job_event *event, value result) {
     value_set(mem, result, "stop_type", value_text(stop_type(event->finish)));
     value_set(mem, result, "stopping_word", value_str(event->stop_word));
     value_set(mem, result, "truncated",
-              value_bool(event->finish == LS_FINISH_CONTEXT || event->usage.n_shifts > 0));
+              value_bool(event->finish == LS_FINISH_CONTEXT || event->usage.n_shifts > 0 ||
+                         (is_prompt_cut != NULL && *is_prompt_cut)));
     const size_t n_generated = event->usage.n_generated;
     value_set(mem, result, "tokens_cached",
               fields_count(event->usage.n_prompt + n_generated - (n_generated > 0)));
@@ -89,6 +92,7 @@ static void on_event(reply *r, const job_event *event) {
 static error_code begin(reply *r, call *c, error_info *err) {
     static const reply_format format = {.id_prefix = "", .whole = whole, .on_event = on_event};
     TRY(reply_init(r, c, &format, err));
+    TRY(foreign_fields_check(c, err));
     int64_t n_indent = 0;
     int64_t max_ms = 0;
     TRY(field_int(c->body, "n_indent", 0, INT32_MAX, &n_indent, err));
@@ -107,8 +111,10 @@ error_code native_completion(call *c, error_info *err) {
 error_code native_infill(call *c, error_info *err) {
     reply r;
     job_prompt prompt;
+    bool is_cut = false;
     TRY(begin(&r, c, err));
-    TRY(infill_read_prompt(c, r.spec.options.max_tokens, &prompt, err));
+    TRY(infill_read_prompt(c, r.spec.options.max_tokens, &prompt, &is_cut, err));
+    r.adapter = &is_cut;
     r.spec.prompts = &prompt;
     r.spec.n_prompts = 1;
     return reply_run(&r, err);

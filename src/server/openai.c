@@ -2,6 +2,7 @@
 #include "engine/introspect.h"
 #include "server/constraint.h"
 #include "server/fields.h"
+#include "server/foreign_fields.h"
 #include "server/logprobs.h"
 #include "server/openai_messages.h"
 #include "server/prompts.h"
@@ -242,6 +243,7 @@ error_code openai_completion(call *c, error_info *err) {
     reply r;
     TRY(reply_init(&r, c, &text_format, err));
     TRY(refuse_legacy_modes(&r, err));
+    TRY(foreign_fields_check(c, err));
     TRY(read_top_count(&r, "logprobs", err));
     TRY(constraint_apply(c, &r.spec.options, err));
     TRY(prompts_read_raw(c, &r.spec, err));

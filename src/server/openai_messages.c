@@ -49,6 +49,10 @@ static error_code read_message(void *context, value source, error_info *err) {
     }
     TRY(dialog_begin(d, role, name, call_id, err));
     TRY(content_add(d, source, "content", err));
+    TRY(content_add(d, source, "refusal", err));
+    if (value_is_set(value_get(source, "audio"))) {
+        dialog_note_loss(d, "content", STR("audio"));
+    }
 
     const value other_spelling = value_get(source, "reasoning");
     str reasoning = other_spelling.kind == VALUE_STRING ? other_spelling.string : STR("");
@@ -73,12 +77,15 @@ static error_code name_of_choice(void *context, value choice, str *name, error_i
     return read_function(choice, &function, name, err);
 }
 
-error_code openai_messages_read(const call *c, dialog *out, error_info *err) {
+error_code openai_messages_read(call *c, dialog *out, error_info *err) {
     TRY(dialog_init(out, c, err));
     TRY(field_require(c->body, "messages", err));
-    TRY(field_each(c->body, "messages", read_message, out, err));
+    TRY(dialog_read_each(out, "messages", read_message, out, err));
     if (out->n_messages == 0) {
         return error_set(err, ERROR_INPUT, "'messages' must not be empty");
+    }
+    if (value_is_set(value_get(c->body, "system"))) { /* as Anthropic's API has it */
+        dialog_note_loss(out, "field", STR("system"));
     }
     TRY(refuse_old_form(c->body, "functions", "tools", err));
     TRY(field_each(c->body, "tools", read_tool, out, err));

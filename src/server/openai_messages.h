@@ -2,4 +2,4 @@
 #pragma once
 #include "server/dialog.h"
 
-MUST_USE error_code openai_messages_read(const call *c, dialog *out, error_info *err);
+MUST_USE error_code openai_messages_read(call *c, dialog *out, error_info *err);

@@ -2,6 +2,7 @@
 #include "server/fields.h"
 #include "server/raw_input.h"
 #include "server/reply.h"
+#include "server/responses_actions.h"
 #include "server/responses_input.h"
 #include "server/routes.h"
 #include "server/usage.h"
@@ -13,7 +14,16 @@ typedef struct {
     raw_input input; /* of the custom call that is open */
 } state;
 
-typedef enum { ITEM_MESSAGE, ITEM_REASONING, ITEM_FUNCTION, ITEM_CUSTOM, ITEM_SEARCH } item_kind;
+typedef enum {
+    ITEM_MESSAGE,
+    ITEM_REASONING,
+    ITEM_FUNCTION,
+    ITEM_CUSTOM,
+    ITEM_SEARCH,
+    ITEM_SHELL,
+    ITEM_LOCAL_SHELL,
+    ITEM_PATCH,
+} item_kind;
 
 static const struct {
     const char *type, *id_prefix;
@@ -30,7 +40,14 @@ static const struct {
     [ITEM_CUSTOM] = {"custom_tool_call", "ctc", NULL, "response.custom_tool_call_input.delta",
                      "response.custom_tool_call_input.done", "input"},
     [ITEM_SEARCH] = {"tool_search_call", "tsc", NULL, NULL, NULL, "arguments"},
+    [ITEM_SHELL] = {"shell_call", "sh", NULL, NULL, NULL, NULL},
+    [ITEM_LOCAL_SHELL] = {"local_shell_call", "lsh", NULL, NULL, NULL, NULL},
+    [ITEM_PATCH] = {"apply_patch_call", "apc", NULL, NULL, NULL, NULL},
 };
+
+static bool is_action(item_kind kind) {
+    return items[kind].text_field == NULL;
+}
 
 static tool_origin origin_of(const reply *r, const answer_part *part) {
     return responses_tools_find(&((const state *)r->adapter)->tools, part->name);
@@ -38,7 +55,9 @@ static tool_origin origin_of(const reply *r, const answer_part *part) {
 
 static item_kind kind_of(const reply *r, const answer_part *part) {
     static const item_kind calls[] = {
-        [TOOL_FUNCTION] = ITEM_FUNCTION, [TOOL_CUSTOM] = ITEM_CUSTOM, [TOOL_SEARCH] = ITEM_SEARCH};
+        [TOOL_FUNCTION] = ITEM_FUNCTION,       [TOOL_CUSTOM] = ITEM_CUSTOM,
+        [TOOL_SEARCH] = ITEM_SEARCH,           [TOOL_SHELL] = ITEM_SHELL,
+        [TOOL_LOCAL_SHELL] = ITEM_LOCAL_SHELL, [TOOL_PATCH] = ITEM_PATCH};
     return part->kind == PART_TEXT        ? ITEM_MESSAGE
            : part->kind == PART_REASONING ? ITEM_REASONING
                                           : calls[origin_of(r, part).kind];
@@ -66,7 +85,9 @@ static value content_of(const reply *r, const answer_part *part) {
 static value item_of(const reply *r, const answer_part *part, bool is_done) {
     arena *mem = r->mem;
     const item_kind kind = kind_of(r, part);
-    const char *status = !is_done ? "in_progress" : part->is_cut_off ? "incomplete" : "completed";
+    const char *cut_status =
+        kind == ITEM_PATCH ? "in_progress" : "incomplete"; /* it has no other */
+    const char *status = !is_done ? "in_progress" : part->is_cut_off ? cut_status : "completed";
     const value item = OBJECT(mem, {"id", id_of(r, part)}, {"type", value_text(items[kind].type)},
                               {"status", value_text(status)});
     if (part->kind != PART_CALL) {
@@ -78,6 +99,14 @@ static value item_of(const reply *r, const answer_part *part, bool is_done) {
     }
     const tool_origin origin = origin_of(r, part);
     value_set(mem, item, "call_id", value_str(part->call_id));
+    if (is_action(kind)) {
+        /* A shell's commands have events of their own. */
+        const bool is_empty = part->is_cut_off || (!is_done && kind == ITEM_SHELL);
+        const value arguments = fields_parse_object(mem, is_empty ? STR("{}") : part->text);
+        value_set(mem, item, responses_action_field(origin.kind),
+                  responses_action_of(mem, origin.kind, arguments));
+        return item;
+    }
     value_set(mem, item, "namespace", origin.namespace_name);
     value_set(mem, item, "name", fields_if(kind != ITEM_SEARCH, value_str(origin.name)));
     value_set(mem, item, "execution", fields_if(kind == ITEM_SEARCH, value_text("client")));
@@ -101,7 +130,7 @@ static value response_of(const reply *r, const char *status) {
                   {"max_output_tokens", echo(r, "max_output_tokens", null)},
                   {"parallel_tool_calls", echo(r, "parallel_tool_calls", value_bool(true))},
                   {"tool_choice", echo(r, "tool_choice", value_text("auto"))},
-                  {"tools", echo(r, "tools", value_list_create(mem))});
+                  {"tools", responses_tools_accepted(mem, value_get(r->c->body, "tools"))});
 }
 
 static value usage_of(const reply *r) {
@@ -158,10 +187,45 @@ static void send_inside(reply *r, const char *type, const answer_part *part, con
         fields_if(part->kind == PART_TEXT && item.kind == VALUE_STRING, value_list_create(mem)));
 }
 
+static void send_command(reply *r, const char *type, const answer_part *part, size_t index,
+                         const char *key, value text) {
+    const value event = send_event(r, type, key, text);
+    value_set(r->mem, event, "output_index", fields_count(part->index));
+    value_set(r->mem, event, "command_index", fields_count(index));
+}
+
+/* Codex runs every call that is done, and only broken JSON would show it that one was cut. */
+static bool may_be_done(const reply *r, const answer_part *part) {
+    const item_kind kind = kind_of(r, part);
+    return !part->is_cut_off || (kind != ITEM_CUSTOM && !is_action(kind)) ||
+           ((const state *)r->adapter)->max_output_tokens >= 0;
+}
+
+/* All at once, when it is whole: even its first event has the action. */
+static void send_action(reply *r, const answer_part *part) {
+    send_item(r, "response.output_item.added", part, false);
+    const value commands = value_get(value_get(item_of(r, part, true), "action"), "commands");
+    for (size_t i = 0; i < value_count(commands); i++) {
+        const value command = value_at(commands, i);
+        send_command(r, "response.shell_call_command.added", part, i, "command", value_text(""));
+        send_command(r, "response.shell_call_command.delta", part, i, "delta", command);
+        send_command(r, "response.shell_call_command.done", part, i, "command", command);
+    }
+    if (may_be_done(r, part)) {
+        send_item(r, "response.output_item.done", part, true);
+    }
+}
+
 static void send_step(reply *r, const answer_step *step) {
     state *s = r->adapter;
     const answer_part *part = &step->part;
     const item_kind kind = kind_of(r, part);
+    if (is_action(kind)) {
+        if (step->kind == STEP_CLOSE) {
+            send_action(r, part);
+        }
+        return;
+    }
     const bool has_content = items[kind].part_type != NULL;
     const bool is_streamed = items[kind].delta_event != NULL;
     if (step->kind == STEP_OPEN) {
@@ -176,8 +240,7 @@ static void send_step(reply *r, const answer_step *step) {
         if (is_streamed && added.string.len > 0) {
             send_inside(r, items[kind].delta_event, part, "delta", added);
         }
-    } else if (kind != ITEM_CUSTOM || !part->is_cut_off || s->max_output_tokens >= 0) {
-        /* Codex runs every call that is done, and nothing in raw text shows that it was cut. */
+    } else if (may_be_done(r, part)) {
         if (is_streamed) {
             send_inside(r, items[kind].done_event, part, items[kind].text_field, text_of(r, part));
         }

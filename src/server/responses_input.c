@@ -5,6 +5,7 @@
 #include "server/constraint.h"
 #include "server/content.h"
 #include "server/fields.h"
+#include "server/responses_actions.h"
 #include "server/tool_choice.h"
 
 #define NOTHING_STORED "is not supported: no response is stored, so send the whole conversation"
@@ -37,7 +38,10 @@ static error_code read_thought(dialog *d, value block, void *context, error_info
 static error_code read_reasoning(responses_tools *tools, value item, error_info *err) {
     const char *name = value_count(value_get(item, "content")) > 0 ? "content" : "summary";
     if (value_count(value_get(item, name)) == 0) {
-        return ERROR_NONE; /* only its maker can read encrypted reasoning */
+        if (value_is_set(value_get(item, "encrypted_content"))) { /* only its maker can read it */
+            dialog_note_loss(tools->d, "item", STR("reasoning"));
+        }
+        return ERROR_NONE;
     }
     TRY(dialog_join_assistant(tools->d, err));
     return content_each(tools->d, item, name, read_thought, NULL, err);
@@ -70,8 +74,22 @@ static error_code read_search_call(responses_tools *tools, value item, error_inf
     return add_call(tools->d, item, STR(RESPONSES_SEARCH_TOOL), value_get(item, "arguments"), err);
 }
 
+static error_code read_action_call(responses_tools *tools, value item, error_info *err) {
+    str name = value_get(item, "type").string;
+    str_strip_suffix(&name, "_call");
+    const char *key = responses_action_field(str_is(name, "apply_patch") ? TOOL_PATCH : TOOL_SHELL);
+    value action = {0};
+    TRY(field_require(item, key, err));
+    TRY(field_dict(item, key, &action, err));
+    return add_call(tools->d, item, name, responses_action_arguments(tools->d->c, name, action),
+                    err);
+}
+
 static error_code begin_result(dialog *d, value item, error_info *err) {
     str call_id = {0};
+    if (value_is_text(value_get(item, "type"), "local_shell_call_output")) {
+        TRY(field_text(item, "id", &call_id, err)); /* as its SDK has it */
+    }
     TRY(field_text(item, "call_id", &call_id, err));
     return dialog_begin_result(d, call_id, err);
 }
@@ -79,6 +97,22 @@ static error_code begin_result(dialog *d, value item, error_info *err) {
 static error_code read_output(responses_tools *tools, value item, error_info *err) {
     TRY(begin_result(tools->d, item, err));
     return content_add(tools->d, item, "output", err);
+}
+
+static error_code read_shell_output(responses_tools *tools, value item, error_info *err) {
+    TRY(begin_result(tools->d, item, err));
+    return responses_add_shell_output(tools->d, item, err);
+}
+
+static error_code read_patch_output(responses_tools *tools, value item, error_info *err) {
+    TRY(begin_result(tools->d, item, err));
+    return responses_add_patch_output(tools->d, item, err);
+}
+
+static error_code read_time(responses_tools *tools, value item, error_info *err) {
+    TRY(dialog_begin_role(tools->d, STR("developer"), err));
+    dialog_add_text(tools->d, STR("The time is now:"));
+    return content_add(tools->d, item, "current_time", err);
 }
 
 static error_code read_search_output(responses_tools *tools, value item, error_info *err) {
@@ -97,7 +131,18 @@ static error_code read_additional_tools(responses_tools *tools, value item, erro
     return responses_tools_read(tools, item, is_late, err);
 }
 
-/* Items of other types record what OpenAI's own tools did, and are passed over. */
+/* What OpenAI's own tools did may be anywhere in a history. Any other item that cannot be read is
+ * refused if it is what the model should answer. */
+static error_code pass_over(dialog *d, str type, error_info *err) {
+    if (d->is_in_newest && !str_ends_with(type, STR("_call")) &&
+        !str_is(type, "configuration_update")) {
+        return error_set(err, ERROR_UNSUPPORTED, "an item of type '%.*s' is not supported",
+                         DIALOG_NAME_ARG(type));
+    }
+    dialog_note_loss(d, "item", type);
+    return ERROR_NONE;
+}
+
 static error_code read_item(void *tools, value item, error_info *err) {
     static const struct {
         const char *type;
@@ -112,6 +157,13 @@ static error_code read_item(void *tools, value item, error_info *err) {
         {"custom_tool_call_output", read_output},
         {"tool_search_call", read_search_call},
         {"tool_search_output", read_search_output},
+        {"shell_call", read_action_call},
+        {"shell_call_output", read_shell_output},
+        {"local_shell_call", read_action_call},
+        {"local_shell_call_output", read_output},
+        {"apply_patch_call", read_action_call},
+        {"apply_patch_call_output", read_patch_output},
+        {"current_time_reminder", read_time},
         {"additional_tools", read_additional_tools},
     };
     str type = STR("message");
@@ -124,7 +176,7 @@ static error_code read_item(void *tools, value item, error_info *err) {
             return readers[i].read(tools, item, err);
         }
     }
-    return ERROR_NONE;
+    return pass_over(((responses_tools *)tools)->d, type, err);
 }
 
 static error_code refuse_stored_state(value body, error_info *err) {
@@ -150,14 +202,13 @@ static error_code read_input(responses_tools *tools, value body, error_info *err
     }
     TRY(field_require(body, "input", err));
     if (value_get(body, "input").kind != VALUE_STRING) {
-        return field_each(body, "input", read_item, tools, err);
+        return dialog_read_each(d, "input", read_item, tools, err);
     }
     TRY(dialog_begin_role(d, STR("user"), err));
     return content_add(d, body, "input", err);
 }
 
-error_code responses_input_read(const call *c, dialog *out, responses_tools *tools,
-                                error_info *err) {
+error_code responses_input_read(call *c, dialog *out, responses_tools *tools, error_info *err) {
     *tools = (responses_tools){.d = out, .origins = value_dict_create(c->mem)};
     value text = {0};
     TRY(refuse_stored_state(c->body, err));
@@ -166,5 +217,11 @@ error_code responses_input_read(const call *c, dialog *out, responses_tools *too
     TRY(constraint_read_format(c->mem, text, "format", &out->options, err));
     TRY(responses_tools_read(tools, c->body, false, err));
     TRY(read_input(tools, c->body, err));
-    return tool_choice_read(out, responses_tools_name, tools, err);
+    const value included = value_get(c->body, "include");
+    for (size_t i = 0; i < value_count(included); i++) {
+        if (value_is_text(value_at(included, i), "message.output_text.logprobs")) {
+            dialog_note_loss(out, "include", value_at(included, i).string);
+        }
+    }
+    return tool_choice_read(out, responses_tools_choose, tools, err);
 }

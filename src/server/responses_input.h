@@ -3,5 +3,5 @@
 #include "server/responses_tools.h"
 
 /* `tools` borrows `out`. */
-MUST_USE error_code responses_input_read(const call *c, dialog *out, responses_tools *tools,
+MUST_USE error_code responses_input_read(call *c, dialog *out, responses_tools *tools,
                                          error_info *err);

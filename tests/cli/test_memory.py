@@ -25,7 +25,7 @@ def reply_of(server):
 
 
 def context_of(server):
-    return server.get("/props")["default_generation_settings"]["n_ctx"]
+    return server.get("/slots")[0]["n_ctx"]
 
 
 @pytest.mark.parametrize(("kind", "quant"), [("llama", "Q4_K_M"), ("qwen35moe", "Q8_0")])

@@ -13,7 +13,7 @@ def test_the_layout(scripted):
         input_suffix="\n# <|im_end|>",
         input_extra=FILES,
     )
-    assert (reply["content"], reply["stop_type"]) == ("urn a", "eos")
+    assert (reply["content"], reply["stop_type"], reply["truncated"]) == ("urn a", "eos", False)
     assert server.turns[0].prompt == (
         "<|repo_name|>myproject\n<|file_sep|>a.py\nimport os\n<|file_sep|>tmp\nx = 1\n"
         "<|file_sep|>filename\n<|fim_prefix|>def f(a):\n  ret"
@@ -25,9 +25,13 @@ def test_what_lies_furthest_from_the_gap_is_left_out(scripted):
     server = scripted(context=512, heartbeat_seconds=0.02)
     server.play("x")
     prefix, suffix = "far" + " a" * 900 + " near", " close" + " b" * 900 + " away"
-    server.post("/infill", input_prefix=prefix, input_suffix=suffix, input_extra=FILES, n_predict=8)
+    body = {"input_prefix": prefix, "input_suffix": suffix, "input_extra": FILES, "n_predict": 8}
+    assert server.post("/infill", body)["truncated"]
     prompt = "<|fim_prefix|>" + " a" * 374 + " near<|fim_suffix|> close" + " b" * 124
     assert server.turns[0].prompt == prompt + "<|fim_middle|>"
+    server.play("x")
+    body |= {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"text": prefix}]}
+    assert server.stream("/infill", body)[-1]["truncated"]
 
 
 def test_a_model_without_the_tokens_is_refused(scripted):

@@ -7,6 +7,7 @@ TEXT = {"type": "text", "text": "x"}
 FUNCTION = {"type": "function", "name": "f", "description": "d", "parameters": SCHEMA}
 CUSTOM = {"type": "custom", "name": "c", "format": {"definition": "g"}, "defer_loading": True}
 SEARCH = {"type": "tool_search", "execution": "client"}
+SHELL = {"type": "shell", "environment": {"type": "local", "skills": [{"name": "s"}]}}
 CHAT_CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 RESULT = [TEXT, {"type": "tool_reference", "tool_name": "g"}]
 CHANGES = [
@@ -61,9 +62,16 @@ BODIES = {
             {"type": "tool_search_call", "call_id": "3", "arguments": {}},
             {"type": "function_call_output", "call_id": "1", "output": [TEXT]},
             {"type": "tool_search_output", "call_id": "3", "tools": [CUSTOM]},
+            {"type": "shell_call", "call_id": "4", "action": {"commands": ["a"]}},
+            {"type": "shell_call_output", "output": [{"stdout": "a", "outcome": {"exit_code": 1}}]},
+            {"type": "apply_patch_call_output", "status": "failed", "output": "x"},
+            {
+                "role": "user",
+                "content": [{"type": "input_file", "filename": "a", "file_data": "YQ"}],
+            },
             {"type": "additional_tools", "tools": [FUNCTION]},
         ],
-        "tools": [{"type": "namespace", "name": "n", "tools": [FUNCTION]}, CUSTOM, SEARCH],
+        "tools": [{"type": "namespace", "name": "n", "tools": [FUNCTION]}, CUSTOM, SEARCH, SHELL],
         "tool_choice": {"type": "function", "name": "f", "namespace": "n"},
     },
 }

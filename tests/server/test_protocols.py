@@ -165,7 +165,7 @@ def test_a_failure_in_a_stream_is_its_last_event(scripted, path):
     [
         (CHAT, {"type": "image_url", "image_url": {"url": "data:SECRET"}}, "An image"),
         (CHAT, {"type": "file", "file": {"file_data": "SECRET"}}, "A document"),
-        (CHAT, {"type": "hologram", "data": "SECRET"}, "An attachment"),
+        (MESSAGES, {"type": "browser_state", "tabs": ["SECRET"]}, "An attachment"),
         (RESPONSES, {"type": "input_image", "image_url": "data:SECRET"}, "An image"),
         (RESPONSES, {"type": "input_file", "file_data": "SECRET"}, "A document"),
         (MESSAGES, {"type": "image", "source": {"type": "base64", "data": "SECRET"}}, "An image"),
