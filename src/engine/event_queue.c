@@ -83,10 +83,6 @@ event_slot event_queue_add(event_queue *q, ls_event_kind kind) {
     return slot;
 }
 
-void event_queue_retract(event_queue *q) {
-    q->writer.n_added--;
-}
-
 void event_queue_add_progress(event_queue *q, const ls_usage *usage) {
     q->writer.has_progress = true;
     q->writer.progress = *usage;

@@ -30,7 +30,6 @@ void event_queue_destroy(event_queue *q);
 size_t event_queue_room(const event_queue *q);
 bool event_queue_is_half_empty(const event_queue *q);
 event_slot event_queue_add(event_queue *q, ls_event_kind kind); /* needs room, unless the last */
-void event_queue_retract(event_queue *q); /* the event just added, which is not the last */
 void event_queue_add_progress(event_queue *q, const ls_usage *usage);
 void event_queue_flush(event_queue *q);
 

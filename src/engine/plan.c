@@ -1,4 +1,4 @@
-/* plan.c: shares out a step's rows and its rows of logits. Every request that can go on gets at
+/* plan.c: shares out a step's rows and its rows of logits. Every request that takes part gets at
  * least one of each, which the executor's limits allow. */
 #include "engine/plan.h"
 
@@ -8,6 +8,10 @@
  * decode steps if that is more: a slow model would otherwise make no headway with the prompt. */
 enum { SLICE_NS = 100000000, SLICE_DECODE_STEPS = 3, MIN_SLICE_ROWS = 8, FIRST_SLICE_ROWS = 32 };
 
+/* Sampling that is quicker than this is never costly. An unfinished draw gets one more allowance
+ * for each such time that a decode step lasts. */
+enum { CHEAP_SAMPLING_NS = 5000000, MAX_ALLOWANCES = 16 };
+
 struct planner {
     planner_options options;
     ls_request **requests; /* [max_sequences] */
@@ -16,6 +20,8 @@ struct planner {
     ledger_entry *entries; /* [max_step_logits]: pending entries and drafts */
     uint64_t decode_ns;    /* of the last step that only decoded */
     uint64_t prompt_row_ns;
+    uint64_t n_turns;      /* that costly requests have had */
+    uint64_t next_turn_ns; /* until then, the others have the engine */
 };
 
 /* What a step can still take. */
@@ -56,6 +62,47 @@ void planner_destroy(planner *p) {
     }
 }
 
+static bool is_costly(const planner *p, const ls_request *r) {
+    return r->is_drawing || (r->sampling_ns > CHEAP_SAMPLING_NS && r->sampling_ns > p->decode_ns);
+}
+
+bool planner_share_sampling(planner *p, const request_list *running, uint64_t now_ns,
+                            ls_request **chosen) {
+    ls_request *next = NULL;
+    bool has_others = false;
+    for (ls_request *r = running->first; r != NULL; r = r->next) {
+        r->sits_out = is_costly(p, r);
+        if (!request_is_held_back(r)) {
+            has_others |= !r->sits_out;
+            next = r->sits_out && (next == NULL || r->last_turn < next->last_turn) ? r : next;
+        }
+    }
+    *chosen = has_others && now_ns < p->next_turn_ns ? NULL : next;
+    if (*chosen != NULL) {
+        next->sits_out = false;
+        next->last_turn = ++p->n_turns;
+    }
+    return next != NULL;
+}
+
+size_t planner_count_allowances(const planner *p) {
+    return size_min(1 + p->decode_ns / CHEAP_SAMPLING_NS, MAX_ALLOWANCES);
+}
+
+void planner_observe_sampling(planner *p, ls_request *r, size_t n_rows, uint64_t begin_ns,
+                              uint64_t end_ns) {
+    r->sampling_ns = end_ns - begin_ns;
+    r->row_sampling_ns = n_rows > 0 ? r->sampling_ns / n_rows : r->row_sampling_ns;
+    if (is_costly(p, r)) {
+        p->next_turn_ns = (p->next_turn_ns > end_ns ? p->next_turn_ns : end_ns) + r->sampling_ns;
+    }
+}
+
+/* As many as there is room for among its events, and as can be sampled within a slice. */
+static size_t max_logit_rows(const ls_request *r) {
+    return size_min(event_queue_room(r->events), size_max(SLICE_NS / (r->row_sampling_ns + 1), 1));
+}
+
 static void add_first_row(step_plan *plan, ls_request *r) {
     const size_t begin = ledger_pending(r->ledger).begin;
     plan->requests[plan->n_items] = r;
@@ -70,7 +117,7 @@ static void add_first_row(step_plan *plan, ls_request *r) {
 static step_plan choose_requests(planner *p, const request_list *running) {
     step_plan plan = {p->requests, p->items, 0};
     for (ls_request *r = running->first; r != NULL; r = r->next) {
-        if (request_is_held_back(r)) {
+        if (request_is_held_back(r) || r->sits_out || r->is_drawing) {
             continue;
         }
         if (r->n_failed_steps > 0) {
@@ -86,7 +133,7 @@ static step_plan choose_requests(planner *p, const request_list *running) {
 
 static draft_seat *take_seat(const planner *p, ls_request *r) {
     /* A step may give one token more than it has drafts. */
-    const size_t room = size_min(ledger_room(r->ledger), event_queue_room(r->events));
+    const size_t room = size_min(ledger_room(r->ledger), max_logit_rows(r));
     const size_t n_allowed = size_min(r->max_draft_tokens, p->options.max_draft_tokens);
     r->seat.is_decoding = request_is_decoding(r);
     r->seat.max_tokens = size_min(n_allowed, room - (room > 0));
@@ -131,7 +178,7 @@ static void extend_prompt(const ls_request *r, exec_item *item, size_t max_rows,
     if (end > first_logit_row) {
         /* One row of logits was set aside for it, whether or not it has taken that yet. */
         const size_t n_held = size_max(item->n_logits, 1);
-        const size_t max_logits = size_min(n_held + left->n_logits, event_queue_room(r->events));
+        const size_t max_logits = size_min(n_held + left->n_logits, max_logit_rows(r));
         end = size_min(end, first_logit_row + max_logits);
         item->n_logits = end - first_logit_row;
         left->n_logits -= item->n_logits - n_held;

@@ -23,6 +23,17 @@ typedef struct {
 MUST_USE error_code planner_create(const planner_options *options, planner **out, error_info *err);
 void planner_destroy(planner *p);
 
+/* A request is *costly* while its draw is unfinished, or if sampling its latest rows took longer
+ * than a decode step. Those take turns, one in a step, and leave the others half of the time.
+ * This marks the ones that sit the next step out. It returns whether there are any costly ones,
+ * and in `*chosen` the one whose turn it is, or NULL. */
+bool planner_share_sampling(planner *p, const request_list *running, uint64_t now_ns,
+                            ls_request **chosen);
+size_t planner_count_allowances(const planner *p); /* that an unfinished draw gets in its turn */
+/* Sampling `n_rows` of `r` lasted from `begin_ns` to `end_ns`. */
+void planner_observe_sampling(planner *p, ls_request *r, size_t n_rows, uint64_t begin_ns,
+                              uint64_t end_ns);
+
 step_plan planner_plan(planner *p, const request_list *running);
 /* Learns from what a step took. Call it after the commit. */
 void planner_observe(planner *p, const step_plan *plan, uint64_t duration_ns);

@@ -60,6 +60,10 @@ static error_code create_ledger(const ls_request *r, const ledger_entry *entries
 static error_code create_parts(ls_request *r, const ls_request_options *options, error_info *err) {
     const request_rules *rules = r->rules;
     TRY(constraint_create(options, rules->token_index, &r->constraint, err));
+    if (r->constraint != NULL) {
+        r->drawn_logits = mem_resize(NULL, rules->n_vocab, sizeof *r->drawn_logits);
+        TRY(r->drawn_logits != NULL ? ERROR_NONE : error_memory(err));
+    }
     sampler_options sampling = {
         .settings = options->sampling,
         .choice = options->choice,
@@ -93,6 +97,7 @@ static void destroy(ls_request *r) {
     ledger_destroy(r->ledger);
     sampler_destroy(r->sampler);
     constraint_destroy(r->constraint);
+    mem_free(r->drawn_logits);
     mem_free(r);
 }
 
@@ -180,6 +185,7 @@ bool request_is_held_back(const ls_request *r) {
 
 void request_start(ls_request *r, size_t n_reused, uint64_t now_ns) {
     ledger_commit(r->ledger, n_reused);
+    r->is_drawing = r->sits_out = false;
     r->seat.ledger = r->ledger;
     r->seat.source = r->sequence;
     r->seat.sampler = r->sampler;
@@ -259,15 +265,22 @@ static ls_finish finish_after(const ls_request *r, ls_token token) {
 
 /* Returns whether the token is the `guess`, which may be NULL. */
 static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
-    const event_slot slot = event_queue_add(r->events, LS_EVENT_TOKEN);
-    const double log_total = r->wants_logprobs ? logit_row_softmax(row, slot.top, r->n_top) : 0;
-    const ls_token token = sampler_draw(r->sampler, r->ledger, row);
+    const ls_token token =
+        (r->is_drawing ? sampler_resume : sampler_draw)(r->sampler, r->ledger, row);
+    r->is_drawing = token == TOKEN_UNFINISHED;
+    if (r->is_drawing) {
+        return false;
+    }
     if (token == TOKEN_NONE) {
-        event_queue_retract(r->events);
         constraint_explain(r->constraint, &r->failure);
         r->finish = LS_FINISH_ERROR;
         return false;
     }
+    const event_slot slot = event_queue_add(r->events, LS_EVENT_TOKEN);
+    if (r->wants_logprobs) {
+        logit_row_undo_edits(row);
+    }
+    const double log_total = r->wants_logprobs ? logit_row_softmax(row, slot.top, r->n_top) : 0;
     const bool was_guessed = guess != NULL && *guess == token;
     ledger_append(r->ledger, token);
     r->usage.n_generated++;
@@ -294,7 +307,8 @@ size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index
     for (size_t i = 0; i < item->n_logits; i++) {
         const size_t n_through = n_rows - item->n_logits + i + 1; /* rows up to and with this one */
         error_info err;
-        if (logit_row_load(row, ex->verbs->logits(ex, item_index, i), &err) != ERROR_NONE) {
+        const float *logits = ex->verbs->logits(ex, item_index, i);
+        if (logit_row_load(row, logits, &err) != ERROR_NONE) {
             if (r->rules->model_path != NULL) {
                 error_prefix(&err, "%s may be damaged", r->rules->model_path);
             }
@@ -308,6 +322,9 @@ size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index
             ASSERT(item->rows.begin + n_through == ledger_count(r->ledger));
             const ledger_entry *guess = n_through < n_rows ? &item->entries[n_through] : NULL;
             if (!sample(r, row, guess) || r->finish != LS_FINISH_NONE) {
+                if (r->is_drawing) {
+                    memcpy(r->drawn_logits, logits, r->rules->n_vocab * sizeof *logits);
+                }
                 return n_through;
             }
         }
@@ -316,6 +333,14 @@ size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index
         r->finish = LS_FINISH_LENGTH;
     }
     return n_rows;
+}
+
+void request_resume_draw(ls_request *r, logit_row *row, uint64_t now_ns) {
+    error_info err;
+    const error_code code = logit_row_load(row, r->drawn_logits, &err);
+    ASSERT(r->is_drawing && code == ERROR_NONE);
+    account(r, ledger_count(r->ledger), now_ns);
+    sample(r, row, NULL);
 }
 
 void request_send_last_event(ls_request *r) {

@@ -59,6 +59,14 @@ struct ls_request {
     ls_finish finish;
     error_info failure;
 
+    /* A draw that needs more work keeps its row's logits. Meanwhile no entry is pending. */
+    bool is_drawing;
+    float *drawn_logits; /* [n_vocab]; NULL without a constraint */
+    /* The planner's. */
+    uint64_t sampling_ns, row_sampling_ns; /* in its latest step */
+    uint64_t last_turn;
+    bool sits_out; /* this step */
+
     /* The scheduler's. All but the links are set while it runs. */
     ls_request *previous, *next;
     exec_sequence *sequence;
@@ -88,9 +96,12 @@ bool request_is_held_back(const ls_request *r); /* by events that go unread */
 /* It has got a sequence, with `n_reused` entries from the cache. */
 void request_start(ls_request *r, size_t n_reused, uint64_t now_ns);
 /* Scores or samples from the rows that a step gave `item`, and returns how many of them to commit.
- * Sampling ends at the first draft that is wrong, or when the request finishes. */
+ * Sampling ends at the first draft that is wrong, at a draw that needs more work, or when the
+ * request finishes. */
 size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index, executor *ex,
                          logit_row *row, uint64_t now_ns);
+/* Gives the unfinished draw one more allowance of work. */
+void request_resume_draw(ls_request *r, logit_row *row, uint64_t now_ns);
 /* The context is full, and the reply goes on after a shift. */
 bool request_needs_shift(const ls_request *r);
 /* Replaces the ledger of a request that has no sequence with a shorter one. */

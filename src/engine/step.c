@@ -141,11 +141,35 @@ static bool run(stepper *s, step_plan *plan, uint64_t *duration_ns) {
 
 static void sample(stepper *s, const step_plan *plan) {
     const uint64_t ran_ns = now_ns(s);
+    uint64_t begin_ns = ran_ns;
     for (size_t i = 0; i < plan->n_items; i++) {
         ls_request *r = plan->requests[i];
+        const exec_item *item = &plan->items[i];
         r->n_failed_steps = 0;
-        s->n_kept_rows[i] = request_take_rows(r, &plan->items[i], i, s->parts->ex, s->row, ran_ns);
+        s->n_kept_rows[i] = request_take_rows(r, item, i, s->parts->ex, s->row, ran_ns);
+        const size_t n_unread = ledger_range_count(item->rows) - s->n_kept_rows[i];
+        const uint64_t end_ns = now_ns(s);
+        planner_observe_sampling(s->planner, r, item->n_logits - size_min(item->n_logits, n_unread),
+                                 begin_ns, end_ns);
+        begin_ns = end_ns;
     }
+}
+
+/* Gives one costly request its turn. Returns whether there are any. */
+static bool share_sampling(stepper *s) {
+    const uint64_t begin_ns = now_ns(s);
+    ls_request *r = NULL;
+    const bool has_costly = planner_share_sampling(s->planner, &s->scheduler.running, begin_ns, &r);
+    if (r != NULL && r->is_drawing) {
+        mem_forbid(true);
+        for (size_t n = planner_count_allowances(s->planner); n > 0 && r->is_drawing; n--) {
+            request_resume_draw(r, s->row, begin_ns);
+        }
+        mem_forbid(false);
+        planner_observe_sampling(s->planner, r, 0, begin_ns, now_ns(s));
+        event_queue_flush(r->events);
+    }
+    return has_costly;
 }
 
 static void commit(stepper *s, const step_plan *plan, bool has_run) {
@@ -169,13 +193,14 @@ bool stepper_step(stepper *s) {
         prefix_tree_clear(s->scheduler.tree);
         s->parts->ex->has_lost_spans = false;
     }
+    const bool has_costly = share_sampling(s);
     scheduler_retire(&s->scheduler);
     const uint64_t begin_ns = now_ns(s);
     scheduler_admit(&s->scheduler, begin_ns);
     step_plan plan = planner_plan(s->planner, &s->scheduler.running);
     if (plan.n_items == 0) {
         write_turn(s);
-        return s->writing == WRITE_THROUGH_MORE;
+        return has_costly || s->writing == WRITE_THROUGH_MORE;
     }
     reserve(s, &plan);
 

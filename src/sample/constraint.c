@@ -17,8 +17,18 @@ typedef enum {
     PHASE_STUCK,
 } phase;
 
+/* How far a token had been taken when the matcher paused. It starts as {0}. */
+typedef struct {
+    size_t n_bytes;
+    bool is_in_tail; /* the next byte */
+    size_t n_triggers;
+    size_t n_replayed; /* bytes of the next trigger */
+    bool has_restarted;
+} token_progress;
+
 typedef struct {
     phase phase;
+    token_progress done;
     size_t n_spelled;   /* tokens of the opening or the closing */
     size_t n_reasoning; /* tokens, in all of the reply's reasoning */
     bool was_overloaded;
@@ -39,8 +49,15 @@ struct constraint {
     token_list opening, closing;
 
     position followed, looked;
+    position confirmed;               /* after the token that is being confirmed */
+    bool is_following, is_confirming; /* and has paused */
+
+    /* What is known of this look. */
+    const uint64_t *grammar_mask; /* or NULL */
     uint64_t *own_mask;
-    bool is_own_mask_set; /* for this look */
+    bool is_own_mask_set;
+    uint64_t *tried, *allowed; /* masks */
+    bool has_tried;
 };
 
 static str text_of(ls_text text) {
@@ -69,18 +86,27 @@ static void leave_reasoning(constraint *c, position *p) {
     }
 }
 
+bool constraint_is_paused(const constraint *c) {
+    return c->matcher != NULL && matcher_is_paused(c->matcher);
+}
+
 /* Feeds the grammar the trigger that the tail ends with, in whole tokens where it can. */
-static bool replay(constraint *c, const position *p, str trigger) {
+static bool replay(constraint *c, position *p, str trigger) {
+    if (!p->done.has_restarted) {
+        matcher_restart(c->matcher);
+        p->done.n_replayed = 0;
+    }
     bool is_alive = true;
-    matcher_restart(c->matcher);
-    for (size_t at = p->n_tail - trigger.len; at < p->n_tail && is_alive;) {
+    while (p->done.n_replayed < trigger.len && is_alive) {
+        const size_t at = p->n_tail - trigger.len + p->done.n_replayed;
         const uint32_t token = p->starts[at];
         const size_t n_bytes = tokenizer_piece(c->index->alphabet.tok, token).len;
         const bool is_whole = token != TOKEN_NONE && n_bytes <= p->n_tail - at;
         is_alive = is_whole ? matcher_take_token(c->matcher, token)
                             : matcher_take_byte(c->matcher, (uint8_t)p->tail[at]);
-        at += is_whole ? n_bytes : 1;
+        p->done.n_replayed += !is_alive ? 0 : is_whole ? n_bytes : 1;
     }
+    p->done.has_restarted = constraint_is_paused(c);
     return is_alive;
 }
 
@@ -94,9 +120,12 @@ static void watch(constraint *c, position *p) {
     } else if (c->reasoning_start.len > 0 && str_ends_with(tail, c->reasoning_start)) {
         enter(p, PHASE_REASONING);
     } else {
-        for (size_t i = 0; i < c->n_triggers && p->phase == PHASE_FREE; i++) {
-            if (str_ends_with(tail, c->triggers[i]) && replay(c, p, c->triggers[i])) {
+        for (; p->done.n_triggers < c->n_triggers && p->phase == PHASE_FREE; p->done.n_triggers++) {
+            const str trigger = c->triggers[p->done.n_triggers];
+            if (str_ends_with(tail, trigger) && replay(c, p, trigger)) {
                 enter(p, PHASE_GRAMMAR);
+            } else if (constraint_is_paused(c)) {
+                return;
             }
         }
     }
@@ -119,12 +148,22 @@ static bool take_unconstrained(constraint *c, position *p, uint32_t token) {
         return false;
     }
     const str piece = tokenizer_piece(tok, token);
+    token_progress *done = &p->done;
     p->n_reasoning += p->phase == PHASE_REASONING;
-    for (size_t i = 0; i < piece.len; i++) {
-        if (p->phase != PHASE_GRAMMAR) {
-            add_to_tail(p, piece.ptr[i], i == 0 ? token : TOKEN_NONE);
-            watch(c, p);
-        } else if (!matcher_take_byte(c->matcher, (uint8_t)piece.ptr[i])) {
+    for (; done->n_bytes < piece.len; *done = (token_progress){.n_bytes = done->n_bytes + 1}) {
+        const char byte = piece.ptr[done->n_bytes];
+        if (p->phase == PHASE_GRAMMAR) {
+            if (!matcher_take_byte(c->matcher, (uint8_t)byte)) {
+                return false;
+            }
+            continue;
+        }
+        if (!done->is_in_tail) {
+            add_to_tail(p, byte, done->n_bytes == 0 ? token : TOKEN_NONE);
+            done->is_in_tail = true;
+        }
+        watch(c, p);
+        if (constraint_is_paused(c)) {
             return false;
         }
     }
@@ -138,7 +177,7 @@ static bool take_in_phase(constraint *c, position *p, uint32_t token) {
         return take_unconstrained(c, p, token);
     case PHASE_OPENING: {
         const bool is_alive = matcher_take_token(c->matcher, token);
-        if (token != c->opening.ids[p->n_spelled]) {
+        if (token != c->opening.ids[p->n_spelled] || constraint_is_paused(c)) {
             return is_alive && enter(p, PHASE_GRAMMAR);
         }
         return ++p->n_spelled < c->opening.n_ids || enter(p, PHASE_REASONING);
@@ -159,7 +198,13 @@ static bool take_in_phase(constraint *c, position *p, uint32_t token) {
 }
 
 static bool take(constraint *c, position *p, uint32_t token) {
-    if (!take_in_phase(c, p, token)) {
+    const bool is_allowed =
+        p->done.n_bytes > 0 ? take_unconstrained(c, p, token) : take_in_phase(c, p, token);
+    if (constraint_is_paused(c)) {
+        return false;
+    }
+    p->done = (token_progress){0};
+    if (!is_allowed) {
         p->was_overloaded |= c->matcher != NULL && matcher_is_overloaded(c->matcher);
         return enter(p, PHASE_STUCK);
     }
@@ -225,25 +270,36 @@ static error_code read_reasoning(constraint *c, const ls_request_options *option
     return ERROR_NONE;
 }
 
+static void explain_overload(error_info *err) {
+    error_format(err,
+                 "the grammar is too ambiguous or too deep here: the limits are %d steps for a "
+                 "token, %d for a continued text, %d places at once and %d open rules",
+                 CONSTRAINT_MAX_TOKEN_STEPS, MATCHER_FIRST_STEPS, CLOSURE_MAX_ITEMS,
+                 ITEM_SETS_MAX_SETS);
+}
+
 static error_code follow_prefix(constraint *c, str prefix, error_info *err) {
+    bool is_overloaded = false;
     if (c->followed.phase == PHASE_GRAMMAR) {
         if (!matcher_take_text(c->matcher, prefix)) {
-            if (matcher_is_overloaded(c->matcher)) {
-                constraint_explain(c, err);
-                return error_wrap(err, ERROR_INPUT, "the continued text");
-            }
+            is_overloaded = matcher_is_overloaded(c->matcher);
             matcher_restart(c->matcher);
         }
         matcher_save(c->matcher);
-        return ERROR_NONE;
+    } else {
+        token_list tokens = {0};
+        const error_code code = spell(c, prefix, true, &tokens, err);
+        if (code == ERROR_NONE && c->followed.phase == PHASE_FREE) {
+            is_overloaded = constraint_follow(c, tokens.ids, tokens.n_ids) < tokens.n_ids;
+        }
+        token_list_free(&tokens);
+        TRY(code);
     }
-    token_list tokens = {0};
-    const error_code code = spell(c, prefix, true, &tokens, err);
-    if (code == ERROR_NONE && c->followed.phase == PHASE_FREE) {
-        constraint_follow(c, tokens.ids, tokens.n_ids);
+    if (is_overloaded) {
+        explain_overload(err);
+        return error_wrap(err, ERROR_INPUT, "the continued text");
     }
-    token_list_free(&tokens);
-    return code;
+    return ERROR_NONE;
 }
 
 static error_code create_parts(constraint *c, const ls_request_options *options, token_index *index,
@@ -251,10 +307,12 @@ static error_code create_parts(constraint *c, const ls_request_options *options,
     c->index = index;
     c->budget_tokens = SIZE_MAX;
     c->mem = arena_create();
-    c->own_mask = c->mem != NULL ? arena_alloc(c->mem, index->n_words, sizeof *c->own_mask) : NULL;
+    c->own_mask = c->mem != NULL ? arena_alloc(c->mem, 3 * index->n_words, sizeof(uint64_t)) : NULL;
     if (c->own_mask == NULL) {
         return error_memory(err);
     }
+    c->tried = c->own_mask + index->n_words;
+    c->allowed = c->tried + index->n_words;
     const bool can_reason = options->reasoning_end.n_bytes > 0;
     TRY(options->grammar.n_bytes > 0 ? read_grammar(c, options, index, err) : ERROR_NONE);
     TRY(can_reason ? read_reasoning(c, options, err) : ERROR_NONE);
@@ -265,7 +323,9 @@ static error_code create_parts(constraint *c, const ls_request_options *options,
     }
     check_budget(c, &c->followed);
     const str prefix = text_of(options->grammar_prefix);
-    return prefix.len > 0 ? follow_prefix(c, prefix, err) : ERROR_NONE;
+    TRY(prefix.len > 0 ? follow_prefix(c, prefix, err) : ERROR_NONE);
+    constraint_allow(c, UINT64_MAX);
+    return ERROR_NONE;
 }
 
 error_code constraint_create(const ls_request_options *options, token_index *index,
@@ -295,9 +355,21 @@ void constraint_destroy(constraint *c) {
     }
 }
 
+void constraint_allow(constraint *c, uint64_t n_steps) {
+    if (c->matcher != NULL) {
+        matcher_allow(c->matcher, n_steps);
+    }
+}
+
+uint64_t constraint_count_steps(const constraint *c) {
+    return c->matcher != NULL ? matcher_count_steps(c->matcher) : 0;
+}
+
 size_t constraint_look(constraint *c, const uint32_t *drafts, size_t n_drafts) {
+    ASSERT(!c->is_following);
     c->looked = c->followed;
-    c->is_own_mask_set = false;
+    c->grammar_mask = NULL;
+    c->is_own_mask_set = c->has_tried = c->is_confirming = false;
     if (c->matcher != NULL) {
         matcher_restore(c->matcher);
     }
@@ -308,12 +380,22 @@ size_t constraint_look(constraint *c, const uint32_t *drafts, size_t n_drafts) {
     return n_allowed;
 }
 
-void constraint_follow(constraint *c, const uint32_t *tokens, size_t n_tokens) {
-    constraint_look(c, tokens, n_tokens);
+size_t constraint_follow(constraint *c, const uint32_t *tokens, size_t n_tokens) {
+    if (!c->is_following) {
+        constraint_look(c, NULL, 0);
+    }
+    for (size_t i = 0; i < n_tokens; i++) {
+        take(c, &c->looked, tokens[i]);
+        c->is_following = constraint_is_paused(c);
+        if (c->is_following) {
+            return i;
+        }
+    }
     c->followed = c->looked;
     if (c->matcher != NULL) {
         matcher_save(c->matcher);
     }
+    return n_tokens;
 }
 
 /* A copy of `source`, or `fill` in every byte. */
@@ -322,6 +404,12 @@ static uint64_t *set_own_mask(constraint *c, const uint64_t *source, int fill) {
     c->is_own_mask_set = true;
     return source != NULL ? memcpy(c->own_mask, source, n_bytes)
                           : memset(c->own_mask, fill, n_bytes);
+}
+
+static const uint64_t *grammar_mask(constraint *c) {
+    const uint64_t *mask = c->grammar_mask != NULL ? c->grammar_mask : matcher_mask(c->matcher);
+    c->grammar_mask = constraint_is_paused(c) ? NULL : mask;
+    return mask;
 }
 
 const uint64_t *constraint_mask(constraint *c) {
@@ -334,9 +422,10 @@ const uint64_t *constraint_mask(constraint *c) {
     case PHASE_REASONING:
         return c->is_eager ? c->index->ongoing : NULL;
     case PHASE_GRAMMAR:
-        return matcher_mask(c->matcher);
+        return grammar_mask(c);
     case PHASE_OPENING:
-        mask_add(set_own_mask(c, matcher_mask(c->matcher), 0), c->opening.ids[p->n_spelled]);
+        mask_add(set_own_mask(c, grammar_mask(c), 0), c->opening.ids[p->n_spelled]);
+        c->is_own_mask_set = !constraint_is_paused(c);
         return c->own_mask;
     case PHASE_CLOSING:
         mask_add(set_own_mask(c, NULL, 0), c->closing.ids[p->n_spelled]);
@@ -351,7 +440,19 @@ bool constraint_is_in_grammar(const constraint *c) {
 }
 
 bool constraint_try(constraint *c, uint32_t token) {
-    return matcher_allows(c->matcher, token);
+    if (!c->has_tried) {
+        memset(c->tried, 0, 2 * c->index->n_words * sizeof *c->tried);
+        c->has_tried = true;
+    }
+    if (!mask_has(c->tried, token)) {
+        if (matcher_allows(c->matcher, token)) {
+            mask_add(c->allowed, token);
+        }
+        if (!constraint_is_paused(c)) {
+            mask_add(c->tried, token);
+        }
+    }
+    return mask_has(c->allowed, token);
 }
 
 /* In these phases the matcher holds no place, so trying the token disturbs nothing. */
@@ -360,9 +461,13 @@ bool constraint_confirm(constraint *c, uint32_t token) {
         (c->looked.phase != PHASE_FREE && c->looked.phase != PHASE_REASONING)) {
         return true;
     }
-    position after = c->looked;
-    if (take(c, &after, token)) {
-        return true;
+    if (!c->is_confirming) {
+        c->confirmed = c->looked;
+    }
+    const bool is_allowed = take(c, &c->confirmed, token);
+    c->is_confirming = constraint_is_paused(c);
+    if (is_allowed || c->is_confirming) {
+        return is_allowed;
     }
     mask_remove(c->is_own_mask_set ? c->own_mask : set_own_mask(c, constraint_mask(c), 0xFF),
                 token);
@@ -387,10 +492,7 @@ size_t constraint_forced(constraint *c, size_t max_tokens, uint32_t *tokens) {
 
 void constraint_explain(const constraint *c, error_info *err) {
     if (c->looked.was_overloaded || (c->matcher != NULL && matcher_is_overloaded(c->matcher))) {
-        error_format(err,
-                     "the grammar is too ambiguous or too deep here: the limits are %d steps for a "
-                     "token, %d places at once and %d open rules",
-                     AUTOMATON_MAX_STEPS, CLOSURE_MAX_ITEMS, ITEM_SETS_MAX_SETS);
+        explain_overload(err);
     } else {
         error_format(err, "the grammar needs text that no token of the model spells");
     }

@@ -24,6 +24,8 @@ enum { N_RIVALS = 32 }; /* the likeliest tokens, against which a guess is weighe
 
 enum { MAX_TRIED_TOP_K = 128 }; /* above it, a grammar's whole mask is quicker */
 
+enum { MAX_PICKS = 2 }; /* in one call; the chain runs again for each pick that a trigger undoes */
+
 static const uint32_t XTC_NOISE_ID = UINT32_MAX; /* no token has it */
 
 struct sampler {
@@ -40,6 +42,9 @@ struct sampler {
     dry *repeats;           /* or NULL */
     constraint *constraint; /* or NULL */
     size_t n_followed;      /* tokens of the reply, by the constraint */
+    /* Of the latest draw. */
+    bool has_looked;
+    size_t n_pauses;
 };
 
 /* The tokens before a row. */
@@ -385,10 +390,17 @@ static uint32_t pick(sampler *s, const char *steps, const past *p, logit_row *ro
     return draw_among(key, &list, top, -INFINITY);
 }
 
-static void follow_reply(sampler *s, const ledger *l) {
+static bool is_paused(const sampler *s) {
+    return s->constraint != NULL && constraint_is_paused(s->constraint);
+}
+
+/* Begins an allowance. False if that ends before the constraint has followed the whole reply. */
+static bool follow_reply(sampler *s, const ledger *l) {
     const size_t n_new = ledger_count(l) + s->n_dropped - s->n_prompt - s->n_followed;
-    constraint_follow(s->constraint, ledger_entries(l) + ledger_count(l) - n_new, n_new);
-    s->n_followed += n_new;
+    constraint_allow(s->constraint, SAMPLER_ALLOWANCE_STEPS);
+    s->n_followed +=
+        constraint_follow(s->constraint, ledger_entries(l) + ledger_count(l) - n_new, n_new);
+    return !is_paused(s);
 }
 
 size_t sampler_count_allowed(sampler *s, const ledger *l, const ledger_entry *drafts,
@@ -396,13 +408,14 @@ size_t sampler_count_allowed(sampler *s, const ledger *l, const ledger_entry *dr
     if (s->constraint == NULL) {
         return n_drafts;
     }
-    follow_reply(s, l);
-    return constraint_look(s->constraint, drafts, n_drafts);
+    return follow_reply(s, l) ? constraint_look(s->constraint, drafts, n_drafts) : 0;
 }
 
 size_t sampler_forced(sampler *s, const ledger *l, size_t max_tokens, ledger_entry *tokens) {
     sampler_count_allowed(s, l, NULL, 0);
-    return s->constraint != NULL ? constraint_forced(s->constraint, max_tokens, tokens) : 0;
+    return s->constraint != NULL && !is_paused(s)
+               ? constraint_forced(s->constraint, max_tokens, tokens)
+               : 0;
 }
 
 /* Where the chain sees only the best tokens, it is enough that those are allowed. So this bans the
@@ -416,7 +429,7 @@ static bool constrain_the_best(sampler *s, logit_row *row) {
     candidate *best = NULL;
     const size_t n_best = logit_row_best(row, 3 * (size_t)n_seen + 16, &best);
     size_t n_allowed = 0;
-    for (const candidate *c = best; c < best + n_best; c++) {
+    for (const candidate *c = best; c < best + n_best && !is_paused(s); c++) {
         if (constraint_try(s->constraint, c->token)) {
             n_allowed++;
         } else {
@@ -428,20 +441,22 @@ static bool constrain_the_best(sampler *s, logit_row *row) {
 }
 
 static void constrain(sampler *s, logit_row *row) {
-    if (s->constraint != NULL && !constrain_the_best(s, row)) {
+    if (s->constraint != NULL && !constrain_the_best(s, row) && !is_paused(s)) {
         const uint64_t *mask = constraint_mask(s->constraint);
-        if (mask != NULL) {
+        if (mask != NULL && !is_paused(s)) {
             logit_row_restrict(row, mask);
         }
     }
 }
 
-/* TOKEN_NONE if every token is banned. */
+/* At the constraint's look. TOKEN_NONE if every token is banned. */
 static uint32_t choose(sampler *s, const past *p, size_t n_biases, logit_row *row) {
-    sampler_count_allowed(s, p->ledger, p->drafts, p->n_drafts);
-    for (;; logit_row_undo_edits(row)) {
+    for (size_t n_picks = 0; n_picks < MAX_PICKS && !is_paused(s); n_picks++) {
         const char *steps = adjust(s, p, n_biases, row);
         constrain(s, row);
+        if (is_paused(s)) {
+            break;
+        }
         if (logit_row_top(row) == -INFINITY) {
             return TOKEN_NONE;
         }
@@ -449,10 +464,18 @@ static uint32_t choose(sampler *s, const past *p, size_t n_biases, logit_row *ro
         if (s->constraint == NULL || constraint_confirm(s->constraint, token)) {
             return token;
         }
+        logit_row_undo_edits(row);
     }
+    return TOKEN_UNFINISHED;
 }
 
-uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
+uint32_t sampler_resume(sampler *s, const ledger *l, logit_row *row) {
+    if (!s->has_looked) {
+        sampler_count_allowed(s, l, NULL, 0);
+        s->has_looked = !is_paused(s);
+    } else {
+        constraint_allow(s->constraint, SAMPLER_ALLOWANCE_STEPS);
+    }
     const past p = {l, NULL, 0};
     uint32_t token = choose(s, &p, s->n_biases, row);
     if (token == TOKEN_NONE && s->n_biases > s->n_suppressed) {
@@ -463,7 +486,14 @@ uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
         logit_row_undo_edits(row);
         token = choose(s, &p, 0, row);
     }
-    return token;
+    s->n_pauses += is_paused(s);
+    return s->n_pauses < CONSTRAINT_MAX_TOKEN_STEPS / SAMPLER_ALLOWANCE_STEPS ? token : TOKEN_NONE;
+}
+
+uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
+    s->has_looked = false;
+    s->n_pauses = 0;
+    return sampler_resume(s, l, row);
 }
 
 /* The winner's share in a softmax of logit + temperature * noise. Another model's logits differ by
@@ -488,8 +518,9 @@ static float winner_share(const sampler *s, uint64_t key, logit_row *row, uint32
 uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, size_t n_drafts,
                        logit_row *row, float *confidence) {
     const past p = {l, drafts, n_drafts};
+    sampler_count_allowed(s, l, drafts, n_drafts);
     const uint32_t token = choose(s, &p, s->n_biases, row);
-    if (token == TOKEN_NONE) {
+    if (token == TOKEN_NONE || token == TOKEN_UNFINISHED) {
         *confidence = 0;
         return 0;
     }
@@ -500,9 +531,6 @@ uint32_t sampler_guess(sampler *s, const ledger *l, const ledger_entry *drafts, 
 void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped) {
     if (s->has_penalties) {
         ledger_follow(l, 0, &s->recent.follower);
-    }
-    if (s->constraint != NULL) {
-        follow_reply(s, l);
     }
     s->n_dropped += n_dropped;
 }

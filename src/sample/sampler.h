@@ -2,12 +2,19 @@
  * the draw.
  *
  * It keeps no random state. A draw is a function of the settings, the ledger and the logits, so
- * a row gives the same token whenever, and however often, it is computed. */
+ * a row gives the same token whenever, and however often, it is computed.
+ *
+ * Each call gives the grammar one allowance of work, a few milliseconds' worth. A draw that needs
+ * more can be resumed. The calls for drafters then give less: fewer tokens, or no confidence. */
 #pragma once
 #include "ledger/ledger.h"
 #include "sample/constraint.h"
 #include "sample/logit_row.h"
 #include "tokenizer/tokenizer.h"
+
+enum { SAMPLER_ALLOWANCE_STEPS = 1 << 17 };
+
+#define TOKEN_UNFINISHED (TOKEN_NONE - 1)
 
 typedef struct sampler sampler;
 
@@ -35,8 +42,12 @@ void sampler_destroy(sampler *s);
 
 /* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates.
  * Where all that the constraint allows is banned, biases and bans give way first, and suppressed
- * tokens last. TOKEN_NONE if it allows nothing, which constraint_explain then explains. */
+ * tokens last. TOKEN_NONE if it allows nothing, which constraint_explain then explains.
+ * TOKEN_UNFINISHED if it needs more work. */
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
+/* Goes on with an unfinished draw, which must have been the last call. `row` has been loaded with
+ * the same logits again. */
+uint32_t sampler_resume(sampler *s, const ledger *l, logit_row *row);
 /* For drafters: the token that sampler_draw would give from these logits if `drafts` had been
  * appended to `l`, which is the ledger of the draws. It changes no later draw, edits `row`, and
  * never allocates. `*confidence`, in [0, 1], is how likely a model with similar logits is to draw
@@ -49,8 +60,8 @@ size_t sampler_forced(sampler *s, const ledger *l, size_t max_tokens, ledger_ent
 /* How many of the drafts could be drawn, as far as the grammar and the budget go. */
 size_t sampler_count_allowed(sampler *s, const ledger *l, const ledger_entry *drafts,
                              size_t n_drafts);
-/* Later draws come with a new ledger, which is `n_dropped` entries shorter than `l`. Their index in
- * the reply goes on. */
+/* Later draws come with a new ledger, which is `n_dropped` entries shorter than `l` and ends with
+ * the same token. Their index in the reply goes on. */
 void sampler_leave_ledger(sampler *s, const ledger *l, size_t n_dropped);
 
 /* The standard Gumbel noise that a token gets at `index` in a reply. */

@@ -152,14 +152,84 @@ TEST(test_masks_equal_trying_each_token) {
 }
 
 /* Nearly every node of the vocabulary's trie is a state of its own here, with many items. */
-TEST(test_masks_are_exact_when_states_do_not_fit) {
+static const char *crowding_grammar(void) {
     const char *gbnf =
         "root ::= c* ([a7é\\n] c{30} | [bQ é] c{31} | [c.語\\n ] c{32} | [z🙂.7Q] c{33})\n"
         "c ::= [^<]";
     for (size_t i = 0; i < 30; i++) {
         gbnf = arena_printf(mem, "%s | [^<]", gbnf);
     }
-    check_masks(gbnf, 1, 1);
+    return gbnf;
+}
+
+TEST(test_masks_are_exact_when_states_do_not_fit) {
+    check_masks(crowding_grammar(), 1, 1);
+}
+
+/* Repeats a call, each time with a small allowance, until it does not pause. */
+#define IN_PARTS(c, n_steps, n_pauses, call)                                                       \
+    do {                                                                                           \
+        constraint_allow(c, n_steps);                                                              \
+        call;                                                                                      \
+    } while (constraint_is_paused(c) && ++(n_pauses))
+
+static void check_pauses(ls_request_options options, uint64_t n_steps, size_t n_tokens) {
+    constraint *whole = create(options), *parts = create(options);
+    size_t n_pauses = 0;
+    uint64_t seed = 1;
+    mem_forbid(true);
+    for (uint32_t token = 0; n_tokens > 0 && token != EOS; n_tokens--) {
+        /* Work that is begun and left changes nothing. */
+        const uint32_t draft = (uint32_t)unit_random_below(&seed, N_TOKENS);
+        constraint_allow(parts, n_steps);
+        constraint_look(parts, &draft, 1);
+        constraint_mask(parts);
+
+        constraint_look(whole, NULL, 0);
+        constraint_look(parts, NULL, 0);
+        bool is_allowed = false;
+        for (uint32_t t = draft; constraint_is_in_grammar(whole) && t < draft + 20; t++) {
+            IN_PARTS(parts, n_steps, n_pauses, is_allowed = constraint_try(parts, t));
+            assert_int_equal(is_allowed, constraint_try(whole, t));
+        }
+        do {
+            const uint64_t *wanted = constraint_mask(whole), *mask = NULL;
+            IN_PARTS(parts, n_steps, n_pauses, mask = constraint_mask(parts));
+            for (uint32_t t = 0; t < N_VOCAB; t++) {
+                assert_int_equal(has(mask, t), has(wanted, t));
+            }
+            do {
+                token = (uint32_t)unit_random_below(&seed, N_TOKENS);
+            } while (!has(wanted, token));
+            IN_PARTS(parts, n_steps, n_pauses, is_allowed = constraint_confirm(parts, token));
+            assert_int_equal(is_allowed, constraint_confirm(whole, token));
+        } while (!is_allowed);
+        constraint_follow(whole, &token, 1);
+        IN_PARTS(parts, n_steps, n_pauses, constraint_follow(parts, &token, 1));
+    }
+    mem_forbid(false);
+    assert_true(n_pauses > 0);
+    constraint_destroy(whole);
+    constraint_destroy(parts);
+}
+
+TEST(test_work_that_pauses_gives_the_same_answers) {
+    const char *const grammars[] = {
+        "root ::= ([a-z]+ \" \")* [^a]{9} [\\u8000-\\u8AFF]+",
+        "root ::= (!<[3,300-2000]> | \"ab\"){3} <[60-130,2900-9000]> .{0,20} <think> </s>",
+        "root ::= x x\nx ::= \"a\" x \"b\" | \"a\" x \"c\" | \"a\" [^ab]? | \"z\" root",
+    };
+    const ls_text triggers[] = {text("cab"), text("ab"), text("bc"), text("zz")};
+    for (uint64_t n_steps = 0; n_steps < 20; n_steps += 9) {
+        for (size_t i = 0; i < COUNT_OF(grammars); i++) {
+            check_pauses(thinking(grammars[i]), n_steps, 20);
+        }
+        ls_request_options lazy = thinking("root ::= \"ca\" \"x\" | (\"ab\" | \"zz\") [^a]{50} .*");
+        lazy.grammar_triggers = triggers;
+        lazy.n_grammar_triggers = COUNT_OF(triggers);
+        check_pauses(lazy, n_steps, 40);
+    }
+    check_pauses((ls_request_options){.grammar = text(crowding_grammar())}, 1000, 1);
 }
 
 TEST(test_a_long_reply_outlives_the_automatons_memory) {
@@ -420,6 +490,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_masks_equal_trying_each_token),
         cmocka_unit_test(test_masks_are_exact_when_states_do_not_fit),
+        cmocka_unit_test(test_work_that_pauses_gives_the_same_answers),
         cmocka_unit_test(test_a_long_reply_outlives_the_automatons_memory),
         cmocka_unit_test(test_nesting_past_the_limit_is_explained),
         cmocka_unit_test(test_the_grammar_begins_after_reasoning),

@@ -16,7 +16,8 @@ error_code automaton_init(automaton *a, const grammar *g, error_info *err) {
     TRY(closure_create(g, &a->sets, &a->closure, err));
     a->next = mem_resize(NULL, AUTOMATON_MAX_STATES, sizeof *a->next);
     a->set_of = mem_resize(NULL, AUTOMATON_MAX_STATES, sizeof *a->set_of);
-    if (a->next == NULL || a->set_of == NULL) {
+    a->has_literals = mem_alloc(AUTOMATON_MAX_STATES, sizeof *a->has_literals);
+    if (a->next == NULL || a->set_of == NULL || a->has_literals == NULL) {
         return error_memory(err);
     }
     a->set_of[STATE_DEAD] = ITEM_SET_EMPTY;
@@ -32,16 +33,42 @@ void automaton_free(automaton *a) {
     closure_destroy(a->closure);
     mem_free(a->next);
     mem_free(a->set_of);
+    mem_free(a->has_literals);
 }
 
 bool automaton_is_full(const automaton *a) {
     return a->sets.is_full;
 }
 
+void automaton_allow(automaton *a, uint64_t n_steps) {
+    a->max_steps = n_steps < UINT64_MAX - a->n_steps ? a->n_steps + n_steps : UINT64_MAX;
+    a->is_paused = false;
+}
+
+bool automaton_can_work(automaton *a) {
+    a->is_paused |= a->n_steps > a->max_steps && !a->sets.is_full;
+    return !a->is_paused && !a->sets.is_full;
+}
+
+void automaton_abandon_step(automaton *a) {
+    closure_abandon(a->closure);
+    a->is_in_closure = false;
+}
+
 bool automaton_is_crowded(const automaton *a) {
     return a->sets.is_full || a->n_states > AUTOMATON_MAX_STATES / 4 ||
            a->sets.n_sets > (a->n_kept_sets + ITEM_SETS_MAX_SETS) / 2 ||
            a->sets.n_items > (a->n_kept_items + ITEM_SETS_MAX_ITEMS) / 2;
+}
+
+static bool has_literals(const automaton *a, automaton_state state) {
+    for (size_t i = 0; i < automaton_count_items(a, state); i++) {
+        const grammar_op op = automaton_item(a, state, i)->op;
+        if (op == GRAMMAR_TOKEN || op == GRAMMAR_NOT_TOKEN) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static automaton_state state_of(automaton *a, uint32_t set) {
@@ -53,6 +80,7 @@ static automaton_state state_of(automaton *a, uint32_t set) {
         }
         *state = (uint32_t)a->n_states++;
         a->set_of[*state] = set;
+        a->has_literals[*state] = has_literals(a, (automaton_state)*state);
         memset(a->next[*state], 0, sizeof *a->next);
     }
     return (automaton_state)*state;
@@ -60,7 +88,7 @@ static automaton_state state_of(automaton *a, uint32_t set) {
 
 void automaton_keep(automaton *a, automaton_state *states, size_t n_states) {
     uint32_t roots[AUTOMATON_MAX_KEPT];
-    ASSERT(n_states <= AUTOMATON_MAX_KEPT);
+    ASSERT(n_states <= AUTOMATON_MAX_KEPT && !a->is_in_closure);
     for (size_t i = 0; i < n_states; i++) {
         roots[i] = a->set_of[states[i]];
     }
@@ -75,8 +103,9 @@ void automaton_keep(automaton *a, automaton_state *states, size_t n_states) {
 }
 
 static automaton_state finish(automaton *a) {
-    a->sets.is_full |= a->n_steps > AUTOMATON_MAX_STEPS;
-    return state_of(a, closure_finish(a->closure, &a->n_steps));
+    uint32_t set = ITEM_SET_EMPTY;
+    a->is_paused = a->is_in_closure = !closure_finish(a->closure, &a->n_steps, a->max_steps, &set);
+    return state_of(a, set);
 }
 
 automaton_state automaton_start(automaton *a) {
@@ -85,10 +114,7 @@ automaton_state automaton_start(automaton *a) {
 }
 
 /* The result holds for the whole run of bytes that no item tells apart from this one. */
-automaton_state automaton_learn_step(automaton *a, automaton_state from, uint8_t byte) {
-    if (a->sets.is_full) {
-        return STATE_DEAD;
-    }
+static void add_after_byte(automaton *a, automaton_state from, uint8_t byte) {
     size_t first = 0, last = 255;
     const item *end = item_sets_end(&a->sets, a->set_of[from]);
     for (const item *it = item_sets_begin(&a->sets, a->set_of[from]); it < end; it++) {
@@ -107,8 +133,19 @@ automaton_state automaton_learn_step(automaton *a, automaton_state from, uint8_t
         }
     }
     a->n_steps += automaton_count_items(a, from) / ITEMS_PER_STEP;
+    a->first_byte = first;
+    a->last_byte = last;
+}
+
+automaton_state automaton_learn_step(automaton *a, automaton_state from, uint8_t byte) {
+    if (!automaton_can_work(a)) {
+        return STATE_DEAD;
+    }
+    if (!a->is_in_closure) {
+        add_after_byte(a, from, byte);
+    }
     const automaton_state to = finish(a);
-    for (size_t b = first; b <= last && !a->sets.is_full; b++) {
+    for (size_t b = a->first_byte; b <= a->last_byte && !a->sets.is_full && !a->is_paused; b++) {
         a->next[from][b] = to;
     }
     return to;
@@ -122,26 +159,45 @@ static bool matches_token(const grammar *g, const grammar_instruction *in, uint3
     return is_listed == (in->op == GRAMMAR_TOKEN);
 }
 
-automaton_state automaton_step_token(automaton *a, automaton_state from, uint32_t token,
-                                     bool is_wildcard_ok, automaton_state spelled) {
-    bool is_matched = false;
-    const item *end = item_sets_end(&a->sets, a->set_of[from]);
-    for (const item *it = item_sets_begin(&a->sets, a->set_of[from]); it < end; it++) {
+/* Returns whether any item takes the token. Those at one instruction are neighbours. */
+static bool add_after_token(automaton *a, automaton_state from, uint32_t token,
+                            bool is_wildcard_ok) {
+    bool has_match = false, is_match = false;
+    const item *begin = item_sets_begin(&a->sets, a->set_of[from]);
+    for (const item *it = begin; it < item_sets_end(&a->sets, a->set_of[from]); it++) {
         const grammar_instruction *in = &a->g->code[it->at];
-        if ((in->op == GRAMMAR_TOKEN || (in->op == GRAMMAR_NOT_TOKEN && is_wildcard_ok)) &&
-            matches_token(a->g, in, token)) {
+        if (in->op != GRAMMAR_TOKEN && (in->op != GRAMMAR_NOT_TOKEN || !is_wildcard_ok)) {
+            continue;
+        }
+        if (it == begin || it[-1].at != it->at) {
+            is_match = matches_token(a->g, in, token);
+            a->n_steps += 1 + (in->high - in->low) / ITEMS_PER_STEP;
+        }
+        if (is_match) {
             closure_add(a->closure, (item){in->next, it->count, it->context});
-            is_matched = true;
+            has_match = true;
         }
     }
     a->n_steps += automaton_count_items(a, from) / ITEMS_PER_STEP;
-    if (!is_matched) {
-        a->sets.is_full |= a->n_steps > AUTOMATON_MAX_STEPS;
+    return has_match;
+}
+
+automaton_state automaton_step_token(automaton *a, automaton_state from, uint32_t token,
+                                     bool is_wildcard_ok, automaton_state spelled) {
+    if (!a->has_literals[from]) {
         return spelled;
     }
-    end = item_sets_end(&a->sets, a->set_of[spelled]);
-    for (const item *it = item_sets_begin(&a->sets, a->set_of[spelled]); it < end; it++) {
-        closure_add(a->closure, *it);
+    if (!automaton_can_work(a)) {
+        return STATE_DEAD;
+    }
+    if (!a->is_in_closure) {
+        if (!add_after_token(a, from, token, is_wildcard_ok)) {
+            return spelled;
+        }
+        const item *end = item_sets_end(&a->sets, a->set_of[spelled]);
+        for (const item *it = item_sets_begin(&a->sets, a->set_of[spelled]); it < end; it++) {
+            closure_add(a->closure, *it);
+        }
     }
     return finish(a);
 }

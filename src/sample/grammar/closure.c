@@ -33,6 +33,7 @@ struct closure {
     size_t n_buckets;  /* a power of two */
     waiting_item *heap;
     size_t n_waiting;
+    bool has_entered; /* a routine */
     size_t n_steps;
 };
 
@@ -208,19 +209,33 @@ static uint32_t pop_set(closure *c) {
     return item_sets_close(c->sets);
 }
 
-uint32_t closure_finish(closure *c, size_t *n_steps) {
-    for (bool may_return = true;; may_return = false) {
-        while (c->n_expanded < c->n_seen && !c->sets->is_full) {
-            expand(c, c->seen[c->n_expanded++].it, may_return);
+static bool has_waiting_call(const closure *c) {
+    return c->n_waiting > 0 && c->heap[0].rank != RANK_OF_RESULTS;
+}
+
+bool closure_finish(closure *c, uint64_t *n_steps, uint64_t max_steps, uint32_t *set) {
+    bool has_steps = true;
+    while (!c->sets->is_full && (c->n_expanded < c->n_seen || has_waiting_call(c))) {
+        if (!has_steps) {
+            return false;
         }
-        if (c->n_waiting == 0 || c->heap[0].rank == RANK_OF_RESULTS || c->sets->is_full) {
-            break;
+        if (c->n_expanded < c->n_seen) {
+            expand(c, c->seen[c->n_expanded++].it, !c->has_entered);
+        } else {
+            const uint32_t entry = c->g->routines[c->heap[0].routine].entry;
+            closure_add(c, (item){entry, 0, pop_set(c)});
+            c->has_entered = true;
         }
-        const uint32_t entry = c->g->routines[c->heap[0].routine].entry;
-        closure_add(c, (item){entry, 0, pop_set(c)});
+        *n_steps += c->n_steps;
+        c->n_steps = 0;
+        has_steps = *n_steps <= max_steps;
     }
-    const uint32_t result = c->n_waiting > 0 && !c->sets->is_full ? pop_set(c) : ITEM_SET_EMPTY;
-    *n_steps += c->n_steps;
-    c->n_seen = c->n_expanded = c->n_waiting = c->n_steps = 0;
-    return result;
+    *set = c->n_waiting > 0 && !c->sets->is_full ? pop_set(c) : ITEM_SET_EMPTY;
+    closure_abandon(c);
+    return true;
+}
+
+void closure_abandon(closure *c) {
+    c->n_seen = c->n_expanded = c->n_waiting = 0;
+    c->has_entered = false;
 }

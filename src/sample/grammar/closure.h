@@ -13,6 +13,8 @@ MUST_USE error_code closure_create(const grammar *g, item_sets *sets, closure **
 void closure_destroy(closure *c);
 
 void closure_add(closure *c, item it);
-/* The set of the items that read or accept, and that those added since the last call lead to.
- * Adds the steps that it took to `*n_steps`. If there are too many items, the sets become full. */
-uint32_t closure_finish(closure *c, size_t *n_steps);
+/* Finds the set of the items that read or accept, and that those added lead to. Adds the steps that
+ * it took to `*n_steps`. False if that passed `max_steps` first: the next call then goes on.
+ * If there are too many items, the sets become full. */
+bool closure_finish(closure *c, uint64_t *n_steps, uint64_t max_steps, uint32_t *set);
+void closure_abandon(closure *c);

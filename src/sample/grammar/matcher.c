@@ -5,19 +5,29 @@
 #include "sample/grammar/token_mask.h"
 
 enum { N_KEPT_MASKS = 32, MAX_FORCED_BYTES = 64 };
-enum { CURRENT, SAVED };
+enum { CURRENT, SAVED, START, N_PLACES };
 
 typedef struct {
     automaton_state state; /* STATE_UNKNOWN if it is free */
     uint64_t used_at;
 } mask_label;
 
+/* How far the call that paused has come. It starts as {0}. */
+typedef struct {
+    bool is_in_move, is_second_try;
+    size_t slot;
+    mask_progress mask;
+    bool is_token_by_token;
+    uint32_t n_tokens;
+} progress;
+
 struct matcher {
     const token_index *index;
     grammar g;
     automaton a;
-    automaton_state places[2];
+    automaton_state places[N_PLACES];
     bool is_overloaded;
+    progress done;
     automaton_state *path;
     uint64_t *masks; /* [N_KEPT_MASKS][n_words] */
     mask_label labels[N_KEPT_MASKS];
@@ -26,7 +36,6 @@ struct matcher {
 
 static error_code create_parts(matcher *m, str text, token_index *index, error_info *err) {
     m->index = index;
-    m->places[CURRENT] = m->places[SAVED] = STATE_DEAD;
     TRY(token_index_prepare(index, err));
     TRY(grammar_compile(text, &index->alphabet, &m->g, err));
     TRY(automaton_init(&m->a, &m->g, err));
@@ -35,12 +44,13 @@ static error_code create_parts(matcher *m, str text, token_index *index, error_i
     if (m->path == NULL || m->masks == NULL) {
         return error_memory(err);
     }
-    matcher_restart(m);
-    matcher_save(m);
-    return m->is_overloaded ? error_set(err, ERROR_INPUT,
-                                        "it begins in more ways than the limit of %d places allows",
-                                        CLOSURE_MAX_ITEMS)
-                            : ERROR_NONE;
+    automaton_allow(&m->a, MATCHER_FIRST_STEPS);
+    m->places[CURRENT] = m->places[SAVED] = m->places[START] = automaton_start(&m->a);
+    return !automaton_can_work(&m->a)
+               ? error_set(err, ERROR_INPUT,
+                           "it begins in more ways than the limit of %d places allows",
+                           CLOSURE_MAX_ITEMS)
+               : ERROR_NONE;
 }
 
 error_code matcher_create(str text, token_index *index, matcher **out, error_info *err) {
@@ -69,41 +79,69 @@ static void collect(matcher *m) {
     memset(m->labels, 0, sizeof m->labels);
 }
 
-static void begin_work(matcher *m) {
-    if (automaton_is_crowded(&m->a)) {
+static void make_room(matcher *m) {
+    if (!m->done.is_in_move && !m->done.mask.has_begun && !m->a.is_paused &&
+        automaton_is_crowded(&m->a)) {
         collect(m);
     }
-    m->a.n_steps = 0;
 }
 
-typedef enum { MOVE_START, MOVE_BYTE, MOVE_TOKEN } move_kind;
+void matcher_allow(matcher *m, uint64_t n_steps) {
+    automaton_allow(&m->a, n_steps);
+}
+
+bool matcher_is_paused(const matcher *m) {
+    return m->a.is_paused;
+}
+
+uint64_t matcher_count_steps(const matcher *m) {
+    return m->a.n_steps;
+}
+
+typedef enum { MOVE_BYTE, MOVE_TOKEN } move_kind;
 
 /* Where a move leads from the current place. If it does not fit, it gets a second try. */
 static automaton_state move(matcher *m, move_kind kind, uint32_t symbol) {
-    for (int attempt = 0; attempt < 2; attempt++) {
+    for (;;) {
         const automaton_state from = m->places[CURRENT];
-        const automaton_state to = kind == MOVE_START ? automaton_start(&m->a)
-                                   : kind == MOVE_BYTE
+        const automaton_state to = kind == MOVE_BYTE
                                        ? automaton_step(&m->a, from, (uint8_t)symbol)
                                        : token_mask_step(&m->a, m->index, from, symbol);
+        m->done.is_in_move = m->a.is_paused;
+        if (m->a.is_paused) {
+            return STATE_DEAD;
+        }
         if (!automaton_is_full(&m->a)) {
+            m->done.is_second_try = false;
             return to;
         }
         collect(m);
+        m->done.is_second_try = !m->done.is_second_try;
+        if (!m->done.is_second_try) {
+            m->is_overloaded = true;
+            return STATE_DEAD;
+        }
     }
-    m->is_overloaded = true;
-    return STATE_DEAD;
 }
 
 static bool take(matcher *m, move_kind kind, uint32_t symbol) {
-    begin_work(m);
-    m->places[CURRENT] = move(m, kind, symbol);
-    return m->places[CURRENT] != STATE_DEAD;
+    make_room(m);
+    const automaton_state to = move(m, kind, symbol);
+    if (!m->a.is_paused) {
+        m->places[CURRENT] = to;
+    }
+    return to != STATE_DEAD;
+}
+
+static void go_to(matcher *m, automaton_state place) {
+    automaton_abandon_step(&m->a);
+    m->done = (progress){0};
+    m->is_overloaded = false;
+    m->places[CURRENT] = place;
 }
 
 void matcher_restart(matcher *m) {
-    m->is_overloaded = false;
-    take(m, MOVE_START, 0);
+    go_to(m, m->places[START]);
 }
 
 void matcher_save(matcher *m) {
@@ -111,9 +149,7 @@ void matcher_save(matcher *m) {
 }
 
 void matcher_restore(matcher *m) {
-    m->is_overloaded = false;
-    m->a.n_steps = 0;
-    m->places[CURRENT] = m->places[SAVED];
+    go_to(m, m->places[SAVED]);
 }
 
 bool matcher_take_token(matcher *m, uint32_t token) {
@@ -125,49 +161,45 @@ bool matcher_take_byte(matcher *m, uint8_t byte) {
 }
 
 bool matcher_take_text(matcher *m, str text) {
-    size_t n_steps = 0;
-    for (size_t i = 0; i < text.len; i++) {
-        if (!take(m, MOVE_BYTE, (uint8_t)text.ptr[i])) {
-            return false;
-        }
-        n_steps += m->a.n_steps;
-        if (n_steps > AUTOMATON_MAX_STEPS) {
-            m->places[CURRENT] = STATE_DEAD;
-            m->is_overloaded = true;
-            return false;
-        }
+    size_t n_taken = 0;
+    while (n_taken < text.len && take(m, MOVE_BYTE, (uint8_t)text.ptr[n_taken])) {
+        n_taken++;
     }
-    return true;
+    return n_taken == text.len;
 }
 
 bool matcher_allows(matcher *m, uint32_t token) {
-    if (automaton_is_crowded(&m->a)) {
-        collect(m);
-    }
+    make_room(m);
     return move(m, MOVE_TOKEN, token) != STATE_DEAD;
 }
 
 bool matcher_is_overloaded(const matcher *m) {
-    return m->is_overloaded;
+    return m->is_overloaded || m->a.is_paused;
 }
 
 /* For a place from which the vocabulary reaches more states than fit at once. */
 static void fill_token_by_token(matcher *m, uint64_t *mask) {
     const size_t n_bytes = m->index->n_words * sizeof *mask;
-    memset(mask, 0, n_bytes);
-    collect(m);
-    for (uint32_t token = 0; token < m->index->n_vocab && !m->is_overloaded; token++) {
-        if (move(m, MOVE_TOKEN, token) != STATE_DEAD) {
-            mask_add(mask, token);
+    if (!m->done.is_token_by_token) {
+        m->done.is_token_by_token = true;
+        memset(mask, 0, n_bytes);
+        collect(m);
+    }
+    for (; m->done.n_tokens < m->index->n_vocab && !m->is_overloaded; m->done.n_tokens++) {
+        if (move(m, MOVE_TOKEN, m->done.n_tokens) != STATE_DEAD) {
+            mask_add(mask, m->done.n_tokens);
+        } else if (m->a.is_paused) {
+            return;
         }
+        m->a.n_steps++;
     }
     if (m->is_overloaded) {
         memset(mask, 0, n_bytes);
     }
 }
 
-const uint64_t *matcher_mask(matcher *m) {
-    begin_work(m);
+/* The one with the current place's mask, or else the one that was used longest ago. */
+static size_t find_slot(const matcher *m) {
     size_t slot = 0;
     for (size_t i = 0; i < N_KEPT_MASKS && m->labels[slot].state != m->places[CURRENT]; i++) {
         if (m->labels[i].state == m->places[CURRENT] ||
@@ -175,15 +207,28 @@ const uint64_t *matcher_mask(matcher *m) {
             slot = i;
         }
     }
+    return slot;
+}
+
+const uint64_t *matcher_mask(matcher *m) {
+    make_room(m);
+    const size_t slot = m->done.mask.has_begun ? m->done.slot : find_slot(m);
     uint64_t *mask = m->masks + slot * m->index->n_words;
     if (m->labels[slot].state != m->places[CURRENT]) {
-        token_mask_fill(&m->a, m->index, m->places[CURRENT], m->path, mask);
-        if (automaton_is_full(&m->a)) {
+        m->labels[slot] = (mask_label){0};
+        m->done.slot = slot;
+        if (!m->done.is_token_by_token) {
+            token_mask_fill(&m->a, m->index, m->places[CURRENT], m->path, &m->done.mask, mask);
+        }
+        if (m->done.is_token_by_token || automaton_is_full(&m->a)) {
             fill_token_by_token(m, mask);
-            return mask;
         }
     }
-    m->labels[slot] = (mask_label){m->places[CURRENT], ++m->n_lookups};
+    if (!m->a.is_paused) {
+        m->done = (progress){0};
+        m->labels[slot] =
+            m->is_overloaded ? (mask_label){0} : (mask_label){m->places[CURRENT], ++m->n_lookups};
+    }
     return mask;
 }
 
@@ -207,7 +252,7 @@ static uint32_t only_symbol(const matcher *m, automaton_state state, grammar_op 
 }
 
 uint32_t matcher_forced_token(matcher *m) {
-    begin_work(m);
+    make_room(m);
     automaton_state state = m->places[CURRENT];
     char text[MAX_FORCED_BYTES];
     size_t n_bytes = 0;
@@ -218,6 +263,9 @@ uint32_t matcher_forced_token(matcher *m) {
         }
         text[n_bytes] = (char)byte;
         state = automaton_step(&m->a, state, (uint8_t)byte);
+    }
+    if (m->a.is_paused) {
+        return TOKEN_NONE;
     }
     if (n_bytes == 0) {
         return only_symbol(m, state, GRAMMAR_TOKEN);

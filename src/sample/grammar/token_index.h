@@ -50,6 +50,10 @@ str token_index_text(const token_index *index, uint32_t token);
 /* The longest token that `text` begins with, or TOKEN_NONE. */
 uint32_t token_index_longest(const token_index *index, str text);
 
+static inline bool mask_has(const uint64_t *mask, uint32_t token) {
+    return (mask[token / 64] >> token % 64 & 1) != 0;
+}
+
 static inline void mask_add(uint64_t *mask, uint32_t token) {
     mask[token / 64] |= (uint64_t)1 << token % 64;
 }

@@ -103,11 +103,20 @@ static size_t count_free_chars(automaton *a, const token_slice *slice, automaton
     return SLICE_MAX_CHARS;
 }
 
-static void walk(automaton *a, const token_slice *slice, automaton_state *path, uint64_t *mask) {
-    for (size_t i = 0; i < slice->n_nodes;) {
+static bool is_stopped(const automaton *a) {
+    return a->is_paused || a->sets.is_full;
+}
+
+/* From the node `i` on. Returns the one at which the automaton has stopped, if it has. */
+static size_t walk(automaton *a, const token_slice *slice, size_t i, automaton_state *path,
+                   uint64_t *mask) {
+    while (i < slice->n_nodes) {
         const trie_node node = slice->nodes[i];
         const automaton_state state = automaton_step(a, path[node.depth], node.byte);
         if (state == STATE_DEAD) {
+            if (is_stopped(a)) {
+                break;
+            }
             i = node.skip;
             continue;
         }
@@ -117,6 +126,7 @@ static void walk(automaton *a, const token_slice *slice, automaton_state *path, 
         }
         i++;
     }
+    return i;
 }
 
 /* The bits of one word of a mask that a token literal lists. */
@@ -130,45 +140,65 @@ static uint64_t listed_bits(const grammar *g, const grammar_instruction *in, siz
     return bits;
 }
 
-static void add_literals(automaton *a, const token_index *index, automaton_state state,
-                         uint64_t *mask) {
-    for (size_t i = 0; i < automaton_count_items(a, state); i++) {
-        const grammar_instruction *in = automaton_item(a, state, i);
-        if (in->op != GRAMMAR_TOKEN && in->op != GRAMMAR_NOT_TOKEN) {
-            continue;
-        }
-        const grammar_token_range *only = &a->g->token_ranges[in->low];
-        const bool is_local = in->op == GRAMMAR_TOKEN && in->high - in->low == 1;
-        const size_t begin = is_local ? only->first / 64 : 0;
-        const size_t end = size_min(is_local ? only->last / 64 + 1 : SIZE_MAX, index->n_words);
-        a->n_steps += (end - size_min(begin, end)) * (in->high - in->low) / 4;
-        a->sets.is_full |= a->n_steps > AUTOMATON_MAX_STEPS;
-        for (size_t word = begin; word < end && !automaton_is_full(a); word++) {
-            const uint64_t bits = listed_bits(a->g, in, word);
-            mask[word] |= (in->op == GRAMMAR_TOKEN ? bits : ~bits) & index->ongoing[word];
+static void add_literal(automaton *a, const token_index *index, const grammar_instruction *in,
+                        size_t *word, uint64_t *mask) {
+    const grammar_token_range *only = &a->g->token_ranges[in->low];
+    const bool is_local = in->op == GRAMMAR_TOKEN && in->high - in->low == 1;
+    const size_t end = size_min(is_local ? only->last / 64 + 1 : SIZE_MAX, index->n_words);
+    *word = size_max(*word, is_local ? only->first / 64 : 0);
+    for (; *word < end && automaton_can_work(a); ++*word) {
+        const uint64_t bits = listed_bits(a->g, in, *word);
+        mask[*word] |= (in->op == GRAMMAR_TOKEN ? bits : ~bits) & index->ongoing[*word];
+        a->n_steps += 1 + (in->high - in->low) / 4;
+    }
+}
+
+static void add_slice(automaton *a, const token_index *index, const token_slice *slice,
+                      automaton_state *path, size_t *n_nodes, uint64_t *mask) {
+    const size_t n_free =
+        slice->ranges != NULL && *n_nodes == 0 ? count_free_chars(a, slice, path[0]) : SIZE_MAX;
+    if (is_stopped(a)) {
+        return;
+    }
+    if (n_free == SIZE_MAX) {
+        *n_nodes = walk(a, slice, *n_nodes, path, mask);
+    } else if (n_free > 0) {
+        const uint64_t *taken = slice->up_to + (n_free - 1) * index->n_words;
+        for (size_t word = 0; word < index->n_words; word++) {
+            mask[word] |= taken[word];
         }
     }
 }
 
 void token_mask_fill(automaton *a, const token_index *index, automaton_state state,
-                     automaton_state *path, uint64_t *mask) {
-    memset(mask, 0, index->n_words * sizeof *mask);
-    path[0] = state;
-    for (const token_slice *slice = index->slices; slice < index->slices + N_SLICES; slice++) {
-        const size_t n_free = slice->ranges != NULL ? count_free_chars(a, slice, state) : SIZE_MAX;
-        if (n_free == SIZE_MAX) {
-            walk(a, slice, path, mask);
-        } else if (n_free > 0) {
-            const uint64_t *taken = slice->up_to + (n_free - 1) * index->n_words;
-            for (size_t word = 0; word < index->n_words; word++) {
-                mask[word] |= taken[word];
-            }
+                     automaton_state *path, mask_progress *done, uint64_t *mask) {
+    if (!done->has_begun) {
+        memset(mask, 0, index->n_words * sizeof *mask);
+        path[0] = state;
+        done->has_begun = true;
+    }
+    for (; done->n_slices < N_SLICES; done->n_slices++, done->n_nodes = 0) {
+        add_slice(a, index, &index->slices[done->n_slices], path, &done->n_nodes, mask);
+        if (is_stopped(a)) {
+            return;
         }
     }
-    add_literals(a, index, state, mask);
-    for (size_t i = 0; i < index->n_ends; i++) {
-        if (token_mask_step(a, index, state, index->ends[i]) != STATE_DEAD) {
-            mask_add(mask, index->ends[i]);
+    const size_t n_items = a->has_literals[state] ? automaton_count_items(a, state) : 0;
+    for (; done->n_items < n_items; done->n_items++, done->n_words = 0) {
+        const grammar_instruction *in = automaton_item(a, state, done->n_items);
+        if (in->op == GRAMMAR_TOKEN || in->op == GRAMMAR_NOT_TOKEN) {
+            add_literal(a, index, in, &done->n_words, mask);
+        }
+        if (is_stopped(a)) {
+            return;
+        }
+    }
+    for (; done->n_ends < index->n_ends; done->n_ends++) {
+        if (token_mask_step(a, index, state, index->ends[done->n_ends]) != STATE_DEAD) {
+            mask_add(mask, index->ends[done->n_ends]);
+        }
+        if (is_stopped(a)) {
+            return;
         }
     }
 }
