@@ -3,14 +3,17 @@
 #include "sample/dry.h"
 
 #include "base/arena.h"
+#include "sample/text_set.h"
+
+enum { FIRST_SEARCHED_ENTRIES = 32 }; /* a breaker is mostly near */
 
 static const ls_text USUAL_BREAKERS[] = {{"\n", 1}, {":", 1}, {"\"", 1}, {"*", 1}};
 
 struct dry {
     arena *mem;
     dry_options options;
-    str *breakers;
-    size_t n_breakers;
+    const text_set *breakers;
+    size_t max_breaker_bytes;
     dry_repeat *repeats;
     size_t n_repeats;
     uint32_t *places; /* [n_vocab]: a token's index in `repeats`; anything at all if it is absent */
@@ -41,22 +44,19 @@ static error_code fill(dry *d, const dry_options *options, error_info *err) {
                          DRY_MAX_BREAKERS);
     }
     d->options = *options;
-    d->breakers = arena_alloc(d->mem, n_texts, sizeof *d->breakers);
     d->repeats =
         arena_alloc(d->mem, size_min(options->n_vocab, options->window), sizeof *d->repeats);
     d->places = arena_alloc(d->mem, options->n_vocab, sizeof *d->places);
-    for (size_t i = 0; i < n_texts && !arena_failed(d->mem); i++) {
+    for (size_t i = 0; i < n_texts; i++) {
         const size_t n_bytes = texts[i].n_bytes;
         if (n_bytes > DRY_MAX_BREAKER_BYTES) {
             return error_set(err, ERROR_INPUT,
                              "one of dry_sequence_breakers has %zu bytes, but the most is %d",
                              n_bytes, DRY_MAX_BREAKER_BYTES);
         }
-        if (n_bytes > 0 && options->tok != NULL) {
-            d->breakers[d->n_breakers++] =
-                (str){arena_copy(d->mem, texts[i].bytes, n_bytes), n_bytes};
-        }
+        d->max_breaker_bytes = options->tok != NULL ? size_max(d->max_breaker_bytes, n_bytes) : 0;
     }
+    d->breakers = text_set_build(d->mem, texts, n_texts);
     return arena_failed(d->mem) ? error_memory(err) : ERROR_NONE;
 }
 
@@ -81,48 +81,34 @@ void dry_destroy(dry *d) {
     }
 }
 
-/* Whether the text ends in `wanted` if the entry at `back` is cut down to `head`. */
-static bool text_ends_with(const dry *d, const history *h, size_t back, str head, str wanted) {
-    while (head.len < wanted.len) {
-        if (!str_ends_with(wanted, head) || ++back == h->count) {
-            return false;
-        }
-        wanted.len -= head.len;
-        head = tokenizer_piece(d->options.tok, entry_back(h, back));
-    }
-    return str_ends_with(head, wanted);
-}
-
-static bool ends_a_breaker(const dry *d, const history *h, size_t back) {
-    const str piece = tokenizer_piece(d->options.tok, entry_back(h, back));
-    for (const str *b = d->breakers; b < d->breakers + d->n_breakers; b++) {
-        for (size_t end = 1; end <= piece.len; end++) {
-            if (piece.ptr[end - 1] == b->ptr[b->len - 1] &&
-                text_ends_with(d, h, back, str_slice(piece, 0, end), *b)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 static bool holds_a_breaker(const dry *d, uint32_t token) {
-    for (const str *b = d->breakers; b < d->breakers + d->n_breakers; b++) {
-        if (str_find(tokenizer_piece(d->options.tok, token), *b, 0) != SIZE_MAX) {
-            return true;
-        }
-    }
-    return false;
+    return d->max_breaker_bytes > 0 &&
+           text_set_search(d->breakers, &(uint32_t){0}, tokenizer_piece(d->options.tok, token));
 }
 
-/* The entries since the last breaker. */
-static size_t longest_possible(const dry *d, const history *h) {
-    const size_t most = size_min(h->count, DRY_MAX_LENGTH);
-    size_t length = d->n_breakers > 0 ? 0 : most;
-    while (length < most && !ends_a_breaker(d, h, length)) {
-        length++;
+/* The entries since the last one in which a breaker ends, up to `most`. */
+static size_t count_since_breaker(const dry *d, const history *h, size_t most) {
+    size_t back = most;
+    for (size_t n_bytes = 1; n_bytes < d->max_breaker_bytes && back < h->count; back++) {
+        n_bytes += tokenizer_piece(d->options.tok, entry_back(h, back)).len;
+    }
+    size_t length = most;
+    for (uint32_t state = 0; back-- > 0;) {
+        const str piece = tokenizer_piece(d->options.tok, entry_back(h, back));
+        length = text_set_search(d->breakers, &state, piece) ? size_min(back, most) : length;
     }
     return length;
+}
+
+static size_t longest_possible(const dry *d, const history *h) {
+    const size_t most = size_min(h->count, DRY_MAX_LENGTH);
+    for (size_t n = FIRST_SEARCHED_ENTRIES; d->max_breaker_bytes > 0; n *= 8) {
+        const size_t length = count_since_breaker(d, h, size_min(n, most));
+        if (length < n || n >= most) {
+            return length;
+        }
+    }
+    return most;
 }
 
 static void note(dry *d, uint32_t token, size_t length) {
