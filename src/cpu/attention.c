@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     const exec_item *item;
-    const item_plan *plan;
+    const item_tasks *tasks;
     size_t first_row;
     size_t kv_head;
     size_t first_query;
@@ -212,7 +212,7 @@ static query_block block_at(const attention_job *job, size_t item, size_t kv_hea
     const size_t first = index * MAX_TILE_QUERIES;
     const size_t n_left = query_count(job, &job->ws->items[item]) - first;
     return (query_block){&job->ws->items[item],
-                         &job->ws->item_plans[item],
+                         &job->ws->tasks_of_items[item],
                          job->ws->item_starts[item].row,
                          kv_head,
                          first,
@@ -220,10 +220,10 @@ static query_block block_at(const attention_job *job, size_t item, size_t kv_hea
 }
 
 static attention_sums part_of(const attention_job *job, const query_block *block, size_t segment) {
-    const size_t slot =
-        block->kv_head * block->plan->n_splits + segment - block->plan->first_segment;
+    const size_t part =
+        block->kv_head * block->tasks->n_splits + segment - block->tasks->first_segment;
     return sums_from(job, job->ws->parts,
-                     block->plan->first_part + slot * query_count(job, block->item) +
+                     block->tasks->first_part + part * query_count(job, block->item) +
                          block->first_query);
 }
 
@@ -231,14 +231,14 @@ static void attend_task(void *context, size_t task, size_t thread) {
     const attention_job *job = context;
     const thread_scratch *scratch = &job->ws->threads[thread];
     size_t item = 0;
-    while (task >= job->ws->item_plans[item + 1].first_task) {
+    while (task >= job->ws->tasks_of_items[item + 1].first_task) {
         item++;
     }
-    const item_plan *plan = &job->ws->item_plans[item];
-    const size_t stretch = (task - plan->first_task) / plan->n_blocks;
-    const query_block block = block_at(job, item, stretch / plan->n_splits * plan->n_grouped,
-                                       (task - plan->first_task) % plan->n_blocks);
-    const size_t n_heads = size_min(plan->n_grouped, job->n_kv_heads - block.kv_head);
+    const item_tasks *tasks = &job->ws->tasks_of_items[item];
+    const size_t stretch = (task - tasks->first_task) / tasks->n_blocks;
+    const query_block block = block_at(job, item, stretch / tasks->n_splits * tasks->n_grouped,
+                                       (task - tasks->first_task) % tasks->n_blocks);
+    const size_t n_heads = size_min(tasks->n_grouped, job->n_kv_heads - block.kv_head);
 
     uint8_t *prepared = scratch->queries;
     for (query_block head = block; head.kv_head < block.kv_head + n_heads; head.kv_head++) {
@@ -247,10 +247,10 @@ static void attend_task(void *context, size_t task, size_t thread) {
                                job->op->attention.scale, prepared);
         }
     }
-    if (plan->n_splits > 1) {
-        const size_t segment = plan->first_segment + stretch % plan->n_splits;
+    if (tasks->n_splits > 1) {
+        const size_t segment = tasks->first_segment + stretch % tasks->n_splits;
         sum_segment(job, &block, n_heads, scratch->queries, segment, part_of(job, &block, segment),
-                    plan->n_splits * query_count(job, block.item));
+                    tasks->n_splits * query_count(job, block.item));
         return;
     }
     const ledger_range segments =
@@ -267,24 +267,24 @@ static void join_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const attention_job *job = context;
     const size_t item = task / job->n_kv_heads;
-    const item_plan *plan = &job->ws->item_plans[item];
-    for (size_t index = 0; plan->n_splits > 1 && index < plan->n_blocks; index++) {
+    const item_tasks *tasks = &job->ws->tasks_of_items[item];
+    for (size_t index = 0; tasks->n_splits > 1 && index < tasks->n_blocks; index++) {
         const query_block block = block_at(job, item, task % job->n_kv_heads, index);
-        const size_t first = plan->first_segment;
+        const size_t first = tasks->first_segment;
         const attention_sums total = part_of(job, &block, first);
-        for (size_t segment = first + 1; segment < first + plan->n_splits; segment++) {
+        for (size_t segment = first + 1; segment < first + tasks->n_splits; segment++) {
             join_segment(job, &block, segment, part_of(job, &block, segment), total);
         }
         write_outputs(job, &block, total);
     }
 }
 
-/* Fills the plans, and one more that holds the totals. An item is split by segment when it would
- * otherwise have too few tasks to keep the threads evenly busy. */
-static void plan_items(const attention_job *job) {
+/* Fills each item's tasks, and one more that holds the totals. An item is split by segment when it
+ * would otherwise have too few tasks to keep the threads evenly busy. */
+static void share_out_items(const attention_job *job) {
     const workspace *ws = job->ws;
     const size_t n_threads = pool_thread_count(ws->workers);
-    item_plan next = {0};
+    item_tasks next = {0};
     for (size_t i = 0; i < ws->n_items; i++) {
         const size_t n_queries = query_count(job, &ws->items[i]);
         const ledger_range segments =
@@ -299,12 +299,12 @@ static void plan_items(const attention_job *job) {
         next.n_splits = split ? n_segments : 1;
         const size_t n_spare = job->n_kv_heads * n_segments / (FEWEST_TASKS * n_threads);
         next.n_grouped = split ? size_max(size_min(MAX_TILE_QUERIES / n_queries, n_spare), 1) : 1;
-        ws->item_plans[i] = next;
+        ws->tasks_of_items[i] = next;
         next.first_task +=
             size_div_up(job->n_kv_heads, next.n_grouped) * next.n_splits * next.n_blocks;
         next.first_part += split ? n_parts : 0;
     }
-    ws->item_plans[ws->n_items] = next;
+    ws->tasks_of_items[ws->n_items] = next;
 }
 
 void attention_run(const workspace *ws, size_t op_index) {
@@ -331,8 +331,8 @@ void attention_run(const workspace *ws, size_t op_index) {
     if (o->src.width == 0) {
         return;
     }
-    plan_items(&job);
-    const item_plan *totals = &ws->item_plans[ws->n_items];
+    share_out_items(&job);
+    const item_tasks *totals = &ws->tasks_of_items[ws->n_items];
     pool_run(ws->workers, totals->first_task, attend_task, &job);
     if (totals->first_part > 0) {
         pool_run(ws->workers, ws->n_items * shape.n_heads, join_task, &job);

@@ -1,5 +1,5 @@
-/* experts.c: routing, grouping and mixing. A *slot* is one row's visit to one expert; slots are
- * sorted by expert, and then go through the same matrix stages as rows do. */
+/* experts.c: routing, grouping and mixing. A *routed row* is one row at one of its experts. These
+ * are sorted by expert, and then go through the same matrix stages as rows do. */
 #include "cpu/experts.h"
 
 #include "cpu/matmul.h"
@@ -17,7 +17,7 @@ static void route_task(void *context, size_t row, size_t thread) {
     (void)thread;
     const experts_job *job = context;
     const float *scores = float_rows_at(workspace_view(job->ws, job->op->experts.scores), row);
-    expert_visit *best = job->ws->visits + row * job->n_used;
+    expert_choice *best = job->ws->choices + row * job->n_used;
     size_t n_best = 0;
     for (size_t expert = 0; expert < job->op->experts.scores.width; expert++) {
         size_t rank = n_best;
@@ -42,19 +42,19 @@ static void route_task(void *context, size_t row, size_t thread) {
     }
 }
 
-/* A counting sort, which gives each visit its slot and each expert its blocks. */
-static void assign_slots(workspace *ws, size_t n_visits, size_t n_experts) {
-    size_t *next_slots = ws->expert_counts;
-    memset(next_slots, 0, n_experts * sizeof *next_slots);
-    for (size_t i = 0; i < n_visits; i++) {
-        next_slots[ws->visits[i].expert]++;
+/* A counting sort, which gives each choice its routed row and each expert its blocks. */
+static void assign_routed_rows(workspace *ws, size_t n_choices, size_t n_experts) {
+    size_t *next_routed_rows = ws->expert_counts;
+    memset(next_routed_rows, 0, n_experts * sizeof *next_routed_rows);
+    for (size_t i = 0; i < n_choices; i++) {
+        next_routed_rows[ws->choices[i].expert]++;
     }
     matmul_clear_blocks(ws);
     for (size_t expert = 0; expert < n_experts; expert++) {
-        next_slots[expert] = matmul_add_blocks(ws, expert, next_slots[expert]);
+        next_routed_rows[expert] = matmul_add_blocks(ws, expert, next_routed_rows[expert]);
     }
-    for (size_t i = 0; i < n_visits; i++) {
-        ws->visits[i].slot = next_slots[ws->visits[i].expert]++;
+    for (size_t i = 0; i < n_choices; i++) {
+        ws->choices[i].routed_row = next_routed_rows[ws->choices[i].expert]++;
     }
 }
 
@@ -65,7 +65,7 @@ static void gather_task(void *context, size_t row, size_t thread) {
     const unsigned form_bits = matmul_form_bit(&job->weights->feed_forward.gate) |
                                matmul_form_bit(&job->weights->feed_forward.up);
     for (size_t rank = 0; rank < job->n_used; rank++) {
-        matmul_prepare_row(ws, form_bits, ws->visits[row * job->n_used + rank].slot,
+        matmul_prepare_row(ws, form_bits, ws->choices[row * job->n_used + rank].routed_row,
                            float_rows_at(workspace_view(ws, job->op->src), row),
                            job->op->src.width);
     }
@@ -76,8 +76,8 @@ static void mix_task(void *context, size_t row, size_t thread) {
     const experts_job *job = context;
     const workspace *ws = job->ws;
     for (size_t rank = 0; rank < job->n_used; rank++) {
-        const expert_visit *visit = &ws->visits[row * job->n_used + rank];
-        ws->kernels->scale(float_rows_at(job->outputs, visit->slot), visit->weight, NULL,
+        const expert_choice *choice = &ws->choices[row * job->n_used + rank];
+        ws->kernels->scale(float_rows_at(job->outputs, choice->routed_row), choice->weight, NULL,
                            rank > 0 || job->op->accumulate, job->op->dst.width,
                            float_rows_at(workspace_view(ws, job->op->dst), row));
     }
@@ -89,7 +89,7 @@ void experts_run(workspace *ws, size_t op_index) {
                        float_rows_over(ws->expert_outputs, o->dst.width)};
     ASSERT(job.n_used > 0 && job.n_used <= o->experts.scores.width);
     pool_run(ws->workers, ws->n_rows, route_task, &job);
-    assign_slots(ws, ws->n_rows * job.n_used, o->experts.scores.width);
+    assign_routed_rows(ws, ws->n_rows * job.n_used, o->experts.scores.width);
     pool_run(ws->workers, ws->n_rows, gather_task, &job);
     matmul_feed_forward(ws, &job.weights->feed_forward, o->experts.activation, job.outputs, false);
     pool_run(ws->workers, ws->n_rows, mix_task, &job);

@@ -141,7 +141,7 @@ static size_t run_group(workspace *ws, size_t begin) {
 bool forward_run(workspace *ws, bool (*cancelled)(void *context), void *context) {
     list_rows(ws);
     matmul_use_rows(ws);
-    row_ops_prepare_turns(ws);
+    row_ops_prepare_rope_factors(ws);
     for (size_t next = ws->pass->op_begin; next < ws->pass->op_end && ws->n_rows > 0;
          next = run_group(ws, next)) {
         if (cancelled != NULL && cancelled(context)) {

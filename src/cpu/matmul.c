@@ -4,19 +4,19 @@
 
 void matmul_clear_blocks(workspace *ws) {
     ws->n_blocks = 0;
-    ws->n_slots = 0;
+    ws->n_routed_rows = 0;
 }
 
 /* Rows go through the panels a block at a time, so that the block's inputs stay in cache. */
-size_t matmul_add_blocks(workspace *ws, size_t expert, size_t n_slots) {
-    const size_t first = ws->n_slots;
-    for (; n_slots > 0; ws->n_blocks++) {
-        const size_t n_rows = size_min(n_slots, MAX_PANEL_ROWS);
-        ws->blocks[ws->n_blocks] = (row_block){ws->n_slots, n_rows, expert};
+size_t matmul_add_blocks(workspace *ws, size_t expert, size_t n_routed_rows) {
+    const size_t first = ws->n_routed_rows;
+    for (; n_routed_rows > 0; ws->n_blocks++) {
+        const size_t n_rows = size_min(n_routed_rows, MAX_PANEL_ROWS);
+        ws->blocks[ws->n_blocks] = (row_block){ws->n_routed_rows, n_rows, expert};
         for (size_t i = 0; i < n_rows; i++) {
-            ws->slot_blocks[ws->n_slots++] = ws->n_blocks;
+            ws->routed_row_blocks[ws->n_routed_rows++] = ws->n_blocks;
         }
-        n_slots -= n_rows;
+        n_routed_rows -= n_rows;
     }
     return first;
 }
@@ -36,13 +36,13 @@ unsigned matmul_form_bit(const matrix *m) {
     return m->n_outputs > 0 ? 1u << input_form_of(m->type) : 0;
 }
 
-static void prepare_form(const workspace *ws, input_form form, size_t slot, const float *values,
-                         size_t n_values) {
-    const row_block *block = &ws->blocks[ws->slot_blocks[slot]];
+static void prepare_form(const workspace *ws, input_form form, size_t routed_row,
+                         const float *values, size_t n_values) {
+    const row_block *block = &ws->blocks[ws->routed_row_blocks[routed_row]];
     uint8_t *chunks = block_inputs(ws, form, block, n_values);
     for (size_t begin = 0; begin < n_values; begin += CHUNK_VALUES) {
         const size_t n = size_min(CHUNK_VALUES, n_values - begin);
-        const size_t index = begin / CHUNK_VALUES * block->n_rows + slot - block->first;
+        const size_t index = begin / CHUNK_VALUES * block->n_rows + routed_row - block->first;
         void *chunk = chunks + index * input_chunk_bytes(form);
         if (form == INPUT_SMALL) {
             ws->kernels->quantize_small(values + begin, n, chunk);
@@ -54,11 +54,11 @@ static void prepare_form(const workspace *ws, input_form form, size_t slot, cons
     }
 }
 
-void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t slot, const float *values,
-                        size_t n_values) {
+void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_row,
+                        const float *values, size_t n_values) {
     for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
         if (form_bits & 1u << form) {
-            prepare_form(ws, form, slot, values, n_values);
+            prepare_form(ws, form, routed_row, values, n_values);
         }
     }
 }
@@ -149,17 +149,17 @@ static void hidden_task(void *context, size_t task, size_t thread) {
     store(ws, &(matmul_target){.weights = up, .dst = job->hidden}, panel, block, values);
 }
 
-static void prepare_hidden_task(void *context, size_t slot, size_t thread) {
+static void prepare_hidden_task(void *context, size_t routed_row, size_t thread) {
     (void)thread;
     const feed_forward_job *job = context;
-    matmul_prepare_row(job->ws, matmul_form_bit(&job->w->down), slot,
-                       float_rows_at(job->hidden, slot), job->w->down.n_inputs);
+    matmul_prepare_row(job->ws, matmul_form_bit(&job->w->down), routed_row,
+                       float_rows_at(job->hidden, routed_row), job->w->down.n_inputs);
 }
 
 void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
                          activation_kind activation, float_rows dst, bool accumulate) {
     feed_forward_job job = {ws, w, activation, float_rows_over(ws->hidden, w->down.n_inputs)};
     pool_run(ws->workers, ws->n_blocks * w->up.n_panels, hidden_task, &job);
-    pool_run(ws->workers, ws->n_slots, prepare_hidden_task, &job);
+    pool_run(ws->workers, ws->n_routed_rows, prepare_hidden_task, &job);
     matmul_run(ws, &(matmul_target){&w->down, dst, accumulate}, 1);
 }

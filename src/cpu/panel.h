@@ -1,6 +1,6 @@
 /* panel.h: the layout that kernels read weights in, the same for every instruction set.
  *
- * A panel is PANEL_WIDTH outputs (rows of the file's matrix), turned so that a SIMD lane is an
+ * A panel is PANEL_WIDTH outputs (rows of the file's matrix), transposed so that a SIMD lane is an
  * output. It is exactly as large as those rows were. A float panel is [n_inputs][PANEL_WIDTH].
  * A quantised panel is a run of blocks, each with these parts, those that its type has:
  *

@@ -9,13 +9,13 @@ typedef struct {
     row_stage stage;
 } row_job;
 
-static void turns_task(void *context, size_t row, size_t thread) {
+static void rope_factors_task(void *context, size_t row, size_t thread) {
     (void)thread;
     const workspace *ws = ((const row_job *)context)->ws;
     for (size_t t = 0; t < ws->prog->n_ropes; t++) {
         const rope_table *table = &ws->prog->ropes[t];
         const bool halves = table->pairing == ROPE_HALVES;
-        float *cosines = float_rows_at(ws->turns[t], row);
+        float *cosines = float_rows_at(ws->rope_factors[t], row);
         float *sines = cosines + 2 * table->n_pairs;
         for (size_t pair = 0; pair < table->n_pairs; pair++) {
             /* In double: at position 200,000 a float angle is off by a hundredth of a radian. */
@@ -31,8 +31,8 @@ static void turns_task(void *context, size_t row, size_t thread) {
     }
 }
 
-void row_ops_prepare_turns(const workspace *ws) {
-    pool_run(ws->workers, ws->n_rows, turns_task, &(row_job){.ws = ws});
+void row_ops_prepare_rope_factors(const workspace *ws) {
+    pool_run(ws->workers, ws->n_rows, rope_factors_task, &(row_job){.ws = ws});
 }
 
 /* One op on one row. */
@@ -80,7 +80,7 @@ static void run_norm(const row_call *c) {
 
 static void run_rope(const row_call *c) {
     const rope_table *table = &c->ws->prog->ropes[c->op->rope.table];
-    const float *cosines = float_rows_at(c->ws->turns[c->op->rope.table], c->row);
+    const float *cosines = float_rows_at(c->ws->rope_factors[c->op->rope.table], c->row);
     for (size_t begin = 0; begin < c->op->dst.width; begin += c->op->rope.head_width) {
         c->ws->kernels->rotate(table->pairing, c->dst + begin, table->n_pairs, cosines,
                                cosines + 2 * table->n_pairs);

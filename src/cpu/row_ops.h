@@ -11,5 +11,5 @@ typedef struct {
 } row_stage;
 
 /* Once a step, before any OP_ROPE: works out each row's cosines and sines. */
-void row_ops_prepare_turns(const workspace *ws);
+void row_ops_prepare_rope_factors(const workspace *ws);
 void row_ops_run(const workspace *ws, row_stage stage);

@@ -1,4 +1,4 @@
-/* state.h: all that the native executor remembers of sequences, in three pools of pages.
+/* state.h: all that an executor remembers of sequences, in three pools of pages.
  *
  *   global      keys, values and features that are kept for every entry; what spans hold
  *   window      those of sliding-window layers; a sequence drops the pages behind its window
@@ -14,6 +14,12 @@
 #include "program/program.h"
 
 typedef enum { POOL_GLOBAL, POOL_WINDOW, POOL_RECURRENT, POOL_COUNT } pool_kind;
+
+/* All that the pools need to know of how an executor keeps state. */
+typedef struct {
+    size_t page_bytes[POOL_COUNT];      /* in host memory; 0 where the contents lie elsewhere */
+    size_t entry_bytes[POOL_RECURRENT]; /* exported */
+} state_layout;
 
 typedef struct {
     const program *prog;
@@ -51,8 +57,12 @@ struct exec_checkpoint {
 };
 
 /* Fills in the sizes only. */
+state_store state_plan_pools(const program *prog, const exec_limits *limits,
+                             const state_layout *layout);
+/* Takes the memory for a plan. An error names `purpose`. */
+MUST_USE error_code state_reserve_pools(state_store *store, const char *purpose, error_info *err);
+/* The same two, with the native executor's layout. */
 state_store state_plan(const program *prog, const exec_limits *limits);
-/* Takes the memory for a plan. */
 MUST_USE error_code state_reserve(state_store *store, error_info *err);
 void state_release(state_store *store);
 /* Sets the fields of `memory` that concern state and checkpoints. */

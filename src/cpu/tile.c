@@ -112,90 +112,91 @@ static size_t side_entry_bytes(const tile_side *side, size_t head_width) {
                                    : head_width * HALF_BYTES;
 }
 
-static void put_header(const tile_side *side, const void *header, uint16_t *run, size_t slot) {
-    memcpy(run + slot, header, HALF_BYTES);
+static void put_header(const tile_side *side, const void *header, uint16_t *run, size_t index) {
+    memcpy(run + index, header, HALF_BYTES);
     if (side->has_centre) {
-        memcpy(run + TILE_KEYS + slot, (const uint8_t *)header + HALF_BYTES, HALF_BYTES);
+        memcpy(run + TILE_KEYS + index, (const uint8_t *)header + HALF_BYTES, HALF_BYTES);
     }
 }
 
-static void put_key_words(const tile_side *side, const uint8_t *words, uint16_t *run, size_t slot) {
-    uint16_t *lane = run + side_square_offset(side, slot / RUN_VALUES) + 2 * (slot % RUN_VALUES);
+static void put_key_words(const tile_side *side, const uint8_t *words, uint16_t *run,
+                          size_t index) {
+    uint16_t *lane = run + side_square_offset(side, index / RUN_VALUES) + 2 * (index % RUN_VALUES);
     for (size_t word = 0; word < side->bits; word++) {
         memcpy(lane + word * SQUARE_ROW_HALVES, words + word * WORD_BYTES, WORD_BYTES);
     }
 }
 
 static void put_value_codes(const tile_side *side, const int16_t *codes, uint16_t *run,
-                            size_t slot) {
-    put_across_lanes(side->bits, codes, run + side_square_offset(side, slot / RUN_VALUES),
-                     slot % RUN_VALUES);
+                            size_t index) {
+    put_across_lanes(side->bits, codes, run + side_square_offset(side, index / RUN_VALUES),
+                     index % RUN_VALUES);
 }
 
 static void insert_run(const tile_side *side, side_kind kind, const uint8_t *entry, uint16_t *run,
-                       size_t slot) {
+                       size_t index) {
     const uint8_t *words = entry + run_header_bytes(side);
-    put_header(side, entry, run, slot);
+    put_header(side, entry, run, index);
     if (kind == SIDE_KEYS) {
-        put_key_words(side, words, run, slot);
+        put_key_words(side, words, run, index);
         return;
     }
     int16_t codes[RUN_VALUES];
     WITH_BITS(side->bits, unpack_lane, words, codes);
-    put_value_codes(side, codes, run, slot);
+    put_value_codes(side, codes, run, index);
 }
 
-static void extract_run(const tile_side *side, side_kind kind, const uint16_t *run, size_t slot,
+static void extract_run(const tile_side *side, side_kind kind, const uint16_t *run, size_t index,
                         uint8_t *entry) {
-    const uint16_t *square = run + side_square_offset(side, slot / RUN_VALUES);
+    const uint16_t *square = run + side_square_offset(side, index / RUN_VALUES);
     uint8_t *words = entry + run_header_bytes(side);
-    memcpy(entry, run + slot, HALF_BYTES);
+    memcpy(entry, run + index, HALF_BYTES);
     if (side->has_centre) {
-        memcpy(entry + HALF_BYTES, run + TILE_KEYS + slot, HALF_BYTES);
+        memcpy(entry + HALF_BYTES, run + TILE_KEYS + index, HALF_BYTES);
     }
     if (kind == SIDE_KEYS) {
         for (size_t word = 0; word < side->bits; word++) {
             memcpy(words + word * WORD_BYTES,
-                   square + word * SQUARE_ROW_HALVES + 2 * (slot % RUN_VALUES), WORD_BYTES);
+                   square + word * SQUARE_ROW_HALVES + 2 * (index % RUN_VALUES), WORD_BYTES);
         }
         return;
     }
     int16_t codes[RUN_VALUES];
     for (size_t lane = 0; lane < RUN_VALUES; lane++) {
-        codes[lane] = (int16_t)square_code(side->bits, square, lane, slot % RUN_VALUES);
+        codes[lane] = (int16_t)square_code(side->bits, square, lane, index % RUN_VALUES);
     }
     WITH_BITS(side->bits, pack_lane, codes, words);
 }
 
 static void insert_side(const tile_side *side, side_kind kind, size_t head_width,
-                        const uint8_t *entry, uint16_t *halves, size_t slot) {
+                        const uint8_t *entry, uint16_t *halves, size_t index) {
     if (side_is_quantised(side)) {
         for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
             insert_run(side, kind, entry + r * run_bytes(side), halves + r * side_run_halves(side),
-                       slot);
+                       index);
         }
     } else if (kind == SIDE_KEYS) {
         for (size_t d = 0; d < head_width; d++) {
-            memcpy(halves + d * TILE_KEYS + slot, entry + d * HALF_BYTES, HALF_BYTES);
+            memcpy(halves + d * TILE_KEYS + index, entry + d * HALF_BYTES, HALF_BYTES);
         }
     } else {
-        memcpy(halves + slot * side->width, entry, head_width * HALF_BYTES);
+        memcpy(halves + index * side->width, entry, head_width * HALF_BYTES);
     }
 }
 
 static void extract_side(const tile_side *side, side_kind kind, size_t head_width,
-                         const uint16_t *halves, size_t slot, uint8_t *entry) {
+                         const uint16_t *halves, size_t index, uint8_t *entry) {
     if (side_is_quantised(side)) {
         for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
-            extract_run(side, kind, halves + r * side_run_halves(side), slot,
+            extract_run(side, kind, halves + r * side_run_halves(side), index,
                         entry + r * run_bytes(side));
         }
     } else if (kind == SIDE_KEYS) {
         for (size_t d = 0; d < head_width; d++) {
-            memcpy(entry + d * HALF_BYTES, halves + d * TILE_KEYS + slot, HALF_BYTES);
+            memcpy(entry + d * HALF_BYTES, halves + d * TILE_KEYS + index, HALF_BYTES);
         }
     } else {
-        memcpy(entry, halves + slot * side->width, head_width * HALF_BYTES);
+        memcpy(entry, halves + index * side->width, head_width * HALF_BYTES);
     }
 }
 
@@ -204,27 +205,27 @@ size_t tile_entry_bytes(const tile_format *format) {
            side_entry_bytes(&format->values, format->head_width);
 }
 
-void tile_extract(const tile_format *format, const uint8_t *tile, size_t slot, uint8_t *entry) {
+void tile_extract(const tile_format *format, const uint8_t *tile, size_t index, uint8_t *entry) {
     const size_t width = format->head_width;
     const uint16_t *keys = (const uint16_t *)tile;
-    extract_side(&format->keys, SIDE_KEYS, width, keys, slot, entry);
-    extract_side(&format->values, SIDE_VALUES, width, keys + side_halves(&format->keys), slot,
+    extract_side(&format->keys, SIDE_KEYS, width, keys, index, entry);
+    extract_side(&format->values, SIDE_VALUES, width, keys + side_halves(&format->keys), index,
                  entry + side_entry_bytes(&format->keys, width));
 }
 
-void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile, size_t slot) {
+void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile, size_t index) {
     const size_t width = format->head_width;
     uint16_t *keys = (uint16_t *)tile;
-    insert_side(&format->keys, SIDE_KEYS, width, entry, keys, slot);
+    insert_side(&format->keys, SIDE_KEYS, width, entry, keys, index);
     insert_side(&format->values, SIDE_VALUES, width, entry + side_entry_bytes(&format->keys, width),
-                keys + side_halves(&format->keys), slot);
+                keys + side_halves(&format->keys), index);
 }
 
 /* Floats */
 
 /* Pads a head, and spreads its few large elements over all, which then share a scale well. */
-static void turn_head(const kernels *k, const tile_side *side, size_t head_width, const float *head,
-                      float factor, float *out) {
+static void rotate_head(const kernels *k, const tile_side *side, size_t head_width,
+                        const float *head, float factor, float *out) {
     k->scale(head, factor, NULL, false, head_width, out);
     for (size_t d = head_width; d < side->width; d++) {
         out[d] = 0;
@@ -233,28 +234,28 @@ static void turn_head(const kernels *k, const tile_side *side, size_t head_width
 }
 
 static void store_codes(const kernels *k, const tile_side *side, side_kind kind, size_t head_width,
-                        const float *head, uint16_t *halves, size_t slot) {
-    float turned[MAX_HEAD_WIDTH];
-    turn_head(k, side, head_width, head, 1.0f, turned);
+                        const float *head, uint16_t *halves, size_t index) {
+    float rotated[MAX_HEAD_WIDTH];
+    rotate_head(k, side, head_width, head, 1.0f, rotated);
     rounded_run rounded[MAX_HEAD_RUNS];
-    tile_round_head(k, side, turned, rounded);
+    tile_round_head(k, side, rotated, rounded);
     for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
         uint16_t *run = halves + r * side_run_halves(side);
-        put_header(side, rounded[r].header, run, slot);
+        put_header(side, rounded[r].header, run, index);
         if (kind == SIDE_KEYS) {
             uint8_t words[MAX_CODE_BITS * WORD_BYTES];
             WITH_BITS(side->bits, pack_lane, rounded[r].codes, words);
-            put_key_words(side, words, run, slot);
+            put_key_words(side, words, run, index);
         } else {
-            put_value_codes(side, rounded[r].codes, run, slot);
+            put_value_codes(side, rounded[r].codes, run, index);
         }
     }
 }
 
 static void store_side(const kernels *k, const tile_side *side, side_kind kind, size_t head_width,
-                       const float *head, uint16_t *halves, size_t slot) {
+                       const float *head, uint16_t *halves, size_t index) {
     if (side_is_quantised(side)) {
-        store_codes(k, side, kind, head_width, head, halves, slot);
+        store_codes(k, side, kind, head_width, head, halves, index);
         return;
     }
     uint16_t entry[MAX_HEAD_WIDTH];
@@ -263,15 +264,15 @@ static void store_side(const kernels *k, const tile_side *side, side_kind kind, 
     } else {
         tile_round_bf16(head, head_width, entry);
     }
-    insert_side(side, kind, head_width, (const uint8_t *)entry, halves, slot);
+    insert_side(side, kind, head_width, (const uint8_t *)entry, halves, index);
 }
 
 void tile_store(const kernels *k, const tile_format *format, const float *key, const float *val,
-                uint8_t *tile, size_t slot) {
+                uint8_t *tile, size_t index) {
     uint16_t *keys = (uint16_t *)tile;
-    store_side(k, &format->keys, SIDE_KEYS, format->head_width, key, keys, slot);
+    store_side(k, &format->keys, SIDE_KEYS, format->head_width, key, keys, index);
     store_side(k, &format->values, SIDE_VALUES, format->head_width, val,
-               keys + side_halves(&format->keys), slot);
+               keys + side_halves(&format->keys), index);
 }
 
 size_t tile_query_bytes(const tile_format *format) {
@@ -286,10 +287,10 @@ void tile_prepare_query(const kernels *k, const tile_format *format, const float
         k->scale(query, scale, NULL, false, format->head_width, out);
         return;
     }
-    float turned[MAX_HEAD_WIDTH];
-    turn_head(k, &format->keys, format->head_width, query, scale, turned);
+    float rotated[MAX_HEAD_WIDTH];
+    rotate_head(k, &format->keys, format->head_width, query, scale, rotated);
     for (size_t r = 0; r < format->keys.width / RUN_VALUES; r++) {
-        tile_round_query(turned + r * RUN_VALUES, (query_run *)out + r);
+        tile_round_query(rotated + r * RUN_VALUES, (query_run *)out + r);
     }
 }
 

@@ -9,7 +9,7 @@ typedef struct {
     size_t input_bytes[INPUT_FORM_COUNT];
     size_t hidden_bytes;
     size_t expert_output_bytes;
-    size_t n_visits;
+    size_t n_choices;
     size_t n_experts;
     size_t row_width;
     size_t value_stride;
@@ -22,21 +22,21 @@ static void widen(size_t *most, size_t n) {
     *most = size_max(*most, n);
 }
 
-static void widen_inputs(extents *most, projection p, size_t n_visits) {
+static void widen_inputs(extents *most, projection p, size_t n_choices) {
     if (p.weight != NULL) {
         const input_form form = input_form_of(p.weight->type);
         widen(&most->input_bytes[form],
-              n_visits * size_div_up(p.weight->dims[0], CHUNK_VALUES) * input_chunk_bytes(form));
+              n_choices * size_div_up(p.weight->dims[0], CHUNK_VALUES) * input_chunk_bytes(form));
     }
 }
 
 static void widen_feed_forward(extents *most, projection gate, projection up, projection down,
-                               size_t n_visits) {
-    widen_inputs(most, gate, n_visits);
-    widen_inputs(most, up, n_visits);
-    widen_inputs(most, down, n_visits);
-    widen(&most->hidden_bytes, n_visits * float_rows_stride(down.weight->dims[0]) * sizeof(float));
-    widen(&most->n_visits, n_visits);
+                               size_t n_choices) {
+    widen_inputs(most, gate, n_choices);
+    widen_inputs(most, up, n_choices);
+    widen_inputs(most, down, n_choices);
+    widen(&most->hidden_bytes, n_choices * float_rows_stride(down.weight->dims[0]) * sizeof(float));
+    widen(&most->n_choices, n_choices);
 }
 
 static void widen_for_op(extents *most, const program *prog, const op *o) {
@@ -111,11 +111,11 @@ static thread_scratch take_scratch(region *memory, const extents *most) {
 static void carve_stages(workspace *ws, const exec_limits *limits, const extents *most) {
     region *memory = &ws->memory;
     const size_t n_rows = limits->max_step_rows;
-    const size_t n_slots = n_rows * most->n_visits;
-    ws->blocks = region_take(memory, size_div_up(n_slots, MAX_PANEL_ROWS) + most->n_experts,
+    const size_t n_routed_rows = n_rows * most->n_choices;
+    ws->blocks = region_take(memory, size_div_up(n_routed_rows, MAX_PANEL_ROWS) + most->n_experts,
                              sizeof *ws->blocks);
-    ws->slot_blocks = region_take(memory, n_slots, sizeof *ws->slot_blocks);
-    ws->visits = region_take(memory, n_slots, sizeof *ws->visits);
+    ws->routed_row_blocks = region_take(memory, n_routed_rows, sizeof *ws->routed_row_blocks);
+    ws->choices = region_take(memory, n_routed_rows, sizeof *ws->choices);
     ws->expert_counts = region_take(memory, most->n_experts, sizeof *ws->expert_counts);
     ws->hidden = region_take(memory, n_rows, most->hidden_bytes);
     ws->expert_outputs = region_take(memory, n_rows, most->expert_output_bytes);
@@ -129,7 +129,7 @@ static void carve_stages(workspace *ws, const exec_limits *limits, const extents
 
 static void carve(workspace *ws, const exec_limits *limits) {
     const program *prog = ws->prog;
-    extents most = {.n_visits = 1};
+    extents most = {.n_choices = 1};
     for (size_t i = 0; i < prog->n_ops; i++) {
         widen_for_op(&most, prog, &prog->ops[i]);
     }
@@ -139,9 +139,9 @@ static void carve(workspace *ws, const exec_limits *limits) {
 
     ws->rows = region_take(memory, n_rows, sizeof *ws->rows);
     ws->item_starts = region_take(memory, limits->max_sequences + 1, sizeof *ws->item_starts);
-    ws->item_plans = region_take(memory, limits->max_sequences + 1, sizeof *ws->item_plans);
+    ws->tasks_of_items = region_take(memory, limits->max_sequences + 1, sizeof *ws->tasks_of_items);
     ws->threads = region_take(memory, limits->n_threads, sizeof *ws->threads);
-    ws->turns = region_take(memory, prog->n_ropes, sizeof *ws->turns);
+    ws->rope_factors = region_take(memory, prog->n_ropes, sizeof *ws->rope_factors);
     ws->buffers = region_take(memory, prog->n_buffers, sizeof *ws->buffers);
     for (size_t i = 0; i < limits->n_threads; i++) {
         const thread_scratch scratch = take_scratch(memory, &most);
@@ -150,9 +150,9 @@ static void carve(workspace *ws, const exec_limits *limits) {
         }
     }
     for (size_t i = 0; i < prog->n_ropes; i++) {
-        const float_rows turns = take_rows(memory, n_rows, 4 * prog->ropes[i].n_pairs);
+        const float_rows rope_factors = take_rows(memory, n_rows, 4 * prog->ropes[i].n_pairs);
         if (!measuring) {
-            ws->turns[i] = turns;
+            ws->rope_factors[i] = rope_factors;
         }
     }
     for (size_t i = 0; i < prog->n_buffers; i++) {

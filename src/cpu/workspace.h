@@ -26,7 +26,8 @@ typedef struct {
     size_t row, logits, draft;
 } item_start;
 
-/* Up to MAX_PANEL_ROWS slots that meet the same matrix. Outside experts, a slot is a row. */
+/* Up to MAX_PANEL_ROWS routed rows that meet the same matrix. Outside experts, they are the step's
+ * rows. */
 typedef struct {
     size_t first, n_rows;
     size_t expert;
@@ -34,9 +35,9 @@ typedef struct {
 
 typedef struct {
     size_t expert;
-    size_t slot;
+    size_t routed_row;
     float weight;
-} expert_visit;
+} expert_choice;
 
 /* Room for the running attention of some queries. */
 typedef struct {
@@ -70,33 +71,33 @@ typedef struct {
 
     row_block *blocks;
     size_t n_blocks;
-    size_t *slot_blocks; /* the block of each slot */
-    size_t n_slots;
+    size_t *routed_row_blocks; /* the block of each routed row */
+    size_t n_routed_rows;
 
     region memory;
     float_rows *buffers;
-    float *hidden;         /* inside a feed-forward or a DeltaNet */
-    float *expert_outputs; /* by slot */
-    expert_visit *visits;  /* [n_rows][n_used], best first */
+    float *hidden;          /* inside a feed-forward or a DeltaNet */
+    float *expert_outputs;  /* by routed row */
+    expert_choice *choices; /* [n_rows][n_used], best first */
     size_t *expert_counts;
     float_rows tape;                   /* [drafts of the step][DeltaNet layers] */
     uint8_t *inputs[INPUT_FORM_COUNT]; /* what the next matrices multiply */
-    float_rows *turns;                 /* for each rope table: a row's cosines, then its sines */
+    float_rows *rope_factors;          /* for each rope table: a row's cosines, then its sines */
     thread_scratch *threads;
     attention_sums parts; /* of segments that were summed by separate tasks */
     size_t max_parts;
-    struct item_plan *item_plans; /* [max_sequences + 1] */
+    struct item_tasks *tasks_of_items; /* [max_sequences + 1] */
 } workspace;
 
 /* How one item's attention is shared out. */
-typedef struct item_plan {
+typedef struct item_tasks {
     size_t first_task;
     size_t first_part;
     size_t first_segment;
     size_t n_blocks;  /* of queries, for each KV head */
     size_t n_splits;  /* tasks for each block: 1, or one for each segment */
     size_t n_grouped; /* KV heads in a task */
-} item_plan;
+} item_tasks;
 
 /* An odd number of cache lines to a row, so that a column does not fall into one cache set. */
 static inline size_t float_rows_stride(size_t width) {

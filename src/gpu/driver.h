@@ -26,14 +26,14 @@ typedef struct {
 /* Where one sequence's first `n_entries` lie. */
 typedef struct {
     size_t n_entries;
-    const uint32_t *slots; /* for each of its pages, the page of the global pool's cells */
+    const uint32_t *device_pages; /* for each of its pages, the page of the global pool's cells */
     size_t ring;
 } cell_map;
 
 static inline size_t cell_of(const layout *l, const cell_map *map, pool_kind kind, size_t index) {
     return kind == POOL_WINDOW
                ? map->ring * l->ring_cells + index % l->ring_cells
-               : (size_t)map->slots[index / PAGE_CELLS] * PAGE_CELLS + index % PAGE_CELLS;
+               : (size_t)map->device_pages[index / PAGE_CELLS] * PAGE_CELLS + index % PAGE_CELLS;
 }
 
 /* Rows of the recurrent pool, which are never the same, and of the tape. */

@@ -21,10 +21,10 @@ static void destroy(executor *ex) {
         g->target->has_companion[g->net] = false;
     }
     state_release(&g->store);
-    slots_free(&g->slots);
+    device_pages_free(&g->device_pages);
     layout_destroy(g->l);
-    mem_free(g->seats);
-    mem_free(g->slot_lists);
+    mem_free(g->device_sequences);
+    mem_free(g->device_page_lists);
     mem_free(g->items);
     mem_free(g);
 }
@@ -45,16 +45,18 @@ static error_code health(executor *ex, error_info *err) {
 }
 
 static cell_map map_cells(gpu_executor *g, const exec_sequence *sequence, size_t n_entries,
-                          uint32_t *slots) {
+                          uint32_t *device_pages) {
     for (size_t number = 0; number * PAGE_CELLS < n_entries; number++) {
-        slots[number] = g->slots.slot_of[page_id(&sequence->lists[POOL_GLOBAL], number)];
+        device_pages[number] =
+            g->device_pages.device_page_of[page_id(&sequence->lists[POOL_GLOBAL], number)];
     }
-    return (cell_map){n_entries, slots, (size_t)(gpu_seat_of(g, sequence) - g->seats)};
+    return (cell_map){n_entries, device_pages,
+                      (size_t)(gpu_device_sequence_of(g, sequence) - g->device_sequences)};
 }
 
 /* Picks the copies of recurrent state that the item reads and writes. */
-static error_code plan_recurrence(gpu_executor *g, seat *s, const exec_item *item, size_t *n_taped,
-                                  error_info *err) {
+static error_code choose_copies(gpu_executor *g, device_sequence *s, const exec_item *item,
+                                size_t *n_taped, error_info *err) {
     const size_t n_rows = ledger_range_count(item->rows);
     size_t next = 0;
     while (next == s->committed || next == s->latest) {
@@ -80,25 +82,26 @@ static error_code plan_recurrence(gpu_executor *g, seat *s, const exec_item *ite
 
 static error_code add_item(gpu_executor *g, const exec_item *item, size_t *n_taped,
                            error_info *err) {
-    const seat *lists = &g->seats[g->n_items];
+    const device_sequence *lists = &g->device_sequences[g->n_items];
     batch_item *out = &g->items[g->n_items++];
     *out = (batch_item){.item = *item};
     if (item->source != NULL) {
-        TRY(gpu_check_seat(g->target, gpu_seat_of(g->target, item->source), err));
+        TRY(gpu_check_sequence(g->target, gpu_device_sequence_of(g->target, item->source), err));
         out->source =
-            map_cells(g->target, item->source, item->source->n_tokens, lists->source_slots);
+            map_cells(g->target, item->source, item->source->n_tokens, lists->source_pages);
     }
     if (item->sequence == NULL) {
         return ERROR_NONE;
     }
-    seat *s = gpu_seat_of(g, item->sequence);
-    TRY(gpu_check_seat(g, s, err));
+    device_sequence *s = gpu_device_sequence_of(g, item->sequence);
+    TRY(gpu_check_sequence(g, s, err));
     state_sequence_begin_rows(item->sequence, item->rows);
     s->held = NULL;
-    slots_set_filled(&g->slots, &item->sequence->lists[POOL_GLOBAL], pages_of(item->rows), true);
-    out->own = map_cells(g, item->sequence, item->rows.end, lists->slots);
+    device_pages_set_filled(&g->device_pages, &item->sequence->lists[POOL_GLOBAL],
+                            pages_of(item->rows), true);
+    out->own = map_cells(g, item->sequence, item->rows.end, lists->device_pages);
     if (g->l->prog->n_states > 0) {
-        TRY(plan_recurrence(g, s, item, n_taped, err));
+        TRY(choose_copies(g, s, item, n_taped, err));
         out->state = s->last_step;
     }
     return ERROR_NONE;
@@ -131,7 +134,7 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     /* Devices that came back since the checks above have run on empty cells. */
     for (const exec_item *item = items; item < items + n_items; item++) {
         if (item->sequence != NULL) {
-            TRY(gpu_check_seat(g, gpu_seat_of(g, item->sequence), err));
+            TRY(gpu_check_sequence(g, gpu_device_sequence_of(g, item->sequence), err));
         }
     }
     return ERROR_NONE;
@@ -157,7 +160,7 @@ static const float *extra(executor *ex, size_t item, size_t index) {
 
 static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
     gpu_executor *g = gpu_of(ex);
-    seat *s = gpu_seat_of(g, sequence);
+    device_sequence *s = gpu_device_sequence_of(g, sequence);
     if (n_rows > 0 && n_rows < (size_t)s->last_step.n_rows) {
         ASSERT(s->last_step.tape_row != NO_ROW);
         recurrence kept = s->last_step;
@@ -238,7 +241,7 @@ error_code gpu_executor_plan(const layout *l, const layout *target, size_t host,
     const error_code code = host_experts_plan(prog, is_native, &l->limits, &sizes, err);
     mem_free(is_native);
     TRY(code);
-    const state_store store = gpu_store_plan(l);
+    const state_store store = layout_plan_store(l);
     const device_load load = layout_measure(l, target, host);
     state_measure(&store, &sizes);
     sizes.state_bytes = load.state_bytes + (l->limits.checkpoint_bytes > 0 ? sizes.state_bytes : 0);
@@ -279,24 +282,25 @@ static error_code fill(gpu_executor *g, const program *prog, const op_place *pla
     const exec_limits *limits = &g->base.limits;
     const layout *target = g->target != NULL ? g->target->l : NULL;
     TRY(layout_create(prog, limits, places, target, &g->l, err));
-    g->store = gpu_store_plan(g->l);
+    g->store = layout_plan_store(g->l);
     g->base.needs_checkpoints = state_needs_checkpoints(&g->store);
     g->base.entry_bytes = g->l->row_bytes[POOL_GLOBAL];
     write_names(g);
 
-    const size_t n_slots = g->l->n_pages + (target != NULL ? target->n_pages : 0);
-    g->seats = mem_alloc(limits->max_sequences, sizeof *g->seats);
+    const size_t n_device_pages = g->l->n_pages + (target != NULL ? target->n_pages : 0);
+    g->device_sequences = mem_alloc(limits->max_sequences, sizeof *g->device_sequences);
     g->items = mem_alloc(limits->max_sequences, sizeof *g->items);
-    g->slot_lists = mem_alloc(limits->max_sequences, n_slots * sizeof *g->slot_lists);
-    if (g->seats == NULL || g->items == NULL || g->slot_lists == NULL) {
+    g->device_page_lists =
+        mem_alloc(limits->max_sequences, n_device_pages * sizeof *g->device_page_lists);
+    if (g->device_sequences == NULL || g->items == NULL || g->device_page_lists == NULL) {
         return error_memory(err);
     }
     for (size_t i = 0; i < limits->max_sequences; i++) {
-        g->seats[i].slots = g->slot_lists + i * n_slots;
-        g->seats[i].source_slots = g->seats[i].slots + g->l->n_pages;
+        g->device_sequences[i].device_pages = g->device_page_lists + i * n_device_pages;
+        g->device_sequences[i].source_pages = g->device_sequences[i].device_pages + g->l->n_pages;
     }
-    TRY(slots_init(&g->slots, g->devices, g->net, g->l, err));
-    TRY(gpu_store_reserve(&g->store, err));
+    TRY(device_pages_init(&g->device_pages, g->devices, g->net, g->l, err));
+    TRY(state_reserve_pools(&g->store, "checkpoints", err));
     return g->devices->verbs->load(g->devices, g->net, g->l, err);
 }
 

@@ -3,48 +3,18 @@
 
 #include "cpu/kernels.h"
 
-_Static_assert((int)PAGE_CELLS == (int)TILE_KEYS, "a slot holds one of the store's pages");
+_Static_assert((int)PAGE_CELLS == (int)TILE_KEYS, "a device_page holds one of the store's pages");
 
-state_store gpu_store_plan(const layout *l) {
-    exec_limits unpinned = l->limits;
-    unpinned.checkpoint_bytes = 0;
-    state_store store = state_plan(l->prog, &unpinned);
-    store.limits = l->limits;
-    store.entry_bytes[POOL_GLOBAL] = l->row_bytes[POOL_GLOBAL];
-    store.entry_bytes[POOL_WINDOW] = l->row_bytes[POOL_WINDOW];
-    store.pools[POOL_GLOBAL].page_bytes = 0;
-    store.pools[POOL_WINDOW].page_bytes = PAGE_CELLS * l->row_bytes[POOL_WINDOW];
-    store.pools[POOL_RECURRENT].page_bytes = l->row_bytes[POOL_RECURRENT];
-    for (page_pool *pages = store.pools; pages < store.pools + POOL_COUNT; pages++) {
-        pages->n_pages +=
-            pages->page_bytes > 0 ? l->limits.checkpoint_bytes / pages->page_bytes : 0;
-    }
-    return store;
-}
-
-static void carve(state_store *store) {
-    for (size_t kind = 0; kind < POOL_COUNT; kind++) {
-        pages_carve(&store->pools[kind], &store->memory);
-    }
-}
-
-error_code gpu_store_reserve(state_store *store, error_info *err) {
-    carve(store);
-    TRY(region_reserve(&store->memory, "checkpoints", err));
-    carve(store);
-    return ERROR_NONE;
-}
-
-seat *gpu_seat_of(gpu_executor *g, const exec_sequence *sequence) {
-    seat *s = g->seats;
+device_sequence *gpu_device_sequence_of(gpu_executor *g, const exec_sequence *sequence) {
+    device_sequence *s = g->device_sequences;
     for (; s->sequence != sequence; s++) {
-        ASSERT(s + 1 < g->seats + g->base.limits.max_sequences);
+        ASSERT(s + 1 < g->device_sequences + g->base.limits.max_sequences);
     }
     return s;
 }
 
-int32_t gpu_copy_row(const gpu_executor *g, const seat *s, size_t copy) {
-    return (int32_t)((size_t)(s - g->seats) * g->l->n_copies + copy);
+int32_t gpu_copy_row(const gpu_executor *g, const device_sequence *s, size_t copy) {
+    return (int32_t)((size_t)(s - g->device_sequences) * g->l->n_copies + copy);
 }
 
 static void notice_loss(gpu_executor *g) {
@@ -55,8 +25,9 @@ static void notice_loss(gpu_executor *g) {
     }
     g->n_losses = n_losses;
     g->base.has_lost_spans = true;
-    memset(g->slots.is_filled, 0, g->l->n_pages * sizeof *g->slots.is_filled);
-    for (seat *s = g->seats; s < g->seats + g->base.limits.max_sequences; s++) {
+    memset(g->device_pages.is_filled, 0, g->l->n_pages * sizeof *g->device_pages.is_filled);
+    for (device_sequence *s = g->device_sequences;
+         s < g->device_sequences + g->base.limits.max_sequences; s++) {
         s->is_lost |= s->sequence != NULL && s->sequence->n_stepped > 0;
         s->held = NULL;
     }
@@ -69,24 +40,25 @@ static error_code report_loss(gpu_executor *g, error_info *err) {
     return error_set(err, ERROR_IO, "a device was lost, and this state with it");
 }
 
-error_code gpu_check_seat(gpu_executor *g, const seat *s, error_info *err) {
+error_code gpu_check_sequence(gpu_executor *g, const device_sequence *s, error_info *err) {
     notice_loss(g);
     return s->is_lost ? report_loss(g, err) : ERROR_NONE;
 }
 
 error_code gpu_arrange(gpu_executor *g, error_info *err) {
-    slots_begin(&g->slots, &g->store.pools[POOL_GLOBAL]);
-    for (const seat *s = g->seats; s < g->seats + g->base.limits.max_sequences; s++) {
+    device_pages_begin(&g->device_pages, &g->store.pools[POOL_GLOBAL]);
+    for (const device_sequence *s = g->device_sequences;
+         s < g->device_sequences + g->base.limits.max_sequences; s++) {
         if (s->sequence != NULL) {
-            slots_keep_in_front(&g->slots, &s->sequence->lists[POOL_GLOBAL]);
+            device_pages_keep_in_front(&g->device_pages, &s->sequence->lists[POOL_GLOBAL]);
         }
     }
-    return slots_end(&g->slots, err);
+    return device_pages_end(&g->device_pages, err);
 }
 
 error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *err) {
     gpu_executor *g = gpu_of(ex);
-    seat *s = gpu_seat_of(g, NULL);
+    device_sequence *s = gpu_device_sequence_of(g, NULL);
     TRY(state_sequence_create(&g->store, out, err));
     s->sequence = *out;
     s->is_lost = false;
@@ -97,14 +69,14 @@ error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *er
 
 void gpu_sequence_destroy(executor *ex, exec_sequence *sequence) {
     if (sequence != NULL) {
-        gpu_seat_of(gpu_of(ex), sequence)->sequence = NULL;
+        gpu_device_sequence_of(gpu_of(ex), sequence)->sequence = NULL;
         state_sequence_destroy(&gpu_of(ex)->store, sequence);
     }
 }
 
 static error_code check_span(gpu_executor *g, const exec_span *span, error_info *err) {
     notice_loss(g);
-    if (slots_are_filled(&g->slots, &span->list, pages_of(span->range))) {
+    if (device_pages_are_filled(&g->device_pages, &span->list, pages_of(span->range))) {
         return ERROR_NONE;
     }
     g->base.has_lost_spans = true;
@@ -126,11 +98,12 @@ static error_code grow(gpu_executor *g, exec_sequence *sequence, size_t n_tokens
     const size_t n_pages = list->end;
     const size_t last = n_pages > 0 ? page_id(list, n_pages - 1) : 0;
     TRY(in_store(&g->store, sequence, n_tokens, err));
-    slots_set_filled(&g->slots, list, (ledger_range){n_pages, list->end}, false);
+    device_pages_set_filled(&g->device_pages, list, (ledger_range){n_pages, list->end}, false);
     error_info ignored;
     if (n_pages > 0 && page_id(list, n_pages - 1) != last &&
-        slots_copy_page(&g->slots, last, page_id(list, n_pages - 1), &ignored) != ERROR_NONE) {
-        gpu_seat_of(g, sequence)->is_lost = true;
+        device_pages_copy_page(&g->device_pages, last, page_id(list, n_pages - 1), &ignored) !=
+            ERROR_NONE) {
+        gpu_device_sequence_of(g, sequence)->is_lost = true;
     }
     return ERROR_NONE;
 }
@@ -148,7 +121,7 @@ error_code gpu_reserve(executor *ex, exec_sequence *sequence, size_t n_tokens, e
 error_code gpu_span_capture(executor *ex, exec_sequence *sequence, ledger_range range,
                             exec_span **out, error_info *err) {
     gpu_executor *g = gpu_of(ex);
-    TRY(gpu_check_seat(g, gpu_seat_of(g, sequence), err));
+    TRY(gpu_check_sequence(g, gpu_device_sequence_of(g, sequence), err));
     return state_span_capture(&g->store, sequence, range, out, err);
 }
 
@@ -162,7 +135,7 @@ static error_code transfer(gpu_executor *g, pool_kind kind, ledger_range rows, u
 static error_code transfer_global(gpu_executor *g, const page_list *list, ledger_range entries,
                                   uint8_t *bytes, bool to_host, error_info *err) {
     while (entries.begin < entries.end && g->base.entry_bytes > 0) {
-        const ledger_range cells = slots_run(&g->slots, list, entries);
+        const ledger_range cells = device_pages_run(&g->device_pages, list, entries);
         TRY(transfer(g, POOL_GLOBAL, cells, bytes, to_host, err));
         entries.begin += ledger_range_count(cells);
         bytes += ledger_range_count(cells) * g->base.entry_bytes;
@@ -180,12 +153,13 @@ static uint8_t *window_address(const state_store *store, const page_list *list, 
            index % PAGE_CELLS * store->entry_bytes[POOL_WINDOW];
 }
 
-/* Between a seat and its sequence's pages: recurrent state, and the window from `n_skipped` on. */
-static error_code transfer_seat(gpu_executor *g, const seat *s, size_t n_skipped, bool to_host,
-                                error_info *err) {
+/* Between a device sequence and its sequence's pages: recurrent state, and the window from
+ * `n_skipped` on. */
+static error_code transfer_sequence(gpu_executor *g, const device_sequence *s, size_t n_skipped,
+                                    bool to_host, error_info *err) {
     const page_list *lists = s->sequence->lists;
     const ledger_range window = state_window_entries(&g->store, s->sequence->n_tokens);
-    const cell_map ring = {.ring = (size_t)(s - g->seats)};
+    const cell_map ring = {.ring = (size_t)(s - g->device_sequences)};
     for (size_t begin = size_max(window.begin, n_skipped); begin < window.end;) {
         const size_t n_entries = ledger_range_count(page_part(begin, window.end));
         const size_t cell = cell_of(g->l, &ring, POOL_WINDOW, begin);
@@ -205,13 +179,13 @@ static error_code transfer_seat(gpu_executor *g, const seat *s, size_t n_skipped
 error_code gpu_restore(executor *ex, exec_sequence *sequence, const exec_checkpoint *checkpoint,
                        error_info *err) {
     gpu_executor *g = gpu_of(ex);
-    seat *s = gpu_seat_of(g, sequence);
-    TRY(gpu_check_seat(g, s, err));
+    device_sequence *s = gpu_device_sequence_of(g, sequence);
+    TRY(gpu_check_sequence(g, s, err));
     state_sequence_restore(&g->store, sequence, checkpoint);
     s->n_saved = sequence->n_tokens;
     if (s->held != checkpoint) {
         s->held = NULL;
-        TRY(transfer_seat(g, s, 0, false, err));
+        TRY(transfer_sequence(g, s, 0, false, err));
         s->held = checkpoint;
     }
     return ERROR_NONE;
@@ -220,12 +194,13 @@ error_code gpu_restore(executor *ex, exec_sequence *sequence, const exec_checkpo
 error_code gpu_snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint **out,
                         error_info *err) {
     gpu_executor *g = gpu_of(ex);
-    seat *s = gpu_seat_of(g, sequence);
-    TRY(gpu_check_seat(g, s, err));
+    device_sequence *s = gpu_device_sequence_of(g, sequence);
+    TRY(gpu_check_sequence(g, s, err));
     exec_checkpoint *checkpoint = NULL;
     TRY(state_checkpoint_create(&g->store, sequence, sequence->n_tokens, &checkpoint, err));
-    const error_code code =
-        s->n_saved < sequence->n_tokens ? transfer_seat(g, s, s->n_saved, true, err) : ERROR_NONE;
+    const error_code code = s->n_saved < sequence->n_tokens
+                                ? transfer_sequence(g, s, s->n_saved, true, err)
+                                : ERROR_NONE;
     if (code != ERROR_NONE) {
         state_checkpoint_release(&g->store, checkpoint);
         return code;
@@ -237,7 +212,8 @@ error_code gpu_snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint *
 
 void gpu_checkpoint_release(executor *ex, exec_checkpoint *checkpoint) {
     gpu_executor *g = gpu_of(ex);
-    for (seat *s = g->seats; s < g->seats + ex->limits.max_sequences; s++) {
+    for (device_sequence *s = g->device_sequences;
+         s < g->device_sequences + ex->limits.max_sequences; s++) {
         s->held = s->held == checkpoint ? NULL : s->held;
     }
     state_checkpoint_release(&g->store, checkpoint);
@@ -256,16 +232,16 @@ void gpu_span_export(executor *ex, const exec_span *span, ledger_range range, vo
 error_code gpu_import(executor *ex, exec_sequence *sequence, const void *bytes, size_t n_entries,
                       error_info *err) {
     gpu_executor *g = gpu_of(ex);
-    seat *s = gpu_seat_of(g, sequence);
+    device_sequence *s = gpu_device_sequence_of(g, sequence);
     const page_list *list = &sequence->lists[POOL_GLOBAL];
     const ledger_range entries = {sequence->n_tokens, sequence->n_tokens + n_entries};
-    TRY(gpu_check_seat(g, s, err));
+    TRY(gpu_check_sequence(g, s, err));
     TRY(grow(g, sequence, entries.end, state_sequence_extend, err));
     error_code code = gpu_arrange(g, err);
     if (code == ERROR_NONE) {
         code = transfer_global(g, list, entries, (uint8_t *)bytes, false, err);
     }
-    slots_set_filled(&g->slots, list, pages_of(entries), true);
+    device_pages_set_filled(&g->device_pages, list, pages_of(entries), true);
     s->is_lost |= code != ERROR_NONE;
     return code;
 }

@@ -1,16 +1,16 @@
 /* gpu_state.h: the ggml executor's own struct, and its verbs that move state.
  *
- * Who holds which page is kept by the native executor's store, so sequences, spans and checkpoints
- * share and count exactly as they do there. Only the contents lie elsewhere:
+ * Who holds which page is kept by a state_store, so sequences, spans and checkpoints share and
+ * count exactly as they do on the CPU. Only the contents lie elsewhere:
  *
- *   global      on the devices alone, in slots
+ *   global      on the devices alone, in device pages
  *   window      in the sequence's ring on the devices
  *   recurrent   in one of the sequence's copies on the devices
  *
  * The store's window and recurrent pages are host memory. A snapshot brings them up to date and
  * pins them, and a restore sends them back. */
 #pragma once
-#include "gpu/slots.h"
+#include "gpu/device_pages.h"
 
 /* A live sequence's share of the devices. */
 typedef struct {
@@ -20,8 +20,8 @@ typedef struct {
     const exec_checkpoint *held; /* what its ring and its committed copy still equal, or NULL */
     size_t committed, latest;    /* among its copies */
     recurrence last_step;
-    uint32_t *slots, *source_slots; /* for a batch */
-} seat;
+    uint32_t *device_pages, *source_pages; /* for a batch */
+} device_sequence;
 
 typedef struct gpu_executor gpu_executor;
 
@@ -37,10 +37,10 @@ struct gpu_executor {
     bool has_companion[DRIVER_MAX_NETWORKS];
     layout *l;
     state_store store;
-    slot_table slots;
+    device_page_table device_pages;
     size_t n_losses;
-    seat *seats;
-    uint32_t *slot_lists;
+    device_sequence *device_sequences;
+    uint32_t *device_page_lists;
     batch_item *items; /* of the last step */
     size_t n_items;
     batch_result result;
@@ -50,14 +50,10 @@ static inline gpu_executor *gpu_of(executor *ex) {
     return (gpu_executor *)ex;
 }
 
-/* The store for a layout: sizes only. */
-state_store gpu_store_plan(const layout *l);
-MUST_USE error_code gpu_store_reserve(state_store *store, error_info *err);
-
-seat *gpu_seat_of(gpu_executor *g, const exec_sequence *sequence);
-int32_t gpu_copy_row(const gpu_executor *g, const seat *s, size_t copy);
+device_sequence *gpu_device_sequence_of(gpu_executor *g, const exec_sequence *sequence);
+int32_t gpu_copy_row(const gpu_executor *g, const device_sequence *s, size_t copy);
 /* Takes note if the devices have lost their state, and fails if that was the sequence's. */
-MUST_USE error_code gpu_check_seat(gpu_executor *g, const seat *s, error_info *err);
+MUST_USE error_code gpu_check_sequence(gpu_executor *g, const device_sequence *s, error_info *err);
 /* Moves the pages of all live sequences to the front. */
 MUST_USE error_code gpu_arrange(gpu_executor *g, error_info *err);
 

@@ -144,8 +144,8 @@ static size_t input_width(const program *prog, pass_kind kind) {
 }
 
 static void share_map(uint8_t **next, cell_map *map) {
-    map->slots =
-        share(next, map->slots, size_div_up(map->n_entries, PAGE_CELLS) * sizeof *map->slots);
+    map->device_pages = share(next, map->device_pages,
+                              size_div_up(map->n_entries, PAGE_CELLS) * sizeof *map->device_pages);
 }
 
 static error_code run(driver *d, size_t net, const batch_item *items, size_t n_items,

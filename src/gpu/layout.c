@@ -42,9 +42,19 @@ static void list_planes(layout *l) {
     }
 }
 
+state_store layout_plan_store(const layout *l) {
+    const state_layout on_host = {
+        .page_bytes = {[POOL_WINDOW] = PAGE_CELLS * l->row_bytes[POOL_WINDOW],
+                       [POOL_RECURRENT] = l->row_bytes[POOL_RECURRENT]},
+        .entry_bytes =
+            {[POOL_GLOBAL] = l->row_bytes[POOL_GLOBAL], [POOL_WINDOW] = l->row_bytes[POOL_WINDOW]},
+    };
+    return state_plan_pools(l->prog, &l->limits, &on_host);
+}
+
 static void count_rows(layout *l, bool is_companion) {
     const exec_limits *limits = &l->limits;
-    const state_store pages = state_plan(l->prog, limits);
+    const state_store pages = layout_plan_store(l);
     l->n_pages = pages.pools[POOL_GLOBAL].n_pages;
     l->n_spare_pages = size_min(l->n_pages / PAGES_PER_SPARE + 1, MAX_SPARE_PAGES);
     l->n_rows[POOL_GLOBAL] = size_round_up((l->n_pages + l->n_spare_pages) * PAGE_CELLS, CELL_UNIT);

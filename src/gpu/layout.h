@@ -49,6 +49,8 @@ MUST_USE error_code layout_create(const program *prog, const exec_limits *limits
                                   const op_place *places, const layout *target, layout **out,
                                   error_info *err);
 void layout_destroy(layout *l);
+/* The sizes of the host's pools. Global pages are only counted there: they lie on the devices. */
+state_store layout_plan_store(const layout *l);
 
 static inline size_t layout_cache_plane(size_t cache) {
     return 2 * cache;

@@ -245,7 +245,7 @@ static error_code arrange(search *s, arrangement a, error_info *err) {
     return measure(s, a, &companion_bytes, err);
 }
 
-/* The first device that is over its budget, or SIZE_MAX. The host has a plan of its own. */
+/* The first device that is over its budget, or SIZE_MAX. The host has a memory plan of its own. */
 static size_t find_overfull(const search *s) {
     for (size_t d = 0; d < s->host; d++) {
         if (s->d->devices[d].total_bytes > 0 && total_of(s->result.loads[d]) > budget_of(s, d)) {

@@ -75,7 +75,7 @@ static float score_codes(const tile_side *side, const query_run *query, const ui
     return score;
 }
 
-/* A key of weight zero counts as all zeros, whatever its slot holds. */
+/* A key of weight zero counts as all zeros, whatever the tile holds there. */
 static float weighed_header(const uint16_t *header, const float *weights, size_t key) {
     return weights[key] != 0 ? fp_from_f16(header[key]) : 0.0f;
 }

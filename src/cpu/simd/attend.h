@@ -143,21 +143,21 @@ static const struct {
     [CACHE_Q4_1] = {score_q4, gather_q4},
 };
 
-static ALWAYS_INLINE size_t side_turn_count(const tile_side *side, size_t n_queries) {
+static ALWAYS_INLINE size_t side_advance_count(const tile_side *side, size_t n_queries) {
     const size_t tile_outputs = LANES * float_tile_vectors(size_min(n_queries, ATTEND_QUERIES));
     return side_is_quantised(side)
-               ? code_turn_count(side)
-               : size_div_up(side_halves(side), tile_outputs * FLOAT_TURN_INPUTS);
+               ? code_advance_count(side)
+               : size_div_up(side_halves(side), tile_outputs * INPUTS_PER_ADVANCE);
 }
 
 static void attend(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile) {
     const tile_side *keys = &q->format->keys;
     const tile_side *values = &q->format->values;
-    const size_t n_turns =
+    const size_t n_advances =
         row_tile_count(ATTEND_QUERIES, q->n_queries) *
-        (side_turn_count(keys, q->n_queries) + side_turn_count(values, q->n_queries));
-    lookahead ahead = lookahead_plan((uintptr_t)next_tile,
-                                     next_tile != NULL ? tile_bytes(q->format) : 0, n_turns);
+        (side_advance_count(keys, q->n_queries) + side_advance_count(values, q->n_queries));
+    lookahead ahead = lookahead_over((uintptr_t)next_tile,
+                                     next_tile != NULL ? tile_bytes(q->format) : 0, n_advances);
     _Alignas(CACHE_LINE_BYTES) tile_scores scores[MAX_TILE_QUERIES];
 
     side_passes[keys->type].score(q, tile, scores, &ahead);

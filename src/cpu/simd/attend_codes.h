@@ -53,8 +53,8 @@ static ALWAYS_INLINE void add_square(size_t bits, const uint16_t *lanes, size_t 
     }
 }
 
-/* How often either pass turns the lookahead, for each group of queries. */
-static ALWAYS_INLINE size_t code_turn_count(const tile_side *side) {
+/* How often either pass advances the lookahead, for each group of queries. */
+static ALWAYS_INLINE size_t code_advance_count(const tile_side *side) {
     return side->width / RUN_VALUES * (TILE_KEYS / CODE_LANES);
 }
 
@@ -65,7 +65,7 @@ static ALWAYS_INLINE void score_code_group(size_t bits, const tile_side *side, s
     for (size_t r = 0; r < n_runs; r++) {
         const uint16_t *run = keys + r * side_run_halves(side);
         for (size_t key = 0; key < TILE_KEYS; key += CODE_LANES) {
-            lookahead_turn(ahead);
+            lookahead_advance(ahead);
             code_dots dots = {0};
             add_square(bits,
                        run + side_square_offset(side, key / RUN_VALUES) + key % RUN_VALUES * 2,
@@ -103,7 +103,7 @@ typedef struct {
     float scale;
 } rounded_weights;
 
-/* The slot of a key that is not seen may hold a NaN. Its weight is zero, which masks it. */
+/* A key that is not seen may be a NaN. Its weight is zero, which masks it. */
 static ALWAYS_INLINE vf where_weighed(vf weights, vf values) {
     return (vf)((vi)values & (weights != 0));
 }
@@ -165,7 +165,7 @@ static ALWAYS_INLINE void gather_code_group(size_t bits, const tile_side *side, 
         const uint16_t *lanes = values + r * side_run_halves(side) + output % RUN_VALUES * 2;
         code_dots dots = {0};
         for (size_t square = 0; square < TILE_SQUARES; square++) {
-            lookahead_turn(ahead);
+            lookahead_advance(ahead);
             add_square(bits, lanes + side_square_offset(side, square), n_queries,
                        (const uint8_t *)rounded + (r * TILE_SQUARES + square) * RUN_PAIRS * 4,
                        sizeof *rounded, dots);

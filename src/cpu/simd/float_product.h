@@ -2,7 +2,7 @@
 #pragma once
 #include "cpu/simd/vector.h"
 
-enum { FLOAT_TURN_INPUTS = 16, MAX_FLOAT_ROWS = 8, MAX_FLOAT_VECTORS = 4 };
+enum { INPUTS_PER_ADVANCE = 16, MAX_FLOAT_ROWS = 8, MAX_FLOAT_VECTORS = 4 };
 
 /* sums[row][output] += inputs[row][i] * weights[i][output], for each i in order.
  * Strides count values. */
@@ -41,8 +41,8 @@ static ALWAYS_INLINE void float_tile(float_job job, size_t n_rows, size_t row, s
         }
     }
     for (size_t i = 0; i < job.n_inputs; i++) {
-        if (i % FLOAT_TURN_INPUTS == 0) {
-            lookahead_turn(ahead);
+        if (i % INPUTS_PER_ADVANCE == 0) {
+            lookahead_advance(ahead);
         }
         UNROLL
         for (size_t c = 0; c < n_vectors; c++) {
@@ -87,8 +87,9 @@ static ALWAYS_INLINE void float_product(weight_type type, const uint8_t *panel,
     const size_t n_rows = inputs->n_rows;
     const size_t chunk_bytes =
         CHUNK_VALUES * (type == WEIGHT_F32 ? PANEL_WORD_BYTES : PANEL_HALF_BYTES);
-    const size_t n_turns = row_tile_count(FLOAT_ROWS, n_rows) * CHUNK_VALUES / FLOAT_TURN_INPUTS;
-    lookahead ahead = lookahead_plan_panel(panel, chunk_bytes, n_turns, n_rows);
+    const size_t n_advances =
+        row_tile_count(FLOAT_ROWS, n_rows) * CHUNK_VALUES / INPUTS_PER_ADVANCE;
+    lookahead ahead = lookahead_over_panel(panel, chunk_bytes, n_advances, n_rows);
     for (size_t begin = 0; begin < inputs->n_values; begin += CHUNK_VALUES) {
         const float_job job = {
             .type = type,

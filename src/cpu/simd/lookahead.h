@@ -9,20 +9,20 @@ _Static_assert(PREFETCH_BYTES % STRAND_BYTES == 0, "strands must keep to their p
 
 typedef struct {
     uintptr_t next, end; /* not pointers: they may run past the end of the weights */
-    size_t turn_bytes;
+    size_t advance_bytes;
     bool has_strands;
 } lookahead;
 
-static ALWAYS_INLINE lookahead lookahead_plan(uintptr_t begin, size_t n_bytes, size_t n_turns) {
+static ALWAYS_INLINE lookahead lookahead_over(uintptr_t begin, size_t n_bytes, size_t n_advances) {
     return (lookahead){begin, begin + n_bytes,
-                       size_round_up(size_div_up(n_bytes, n_turns), CACHE_LINE_BYTES), false};
+                       size_round_up(size_div_up(n_bytes, n_advances), CACHE_LINE_BYTES), false};
 }
 
-/* For a panel that is read a chunk at a time, in `n_turns` each. Only a lone row waits for memory
- * enough to gain from strands. */
-static ALWAYS_INLINE lookahead lookahead_plan_panel(const uint8_t *panel, size_t chunk_bytes,
-                                                    size_t n_turns, size_t n_rows) {
-    lookahead ahead = lookahead_plan((uintptr_t)panel + PREFETCH_BYTES, chunk_bytes, n_turns);
+/* For a panel that is read a chunk at a time, in `n_advances` each. Only a lone row waits for
+ * memory enough to gain from strands. */
+static ALWAYS_INLINE lookahead lookahead_over_panel(const uint8_t *panel, size_t chunk_bytes,
+                                                    size_t n_advances, size_t n_rows) {
+    lookahead ahead = lookahead_over((uintptr_t)panel + PREFETCH_BYTES, chunk_bytes, n_advances);
     ahead.has_strands = PREFETCH_STRANDS > 1 && n_rows == 1;
     return ahead;
 }
@@ -45,8 +45,8 @@ static ALWAYS_INLINE void prefetch_strands(uintptr_t in_use) {
     }
 }
 
-static ALWAYS_INLINE void lookahead_turn(lookahead *ahead) {
-    const uintptr_t end = size_min(ahead->end, ahead->next + ahead->turn_bytes);
+static ALWAYS_INLINE void lookahead_advance(lookahead *ahead) {
+    const uintptr_t end = size_min(ahead->end, ahead->next + ahead->advance_bytes);
     if (PREFETCH_STRANDS > 1 && ahead->has_strands) {
         for (; ahead->next < end; ahead->next += (size_t)PREFETCH_STRANDS * CACHE_LINE_BYTES) {
             prefetch_strands(ahead->next - PREFETCH_BYTES);

@@ -194,7 +194,7 @@ static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahea
     for (t.v = 0; t.v < PANEL_VECTORS; t.v += t.n_vectors) {
         if (t.f.block_values == RUN_VALUES) {
             for (size_t run = 0; run < n_runs; run++) {
-                lookahead_turn(ahead);
+                lookahead_advance(ahead);
                 /* Or the compiler would keep the sums in registers, and spill the dot products. */
                 __asm__ volatile("" : "+r"(t.sums));
                 add_small_block(t, run);
@@ -206,7 +206,7 @@ static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahea
             dots[r][c] = (vi){0};
         }
         for (size_t run = 0; run < CHUNK_RUNS; run++) {
-            lookahead_turn(ahead);
+            lookahead_advance(ahead);
             add_large_run(t, run, dots);
         }
         finish_large_block(t, dots);
@@ -304,7 +304,7 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
     const size_t n_rows = inputs->n_rows;
     const size_t chunk_bytes = CHUNK_VALUES / f.block_values * panel_block_bytes(f);
     const size_t n_passes = tile_pass_count(n_rows) + unpacks_codes(type, n_rows);
-    lookahead ahead = lookahead_plan_panel(panel, chunk_bytes, n_passes * CHUNK_RUNS, n_rows);
+    lookahead ahead = lookahead_over_panel(panel, chunk_bytes, n_passes * CHUNK_RUNS, n_rows);
     const input_chunk *chunks = inputs->chunks;
     unpacked_chunk unpacked;
 

@@ -43,7 +43,7 @@ static ALWAYS_INLINE void unpack_codes(weight_type type, const uint8_t *blocks, 
         return;
     }
     for (size_t run = 0; run < n_runs; run++) {
-        lookahead_turn(ahead);
+        lookahead_advance(ahead);
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
             UNROLL
             for (size_t step = 0; step < RUN_STEPS; step++) {

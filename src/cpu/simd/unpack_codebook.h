@@ -155,7 +155,7 @@ static ALWAYS_INLINE bool look_up_block(weight_type type, block_indices *indices
     const codebook_shape shape = codebook_of(type);
     const size_t n_items = count_fours(type) * 4 * PANEL_WIDTH / CHUNK_RUNS;
     for (size_t run = 0; run < CHUNK_RUNS; run++) {
-        lookahead_turn(ahead);
+        lookahead_advance(ahead);
         look_up(shape.book->entries, shape.n_entries, indices->items + run * n_items, n_items);
     }
     return true;
@@ -210,7 +210,7 @@ static ALWAYS_INLINE void unpack_entries(weight_type type, const uint8_t *words,
     const vu table = load_code_table(type, codebook_of(type).book->values);
     for (size_t run = 0; run < CHUNK_RUNS; run++) {
         if (!is_looked_up) {
-            lookahead_turn(ahead);
+            lookahead_advance(ahead);
         }
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
             expand_entries(type, (lane_words){words, v}, run, &indices, is_looked_up, table,

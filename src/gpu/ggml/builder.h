@@ -3,7 +3,7 @@
  * A program overwrites columns of its buffers, and a graph never overwrites anything. So the
  * builder tracks which node holds each run of columns, a *piece*. */
 #pragma once
-#include "gpu/ggml/plans.h"
+#include "gpu/ggml/graph_cache.h"
 
 enum { MAX_PIECES = 512 };
 
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     const network *net;
-    plan *p;
+    step_graphs *p;
     ggml_context *ctx;
     segment *current;
     size_t index; /* of the op */

@@ -24,14 +24,14 @@ void cells_move(const network *net, ledger_range from, size_t to) {
     backends_wait(net->set);
 }
 
-/* Between the pool's planes and the passage, where each plane's rows lie together. */
+/* Between the pool's planes and the transfer buffer, where each plane's rows lie together. */
 static void send_planes(const network *net, pool_kind kind, ledger_range rows, bool to_host) {
-    uint8_t *passage = ggml_backend_buffer_get_base(net->passage);
+    uint8_t *transfer_buffer = ggml_backend_buffer_get_base(net->transfer_buffer);
     const size_t n_rows = ledger_range_count(rows);
     for (size_t i = 0; i < net->l->n_planes; i++) {
         const plane *p = &net->l->planes[i];
         ggml_backend_t backend = net->set->backends[p->device];
-        uint8_t *bytes = passage + n_rows * p->offset_bytes;
+        uint8_t *bytes = transfer_buffer + n_rows * p->offset_bytes;
         if (p->pool == kind && to_host) {
             ggml_backend_tensor_get_async(backend, net->planes[i], bytes, rows.begin * p->row_bytes,
                                           n_rows * p->row_bytes);
@@ -43,14 +43,14 @@ static void send_planes(const network *net, pool_kind kind, ledger_range rows, b
     backends_wait(net->set);
 }
 
-/* Between the passage and `bytes`, where each row's planes lie together. */
+/* Between the transfer buffer and `bytes`, where each row's planes lie together. */
 static void regroup(const network *net, pool_kind kind, size_t n_rows, uint8_t *bytes,
                     bool to_host) {
     const layout *l = net->l;
-    uint8_t *passage = ggml_backend_buffer_get_base(net->passage);
+    uint8_t *transfer_buffer = ggml_backend_buffer_get_base(net->transfer_buffer);
     for (const plane *p = l->planes; p < l->planes + l->n_planes; p++) {
         for (size_t row = 0; p->pool == kind && row < n_rows; row++) {
-            uint8_t *by_plane = passage + n_rows * p->offset_bytes + row * p->row_bytes;
+            uint8_t *by_plane = transfer_buffer + n_rows * p->offset_bytes + row * p->row_bytes;
             uint8_t *by_row = bytes + row * l->row_bytes[kind] + p->offset_bytes;
             memcpy(to_host ? by_row : by_plane, to_host ? by_plane : by_row, p->row_bytes);
         }
@@ -74,7 +74,7 @@ static void transfer_row(const network *net, pool_kind kind, size_t row, uint8_t
 static void transfer(const network *net, pool_kind kind, ledger_range rows, uint8_t *bytes,
                      bool to_host) {
     const size_t row_bytes = net->l->row_bytes[kind];
-    const size_t max_rows = ggml_backend_buffer_get_size(net->passage) / row_bytes;
+    const size_t max_rows = ggml_backend_buffer_get_size(net->transfer_buffer) / row_bytes;
     backends_wait(net->set);
     while (rows.begin < rows.end) {
         const size_t n_rows = size_max(size_min(ledger_range_count(rows), max_rows), 1);

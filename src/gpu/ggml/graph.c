@@ -39,16 +39,16 @@ static size_t padded_bytes(const tensor *t) {
 
 tensor *builder_input(builder *b, input_kind kind, size_t which, enum ggml_type type, int64_t width,
                       int64_t n_rows) {
-    plan *p = b->p;
+    step_graphs *p = b->p;
     const size_t device = b->current->device;
-    for (const plan_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
+    for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
         if (in->kind == kind && in->which == which && in->device == device) {
             return in->values;
         }
     }
-    ASSERT(p->n_inputs < MAX_PLAN_INPUTS);
+    ASSERT(p->n_inputs < MAX_GRAPH_INPUTS);
     tensor *values = ggml_new_tensor_2d(b->ctx, type, width, n_rows);
-    p->inputs[p->n_inputs++] = (plan_input){kind, which, device, p->input_bytes[device], values};
+    p->inputs[p->n_inputs++] = (graph_input){kind, which, device, p->input_bytes[device], values};
     place_in(&b->net->inputs[device], p->input_bytes[device], values);
     p->input_bytes[device] += padded_bytes(values);
     return values;
@@ -87,18 +87,18 @@ static void open_segment(builder *b, size_t begin, size_t device) {
 }
 
 /* A place in the half that segment `writer` fills, on a device. */
-static tensor *on_shelf(const builder *b, const segment *writer, size_t device, size_t offset_bytes,
-                        size_t width) {
-    const area *shelf = &b->net->shelves[device];
+static tensor *in_handoff(const builder *b, const segment *writer, size_t device,
+                          size_t offset_bytes, size_t width) {
+    const area *handoff = &b->net->handoffs[device];
     const size_t half = (size_t)(writer - b->p->segments) % 2;
-    return place_in(shelf, half * shelf->n_bytes + offset_bytes,
+    return place_in(handoff, half * handoff->n_bytes + offset_bytes,
                     ggml_new_tensor_2d(b->ctx, GGML_TYPE_F32, (int64_t)width, b->n_rows));
 }
 
-static shelf_place take_shelf(builder *b, segment *writer, size_t width) {
-    const shelf_place place = {writer->shelved_bytes, width * (size_t)b->n_rows * sizeof(float)};
-    writer->shelved_bytes += size_round_up(place.n_bytes, AREA_ALIGNMENT_BYTES);
-    b->p->shelf_bytes = size_max(b->p->shelf_bytes, writer->shelved_bytes);
+static handoff_place take_handoff(builder *b, segment *writer, size_t width) {
+    const handoff_place place = {writer->handoff_bytes, width * (size_t)b->n_rows * sizeof(float)};
+    writer->handoff_bytes += size_round_up(place.n_bytes, AREA_ALIGNMENT_BYTES);
+    b->p->max_handoff_bytes = size_max(b->p->max_handoff_bytes, writer->handoff_bytes);
     return place;
 }
 
@@ -106,17 +106,17 @@ static bool same_columns(operand a, operand b) {
     return a.buffer == b.buffer && a.offset == b.offset && a.width == b.width;
 }
 
-/* Ends the segment before the current op. Its live pieces go on the shelf, where the next segment
- * finds them on its own device. */
-static segment *shelve(builder *b, size_t next_device) {
+/* Ends the segment before the current op. Its live pieces go in the handoff buffer, where the next
+ * segment finds them on its own device. */
+static segment *end_segment(builder *b, size_t next_device) {
     segment *ending = b->current;
     const op *o = builder_op(b);
     pieces_keep_live(b, b->index);
     for (piece *p = b->pieces; p < b->pieces + b->n_pieces; p++) {
-        const shelf_place place = take_shelf(b, ending, p->width);
-        tensor *kept = on_shelf(b, ending, ending->device, place.offset_bytes, p->width);
+        const handoff_place place = take_handoff(b, ending, p->width);
+        tensor *kept = in_handoff(b, ending, ending->device, place.offset_bytes, p->width);
         builder_add(b, ggml_cpy(b->ctx, p->values, kept));
-        p->values = on_shelf(b, ending, next_device, place.offset_bytes, p->width);
+        p->values = in_handoff(b, ending, next_device, place.offset_bytes, p->width);
         if (o->kind == OP_EXPERTS) {
             ending->src = same_columns(p->place, o->src) ? place : ending->src;
             ending->scores = same_columns(p->place, o->experts.scores) ? place : ending->scores;
@@ -130,12 +130,12 @@ static void build_host_experts(builder *b) {
     const size_t device = b->current->device;
     pieces_write(b, o->src, pieces_read(b, o->src));
     pieces_write(b, o->experts.scores, pieces_read(b, o->experts.scores));
-    segment *before = shelve(b, device);
+    segment *before = end_segment(b, device);
     before->native_op = b->index;
     before->n_native_rows = (size_t)b->n_rows;
-    before->result = take_shelf(b, before, o->dst.width);
+    before->result = take_handoff(b, before, o->dst.width);
     open_segment(b, b->index + 1, device);
-    pieces_store(b, on_shelf(b, before, device, before->result.offset_bytes, o->dst.width));
+    pieces_store(b, in_handoff(b, before, device, before->result.offset_bytes, o->dst.width));
 }
 
 static void keep_outputs(builder *b) {
@@ -208,7 +208,7 @@ static void build_op(builder *b) {
         return;
     }
     if (device != b->current->device) {
-        shelve(b, device);
+        end_segment(b, device);
         open_segment(b, b->index, device);
     }
     build_on_device(b, builder_op(b));
@@ -258,9 +258,9 @@ static void build_replays(builder *b, const pass *running) {
     }
 }
 
-void graph_build(const network *net, plan *p) {
+void graph_build(const network *net, step_graphs *p) {
     ggml_reset(p->ctx);
-    p->n_segments = p->n_inputs = p->shelf_bytes = 0;
+    p->n_segments = p->n_inputs = p->max_handoff_bytes = 0;
     p->logits = p->extra = NULL;
     memset(p->input_bytes, 0, sizeof p->input_bytes);
     builder b = {.net = net, .p = p, .ctx = p->ctx, .n_rows = (int64_t)p->shape.n_rows};

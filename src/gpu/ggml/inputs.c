@@ -1,5 +1,5 @@
-/* inputs.c: a batch as the shape that picks a plan, and as the values of that plan's inputs. */
-#include "gpu/ggml/plans.h"
+/* inputs.c: a batch as the shape that picks a step's graphs, and as the values of their inputs. */
+#include "gpu/ggml/graph_cache.h"
 
 enum {
     MASK_SEES = 0,
@@ -9,7 +9,7 @@ enum {
     /* Weights in host memory go to a GPU for a step with this many rows... */
     OFFLOAD_ROWS = 32,
     /* ...and experts, once each has this many to work on. */
-    OFFLOAD_VISITS = 8,
+    OFFLOAD_ROWS_PER_EXPERT = 8,
 };
 
 static size_t round_cells(size_t n_cells, size_t n_most) {
@@ -24,13 +24,14 @@ static void widen_to_map(const layout *l, const cell_map *map, ledger_range cell
     if (map->n_entries == 0) {
         return;
     }
-    size_t n_slots = 0;
+    size_t n_device_pages = 0;
     for (size_t i = 0; i * PAGE_CELLS < map->n_entries; i++) {
-        n_slots = size_max(n_slots, map->slots[i] + 1);
+        n_device_pages = size_max(n_device_pages, map->device_pages[i] + 1);
     }
     if (l->row_bytes[POOL_GLOBAL] > 0) {
-        cells[POOL_GLOBAL].end = size_max(
-            cells[POOL_GLOBAL].end, round_cells(n_slots * PAGE_CELLS, l->n_rows[POOL_GLOBAL]));
+        cells[POOL_GLOBAL].end =
+            size_max(cells[POOL_GLOBAL].end,
+                     round_cells(n_device_pages * PAGE_CELLS, l->n_rows[POOL_GLOBAL]));
     }
     if (l->row_bytes[POOL_WINDOW] > 0) {
         ledger_range *window = &cells[POOL_WINDOW];
@@ -55,7 +56,7 @@ static bool is_worth_offloading(const network *net, size_t n_rows) {
     for (size_t i = 0; net->offloads_experts && n_rows >= OFFLOAD_ROWS && i < l->prog->n_ops; i++) {
         const op *o = &l->prog->ops[i];
         if (l->places[i].is_native) {
-            return n_rows * o->experts.n_used >= OFFLOAD_VISITS * o->experts.scores.width;
+            return n_rows * o->experts.n_used >= OFFLOAD_ROWS_PER_EXPERT * o->experts.scores.width;
         }
     }
     return net->offloads_layers && n_rows >= OFFLOAD_ROWS;
@@ -91,7 +92,7 @@ static void embed(const network *net, size_t op_index, const exec_item *item, si
         out[i] *= o->embed.scale;
     }
     if (parts->positions != NULL) {
-        float *position = ggml_backend_buffer_get_base(net->passage);
+        float *position = ggml_backend_buffer_get_base(net->transfer_buffer);
         weights_look_up(parts->positions, ledger_position(item->rows.begin + row), position);
         for (size_t i = 0; i < o->dst.width; i++) {
             out[i] += position[i];
@@ -127,7 +128,7 @@ static ledger_range seen_entries(const op *o, size_t window, const batch_item *b
 }
 
 /* Each row but an item's first is the one before it, with its two ends moved. */
-static void mask_row(const network *net, const plan *p, const op *o, const batch_item *b,
+static void mask_row(const network *net, const step_graphs *p, const op *o, const batch_item *b,
                      size_t row, uint16_t *out) {
     const kv_shape *cache = program_cache_of(net->l->prog, o);
     const bool is_source = o->attention.reads_source;
@@ -150,8 +151,8 @@ static void mask_row(const network *net, const plan *p, const op *o, const batch
 }
 
 /* Row `row` of an item, which is row `at` of the step. */
-static void fill_row(const network *net, const plan *p, const plan_input *in, const batch_item *b,
-                     size_t row, size_t at, void *out) {
+static void fill_row(const network *net, const step_graphs *p, const graph_input *in,
+                     const batch_item *b, size_t row, size_t at, void *out) {
     const exec_item *item = &b->item;
     const size_t width = (size_t)in->values->ne[0];
     switch (in->kind) {
@@ -187,8 +188,8 @@ static void fill_row(const network *net, const plan *p, const plan_input *in, co
     }
 }
 
-static void fill(const network *net, const plan *p, const plan_input *in, const batch_item *items,
-                 size_t n_items, void *out) {
+static void fill(const network *net, const step_graphs *p, const graph_input *in,
+                 const batch_item *items, size_t n_items, void *out) {
     size_t first = 0;
     int32_t *next_output = out;
     for (const batch_item *b = items; b < items + n_items; b++) {
@@ -205,8 +206,9 @@ static void fill(const network *net, const plan *p, const plan_input *in, const 
     }
 }
 
-void inputs_send(const network *net, const plan *p, const batch_item *items, size_t n_items) {
-    for (const plan_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
+void inputs_send(const network *net, const step_graphs *p, const batch_item *items,
+                 size_t n_items) {
+    for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
         const area *a = &net->inputs[in->device];
         uint8_t *base = ggml_backend_buffer_get_base(a->staging != NULL ? a->staging : a->buffer);
         fill(net, p, in, items, n_items, base + in->offset_bytes);

@@ -2,29 +2,29 @@
 #include "gpu/ggml/network.h"
 
 #include "base/log.h"
-#include "gpu/ggml/plans.h"
+#include "gpu/ggml/graph_cache.h"
 
-enum { MIN_PASSAGE_BYTES = 16 << 20, TENSORS_PER_OP = MAX_OP_TENSORS + 6 };
+enum { MIN_TRANSFER_BYTES = 16 << 20, TENSORS_PER_OP = MAX_OP_TENSORS + 6 };
 
-ggml_context *network_bank(network *net, ggml_backend_buffer_type_t memory, bool holds_weights) {
-    bank *b = net->banks;
-    for (; b < net->banks + net->n_banks; b++) {
+ggml_context *network_group(network *net, ggml_backend_buffer_type_t memory, bool holds_weights) {
+    tensor_group *b = net->groups;
+    for (; b < net->groups + net->n_groups; b++) {
         if (b->memory == memory && b->holds_weights == holds_weights) {
             return b->ctx;
         }
     }
-    ASSERT(net->n_banks < MAX_BANKS);
-    net->n_banks++;
+    ASSERT(net->n_groups < MAX_GROUPS);
+    net->n_groups++;
     const struct ggml_init_params params = {.mem_size = (net->l->prog->n_ops * TENSORS_PER_OP + 1) *
                                                         ggml_tensor_overhead(),
                                             .no_alloc = true};
-    *b = (bank){memory, holds_weights, ggml_init(params), NULL};
+    *b = (tensor_group){memory, holds_weights, ggml_init(params), NULL};
     return b->ctx;
 }
 
-ggml_context *network_device_bank(network *net, size_t device, bool holds_weights) {
-    return network_bank(net, ggml_backend_dev_buffer_type(net->set->handles[device]),
-                        holds_weights);
+ggml_context *network_device_group(network *net, size_t device, bool holds_weights) {
+    return network_group(net, ggml_backend_dev_buffer_type(net->set->handles[device]),
+                         holds_weights);
 }
 
 bool network_uses(const network *net, size_t device) {
@@ -41,22 +41,22 @@ static void declare_state(network *net) {
     for (size_t i = 0; i < l->n_planes; i++) {
         const plane *p = &l->planes[i];
         net->planes[i] =
-            ggml_new_tensor_2d(network_device_bank(net, p->device, false), (enum ggml_type)p->type,
+            ggml_new_tensor_2d(network_device_group(net, p->device, false), (enum ggml_type)p->type,
                                (int64_t)p->width, (int64_t)l->n_rows[p->pool]);
     }
     for (size_t i = 0; i < l->prog->n_ops; i++) {
         const op *o = &l->prog->ops[i];
         for (size_t t = 0; o->kind == OP_DELTANET && t < COUNT_OF(net->parts[i].tapes); t++) {
             net->parts[i].tapes[t] =
-                ggml_new_tensor_2d(network_device_bank(net, l->places[i].device, false),
+                ggml_new_tensor_2d(network_device_group(net, l->places[i].device, false),
                                    GGML_TYPE_F32, (int64_t)(t == 0 ? o->src : o->deltanet.a).width,
                                    (int64_t)l->limits.max_step_logits);
         }
     }
 }
 
-static error_code allocate_banks(network *net, error_info *err) {
-    for (bank *b = net->banks; b < net->banks + net->n_banks; b++) {
+static error_code allocate_groups(network *net, error_info *err) {
+    for (tensor_group *b = net->groups; b < net->groups + net->n_groups; b++) {
         if (ggml_get_first_tensor(b->ctx) == NULL) {
             continue;
         }
@@ -89,7 +89,7 @@ static error_code allocate_areas(network *net, error_info *err) {
     const backend_set *set = net->set;
     const program *prog = net->l->prog;
     size_t last = backends_host(set);
-    size_t passage_bytes = MIN_PASSAGE_BYTES;
+    size_t transfer_bytes = MIN_TRANSFER_BYTES;
     for (size_t d = 0; d < set->base.n_devices; d++) {
         if (!network_uses(net, d)) {
             continue;
@@ -101,17 +101,17 @@ static error_code allocate_areas(network *net, error_info *err) {
             TRY(allocate(backends_host_memory(set, d), inputs->n_bytes, &inputs->staging, err));
             last = d;
         }
-        TRY(allocate(memory, 2 * net->shelves[d].n_bytes, &net->shelves[d].buffer, err));
-        passage_bytes = size_max(passage_bytes, net->shelves[d].n_bytes);
+        TRY(allocate(memory, 2 * net->handoffs[d].n_bytes, &net->handoffs[d].buffer, err));
+        transfer_bytes = size_max(transfer_bytes, net->handoffs[d].n_bytes);
     }
     size_t width = 0;
     for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
         width = size_max(width, prog->logits.width + prog->passes[kind].extra.width);
     }
-    passage_bytes = size_max(passage_bytes, net->l->row_bytes[POOL_GLOBAL]);
+    transfer_bytes = size_max(transfer_bytes, net->l->row_bytes[POOL_GLOBAL]);
     TRY(allocate(backends_host_memory(set, last),
                  net->l->limits.max_step_logits * width * sizeof(float), &net->outputs, err));
-    return allocate(backends_host_memory(set, last), passage_bytes, &net->passage, err);
+    return allocate(backends_host_memory(set, last), transfer_bytes, &net->transfer_buffer, err);
 }
 
 static error_code start_backends(network *net, error_info *err) {
@@ -136,10 +136,10 @@ static error_code fill(network *net, error_info *err) {
     TRY(start_backends(net, err));
     TRY(weights_declare(net, err));
     declare_state(net);
-    TRY(allocate_banks(net, err));
-    TRY(plans_create(net, err));
+    TRY(allocate_groups(net, err));
+    TRY(graph_cache_create(net, err));
     TRY(allocate_areas(net, err));
-    TRY(plans_reserve(net, err));
+    TRY(graph_cache_reserve(net, err));
     return weights_load(net, err);
 }
 
@@ -166,18 +166,18 @@ void network_destroy(network *net) {
         return;
     }
     backends_wait(net->set);
-    plans_destroy(net->plans);
+    graph_cache_destroy(net->graphs);
     weights_release(net);
-    for (bank *b = net->banks; b < net->banks + net->n_banks; b++) {
+    for (tensor_group *b = net->groups; b < net->groups + net->n_groups; b++) {
         ggml_backend_buffer_free(b->buffer);
         ggml_free(b->ctx);
     }
     for (size_t d = 0; d < GPU_MAX_DEVICES; d++) {
         ggml_backend_buffer_free(net->inputs[d].buffer);
         ggml_backend_buffer_free(net->inputs[d].staging);
-        ggml_backend_buffer_free(net->shelves[d].buffer);
+        ggml_backend_buffer_free(net->handoffs[d].buffer);
     }
     ggml_backend_buffer_free(net->outputs);
-    ggml_backend_buffer_free(net->passage);
+    ggml_backend_buffer_free(net->transfer_buffer);
     arena_destroy(net->mem);
 }

@@ -4,7 +4,7 @@
 #include "cpu/host_experts.h"
 #include "gpu/ggml/backends.h"
 
-enum { MAX_BANKS = 3 * GPU_MAX_DEVICES, MAX_ROTATION_ORDER_LOG = 9 };
+enum { MAX_GROUPS = 3 * GPU_MAX_DEVICES, MAX_ROTATION_ORDER_LOG = 9 };
 
 /* Tensors that share one allocation. */
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
     bool holds_weights;
     ggml_context *ctx;
     ggml_backend_buffer_t buffer;
-} bank;
+} tensor_group;
 
 typedef struct {
     op_tensor source;
@@ -44,7 +44,7 @@ typedef struct {
     size_t n_bytes;
 } area;
 
-typedef struct plan_cache plan_cache;
+typedef struct graph_cache graph_cache;
 
 struct network {
     backend_set *set;
@@ -52,8 +52,8 @@ struct network {
     const network *target; /* or NULL */
     arena *mem;
 
-    bank banks[MAX_BANKS];
-    size_t n_banks;
+    tensor_group groups[MAX_GROUPS];
+    size_t n_groups;
     weight *weights;
     size_t n_weights;
     lookup_table *tables;
@@ -66,9 +66,9 @@ struct network {
 
     area inputs[GPU_MAX_DEVICES];
     /* What one segment of a step leaves for the next. Segments use its two halves in turn. */
-    area shelves[GPU_MAX_DEVICES];
-    ggml_backend_buffer_t outputs, passage; /* in host memory */
-    plan_cache *plans;
+    area handoffs[GPU_MAX_DEVICES];
+    ggml_backend_buffer_t outputs, transfer_buffer; /* in host memory */
+    graph_cache *graphs;
 };
 
 /* weights.c */
@@ -81,8 +81,8 @@ void weights_look_up(const lookup_table *table, size_t row, float *out);
 MUST_USE error_code network_create(backend_set *set, const layout *l, const network *target,
                                    network **out, error_info *err);
 void network_destroy(network *net);
-ggml_context *network_bank(network *net, ggml_backend_buffer_type_t memory, bool holds_weights);
-ggml_context *network_device_bank(network *net, size_t device, bool holds_weights);
+ggml_context *network_group(network *net, ggml_backend_buffer_type_t memory, bool holds_weights);
+ggml_context *network_device_group(network *net, size_t device, bool holds_weights);
 bool network_uses(const network *net, size_t device);
 
 /* cells.c: the driver's verbs of the same names. */

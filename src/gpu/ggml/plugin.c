@@ -2,7 +2,7 @@
 #include <stdarg.h>
 
 #include "base/mem.h"
-#include "gpu/ggml/plans.h"
+#include "gpu/ggml/graph_cache.h"
 
 static void (*program_log)(log_level level, const char *format, ...);
 
@@ -42,11 +42,11 @@ static void unload(driver *d, size_t net) {
 
 static error_code run(driver *d, size_t net, const batch_item *items, size_t n_items,
                       batch_result *out, error_info *err) {
-    return plans_run(set_of(d)->networks[net], items, n_items, out, err);
+    return graph_cache_run(set_of(d)->networks[net], items, n_items, out, err);
 }
 
 static error_code replay(driver *d, size_t net, recurrence kept, error_info *err) {
-    return plans_replay(set_of(d)->networks[net], kept, err);
+    return graph_cache_replay(set_of(d)->networks[net], kept, err);
 }
 
 static error_code move(driver *d, size_t net, ledger_range from, size_t to, error_info *err) {

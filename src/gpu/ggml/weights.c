@@ -72,7 +72,7 @@ static tensor *declare_weight(network *net, op_tensor source, size_t device, con
     weight *w = &net->weights[net->n_weights++];
     *w = (weight){.source = source, .device = device};
     return w->loaded =
-               new_weight(network_bank(net, memory_for(net, device, source, o), true), source);
+               new_weight(network_group(net, memory_for(net, device, source, o), true), source);
 }
 
 /* Leaves `*out` NULL if ggml cannot use the tensor where it lies. */
@@ -136,7 +136,7 @@ static tensor *declare_constant(network *net, size_t index, size_t width, size_t
             return constant;
         }
     }
-    return ggml_new_tensor_2d(network_device_bank(net, l->places[index].device, false),
+    return ggml_new_tensor_2d(network_device_group(net, l->places[index].device, false),
                               GGML_TYPE_F32, (int64_t)width, (int64_t)n_rows);
 }
 
@@ -251,7 +251,7 @@ static void load_constant(const network *net, const op *o, tensor *constant, flo
     const size_t width = (size_t)constant->ne[0];
     for (size_t i = 0; i < (size_t)ggml_nelements(constant); i++) {
         if (o->kind == OP_ROPE) {
-            /* With a base of 1, ggml turns pair i by the position over this. */
+            /* With a base of 1, ggml rotates pair i by the position over this. */
             values[i] = 1 / fmaxf(net->l->prog->ropes[o->rope.table].frequencies[i], 1e-30f);
         } else {
             const bool is_odd = __builtin_parityl(i / width & i % width);

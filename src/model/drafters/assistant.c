@@ -9,7 +9,7 @@
 #include "model/drafters/draft_build.h"
 #include "model/families/gemma.h"
 
-/* Queries must turn as the cached keys did, so the tables are the target's. */
+/* Queries must rotate as the cached keys did, so the tables are the target's. */
 static void share_attention(draft_build *n) {
     static const char *const width_keys[] = {"attention.key_length", "attention.key_length_swa"};
     const program *source = model_program(n->target);

@@ -16,9 +16,9 @@ typedef struct {
 
 static const scaling UNSCALED = {1, -2, -1, 1, 0};
 
-/* The pair, as a real number, that turns `n_turns` times in `n_tokens` positions. */
-static double pair_turning(double n_turns, size_t n_tokens, size_t n_pairs, double log_base) {
-    return (double)n_pairs * fp_log((double)n_tokens / (n_turns * 2 * M_PI)) / log_base;
+/* The pair, as a real number, that makes `n_rotations` in `n_tokens` positions. */
+static double pair_rotating(double n_rotations, size_t n_tokens, size_t n_pairs, double log_base) {
+    return (double)n_pairs * fp_log((double)n_tokens / (n_rotations * 2 * M_PI)) / log_base;
 }
 
 static scaling yarn_scaling(builder *b, const rope_request *r, double factor, double spared,
@@ -27,8 +27,8 @@ static scaling yarn_scaling(builder *b, const rope_request *r, double factor, do
         builder_count(b, "rope.scaling.original_context_length", NO_LAYER, r->trained_tokens);
     const double fast = builder_real(b, "rope.scaling.yarn_beta_fast", 32);
     const double slow = builder_real(b, "rope.scaling.yarn_beta_slow", 1);
-    double begin = pair_turning(fast, n_tokens, n_pairs, log_base);
-    double end = pair_turning(slow, n_tokens, n_pairs, log_base);
+    double begin = pair_rotating(fast, n_tokens, n_pairs, log_base);
+    double end = pair_rotating(slow, n_tokens, n_pairs, log_base);
     const value truncate = builder_key(b, "rope.scaling.yarn_truncate");
     if (truncate.kind == VALUE_BOOL ? truncate.boolean : !r->exact_ramp) {
         begin = floor(begin);
@@ -62,15 +62,15 @@ static scaling read_scaling(builder *b, const rope_request *r, size_t n_pairs, d
 
 size_t rope_add_table(builder *b, const rope_request *r) {
     const size_t head_width = r->head_width;
-    const size_t n_turned = builder_count(
+    const size_t n_rotated = builder_count(
         b, r->is_local ? "rope.dimension_count_swa" : "rope.dimension_count", NO_LAYER, head_width);
     const double base =
         builder_real(b, r->is_local ? "rope.freq_base_swa" : "rope.freq_base", r->usual_base);
-    if (n_turned % 2 != 0 || n_turned > head_width || base <= 1) {
+    if (n_rotated % 2 != 0 || n_rotated > head_width || base <= 1) {
         builder_fail(b, ERROR_INPUT, "RoPE with base %g cannot turn %zu values of a head of %zu",
-                     base, n_turned, head_width);
+                     base, n_rotated, head_width);
     }
-    const size_t n_pairs = n_turned / 2;
+    const size_t n_pairs = n_rotated / 2;
     const double log_base = fp_log(base);
     const scaling s = r->is_local ? UNSCALED : read_scaling(b, r, n_pairs, log_base);
     const double magnitude =

@@ -1,22 +1,22 @@
-/* plans.c: keeps recent plans, and runs them.
+/* graph_cache.c: keeps the graphs of recent steps, and runs them.
  *
  * ggml's scheduler remembers one graph. So it is used once for each segment, to optimise it and
- * give its nodes their addresses; after that the graph goes straight to its backend. Only a plan
- * that needs the scheduler's own copies between backends is built anew for each step. */
-#include "gpu/ggml/plans.h"
+ * give its nodes their addresses; after that the graph goes straight to its backend. Only graphs
+ * that need the scheduler's own copies between backends are built anew for each step. */
+#include "gpu/ggml/graph_cache.h"
 
 #include "base/log.h"
 
-enum { MAX_PLANS = 64, GRAPH_BYTES_PER_NODE = 128 };
+enum { MAX_CACHED_STEPS = 64, GRAPH_BYTES_PER_NODE = 128 };
 
-struct plan_cache {
+struct graph_cache {
     ggml_backend_sched_t scheduler;
     ggml_context *blank_ctx;
     struct ggml_cgraph *blank;
     size_t scratch_bytes[GPU_MAX_DEVICES];
     bool has_warned;
     uint64_t now;
-    plan plans[MAX_PLANS];
+    step_graphs steps[MAX_CACHED_STEPS];
 };
 
 static size_t count_segments(const layout *l) {
@@ -28,7 +28,7 @@ static size_t count_segments(const layout *l) {
 }
 
 /* Variants 0 and 1 of each pass are its largest steps, and 2 is the largest replay. */
-static bool set_largest(const network *net, pass_kind kind, size_t variant, plan *p) {
+static bool set_largest(const network *net, pass_kind kind, size_t variant, step_graphs *p) {
     const layout *l = net->l;
     const exec_limits *limits = &l->limits;
     const bool is_replay = variant == 2;
@@ -62,7 +62,7 @@ static bool set_largest(const network *net, pass_kind kind, size_t variant, plan
            (!is_replay || l->prog->n_states > 0);
 }
 
-static void start_scheduler(const network *net, plan_cache *cache, size_t n_nodes) {
+static void start_scheduler(const network *net, graph_cache *cache, size_t n_nodes) {
     const backend_set *set = net->set;
     ggml_backend_t backends[GPU_MAX_DEVICES];
     int n_backends = 0;
@@ -79,21 +79,21 @@ static void start_scheduler(const network *net, plan_cache *cache, size_t n_node
     ggml_build_forward_expand(cache->blank, ggml_scale(cache->blank_ctx, one, 0));
 }
 
-static void measure_areas(network *net, plan *p) {
+static void measure_areas(network *net, step_graphs *p) {
     for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
         for (size_t variant = 0; variant < 2 && set_largest(net, kind, variant, p); variant++) {
             graph_build(net, p);
             for (size_t d = 0; d < GPU_MAX_DEVICES; d++) {
                 net->inputs[d].n_bytes = size_max(net->inputs[d].n_bytes, p->input_bytes[d]);
-                net->shelves[d].n_bytes = size_max(net->shelves[d].n_bytes, p->shelf_bytes);
+                net->handoffs[d].n_bytes = size_max(net->handoffs[d].n_bytes, p->max_handoff_bytes);
             }
         }
     }
 }
 
-error_code plans_create(network *net, error_info *err) {
+error_code graph_cache_create(network *net, error_info *err) {
     const layout *l = net->l;
-    plan_cache *cache = net->plans = arena_alloc(net->mem, 1, sizeof *cache);
+    graph_cache *cache = net->graphs = arena_alloc(net->mem, 1, sizeof *cache);
     if (cache == NULL) {
         return error_memory(err);
     }
@@ -102,7 +102,7 @@ error_code plans_create(network *net, error_info *err) {
     const size_t n_all = n_nodes + n_segments * graph_node_bound(net, 0, 0, 0);
     const struct ggml_init_params params = {
         .mem_size = n_all * (ggml_tensor_overhead() + GRAPH_BYTES_PER_NODE), .no_alloc = true};
-    for (plan *p = cache->plans; p < cache->plans + MAX_PLANS; p++) {
+    for (step_graphs *p = cache->steps; p < cache->steps + MAX_CACHED_STEPS; p++) {
         p->recurrences = arena_alloc(net->mem, l->limits.max_sequences, sizeof *p->recurrences);
         p->segments = arena_alloc(net->mem, n_segments, sizeof *p->segments);
         p->ctx = ggml_init(params);
@@ -111,16 +111,16 @@ error_code plans_create(network *net, error_info *err) {
         return error_memory(err);
     }
     start_scheduler(net, cache, n_nodes);
-    measure_areas(net, cache->plans);
+    measure_areas(net, cache->steps);
     return ERROR_NONE;
 }
 
-void plans_destroy(plan_cache *cache) {
+void graph_cache_destroy(graph_cache *cache) {
     if (cache != NULL) {
         ggml_backend_sched_free(cache->scheduler);
         ggml_free(cache->blank_ctx);
-        for (size_t i = 0; i < MAX_PLANS; i++) {
-            ggml_free(cache->plans[i].ctx);
+        for (size_t i = 0; i < MAX_CACHED_STEPS; i++) {
+            ggml_free(cache->steps[i].ctx);
         }
     }
 }
@@ -138,14 +138,14 @@ static error_code fall_back(const network *net, const segment *s, tensor *node, 
         return error_set(err, ERROR_UNSUPPORTED, "%s cannot write %s: choose other -ctk and -ctv",
                          device, ggml_type_name(node->type));
     }
-    if (!net->plans->has_warned) {
+    if (!net->graphs->has_warned) {
         log_write(LOG_WARNING,
                   "%s cannot run %s on rows of %d values of %s, so the CPU will, slowly", device,
                   ggml_op_desc(node), (int)operand_of_note->ne[0],
                   ggml_type_name(operand_of_note->type));
-        net->plans->has_warned = true;
+        net->graphs->has_warned = true;
     }
-    ggml_backend_sched_set_tensor_backend(net->plans->scheduler, node,
+    ggml_backend_sched_set_tensor_backend(net->graphs->scheduler, node,
                                           set->backends[backends_host(set)]);
     return ERROR_NONE;
 }
@@ -168,7 +168,7 @@ static error_code check_operands(const network *net, const segment *s, const ten
 }
 
 /* Clears `*is_reusable` if any node runs elsewhere, or reads weights that lie elsewhere. */
-static error_code assign_nodes(const network *net, const plan *p, const segment *s,
+static error_code assign_nodes(const network *net, const step_graphs *p, const segment *s,
                                bool *is_reusable, error_info *err) {
     ggml_backend_t backend = net->set->backends[s->device];
     if (p->shape.offloads && net->offloads_layers && s->device == backends_host(net->set)) {
@@ -183,7 +183,7 @@ static error_code assign_nodes(const network *net, const plan *p, const segment 
             continue;
         }
         if (ggml_backend_supports_op(backend, node)) {
-            ggml_backend_sched_set_tensor_backend(net->plans->scheduler, node, backend);
+            ggml_backend_sched_set_tensor_backend(net->graphs->scheduler, node, backend);
         } else {
             *is_reusable = false;
             TRY(fall_back(net, s, node, err));
@@ -192,9 +192,9 @@ static error_code assign_nodes(const network *net, const plan *p, const segment 
     return ERROR_NONE;
 }
 
-/* If a scratch buffer had to grow, it has moved, and every plan's addresses are stale. */
+/* If a scratch buffer had to grow, it has moved, and every graph's addresses are stale. */
 static bool note_scratch(const network *net) {
-    plan_cache *cache = net->plans;
+    graph_cache *cache = net->graphs;
     bool has_moved = false;
     for (size_t d = 0; d < net->set->base.n_devices; d++) {
         if (cache->scratch_bytes[d] > 0 || network_uses(net, d)) {
@@ -204,25 +204,25 @@ static bool note_scratch(const network *net) {
             cache->scratch_bytes[d] = n_bytes;
         }
     }
-    for (size_t i = 0; has_moved && i < MAX_PLANS; i++) {
-        cache->plans[i].used_at = 0;
+    for (size_t i = 0; has_moved && i < MAX_CACHED_STEPS; i++) {
+        cache->steps[i].used_at = 0;
     }
     return has_moved;
 }
 
-static error_code give_addresses(const network *net, const plan *p, const segment *s,
+static error_code give_addresses(const network *net, const step_graphs *p, const segment *s,
                                  bool *is_reusable, error_info *err) {
-    ggml_backend_sched_t scheduler = net->plans->scheduler;
+    ggml_backend_sched_t scheduler = net->graphs->scheduler;
     /* The scheduler would take a graph with as many nodes as its last for the same graph. */
     ggml_backend_sched_reset(scheduler);
-    ggml_backend_sched_set_tensor_backend(scheduler, ggml_graph_node(net->plans->blank, 0),
+    ggml_backend_sched_set_tensor_backend(scheduler, ggml_graph_node(net->graphs->blank, 0),
                                           net->set->backends[backends_host(net->set)]);
-    bool has_memory = ggml_backend_sched_reserve(scheduler, net->plans->blank);
+    bool has_memory = ggml_backend_sched_reserve(scheduler, net->graphs->blank);
     TRY(assign_nodes(net, p, s, is_reusable, err));
     has_memory = has_memory && ggml_backend_sched_alloc_graph(scheduler, s->graph);
     if (note_scratch(net)) {
         *is_reusable = false;
-        if (net->plans->now > 0) {
+        if (net->graphs->now > 0) {
             log_write(LOG_DEBUG, "scratch memory has grown, for %zu rows", p->shape.n_rows);
         }
     }
@@ -235,8 +235,8 @@ static error_code give_addresses(const network *net, const plan *p, const segmen
     return ERROR_NONE;
 }
 
-error_code plans_reserve(network *net, error_info *err) {
-    plan *p = net->plans->plans;
+error_code graph_cache_reserve(network *net, error_info *err) {
+    step_graphs *p = net->graphs->steps;
     for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
         for (size_t variant = 0; variant < 3 && set_largest(net, kind, variant, p); variant++) {
             graph_build(net, p);
@@ -250,7 +250,7 @@ error_code plans_reserve(network *net, error_info *err) {
     }
     for (size_t d = 0; d < net->set->base.n_devices; d++) {
         const size_t n_bytes =
-            net->plans->scratch_bytes[d] + net->inputs[d].n_bytes + 2 * net->shelves[d].n_bytes;
+            net->graphs->scratch_bytes[d] + net->inputs[d].n_bytes + 2 * net->handoffs[d].n_bytes;
         if (network_uses(net, d)) {
             log_write(LOG_DEBUG, "%s: %.1f MiB of scratch memory", net->set->base.devices[d].name,
                       (double)n_bytes / MIB);
@@ -259,46 +259,46 @@ error_code plans_reserve(network *net, error_info *err) {
     return ERROR_NONE;
 }
 
-static tensor shelved(const network *net, const plan *p, const segment *writer, size_t device,
-                      shelf_place place) {
-    const area *shelf = &net->shelves[device];
-    uint8_t *base = ggml_backend_buffer_get_base(shelf->buffer);
+static tensor handoff_tensor(const network *net, const step_graphs *p, const segment *writer,
+                             size_t device, handoff_place place) {
+    const area *handoff = &net->handoffs[device];
+    uint8_t *base = ggml_backend_buffer_get_base(handoff->buffer);
     const size_t half = (size_t)(writer - p->segments) % 2;
-    return backends_bytes(shelf->buffer, base + half * shelf->n_bytes + place.offset_bytes,
+    return backends_bytes(handoff->buffer, base + half * handoff->n_bytes + place.offset_bytes,
                           place.n_bytes);
 }
 
-static void run_host_experts(const network *net, const plan *p, const segment *s) {
+static void run_host_experts(const network *net, const step_graphs *p, const segment *s) {
     ggml_backend_t backend = net->set->backends[s->device];
-    uint8_t *passage = ggml_backend_buffer_get_base(net->passage);
-    const shelf_place wanted[] = {s->src, s->scores};
+    uint8_t *transfer_buffer = ggml_backend_buffer_get_base(net->transfer_buffer);
+    const handoff_place wanted[] = {s->src, s->scores};
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
-        const tensor values = shelved(net, p, s, s->device, wanted[i]);
-        ggml_backend_tensor_get_async(backend, &values, passage + wanted[i].offset_bytes, 0,
+        const tensor values = handoff_tensor(net, p, s, s->device, wanted[i]);
+        ggml_backend_tensor_get_async(backend, &values, transfer_buffer + wanted[i].offset_bytes, 0,
                                       wanted[i].n_bytes);
     }
     ggml_backend_synchronize(backend);
-    float *result = (float *)(passage + s->result.offset_bytes);
+    float *result = (float *)(transfer_buffer + s->result.offset_bytes);
     host_experts_run(net->experts, s->native_op, s->n_native_rows,
-                     (const float *)(passage + s->src.offset_bytes),
-                     (const float *)(passage + s->scores.offset_bytes), result);
-    tensor values = shelved(net, p, s, s->device, s->result);
+                     (const float *)(transfer_buffer + s->src.offset_bytes),
+                     (const float *)(transfer_buffer + s->scores.offset_bytes), result);
+    tensor values = handoff_tensor(net, p, s, s->device, s->result);
     ggml_backend_tensor_set_async(backend, &values, result, 0, s->result.n_bytes);
 }
 
-static void hand_over(const network *net, const plan *p, const segment *s) {
+static void hand_over(const network *net, const step_graphs *p, const segment *s) {
     if (s->native_op != SIZE_MAX) {
         run_host_experts(net, p, s);
-    } else if (s->shelved_bytes > 0) {
-        const shelf_place all = {0, s->shelved_bytes};
-        tensor from = shelved(net, p, s, s->device, all);
-        tensor to = shelved(net, p, s, s[1].device, all);
+    } else if (s->handoff_bytes > 0) {
+        const handoff_place all = {0, s->handoff_bytes};
+        tensor from = handoff_tensor(net, p, s, s->device, all);
+        tensor to = handoff_tensor(net, p, s, s[1].device, all);
         ggml_backend_tensor_copy_async(net->set->backends[s->device],
                                        net->set->backends[s[1].device], &from, &to);
     }
 }
 
-static error_code run_segments(const network *net, plan *p, error_info *err) {
+static error_code run_segments(const network *net, step_graphs *p, error_info *err) {
     const bool is_new = p->used_at == 0;
     bool is_reusable = true;
     p->used_at = 0;
@@ -306,7 +306,7 @@ static error_code run_segments(const network *net, plan *p, error_info *err) {
         enum ggml_status status = GGML_STATUS_SUCCESS;
         if (ggml_graph_n_nodes(s->graph) > 0 && is_new) {
             TRY(give_addresses(net, p, s, &is_reusable, err));
-            status = ggml_backend_sched_graph_compute(net->plans->scheduler, s->graph);
+            status = ggml_backend_sched_graph_compute(net->graphs->scheduler, s->graph);
         } else if (ggml_graph_n_nodes(s->graph) > 0) {
             status = ggml_backend_graph_compute_async(net->set->backends[s->device], s->graph);
         }
@@ -317,11 +317,11 @@ static error_code run_segments(const network *net, plan *p, error_info *err) {
         }
         hand_over(net, p, s);
     }
-    p->used_at = is_reusable ? net->plans->now : 0;
+    p->used_at = is_reusable ? net->graphs->now : 0;
     return ERROR_NONE;
 }
 
-static bool has_shape(const plan *p, const step_shape *shape, const batch_item *items) {
+static bool has_shape(const step_graphs *p, const step_shape *shape, const batch_item *items) {
     bool is_same = p->used_at > 0 && memcmp(&p->shape, shape, sizeof *shape) == 0;
     for (size_t i = 0; is_same && i < shape->n_recurrences; i++) {
         is_same = memcmp(&p->recurrences[i], &items[i].state, sizeof items[i].state) == 0;
@@ -329,11 +329,12 @@ static bool has_shape(const plan *p, const step_shape *shape, const batch_item *
     return is_same;
 }
 
-static plan *plan_for(const network *net, const step_shape *shape, const batch_item *items) {
-    plan_cache *cache = net->plans;
-    plan *oldest = cache->plans;
+static step_graphs *graphs_for(const network *net, const step_shape *shape,
+                               const batch_item *items) {
+    graph_cache *cache = net->graphs;
+    step_graphs *oldest = cache->steps;
     cache->now++;
-    for (plan *p = cache->plans; p < cache->plans + MAX_PLANS; p++) {
+    for (step_graphs *p = cache->steps; p < cache->steps + MAX_CACHED_STEPS; p++) {
         if (has_shape(p, shape, items)) {
             return p;
         }
@@ -350,7 +351,7 @@ static plan *plan_for(const network *net, const step_shape *shape, const batch_i
     return oldest;
 }
 
-static float *fetch(const network *net, const plan *p, const tensor *output, float *to) {
+static float *fetch(const network *net, const step_graphs *p, const tensor *output, float *to) {
     if (output == NULL) {
         return to;
     }
@@ -363,10 +364,10 @@ static float *fetch(const network *net, const plan *p, const tensor *output, flo
     return to + ggml_nelements(output);
 }
 
-error_code plans_run(network *net, const batch_item *items, size_t n_items, batch_result *out,
-                     error_info *err) {
+error_code graph_cache_run(network *net, const batch_item *items, size_t n_items, batch_result *out,
+                           error_info *err) {
     const step_shape shape = inputs_shape(net, items, n_items);
-    plan *p = plan_for(net, &shape, items);
+    step_graphs *p = graphs_for(net, &shape, items);
     inputs_send(net, p, items, n_items);
     TRY(run_segments(net, p, err));
     float *logits = ggml_backend_buffer_get_base(net->outputs);
@@ -377,7 +378,7 @@ error_code plans_run(network *net, const batch_item *items, size_t n_items, batc
     return ERROR_NONE;
 }
 
-error_code plans_replay(network *net, recurrence kept, error_info *err) {
+error_code graph_cache_replay(network *net, recurrence kept, error_info *err) {
     const step_shape shape = {.n_rows = (size_t)kept.n_rows, .n_recurrences = 1, .is_replay = true};
-    return run_segments(net, plan_for(net, &shape, &(batch_item){.state = kept}), err);
+    return run_segments(net, graphs_for(net, &shape, &(batch_item){.state = kept}), err);
 }
