@@ -75,16 +75,16 @@ void learned_place(const learned_drafter *d, placement_request *request) {
     }
 }
 
-static error_code plan(const network_drafter_options *options, const site *where,
+static error_code plan(const network_drafter_options *options, const exec_select *where,
                        exec_limits *limits, exec_memory *memory, error_info *err) {
     *limits = network_drafter_limits(options, 0);
-    TRY(site_plan(where, options->net->prog, limits, memory, err));
+    TRY(exec_select_plan(where, options->net->prog, limits, memory, err));
     *limits = network_drafter_limits(options, memory->one_checkpoint_bytes);
     return ERROR_NONE;
 }
 
-error_code learned_measure(const learned_drafter *d, const site *where, const exec_limits *limits,
-                           exec_memory *memory, error_info *err) {
+error_code learned_measure(const learned_drafter *d, const exec_select *where,
+                           const exec_limits *limits, exec_memory *memory, error_info *err) {
     if (d->net != NULL) {
         const network_drafter_options options = options_for(d, limits);
         exec_limits own_limits;
@@ -96,8 +96,8 @@ error_code learned_measure(const learned_drafter *d, const site *where, const ex
     return ERROR_NONE;
 }
 
-error_code learned_load(learned_drafter *d, const site *where, executor *target, drafter **out,
-                        error_info *err) {
+error_code learned_load(learned_drafter *d, const exec_select *where, executor *target,
+                        drafter **out, error_info *err) {
     if (d->net == NULL) {
         return ERROR_NONE;
     }

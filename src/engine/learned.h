@@ -3,7 +3,7 @@
 #pragma once
 #include "draft/choice.h"
 #include "draft/network_drafter.h"
-#include "gpu/site.h"
+#include "gpu/exec_select.h"
 
 /* Starts as {0}. */
 typedef struct {
@@ -19,11 +19,11 @@ MUST_USE error_code learned_open(const ls_engine_options *options, const drafter
 /* Adds the network to what is to be placed. */
 void learned_place(const learned_drafter *d, placement_request *request);
 /* Sets `memory->companion_bytes`, for a target with these limits. */
-MUST_USE error_code learned_measure(const learned_drafter *d, const site *where,
+MUST_USE error_code learned_measure(const learned_drafter *d, const exec_select *where,
                                     const exec_limits *limits, exec_memory *memory,
                                     error_info *err);
 /* Loads it beside `target`, and names the target's features. `*out` may stay NULL. */
-MUST_USE error_code learned_load(learned_drafter *d, const site *where, executor *target,
+MUST_USE error_code learned_load(learned_drafter *d, const exec_select *where, executor *target,
                                  drafter **out, error_info *err);
 /* After its drafter, and before the target's executor. */
 void learned_unload(learned_drafter *d);

@@ -31,7 +31,7 @@ typedef struct {
     drafter_list drafters;
     char drafter_names[64];
     char executor_name[256]; /* a copy, for the time that the engine sleeps */
-    site *where;
+    exec_select *where;
     executor *ex;
     tiers *tiers;
     tier_key key;
@@ -117,7 +117,7 @@ static size_t wanted_context(const model_facts *facts, const ls_engine_options *
 static error_code measure(const void *loaded, const exec_limits *limits, exec_memory *out,
                           error_info *err) {
     const loaded_parts *parts = loaded;
-    TRY(site_plan(parts->where, model_program(parts->model), limits, out, err));
+    TRY(exec_select_plan(parts->where, model_program(parts->model), limits, out, err));
     return learned_measure(&parts->learned, parts->where, limits, out, err);
 }
 
@@ -132,7 +132,7 @@ static error_code choose_site(const ls_engine_options *options, loaded_parts *pa
     TRY(read_cache_type(options->cache_type_k, &request.limits.key_type, err));
     TRY(read_cache_type(options->cache_type_v, &request.limits.value_type, err));
     learned_place(&parts->learned, &request);
-    TRY(site_open(options, &request, &parts->where, err));
+    TRY(exec_select_open(options, &request, &parts->where, err));
     *out = request.limits;
     return ERROR_NONE;
 }
@@ -192,7 +192,7 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     memory_plan plan;
     TRY(choose_site(options, parts, &limits, err));
     TRY(plan_memory(parts, options, &limits, &plan, err));
-    TRY(site_create(parts->where, &plan.limits, &parts->ex, err));
+    TRY(exec_select_create(parts->where, &plan.limits, &parts->ex, err));
     snprintf(parts->executor_name, sizeof parts->executor_name, "%s", parts->ex->name);
     TRY(load_drafters(&choice, parts, err));
     tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
@@ -213,7 +213,7 @@ static void unload_weights(void *context) {
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
     }
-    site_close(parts->where);
+    exec_select_close(parts->where);
     parts->where = NULL;
     parts->tiers = NULL;
     parts->drafters.count = 0;

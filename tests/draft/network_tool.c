@@ -16,12 +16,12 @@
 #include "base/os.h"
 #include "engine/learned.h"
 #include "model/layers/decoder.h"
-#include "support/sites.h"
+#include "support/env_devices.h"
 
 enum { STEP_ROWS = DRAFT_MAX_TOKENS + 1 };
 
 typedef struct {
-    site *where;
+    exec_select *where;
     executor *target, *companion;
     drafter *d;
     draft_state *state;
@@ -193,7 +193,7 @@ static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err
     const learned_drafter learned = {net, options.n_vocab, options.context_tokens, NULL};
     placement_request request = {model_program(m), .limits = options.target};
     learned_place(&learned, &request);
-    TRY(sites_create(&request, &r->where, &r->target, err));
+    TRY(env_devices_create(&request, &r->where, &r->target, err));
     TRY(r->target->verbs->companion_create(r->target, net->prog, &limits, &r->companion, err));
     if (is_wrong_tap("position")) {
         tap_earlier_position(r->companion);
@@ -223,7 +223,7 @@ static void release(const rig *r) {
         r->target->verbs->sequence_destroy(r->target, r->sequence);
         r->target->verbs->destroy(r->target);
     }
-    site_close(r->where);
+    exec_select_close(r->where);
     if (r->dump != NULL) {
         fclose(r->dump);
     }

@@ -1,5 +1,5 @@
-/* twin_tool.c: drives the native executor and the one that support/sites.h names through the same
- * seeded life, and prints as JSON how far their logits lie apart.
+/* twin_tool.c: drives the native executor and the one that support/env_devices.h names through the
+ * same seeded life, and prints as JSON how far their logits lie apart.
  *
  *   twin_tool MODEL QUANT KEY_TYPE VALUE_TYPE N_STEPS [SEED]
  *
@@ -15,7 +15,7 @@
 #include "base/random.h"
 #include "cpu/cpu.h"
 #include "model/model.h"
-#include "support/sites.h"
+#include "support/env_devices.h"
 
 enum { N_LANES = 3, N_SAVED = 4, MAX_ROWS = 90, MAX_LOGITS = 6, CONTEXT_TOKENS = 1536 };
 
@@ -235,8 +235,8 @@ int main(int argc, char **argv) {
                    .checkpoint_bytes = (size_t)4 << 30,
                    .key_type = cache_type_named(argv[3]),
                    .value_type = cache_type_named(argv[4])}};
-    site *where = NULL;
-    must(&r, sites_create(&request, &where, &r.twins[1], &r.err));
+    exec_select *where = NULL;
+    must(&r, env_devices_create(&request, &where, &r.twins[1], &r.err));
     must(&r, cpu_executor_create(request.prog, &request.limits, &r.twins[0], &r.err));
     live(&r, n_steps);
 
@@ -248,7 +248,7 @@ int main(int argc, char **argv) {
         r.errors[r.n_errors * 9 / 10], r.errors[r.n_errors - 1]);
     r.twins[0]->verbs->destroy(r.twins[0]);
     r.twins[1]->verbs->destroy(r.twins[1]);
-    site_close(where);
+    exec_select_close(where);
     model_close(m);
     mem_free(r.errors);
     return 0;

@@ -6,7 +6,7 @@
 
 #include "base/os.h"
 #include "model/model.h"
-#include "support/sites.h"
+#include "support/env_devices.h"
 
 enum { STEP_ROWS = 128 };
 
@@ -39,8 +39,9 @@ static error_code run(arena *mem, const model *m, char **cache_types, error_info
                                 .key_type = cache_type_named(cache_types[0]),
                                 .value_type = cache_type_named(cache_types[1])};
     executor *ex = NULL;
-    site *where = NULL;
-    TRY(sites_create(&(placement_request){model_program(m), .limits = limits}, &where, &ex, err));
+    exec_select *where = NULL;
+    TRY(env_devices_create(&(placement_request){model_program(m), .limits = limits}, &where, &ex,
+                           err));
     exec_sequence *sequence = NULL;
     error_code code = ex->verbs->sequence_create(ex, &sequence, err);
     if (code == ERROR_NONE) {
@@ -48,7 +49,7 @@ static error_code run(arena *mem, const model *m, char **cache_types, error_info
         ex->verbs->sequence_destroy(ex, sequence);
     }
     ex->verbs->destroy(ex);
-    site_close(where);
+    exec_select_close(where);
     return code;
 }
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "support/sites.h"
+#include "support/env_devices.h"
 
 call *call_create(const machine *m, const ls_token *prompt, size_t n_prompt, size_t max_tokens) {
     static const ls_token TURN_STARTS[] = {CALL_TURN_START};
@@ -138,7 +138,7 @@ static void report_mismatch(const call *c, size_t index, const heard_event *cold
 }
 
 static bool agree(const heard_event *a, const heard_event *b) {
-    if (!sites_use_devices()) {
+    if (!env_devices_are_set()) {
         return a->digest == b->digest;
     }
     const float tolerance = 0.05f;

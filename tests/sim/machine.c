@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/rig.h"
-#include "support/sites.h"
+#include "support/env_devices.h"
 
 enum { STEP_NS = 1000000, ROW_NS = 50000, RECORD_OVERHEAD_BYTES = 4096 };
 
@@ -62,7 +62,8 @@ static uint64_t fake_clock(void *context) {
     return m->now_ns += m->options.tick_ns;
 }
 
-static executor *create_executor(const sim_model *source, const machine_options *o, site **where) {
+static executor *create_executor(const sim_model *source, const machine_options *o,
+                                 exec_select **where) {
     exec_limits limits = {
         .n_threads = 1,
         .max_sequences = o->max_parallel,
@@ -79,13 +80,13 @@ static executor *create_executor(const sim_model *source, const machine_options 
     exec_memory plan;
     executor *ex = NULL;
     error_info err;
-    const ls_engine_options options = sites_options(o->is_native);
+    const ls_engine_options options = env_devices_options(o->is_native);
     placement_request request = {model_program(source->native), .limits = limits};
     learned_place(&source->learned, &request);
-    must(site_open(&options, &request, where, &err), &err);
-    must(site_plan(*where, request.prog, &limits, &plan, &err), &err);
+    must(exec_select_open(&options, &request, where, &err), &err);
+    must(exec_select_plan(*where, request.prog, &limits, &plan, &err), &err);
     limits.checkpoint_bytes = o->n_affordable * plan.one_checkpoint_bytes;
-    must(site_create(*where, &limits, &ex, &err), &err);
+    must(exec_select_create(*where, &limits, &ex, &err), &err);
     return ex;
 }
 
@@ -119,7 +120,7 @@ static drafter_list create_drafters(machine *m, executor *ex) {
 machine *machine_start(const sim_model *source, machine_options options) {
     machine *m = calloc(1, sizeof *m);
     ASSERT(m != NULL);
-    site *where = NULL;
+    exec_select *where = NULL;
     executor *ex = create_executor(source, &options, &where);
     *m = (machine){.verbs = *ex->verbs,
                    .own_verbs = ex->verbs,
@@ -166,6 +167,6 @@ void machine_stop(machine *m) {
     const exec_memory left = ex->verbs->memory(ex);
     ASSERT(left.state_used_bytes == 0 && left.checkpoint_used_bytes == 0);
     ex->verbs->destroy(ex);
-    site_close(m->where);
+    exec_select_close(m->where);
     free(m);
 }

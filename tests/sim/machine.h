@@ -37,7 +37,7 @@ typedef struct {
     uint64_t
         tick_ns; /* passes whenever the clock is read, so that is what a drafter's call takes */
     bool fixed_draft_depth;
-    bool is_native; /* whatever devices support/sites.h names */
+    bool is_native; /* whatever devices support/env_devices.h names */
 } machine_options;
 
 typedef struct {
@@ -47,7 +47,7 @@ typedef struct {
     machine_options options;
     tiers_options tier_sizes;
     learned_drafter learned;
-    site *where;
+    exec_select *where;
     engine_parts parts;
     ls_engine *engine;
     uint64_t now_ns;

@@ -31,7 +31,7 @@ class Device:
 
     @property
     def env(self):
-        """For the tools that use support/sites.h."""
+        """For the tools that use support/env_devices.h."""
         return self.plugin | {"TEST_DEVICES": self.name}
 
     def run(self, name, *args, **env):

@@ -1,9 +1,9 @@
-/* sites.c: placement from the environment. */
-#include "support/sites.h"
+/* env_devices.c: placement from the environment. */
+#include "support/env_devices.h"
 
 #include <stdlib.h>
 
-bool sites_use_devices(void) {
+bool env_devices_are_set(void) {
     return os_env("TEST_DEVICES") != NULL;
 }
 
@@ -12,11 +12,11 @@ static size_t count_in(const char *name, size_t usual) {
     return text != NULL ? strtoul(text, NULL, 10) : usual;
 }
 
-ls_engine_options sites_options(bool is_native) {
+ls_engine_options env_devices_options(bool is_native) {
     ls_engine_options options;
     ls_engine_options_init(&options);
     options.gpu_layers = 0;
-    if (!is_native && sites_use_devices()) {
+    if (!is_native && env_devices_are_set()) {
         options.devices = os_env("TEST_DEVICES");
         options.gpu_layers = count_in("TEST_LAYERS", LS_LAYERS_ALL);
         options.cpu_expert_layers = count_in("TEST_EXPERT_LAYERS", 0);
@@ -26,11 +26,12 @@ ls_engine_options sites_options(bool is_native) {
     return options;
 }
 
-error_code sites_create(placement_request *request, site **where, executor **out, error_info *err) {
-    const ls_engine_options options = sites_options(false);
-    TRY(site_open(&options, request, where, err));
-    TRY(site_create(*where, &request->limits, out, err));
+error_code env_devices_create(placement_request *request, exec_select **where, executor **out,
+                              error_info *err) {
+    const ls_engine_options options = env_devices_options(false);
+    TRY(exec_select_open(&options, request, where, err));
+    TRY(exec_select_create(*where, &request->limits, out, err));
     /* A test must not pass because the native executor stood in. */
-    ASSERT(sites_use_devices() == str_starts_with(str_from((*out)->name), STR("ggml")));
+    ASSERT(env_devices_are_set() == str_starts_with(str_from((*out)->name), STR("ggml")));
     return ERROR_NONE;
 }

@@ -1,13 +1,13 @@
-/* site.c: chooses between the two executors, and says once why devices that were asked for go
- * unused. */
-#include "gpu/site.h"
+/* exec_select.c: chooses between the two executors, and says once why devices that were asked for
+ * go unused. */
+#include "gpu/exec_select.h"
 
 #include "base/log.h"
 #include "base/mem.h"
 #include "cpu/cpu.h"
 #include "gpu/gpu_executor.h"
 
-struct site {
+struct exec_select {
     placement_request request;
     driver *devices; /* NULL for the native executor */
     placement placed;
@@ -22,8 +22,8 @@ static bool asks_for_devices(const ls_engine_options *o) {
 }
 
 /* Leaves `chosen` empty if the CPU is to run. */
-static error_code find_devices(site *s, const ls_engine_options *options, device_choice *chosen,
-                               error_info *err) {
+static error_code find_devices(exec_select *s, const ls_engine_options *options,
+                               device_choice *chosen, error_info *err) {
     const error_code code = devices_open(options->rpc_servers, &s->devices, err);
     if (options->rpc_servers != NULL) {
         TRY(code);
@@ -39,14 +39,14 @@ static error_code find_devices(site *s, const ls_engine_options *options, device
     return ERROR_NONE;
 }
 
-static void drop_devices(site *s) {
+static void drop_devices(exec_select *s) {
     if (s->devices != NULL) {
         s->devices->verbs->close(s->devices);
         s->devices = NULL;
     }
 }
 
-static error_code settle(site *s, const ls_engine_options *options, error_info *err) {
+static error_code settle(exec_select *s, const ls_engine_options *options, error_info *err) {
     device_choice chosen = {0};
     if (!refuses_devices(options)) {
         TRY(find_devices(s, options, &chosen, err));
@@ -64,16 +64,16 @@ static error_code settle(site *s, const ls_engine_options *options, error_info *
     return ERROR_NONE;
 }
 
-error_code site_open(const ls_engine_options *options, placement_request *request, site **out,
-                     error_info *err) {
-    site *s = mem_alloc(1, sizeof *s);
+error_code exec_select_open(const ls_engine_options *options, placement_request *request,
+                            exec_select **out, error_info *err) {
+    exec_select *s = mem_alloc(1, sizeof *s);
     if (s == NULL) {
         return error_memory(err);
     }
     s->request = *request;
     const error_code code = settle(s, options, err);
     if (code != ERROR_NONE) {
-        site_close(s);
+        exec_select_close(s);
         return code;
     }
     *request = s->request;
@@ -81,7 +81,7 @@ error_code site_open(const ls_engine_options *options, placement_request *reques
     return ERROR_NONE;
 }
 
-void site_close(site *s) {
+void exec_select_close(exec_select *s) {
     if (s != NULL) {
         drop_devices(s);
         placement_free(&s->placed);
@@ -89,8 +89,8 @@ void site_close(site *s) {
     }
 }
 
-error_code site_plan(const site *s, const program *prog, const exec_limits *limits,
-                     exec_memory *out, error_info *err) {
+error_code exec_select_plan(const exec_select *s, const program *prog, const exec_limits *limits,
+                            exec_memory *out, error_info *err) {
     if (s->devices == NULL) {
         return cpu_executor_plan(prog, limits, out, err);
     }
@@ -111,7 +111,8 @@ error_code site_plan(const site *s, const program *prog, const exec_limits *limi
     return code;
 }
 
-error_code site_create(site *s, const exec_limits *limits, executor **out, error_info *err) {
+error_code exec_select_create(exec_select *s, const exec_limits *limits, executor **out,
+                              error_info *err) {
     if (s->devices == NULL) {
         return cpu_executor_create(s->request.prog, limits, out, err);
     }
