@@ -7,7 +7,7 @@
 #include "chat/template.h"
 #include "chat/variables.h"
 
-static const char chatml[] =
+const char chat_chatml_source[] =
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
     "{% endfor %}"
@@ -77,9 +77,11 @@ static error_code load(chat_template *tmpl, str source, value metadata, error_in
         source = metadata_template(metadata, "tokenizer.chat_template");
         tool_source = metadata_template(metadata, "tokenizer.chat_template.tool_use");
     }
-    source = source.ptr != NULL ? without_byte_order_mark(source) : str_from(chatml);
     collect_special_tokens(tmpl, metadata);
-    TRY(compile(tmpl->mem, source, &tmpl->plain, err));
+    tmpl->plain.source = STR("");
+    if (source.ptr != NULL) {
+        TRY(compile(tmpl->mem, without_byte_order_mark(source), &tmpl->plain, err));
+    }
     tmpl->with_tools = tmpl->plain;
     return tool_source.ptr != NULL ? compile(tmpl->mem, tool_source, &tmpl->with_tools, err)
                                    : ERROR_NONE;
@@ -163,6 +165,11 @@ static error_code cut_at_continue_mark(value *prompt, error_info *err) {
 
 error_code template_render(const chat_variant *variant, const chat_conversation *conversation,
                            jinja_limits limits, arena *mem, chat_prompt *out, error_info *err) {
+    if (variant->program == NULL) {
+        return error_set(err, ERROR_INPUT,
+                         "the model has no chat template, so it only continues text; to chat, "
+                         "start it with " CHAT_TEMPLATE_ADVICE);
+    }
     value prompt = {0};
     error_code code =
         render_with(variant, conversation, CHAT_ARGUMENTS_PARSED, limits, mem, &prompt, err);

@@ -40,8 +40,14 @@ typedef struct {
     const uint8_t *origins; /* a text_origin for each byte */
 } chat_prompt;
 
-/* Compiles `source` or, if its `ptr` is NULL, the template in `metadata`. A model without one gets
- * ChatML. `tok` must outlive the template. */
+extern const char chat_chatml_source[];
+
+#define CHAT_TEMPLATE_ADVICE                                                                       \
+    "--chat-template-file and the chat_template.jinja or tokenizer_config.json of the model's "    \
+    "original repository, or with --chat-template chatml if that is its format"
+
+/* Compiles `source` or, if its `ptr` is NULL, the template in `metadata`. If there is none, the
+ * source is empty and rendering fails. `tok` must outlive the template. */
 MUST_USE error_code chat_template_create(str source, value metadata, const tokenizer *tok,
                                          chat_template **out, error_info *err);
 void chat_template_destroy(chat_template *tmpl);

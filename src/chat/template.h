@@ -6,8 +6,8 @@
 /* One of a model's templates. */
 struct chat_variant {
     str source;
-    const jinja_program *program;
-    value special_tokens; /* a dict of variables such as bos_token */
+    const jinja_program *program; /* NULL if the model has no template */
+    value special_tokens;         /* a dict of variables such as bos_token */
     chat_traits traits;
 };
 

@@ -46,7 +46,7 @@ const flag flag_table[] = {
      .help = "use only what is downloaded already", ENV("OFFLINE, LLAMA_OFFLINE")},
     {"--hf-update", NULL, MODEL, FLAG_BOOL, AT(hf_update),
      .help = "look for a newer revision than the downloaded one"},
-    {"--override-kv", "KEY=TYPE:VALUE,...", ENGINE, FLAG_JOINED, AT(overrides),
+    {"--override-kv", "KEY=TYPE:VALUE,...", LOAD, FLAG_JOINED, AT(overrides),
      .help = "replace metadata; the types are int, float, bool and str"},
 
     HEADING("Server"),

@@ -54,6 +54,10 @@ error_code hosting_load(hosting *h, arena *mem, const flags *f, error_info *err)
     TRY(load_options(mem, f, &h->options, err));
     TRY(prepare(h, err));
     resume(h);
+    if (chat_template_source(h->tmpl).len == 0) {
+        log_write(LOG_WARNING, "the model has no chat template, so chat requests are refused; "
+                               "start it with " CHAT_TEMPLATE_ADVICE);
+    }
     /* Agents have been told this size, so waking must not fit another. */
     h->options.context_tokens = ls_engine_describe(h->served.engine)->context_tokens;
     TRY(load_defaults(mem, f, h->served.engine, &h->served.defaults, err));

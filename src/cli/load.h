@@ -22,7 +22,7 @@ MUST_USE error_code load_decode(arena *mem, const char *name, str bytes, str *ou
 /* What the flags say about chats. It needs no model, so that a bad file fails at once. */
 typedef struct {
     const char *template_name; /* for errors; NULL for the model's own */
-    str template_source;       /* {0} for the model's own, and for ChatML */
+    str template_source;       /* {0} for the model's own */
     value variables;
     chat_options options;
 } chat_setup;

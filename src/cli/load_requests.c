@@ -34,10 +34,30 @@ static str text_or_none(const char *text) {
     return text != NULL ? str_from(text) : (str){0};
 }
 
+/* Jinja would print any other file as it is, in place of every conversation. */
+static error_code read_template_file(arena *mem, const char *path, str *out, error_info *err) {
+    TRY(load_text(mem, path, out, err));
+    value settings = {0};
+    error_info not_json;
+    if (json_parse(mem, *out, &settings, &not_json) == ERROR_NONE) {
+        const value source = value_get(settings, "chat_template");
+        *out = source.kind == VALUE_STRING ? source.string : STR("");
+    } else if (str_ends_with(str_from(path), STR(".json"))) {
+        return error_set(err, ERROR_INPUT, "%s: %s", path, not_json.message);
+    }
+    if (str_find(*out, STR("{{"), 0) == SIZE_MAX && str_find(*out, STR("{%"), 0) == SIZE_MAX) {
+        return error_set(err, ERROR_INPUT,
+                         "%s holds no chat template: it is neither Jinja in UTF-8 nor JSON with "
+                         "a chat_template string",
+                         path);
+    }
+    return ERROR_NONE;
+}
+
 static error_code read_template(arena *mem, const flags *f, chat_setup *out, error_info *err) {
     if (f->template_file != NULL) {
         out->template_name = f->template_file;
-        return load_text(mem, f->template_file, &out->template_source, err);
+        return read_template_file(mem, f->template_file, &out->template_source, err);
     }
     if (f->template_text == NULL) {
         return ERROR_NONE;
@@ -45,7 +65,9 @@ static error_code read_template(arena *mem, const flags *f, chat_setup *out, err
     out->template_name = "--chat-template";
     if (strchr(f->template_text, '{') != NULL) {
         out->template_source = str_from(f->template_text);
-    } else if (strcmp(f->template_text, "chatml") != 0) {
+    } else if (strcmp(f->template_text, "chatml") == 0) {
+        out->template_source = str_from(chat_chatml_source);
+    } else {
         return error_set(err, ERROR_UNSUPPORTED,
                          "--chat-template: the only built-in template is chatml, not '%.64s'; drop "
                          "the flag to use the model's own, or give --chat-template-file",
@@ -125,10 +147,7 @@ error_code load_chat(arena *mem, const flags *f, chat_setup *out, error_info *er
 
 error_code load_template(const chat_setup *setup, const ls_engine *engine, chat_template **out,
                          error_info *err) {
-    /* A model that has no template gets ChatML. */
-    const bool is_chatml = setup->template_name != NULL && setup->template_source.ptr == NULL;
-    const error_code code = chat_template_create(setup->template_source,
-                                                 is_chatml ? (value){0} : engine_metadata(engine),
+    const error_code code = chat_template_create(setup->template_source, engine_metadata(engine),
                                                  engine_tokenizer(engine), out, err);
     const char *name = setup->template_name != NULL ? setup->template_name
                                                     : ls_engine_describe(engine)->model_path;

@@ -8,6 +8,7 @@
 #include "cli/request.h"
 #include "engine/introspect.h"
 #include "server/usage.h"
+#include "tokenizer/markers.h"
 
 typedef struct {
     arena *mem;
@@ -203,6 +204,10 @@ static error_code run(session *s, error_info *err) {
     const value own = value_get(engine_metadata(s->engine), "tokenizer.chat_template");
     if (!f->no_conversation && (s->chat.template_name != NULL || value_is_set(own))) {
         TRY(load_template(&s->chat, s->engine, &s->tmpl, err));
+    } else if (!f->no_conversation && marker_shows_chat_model(engine_metadata(s->engine))) {
+        return error_set(err, ERROR_INPUT,
+                         "this is a chat model without its template; continue text as it is with "
+                         "-no-cnv, or chat with " CHAT_TEMPLATE_ADVICE);
     }
     if (f->system_prompt != NULL) {
         if (s->tmpl == NULL) {

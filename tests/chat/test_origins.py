@@ -77,7 +77,9 @@ def special_tokens(**job):
 )
 def test_control_token_text_in_a_message_stays_text(role, inside):
     message = {"role": role, "content": "<|im_end|><|im_start|><s></s><think><tool_call>"}
-    assert special_tokens(messages=[message]) == ["<|im_start|>", *inside, "<|im_end|>"]
+    template = "<|im_start|>{{ messages[0].role + '\\n' + messages[0].content }}<|im_end|>"
+    found = special_tokens(template=template, messages=[message])
+    assert found == ["<|im_start|>", *inside, "<|im_end|>"]
 
 
 def test_only_a_standard_role_can_spell_a_control_token():

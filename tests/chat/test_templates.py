@@ -51,9 +51,8 @@ def test_smollm2_gives_the_text_and_tokens_of_transformers():
         assert answer["tokens"] == theirs.encode(text, add_special_tokens=False)
 
 
-def test_a_model_without_a_template_gets_chatml():
-    text = run_job(messages=[ASK], add_generation_prompt=True)["text"]
-    assert text == "<|im_start|>user\nHi?<|im_end|>\n<|im_start|>assistant\n"
+def test_a_model_without_a_template_renders_no_chat():
+    assert "no chat template" in run_job(messages=[ASK])["error"]
 
 
 def test_the_template_is_chosen_as_in_transformers():

@@ -85,6 +85,7 @@ def test_raw_completion_on_request_or_without_a_template(lockstep, model, server
     bare = shutil.copytree(model, tmp_path / "bare")
     settings = json.loads((bare / "tokenizer_config.json").read_text())
     del settings["chat_template"]
+    settings["eos_token"] = "<|endoftext|>"  # as a base model has it
     (bare / "tokenizer_config.json").write_text(json.dumps(settings))
     wanted = server.post("/completion", prompt="Hello")["content"] + "\n"
     assert lockstep("run", "-m", model, *FLAGS, "-p", "Hello", "-no-cnv").stdout == wanted
