@@ -223,6 +223,17 @@ static error_code read_options(const call *c, chat_options *options, error_info 
     return code == ERROR_NONE ? code : error_wrap(err, code, "'tool_choice'");
 }
 
+/* Claude Code's WebSearch asks with the hosted tool alone, and takes any reply for the results. */
+static error_code refuse_web_search(const call *c, error_info *err) {
+    const value tools = value_get(c->body, "tools");
+    const value type = value_get(value_at(tools, 0), "type");
+    const bool is_search = value_count(tools) == 1 && type.kind == VALUE_STRING &&
+                           str_starts_with(type.string, STR("web_search_"));
+    return is_search && str_starts_with(http_header(c->request, "user-agent"), STR("claude-cli/"))
+               ? error_set(err, ERROR_UNSUPPORTED, "this server cannot search the web")
+               : ERROR_NONE;
+}
+
 error_code anthropic_messages_read(call *c, dialog *out, error_info *err) {
     TRY(dialog_init(out, c, err));
     TRY(read_options(c, &out->options, err));
@@ -230,6 +241,7 @@ error_code anthropic_messages_read(call *c, dialog *out, error_info *err) {
                 .deferred = value_dict_create(c->mem),
                 .can_defer = !has_hosted_search(value_get(c->body, "tools"))};
     TRY(field_each(c->body, "tools", read_tool, &r, err));
+    TRY(refuse_web_search(c, err));
     if (value_is_set(value_get(c->body, "system"))) {
         TRY(dialog_begin_role(out, STR("system"), err));
         TRY(content_add(out, c->body, "system", err));

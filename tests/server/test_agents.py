@@ -49,11 +49,19 @@ class Task:
         assert [turn.reply for turn in turns] == replies, (self.outputs, self.log)
         return turns
 
-    def claude(self, family, replies, *prompts, context=65536):
+    def claude(self, family, replies, *prompts, context=65536, flags=()):
         claude = program("claude_agent_sdk", "_bundled/claude")
         env = dict(re.findall(r"^export (\w+)=(\S+)$", GUIDE, re.MULTILINE))
         commands = [
-            [claude, "-p", prompt, "--permission-mode", "acceptEdits", *["--continue"][:index]]
+            [
+                claude,
+                "-p",
+                prompt,
+                "--permission-mode",
+                "acceptEdits",
+                *flags,
+                *["--continue"][:index],
+            ]
             for index, prompt in enumerate(prompts)
         ]
         return self._run(family, replies, commands, env, context)
@@ -113,6 +121,18 @@ def test_claude_code_edits_a_file(task, family):
     assert "return a - b" in turns[1].computed and "could not be read" in turns[1].computed
     assert "First the file." in turns[-1].cached
     assert '"name":"CronList"' in turns[2].computed and "error" not in turns[3].computed.lower()
+
+
+def test_claude_codes_web_search_fails_and_is_not_made_up(task):
+    voice = VOICES["qwen3-coder"]
+    replies = [
+        voice.reply("", ("ToolSearch", {"query": "select:WebSearch"})),
+        voice.reply("", ("WebSearch", {"query": "weather"})),
+        voice.reply("I cannot search."),
+    ]
+    turns = task.claude("qwen3-coder", replies, "Search", flags=["--allowedTools", "WebSearch"])
+    assert "cannot search the web" in turns[-1].computed
+    assert_computed_once(turns)
 
 
 def test_claude_code_compacts_when_the_prompt_is_too_long(task):
