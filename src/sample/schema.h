@@ -1,5 +1,6 @@
-/* schema.h: JSON Schema to GBNF, as a whole grammar or as rules for a larger one. Any thread.
- * Every function appends to `out`; check `out->failed` once, at the end. */
+/* schema.h: JSON Schema to GBNF, as a whole grammar or as rules for a larger one, and the check of
+ * a finished value, for what a grammar cannot hold. Any thread.
+ * Every writer appends to `out`; check `out->failed` once, at the end. */
 #pragma once
 #include "base/error.h"
 #include "base/value.h"
@@ -7,13 +8,21 @@
 /* {0} is strict JSON, with properties in the schema's order. */
 typedef struct {
     /* Fail only when memory runs out: what is malformed, cannot be expressed or is too large
-     * becomes a rule that allows more. Otherwise such a schema is an error that says why. */
+     * becomes a rule that allows more. Otherwise a schema that is malformed, too large or
+     * satisfied by nothing is an error that says why, and more is enforced. */
     bool is_loose;
     bool any_order; /* of an object's properties */
-    value root;     /* what `$ref` points into; undefined: the schema itself */
+    value root; /* what `$ref` points into; undefined: the schema itself. Whoever gives one checks
+                   its form. */
     /* A token literal, or empty. With it, strings are raw text between two of these tokens, keys
      * are bare, and there is no white space. */
     str quote;
+    /* A rule for any text, or NULL. With it, the value stands on lines of its own: a line break
+     * follows it, and if it is a string, it has no quotes or escapes. The rule for a value that
+     * nothing satisfies then matches nothing, and is no error. */
+    const char *free_lines;
+    const char *not_text; /* or NULL: a pattern of the lines that are read as another type */
+    str text_end;         /* what a raw string, of either kind, cannot hold */
     /* Or NULL. It grows by the look-ups made and the bytes written, discarded ones too, so that a
      * caller can bound the work of many schemas together. */
     size_t *effort;
@@ -30,5 +39,16 @@ MUST_USE error_code schema_write_rules(strbuf *out, str name, value schema,
  * json-number, json-integer, json-boolean, and json-space for optional, bounded white space. */
 void schema_write_shared(strbuf *out);
 
+/* ERROR_INPUT, with the keyword and its place, if one has a value of the wrong type, a pattern is
+ * malformed, or a reference leads nowhere. `effort` grows by the steps taken. */
+MUST_USE error_code schema_check_form(value schema, size_t *effort, error_info *err);
+/* ERROR_INPUT, with the keyword and the place, if `instance` does not satisfy the schema.
+ * ERROR_LIMIT if finding out takes too many steps. */
+MUST_USE error_code schema_validate(value schema, value instance, error_info *err);
+
+enum { SCHEMA_MAX_NAMED = 128 }; /* of the definitions that are searched for an anchor or `$id` */
+
 /* What a `$ref` points to inside `root`; undefined if there is nothing. */
 value schema_follow(value root, str reference);
+/* Roughly how many look-ups that takes. */
+size_t schema_follow_steps(str reference);

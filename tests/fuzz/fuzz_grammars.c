@@ -1,6 +1,6 @@
 /* fuzz_grammars.c: a grammar, or a JSON Schema, and then a text that steers a reply through it.
  * A reply can always go on, and a mask says what single tokens do. A schema's grammar compiles,
- * and its replies are JSON. */
+ * its replies are JSON, and checking one against it comes to an end. */
 #include "base/json.h"
 #include "base/random.h"
 #include "fuzz/fuzz.h"
@@ -84,6 +84,25 @@ static void check_loose(value schema, size_t style) {
     strbuf_free(&text);
 }
 
+/* As for a strict tool, in XML and in Gemma's syntax. It may be refused. */
+static void check_raw(value schema, bool is_xml) {
+    const schema_options options = {.any_order = true,
+                                    .quote = is_xml ? STR("") : STR("<|\"|>"),
+                                    .free_lines = is_xml ? ".*" : NULL,
+                                    .text_end = is_xml ? STR("</parameter>") : STR("<|\"|>")};
+    strbuf text = {0};
+    grammar g = {0};
+    if (schema_write_rules(&text, STR("tool"), schema, &options, &fuzz_err) == ERROR_NONE) {
+        schema_write_shared(&text);
+        strbuf_add(&text, STR("root ::= tool | \"\""));
+        ASSERT(grammar_compile(strbuf_str(&text), &fuzz_index->alphabet, &g, &fuzz_err) ==
+                   ERROR_NONE ||
+               strstr(fuzz_err.message, "limit") != NULL);
+    }
+    grammar_free(&g);
+    strbuf_free(&text);
+}
+
 static bool check_strict(arena *mem, value schema, str steering) {
     strbuf text = {0};
     strbuf reply = {0};
@@ -95,6 +114,11 @@ static bool check_strict(arena *mem, value schema, str steering) {
     if (m != NULL && walk(m, steering, false, &reply)) {
         value parsed = {0};
         MUST(json_parse(mem, strbuf_str(&reply), &parsed, &fuzz_err));
+        ASSERT(schema_validate(schema, parsed, &fuzz_err) <= ERROR_LIMIT);
+    }
+    value given = {0};
+    if (json_parse(mem, steering, &given, &fuzz_err) == ERROR_NONE) {
+        ASSERT(schema_validate(schema, given, &fuzz_err) <= ERROR_LIMIT);
     }
     const bool is_accepted = m != NULL;
     matcher_destroy(m);
@@ -113,5 +137,8 @@ bool fuzz_schema(arena *mem, str input) {
         return check_strict(mem, schema, input);
     }
     check_loose(schema, style - 1);
+    if (style > 1) {
+        check_raw(schema, style == 2);
+    }
     return true;
 }

@@ -1,13 +1,14 @@
 """JSON Schema as a grammar, against the jsonschema package."""
 
+import itertools
 import json
 import random
 import re
 from decimal import Decimal
 
-import jsonschema
 import pytest
 from support.grammars import assert_languages, assert_refusals, run_jobs, token_ids
+from support.schemas import DECIMALS, is_valid
 
 STRING, INTEGER, BOOLEAN = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 
@@ -73,11 +74,6 @@ SCHEMAS = [
     *[STRING | {"pattern": pattern} for pattern in PATTERNS],
     *[STRING | {"format": name} for name in FORMATS],
 ]
-
-
-def is_valid(schema, instance):
-    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
-    return jsonschema.Draft202012Validator(schema, format_checker=checker).is_valid(instance)
 
 
 @pytest.mark.parametrize("any_order", [False, True])
@@ -183,11 +179,19 @@ FAULTY = [
     ({"$ref": "#/$defs/loop"}, "limit of 64 schemas"),
     ({"items": 3}, "must be an object or a boolean"),
     ({"enum": "a"}, "must be an array"),
-    (STRING | {"maxLength": "many"}, "maxLength must be a number"),
-    (STRING | {"pattern": "^(?!x)"}, "the pattern '^(?!x)': look-ahead"),
-    (STRING | {"pattern": r"(a)\1"}, "\\1 is not supported"),
-    (STRING | {"pattern": "[a"}, "ends inside a class"),
-    (STRING | {"pattern": "(" * 51}, "limit of 50"),
+    (STRING | {"maxLength": "many"}, "#/properties/x/maxLength: must be a whole number"),
+    (STRING | {"pattern": "[a"}, "the pattern '[a': missing terminating ]"),
+    (STRING | {"pattern": "(" * 300}, "too deeply nested"),
+    (STRING | {"pattern": 5}, "x/pattern: must be a string, not 5"),
+    (STRING | {"required": True}, "x/required: must be an array of strings, not a boolean"),
+    (STRING | {"required": "a"}, "x/required: must be an array of strings, not a string"),
+    ({"minimum": "10"}, "x/minimum: must be a number, not a string"),
+    ({"multipleOf": 0}, "x/multipleOf: must be a number above 0, not 0"),
+    ({"uniqueItems": "yes"}, "x/uniqueItems: must be a boolean"),
+    ({"anyOf": {"type": "string"}}, "x/anyOf: must be an array of schemas"),
+    ({"not": {"properties": {"a/b": []}}}, "x/not/properties/a~1b: must be an object or a boolean"),
+    (STRING | {"$id": "inner", "items": {"$ref": "#"}}, "relative to an inner $id"),
+    (STRING | {"pattern": "^x", "not": {"pattern": "x"}}, "no value satisfies it"),
     (INTEGER | {"minimum": 2, "maximum": 1}, "no value satisfies it"),
     (record(next={"$ref": "#/properties/x"}), "no value satisfies it"),
     (explosion(30), "limit of 4194304 bytes"),
@@ -232,3 +236,68 @@ def test_many_large_tools_stay_small():
     )
     assert usual["accepts"] == crowded["accepts"] == [True]
     assert len(usual["grammar"]) < 600_000
+
+
+def test_multiples_and_exceptions_are_exact():
+    rng, cases = random.Random(3), []
+    for step in [2, 5, 7, 60, 100, 1024, 0.5, 0.25, 0.01, 2.5, 0.003] * 4:
+        unit, n = Decimal(str(step)), rng.randrange(1, 300)
+        schema = {"type": rng.choice(["number", "integer"]), "multipleOf": step}
+        bounds = {"minimum": -n * step / 2, "exclusiveMaximum": n * step + 3}
+        schema |= rng.choice([{}, bounds, bounds | {"not": {"enum": [0, float(3 * unit)]}}])
+        numbers = [k * unit for k in [0, 1, 2, 3, 4, n, -n, *rng.choices(range(-999, 9999), k=20)]]
+        numbers += [x + d for x in numbers for d in [1, Decimal("0.5"), Decimal("0.001")]]
+        cases.append(by_validity(schema, [f"{x.normalize():f}" for x in numbers]))
+    both = INTEGER | {"allOf": [{"multipleOf": 4}, {"multipleOf": 6}]}
+    assert_languages([*cases, by_validity(both, [str(n) for n in range(-30, 130)])])
+
+
+def test_a_number_with_bounds_may_have_an_exponent():
+    ends = [-1e12, -250, -1, -3e-7, 0, 1e-9, 2.5e-5, 1e-3, 0.5, 1, 7.25, 1000, 1e30]
+    sizes = ["1e-9", "9.9e-10", "2.5e-05", "2.4999e-5", "3E-7", "3.01e-7", "1e-3", "1.001e-3"]
+    sizes += ["5e-1", "1e0", "7.25e+00", "7.3e0", "2.5e2", "1e3", "1e12", "1.1e12", "1e30", "2e30"]
+    texts, cases = [sign + size for size in sizes for sign in ["", "-"]], []
+    for low, high in itertools.combinations(ends, 2):
+        for keys in [("minimum", "exclusiveMaximum"), ("exclusiveMinimum", "maximum")]:
+            schema = dict(zip(keys, [low, high], strict=True))
+            is_rounded = [t for t in texts if abs(float(t)) == 1e30]
+            cases.append(by_validity(schema, [t for t in texts if t not in is_rounded]))
+    tool = {"tools": [{"type": "number", "maximum": 1}], "loose": True}
+    assert_languages([*cases, (tool, ["1e-5", "0.5", "-7.5"], ["7.5", "1e1"])])
+
+
+def test_distinct_items_of_a_short_list_come_in_any_order():
+    sources = [
+        ({"enum": ["a", "b", 1, 1.0, None]}, ["a", "b", 1, None]),
+        (BOOLEAN, [True, False]),
+        ({"anyOf": [{"const": "a"}, INTEGER | {"minimum": 1, "maximum": 3}]}, ["a", 1, 3, 4]),
+        ({"enum": [*range(30)]}, [0, 7, 29]),
+    ]
+    cases = []
+    for items, values in sources:
+        texts = [json.dumps(v) for n in range(5) for v in itertools.product(values, repeat=n)]
+        for counts in [{}, {"minItems": 1}, {"maxItems": 2}, {"minItems": 2, "maxItems": 2}]:
+            cases.append(by_validity(array(items, uniqueItems=True, **counts), texts))
+    assert_languages(cases)
+
+
+def test_several_conditions_on_one_string_hold_together():
+    texts = ["".join(t) for n in range(6) for t in itertools.product("rm0.-", repeat=n)]
+    schemas = [
+        {"not": {"const": "rm"}},
+        {"not": {"anyOf": [{"enum": ["", "r", "rm-"]}, {"pattern": "^-"}]}, "maxLength": 4},
+        {"allOf": [{"pattern": "^r"}, {"pattern": "m$"}, {"pattern": "0"}]},
+        {"pattern": "^r*-?m*$", "minLength": 2, "maxLength": 3},
+        {"pattern": r"(^|\.)r(?=m)(?!mm)|(?:(0*|-?)*m){3}$"},
+        *[{"pattern": pattern} for pattern in DECIMALS],
+    ]
+    assert_languages([by_validity(STRING | s, [*map(json.dumps, texts)]) for s in schemas])
+
+
+def test_addresses_are_those_that_python_reads():
+    rng = random.Random(4)
+    parts = ["", "", "1", "ab", "FFFF", "0", "0", "1", "12345", "1.2.3.4"]
+    texts = {":".join(rng.choices(parts, k=rng.randrange(2, 10))) for _ in range(3000)}
+    job, good, bad = by_validity({"format": "ipv6"}, [*map(json.dumps, sorted(texts))])
+    assert len(good) > 50
+    assert_languages([(job, good, bad)])

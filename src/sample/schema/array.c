@@ -19,23 +19,97 @@ static error_code item_at(schema_writer *w, const conjunction *c, size_t index, 
     return ERROR_NONE;
 }
 
-/* Distinct items can be kept apart where they come from a short list. */
-static bool write_distinct(schema_writer *w, const conjunction *c, const conjunction *item) {
-    const value unique = conjunction_get(c, "uniqueItems");
-    const value choices = conjunction_get(item, "enum");
-    if (unique.kind != VALUE_BOOL || !unique.boolean || item->count != 1 ||
-        choices.kind != VALUE_LIST || value_count(choices) > GBNF_MAX_SET_MEMBERS) {
-        return false;
+/* Distinct items, where they come from a short list */
+
+enum { MAX_DISTINCT = 62, BYTES_PER_EDGE = 64 };
+
+typedef struct {
+    schema_writer *w;
+    const char *name;
+    size_t n_values, min, max;
+} distinct;
+
+static bool has_few_subsets(const distinct *d) {
+    double n_edges = 0, n_subsets = 1;
+    for (size_t size = 0; size < size_min(d->max, d->n_values); size++) {
+        n_edges += n_subsets * (double)(d->n_values - size);
+        n_subsets = n_subsets * (double)(d->n_values - size) / (double)(size + 1);
     }
-    strbuf_printf(w->body, "\"[\" %s @set(%s", w->space, w->comma);
-    for (size_t i = 0; i < value_count(choices); i++) {
-        strbuf_add(w->body, STR(", ("));
-        schema_write_constant(w, w->body, value_at(choices, i));
-        strbuf_add(w->body, STR(")?"));
-    }
-    strbuf_printf(w->body, ") %s \"]\"", w->space);
-    return true;
+    return n_edges * BYTES_PER_EDGE <= (double)schema_spare_bytes(d->w);
 }
+
+/* The rule for the next items after those in `used`, and for each set that adds later values. */
+static void write_subsets(const distinct *d, unsigned long long used, size_t n_used, size_t first) {
+    strbuf *out = d->w->out;
+    const bool has_more = n_used + 1 < size_min(d->max, d->n_values);
+    strbuf_printf(out, "%su%llx ::= json-none", d->name, used);
+    for (size_t i = 0; i < d->n_values; i++) {
+        if (used >> i & 1) {
+            continue;
+        }
+        strbuf_printf(out, "|%sv%zu", d->name, i);
+        if (has_more) {
+            strbuf_printf(out, "(%s %su%llx)%s", d->w->comma, d->name, used | 1ULL << i,
+                          n_used + 1 < d->min ? "" : "?");
+        }
+    }
+    strbuf_add_char(out, '\n');
+    for (size_t i = first; has_more && i < d->n_values; i++) {
+        write_subsets(d, used | 1ULL << i, n_used + 1, i + 1);
+    }
+}
+
+/* A set cannot count. One that is not empty has some value as its first, in the list's order. */
+static void write_sets(const distinct *d) {
+    strbuf *out = d->w->out;
+    strbuf_printf(out, "%su0 ::= json-none", d->name);
+    for (size_t first = 0; first < (d->min > 0 ? d->n_values : 1); first++) {
+        strbuf_printf(out, " | @set(%s", d->w->comma);
+        for (size_t i = first; i < d->n_values; i++) {
+            strbuf_printf(out, ", %sv%zu%s", d->name, i, i == first && d->min > 0 ? "" : "?");
+        }
+        strbuf_add_char(out, ')');
+    }
+    strbuf_add_char(out, '\n');
+}
+
+static error_code write_distinct(schema_writer *w, conjunction *item, size_t min, size_t max,
+                                 bool *is_written) {
+    value values;
+    TRY(schema_list_values(w, item, MAX_DISTINCT, &values));
+    const distinct d = {w, schema_new_name(w), value_count(values), min, max};
+    const bool is_set = d.n_values <= GBNF_MAX_SET_MEMBERS && max >= d.n_values && min <= 1;
+    const bool is_counted = !(is_set && min == 0) && has_few_subsets(&d);
+    *is_written = d.n_values > 0 && (is_set || is_counted || min > d.n_values);
+    if (!*is_written || min > d.n_values) {
+        strbuf_add(w->body, *is_written ? STR("json-none") : STR(""));
+        return ERROR_NONE;
+    }
+    for (size_t i = 0; i < d.n_values; i++) {
+        strbuf_printf(w->out, "%sv%zu ::= ", d.name, i);
+        schema_write_constant(w, w->out, value_at(values, i));
+        strbuf_add_char(w->out, '\n');
+    }
+    if (is_counted) {
+        write_subsets(&d, 0, 0, 0);
+    } else {
+        write_sets(&d);
+    }
+    strbuf_printf(w->body, "\"[\" %s %su0%s %s \"]\"", w->space, d.name,
+                  min == 0 && is_counted ? "?" : "", w->space);
+    return ERROR_NONE;
+}
+
+static bool is_unique(const conjunction *c) {
+    bool found = false;
+    for (size_t i = 0; i < c->count; i++) {
+        const value flag = value_get(c->parts[i], "uniqueItems");
+        found |= flag.kind == VALUE_BOOL && flag.boolean;
+    }
+    return found;
+}
+
+/* Any items */
 
 /* A chain of rules, one for each of the first `n_placed` items; the last takes the others too. */
 static error_code write_items(schema_writer *w, const conjunction *c, size_t n_placed, size_t min,
@@ -74,12 +148,13 @@ error_code schema_write_array(schema_writer *w, const conjunction *c) {
         max = size_min(max, size_max(min, n_tuple));
         min = value_is_set(conjunction_get(c, "minItems")) ? min : max;
     }
-    if (min > max) {
-        strbuf_add(w->body, STR("json-none"));
-    } else if (max == 0) {
-        strbuf_add(w->body, STR("\"[]\""));
-    } else if (n_tuple > 0 || min > 0 || max < SIZE_MAX || !write_distinct(w, c, &rest)) {
-        return write_items(w, c, size_min(n_tuple + 1, max), min, max);
+    if (min > max || max == 0) {
+        strbuf_add(w->body, min > max ? STR("json-none") : STR("\"[]\""));
+        return ERROR_NONE;
     }
-    return ERROR_NONE;
+    bool is_written = false;
+    if (n_tuple == 0 && is_unique(c) && !rest.is_false) {
+        TRY(write_distinct(w, &rest, min, max, &is_written));
+    }
+    return is_written ? ERROR_NONE : write_items(w, c, size_min(n_tuple + 1, max), min, max);
 }

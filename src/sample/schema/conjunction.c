@@ -4,6 +4,9 @@
 
 enum { MAX_STEPS_PER_BYTE = 2 }; /* of the text that may be written; a step is a look-up */
 
+/* Exact forms take an eighth of the room that is left, and end after this much effort. */
+enum { SPARE_SHARE = 8, MAX_SPARE_EFFORT = 2 * GRAMMAR_MAX_BYTES };
+
 error_code schema_spend(schema_writer *w, size_t n_steps) {
     if (arena_failed(w->mem) || w->out->failed || w->body->failed) {
         return error_memory(w->err);
@@ -18,12 +21,48 @@ error_code schema_spend(schema_writer *w, size_t n_steps) {
     return ERROR_NONE;
 }
 
+size_t schema_spare_bytes(const schema_writer *w) {
+    const size_t room_bytes = w->max_bytes - size_min(w->max_bytes, w->out->len + w->body->len);
+    return *w->options.effort < MAX_SPARE_EFFORT
+               ? size_min(room_bytes, GRAMMAR_MAX_BYTES) / SPARE_SHARE
+               : 0;
+}
+
+/* The validator works within the writer's steps. */
+static void begin_check(schema_writer *w) {
+    const size_t max_steps = size_min(w->max_bytes, GRAMMAR_MAX_BYTES) * MAX_STEPS_PER_BYTE;
+    w->checker.work.n_steps = 0;
+    w->checker.work.max_steps = max_steps - size_min(max_steps, w->n_steps);
+}
+
+static error_code end_check(schema_writer *w, error_code code) {
+    const error_code spent = schema_spend(w, w->checker.work.n_steps);
+    return code == ERROR_NONE ? spent : code == ERROR_LIMIT ? ERROR_INPUT : code;
+}
+
+error_code conjunction_allows(schema_writer *w, const conjunction *c, value source, value v,
+                              bool *is_allowed) {
+    error_code code = ERROR_NONE;
+    begin_check(w);
+    w->checker.known_enum = source;
+    *is_allowed = true;
+    for (size_t i = 0; i < c->count && *is_allowed && code == ERROR_NONE; i++) {
+        code = validator_test_part(&w->checker, c->parts[i], v, is_allowed);
+    }
+    return end_check(w, code);
+}
+
+error_code schema_matches(schema_writer *w, str source, str text, bool *is_found) {
+    begin_check(w);
+    return end_check(w, regex_search(&w->checker.work, source, text, is_found, w->err));
+}
+
 static error_code resolve(schema_writer *w, value reference, value *out) {
     if (reference.kind != VALUE_STRING) {
         return error_set(w->err, ERROR_INPUT, "$ref is %s, but must be a string",
                          value_kind_name(reference));
     }
-    TRY(schema_spend(w, reference.string.len / 16));
+    TRY(schema_spend(w, schema_follow_steps(reference.string)));
     *out = schema_follow(w->options.root, reference.string);
     if (out->kind == VALUE_UNDEFINED) {
         return error_set(w->err, ERROR_INPUT, "$ref '%.*s' points to nothing inside the schema",
@@ -46,7 +85,7 @@ static bool has_own_keywords(value schema) {
 
 static error_code add_at_depth(schema_writer *w, conjunction *c, value schema, size_t depth) {
     TRY(schema_spend(w, 16));
-    if (schema.kind == VALUE_UNDEFINED || schema.kind == VALUE_BOOL) {
+    if (!value_is_set(schema) || schema.kind == VALUE_BOOL) {
         c->is_false |= schema.kind == VALUE_BOOL && !schema.boolean;
         return ERROR_NONE;
     }
@@ -67,10 +106,13 @@ static error_code add_at_depth(schema_writer *w, conjunction *c, value schema, s
     if (has_own_keywords(schema)) {
         c->parts[c->count++] = schema;
     }
-    if (value_get(schema, "$ref").kind != VALUE_UNDEFINED) {
-        value target;
-        TRY(resolve(w, value_get(schema, "$ref"), &target));
-        TRY(add_at_depth(w, c, target, depth + 1));
+    static const char *const REFERENCES[] = {"$ref", "$dynamicRef", "$recursiveRef"};
+    for (size_t i = 0; i < COUNT_OF(REFERENCES); i++) {
+        if (value_is_set(value_get(schema, REFERENCES[i]))) {
+            value target;
+            TRY(resolve(w, value_get(schema, REFERENCES[i]), &target));
+            TRY(add_at_depth(w, c, target, depth + 1));
+        }
     }
     const value all = value_get(schema, "allOf");
     for (size_t i = 0; i < value_count(all); i++) {

@@ -41,47 +41,41 @@ void schema_write_constant(schema_writer *w, strbuf *to, value constant) {
     }
 }
 
+/* Templates print booleans and null as Python does. */
+static void write_raw_constant(schema_writer *w, value constant) {
+    if (constant.kind == VALUE_STRING && w->spelling != SPELLING_QUOTED) {
+        gbnf_write_literal(w->body, constant.string);
+        return;
+    }
+    schema_write_constant(w, w->body, constant);
+    if (constant.kind == VALUE_NULL) {
+        strbuf_add(w->body, STR(" | \"None\""));
+    } else if (constant.kind == VALUE_BOOL && w->spelling == SPELLING_LINES) {
+        strbuf_add(w->body, constant.boolean ? STR(" | \"True\"") : STR(" | \"False\""));
+    }
+}
+
 /* JSON strings share their opening quote. Otherwise each of them would be a place of its own in
  * all the white space before it. */
 void schema_write_constants(schema_writer *w, value list) {
-    const char *rest = schema_new_name(w);
-    strbuf_printf(w->body, "\"\\\"\" %s", rest);
-    strbuf_printf(w->out, "%s ::= json-none", rest);
+    const char *rest = NULL;
     for (size_t i = 0; i < value_count(list); i++) {
         const value constant = value_at(list, i);
-        if (constant.kind == VALUE_STRING && w->options.quote.len == 0) {
+        const bool shares_quote = constant.kind == VALUE_STRING && w->spelling == SPELLING_JSON;
+        strbuf_add(w->body, i > 0 && !(shares_quote && rest != NULL) ? STR(" | ") : STR(""));
+        if (shares_quote && rest == NULL) {
+            rest = schema_new_name(w);
+            strbuf_printf(w->body, "\"\\\"\" %s", rest);
+            strbuf_printf(w->out, "%s ::= json-none", rest);
+        }
+        if (shares_quote) {
             strbuf_add(w->out, STR(" | "));
             write_as_json(w->out, constant, 1);
+        } else if (w->spelling != SPELLING_JSON) {
+            write_raw_constant(w, constant);
         } else {
-            strbuf_add(w->body, STR(" | "));
             schema_write_constant(w, w->body, constant);
         }
     }
-    strbuf_add_char(w->out, '\n');
-}
-
-bool schema_values_equal(value a, value b) {
-    if (a.kind != b.kind) {
-        double x = 0, y = 0;
-        return value_to_double(a, &x) && value_to_double(b, &y) && x == y;
-    }
-    switch (a.kind) {
-    case VALUE_BOOL:
-        return a.boolean == b.boolean;
-    case VALUE_INT:
-        return a.integer == b.integer;
-    case VALUE_FLOAT:
-        return a.real == b.real;
-    case VALUE_BIGINT:
-    case VALUE_STRING:
-        return str_equal(a.string, b.string);
-    default:
-        break;
-    }
-    bool is_equal = value_count(a) == value_count(b);
-    for (size_t i = 0; i < value_count(a) && is_equal; i++) {
-        const size_t place = a.kind == VALUE_DICT ? value_find_key(b, value_key_at(a, i)) : i;
-        is_equal = schema_values_equal(value_at(a, i), value_at(b, place));
-    }
-    return is_equal;
+    strbuf_add(w->out, rest != NULL ? STR("\n") : STR(""));
 }

@@ -29,12 +29,52 @@ static value collect_keys(schema_writer *w, const conjunction *c) {
     return keys;
 }
 
+static error_code add_property_schemas(schema_writer *w, value part, str key,
+                                       conjunction *property) {
+    const value own = value_get_str(value_get(part, "properties"), key);
+    const value patterns = value_get(part, "patternProperties");
+    bool is_other = own.kind == VALUE_UNDEFINED;
+    TRY(conjunction_add(w, property, own));
+    for (size_t i = 0; patterns.kind == VALUE_DICT && i < value_count(patterns); i++) {
+        bool is_found = false;
+        const error_code code = schema_matches(w, value_key_at(patterns, i).string, key, &is_found);
+        TRY(code == ERROR_INPUT && w->options.is_loose ? schema_spend(w, 1) : code);
+        TRY(is_found ? conjunction_add(w, property, value_at(patterns, i)) : ERROR_NONE);
+        is_other &= !is_found;
+    }
+    return is_other ? conjunction_add(w, property, value_get(part, "additionalProperties"))
+                    : ERROR_NONE;
+}
+
+static error_code add_name_schemas(schema_writer *w, const conjunction *c, conjunction *key) {
+    for (size_t i = 0; i < c->count; i++) {
+        TRY(conjunction_add(w, key, value_get(c->parts[i], "propertyNames")));
+    }
+    return ERROR_NONE;
+}
+
+/* By `propertyNames`, or by a `not` that requires it. */
+static error_code is_key_barred(schema_writer *w, const conjunction *c, str key, bool *is_barred) {
+    conjunction names = {0};
+    value negated;
+    bool is_allowed = false;
+    TRY(add_name_schemas(w, c, &names));
+    TRY(conjunction_allows(w, &names, (value){0}, value_str(key), &is_allowed));
+    TRY(negation_list(w, c, &negated));
+    *is_barred = names.is_false || !is_allowed;
+    for (size_t i = 0; i < value_count(negated); i++) {
+        const value required = negation_sole(value_at(negated, i), TYPE_OBJECT, "required");
+        *is_barred |= value_count(required) == 1 &&
+                      schema_values_equal(value_at(required, 0), value_str(key), &w->n_steps);
+    }
+    return ERROR_NONE;
+}
+
 static error_code write_property(schema_writer *w, const conjunction *c, str key, member *out) {
     conjunction property = {0};
+    TRY(w->options.is_loose ? ERROR_NONE : is_key_barred(w, c, key, &property.is_false));
     for (size_t i = 0; i < c->count; i++) {
-        const value own = value_get_str(value_get(c->parts[i], "properties"), key);
-        const value other = value_get(c->parts[i], "additionalProperties");
-        TRY(conjunction_add(w, &property, own.kind != VALUE_UNDEFINED ? own : other));
+        TRY(add_property_schemas(w, c->parts[i], key, &property));
     }
     const char *rule = NULL;
     TRY(schema_rule_for(w, &property, &rule));
@@ -123,20 +163,35 @@ static error_code write_other_keys(schema_writer *w, value keys, const char **ru
     return code;
 }
 
-/* A key that satisfies `propertyNames`, and `pattern` if that is set. */
+static value none_of(schema_writer *w, value keys) {
+    const value list = value_list_create(w->mem), schema = value_dict_create(w->mem);
+    for (size_t i = 0; i < value_count(keys); i++) {
+        value_push(w->mem, list, value_key_at(keys, i));
+    }
+    value_set(w->mem, schema, "enum", list);
+    return schema;
+}
+
+/* A key that is not one of `keys`, and satisfies `propertyNames`, and `pattern` if that is set. */
 static error_code key_rule(schema_writer *w, const conjunction *c, value keys, value pattern,
                            const char **rule) {
     conjunction key = {0};
-    const value own = value_dict_create(w->mem);
-    value_set(w->mem, own, "type", value_text("string"));
-    value_set(w->mem, own, "pattern", pattern);
-    TRY(conjunction_add(w, &key, own));
-    for (size_t i = 0; i < c->count; i++) {
-        TRY(conjunction_add(w, &key, value_get(c->parts[i], "propertyNames")));
+    TRY(add_name_schemas(w, c, &key));
+    bool is_free = !value_is_set(pattern) && !key.is_false;
+    for (size_t i = 0; i < key.count; i++) {
+        is_free &= value_count(key.parts[i]) == 1 &&
+                   value_is_text(value_get(key.parts[i], "type"), "string");
     }
-    if (w->options.quote.len > 0 || (value_count(keys) > 0 && !value_is_set(pattern))) {
+    const bool is_bare = w->options.quote.len > 0, has_keys = value_count(keys) > 0;
+    if (w->options.is_loose ? is_bare || (has_keys && !value_is_set(pattern))
+                            : is_free && (is_bare || has_keys)) {
         return write_other_keys(w, keys, rule);
     }
+    const value own = value_dict_create(w->mem);
+    value_set(w->mem, own, "pattern", pattern);
+    value_set(w->mem, own, "not", has_keys ? none_of(w, keys) : (value){0});
+    TRY(conjunction_add(w, &key, own));
+    TRY(conjunction_add(w, &key, w->key_part));
     return schema_rule_for(w, &key, rule);
 }
 
@@ -254,8 +309,14 @@ error_code schema_write_object(schema_writer *w, const conjunction *c) {
     const size_t n_members = n_keys + (members[n_keys].rule != NULL);
 
     strbuf_printf(w->body, "\"{\" %s ", w->space);
+    size_t n_required = 0;
+    for (size_t i = 0; i < n_keys; i++) {
+        n_required += value_at(keys, i).boolean;
+    }
     if (n_keys > 0) {
-        (w->options.any_order ? write_in_any_order : write_in_order)(w, members, n_members);
+        const bool is_set =
+            w->options.any_order && (w->options.is_loose || n_required < GBNF_MAX_SET_MEMBERS);
+        (is_set ? write_in_any_order : write_in_order)(w, members, n_members);
     } else if (n_members > 0) {
         TRY(write_map(w, c, members[0].rule));
     }

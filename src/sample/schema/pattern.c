@@ -121,8 +121,18 @@ static error_code read_char(reader *r, bool in_class, char_set *set, uint32_t *p
     return ERROR_NONE;
 }
 
+static bool is_posix_class(str text) {
+    const bool opens = str_strip_prefix(&text, "[:");
+    const size_t n_letters =
+        opens ? str_find(str_slice(text, 0, size_min(text.len, 8)), STR(":]"), 0) : 0;
+    return n_letters >= strlen("word") && n_letters != SIZE_MAX;
+}
+
 static error_code read_class(reader *r, char_set *set) {
     while (!take(r, "]")) {
+        if (is_posix_class(r->rest)) {
+            return refuse(r, "POSIX classes are not supported");
+        }
         uint32_t low = 0;
         TRY(read_char(r, true, set, &low));
         uint32_t high = low;
@@ -163,10 +173,14 @@ static error_code read_chars(reader *r, pattern **out) {
 static error_code read_choice(reader *r, pattern **out);
 
 static error_code read_group(reader *r, pattern **out) {
-    if (is_next(r, "?=") || is_next(r, "?!") || is_next(r, "?<=") || is_next(r, "?<!")) {
-        return refuse(r, "look-ahead and look-behind are not supported");
+    if (is_next(r, "?<=") || is_next(r, "?<!")) {
+        return refuse(r, "look-behind is not supported");
     }
-    if (take(r, "?<") || take(r, "?P<")) {
+    pattern look = {.kind = is_next(r, "?=") ? PATTERN_AHEAD : PATTERN_NOT_AHEAD};
+    const bool is_look = is_next(r, "?=") || is_next(r, "?!");
+    if (is_look) {
+        skip(r, 2);
+    } else if (take(r, "?<") || take(r, "?P<")) {
         skip(r, size_min(str_find(r->rest, STR(">"), 0), r->rest.len));
         take(r, ">");
     } else if (!take(r, "?:") && is_next(r, "?")) {
@@ -178,6 +192,10 @@ static error_code read_group(reader *r, pattern **out) {
     }
     TRY(read_choice(r, out));
     r->depth--;
+    if (is_look) {
+        append(&look, *out);
+        *out = create(r, look);
+    }
     return take(r, ")") ? ERROR_NONE : refuse(r, "a group is not closed");
 }
 
@@ -249,10 +267,10 @@ static error_code read_choice(reader *r, pattern **out) {
     return ERROR_NONE;
 }
 
-static bool has_anchor(const pattern *node, pattern_kind anchor) {
-    bool found = node->kind == anchor;
+static bool has_kind(const pattern *node, pattern_kind kind) {
+    bool found = node->kind == kind;
     for (const pattern *child = node->first; child != NULL && !found; child = child->next) {
-        found = has_anchor(child, anchor);
+        found = has_kind(child, kind);
     }
     return found;
 }
@@ -261,11 +279,11 @@ static bool has_anchor(const pattern *node, pattern_kind anchor) {
 static void open_edge(reader *r, pattern *node, pattern_kind anchor) {
     if (node->kind == anchor) {
         node->kind = PATTERN_SEQUENCE;
-    } else if (node->kind == PATTERN_CHOICE && has_anchor(node, anchor)) {
+    } else if (node->kind == PATTERN_CHOICE && has_kind(node, anchor)) {
         for (pattern *child = node->first; child != NULL; child = child->next) {
             open_edge(r, child, anchor);
         }
-    } else if (node->kind == PATTERN_SEQUENCE && has_anchor(node, anchor)) {
+    } else if (node->kind == PATTERN_SEQUENCE && has_kind(node, anchor)) {
         open_edge(r, anchor == PATTERN_START ? node->first : node->last, anchor);
     } else {
         pattern any = {.kind = PATTERN_REPEAT, .max = SIZE_MAX};
@@ -278,7 +296,7 @@ static void open_edge(reader *r, pattern *node, pattern_kind anchor) {
     }
 }
 
-error_code pattern_parse(arena *mem, str text, pattern **out, error_info *err) {
+error_code pattern_read(arena *mem, str text, pattern **out, error_info *err) {
     if (text.len > PATTERN_MAX_BYTES) {
         return error_set(err, ERROR_INPUT, "it is longer than the limit of %d bytes",
                          PATTERN_MAX_BYTES);
@@ -288,6 +306,15 @@ error_code pattern_parse(arena *mem, str text, pattern **out, error_info *err) {
     if (r.rest.len > 0) {
         return refuse(&r, "a ')' closes no group");
     }
+    return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
+}
+
+error_code pattern_read_plain(arena *mem, str text, pattern **out, error_info *err) {
+    TRY(pattern_read(mem, text, out, err));
+    reader r = {.mem = mem, .err = err};
+    if (has_kind(*out, PATTERN_AHEAD) || has_kind(*out, PATTERN_NOT_AHEAD)) {
+        return refuse(&r, "it looks ahead");
+    }
     for (pattern_kind anchor = PATTERN_START; anchor <= PATTERN_END; anchor++) {
         if (!arena_failed(mem)) {
             open_edge(&r, *out, anchor);
@@ -296,7 +323,40 @@ error_code pattern_parse(arena *mem, str text, pattern **out, error_info *err) {
     if (arena_failed(mem)) {
         return error_memory(err);
     }
-    return has_anchor(*out, PATTERN_START) || has_anchor(*out, PATTERN_END)
-               ? refuse(&r, "'^' and '$' are supported only at its ends")
+    return has_kind(*out, PATTERN_START) || has_kind(*out, PATTERN_END)
+               ? refuse(&r, "it has '^' or '$' in the middle")
                : ERROR_NONE;
+}
+
+pattern *pattern_of_text(arena *mem, str text, bool is_whole) {
+    pattern *nodes = arena_alloc(mem, text.len + 3, sizeof *nodes);
+    char_range *ranges = arena_alloc(mem, text.len, sizeof *ranges);
+    if (nodes == NULL || ranges == NULL) {
+        return NULL;
+    }
+    nodes[0].kind = PATTERN_SEQUENCE;
+    nodes[1].kind = is_whole ? PATTERN_START : PATTERN_SEQUENCE;
+    nodes[2].kind = is_whole ? PATTERN_END : PATTERN_SEQUENCE;
+    append(nodes, &nodes[1]);
+    for (size_t at = 0, i = 0; at < text.len; i++) {
+        at += utf8_decode(text, at, &ranges[i].low);
+        ranges[i].high = ranges[i].low;
+        nodes[3 + i] = (pattern){.kind = PATTERN_CHARS, .ranges = &ranges[i], .n_ranges = 1};
+        append(nodes, &nodes[3 + i]);
+    }
+    append(nodes, &nodes[2]);
+    return nodes;
+}
+
+bool pattern_has_char(const pattern *chars, uint32_t point) {
+    size_t begin = 0;
+    for (size_t end = chars->n_ranges; begin < end;) {
+        const size_t middle = (begin + end) / 2;
+        if (chars->ranges[middle].high < point) {
+            begin = middle + 1;
+        } else {
+            end = middle;
+        }
+    }
+    return begin < chars->n_ranges && chars->ranges[begin].low <= point;
 }

@@ -11,8 +11,10 @@ typedef enum {
     PATTERN_SEQUENCE,
     PATTERN_CHOICE,
     PATTERN_REPEAT,
-    PATTERN_START, /* anchors are gone once it has been read */
+    PATTERN_START, /* these four read no character */
     PATTERN_END,
+    PATTERN_AHEAD,
+    PATTERN_NOT_AHEAD,
 } pattern_kind;
 
 typedef struct pattern {
@@ -24,6 +26,12 @@ typedef struct pattern {
     struct pattern *next;         /* sibling */
 } pattern;
 
-/* The tree matches whole strings: where the expression has no anchor, any text may stand.
- * Look-around, back-references and Unicode properties are ERROR_INPUT. */
-MUST_USE error_code pattern_parse(arena *mem, str text, pattern **out, error_info *err);
+/* The expression as it is written. Look-behind, back-references, word boundaries, flags and Unicode
+ * properties are ERROR_INPUT. */
+MUST_USE error_code pattern_read(arena *mem, str text, pattern **out, error_info *err);
+/* As a tree that matches whole strings, and has only nodes that read: where the expression has no
+ * anchor, any text may stand. Look-ahead and anchors in the middle are ERROR_INPUT too. */
+MUST_USE error_code pattern_read_plain(arena *mem, str text, pattern **out, error_info *err);
+/* Matches where `text` stands; with `is_whole`, only if that is all. Check `arena_failed`. */
+pattern *pattern_of_text(arena *mem, str text, bool is_whole);
+bool pattern_has_char(const pattern *chars, uint32_t point);

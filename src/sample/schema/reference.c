@@ -1,4 +1,5 @@
-/* reference.c: follows a `$ref`, which is a JSON pointer in a URI fragment. */
+/* reference.c: follows a `$ref`, which is a JSON pointer in a URI fragment, an anchor or an `$id`.
+ */
 #include "base/json.h"
 #include "sample/grammar/char_set.h"
 #include "sample/schema.h"
@@ -26,6 +27,31 @@ static value step_into(value container, str escaped) {
                : value_get_str(container, (str){key, n_bytes});
 }
 
+static bool has_name(value schema, str reference) {
+    const value id = value_get(schema, "$id");
+    if (id.kind == VALUE_STRING && str_equal(id.string, reference)) {
+        return true;
+    }
+    const value anchor = value_get(schema, "$anchor");
+    const value name = value_is_set(anchor) ? anchor : value_get(schema, "$dynamicAnchor");
+    return str_strip_prefix(&reference, "#") && name.kind == VALUE_STRING &&
+           str_equal(name.string, reference);
+}
+
+/* Names are looked for where they are customary, which keeps a look-up short. */
+static value find_named(value root, str reference) {
+    static const char *const PLACES[] = {"$defs", "definitions", "properties"};
+    for (size_t k = 0; k < COUNT_OF(PLACES); k++) {
+        const value schemas = value_get(root, PLACES[k]);
+        for (size_t i = 0; i < size_min(value_count(schemas), SCHEMA_MAX_NAMED); i++) {
+            if (has_name(value_at(schemas, i), reference)) {
+                return value_at(schemas, i);
+            }
+        }
+    }
+    return has_name(root, reference) ? root : (value){0};
+}
+
 value schema_follow(value root, str reference) {
     const value id = value_get(root, "$id");
     const bool names_root = id.kind == VALUE_STRING && str_starts_with(reference, id.string);
@@ -36,5 +62,10 @@ value schema_follow(value root, str reference) {
         target = step_into(target, str_slice(path, 0, end));
         path = str_slice(path, end, path.len);
     }
-    return path.len == 0 ? target : (value){0};
+    return path.len == 0 ? target : find_named(root, reference);
+}
+
+size_t schema_follow_steps(str reference) {
+    const bool is_pointer = str_is(reference, "#") || str_starts_with(reference, STR("#/"));
+    return (1 + reference.len / 16) * (is_pointer ? 1 : SCHEMA_MAX_NAMED);
 }

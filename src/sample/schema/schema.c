@@ -1,26 +1,13 @@
 /* schema.c: writes a rule for each conjunction: its branches, and in each the types that remain. */
-#include <math.h>
-
-#include "base/utf8.h"
 #include "sample/grammar/grammar.h"
 #include "sample/schema/writer.h"
 
 /* A loose schema gets this much text; all of them together get half of a grammar. */
 enum { MAX_LOOSE_BYTES = 256 << 10, RESERVED_BYTES = 4 << 10 };
 
-enum { N_KEYWORDS = 40 }; /* roughly, that are looked up in each part */
+enum { MAX_TRIED_INTEGERS = 256 };
 
-/* Bits, in the order of TYPES. A number is an integer or a fraction. */
-enum {
-    TYPE_OBJECT = 1,
-    TYPE_ARRAY = 2,
-    TYPE_STRING = 4,
-    TYPE_INTEGER = 8,
-    TYPE_FRACTION = 16,
-    TYPE_BOOLEAN = 32,
-    TYPE_NULL = 64,
-    TYPE_ANY = 127,
-};
+enum { N_KEYWORDS = 40 }; /* roughly, that are looked up in each part */
 
 static const struct {
     const char *name;
@@ -83,12 +70,12 @@ static error_code allowed_types(schema_writer *w, const conjunction *c, unsigned
     for (size_t i = 0; i < c->count; i++) {
         const value type = value_get(c->parts[i], "type");
         const value nullable = value_get(c->parts[i], "nullable"); /* OpenAPI's */
-        unsigned own = type.kind == VALUE_UNDEFINED ? TYPE_ANY : 0;
+        unsigned own = value_is_set(type) ? 0 : TYPE_ANY;
         for (size_t k = 0; type.kind == VALUE_LIST && k < value_count(type); k++) {
             TRY(schema_spend(w, 1));
             TRY(add_type(w, value_at(type, k), &own));
         }
-        if (type.kind != VALUE_UNDEFINED && type.kind != VALUE_LIST) {
+        if (value_is_set(type) && type.kind != VALUE_LIST) {
             TRY(add_type(w, type, &own));
         }
         own |=
@@ -108,62 +95,52 @@ static unsigned implied_types(const conjunction *c) {
     return types != 0 ? types : TYPE_ANY;
 }
 
-static unsigned type_of(value v) {
-    static const unsigned BY_KIND[VALUE_OBJECT + 1] = {
-        [VALUE_NULL] = TYPE_NULL,      [VALUE_BOOL] = TYPE_BOOLEAN,   [VALUE_INT] = TYPE_INTEGER,
-        [VALUE_BIGINT] = TYPE_INTEGER, [VALUE_FLOAT] = TYPE_FRACTION, [VALUE_STRING] = TYPE_STRING,
-        [VALUE_LIST] = TYPE_ARRAY,     [VALUE_DICT] = TYPE_OBJECT};
-    return v.kind == VALUE_FLOAT && v.real == floor(v.real) ? TYPE_INTEGER : BY_KIND[v.kind];
-}
-
 static void begin_choice(schema_writer *w) {
     strbuf_add(w->body, w->body->len > 0 ? STR(" | ") : STR(""));
 }
 
-/* Whether `v`, which is from the list `source`, passes the other lists and the plain bounds. */
-static error_code check_constant(schema_writer *w, const conjunction *c, value source, value v,
-                                 bool *is_allowed) {
-    double number = 0;
-    *is_allowed = !value_to_double(v, &number) || schema_allows_number(c, number);
-    if (v.kind == VALUE_STRING) {
-        size_t min = 0, max = 0, n_chars = 0;
-        TRY(conjunction_counts(w, c, "minLength", "maxLength", &min, &max));
-        for (size_t at = 0; at < v.string.len; n_chars++) {
-            at += utf8_decode(v.string, at, &(uint32_t){0});
-        }
-        *is_allowed = n_chars >= min && n_chars <= max;
-    }
-    for (size_t i = 0; i < c->count && *is_allowed; i++) {
-        const value only = value_get(c->parts[i], "const"), list = value_get(c->parts[i], "enum");
-        bool is_listed = list.kind != VALUE_LIST || list.list == source.list;
-        for (size_t k = 0; k < value_count(list) && !is_listed; k++) {
-            TRY(schema_spend(w, 1));
-            is_listed = schema_values_equal(v, value_at(list, k));
-        }
-        *is_allowed = is_listed && (only.kind == VALUE_UNDEFINED || schema_values_equal(v, only));
-    }
-    return schema_spend(w, 4 * c->count);
-}
+/* What one branch allows: the listed values, and any value of the types. */
+typedef struct {
+    value constants;
+    unsigned types;
+} branch;
 
-static error_code write_constants(schema_writer *w, const conjunction *c, value list,
-                                  unsigned types) {
-    if (list.kind != VALUE_LIST) {
-        return error_set(w->err, ERROR_INPUT, "enum is %s, but must be an array",
-                         value_kind_name(list));
-    }
-    const value allowed = value_list_create(w->mem);
+static error_code keep_allowed(schema_writer *w, const conjunction *c, value list, unsigned types,
+                               value allowed) {
     for (size_t i = 0; i < value_count(list); i++) {
-        bool is_allowed = false;
-        TRY(check_constant(w, c, list, value_at(list, i), &is_allowed));
-        if (is_allowed && (type_of(value_at(list, i)) & types) != 0) {
+        bool is_allowed = (schema_type_of(value_at(list, i)) & types) != 0;
+        TRY(is_allowed ? conjunction_allows(w, c, list, value_at(list, i), &is_allowed)
+                       : schema_spend(w, 1));
+        if (is_allowed) {
             value_push(w->mem, allowed, value_at(list, i));
         }
     }
-    if (value_count(allowed) > 0) {
-        begin_choice(w);
-        schema_write_constants(w, allowed);
-    }
     return ERROR_NONE;
+}
+
+static error_code read_branch(schema_writer *w, const conjunction *c, branch *out) {
+    unsigned types = 0, barred = 0;
+    TRY(schema_spend(w, N_KEYWORDS * c->count));
+    TRY(allowed_types(w, c, &types));
+    TRY(negation_types(w, c, &barred));
+    *out = (branch){.constants = value_list_create(w->mem)};
+    const value only = conjunction_get(c, "const");
+    value list = conjunction_get(c, "enum");
+    if (only.kind != VALUE_UNDEFINED) {
+        list = value_list_create(w->mem);
+        value_push(w->mem, list, only);
+    } else if (!value_is_set(list)) {
+        types = types == TYPE_ANY && (implied_types(c) & ~barred) != 0 ? implied_types(c) : types;
+        out->types = types & ~barred & ~(unsigned)(TYPE_BOOLEAN | TYPE_NULL);
+        list = value_list_create(w->mem);
+        value_push(w->mem, list, value_bool(true));
+        value_push(w->mem, list, value_bool(false));
+        value_push(w->mem, list, value_null());
+    } else if (list.kind != VALUE_LIST) {
+        return error_set(w->err, ERROR_INPUT, "enum is %s, but must be an array",
+                         value_kind_name(list));
+    }
+    return keep_allowed(w, c, list, types, out->constants);
 }
 
 static error_code write_type(schema_writer *w, const conjunction *c, unsigned type) {
@@ -175,60 +152,95 @@ static error_code write_type(schema_writer *w, const conjunction *c, unsigned ty
         return schema_write_array(w, c);
     case TYPE_STRING:
         return schema_write_string(w, c);
-    case TYPE_INTEGER:
-    case TYPE_FRACTION:
-        return schema_write_number(w, c, type == TYPE_INTEGER);
     default:
-        strbuf_add(w->body, type == TYPE_NULL ? STR("\"null\"") : STR("json-boolean"));
-        /* Gemma's template prints it as Python does. */
-        strbuf_add(w->body,
-                   type == TYPE_NULL && w->options.quote.len > 0 ? STR(" | \"None\"") : STR(""));
-        return ERROR_NONE;
+        return schema_write_number(w, c, type == TYPE_INTEGER);
     }
 }
 
-static error_code write_types(schema_writer *w, const conjunction *c) {
-    unsigned types = 0;
-    TRY(schema_spend(w, N_KEYWORDS * c->count));
-    TRY(allowed_types(w, c, &types));
-    value constants = conjunction_get(c, "enum");
-    if (conjunction_get(c, "const").kind != VALUE_UNDEFINED) {
-        constants = value_list_create(w->mem);
-        value_push(w->mem, constants, conjunction_get(c, "const"));
-        TRY(schema_spend(w, 1));
-    }
-    if (value_is_set(constants)) {
-        return write_constants(w, c, constants, types);
-    }
-    types = types == TYPE_ANY ? implied_types(c) : types;
-    types &= (types & TYPE_FRACTION) != 0 ? ~(unsigned)TYPE_INTEGER : TYPE_ANY;
+/* `context` is the visitor's own. */
+typedef error_code branch_visitor(schema_writer *w, const conjunction *c, void *context);
+
+static error_code write_branch(schema_writer *w, const conjunction *c, void *context) {
+    (void)context;
+    branch b;
+    TRY(read_branch(w, c, &b));
+    b.types &= (b.types & TYPE_FRACTION) != 0 ? ~(unsigned)TYPE_INTEGER : TYPE_ANY;
     for (unsigned type = 1; type < TYPE_ANY; type *= 2) {
-        TRY((types & type) != 0 ? write_type(w, c, type) : ERROR_NONE);
+        TRY((b.types & type) != 0 ? write_type(w, c, type) : ERROR_NONE);
+    }
+    if (value_count(b.constants) > 0) {
+        begin_choice(w);
+        schema_write_constants(w, b.constants);
     }
     return ERROR_NONE;
 }
 
 /* Each part has two places for branches, `anyOf` and `oneOf`. Those before `place` are chosen. */
-static error_code write_branches(schema_writer *w, conjunction *c, size_t place) {
+static error_code visit_branches(schema_writer *w, conjunction *c, size_t place,
+                                 branch_visitor *visit, void *context) {
     value branches = {0};
     for (; place < 2 * c->count && branches.kind != VALUE_LIST; place++) {
         branches = value_get(c->parts[place / 2], place % 2 == 0 ? "anyOf" : "oneOf");
     }
     if (branches.kind != VALUE_LIST) {
-        return write_types(w, c);
+        return visit(w, c, context);
     }
     const size_t n_parts = c->count;
     for (size_t i = 0; i < value_count(branches); i++) {
         TRY(conjunction_add(w, c, value_at(branches, i)));
-        TRY(c->is_false ? ERROR_NONE : write_branches(w, c, place));
+        TRY(c->is_false ? ERROR_NONE : visit_branches(w, c, place, visit, context));
         c->count = n_parts;
         c->is_false = false;
     }
     return ERROR_NONE;
 }
 
+typedef struct {
+    value values; /* undefined once there are too many */
+    size_t max;
+} listing;
+
+static error_code list_branch(schema_writer *w, const conjunction *c, void *context) {
+    listing *l = context;
+    branch b;
+    fixed low = 0, high = 0;
+    TRY(read_branch(w, c, &b));
+    schema_integer_range(c, &low, &high);
+    if (b.types == TYPE_INTEGER && high - low < MAX_TRIED_INTEGERS && low >= INT64_MIN &&
+        high <= INT64_MAX) {
+        const value integers = value_list_create(w->mem);
+        for (fixed n = low; n <= high; n++) {
+            value_push(w->mem, integers, value_int((int64_t)n));
+        }
+        TRY(keep_allowed(w, c, integers, TYPE_INTEGER, b.constants));
+    } else if (b.types != 0) {
+        l->values = (value){0};
+    }
+    for (size_t i = 0; i < value_count(b.constants) && value_is_set(l->values); i++) {
+        bool is_known = false;
+        for (size_t k = 0; k < value_count(l->values) && !is_known; k++) {
+            is_known =
+                schema_values_equal(value_at(b.constants, i), value_at(l->values, k), &w->n_steps);
+        }
+        if (!is_known) {
+            value_push(w->mem, l->values, value_at(b.constants, i));
+        }
+        l->values = value_count(l->values) <= l->max ? l->values : (value){0};
+        TRY(schema_spend(w, 1));
+    }
+    return ERROR_NONE;
+}
+
+error_code schema_list_values(schema_writer *w, conjunction *c, size_t max, value *out) {
+    listing l = {value_list_create(w->mem), max};
+    TRY(visit_branches(w, c, 0, list_branch, &l));
+    *out = l.values;
+    return ERROR_NONE;
+}
+
 /* All that is kept of a loose schema that fails is its type. */
-static error_code write_fallback(schema_writer *w, const conjunction *c) {
+static error_code write_fallback(schema_writer *w, const conjunction *c, void *context) {
+    (void)context;
     unsigned types = 0;
     if (allowed_types(w, c, &types) != ERROR_NONE || types == 0) {
         types = TYPE_ANY;
@@ -245,13 +257,20 @@ static error_code write_fallback(schema_writer *w, const conjunction *c) {
 }
 
 /* For the few bytes that a loose schema must always get. */
-static error_code without_limit(schema_writer *w, const conjunction *c,
-                                error_code (*write)(schema_writer *, const conjunction *)) {
+static error_code without_limit(schema_writer *w, const conjunction *c, branch_visitor *write) {
     const size_t max_bytes = w->max_bytes;
     w->max_bytes = SIZE_MAX;
-    const error_code code = write(w, c);
+    const error_code code = write(w, c, NULL);
     w->max_bytes = max_bytes;
     return code;
+}
+
+static string_spelling spelling_of(const schema_writer *w, const conjunction *c) {
+    bool is_key = false;
+    for (size_t i = 0; i < c->count; i++) {
+        is_key |= c->parts[i].dict == w->key_part.dict;
+    }
+    return w->options.quote.len == 0 ? SPELLING_JSON : is_key ? SPELLING_KEY : SPELLING_QUOTED;
 }
 
 static error_code write_rule(schema_writer *w, value job) {
@@ -261,10 +280,13 @@ static error_code write_rule(schema_writer *w, value job) {
     }
     const size_t n_parts = c.count, n_bytes = w->out->len;
     strbuf_truncate(w->body, 0);
-    error_code code = n_parts > 0 ? write_branches(w, &c, 0) : without_limit(w, &c, write_types);
+    w->spelling = spelling_of(w, &c);
+    error_code code = n_parts > 0 ? visit_branches(w, &c, 0, write_branch, NULL)
+                                  : without_limit(w, &c, write_branch);
     code = code == ERROR_NONE && n_parts > 0 ? schema_spend(w, 1) : code;
     *w->options.effort += w->out->len - n_bytes + w->body->len;
-    const bool is_empty = w->body->len == 0 || str_is(strbuf_str(w->body), "json-none");
+    const bool is_empty = w->body->len == 0 || str_is(strbuf_str(w->body), "json-none") ||
+                          str_is(strbuf_str(w->body), "( json-none )");
     if (w->options.is_loose && (code == ERROR_INPUT || (code == ERROR_NONE && is_empty))) {
         strbuf_truncate(w->out, n_bytes);
         strbuf_truncate(w->body, 0);
@@ -276,12 +298,24 @@ static error_code write_rule(schema_writer *w, value job) {
     return w->body->failed ? error_memory(w->err) : code;
 }
 
+/* Its rule is not shared: the same schema inside an array or an object is spelled as JSON. */
+static error_code write_lines(schema_writer *w, conjunction *c, const char **rule) {
+    w->spelling = SPELLING_LINES;
+    TRY(c->is_false ? ERROR_NONE : visit_branches(w, c, 0, write_branch, NULL));
+    *rule =
+        arena_printf(w->mem, "( %s ) \"\\n\" | %s", w->body->len > 0 ? w->body->ptr : "json-none",
+                     w->has_free_text ? w->options.free_lines : "json-none");
+    *w->options.effort += w->out->len + w->body->len;
+    return schema_spend(w, 1);
+}
+
 static error_code write_all(schema_writer *w, value schema, bool is_fallback) {
     conjunction c = {0};
     const char *rule = NULL;
     w->rules = value_dict_create(w->mem);
     w->pending = value_list_create(w->mem);
     w->n_steps = 0;
+    w->spelling = spelling_of(w, &c);
     strbuf_truncate(w->out, 0);
     strbuf_truncate(w->body, 0);
     if (is_fallback) {
@@ -291,7 +325,8 @@ static error_code write_all(schema_writer *w, value schema, bool is_fallback) {
         rule = strbuf_str(w->body).ptr;
     } else {
         TRY(conjunction_add(w, &c, schema));
-        TRY(schema_rule_for(w, &c, &rule));
+        TRY(w->options.free_lines != NULL ? write_lines(w, &c, &rule)
+                                          : schema_rule_for(w, &c, &rule));
     }
     strbuf_printf(w->out, "%.*s ::= %s\n", STR_ARG(w->name), rule);
     for (size_t i = 0; i < value_count(w->pending); i++) {
@@ -318,16 +353,26 @@ static error_code check_rules(const schema_writer *w) {
 }
 
 static error_code translate(schema_writer *w, value schema) {
+    w->key_part = value_dict_create(w->mem);
+    value_set(w->mem, w->key_part, "type", value_text("string"));
+    w->checker = (validator){.work.mem = w->mem,
+                             .root = w->options.root,
+                             .takes_nullable = w->options.is_loose,
+                             .err = w->err};
     error_code code = write_all(w, schema, false);
     if (w->options.is_loose && w->out->len > 2 * w->max_bytes + RESERVED_BYTES) {
         code = ERROR_INPUT; /* even the fallbacks of its parts are too many */
     }
-    code = code == ERROR_NONE ? check_rules(w) : code;
+    code = code == ERROR_NONE && w->options.free_lines == NULL ? check_rules(w) : code;
     return code == ERROR_INPUT && w->options.is_loose ? write_all(w, schema, true) : code;
 }
 
 error_code schema_write_rules(strbuf *out, str name, value schema, const schema_options *options,
                               error_info *err) {
+    ASSERT(!options->is_loose || options->free_lines == NULL);
+    if (!options->is_loose && options->root.kind == VALUE_UNDEFINED) {
+        TRY(schema_check_form(schema, &(size_t){0}, err));
+    }
     const bool is_json = options->quote.len == 0;
     const size_t room_bytes = options->is_loose ? GRAMMAR_MAX_BYTES / 2 : GRAMMAR_MAX_BYTES;
     strbuf rules = {0}, body = {0};

@@ -1,78 +1,18 @@
-/* string.c: lengths, patterns and formats, over characters as JSON spells them. */
-#include "base/json.h"
+/* string.c: lengths, patterns, formats and what `not` rules out.
+ *
+ * Lengths alone, or one plain pattern, become counted repeats, which cost nothing however large
+ * their bounds. Anything more becomes an automaton, if that is small enough. */
 #include "sample/grammar/grammar.h"
-#include "sample/schema/pattern.h"
-#include "sample/schema/writer.h"
+#include "sample/schema/formats.h"
+#include "sample/schema/language.h"
 
-#define YEAR "([1-9]\\d{3}|0[1-9]\\d\\d)"
-#define LEAP_YEAR "(([1-9]\\d|0[1-9])(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)"
-#define DATE                                                                                       \
-    "(" YEAR                                                                                       \
-    "-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"         \
-    "|" LEAP_YEAR "-02-29)"
-#define HOUR_MINUTE "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME HOUR_MINUTE ":[0-5]\\d(\\.\\d{1,9})?(Z|[+-]" HOUR_MINUTE ")"
-#define HEX "[0-9a-fA-F]"
-#define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define LABEL "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
-#define MAIL_WORD "[\\w!#$%&'*+/=?^`{|}~-]+"
-#define URI_PART "([\\w.~!$&'()*+,;=:@/?\\[\\]-]|%" HEX HEX ")*"
-#define SPAN_OF_TIME "T(\\d+H(\\d+M)?(\\d+S)?|\\d+M(\\d+S)?|\\d+S)"
+enum { MAX_CONDITIONS = 256, MAX_EXCLUDED_BYTES = 256 };
 
-static const struct {
-    const char *name, *pattern;
-} FORMATS[] = {
-    {"date", "^" DATE "$"},
-    {"time", "^" TIME "$"},
-    {"date-time", "^" DATE "T" TIME "$"},
-    {"duration",
-     "^P(\\d+W|(\\d+Y(\\d+M)?(\\d+D)?|\\d+M(\\d+D)?|\\d+D)(" SPAN_OF_TIME ")?|" SPAN_OF_TIME ")$"},
-    {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$"},
-    {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
-    {"hostname", "^" LABEL "(\\." LABEL ")*$"},
-    {"email", "^" MAIL_WORD "(\\." MAIL_WORD ")*@" LABEL "(\\." LABEL ")+$"},
-    {"uri", "^[a-zA-Z][a-zA-Z0-9+.-]*:" URI_PART "(#" URI_PART ")?$"},
-};
-
-static bool needs_escape(uint32_t point) {
-    return point < ' ' || point == '"' || point == '\\';
-}
-
-/* Control characters that have no short escape are offered only if there is nothing else. */
-static void write_chars(strbuf *to, const char_range *ranges, size_t n_ranges) {
-    const bool is_all_control = n_ranges == 0 || ranges[n_ranges - 1].high < ' ';
-    strbuf_add(to, STR("( ["));
-    for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
-        for (uint32_t low = range->low; low <= range->high; low++) {
-            const uint32_t stop = low < '"' ? '"' - 1 : low < '\\' ? '\\' - 1 : CHAR_MAX_POINT;
-            const uint32_t high = stop < range->high ? stop : range->high;
-            if (!needs_escape(low)) {
-                gbnf_write_char(to, low);
-                if (high > low) {
-                    strbuf_add_char(to, '-');
-                    gbnf_write_char(to, high);
-                }
-                low = high;
-            }
-        }
-    }
-    strbuf_add_char(to, ']');
-    for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
-        for (uint32_t point = range->low; point <= range->high && point <= '\\'; point++) {
-            char escape[JSON_ESCAPE_BYTES];
-            const size_t n_bytes = needs_escape(point) ? json_escape(point, false, escape) : 0;
-            if (n_bytes == 2 || (n_bytes > 0 && is_all_control)) {
-                strbuf_add(to, STR(" | "));
-                gbnf_write_literal(to, (str){escape, n_bytes});
-            }
-        }
-    }
-    strbuf_add(to, STR(" )"));
-}
+#define BARE_KEY "^[^\\x00-\\x20:,{}<\"'\\[\\]]+$"
 
 static void write_pattern(strbuf *to, const pattern *node) {
     if (node->kind == PATTERN_CHARS) {
-        write_chars(to, node->ranges, node->n_ranges);
+        language_write_chars(to, node->ranges, node->n_ranges, false);
         return;
     }
     strbuf_add_char(to, '(');
@@ -139,49 +79,169 @@ static void fit(pattern *node, lengths wanted) {
     }
 }
 
-/* The pattern; or the format, if there is no pattern or it cannot be expressed; or NULL. */
+/* A model copies an address as it has read it, and would swerve sooner than encode it. */
+static const string_format *format_of(const schema_writer *w, value schema) {
+    const value name = value_get(schema, "format");
+    return w->options.is_loose && value_is_text(name, "uri") ? NULL : format_find(name);
+}
+
+/* The first pattern; or the format, if there is none or it is not plain; or NULL. */
 static error_code choose_pattern(schema_writer *w, const conjunction *c, pattern **out) {
     const value given = conjunction_get(c, "pattern");
-    error_code code = ERROR_NONE;
     if (given.kind == VALUE_STRING) {
         TRY(schema_spend(w, size_min(given.string.len, PATTERN_MAX_BYTES)));
-        code = pattern_parse(w->mem, given.string, out, w->err);
+        const error_code code = pattern_read_plain(w->mem, given.string, out, w->err);
         if (code != ERROR_INPUT) {
             return code;
         }
-        error_prefix(w->err, "the pattern '%.*s'", (int)size_min(given.string.len, 200),
-                     given.string.ptr);
-    }
-    const value format = conjunction_get(c, "format");
-    /* A model copies an address as it has read it, and would swerve sooner than encode it. */
-    const bool is_free = w->options.is_loose && value_is_text(format, "uri");
-    for (size_t i = 0; i < COUNT_OF(FORMATS) && !is_free; i++) {
-        if (value_is_text(format, FORMATS[i].name)) {
-            return pattern_parse(w->mem, str_from(FORMATS[i].pattern), out, w->err);
-        }
     }
     *out = NULL;
-    return w->options.is_loose ? ERROR_NONE : code;
+    for (size_t i = 0; i < c->count; i++) {
+        const string_format *format = format_of(w, c->parts[i]);
+        if (format != NULL) {
+            return pattern_read_plain(w->mem, str_from(format->written), out, w->err);
+        }
+    }
+    return ERROR_NONE;
+}
+
+/* Conditions */
+
+typedef struct {
+    string_condition items[MAX_CONDITIONS];
+    size_t count;
+} condition_list;
+
+static void add_tree(condition_list *list, const pattern *tree, bool is_negated) {
+    if (tree != NULL && list->count < MAX_CONDITIONS) {
+        list->items[list->count++] = (string_condition){tree, is_negated};
+    }
+}
+
+/* One that only PCRE2 reads is left to the check of the finished value. */
+static error_code add_pattern(schema_writer *w, condition_list *list, value source,
+                              bool is_negated) {
+    if (source.kind != VALUE_STRING) {
+        return ERROR_NONE;
+    }
+    pattern *tree = NULL;
+    TRY(schema_spend(w, size_min(source.string.len, PATTERN_MAX_BYTES)));
+    const error_code code = pattern_read(w->mem, source.string, &tree, w->err);
+    add_tree(list, code == ERROR_NONE ? tree : NULL, is_negated);
+    return code == ERROR_INPUT ? ERROR_NONE : code;
+}
+
+static error_code add_negations(schema_writer *w, const conjunction *c, condition_list *list) {
+    value negated, excluded;
+    TRY(negation_list(w, c, &negated));
+    for (size_t i = 0; i < value_count(negated); i++) {
+        TRY(add_pattern(w, list, negation_sole(value_at(negated, i), TYPE_STRING, "pattern"),
+                        true));
+    }
+    TRY(negation_excluded(w, c, TYPE_STRING, &excluded));
+    for (size_t i = 0; i < value_count(excluded) && list->count < MAX_CONDITIONS; i++) {
+        const str text = value_at(excluded, i).string;
+        if (text.len <= MAX_EXCLUDED_BYTES) {
+            TRY(schema_spend(w, text.len));
+            add_tree(list, pattern_of_text(w->mem, text, true), true);
+        }
+    }
+    return ERROR_NONE;
+}
+
+/* Raw text must not hold what ends it, nor read as a value of another type. */
+static error_code add_spelling(schema_writer *w, condition_list *list) {
+    if (w->spelling == SPELLING_KEY) {
+        return add_pattern(w, list, value_text(BARE_KEY), false);
+    }
+    if (w->spelling != SPELLING_JSON) {
+        add_tree(list, pattern_of_text(w->mem, w->options.text_end, false), true);
+    }
+    const char *not_text = w->spelling == SPELLING_LINES ? w->options.not_text : NULL;
+    return not_text != NULL ? add_pattern(w, list, value_text(not_text), true) : ERROR_NONE;
+}
+
+/* Leaves `rule` alone where the plain form says as much, or the automaton would be too large. */
+static error_code write_language(schema_writer *w, const conjunction *c, lengths wanted,
+                                 const pattern *plain, const char **rule) {
+    condition_list list = {.count = 0};
+    TRY(add_spelling(w, &list));
+    for (size_t i = 0; i < c->count; i++) {
+        TRY(add_pattern(w, &list, value_get(c->parts[i], "pattern"), false));
+    }
+    TRY(add_negations(w, c, &list));
+    const size_t n_before_formats = list.count;
+    for (size_t i = 0; i < c->count; i++) {
+        const string_format *format = format_of(w, c->parts[i]);
+        TRY(format != NULL ? add_pattern(w, &list, value_text(format->written), false)
+                           : ERROR_NONE);
+    }
+    const lengths own = plain != NULL ? measure(plain) : wanted;
+    const bool is_plain_enough =
+        w->spelling == SPELLING_JSON
+            ? list.count == (plain != NULL) && own.min >= wanted.min && own.max <= wanted.max
+            : list.count == 1 && wanted.min == 0 && wanted.max == SIZE_MAX &&
+                  w->spelling != SPELLING_KEY;
+    if (is_plain_enough) {
+        return ERROR_NONE;
+    }
+    string_language language = {list.items, list.count, wanted.min, wanted.max};
+    language_outcome outcome = LANGUAGE_EMPTY;
+    TRY(language_write(w, &language, rule, &outcome));
+    /* A pattern may give a format another meaning: zod's times may lack a zone. */
+    if (outcome != LANGUAGE_WRITTEN && n_before_formats < list.count &&
+        value_is_set(conjunction_get(c, "pattern"))) {
+        language.n_conditions = n_before_formats;
+        TRY(language_write(w, &language, rule, &outcome));
+    }
+    *rule = outcome == LANGUAGE_EMPTY ? "json-none" : *rule;
+    return ERROR_NONE;
+}
+
+static void write_raw(schema_writer *w, const char *rule) {
+    const str quote = w->options.quote;
+    if (w->spelling == SPELLING_KEY) {
+        strbuf_add(w->body, rule != NULL ? str_from(rule) : STR("json-bare-later+"));
+    } else if (w->spelling == SPELLING_LINES && rule == NULL) {
+        w->has_free_text = true;
+        strbuf_add(w->body, STR("json-none"));
+    } else if (w->spelling == SPELLING_LINES) {
+        strbuf_add(w->body, str_from(rule));
+    } else if (rule != NULL) {
+        strbuf_printf(w->body, "%.*s %s %.*s", STR_ARG(quote), rule, STR_ARG(quote));
+    } else {
+        strbuf_printf(w->body, "%.*s !%.*s* %.*s", STR_ARG(quote), STR_ARG(quote), STR_ARG(quote));
+    }
 }
 
 error_code schema_write_string(schema_writer *w, const conjunction *c) {
-    const str quote = w->options.quote;
-    if (quote.len > 0) {
-        strbuf_printf(w->body, "%.*s !%.*s* %.*s", STR_ARG(quote), STR_ARG(quote), STR_ARG(quote));
+    const bool is_json = w->spelling == SPELLING_JSON;
+    if (!is_json && w->options.is_loose) {
+        write_raw(w, NULL);
         return ERROR_NONE;
     }
     lengths wanted = {0};
-    pattern *shape = NULL;
+    pattern *plain = NULL;
+    const char *rule = NULL;
     TRY(conjunction_counts(w, c, "minLength", "maxLength", &wanted.min, &wanted.max));
-    TRY(choose_pattern(w, c, &shape));
     if (wanted.min > wanted.max) {
         strbuf_add(w->body, STR("json-none"));
         return ERROR_NONE;
     }
+    TRY(is_json ? choose_pattern(w, c, &plain) : ERROR_NONE);
+    if (plain != NULL) {
+        fit(plain, wanted);
+    }
+    TRY(w->options.is_loose ? ERROR_NONE : write_language(w, c, wanted, plain, &rule));
+    if (!is_json) {
+        write_raw(w, rule);
+        return ERROR_NONE;
+    }
     strbuf_add(w->body, STR("\"\\\"\" "));
-    if (shape != NULL) {
-        fit(shape, wanted);
-        write_pattern(w->body, shape);
+    if (rule != NULL) {
+        strbuf_add(w->body, str_from(rule));
+    } else if (plain != NULL) {
+        write_pattern(w->body, plain);
     } else {
         strbuf_add(w->body, STR("json-char"));
         gbnf_write_bounds(w->body, wanted.min, wanted.max);
