@@ -14,8 +14,11 @@ typedef enum {
 struct reply_plan {
     const tokenizer *tok;
     const chat_traits *traits;
-    value tools;     /* from tools_index; empty if the reply cannot call any */
-    bool bars_calls; /* by the grammar, as they have no token of their own to ban */
+    value tools; /* from tools_index; empty if the reply cannot call any */
+    value strict_tools;
+    value response_schema; /* or undefined */
+    str answer_start;      /* the text of a message that is continued */
+    bool bars_calls;       /* by the grammar, as they have no token of their own to ban */
     bool single_call;
     bool has_stop_in_space; /* a stop string ends in white space, so text holds none back */
     reply_place place;

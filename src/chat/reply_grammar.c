@@ -12,6 +12,8 @@
  * also counts what is discarded: many parameters may refer to one long enum. */
 enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 2, MAX_SCHEMA_EFFORT = 4 * GRAMMAR_MAX_BYTES };
 
+enum { MAX_STRICT_EFFORT = 2 * MAX_SCHEMA_EFFORT }; /* past it, the request is refused */
+
 /* Each is a rule, since the vocabulary decides whether it is a token or text. */
 static const struct {
     unsigned syntaxes;
@@ -164,26 +166,29 @@ static str call_head(writer *w, str name) {
 }
 
 /* Arguments are an object, whatever the schema says. */
-static value object_schema(arena *mem, value parameters) {
+static value object_schema(arena *mem, value parameters, bool is_strict) {
     const value schema = value_dict_create(mem);
     for (size_t i = 0; parameters.kind == VALUE_DICT && i < value_count(parameters); i++) {
         value_set_key(mem, schema, value_key_at(parameters, i), value_at(parameters, i));
     }
     value_set(mem, schema, "type", value_text("object"));
-    if (!tools_takes_other_keys(parameters)) {
+    /* A key may be required and not declared. */
+    const bool may_close = !is_strict || value_count(value_get(parameters, "required")) == 0;
+    if (may_close && !tools_takes_other_keys(parameters)) {
         value_set(mem, schema, "additionalProperties", value_bool(false));
     }
     return schema;
 }
 
-static error_code write_arguments(writer *w, str rule, value parameters, size_t *effort,
-                                  error_info *err) {
+static error_code write_arguments(writer *w, str rule, value parameters, bool is_strict,
+                                  size_t *effort, error_info *err) {
+    schema_options options = {
+        .is_loose = !is_strict, .any_order = true, .root = parameters, .effort = effort};
     if (w->syntax == CALLS_XML) {
-        return xml_grammar_write_parameters(&w->out, rule, parameters, effort, MAX_SCHEMA_EFFORT,
+        return xml_grammar_write_parameters(&w->out, rule, &options,
+                                            is_strict ? MAX_STRICT_EFFORT : MAX_SCHEMA_EFFORT,
                                             w->mem, err);
     }
-    schema_options options = {
-        .is_loose = true, .any_order = true, .root = parameters, .effort = effort};
     if (w->syntax == CALLS_GEMMA) {
         const uint32_t quote = tokenizer_find_special(w->plan->tok, STR("<|\"|>"));
         const char *literal = arena_printf(w->mem, "<[%u]>", quote);
@@ -192,13 +197,70 @@ static error_code write_arguments(writer *w, str rule, value parameters, size_t 
             return ERROR_NONE;
         }
         options.quote = str_from(literal);
+        options.text_end = STR("<|\"|>");
     }
-    return schema_write_rules(&w->out, rule, object_schema(w->mem, parameters), &options, err);
+    return schema_write_rules(&w->out, rule, object_schema(w->mem, parameters, is_strict), &options,
+                              err);
+}
+
+static error_code write_loose_tool(writer *w, str rule, value parameters, size_t *effort,
+                                   error_info *err) {
+    const size_t begin = w->out.len;
+    if (*effort <= MAX_SCHEMA_EFFORT) {
+        TRY(write_arguments(w, rule, parameters, false, effort, err));
+    }
+    if (w->out.len > MAX_SCHEMA_RULE_BYTES || *effort > MAX_SCHEMA_EFFORT) {
+        strbuf_truncate(&w->out, begin);
+        TRY(write_arguments(w, rule, value_null(), false, &(size_t){0}, err));
+    }
+    return ERROR_NONE;
+}
+
+static error_code write_strict_tool(writer *w, str rule, value parameters, size_t *effort,
+                                    error_info *err) {
+    TRY(value_is_set(parameters) ? schema_check_form(parameters, effort, err) : ERROR_NONE);
+    if ((parameters.kind == VALUE_BOOL && !parameters.boolean) ||
+        !(tools_schema_types(parameters, parameters) & TYPE_OBJECT)) {
+        return error_set(err, ERROR_INPUT, "its schema must allow an object");
+    }
+    if (w->syntax == CALLS_XML) { /* whose rules cannot show that nothing satisfies the whole */
+        const schema_options options = {.root = parameters, .effort = effort};
+        strbuf_truncate(&w->scratch, 0);
+        TRY(schema_write_rules(&w->scratch, rule, object_schema(w->mem, parameters, true), &options,
+                               err));
+    }
+    TRY(write_arguments(w, rule, parameters, true, effort, err));
+    return *effort <= MAX_STRICT_EFFORT
+               ? ERROR_NONE
+               : error_set(err, ERROR_INPUT,
+                           "the strict tools' schemas take more than the limit of %d steps",
+                           MAX_STRICT_EFFORT);
 }
 
 static bool is_offered(const writer *w, size_t index) {
     return w->options->tool_choice != CHAT_TOOLS_NAMED ||
            str_equal(value_key_at(w->plan->tools, index).string, w->options->tool_name);
+}
+
+static error_code write_tools(writer *w, bool is_strict, error_info *err) {
+    const value tools = w->plan->tools;
+    for (size_t i = 0, effort = 0; i < value_count(tools); i++) {
+        const value name = value_key_at(tools, i);
+        if (!is_offered(w, i) ||
+            (value_find_key(w->plan->strict_tools, name) != SIZE_MAX) != is_strict) {
+            continue;
+        }
+        const char *rule = arena_printf(w->mem, "chat-tool%zu", i);
+        const error_code code = rule == NULL
+                                    ? error_memory(err)
+                                    : (is_strict ? write_strict_tool : write_loose_tool)(
+                                          w, str_from(rule), value_at(tools, i), &effort, err);
+        if (code != ERROR_NONE) {
+            return error_wrap(err, code, "the tool '%.*s'", (int)size_min(name.string.len, 100),
+                              name.string.ptr);
+        }
+    }
+    return ERROR_NONE;
 }
 
 static error_code write_calls(writer *w, error_info *err) {
@@ -223,21 +285,9 @@ static error_code write_calls(writer *w, error_info *err) {
     if (w->syntax == CALLS_XML) {
         xml_grammar_write_shared(&w->out);
     }
-    for (size_t i = 0, effort = 0; i < value_count(tools); i++) {
-        const char *rule = arena_printf(w->mem, "chat-tool%zu", i);
-        const size_t begin = w->out.len;
-        if (rule == NULL || !is_offered(w, i)) {
-            continue;
-        }
-        if (effort <= MAX_SCHEMA_EFFORT) {
-            TRY(write_arguments(w, str_from(rule), value_at(tools, i), &effort, err));
-        }
-        if (w->out.len > MAX_SCHEMA_RULE_BYTES || effort > MAX_SCHEMA_EFFORT) {
-            strbuf_truncate(&w->out, begin);
-            TRY(write_arguments(w, str_from(rule), value_null(), &(size_t){0}, err));
-        }
-    }
-    return ERROR_NONE;
+    /* The strict ones come first, since only the others can make do with less room. */
+    TRY(write_tools(w, true, err));
+    return write_tools(w, false, err);
 }
 
 static void set_triggers(writer *w, ls_request_options *request) {

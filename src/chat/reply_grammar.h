@@ -5,7 +5,7 @@
 /* Whether the parser needs to see control tokens. */
 bool reply_has_control_markers(const reply_plan *plan);
 
-/* Sets the request's grammar and triggers, which live in `mem`, if the reply needs any. A tool's
- * schema never fails; a response schema may. */
+/* Sets the request's grammar and triggers, which live in `mem`, if the reply needs any. A response
+ * schema or a strict tool's may be refused; another tool's never is. */
 MUST_USE error_code reply_grammar_set(const reply_plan *plan, const chat_options *options,
                                       arena *mem, ls_request_options *request, error_info *err);

@@ -21,20 +21,33 @@ static value function_of(value tool) {
     return function.kind == VALUE_DICT ? function : tool;
 }
 
-void tools_index(arena *mem, value index, value tools) {
-    for (size_t i = 0; i < value_count(tools); i++) {
-        const value function = function_of(value_at(tools, i));
-        const value name = value_get(function, "name");
-        const value parameters = value_get(function, "parameters");
-        if (name.kind == VALUE_STRING && name.string.len > 0 &&
-            value_find_key(index, name) == SIZE_MAX) {
-            value_set_key(mem, index, name, value_is_set(parameters) ? parameters : value_null());
-        }
-    }
-}
-
 static bool is_off(value flag) {
     return !value_is_set(flag) || (flag.kind == VALUE_BOOL && !flag.boolean);
+}
+
+error_code tools_index(arena *mem, value index, value strict, value tools, error_info *err) {
+    for (size_t i = 0; i < value_count(tools); i++) {
+        const value function = function_of(value_at(tools, i));
+        const value name = value_get(function, "name"), given = value_get(function, "parameters");
+        const value parameters = value_is_set(given) ? given : value_null();
+        const value own_flag = value_get(function, "strict");
+        const value flag =
+            value_is_set(own_flag) ? own_flag : value_get(value_at(tools, i), "strict");
+        if (name.kind != VALUE_STRING || name.string.len == 0 ||
+            value_find_key(index, name) != SIZE_MAX) {
+            continue;
+        }
+        if (!is_off(flag) && flag.kind != VALUE_BOOL) {
+            return error_set(err, ERROR_INPUT,
+                             "the tool '%.*s': 'strict' must be a boolean, not %s",
+                             STR_ARG(name.string), value_kind_name(flag));
+        }
+        value_set_key(mem, index, name, parameters);
+        if (!is_off(flag)) {
+            value_set_key(mem, strict, name, parameters);
+        }
+    }
+    return ERROR_NONE;
 }
 
 void tools_copy_strict(arena *mem, value tool, value source) {
@@ -82,6 +95,13 @@ static unsigned narrowed(unsigned types, unsigned by) {
 
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
 
+/* zod writes `undefined` as {"not": {}}. */
+static bool allows_nothing(value schema) {
+    const value negated = value_get(schema, "not");
+    return schema.kind == VALUE_BOOL ? !schema.boolean
+                                     : negated.kind == VALUE_DICT && value_count(negated) == 0;
+}
+
 static unsigned types_of(value schema, value root, size_t *n_visits) {
     const value type = value_get(schema, "type"), choices = value_get(schema, "enum");
     *n_visits += 1 + value_count(type) / ITEMS_PER_VISIT;
@@ -105,7 +125,7 @@ static unsigned types_of(value schema, value root, size_t *n_visits) {
              i < value_count(branches) && (*n_visits <= MAX_VISITS || any != TYPE_ANY); i++) {
             const unsigned branch = types_of(value_at(branches, i), root, n_visits);
             types = strcmp(COMBINERS[k], "allOf") == 0 ? narrowed(types, branch) : types;
-            any |= branch;
+            any |= allows_nothing(value_at(branches, i)) ? 0 : branch;
         }
         types = narrowed(types, any);
     }

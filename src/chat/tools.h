@@ -1,5 +1,6 @@
 /* tools.h: reading a request's tools, whose schemas may be anything that is JSON. */
 #pragma once
+#include "base/error.h"
 #include "base/value.h"
 
 enum {
@@ -13,8 +14,10 @@ enum {
     TYPE_ANY = 127,
 };
 
-/* Adds to a dict from each name to its parameters' schema. The first tool of a name counts. */
-void tools_index(arena *mem, value index, value tools);
+/* Adds to a dict from each name to its parameters' schema. The first tool of a name counts. The
+ * strict ones are also added to `strict`. Fails if a tool's `strict` is not a boolean. */
+MUST_USE error_code tools_index(arena *mem, value index, value strict, value tools,
+                                error_info *err);
 
 /* Gives `tool`, in the form that templates take, the `strict` of the client's `source`, unless
  * that is false or absent. */

@@ -93,8 +93,9 @@ static error_code settle_tools(preparation *p, error_info *err) {
         return ERROR_NONE;
     }
     const value tools = p->plan->tools = value_dict_create(p->mem);
-    tools_index(p->mem, tools, p->conversation.tools);
-    tools_index(p->mem, tools, options->late_tools);
+    const value strict = p->plan->strict_tools = value_dict_create(p->mem);
+    TRY(tools_index(p->mem, tools, strict, p->conversation.tools, err));
+    TRY(tools_index(p->mem, tools, strict, options->late_tools, err));
     if (arena_failed(p->mem)) {
         return error_memory(err);
     }
@@ -181,6 +182,7 @@ static void add_prefill(preparation *p) {
         add_markup(p, traits->reasoning != NULL ? traits->reasoning->answer : "");
         prompt_add(&p->prompt, m->content, ORIGIN_ASSISTANT);
         p->plan->place = REPLY_IN_TEXT;
+        p->plan->answer_start = value_str_copy(p->mem, m->content).string;
     }
 }
 
@@ -326,6 +328,7 @@ error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conv
     }
     *p.plan = (reply_plan){.tok = tmpl->tok,
                            .traits = &p.variant->traits,
+                           .response_schema = options->response_schema,
                            .single_call = options->single_call,
                            .reasoning_format = options->reasoning_format};
     chat_turn turn = {.plan = p.plan};

@@ -64,7 +64,7 @@ typedef struct {
  * gets the prompt, grammar, triggers, reasoning markers, budget and `show_control`; its biases are
  * added to.
  *
- * The results live in `mem`, and borrow `tmpl` and the conversation's tools. */
+ * The results live in `mem`, and borrow `tmpl` and the conversation's tools and the schema. */
 MUST_USE error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conversation,
                                  const chat_options *options, arena *mem,
                                  ls_request_options *request, chat_turn *out, error_info *err);

@@ -4,7 +4,9 @@
 #include "chat/tools.h"
 #include "sample/gbnf_write.h"
 #include "sample/grammar/grammar.h"
-#include "sample/schema.h"
+
+#define INTEGER_TEXT "^-?(0|[1-9]\\d*)$"
+#define NUMBER_TEXT "^-?(0|[1-9]\\d*)(\\.\\d+)?([eE][-+]?\\d+)?$"
 
 /* The states that read `word`, named `name` and the count of letters read. A '<' starts again, any
  * other character is text, and the whole word leads to `then`, or nowhere if that is NULL. */
@@ -64,6 +66,21 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
     strbuf_printf(out, "%s ::= \"<parameter=\" ", rule);
     gbnf_write_literal(out, key);
     strbuf_add(out, STR(" \">\\n\" "));
+    const char *json = arena_printf(mem, "%sv", rule);
+    if (json == NULL) {
+        return error_memory(err);
+    }
+    if (!options->is_loose) {
+        schema_options lines = *options;
+        lines.free_lines = "xml-text";
+        lines.text_end = STR("</parameter>");
+        lines.not_text = types == TYPE_ANY       ? NULL
+                         : types & TYPE_FRACTION ? NUMBER_TEXT
+                         : types & TYPE_INTEGER  ? INTEGER_TEXT
+                                                 : NULL;
+        strbuf_printf(out, "%s xml-end\n", json);
+        return schema_write_rules(out, str_from(json), schema, &lines, err);
+    }
     if ((types & ~(unsigned)TYPE_NULL) == TYPE_STRING && value_count(choices) > 0) {
         for (size_t i = 0; i < value_count(choices); i++) {
             const value choice = value_at(choices, i);
@@ -78,25 +95,49 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
         strbuf_add(out, STR("xml-text xml-end\n"));
         return ERROR_NONE;
     }
-    const char *json = arena_printf(mem, "%sv", rule);
-    if (json == NULL) {
-        return error_memory(err);
-    }
     strbuf_printf(out, "(%s", json);
     write_literals(out, types);
     strbuf_add(out, STR(") \"\\n\" xml-end\n"));
     return schema_write_rules(out, str_from(json), schema, options, err);
 }
 
-error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters, size_t *effort,
+/* The declared ones; in a strict tool, also those that are only required. */
+static error_code list_properties(value schema, bool is_loose, arena *mem, value *out,
+                                  error_info *err) {
+    const value declared = value_get(schema, "properties"),
+                required = value_get(schema, "required");
+    const value others = value_get(schema, "additionalProperties");
+    *out = is_loose ? declared : value_dict_create(mem);
+    for (size_t i = 0; !is_loose && i < value_count(declared); i++) {
+        value_set_key(mem, *out, value_key_at(declared, i), value_at(declared, i));
+    }
+    for (size_t i = 0; !is_loose && i < value_count(required); i++) {
+        const value key = value_at(required, i);
+        if (!is_writable(key.string)) {
+            return error_set(err, ERROR_INPUT,
+                             "this model's calls cannot name the parameter '%.*s'",
+                             STR_ARG(key.string));
+        }
+        if (value_find_key(*out, key) == SIZE_MAX) {
+            value_set_key(mem, *out, key, others.kind == VALUE_DICT ? others : value_bool(true));
+        }
+    }
+    return ERROR_NONE;
+}
+
+error_code xml_grammar_write_parameters(strbuf *out, str name, const schema_options *options,
                                         size_t max_effort, arena *mem, error_info *err) {
-    const schema_options options = {
-        .is_loose = true, .any_order = true, .root = parameters, .effort = effort};
-    const value schema = tools_resolve(parameters, parameters);
-    const value properties = value_get(schema, "properties");
+    size_t *effort = options->effort;
+    const value schema = tools_resolve(options->root, options->root);
+    value properties;
+    TRY(list_properties(schema, options->is_loose, mem, &properties, err));
     const size_t n_properties = properties.kind == VALUE_DICT ? value_count(properties) : 0;
+    /* A set has no place for so many required ones, so they keep the schema's order. */
+    const bool is_ordered =
+        !options->is_loose && value_count(value_get(schema, "required")) >= GBNF_MAX_SET_MEMBERS;
     /* What does not fit in the set may come any number of times; required ones fit first. */
-    const bool all_fit = n_properties < GBNF_MAX_SET_MEMBERS;
+    const bool all_fit = is_ordered || n_properties < GBNF_MAX_SET_MEMBERS;
+    const char *comma = is_ordered ? "" : ",";
     strbuf members = {0};
     strbuf others = {0};
     strbuf_add(&others, tools_takes_other_keys(schema) ? STR(" | xml-any") : STR(""));
@@ -109,22 +150,23 @@ error_code xml_grammar_write_parameters(strbuf *out, str name, value parameters,
         if (rule == NULL || !is_writable(key.string)) {
             continue;
         }
-        const bool has_room = n_members + 1 < GBNF_MAX_SET_MEMBERS;
+        const bool has_room = is_ordered || n_members + 1 < GBNF_MAX_SET_MEMBERS;
         const bool is_needed = has_room && is_required(schema, key);
         if (all_fit || is_needed) {
-            strbuf_printf(&members, ", %s%s", rule, is_needed ? "" : "?");
+            strbuf_printf(&members, "%s %s%s", comma, rule, is_needed ? "" : "?");
             n_members++;
         } else {
             strbuf_printf(&others, " | %s", rule);
         }
-        code = write_parameter(out, rule, key.string, value_at(properties, i), &options, mem, err);
+        code = write_parameter(out, rule, key.string, value_at(properties, i), options, mem, err);
         *effort += out->len - n_bytes + (has_room ? value_count(value_get(schema, "required")) : 0);
     }
     if (others.len > 0) {
         strbuf_printf(out, "%.*sothers ::=%s\n", STR_ARG(name), others.ptr + 2);
-        strbuf_printf(&members, ", %.*sothers*", STR_ARG(name));
+        strbuf_printf(&members, "%s %.*sothers*", comma, STR_ARG(name));
     }
-    strbuf_printf(out, members.len > 0 ? "%.*s ::= @set(\"\"%s)\n" : "%.*s ::= \"\"%s\n",
+    strbuf_printf(out,
+                  members.len > 0 && !is_ordered ? "%.*s ::= @set(\"\"%s)\n" : "%.*s ::= \"\"%s\n",
                   STR_ARG(name), strbuf_str(&members).ptr);
     out->failed |= members.failed || others.failed;
     strbuf_free(&members);

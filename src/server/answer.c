@@ -6,6 +6,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
+#include "chat/reply_check.h"
 #include "sample/reply_text.h"
 
 enum { PIECE_BYTES = 256 };
@@ -24,6 +25,7 @@ typedef struct {
 } stored_step;
 
 struct answer {
+    const chat_turn *turn;
     chat_parser *parser;
     const char *call_prefix;
     reply_text *stops;
@@ -41,6 +43,7 @@ error_code answer_create(const chat_turn *turn, const char *call_prefix, const l
     if (a == NULL) {
         return error_memory(err);
     }
+    a->turn = turn;
     a->call_prefix = call_prefix;
     error_code code = reply_text_create(stops, n_stops, PIECE_BYTES, &a->stops, err);
     if (code == ERROR_NONE) {
@@ -161,22 +164,56 @@ static void take_until_stop(answer *a, const chat_event *event) {
     }
 }
 
+static bool has_failed(const answer *a) {
+    return a->text.failed || a->parts.failed || a->steps.failed;
+}
+
+static error_code check_call(const answer *a, error_info *err) {
+    if (has_failed(a) || answer_stopped(a, &(size_t){0})) {
+        return ERROR_NONE;
+    }
+    const answer_part call = answer_part_at(a, answer_part_count(a) - 1);
+    return reply_check_call(a->turn, call.name, call.text, err);
+}
+
+static error_code check_text(const answer *a, error_info *err) {
+    strbuf text = {0};
+    for (size_t i = 0; i < answer_part_count(a); i++) {
+        const answer_part part = answer_part_at(a, i);
+        strbuf_add(&text, part.kind == PART_TEXT ? part.text : STR(""));
+    }
+    const error_code code =
+        text.failed ? error_memory(err) : reply_check_answer(a->turn, strbuf_str(&text), err);
+    strbuf_free(&text);
+    return code;
+}
+
 error_code answer_read(answer *a, const ls_event *event, error_info *err) {
     strbuf_truncate(&a->steps, 0);
     chat_events events = {0};
     TRY(chat_parser_read(a->parser, event, &events, err));
     for (size_t i = 0; i < events.count; i++) {
+        /* A call's closing brace comes with its end, so a call that fails is never sent whole. */
+        TRY(events.items[i].kind == CHAT_EVENT_CALL_END ? check_call(a, err) : ERROR_NONE);
         take_until_stop(a, &events.items[i]);
     }
-    const bool has_ended = event->kind == LS_EVENT_DONE || answer_stopped(a, &(size_t){0});
-    if (has_ended) {
+    const bool is_done = event->kind == LS_EVENT_DONE;
+    const bool is_stopped =
+        answer_stopped(a, &(size_t){0}) || (is_done && event->finish == LS_FINISH_STOP);
+    if (is_done || is_stopped) {
         take_released(a, reply_text_finish(a->stops, a->released));
     }
-    if (has_ended && a->is_open) {
+    if ((is_done || is_stopped) && a->is_open) {
         last_part(a)->is_cut_off = last_part(a)->kind == PART_CALL;
         close_part(a);
     }
-    return a->text.failed || a->parts.failed || a->steps.failed ? error_memory(err) : ERROR_NONE;
+    if (has_failed(a)) {
+        return error_memory(err);
+    }
+    const bool is_answer =
+        a->n_calls == 0 && (is_stopped || (is_done && event->finish == LS_FINISH_EOS));
+    const error_code code = is_answer ? check_text(a, err) : ERROR_NONE;
+    return code == ERROR_INTERNAL && is_stopped ? error_wrap(err, code, "at a stop string") : code;
 }
 
 answer_part answer_part_at(const answer *a, size_t index) {

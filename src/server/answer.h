@@ -26,14 +26,15 @@ typedef struct {
     str added;
 } answer_step;
 
-/* A call that the model gave no id gets one that starts with `call_prefix`. Both are borrowed.
+/* A call that the model gave no id gets one that starts with `call_prefix`. All are borrowed.
  * The answer ends at the first of `stops` in its text, as opposed to its reasoning and calls. */
 MUST_USE error_code answer_create(const chat_turn *turn, const char *call_prefix,
                                   const ls_text *stops, size_t n_stops, answer **out,
                                   error_info *err);
 void answer_destroy(answer *a);
 
-/* Replaces the steps with those that `event` brings. */
+/* Replaces the steps with those that `event` brings. Fails, and then none of them may be sent, if
+ * it ends a strict tool's call or an answer that does not satisfy its schema. */
 MUST_USE error_code answer_read(answer *a, const ls_event *event, error_info *err);
 size_t answer_step_count(const answer *a);
 answer_step answer_step_at(const answer *a, size_t index);

@@ -2,6 +2,7 @@
 #include "server/constraint.h"
 
 #include "sample/schema.h"
+#include "sample/schema/compare.h"
 #include "server/fields.h"
 
 /* llama-server's kinds of trigger that are plain text; the higher ones are patterns. */
@@ -21,28 +22,50 @@ static error_code read_schema(value owner, const char *name, chat_options *optio
     return ERROR_NONE;
 }
 
-static error_code read_format(arena *mem, value format, chat_options *options, error_info *err) {
+/* Sets `is_json`, and the schema if the format has one. */
+static error_code read_format(value format, bool *is_json, chat_options *options, error_info *err) {
     static const field_choice types[] = {
         {"text", false}, {"json_object", true}, {"json_schema", true}, {0}};
-    int is_json = false;
     value wrapper = {0};
-    TRY(field_one_of(format, "type", types, &is_json, err));
     TRY(field_dict(format, "json_schema", &wrapper, err));
-    if (!is_json) {
+    int wants_json = value_is_set(wrapper) || value_is_set(value_get(format, "schema"));
+    TRY(field_one_of(format, "type", types, &wants_json, err));
+    *is_json = wants_json;
+    if (!wants_json) {
         return ERROR_NONE;
     }
-    options->response_schema = OBJECT(mem, {"type", value_text("object")});
-    options->grammar = (str){0};
+    if (!value_is_set(value_get(wrapper, "schema")) &&
+        (value_is_set(value_get(wrapper, "type")) ||
+         value_is_set(value_get(wrapper, "properties")))) {
+        return error_set(err, ERROR_INPUT, "the schema belongs in 'json_schema.schema'");
+    }
     TRY(read_schema(format, "schema", options, err));
     return read_schema(wrapper, "schema", options, err);
 }
 
+/* Without a schema of its own, a format asks for `otherwise`, or else for any object. */
+static error_code read_format_field(arena *mem, value owner, const char *name, value otherwise,
+                                    chat_options *options, error_info *err) {
+    value format = {0};
+    bool is_json = false;
+    chat_options own = {.response_schema = otherwise};
+    TRY(field_dict(owner, name, &format, err));
+    const error_code code = read_format(format, &is_json, &own, err);
+    if (code != ERROR_NONE) {
+        return error_wrap(err, code, "'%s'", name);
+    }
+    if (is_json) {
+        options->response_schema = value_is_set(own.response_schema)
+                                       ? own.response_schema
+                                       : OBJECT(mem, {"type", value_text("object")});
+        options->grammar = (str){0};
+    }
+    return ERROR_NONE;
+}
+
 error_code constraint_read_format(arena *mem, value owner, const char *name, chat_options *options,
                                   error_info *err) {
-    value format = {0};
-    TRY(field_dict(owner, name, &format, err));
-    const error_code code = read_format(mem, format, options, err);
-    return code == ERROR_NONE ? code : error_wrap(err, code, "'%s'", name);
+    return read_format_field(mem, owner, name, (value){0}, options, err);
 }
 
 error_code constraint_read(const call *c, chat_options *options, error_info *err) {
@@ -50,7 +73,12 @@ error_code constraint_read(const call *c, chat_options *options, error_info *err
     str grammar = {0};
     TRY(field_text(c->body, "grammar", &grammar, err));
     TRY(read_schema(c->body, "json_schema", &own, err));
-    TRY(constraint_read_format(c->mem, c->body, "response_format", &own, err));
+    const value first = own.response_schema;
+    TRY(read_format_field(c->mem, c->body, "response_format", first, &own, err));
+    if (value_is_set(first) && !schema_values_equal(first, own.response_schema, &(size_t){0})) {
+        return error_set(err, ERROR_INPUT,
+                         "'json_schema' and 'response_format' give different schemas");
+    }
     if (grammar.len > 0 && value_is_set(own.response_schema)) {
         return error_set(err, ERROR_INPUT,
                          "give 'grammar' or a schema ('json_schema', 'response_format'), not both");

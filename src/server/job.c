@@ -2,6 +2,7 @@
 #include "server/job.h"
 
 #include "base/mem.h"
+#include "chat/reply_check.h"
 #include "engine/introspect.h"
 
 typedef struct {
@@ -9,6 +10,8 @@ typedef struct {
     const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
     answer *answer;       /* in a chat */
     ls_event cut;         /* the LS_EVENT_DONE of an output that the server ended */
+    strbuf text;          /* so far, if it has a schema to satisfy */
+    ls_token last_token;
     line_state lines;
     ls_usage usage;
     size_t n_chars;
@@ -76,6 +79,7 @@ void job_destroy(job *j) {
         for (size_t i = 0; i < j->n_outputs; i++) {
             ls_request_release(j->outputs[i].request);
             answer_destroy(j->outputs[i].answer);
+            strbuf_free(&j->outputs[i].text);
         }
         mem_free(j);
     }
@@ -133,6 +137,36 @@ static bool meet_stop(output *o) {
     return o->held != NULL;
 }
 
+/* A lazy grammar holds the text from its first trigger on. */
+static error_code check_text(const job *j, output *o, const ls_event *source, error_info *err) {
+    const ls_request_options *options = &j->spec->options;
+    strbuf_add(&o->text, (str){source->text.bytes, source->text.n_bytes});
+    o->last_token = source->kind == LS_EVENT_TOKEN ? source->token : o->last_token;
+    if (o->text.failed) {
+        return error_memory(err);
+    }
+    if (source->kind != LS_EVENT_DONE ||
+        (source->finish != LS_FINISH_EOS && source->finish != LS_FINISH_STOP)) {
+        return ERROR_NONE;
+    }
+    str text = strbuf_str(&o->text);
+    const str end = tokenizer_piece(engine_tokenizer(j->engine), o->last_token);
+    text.len -= source->finish == LS_FINISH_EOS && options->show_control && str_ends_with(text, end)
+                    ? end.len
+                    : 0;
+    size_t begin = options->n_grammar_triggers > 0 ? SIZE_MAX : 0;
+    for (size_t i = 0; i < options->n_grammar_triggers; i++) {
+        const ls_text trigger = options->grammar_triggers[i];
+        begin = size_min(begin, str_find(text, (str){trigger.bytes, trigger.n_bytes}, 0));
+    }
+    const error_code code =
+        begin != SIZE_MAX ? reply_check_text(j->spec->schema, str_slice(text, begin, text.len), err)
+                          : ERROR_NONE;
+    return code == ERROR_INTERNAL && source->finish == LS_FINISH_STOP
+               ? error_wrap(err, code, "at a stop string")
+               : code;
+}
+
 static error_code translate(job *j, size_t index, const ls_event *source, error_info *err) {
     output *o = &j->outputs[index];
     o->usage = source->usage;
@@ -150,6 +184,9 @@ static error_code translate(job *j, size_t index, const ls_event *source, error_
     o->has_begun = true;
     if (o->answer != NULL && o->held == NULL) {
         TRY(answer_read(o->answer, source, err));
+    }
+    if (value_is_set(j->spec->schema) && o->held == NULL) {
+        TRY(check_text(j, o, source, err));
     }
     const bool is_stopped = o->answer != NULL && o->held == NULL && meet_stop(o);
     const bool has_news =

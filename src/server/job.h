@@ -19,6 +19,7 @@ typedef struct {
     size_t n_choices;
     ls_request_options options; /* all but the prompt and the choice */
     line_limit lines;
+    value schema; /* that the finished text of a raw prompt must satisfy; or undefined */
     /* In a chat, each output's text is parsed into an answer. */
     const chat_turn *turn;
     const char *call_prefix;
