@@ -213,8 +213,14 @@ error_code chat_render_adapted(const chat_template *tmpl, const chat_conversatio
 
 error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, token_list *out,
                          error_info *err) {
+    return chat_tokenize_enough(tmpl, prompt, 0, out, err);
+}
+
+error_code chat_tokenize_enough(const chat_template *tmpl, const chat_prompt *prompt,
+                                size_t enough_tokens, token_list *out, error_info *err) {
     /* Not `add_special`, which may also end the prompt with EOS. */
-    const encode_options options = {.parse_special = true, .origins = prompt->origins};
+    const encode_options options = {
+        .parse_special = true, .origins = prompt->origins, .enough_tokens = enough_tokens};
     const uint32_t bos = tokenizer_bos(tmpl->tok);
     const size_t begin = out->n_ids;
     if (bos != TOKEN_NONE && tokenizer_adds_bos(tmpl->tok)) {

@@ -63,3 +63,6 @@ MUST_USE error_code chat_render_adapted(const chat_template *tmpl,
 /* Appends the prompt's tokens, with one BOS where the model wants it. */
 MUST_USE error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt,
                                   token_list *out, error_info *err);
+/* The same, with encode_options' `enough_tokens`. */
+MUST_USE error_code chat_tokenize_enough(const chat_template *tmpl, const chat_prompt *prompt,
+                                         size_t enough_tokens, token_list *out, error_info *err);

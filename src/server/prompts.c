@@ -1,8 +1,41 @@
 /* prompts.c: text, token ids and mixtures of both, to prompts. */
 #include "server/prompts.h"
 
+#include "chat/jinja/jinja.h"
 #include "engine/introspect.h"
 #include "server/params.h"
+
+enum { COUNTED_CONTEXTS = 2, MORE_COUNTED_TOKENS = 1 << 16 };
+
+size_t prompts_enough_tokens(const call *c) {
+    return COUNTED_CONTEXTS * ls_engine_describe(c->served->engine)->context_tokens +
+           MORE_COUNTED_TOKENS;
+}
+
+error_code prompts_check_count(call *c, size_t n_tokens, error_info *err) {
+    if (n_tokens <= prompts_enough_tokens(c)) {
+        return ERROR_NONE;
+    }
+    error_info plain;
+    const error_code code = call_refuse_length(c, n_tokens, &plain);
+    return error_set(err, code, "%s; it may have many more, since counting stopped there",
+                     plain.message);
+}
+
+error_code prompts_explain_limit(call *c, error_info *err) {
+    const str body = c->request->body;
+    if (body.len > JINJA_DEFAULT_LIMITS.string_bytes / 2) {
+        const encode_options options = {.enough_tokens = prompts_enough_tokens(c)};
+        token_list ids = {0};
+        const error_code code =
+            tokenizer_encode(engine_tokenizer(c->served->engine), body, &options, &ids, err);
+        const size_t n_ids = ids.n_ids;
+        token_list_free(&ids);
+        TRY(code);
+        TRY(prompts_check_count(c, n_ids, err));
+    }
+    return ERROR_LIMIT;
+}
 
 error_code prompts_keep(const call *c, error_code code, token_list *ids, job_prompt *out,
                         error_info *err) {
@@ -56,7 +89,7 @@ static bool is_list_of_prompts(value prompt) {
     return value_count(prompt) > 0;
 }
 
-error_code prompts_read_raw(const call *c, job_spec *spec, error_info *err) {
+error_code prompts_read_raw(call *c, job_spec *spec, error_info *err) {
     const value source = value_get(c->body, "prompt");
     if (!value_is_set(source)) {
         return error_set(err, ERROR_INPUT, "'prompt' is required");
@@ -67,10 +100,12 @@ error_code prompts_read_raw(const call *c, job_spec *spec, error_info *err) {
     if (prompts == NULL) {
         return error_memory(err);
     }
-    const encode_options options = {.add_special = true, .parse_special = true};
+    const encode_options options = {
+        .add_special = true, .parse_special = true, .enough_tokens = prompts_enough_tokens(c)};
     for (size_t i = 0; i < n_prompts; i++) {
         const value parts = is_list ? value_at(source, i) : source;
         TRY(read_parts(c, "prompt", parts, &options, &prompts[i], err));
+        TRY(prompts_check_count(c, prompts[i].n_ids, err));
         if (prompts[i].n_ids == 0) {
             return error_set(err, ERROR_INPUT, "'prompt' must not be empty");
         }

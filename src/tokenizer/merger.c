@@ -1,9 +1,15 @@
 /* merger.c: a linked list of symbols and a heap of candidate merges. Outdated candidates stay in
- * the heap and are skipped when they come up. */
+ * the heap and are skipped when they come up.
+ *
+ * Tokens are those of their whole text if each two neighbours, merged alone, stay as they are: the
+ * first merge across two of them would happen there too. So a long word is merged in windows. Each
+ * begins at a token well before the end of the last, and must give that token again. */
 #include "tokenizer/merger.h"
 
 #include "base/mem.h"
 #include "base/utf8.h"
+
+enum { MARGIN_SHARE = 8 }; /* this part of a window is merged again in the next */
 
 /* The list runs from index 1. It has a sentinel at each end, and the last one ends the word. */
 struct merger_symbol {
@@ -122,28 +128,76 @@ static error_code emit_fallback(merger *m, str character, error_info *err) {
     return ERROR_NONE;
 }
 
+static size_t end_bytes(const merger *m, uint32_t index) {
+    return m->symbols[m->symbols[index].next].begin_bytes;
+}
+
+/* The symbols before `end`. */
+static error_code emit(merger *m, str word, uint32_t end, error_info *err) {
+    for (uint32_t index = 1; index != end; index = m->symbols[index].next) {
+        const merger_symbol *symbol = &m->symbols[index];
+        TRY(symbol->id != TOKEN_NONE
+                ? token_list_append(m->out, &symbol->id, 1, err)
+                : emit_fallback(m, str_slice(word, symbol->begin_bytes, end_bytes(m, index)), err));
+    }
+    return ERROR_NONE;
+}
+
+/* The last symbol that ends by `n_bytes`, or else the first. */
+static uint32_t last_before(const merger *m, uint32_t end, size_t n_bytes) {
+    uint32_t last = 1;
+    for (uint32_t i = 1; i != end && end_bytes(m, i) <= n_bytes; i = m->symbols[i].next) {
+        last = i;
+    }
+    return last;
+}
+
+/* `*is_done` is false if the windows are too small for this word. */
+static error_code encode_windows(merger *m, str word, size_t window_bytes, bool *is_done,
+                                 error_info *err) {
+    if (!reserve(m, size_min(word.len, window_bytes) + 2)) {
+        return error_memory(err);
+    }
+    str merged = STR("");
+    uint32_t end = 1;
+    size_t n_first_bytes = 0; /* of the token with which the next window must begin; or 0 */
+    for (;;) {
+        const str window = str_slice(word, 0, size_min(word.len, window_bytes));
+        if (!str_equal(window, merged)) { /* in a run of one letter, most are equal */
+            end = split_symbols(m, window);
+            merge_all(m, window, end);
+            merged = window;
+        }
+        *is_done = n_first_bytes == 0 || end_bytes(m, 1) == n_first_bytes;
+        if (!*is_done || window.len == word.len) {
+            return *is_done ? emit(m, window, end, err) : ERROR_NONE;
+        }
+        const uint32_t kept = last_before(m, end, window_bytes - window_bytes / MARGIN_SHARE);
+        if (kept == 1) {
+            *is_done = false;
+            return ERROR_NONE;
+        }
+        TRY(emit(m, window, kept, err));
+        n_first_bytes = end_bytes(m, kept) - m->symbols[kept].begin_bytes;
+        word = str_slice(word, m->symbols[kept].begin_bytes, word.len);
+    }
+}
+
 error_code merger_encode(merger *m, str word, error_info *err) {
     const uint32_t whole = vocab_find(m->vocab, word);
     if (whole != TOKEN_NONE &&
         (m->whole_words || atomic_load_explicit(&m->is_whole[whole], memory_order_relaxed))) {
         return token_list_append(m->out, &whole, 1, err);
     }
-    if (!reserve(m, word.len + 2)) {
-        return error_memory(err);
+    const size_t n_before = m->out->n_ids, unknown_end = m->unknown_end;
+    bool is_done = false;
+    for (size_t window_bytes = m->window_bytes; !is_done; window_bytes *= 4) {
+        m->out->n_ids = n_before;
+        m->unknown_end = unknown_end;
+        TRY(encode_windows(m, word, window_bytes, &is_done, err));
     }
-    const uint32_t end = split_symbols(m, word);
-    merge_all(m, word, end);
-    if (whole != TOKEN_NONE && end > 1 && m->symbols[1].id == whole) {
+    if (whole != TOKEN_NONE && m->out->n_ids == n_before + 1 && m->out->ids[n_before] == whole) {
         atomic_store_explicit(&m->is_whole[whole], true, memory_order_relaxed);
-    }
-    for (uint32_t index = 1; index != end; index = m->symbols[index].next) {
-        const merger_symbol *symbol = &m->symbols[index];
-        if (symbol->id != TOKEN_NONE) {
-            TRY(token_list_append(m->out, &symbol->id, 1, err));
-        } else {
-            const size_t end_bytes = m->symbols[symbol->next].begin_bytes;
-            TRY(emit_fallback(m, str_slice(word, symbol->begin_bytes, end_bytes), err));
-        }
     }
     return ERROR_NONE;
 }

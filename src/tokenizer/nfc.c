@@ -7,7 +7,7 @@
 #include "base/mem.h"
 #include "base/utf8.h"
 
-enum { MAX_DECOMPOSED = 4, N_CLASSES = 256 };
+enum { MAX_DECOMPOSED = 4, N_CLASSES = 256, PART_BYTES = 4096 };
 static const utf8proc_option_t OPTIONS = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
 
 /* Nothing before such a character interacts with it or what follows, and alone it is normal:
@@ -77,6 +77,28 @@ static void normalize(strbuf *out, str text) {
     }
 }
 
+/* Whether it may combine with what is before it, or change places with that: marks, and the letters
+ * of Hangul's jamo and of Kirat Rai. */
+static bool looks_back(uint32_t c) {
+    const utf8proc_category_t category = utf8proc_category((int32_t)c);
+    return (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME) ||
+           (c >= 0x1160 && c < 0x1200) || (c >= 0x16D40 && c < 0x16D80);
+}
+
+/* Normalising takes many times a text's size. */
+static void normalize_in_parts(strbuf *out, str text) {
+    for (size_t begin = 0, end = 0; begin < text.len; begin = end) {
+        end = size_min(begin + PART_BYTES, text.len);
+        for (uint32_t c = 0; end < text.len; end++) {
+            if ((text.ptr[end] & 0xC0) != 0x80 && utf8_decode(text, end, &c) > 0 &&
+                !looks_back(c)) {
+                break;
+            }
+        }
+        normalize(out, str_slice(text, begin, end));
+    }
+}
+
 /* The end of the run of characters from `offset` whose stability is `stable`. `last` receives the
  * offset of the run's last character, unless the run is empty. */
 static size_t run_end(str text, size_t offset, bool stable, size_t *last) {
@@ -103,6 +125,6 @@ void nfc_append(strbuf *out, str text) {
         strbuf_add(out, str_slice(text, done, base));
         size_t unused = 0;
         done = run_end(text, stable_end, false, &unused);
-        normalize(out, str_slice(text, base, done));
+        normalize_in_parts(out, str_slice(text, base, done));
     }
 }

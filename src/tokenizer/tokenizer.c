@@ -9,6 +9,9 @@
 /* Offsets in a word have 32 bits, and normalising can triple a text. */
 #define MAX_TEXT_BYTES ((size_t)1 << 30)
 
+/* The first part of a text that is tried, for each token that would be enough. */
+enum { FIRST_BYTES_PER_TOKEN = 4 };
+
 struct tokenizer {
     arena *mem; /* holds this struct too */
     vocab vocab;
@@ -106,6 +109,26 @@ static error_code encode(const tokenizer *tok, str text, const encode_options *o
                              options->add_special && tok->add_eos && !ends_with_eos, err);
 }
 
+/* Tries ever longer beginnings, so the work is in proportion to what is enough. A length alone
+ * says little: normalising shortens a text, and a vocabulary may drop or fuse what it lacks. */
+static error_code encode_enough(const tokenizer *tok, str text, const encode_options *options,
+                                strbuf *scratch, merger *m, error_info *err) {
+    const size_t n_before = m->out->n_ids, n_enough = options->enough_tokens;
+    size_t n_bytes = n_enough > 0 ? size_min(n_enough, text.len) * FIRST_BYTES_PER_TOKEN : SIZE_MAX;
+    for (; n_bytes < text.len; n_bytes *= 4) {
+        while (n_bytes < text.len && (text.ptr[n_bytes] & 0xC0) == 0x80) {
+            n_bytes++;
+        }
+        TRY(encode(tok, str_slice(text, 0, n_bytes), options, scratch, m, err));
+        if (m->out->n_ids > n_enough) {
+            return ERROR_NONE;
+        }
+        m->out->n_ids = n_before;
+        m->unknown_end = 0;
+    }
+    return encode(tok, text, options, scratch, m, err);
+}
+
 error_code tokenizer_encode(const tokenizer *tok, str text, const encode_options *options,
                             token_list *out, error_info *err) {
     if (text.len > MAX_TEXT_BYTES) {
@@ -116,8 +139,9 @@ error_code tokenizer_encode(const tokenizer *tok, str text, const encode_options
     merger m = {.vocab = &tok->vocab,
                 .is_whole = tok->is_whole,
                 .whole_words = tok->whole_words,
-                .out = out};
-    const error_code code = encode(tok, text, options, &scratch, &m, err);
+                .out = out,
+                .window_bytes = MERGER_WINDOW_BYTES};
+    const error_code code = encode_enough(tok, text, options, &scratch, &m, err);
     merger_free(&m);
     strbuf_free(&scratch);
     if (code != ERROR_NONE) {

@@ -23,6 +23,8 @@ typedef struct {
     bool parse_special; /* control tokens match */
     /* A text_origin for each byte, which narrows what matches; NULL is all ORIGIN_TEMPLATE. */
     const uint8_t *origins;
+    /* Unless it is 0: once `out` holds more ids than this, the rest of the text may be left out. */
+    size_t enough_tokens;
 } encode_options;
 
 /* From a model file's `tokenizer.*` keys. It keeps nothing of `metadata`. */

@@ -47,7 +47,7 @@ static void check_known(arena *mem, size_t kind, str text) {
     memset(origins, ORIGIN_USER, text.len);
     strbuf again = {0};
     /* Control tokens are left out of this decoding, so one that matched would be missed. */
-    MUST(round_trip(tokenizers[kind], text, &(encode_options){true, true, origins}, &again));
+    MUST(round_trip(tokenizers[kind], text, &(encode_options){true, true, origins, 0}, &again));
     const bool is_byte_level = strcmp(KINDS[kind].model, "gpt2") == 0;
     if (KINDS[kind].normalises && utf8_is_valid(text)) {
         utf8proc_uint8_t *normal = NULL;
@@ -68,7 +68,7 @@ static void check_known(arena *mem, size_t kind, str text) {
 void fuzz_use_tokenizer(const tokenizer *tok, str text) {
     strbuf again = {0};
     /* A vocabulary may lack a byte of the text. */
-    const error_code code = round_trip(tok, text, &(encode_options){true, true, NULL}, &again);
+    const error_code code = round_trip(tok, text, &(encode_options){true, true, NULL, 0}, &again);
     ASSERT(code == ERROR_NONE || code == ERROR_INPUT);
     strbuf_free(&again);
     token_index *index = NULL;
