@@ -64,6 +64,7 @@ def test_the_events_of_an_action(scripted, name, arguments):
     events = [EVENT.validate_python(e) for e in server.stream(RESPONSES, input="Hi", tools=TOOLS)]
     assert [event.sequence_number for event in events] == list(range(len(events)))
     assert events[-2].item == events[-1].response.output[-1]
+    assert events[-2].item.type == f"{name}_call"
     deltas = [e.delta for e in events if e.type == "response.shell_call_command.delta"]
     assert deltas == arguments.get("commands", [])
 
