@@ -8,14 +8,23 @@
 #include "cli/progress.h"
 #include "cli/words.h"
 #include "draft/choice.h"
+#include "model/families/family.h"
 
 enum { FIXED_DRAFT_TOKENS = 16 };
 
 static error_code fetch(arena *mem, const flags *f, const char *spec, hub_wish wish, hub_model *out,
                         error_info *err) {
     progress bar = {0};
-    const hub_options options = {f->offline, f->hf_update, progress_report,
-                                 &bar,       f->hf_token,  wish};
+    const bool is_renamed =
+        f->overrides != NULL && strstr(f->overrides, "general.architecture=") != NULL;
+    const hub_options options = {.offline = f->offline,
+                                 .update = f->hf_update,
+                                 .on_progress = progress_report,
+                                 .context = &bar,
+                                 .token = f->hf_token,
+                                 .wish = wish,
+                                 .check_architecture = is_renamed ? NULL : model_check_architecture,
+                                 .families = family_hf_type_at};
     const error_code code =
         spec != NULL ? hub_fetch(mem, spec, &options, out, err) : error_memory(err);
     progress_end(&bar);

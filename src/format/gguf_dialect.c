@@ -103,13 +103,24 @@ static const char *translate_tensor(void *context, const char *name) {
                : name;
 }
 
+static const dialect *dialect_of(str architecture) {
+    for (size_t i = 0; i < COUNT_OF(DIALECTS); i++) {
+        if (str_ends_with(architecture, str_from(DIALECTS[i].ending))) {
+            return &DIALECTS[i];
+        }
+    }
+    return NULL;
+}
+
+str gguf_dialect_architecture(str name) {
+    return dialect_of(name) != NULL ? str_from(dialect_of(name)->architecture) : name;
+}
+
 error_code gguf_dialect_translate(model_file *file, error_info *err) {
     gguf_vocabulary_complete(file->mem, file->metadata);
     const value name = value_get(file->metadata, "general.architecture");
     translation t = {file, .has_ffn_norm = model_file_find(file, "blk.0.ffn_norm.weight") != NULL};
-    for (size_t i = 0; name.kind == VALUE_STRING && i < COUNT_OF(DIALECTS); i++) {
-        t.from = str_ends_with(name.string, str_from(DIALECTS[i].ending)) ? &DIALECTS[i] : t.from;
-    }
+    t.from = name.kind == VALUE_STRING ? dialect_of(name.string) : NULL;
     if (t.from == NULL) {
         return ERROR_NONE;
     }

@@ -2,6 +2,7 @@
 #include "format/hf_folder.h"
 
 #include "base/log.h"
+#include "base/mem.h"
 #include "format/hf_tensors.h"
 #include "format/hf_tokenizer.h"
 
@@ -125,4 +126,19 @@ error_code hf_folder_read(model_file *file, hf_family_table *families, error_inf
     const error_code code = read_folder(file, families, scratch, err);
     arena_destroy(scratch);
     return code;
+}
+
+error_code hf_folder_architecture(arena *mem, const char *path, hf_family_table *families, str *out,
+                                  error_info *err) {
+    model_file file = {.mem = mem,
+                       .path = path,
+                       .metadata = value_dict_create(mem),
+                       .tensor_index = value_dict_create(mem)};
+    hf_tensors f = {.file = &file};
+    const error_code code =
+        arena_failed(mem) ? error_memory(err) : read_settings(&f, families, mem, err);
+    mem_free(file.tensors);
+    TRY(code);
+    *out = str_from(f.model.family->architecture);
+    return ERROR_NONE;
 }

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "format/hub_check.h"
 #include "format/hub_download.h"
 #include "format/hub_select.h"
 
@@ -87,7 +88,13 @@ static error_code record_tree(const hub_revision *r, value tree, const hub_listi
 }
 
 static error_code obtain(void *revision, const hub_file *file, error_info *err) {
-    return hub_download(revision, file, err);
+    const hub_revision *r = revision;
+    TRY(hub_download(r, file, err));
+    if (strcmp(file->path, "config.json") != 0) {
+        return ERROR_NONE;
+    }
+    const char *folder = arena_copy(r->mem, r->snapshot, strlen(r->snapshot) - 1);
+    return folder != NULL ? hub_check_folder(r->mem, r->options, folder, err) : error_memory(err);
 }
 
 static error_code download_model(hub_revision *r, value tree, const char *tag, hub_model *out,

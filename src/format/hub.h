@@ -2,6 +2,7 @@
 #pragma once
 #include "base/arena.h"
 #include "base/error.h"
+#include "format/model_file.h"
 
 typedef enum {
     HUB_MODEL,
@@ -25,6 +26,9 @@ typedef struct {
     void *context;
     const char *token; /* in place of the environment's; or NULL */
     hub_wish wish;
+    /* Gets general.architecture before weights are downloaded. With NULL, nothing is checked. */
+    error_code (*check_architecture)(value metadata, bool may_be_drafter, error_info *err);
+    hf_family_table *families; /* for that check of a folder */
 } hub_options;
 
 /* The arguments for model_file_open. */

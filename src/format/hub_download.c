@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/os.h"
+#include "format/hub_check.h"
 #include "format/hub_digest.h"
 
 typedef struct {
@@ -59,6 +60,17 @@ static void report(const download *d) {
     }
 }
 
+static error_code check_start(const download *d, const char *path, error_info *err) {
+    if (!str_ends_with(str_from(d->file->path), STR(".gguf"))) {
+        return ERROR_NONE;
+    }
+    os_file *start = NULL;
+    TRY(os_file_open(path, OS_FILE_READ, &start, err));
+    const error_code code = hub_check_gguf(d->revision->mem, d->revision->options, start, err);
+    os_file_close(start);
+    return code == ERROR_NONE ? code : error_wrap(err, code, "%s", d->file->path);
+}
+
 static error_code receive(void *context, str bytes, error_info *err) {
     download *d = context;
     if (bytes.len > d->file->size_bytes - d->done_bytes) {
@@ -73,12 +85,17 @@ static error_code receive(void *context, str bytes, error_info *err) {
     if (bytes.len > 0) {
         report(d);
     }
-    return ERROR_NONE;
+    const bool completes_start =
+        d->done_bytes >= HUB_CHECK_BYTES && d->done_bytes - bytes.len < HUB_CHECK_BYTES;
+    return completes_start ? check_start(d, d->partial, err) : ERROR_NONE;
 }
 
 static error_code complete_stream(download *d, error_info *err) {
     const hub_revision *r = d->revision;
     d->is_damaged = false;
+    if (os_file_size_bytes(d->stream) >= HUB_CHECK_BYTES) {
+        TRY(check_start(d, d->partial, err));
+    }
     TRY(hash_stream(d, d->stream, err));
     if (d->done_bytes < d->file->size_bytes) {
         const char *path =
@@ -206,5 +223,6 @@ error_code hub_download(const hub_revision *revision, const hub_file *file, erro
         code = place_file(&d, err);
     }
     os_file_close(lock);
-    return code;
+    /* A split model's first part may be small, or be there already. */
+    return code == ERROR_NONE ? check_start(&d, d.link, err) : code;
 }

@@ -4,12 +4,24 @@
 #include "model/families/family.h"
 #include "model/model_internal.h"
 
+static error_code refuse_drafter(error_info *err) {
+    return error_set(err, ERROR_INPUT,
+                     "this is a drafter, which cannot run alone; give it with -md or -hfd, beside "
+                     "the model that it was trained for");
+}
+
+error_code model_check_architecture(value metadata, bool may_be_drafter, error_info *err) {
+    if (draft_model_has_architecture(value_get(metadata, "general.architecture"))) {
+        return may_be_drafter ? ERROR_NONE : refuse_drafter(err);
+    }
+    const family *f = NULL;
+    return family_find(metadata, &f, err);
+}
+
 static error_code build(model *m, error_info *err) {
     const value metadata = model_file_metadata(m->file);
     if (draft_model_needs_target(m->file)) {
-        return error_set(err, ERROR_INPUT,
-                         "this is a drafter, which cannot run alone; give it with -md, beside the "
-                         "model that it was trained for");
+        return refuse_drafter(err);
     }
     const family *f = NULL;
     TRY(family_find(metadata, &f, err));

@@ -26,6 +26,8 @@ void model_close(model *m);
 /* Only the file: model_file_open, with all families. */
 MUST_USE error_code model_open_file(const char *path, const char *quant, model_file **out,
                                     error_info *err);
+/* Whether the general.architecture of `metadata` is one that runs. */
+MUST_USE error_code model_check_architecture(value metadata, bool may_be_drafter, error_info *err);
 
 const model_file *model_source(const model *m);
 const model_facts *model_facts_of(const model *m);

@@ -16,3 +16,5 @@ struct model {
 MUST_USE error_code model_from_file(model_file *file, model **out, error_info *err);
 /* Whether the file holds a drafter that is no model of its own. */
 bool draft_model_needs_target(const model_file *file);
+/* Whether this value of general.architecture is one that only drafters have. */
+bool draft_model_has_architecture(value name);

@@ -1,9 +1,11 @@
 """-hf, against a hub on loopback."""
 
+import json
 import os
 import pty
 import subprocess
 
+import gguf
 import pytest
 from support.drafter_files import as_gguf
 from support.mock_hub import REPO
@@ -78,6 +80,55 @@ def test_a_mask_embedding_that_is_not_read_gets_one_warning(lockstep, hub, env):
     hub.publish(files | {"mask_embedding.pt": b"PK"})
     log = lockstep(*RUN, "-m", pair.target, "-hfd", REPO, env=env).stderr
     assert log.count("mask_embedding.pt is not read") == 1
+
+
+def header(tmp_path, architecture, kind="model"):
+    writer = gguf.GGUFWriter(tmp_path / "header.gguf", architecture)
+    writer.add_type(kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return (tmp_path / "header.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind", "message"),
+    [
+        ("mamba", "model", 'architecture "mamba" is not supported'),
+        ("llama", "adapter", "is an adapter"),
+        ("dflash-draft", "model", "is a drafter"),
+    ],
+)
+def test_a_gguf_that_would_not_run_is_refused_at_its_start(
+    lockstep, hub, env, tmp_path, architecture, kind, message
+):
+    hub.publish({"m.gguf": header(tmp_path, architecture, kind) + bytes(8 << 20)})
+    for _ in range(2):
+        assert message in lockstep(*RUN, "-hf", REPO, env=env, status=1).stderr
+    [blob] = tmp_path.glob("hub/*/blobs/*")
+    assert blob.stat().st_size < 2 << 20 and downloaded(hub) == ["m.gguf"]
+
+
+def test_a_split_model_is_refused_at_its_first_part(lockstep, hub, env, tmp_path):
+    first = "m-00001-of-00002.gguf"
+    hub.publish({first: header(tmp_path, "mamba"), "m-00002-of-00002.gguf": b"weights"})
+    for _ in range(2):
+        assert '"mamba" is not' in lockstep(*RUN, "-hf", REPO, env=env, status=1).stderr
+    assert downloaded(hub) == [first]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "mamba"}, '"mamba" is not supported'),
+        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+    ],
+)
+def test_a_folder_that_would_not_run_brings_only_its_config(lockstep, hub, env, settings, message):
+    config = json.loads(hub.files["config.json"]) | settings
+    hub.publish(hub.files | {"config.json": json.dumps(config).encode()})
+    assert message in lockstep(*RUN, "-hf", REPO, env=env, status=1).stderr
+    assert downloaded(hub) == ["config.json"]
 
 
 def test_a_terminal_gets_a_bar(env):

@@ -1,5 +1,6 @@
 """A Hugging Face hub on loopback, with one repository and faults on demand."""
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -29,7 +30,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name.replace("_", "-"), str(text))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[:cut_at])
+            with contextlib.suppress(ConnectionError):  # the client may have seen enough
+                self.wfile.write(body[:cut_at])
 
     def do_GET(self):
         hub = self.server

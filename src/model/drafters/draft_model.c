@@ -41,6 +41,15 @@ static draft_build_function *builder_of(const model_file *file) {
     return !has_layers && draft_model_has_mtp_head(file) ? mtp_build : NULL;
 }
 
+bool draft_model_has_architecture(value name) {
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
+        if (value_is_text(name, KINDS[i].architecture)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool draft_model_needs_target(const model_file *file) {
     return builder_of(file) != NULL;
 }
