@@ -32,7 +32,7 @@ def arm_tool(tmp_path_factory):
             pytest.skip(f"{program} is not installed")
     folder = tmp_path_factory.mktemp("arm")
     sources = [ROOT / "tests/cpu/exact_tool.c"]
-    for module in ("cpu", "base", "format", "ledger", "model"):
+    for module in ("cpu", "base", "format", "ledger", "program", "model"):
         sources += [p for p in (ROOT / "src" / module).rglob("*.c") if "hub" not in p.name]
 
     def compile_one(source):
