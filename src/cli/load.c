@@ -7,7 +7,7 @@
 #include "base/os.h"
 #include "cli/progress.h"
 #include "cli/words.h"
-#include "draft/choice.h"
+#include "draft/control/choice.h"
 #include "model/families/family.h"
 
 enum { FIXED_DRAFT_TOKENS = 16 };
@@ -78,7 +78,7 @@ static error_code fetch_drafter(arena *mem, const flags *f, const char *model_pa
                                 error_info *err) {
     drafter_choice choice;
     TRY(drafter_choice_read(f->drafter, &choice, err));
-    const bool is_named = choice.network_name != NULL;
+    const bool is_named = choice.learned_name != NULL;
     const char *kind = is_named ? kind_in_file_names(choice.kind) : NULL;
     if (f->draft_hf_repo != NULL) {
         const hub_wish wish = {is_named && kind == NULL ? HUB_DRAFT_MODEL : HUB_DRAFTER, kind};
@@ -96,7 +96,7 @@ static error_code fetch_drafter(arena *mem, const flags *f, const char *model_pa
                   : fetch(mem, f, f->hf_repo, (hub_wish){HUB_COMPANION, kind}, out, err);
     return code == ERROR_NONE ? code
                               : error_wrap(err, code, "%s needs a drafter's file (-md or -hfd)",
-                                           choice.network_name);
+                                           choice.learned_name);
 }
 
 /* -1 is SIZE_MAX. */

@@ -1,7 +1,7 @@
 /* engine.h: an engine put together from its parts, and driven by a thread or a step at a time.
  * ls_engine_open does this with a real model; tests and simulators bring their own parts. */
 #pragma once
-#include "draft/choice.h"
+#include "draft/control/choice.h"
 #include "engine/activity.h"
 #include "engine/scheduler.h"
 #include "lockstep.h"

@@ -18,7 +18,7 @@ static error_code open_network(const ls_engine_options *options, const drafter_c
     if (options->draft_path != NULL) {
         return draft_model_open(m, options->draft_path, drafter_quant(m), out, err);
     }
-    if (choice->network_name == NULL) {
+    if (choice->learned_name == NULL) {
         if (draft_model_is_built_in(m) && draft_model_open(m, NULL, NULL, out, err) != ERROR_NONE) {
             log_write(LOG_WARNING, "the model's own head will not draft: %s", err->message);
         }
@@ -26,7 +26,7 @@ static error_code open_network(const ls_engine_options *options, const drafter_c
     }
     if (choice->kind != DRAFT_MODEL_MTP || !draft_model_is_built_in(m)) {
         return error_set(
-            err, ERROR_INPUT, "%s needs a drafter's file (-md or -hfd)%s", choice->network_name,
+            err, ERROR_INPUT, "%s needs a drafter's file (-md or -hfd)%s", choice->learned_name,
             choice->kind == DRAFT_MODEL_MTP ? ", since the model's own has no MTP head" : "");
     }
     return draft_model_open(m, NULL, NULL, out, err);
@@ -40,31 +40,31 @@ error_code learned_open(const ls_engine_options *options, const drafter_choice *
                         learned_drafter *out, error_info *err) {
     *out = (learned_drafter){
         .n_vocab = model_facts_of(m)->n_vocab,
-        .context_tokens = tighter(options->draft_context_tokens, choice->network.context_tokens),
+        .context_tokens = tighter(options->draft_context_tokens, choice->learned.context_tokens),
     };
-    if (!choice->wants_network && options->draft_path != NULL) {
+    if (!choice->wants_learned && options->draft_path != NULL) {
         log_write(LOG_WARNING, "%s is not used, since --spec-type names no drafter of its kind",
                   options->draft_path);
     }
-    if (!choice->wants_network || options->max_draft_tokens == 0) {
+    if (!choice->wants_learned || options->max_draft_tokens == 0) {
         return ERROR_NONE;
     }
     TRY(open_network(options, choice, m, &out->net, err));
-    if (out->net != NULL && choice->network_name != NULL &&
-        strcmp(network_drafter_name(choice->kind), network_drafter_name(out->net->kind)) != 0) {
+    if (out->net != NULL && choice->learned_name != NULL &&
+        strcmp(model_drafter_name(choice->kind), model_drafter_name(out->net->kind)) != 0) {
         log_write(LOG_INFO, "the drafter's file is of the kind %s, not %s",
-                  network_drafter_name(out->net->kind), choice->network_name);
+                  model_drafter_name(out->net->kind), choice->learned_name);
     }
     return ERROR_NONE;
 }
 
-static network_drafter_options options_for(const learned_drafter *d, const exec_limits *target) {
-    return (network_drafter_options){d->net, *target, d->n_vocab, d->context_tokens};
+static model_drafter_options options_for(const learned_drafter *d, const exec_limits *target) {
+    return (model_drafter_options){d->net, *target, d->n_vocab, d->context_tokens};
 }
 
 static exec_limits limits_beside(const void *d, const exec_limits *target) {
-    const network_drafter_options options = options_for(d, target);
-    return network_drafter_limits(&options, 0);
+    const model_drafter_options options = options_for(d, target);
+    return model_drafter_limits(&options, 0);
 }
 
 void learned_place(const learned_drafter *d, placement_request *request) {
@@ -75,23 +75,23 @@ void learned_place(const learned_drafter *d, placement_request *request) {
     }
 }
 
-static error_code plan(const network_drafter_options *options, const exec_select *where,
+static error_code plan(const model_drafter_options *options, const exec_select *where,
                        exec_limits *limits, exec_memory *memory, error_info *err) {
-    *limits = network_drafter_limits(options, 0);
-    TRY(exec_select_plan(where, options->net->prog, limits, memory, err));
-    *limits = network_drafter_limits(options, memory->one_checkpoint_bytes);
+    *limits = model_drafter_limits(options, 0);
+    TRY(exec_select_plan(where, options->dm->prog, limits, memory, err));
+    *limits = model_drafter_limits(options, memory->one_checkpoint_bytes);
     return ERROR_NONE;
 }
 
 error_code learned_measure(const learned_drafter *d, const exec_select *where,
                            const exec_limits *limits, exec_memory *memory, error_info *err) {
     if (d->net != NULL) {
-        const network_drafter_options options = options_for(d, limits);
+        const model_drafter_options options = options_for(d, limits);
         exec_limits own_limits;
         exec_memory own;
         TRY(plan(&options, where, &own_limits, &own, err));
         memory->companion_bytes = own.weights_bytes + own.scratch_bytes + own.state_bytes +
-                                  own_limits.checkpoint_bytes + network_drafter_bytes(&options);
+                                  own_limits.checkpoint_bytes + model_drafter_bytes(&options);
     }
     return ERROR_NONE;
 }
@@ -106,12 +106,12 @@ error_code learned_load(learned_drafter *d, const exec_select *where, executor *
         TRY(tier_key_of_model(d->net->file, &key, err));
         memcpy(target->feature_key, key.bytes, sizeof target->feature_key);
     }
-    const network_drafter_options options = options_for(d, &target->limits);
+    const model_drafter_options options = options_for(d, &target->limits);
     exec_limits limits;
     exec_memory memory;
     TRY(plan(&options, where, &limits, &memory, err));
     TRY(target->verbs->companion_create(target, d->net->prog, &limits, &d->ex, err));
-    return network_drafter_create(&options, d->ex, out, err);
+    return model_drafter_create(&options, d->ex, out, err);
 }
 
 void learned_unload(learned_drafter *d) {

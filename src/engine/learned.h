@@ -1,8 +1,8 @@
 /* learned.h: an engine's learned drafter, from its options through the memory plan to its executor.
  * Every function does nothing where no network was chosen. */
 #pragma once
-#include "draft/choice.h"
-#include "draft/network_drafter.h"
+#include "draft/control/choice.h"
+#include "draft/learned/model_drafter.h"
 #include "gpu/exec_select.h"
 
 /* Starts as {0}. */

@@ -14,11 +14,11 @@ enum { CHEAP_SAMPLING_NS = 5000000, MAX_ALLOWANCES = 16 };
 
 struct planner {
     planner_options options;
-    ls_request **requests; /* [max_sequences] */
-    exec_item *items;      /* [max_sequences] */
-    draft_seat **seats;    /* [max_sequences] */
-    ledger_entry *entries; /* [max_step_logits]: pending entries and drafts */
-    uint64_t decode_ns;    /* of the last step that only decoded */
+    ls_request **requests;   /* [max_sequences] */
+    exec_item *items;        /* [max_sequences] */
+    request_drafts **drafts; /* [max_sequences] */
+    ledger_entry *entries;   /* [max_step_logits]: pending entries and drafts */
+    uint64_t decode_ns;      /* of the last step that only decoded */
     uint64_t prompt_row_ns;
     uint64_t n_turns;      /* that costly requests have had */
     uint64_t next_turn_ns; /* until then, the others have the engine */
@@ -42,9 +42,9 @@ error_code planner_create(const planner_options *options, planner **out, error_i
     p->prompt_row_ns = SLICE_NS / FIRST_SLICE_ROWS;
     p->requests = mem_alloc(limits->max_sequences, sizeof *p->requests);
     p->items = mem_alloc(limits->max_sequences, sizeof *p->items);
-    p->seats = mem_alloc(limits->max_sequences, sizeof *p->seats);
+    p->drafts = mem_alloc(limits->max_sequences, sizeof *p->drafts);
     p->entries = mem_alloc(limits->max_step_logits, sizeof *p->entries);
-    if (p->requests == NULL || p->items == NULL || p->seats == NULL || p->entries == NULL) {
+    if (p->requests == NULL || p->items == NULL || p->drafts == NULL || p->entries == NULL) {
         planner_destroy(p);
         return error_memory(err);
     }
@@ -56,7 +56,7 @@ void planner_destroy(planner *p) {
     if (p != NULL) {
         mem_free(p->requests);
         mem_free(p->items);
-        mem_free(p->seats);
+        mem_free(p->drafts);
         mem_free(p->entries);
         mem_free(p);
     }
@@ -131,34 +131,34 @@ static step_plan choose_requests(planner *p, const request_list *running) {
     return plan;
 }
 
-static draft_seat *take_seat(const planner *p, ls_request *r) {
+static request_drafts *limit_drafts(const planner *p, ls_request *r) {
     /* A step may give one token more than it has drafts. */
     const size_t room = size_min(ledger_room(r->ledger), max_logit_rows(r));
     const size_t n_allowed = size_min(r->max_draft_tokens, p->options.max_draft_tokens);
-    r->seat.is_decoding = request_is_decoding(r);
-    r->seat.max_tokens = size_min(n_allowed, room - (room > 0));
-    r->seat.n_generated = r->usage.n_generated;
-    return &r->seat;
+    r->drafts.is_decoding = request_is_decoding(r);
+    r->drafts.max_tokens = size_min(n_allowed, room - (room > 0));
+    r->drafts.n_generated = r->usage.n_generated;
+    return &r->drafts;
 }
 
 /* Returns the number of decoding requests. */
 static size_t add_drafts(planner *p, const step_plan *plan, budget *left) {
     for (size_t i = 0; i < plan->n_items; i++) {
-        p->seats[i] = take_seat(p, plan->requests[i]);
+        p->drafts[i] = limit_drafts(p, plan->requests[i]);
     }
-    draft_control_plan(p->options.drafting, p->seats, plan->n_items,
-                       size_min(left->n_rows, left->n_logits));
+    draft_control_propose(p->options.drafting, p->drafts, plan->n_items,
+                          size_min(left->n_rows, left->n_logits));
 
     size_t n_decoding = 0;
     ledger_entry *entries = p->entries;
     for (size_t i = 0; i < plan->n_items; i++) {
-        const draft_seat *seat = p->seats[i];
-        if (seat->is_decoding) {
+        const request_drafts *drafts = p->drafts[i];
+        if (drafts->is_decoding) {
             exec_item *item = &plan->items[i];
             entries[0] = item->entries[0];
-            memcpy(entries + 1, seat->chosen->tokens, seat->n_drafts * sizeof *entries);
+            memcpy(entries + 1, drafts->chosen->tokens, drafts->n_drafts * sizeof *entries);
             item->entries = entries;
-            item->n_drafts = seat->n_drafts;
+            item->n_drafts = drafts->n_drafts;
             item->rows.end += item->n_drafts;
             item->n_logits += item->n_drafts;
             left->n_rows -= item->n_drafts;
@@ -226,13 +226,13 @@ void planner_observe(planner *p, const step_plan *plan, uint64_t duration_ns) {
     size_t n_prompt_rows = 0;
     for (size_t i = 0; i < plan->n_items; i++) {
         const size_t n_item_rows = ledger_range_count(plan->items[i].rows);
-        p->seats[i] = &plan->requests[i]->seat;
+        p->drafts[i] = &plan->requests[i]->drafts;
         n_rows += n_item_rows;
-        n_prompt_rows += p->seats[i]->is_decoding ? 0 : n_item_rows;
+        n_prompt_rows += p->drafts[i]->is_decoding ? 0 : n_item_rows;
     }
-    draft_control_observe(p->options.drafting, p->seats, plan->n_items, n_rows, duration_ns);
+    draft_control_observe(p->options.drafting, p->drafts, plan->n_items, n_rows, duration_ns);
     for (size_t i = 0; i < plan->n_items; i++) {
-        plan->requests[i]->usage.draft_gain = p->seats[i]->gain;
+        plan->requests[i]->usage.draft_gain = p->drafts[i]->gain;
     }
     if (n_prompt_rows == 0) {
         p->decode_ns = duration_ns;

@@ -1,7 +1,7 @@
 /* plan.h: which rows a step runs: one for each decoding request, the drafts that pay, and a slice
  * of the prompts. Engine thread only; only creation and the drafters allocate. */
 #pragma once
-#include "draft/control.h"
+#include "draft/control/control.h"
 #include "engine/request.h"
 
 typedef struct planner planner;

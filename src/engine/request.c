@@ -121,9 +121,9 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     r->n_keep = options->n_keep == SIZE_MAX ? options->n_prompt : options->n_keep;
     r->named_slot = options->slot;
     r->max_draft_tokens = options->max_draft_tokens;
-    r->seat.min_tokens = options->min_draft_tokens;
-    r->seat.min_confidence = options->draft_p_min;
-    r->seat.skipped_drafters = options->skipped_drafters;
+    r->drafts.min_tokens = options->min_draft_tokens;
+    r->drafts.min_confidence = options->draft_p_min;
+    r->drafts.skipped_drafters = options->skipped_drafters;
     r->turn_starts = rules->turn_starts;
     if (options->turn_starts != NULL) {
         r->turn_starts.count = options->n_turn_starts;
@@ -186,10 +186,10 @@ bool request_is_held_back(const ls_request *r) {
 void request_start(ls_request *r, size_t n_reused, uint64_t now_ns) {
     ledger_commit(r->ledger, n_reused);
     r->is_drawing = r->sits_out = false;
-    r->seat.ledger = r->ledger;
-    r->seat.source = r->sequence;
-    r->seat.sampler = r->sampler;
-    r->seat.is_later_turn = n_reused > ledger_count(r->ledger) / 2;
+    r->drafts.ledger = r->ledger;
+    r->drafts.source = r->sequence;
+    r->drafts.sampler = r->sampler;
+    r->drafts.is_later_turn = n_reused > ledger_count(r->ledger) / 2;
     if (!r->has_started) {
         r->has_started = true;
         r->started_ns = now_ns;
@@ -291,7 +291,7 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
         slot.event->text.n_bytes = reply_text_add(r->text, tokenizer_piece(tok, token), slot.text);
     }
     slot.event->token = token;
-    slot.event->drafter = was_guessed ? r->seat.drafter : NULL;
+    slot.event->drafter = was_guessed ? r->drafts.drafter : NULL;
     slot.event->logprob = r->wants_logprobs ? logit_row_logprob(row, log_total, token) : 0;
     slot.event->n_top = r->n_top;
     slot.event->usage = r->usage;

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "cache/prefix_tree.h"
-#include "draft/seat.h"
+#include "draft/control/request_drafts.h"
 #include "engine/event_queue.h"
 #include "engine/turns.h"
 #include "model/executor.h"
@@ -51,7 +51,7 @@ struct ls_request {
     constraint *constraint; /* or NULL */
     sampler *sampler;
     reply_text *text;
-    draft_seat seat;
+    request_drafts drafts;
     size_t next_scored; /* prompt entries [next_scored, n_prompt) are still to be scored */
     ls_usage usage;
     bool has_started;

@@ -17,7 +17,7 @@ static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
         prefix_tree_end_turn(s->tree, ledger_key_of(r->ledger), request_computed_count(r));
     }
     s->ex->verbs->sequence_destroy(s->ex, r->sequence);
-    draft_control_leave(s->drafting, &r->seat, kind == PLACE_END);
+    draft_control_leave(s->drafting, &r->drafts, kind == PLACE_END);
     r->sequence = NULL;
     ledger_uncommit_all(r->ledger);
     request_list_remove(&s->running, r);

@@ -5,7 +5,7 @@
  * Engine thread only. */
 #pragma once
 #include "cache/prefix_tree.h"
-#include "draft/control.h"
+#include "draft/control/control.h"
 #include "engine/conversations.h"
 
 typedef struct {

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "engine/fake_executor.h"
 
-enum { MOOD_RARITY = 40, END_TOKEN = 2 };
+enum { MISBEHAVIOUR_RARITY = 40, END_TOKEN = 2 };
 
 typedef struct {
     draft_state base;
@@ -21,12 +21,12 @@ static void spend(const fake_drafter *f, uint64_t duration_ns) {
     }
 }
 
-static bool is_in_a_mood(fake_drafter *f) {
-    return f->is_moody && random_next(&f->luck) % MOOD_RARITY == 0;
+static bool misbehaves(fake_drafter *f) {
+    return f->is_erratic && random_next(&f->luck) % MISBEHAVIOUR_RARITY == 0;
 }
 
 static error_code state_create(drafter *d, const ledger *l, draft_state **out, error_info *err) {
-    if (is_in_a_mood((fake_drafter *)d)) {
+    if (misbehaves((fake_drafter *)d)) {
         return error_memory(err);
     }
     fake_state *s = malloc(sizeof *s + (ledger_count(l) + ledger_room(l)) * sizeof *s->copy);
@@ -46,7 +46,7 @@ static void state_destroy(drafter *d, draft_state *state, const ledger *l) {
 static void reset(drafter *d, draft_state *state) {
     fake_drafter *f = (fake_drafter *)d;
     ((fake_state *)state)->n_copied = 0;
-    f->illness = f->is_cured_by_reset ? FAKE_WELL : f->illness;
+    f->fault = f->is_cured_by_reset ? FAKE_NO_FAULT : f->fault;
     f->n_resets++;
 }
 
@@ -59,7 +59,7 @@ static error_code absorb(fake_drafter *f, const draft_job *job, size_t max_entri
                          error_info *err) {
     fake_state *s = (fake_state *)job->state;
     size_t n_entries = size_min(backlog(&f->base, job), max_entries);
-    if (f->illness == FAKE_FAILING_TO_FOLLOW) {
+    if (f->fault == FAKE_FAILING_TO_FOLLOW) {
         return error_set(err, ERROR_IO, "it lost its place");
     }
     if (s->n_copied <= f->stumble_at && f->stumble_at < s->n_copied + n_entries) {
@@ -77,23 +77,23 @@ static error_code absorb(fake_drafter *f, const draft_job *job, size_t max_entri
 static error_code catch_up(drafter *d, const draft_job *job, size_t max_entries, error_info *err) {
     fake_drafter *f = (fake_drafter *)d;
     spend(f, f->call_ns);
-    return is_in_a_mood(f) ? error_memory(err) : absorb(f, job, max_entries, err);
+    return misbehaves(f) ? error_memory(err) : absorb(f, job, max_entries, err);
 }
 
-static error_code guess_one(fake_drafter *f, const draft_job *job, fake_illness illness,
+static error_code guess_one(fake_drafter *f, const draft_job *job, fake_fault fault,
                             error_info *err) {
     draft *out = job->out;
     const size_t n_before = ledger_count(job->ledger);
     const size_t i = out->n_tokens;
     const ledger_entry last =
         i > 0 ? out->tokens[i - 1] : ledger_entries(job->ledger)[n_before - 1];
-    if (f->uses_logits || illness == FAKE_NAN_LOGITS) {
+    if (f->uses_logits || fault == FAKE_NAN_LOGITS) {
         float logits[FAKE_VOCAB] = {0};
-        logits[fake_habit(last)] = illness == FAKE_NAN_LOGITS ? NAN : 5;
+        logits[fake_habit(last)] = fault == FAKE_NAN_LOGITS ? NAN : 5;
         logits[FAKE_NAN_TOKEN] = logits[FAKE_BREAKING_TOKEN] = -INFINITY;
         return job->pick(job, logits, err);
     }
-    out->tokens[i] = is_in_a_mood(f) ? END_TOKEN : fake_habit(last);
+    out->tokens[i] = misbehaves(f) ? END_TOKEN : fake_habit(last);
     if (f->truth != NULL) {
         const bool is_right = (float)(random_next(&f->luck) >> 40) * 0x1p-24f < f->skill;
         out->tokens[i] = f->truth[n_before + i] ^ !is_right;
@@ -103,23 +103,21 @@ static error_code guess_one(fake_drafter *f, const draft_job *job, fake_illness 
 }
 
 static error_code guess(fake_drafter *f, const draft_job *job, error_info *err) {
-    const fake_illness illness =
-        is_in_a_mood(f) ? (fake_illness)(random_next(&f->luck) % FAKE_NAN_LOGITS) : f->illness;
+    const fake_fault fault =
+        misbehaves(f) ? (fake_fault)(random_next(&f->luck) % FAKE_NAN_LOGITS) : f->fault;
     draft *out = job->out;
     ASSERT(out->n_tokens == 0 && job->max_tokens > 0 && job->max_tokens <= f->base.max_tokens);
     float chance = 1;
     do {
-        TRY(guess_one(f, job, illness, err));
+        TRY(guess_one(f, job, fault, err));
         chance *= out->confidences[out->n_tokens - 1];
     } while (out->n_tokens < job->max_tokens && chance >= job->min_chance);
 
     ledger_entry *last = &out->tokens[out->n_tokens - 1];
-    *last = illness == FAKE_MINUS_ONE         ? UINT32_MAX
-            : illness == FAKE_PAST_VOCABULARY ? 1 << 24
-                                              : *last;
-    out->confidences[0] = illness == FAKE_NAN_CONFIDENCE ? NAN : out->confidences[0];
-    out->n_tokens += illness == FAKE_TOO_LONG ? 1000 : 0;
-    return illness == FAKE_FAILING ? error_set(err, ERROR_IO, "it gave up") : ERROR_NONE;
+    *last = fault == FAKE_MINUS_ONE ? UINT32_MAX : fault == FAKE_PAST_VOCABULARY ? 1 << 24 : *last;
+    out->confidences[0] = fault == FAKE_NAN_CONFIDENCE ? NAN : out->confidences[0];
+    out->n_tokens += fault == FAKE_TOO_LONG ? 1000 : 0;
+    return fault == FAKE_FAILING ? error_set(err, ERROR_IO, "it gave up") : ERROR_NONE;
 }
 
 static error_code propose(drafter *d, const draft_job *jobs, size_t n_jobs, error_info *err) {

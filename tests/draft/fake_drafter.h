@@ -1,10 +1,11 @@
-/* fake_drafter.h: a drafter that behaves as a network does. It keeps its own copy of each sequence,
- * which it asserts to be right, has a backlog, takes time on a clock, and falls ill on request. */
+/* fake_drafter.h: a drafter that behaves as a draft model does. It keeps its own copy of each
+ * sequence, which it asserts to be right, has a backlog, takes time on a clock, and falls ill on
+ * request. */
 #pragma once
 #include "draft/drafter.h"
 
 typedef enum {
-    FAKE_WELL,
+    FAKE_NO_FAULT,
     FAKE_MINUS_ONE,
     FAKE_PAST_VOCABULARY,
     FAKE_NAN_CONFIDENCE,
@@ -12,8 +13,8 @@ typedef enum {
     FAKE_FAILING,
     FAKE_FAILING_TO_FOLLOW,
     FAKE_NAN_LOGITS, /* only on the fake executor, whose vocabulary its logits have */
-    FAKE_ILLNESS_COUNT,
-} fake_illness;
+    FAKE_FAULT_COUNT,
+} fake_fault;
 
 typedef struct {
     drafter base;
@@ -22,9 +23,9 @@ typedef struct {
     float skill;               /* its chance of guessing a token of that */
     float confidence;
     bool uses_logits; /* for the habit */
-    fake_illness illness;
+    fake_fault fault;
     bool is_cured_by_reset;
-    bool is_moody;      /* by turns well, wrong, short of memory and ill in each way */
+    bool is_erratic;    /* by turns well, wrong, short of memory and ill in each way */
     size_t stumble_at;  /* it absorbs no further than this, once */
     uint64_t *clock_ns; /* or NULL */
     uint64_t call_ns, token_ns, entry_ns;

@@ -1,5 +1,5 @@
 /* The names of drafters, in each program's spelling. */
-#include "draft/choice.h"
+#include "draft/control/choice.h"
 #include "draft/fake_drafter.h"
 #include "support/unit.h"
 
@@ -14,14 +14,14 @@ TEST(test_each_name_asks_for_its_drafters) {
     static const struct {
         const char *names;
         const char *matching; /* or NULL */
-        bool wants_network, is_named;
+        bool wants_learned, is_named;
         draft_model_kind kind;
     } CASES[] = {
         {NULL, .matching = NULL},
         {"none", .matching = NULL},
-        {"auto", "suffix", .wants_network = true},
+        {"auto", "suffix", .wants_learned = true},
         {"ngram-simple", .matching = "ngram-simple"},
-        {"auto,ngram-simple", "ngram-simple", .wants_network = true},
+        {"auto,ngram-simple", "ngram-simple", .wants_learned = true},
         {"none,ngram-mod, copyspec ,recycle,ngram-map-k4v", .matching = "suffix"},
         {"draft-simple", NULL, true, true, DRAFT_MODEL_STANDALONE},
         {"dflash", NULL, true, true, DRAFT_MODEL_DFLASH},
@@ -30,8 +30,8 @@ TEST(test_each_name_asks_for_its_drafters) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         const drafter_choice choice = read_names(CASES[i].names);
-        assert_int_equal(choice.wants_network, CASES[i].wants_network);
-        assert_int_equal(choice.network_name != NULL, CASES[i].is_named);
+        assert_int_equal(choice.wants_learned, CASES[i].wants_learned);
+        assert_int_equal(choice.learned_name != NULL, CASES[i].is_named);
         assert_int_equal(choice.kind, CASES[i].kind);
         drafter_list list;
         error_info err;
@@ -47,7 +47,7 @@ TEST(test_each_name_asks_for_its_drafters) {
 TEST(test_settings_go_to_the_drafter_before_them) {
     const drafter_choice choice = read_names(
         "dflash:n_max=4,cross_ctx=512,p_min=0.5,ngram-mod:n_max=999,n_min=2,ngram_size_n=8");
-    assert_int_equal(choice.network.context_tokens, 512);
+    assert_int_equal(choice.learned.context_tokens, 512);
     drafter_list list;
     error_info err;
     assert_ok(drafter_list_create(&choice, &fake_drafter_create()->base, &list, &err));

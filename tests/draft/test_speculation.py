@@ -32,7 +32,7 @@ SAMPLINGS = {
 }
 
 # A drafter and its target. A second model is the drafter's own kind.
-NETWORKS = [
+LEARNED = [
     *(
         (kind, target)
         for kind in ("model", "dflash", "dspark", "eagle3")
@@ -110,7 +110,7 @@ def first_stop_inside_a_draft(reply):
     raise AssertionError("no two drafts in a row were accepted")
 
 
-@cases(NETWORKS + MATCHING)
+@cases(LEARNED + MATCHING)
 @pytest.mark.parametrize("depth", [FIXED, ()], ids=["fixed", "adaptive"])
 def test_a_drafter_changes_no_token_and_no_bit_of_a_log_probability(case, depth):
     plain = plain_replies(pair_of(case).target)
@@ -151,7 +151,7 @@ def test_a_quantised_model_takes_a_drafter_of_any_type(quant, tmp_path):
 
 
 @pytest.mark.heavy
-@cases(NETWORKS[::2] + MATCHING)
+@cases(LEARNED[::2] + MATCHING)
 def test_a_stop_inside_a_draft_leaves_nothing_behind(case):
     sampling = SAMPLINGS["sampled with penalties"]
     tokens, _, probabilities = said(plain_replies(pair_of(case).target)["sampled with penalties"])
@@ -168,7 +168,7 @@ def test_a_stop_inside_a_draft_leaves_nothing_behind(case):
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     "case, window",
-    [(case, 0) for case in NETWORKS] + [(case, 96) for case in NETWORKS[::4]],
+    [(case, 0) for case in LEARNED] + [(case, 96) for case in LEARNED[::4]],
     ids=lambda value: "-".join(value) if isinstance(value, tuple) else f"cd{value}",
 )
 def test_acceptance_is_that_of_a_cold_start(case, window, tmp_path):
@@ -216,7 +216,7 @@ def test_saved_state_serves_only_the_drafter_whose_features_it_holds(tmp_path):
             reply = ask(server, text(200))
         return said(reply), reply["timings"]["cache_n"] > 0
 
-    # A draft model reads no features, so it goes on from what was saved without a network.
+    # A draft model reads no features, so it goes on from what was saved without a learned drafter.
     kinds = ["dflash", "eagle3", "suffix", "model", "dflash"]
     replies, hits = zip(*map(run, kinds), strict=True)
     assert all(reply == replies[0] for reply in replies)
@@ -288,7 +288,7 @@ def test_what_a_grammar_forces_is_drafted_without_a_drafter():
 
 
 @pytest.mark.parametrize("depth", [FIXED, ()], ids=["fixed", "adaptive"])
-def test_a_network_that_gives_nan_costs_one_log_line(depth, tmp_path):
+def test_a_draft_model_that_gives_nan_costs_one_log_line(depth, tmp_path):
     pair = tiny_drafter("dflash", DENSE)
     weights = shutil.copytree(pair.drafter, tmp_path / "drafter") / "model.safetensors"
     tensors = load_file(weights)

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "draft/suffix.h"
+#include "draft/suffix/suffix.h"
 #include "support/unit.h"
 
 enum { N_VOCAB = 50000, HISTORY_TOKENS = 1000 };

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "draft/fake_drafter.h"
-#include "draft/suffix.h"
+#include "draft/suffix/suffix.h"
 #include "sample/sampler.h"
 
 value rig_tokenizer_metadata(arena *mem) {
@@ -91,7 +91,7 @@ drafter *rig_suffix_drafter(void) {
 
 drafter *rig_lying_drafter(void) {
     fake_drafter *f = fake_drafter_create();
-    f->is_moody = true;
+    f->is_erratic = true;
     return &f->base;
 }
 

@@ -98,7 +98,7 @@ static hearing ask_and_listen(machine *m, size_t n_prompt, size_t max_tokens) {
     return h;
 }
 
-static const char *const CAUSES[FAKE_ILLNESS_COUNT] = {
+static const char *const CAUSES[FAKE_FAULT_COUNT] = {
     [FAKE_MINUS_ONE] = "token -1 in a vocabulary of 70",
     [FAKE_PAST_VOCABULARY] = "token 16777216",
     [FAKE_NAN_CONFIDENCE] = "a confidence of nan",
@@ -109,26 +109,26 @@ static const char *const CAUSES[FAKE_ILLNESS_COUNT] = {
 };
 
 TEST(test_a_sick_drafter_costs_one_log_line_and_resumes_once_it_is_well) {
-    for (int i = 2; i < 2 * FAKE_ILLNESS_COUNT; i++) {
+    for (int i = 2; i < 2 * FAKE_FAULT_COUNT; i++) {
         fake_drafter *d = fake_drafter_create();
-        d->illness = (fake_illness)(i / 2);
+        d->fault = (fake_fault)(i / 2);
         machine *m = start(FAKE_RECURRENT, &d->base, i % 2);
         hearing h = ask_and_listen(m, 386, 400);
         assert_int_equal(h.usage.n_drafted, 0);
         assert_int_equal(h.n_lines, 1);
-        assert_non_null(strstr(h.log, CAUSES[d->illness]));
-        assert_non_null(strstr(h.drafter.cause, CAUSES[d->illness]));
+        assert_non_null(strstr(h.log, CAUSES[d->fault]));
+        assert_non_null(strstr(h.drafter.cause, CAUSES[d->fault]));
         assert_int_equal(h.drafter.health, LS_HEALTH_RESTING);
         /* A rebuild, then pauses of 16, 32, 64, 128 and 256 steps. */
         assert_in_range(h.drafter.n_faults, 2, 6);
         assert_int_equal(h.drafter.n_faults, d->n_resets);
         assert_int_equal(ask_and_listen(m, 400, 100).n_lines, 0);
 
-        d->illness = FAKE_WELL;
+        d->fault = FAKE_NO_FAULT;
         h = ask_and_listen(m, 400, 400);
         assert_true(h.usage.n_accepted > 50);
         assert_int_equal(h.n_lines, 1);
-        assert_non_null(strstr(h.log, "well again"));
+        assert_non_null(strstr(h.log, "works again"));
         assert_int_equal(h.drafter.health, LS_HEALTH_WELL);
         machine_stop(m);
     }
@@ -138,7 +138,7 @@ TEST(test_a_poisoned_state_is_rebuilt_and_drafts_on_at_once) {
     fake_drafter *d = fake_drafter_create();
     machine *m = start(FAKE_DENSE, &d->base, true);
     const size_t n_accepted = ask(m, 386, 200).n_accepted;
-    d->illness = FAKE_NAN_LOGITS;
+    d->fault = FAKE_NAN_LOGITS;
     d->is_cured_by_reset = true;
     const hearing h = ask_and_listen(m, 386, 200);
     assert_in_range(h.usage.n_accepted, n_accepted - 1, n_accepted);
@@ -150,7 +150,7 @@ TEST(test_a_poisoned_state_is_rebuilt_and_drafts_on_at_once) {
 
 TEST(test_a_drafter_that_fails_now_and_then_does_not_fill_the_log) {
     fake_drafter *d = fake_drafter_create();
-    d->is_moody = true;
+    d->is_erratic = true;
     machine *m = start(FAKE_SPANLESS, &d->base, true);
     const hearing h = ask_and_listen(m, 10, 20000);
     assert_true(h.drafter.n_faults > 50 && h.usage.n_accepted > 1000);

@@ -1,4 +1,4 @@
-"""Decodes greedily with a drafter at a fixed depth, through network_tool."""
+"""Decodes greedily with a drafter at a fixed depth, through drafter_tool."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from support.places import tool
 
 
 class Drafting(NamedTuple):
-    rounds: list[dict]  # see network_tool.c
+    rounds: list[dict]  # see drafter_tool.c
     logits: np.ndarray  # of each draft in turn
     target_logits: np.ndarray  # of each token
 
@@ -26,7 +26,7 @@ class Drafting(NamedTuple):
 
 
 def _run(pair, prompt, n_tokens, depth, variables, status):
-    command = [tool("network_tool"), pair.target, pair.drafter or "-", str(n_tokens), str(depth)]
+    command = [tool("drafter_tool"), pair.target, pair.drafter or "-", str(n_tokens), str(depth)]
     ids = np.asarray(prompt, np.uint32).tobytes()
     result = subprocess.run(
         command, input=ids, capture_output=True, env=os.environ | variables, timeout=120
@@ -36,7 +36,7 @@ def _run(pair, prompt, n_tokens, depth, variables, status):
 
 
 def draft(pair, prompt, n_tokens, depth, **variables):
-    """`variables` are those of network_tool's environment."""
+    """`variables` are those of drafter_tool's environment."""
     with tempfile.NamedTemporaryFile() as drafted, tempfile.NamedTemporaryFile() as verified:
         variables |= {"DRAFT_LOGITS": drafted.name, "TARGET_LOGITS": verified.name}
         output = _run(pair, prompt, n_tokens, depth, variables, status=0).stdout
