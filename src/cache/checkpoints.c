@@ -1,120 +1,6 @@
-/* checkpoints.c: what each checkpoint of the prefix tree is worth, and which one goes.
- *
- * Every place has a chance that a later prompt leaves the tree there, whether or not it still has
- * a checkpoint. A checkpoint serves its own place and those after it, up to the next checkpoints,
- * and saves each of them the gap to the checkpoint before it. Its worth is that product. */
-#include "cache/prefix_node.h"
-
-/* A place's chance at each request: while it is fresh, and once a later prompt has reached it, when
- * only an edit or a fork returns to it. */
-static const struct {
-    float fresh, spent;
-} CHANCES[PLACE_KIND_COUNT] = {
-    [PLACE_INTERVAL] = {0.005f, 0.002f},  [PLACE_BRANCH] = {0.001f, 0.0004f},
-    [PLACE_TURN_START] = {0.02f, 0.004f}, [PLACE_PROMPT_END] = {0.1f, 0.0004f},
-    [PLACE_FIRST_END] = {0.02f, 0.02f},   [PLACE_FIRST_ANSWER] = {0.3f, 0.004f},
-    [PLACE_HEADER] = {0.4f, 0.004f},      [PLACE_LAST_TOKEN] = {0.3f, 0.0004f},
-    [PLACE_END] = {0.3f, 0.0004f},        [PLACE_AWAITED] = {8, 0.0004f},
-};
-/* Many requests that continue nothing are never continued either. */
-static const float NEWCOMER_SHARE = 0.4f;
-
-enum {
-    /* After so many requests, a chance is down to a quarter. */
-    NEWCOMER_TURNS = 2,
-    FRESH_TURNS = 12,
-    SPENT_TURNS = 32,
-    /* Hits are counted as if over this many more requests: two in a row say little. */
-    PRIOR_TURNS = 8,
-    /* A prompt that has to pass a place again pays for one more step, as for so many tokens. */
-    CUT_TOKENS = 16,
-    /* Bytes that two checkpoints share are freed with the second, so neither counts as free. */
-    MIN_BYTES_DIVISOR = 4,
-};
-
-static float fade(const prefix_tree *tree, uint64_t turn, uint64_t scale) {
-    const float root = (float)scale / (float)(scale + tree->n_turns - turn);
-    return root * root;
-}
-
-/* One side request says little against a branch, but a conversation that goes on elsewhere does. */
-static float share_after(unsigned n_bypasses) {
-    const float n = (float)n_bypasses;
-    return 1 / (1 + n * n * n);
-}
-
-static float prior_chance(const prefix_tree *tree, const node *n) {
-    const expectation *e = &n->expected;
-    const float fresh = CHANCES[e->kind].fresh;
-    if (e->kind == PLACE_FIRST_END) {
-        return fresh * fade(tree, n->used_turn, SPENT_TURNS);
-    }
-    if (e->is_spent) {
-        return CHANCES[e->kind].spent * fade(tree, e->turn.number, SPENT_TURNS) *
-               fade(tree, n->used_turn, SPENT_TURNS);
-    }
-    return e->turn.continues || e->kind == PLACE_AWAITED
-               ? fresh * fade(tree, e->turn.number, FRESH_TURNS)
-               : fresh * NEWCOMER_SHARE * fade(tree, e->turn.number, NEWCOMER_TURNS);
-}
-
-/* The rate at which prompts have come back here. It is trusted for as long as it was seen. */
-static float repeat_chance(const prefix_tree *tree, const expectation *e) {
-    if (e->n_hits == 0) {
-        return 0;
-    }
-    const uint64_t n_seen = e->last_hit_turn - e->first_hit_turn;
-    return ((float)e->n_hits - 0.75f) / (float)(n_seen + PRIOR_TURNS) *
-           fade(tree, e->last_hit_turn, 2 * n_seen + NEWCOMER_TURNS);
-}
-
-static float chance_of(const prefix_tree *tree, const node *n) {
-    const expectation *e = &n->expected;
-    const bool is_promised = e->kind == PLACE_AWAITED && !e->is_spent;
-    return (prior_chance(tree, n) + repeat_chance(tree, e)) *
-           share_after(is_promised ? 0 : e->n_bypasses);
-}
-
-/* Counts `candidate`, which may be NULL, as if it had a checkpoint. */
-static void survey(prefix_tree *tree, const node *candidate) {
-    for (node *n = tree->root.older; n != &tree->root; n = n->older) {
-        const node *up = n->parent;
-        const bool resumes = up->checkpoint != NULL || up == candidate;
-        n->survey = (node_survey){.demand = chance_of(tree, n),
-                                  .n_before = resumes ? up->range.end : up->survey.n_before};
-    }
-    for (node *n = tree->root.newer; n != &tree->root; n = n->newer) {
-        if (n->checkpoint == NULL && n != candidate) {
-            n->parent->survey.demand += n->survey.demand;
-        }
-    }
-}
-
-/* Of the checkpoints and the candidate; NULL if there are none. */
-static node *least_worth(prefix_tree *tree, const node *candidate, bool per_byte) {
-    executor *ex = tree->ex;
-    const size_t full_bytes = size_max(ex->verbs->memory(ex).one_checkpoint_bytes, 1);
-    survey(tree, candidate);
-    node *least = NULL;
-    float least_worth = 0;
-    for (node *n = tree->root.newer; n != &tree->root; n = n->newer) {
-        if (n->checkpoint == NULL && n != candidate) {
-            continue;
-        }
-        const size_t n_bytes = per_byte && n != candidate
-                                   ? size_max(ex->verbs->checkpoint_bytes(ex, n->checkpoint),
-                                              size_div_up(full_bytes, MIN_BYTES_DIVISOR))
-                                   : full_bytes;
-        const float worth = n->survey.demand *
-                            (float)(n->range.end - n->survey.n_before + CUT_TOKENS) /
-                            (float)n_bytes;
-        if (least == NULL || worth < least_worth) {
-            least = n;
-            least_worth = worth;
-        }
-    }
-    return least;
-}
+/* checkpoints.c: takes checkpoints into the prefix tree, and evicts others to make room. */
+#include "cache/checkpoint_worth.h"
+#include "cache/spill.h"
 
 size_t prefix_tree_checkpoint_room(const prefix_tree *tree) {
     const executor *ex = tree->ex;
@@ -127,30 +13,16 @@ size_t prefix_tree_checkpoint_room(const prefix_tree *tree) {
     return size_min(tree->max_checkpoints, size_max(budget_bytes / one_bytes, budget_bytes > 0));
 }
 
-bool checkpoint_is_awaited(const node *n) {
-    const expectation *e = &n->expected;
-    const bool is_fresh = e->kind >= PLACE_FIRST_ANSWER && !e->is_spent;
-    return (is_fresh || e->kind == PLACE_FIRST_END || e->n_hits > 2) && e->n_bypasses <= 2;
-}
-
-void checkpoint_release(prefix_tree *tree, node *n) {
-    if (n->checkpoint != NULL) {
-        tree->ex->verbs->checkpoint_release(tree->ex, n->checkpoint);
-        n->checkpoint = NULL;
-        tree->n_checkpoints--;
-    }
-}
-
 static void checkpoint_evict(prefix_tree *tree, node *n) {
     if (spill_is_worthwhile(n)) {
         spill_checkpoint(tree, n);
     }
-    checkpoint_release(tree, n);
+    node_release_checkpoint(tree, n);
 }
 
 /* A better checkpoint gives way to an awaited candidate only if the tiers keep it. */
-static bool make_room_for(prefix_tree *tree, const node *candidate, bool per_byte) {
-    node *victim = least_worth(tree, candidate, per_byte);
+static bool make_room_for(prefix_tree *tree, node *candidate, bool per_byte) {
+    node *victim = checkpoint_least_worth(tree, candidate, per_byte);
     if (victim != candidate) {
         checkpoint_evict(tree, victim);
         return true;
@@ -158,73 +30,28 @@ static bool make_room_for(prefix_tree *tree, const node *candidate, bool per_byt
     if (!checkpoint_is_awaited(candidate) || !spill_is_worthwhile(candidate)) {
         return false;
     }
-    victim = least_worth(tree, NULL, per_byte);
+    victim = checkpoint_least_worth(tree, NULL, per_byte);
     if (victim == NULL || !spill_checkpoint(tree, victim)) {
         return false;
     }
-    checkpoint_release(tree, victim);
+    node_release_checkpoint(tree, victim);
     return true;
 }
 
 bool prefix_tree_evict_checkpoint(prefix_tree *tree) {
-    node *victim = least_worth(tree, NULL, true);
+    node *victim = checkpoint_least_worth(tree, NULL, true);
     if (victim != NULL) {
         checkpoint_evict(tree, victim);
     }
     return victim != NULL;
 }
 
-/* Counts a request against all that descends from the first turn of its conversation. */
-static void bypass(prefix_tree *tree, const node *first_turn) {
-    for (node *n = tree->root.older; n != &tree->root; n = n->older) {
-        n->survey.is_related = n == first_turn || n->parent->survey.is_related;
-        n->expected.n_bypasses += n->survey.is_related;
-    }
-}
-
-prefix_turn prefix_tree_begin_turn(prefix_tree *tree, ledger_key key, size_t n_shared) {
-    tree->n_turns++;
-    node *last = tree->ex->needs_checkpoints ? node_open(tree, key, n_shared) : NULL;
-    const node *first_turn = NULL;
-    for (node *n = last; n != NULL && n != &tree->root; n = n->parent) {
-        first_turn = n->expected.kind >= PLACE_FIRST_ANSWER ? n : first_turn;
-    }
-    if (first_turn != NULL) {
-        bypass(tree, first_turn);
-    }
-    for (node *n = last; n != NULL && n != &tree->root; n = n->parent) {
-        n->expected.is_spent = true;
-        n->expected.n_bypasses = 0;
-    }
-    if (last != NULL) {
-        expectation *e = &last->expected;
-        e->first_hit_turn = e->n_hits++ == 0 ? tree->n_turns : e->first_hit_turn;
-        e->last_hit_turn = tree->n_turns;
-    }
-    return (prefix_turn){tree->n_turns, first_turn != NULL};
-}
-
-static node *expect(prefix_tree *tree, ledger_key key, checkpoint_place place, prefix_turn turn) {
-    node *n = node_open(tree, key, place.n_entries);
-    if (n != NULL && (n->expected.is_spent || place.kind >= n->expected.kind)) {
-        n->expected.kind = place.kind;
-        n->expected.turn = turn;
-        n->expected.is_spent = false;
-        n->expected.n_bypasses = 0;
-    }
-    return n;
-}
-
-void prefix_tree_expect(prefix_tree *tree, ledger_key key, checkpoint_place place,
-                        prefix_turn turn) {
-    expect(tree, key, place, turn);
-}
-
 void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                             checkpoint_place place, prefix_turn turn) {
     executor *ex = tree->ex;
     prefix_tree_insert(tree, sequence, key, place.n_entries);
-    node *n = prefix_tree_checkpoint_room(tree) > 0 ? expect(tree, key, place, turn) : NULL;
+    node *n =
+        prefix_tree_checkpoint_room(tree) > 0 ? checkpoint_expect(tree, key, place, turn) : NULL;
     if (n == NULL || n->checkpoint != NULL) {
         return;
     }
@@ -233,11 +60,11 @@ void prefix_tree_checkpoint(prefix_tree *tree, exec_sequence *sequence, ledger_k
         const bool has_count = tree->n_checkpoints < tree->max_checkpoints;
         const error_code code =
             has_count ? ex->verbs->snapshot(ex, sequence, &n->checkpoint, &ignored) : ERROR_MEMORY;
-        if (code != ERROR_MEMORY) {
-            tree->n_checkpoints += code == ERROR_NONE;
-            return;
+        if (code == ERROR_NONE) {
+            tree->n_checkpoints++;
+            node_set_add(tree, SET_CHECKPOINTS, n);
         }
-        if (!make_room_for(tree, n, has_count)) {
+        if (code != ERROR_MEMORY || !make_room_for(tree, n, has_count)) {
             return;
         }
     }

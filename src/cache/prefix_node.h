@@ -12,7 +12,7 @@ typedef struct {
     uint64_t first_hit_turn, last_hit_turn;
 } expectation;
 
-/* What checkpoints.c works out anew for each eviction or request. */
+/* What checkpoint_worth.c works out anew for each eviction or request. */
 typedef struct {
     float demand;    /* the chance of a hit that a checkpoint here would serve */
     size_t n_before; /* the count of the last checkpoint before this node's end */
@@ -20,10 +20,24 @@ typedef struct {
 } node_survey;
 
 typedef struct node node;
+
+/* Each is a ring through the root, so that its nodes are found without a walk over the tree. */
+typedef enum {
+    SET_CHECKPOINTS,
+    SET_TAILS,     /* all leaves that no checkpoint makes usable, and perhaps other nodes */
+    SET_UNWRITTEN, /* ends of turns that are still to be offered to the disk */
+    SET_COUNT,
+} node_set;
+
+typedef struct {
+    node *previous, *next; /* NULL outside the set */
+} node_link;
+
 struct node {
     node *parent;
     node *next_in_bucket;
     node *newer, *older;
+    node_link sets[SET_COUNT];
     size_t n_children;
     prefix_tree_mark used_at;
     uint64_t used_turn;
@@ -41,7 +55,6 @@ struct node {
     ledger_entry lost_entry; /* the first of the child that was last evicted */
     ledger_scope lost_scope;
     bool leads_to_tiers; /* they took a checkpoint here or further on, which needs this span */
-    bool awaits_disk;
 };
 
 struct prefix_tree {
@@ -54,22 +67,37 @@ struct prefix_tree {
     prefix_tree_mark now;
     uint64_t n_turns;
     size_t n_checkpoints, max_checkpoints;
-    tiers *lower;       /* or NULL */
-    ledger_entry *path; /* [context_tokens], with `lower`: the entries of what it is offered */
-    bool may_await_disk;
+    tiers *lower;           /* or NULL */
+    ledger_entry *path;     /* [context_tokens], with `lower`: the entries of what it is offered */
     size_t n_blocked_tries; /* to write the oldest such turn */
 };
 
-/* The node that ends after exactly `key`, split off if need be, as a use. Or NULL. */
+/* How far a lookup got: `n_matched` is past the start of `last`, unless that is the root. */
+typedef struct {
+    node *last;
+    size_t n_matched;
+} node_path;
+
+node *node_find_child(const prefix_tree *tree, const node *parent, ledger_key key); /* or NULL */
+node_path node_find_path(const prefix_tree *tree, ledger_key key, size_t n_entries);
+/* Likewise, but ending with a node if the heap allows: the rest of it is not being used. */
+node_path node_open_path(prefix_tree *tree, ledger_key key, size_t n_entries);
+void node_use_path(prefix_tree *tree, node *last);
+/* The node that ends after exactly `n_entries`, split off if need be, as a use. Or NULL. */
 node *node_open(prefix_tree *tree, ledger_key key, size_t n_entries);
 /* The count of the last checkpoint at or before the node's end, or 0. */
 size_t node_resumable_count(const node *n);
+/* The entries up to its end, in the tree's `path`. */
+ledger_key node_key(prefix_tree *tree, const node *last);
 
-/* Whether the next request of a conversation, or a new conversation, would want it. */
-bool checkpoint_is_awaited(const node *n);
-void checkpoint_release(prefix_tree *tree, node *n); /* which may have none */
+/* With the span of `sequence` from the parent's end to `n_entries`. NULL if memory is short. */
+node *node_add_leaf(prefix_tree *tree, node *parent, exec_sequence *sequence, ledger_key key,
+                    size_t n_entries);
+/* Moves what precedes `cut` to a new parent, so that the children of `n` stay its own. */
+bool node_split(prefix_tree *tree, node *n, size_t cut);
+void node_remove_leaf(prefix_tree *tree, node *leaf);
+void node_release_checkpoint(prefix_tree *tree, node *n); /* which may have none */
 
-/* These come before a release. */
-bool spill_is_worthwhile(const node *n);
-bool spill_checkpoint(prefix_tree *tree, node *n); /* whether the tiers now hold it */
-void spill_span(prefix_tree *tree, const node *n);
+/* A node goes last in a set, unless it is in it already or is the root. */
+void node_set_add(prefix_tree *tree, node_set set, node *n);
+void node_set_remove(node_set set, node *n); /* which may not have it */

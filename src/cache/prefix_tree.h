@@ -37,7 +37,8 @@ size_t prefix_tree_peek(const prefix_tree *tree, ledger_key key, size_t n_entrie
 /* Extends a new sequence over the longest cached prefix of `key`, and returns its length. */
 size_t prefix_tree_attach(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                           size_t n_entries);
-/* Keeps the spans of `key`, which `sequence` has committed. */
+/* Keeps the spans of `key`, which `sequence` has committed. Those that it had already share the
+ * sequence's memory from then on. */
 void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                         size_t n_entries);
 
@@ -46,7 +47,9 @@ void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, ledger_key k
  * only what was last used before the mark. */
 typedef uint64_t prefix_tree_mark;
 prefix_tree_mark prefix_tree_now(prefix_tree *tree);
-void prefix_tree_touch(prefix_tree *tree, ledger_key key, size_t n_entries);
+/* As prefix_tree_insert, but adds nothing. */
+void prefix_tree_touch(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
+                       size_t n_entries);
 /* Takes a tail that no checkpoint makes usable, or else up to `n_tokens` off the end of the least
  * recently used branch. False if there is none. */
 bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before);

@@ -2,9 +2,9 @@
  *
  * An eviction waits for a disk that has fallen behind, which costs less than computing the state
  * again. A finished turn is still in the tree, so it is offered again later. */
-#include <string.h>
+#include "cache/spill.h"
 
-#include "cache/prefix_node.h"
+#include "cache/checkpoint_worth.h"
 
 enum {
     /* Tokens that a checkpoint must save to be worth a copy, if it is awaited and if not. */
@@ -16,14 +16,6 @@ enum {
     SPARE_TRIES = 32,
 };
 
-static ledger_key key_through(prefix_tree *tree, const node *last) {
-    for (const node *n = last; n != &tree->root; n = n->parent) {
-        memcpy(tree->path + n->range.begin, n->entries,
-               ledger_range_count(n->range) * sizeof *n->entries);
-    }
-    return (ledger_key){tree->path, last->scope};
-}
-
 bool spill_is_worthwhile(const node *n) {
     const size_t gap = n->range.end - node_resumable_count(n->parent);
     return gap >= (checkpoint_is_awaited(n) ? MIN_AWAITED_GAP : MIN_COPIED_GAP);
@@ -34,7 +26,7 @@ bool spill_checkpoint(prefix_tree *tree, node *n) {
         return false;
     }
     const size_t end = n->range.end;
-    const ledger_key key = key_through(tree, n);
+    const ledger_key key = node_key(tree, n);
     if (!tiers_offer_checkpoint(tree->lower, key, end, n->checkpoint, TIER_LEAVING)) {
         tiers_flush(tree->lower);
         tiers_offer_checkpoint(tree->lower, key, end, n->checkpoint, TIER_LEAVING);
@@ -46,7 +38,7 @@ bool spill_checkpoint(prefix_tree *tree, node *n) {
 
 void spill_span(prefix_tree *tree, const node *n) {
     if (tree->lower != NULL && (n->leads_to_tiers || !tree->ex->needs_checkpoints)) {
-        const ledger_key key = key_through(tree, n);
+        const ledger_key key = node_key(tree, n);
         size_t n_tries = 2 + ledger_range_count(n->range) / PIECE_TOKENS;
         while (!tiers_offer_span(tree->lower, key, n->span, n->range, TIER_LEAVING) &&
                n_tries-- > 0) {
@@ -58,7 +50,7 @@ void spill_span(prefix_tree *tree, const node *n) {
 void prefix_tree_end_turn(prefix_tree *tree, ledger_key key, size_t n_entries) {
     node *last = tree->lower != NULL ? node_open(tree, key, n_entries) : NULL;
     if (last != NULL) {
-        last->awaits_disk = tree->may_await_disk = true;
+        node_set_add(tree, SET_UNWRITTEN, last);
     }
 }
 
@@ -91,7 +83,7 @@ static bool offer_checkpoints(prefix_tree *tree, ledger_key key, const node *las
 }
 
 static bool offer_turn(prefix_tree *tree, node *last) {
-    const ledger_key key = key_through(tree, last);
+    const ledger_key key = node_key(tree, last);
     const size_t end = last->range.end;
     if (!offer_checkpoints(tree, key, last) || !offer_spans(tree, key, last)) {
         return false;
@@ -114,22 +106,19 @@ write_through prefix_tree_write_through(prefix_tree *tree) {
     if (tree->n_blocked_tries > 0 && tiers_measure(tree->lower).buffered_bytes > 0) {
         return WRITE_THROUGH_BLOCKED;
     }
-    for (node *n = tree->root.newer; tree->may_await_disk && n != &tree->root; n = n->newer) {
-        if (!n->awaits_disk) {
-            continue;
-        }
-        node *last = n;
-        while (tree->ex->needs_checkpoints && last != &tree->root && last->checkpoint == NULL) {
-            last = last->parent;
-        }
-        if (last != &tree->root && !offer_turn(tree, last) &&
-            ++tree->n_blocked_tries < SPARE_TRIES + last->range.end / PIECE_TOKENS) {
-            return WRITE_THROUGH_BLOCKED;
-        }
-        tree->n_blocked_tries = 0;
-        n->awaits_disk = false;
-        return WRITE_THROUGH_MORE;
+    node *end = tree->root.sets[SET_UNWRITTEN].next;
+    if (end == &tree->root) {
+        return WRITE_THROUGH_DONE;
     }
-    tree->may_await_disk = false;
-    return WRITE_THROUGH_DONE;
+    node *last = end;
+    while (tree->ex->needs_checkpoints && last != &tree->root && last->checkpoint == NULL) {
+        last = last->parent;
+    }
+    if (last != &tree->root && !offer_turn(tree, last) &&
+        ++tree->n_blocked_tries < SPARE_TRIES + last->range.end / PIECE_TOKENS) {
+        return WRITE_THROUGH_BLOCKED;
+    }
+    tree->n_blocked_tries = 0;
+    node_set_remove(SET_UNWRITTEN, end);
+    return WRITE_THROUGH_MORE;
 }

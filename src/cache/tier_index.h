@@ -6,6 +6,7 @@
 #include "cache/tier_folder.h"
 
 typedef struct tier_item tier_item;
+typedef struct tier_bucket tier_bucket;
 
 typedef struct {
     tier_item *before, *after;
@@ -19,15 +20,16 @@ struct tier_item {
     uint64_t used_ns;
     uint8_t *payload; /* while it is in RAM or unwritten */
     bool is_in_ram, is_unwritten, is_on_disk, has_job;
-    tier_item *next_in_bucket;
+    uint64_t serial; /* in order of adding, from 1 */
     tier_link links[TIER_LIST_COUNT];
     ledger_entry tokens[];
 };
 
 /* Starts as {0}. */
 typedef struct {
-    tier_item **buckets; /* each in order of position */
+    tier_bucket *buckets;
     size_t n_buckets, n_items;
+    uint64_t n_added;
     struct {
         tier_item *first, *last;
     } lists[TIER_LIST_COUNT];
@@ -58,7 +60,14 @@ tier_block tier_block_at(ledger_key key, size_t n_entries, size_t index);
 /* False, changing nothing, if the block is not whole. */
 bool tier_block_advance(tier_block *block);
 
-/* The next item filed under this block, in order of position; the first if `item` is NULL. */
+/* The next item that holds some of the block's state, in order of position; the first if `item` is
+ * NULL. */
 tier_item *tier_block_item(const tier_index *index, const tier_block *block, const tier_item *item);
+/* Likewise, but of all that are filed under the block, in no useful order. */
+tier_item *tier_block_any_item(const tier_index *index, const tier_block *block,
+                               const tier_item *item);
+/* Of those that hold none of its state, one that shares most with it is among these; some are NULL.
+ */
+void tier_block_neighbours(const tier_index *index, const tier_block *block, tier_item *out[2]);
 /* How many entries, from 0, the item's ledger shares with the block's. */
 size_t tier_block_shared(const tier_block *block, const tier_item *item);

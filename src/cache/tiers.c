@@ -221,22 +221,32 @@ size_t tiers_find(tiers *t, ledger_key key, size_t n_entries, size_t n_held) {
     return t->ex->needs_checkpoints ? n_checkpoint : n_held;
 }
 
+/* `item` may be NULL. */
+static void compare_parting(const tier_block *block, const tier_item *item, tiers_parting *best) {
+    if (item == NULL) {
+        return;
+    }
+    const size_t n_shared = tier_block_shared(block, item);
+    const size_t n_sequel = size_min(item->header.range.end - n_shared, COUNT_OF(best->sequel));
+    if (n_shared > best->n_shared || (n_shared == best->n_shared && n_sequel > best->n_sequel)) {
+        *best = (tiers_parting){.n_shared = n_shared, .n_sequel = n_sequel};
+        memcpy(best->sequel, item->tokens + (n_shared - block->range.begin),
+               n_sequel * sizeof *best->sequel);
+    }
+}
+
 tiers_parting tiers_find_parting(tiers *t, ledger_key key, size_t n_entries) {
     tiers_parting best = {0};
     tier_block block = tier_block_at(key, n_entries, 0);
     os_monitor_lock(t->monitor);
     do {
         for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
-            const size_t n_shared = tier_block_shared(&block, item);
-            const size_t n_sequel =
-                size_min(item->header.range.end - n_shared, COUNT_OF(best.sequel));
-            if (n_shared > best.n_shared ||
-                (n_shared == best.n_shared && n_sequel > best.n_sequel)) {
-                best = (tiers_parting){.n_shared = n_shared, .n_sequel = n_sequel};
-                memcpy(best.sequel, item->tokens + (n_shared - block.range.begin),
-                       n_sequel * sizeof *best.sequel);
-            }
+            compare_parting(&block, item, &best);
         }
+        tier_item *neighbours[2];
+        tier_block_neighbours(&t->index, &block, neighbours);
+        compare_parting(&block, neighbours[0], &best);
+        compare_parting(&block, neighbours[1], &best);
     } while (t->index.n_items > 0 && tier_block_advance(&block));
     os_monitor_unlock(t->monitor);
     return best;
@@ -336,7 +346,8 @@ size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries) {
     tier_block block = tier_block_at(key, n_entries, 0);
     os_monitor_lock(t->monitor);
     do {
-        for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
+        for (tier_item *item = NULL;
+             (item = tier_block_any_item(&t->index, &block, item)) != NULL;) {
             const size_t n_shared = tier_block_shared(&block, item);
             if (n_shared < item->header.range.end) {
                 n_needed = size_max(n_needed, n_shared);

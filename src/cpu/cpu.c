@@ -144,6 +144,10 @@ static error_code span_split(executor *ex, exec_span *span, size_t n_tokens, exe
     return state_span_split(store_of(ex), span, n_tokens, tail, err);
 }
 
+static void span_share(executor *ex, exec_span *span, exec_sequence *sequence) {
+    state_span_share(store_of(ex), span, sequence);
+}
+
 static size_t span_bytes(const executor *ex, const exec_span *span) {
     return state_span_bytes(const_store_of(ex), span);
 }
@@ -212,6 +216,7 @@ static const executor_verbs verbs = {
     .commit = commit,
     .span_capture = span_capture,
     .span_split = span_split,
+    .span_share = span_share,
     .span_bytes = span_bytes,
     .span_release = span_release,
     .snapshot = snapshot,

@@ -103,6 +103,7 @@ MUST_USE error_code state_span_capture(state_store *store, const exec_sequence *
                                        ledger_range range, exec_span **out, error_info *err);
 MUST_USE error_code state_span_split(state_store *store, exec_span *span, size_t n_tokens,
                                      exec_span **tail, error_info *err);
+void state_span_share(state_store *store, exec_span *span, const exec_sequence *sequence);
 size_t state_span_bytes(const state_store *store, const exec_span *span);
 void state_span_release(state_store *store, exec_span *span);
 

@@ -37,6 +37,12 @@ error_code state_span_split(state_store *store, exec_span *span, size_t n_tokens
     return ERROR_NONE;
 }
 
+void state_span_share(state_store *store, exec_span *span, const exec_sequence *sequence) {
+    ASSERT(span->range.end <= sequence->n_tokens);
+    pages_share(&store->pools[POOL_GLOBAL], &span->list, &sequence->lists[POOL_GLOBAL],
+                span->range);
+}
+
 size_t state_span_bytes(const state_store *store, const exec_span *span) {
     return (span->list.end - span->list.begin) * store->pools[POOL_GLOBAL].page_bytes;
 }

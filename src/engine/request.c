@@ -172,7 +172,7 @@ size_t request_computed_count(const ls_request *r) {
 size_t request_next_stop(const ls_request *r) {
     const size_t place =
         r->next_place < r->places.count ? r->places.items[r->next_place].n_entries : SIZE_MAX;
-    return r->n_awaited > request_computed_count(r) ? size_min(place, r->n_awaited) : place;
+    return size_min(place, r->n_awaited);
 }
 
 bool request_is_decoding(const ls_request *r) {

@@ -67,8 +67,15 @@ struct ls_request {
     uint64_t last_turn;
     bool sits_out; /* this step */
 
-    /* The scheduler's. All but the links are set while it runs. */
+    /* The scheduler's. */
     ls_request *previous, *next;
+    uint64_t rank;     /* in order of first start, which a pause for memory keeps; or 0 */
+    bool lacks_memory; /* it waits until a running request of a lower rank has left */
+    /* It waits until this running request has computed the `n_provided` entries that they share. */
+    ls_request *provider;
+    size_t n_provided;
+
+    /* Set while it runs. */
     exec_sequence *sequence;
     size_t n_shared; /* entries whose state the prefix tree may hold too */
     prefix_turn turn;

@@ -35,12 +35,16 @@ void resume_pass_place(scheduler *s, ls_request *r) {
                prefix_tree_checkpoint_room(s->tree) > 0) {
         resume_keep(s, r, PLACE_INTERVAL);
     }
+    if (n_computed >= r->n_awaited) {
+        r->n_awaited = SIZE_MAX;
+        resume_keep(s, r, PLACE_AWAITED);
+    }
 }
 
 prefix_tree_mark resume_spare_running(scheduler *s) {
     const prefix_tree_mark mark = prefix_tree_now(s->tree);
     for (const ls_request *live = s->running.first; live != NULL; live = live->next) {
-        prefix_tree_touch(s->tree, ledger_key_of(live->ledger), live->n_shared);
+        prefix_tree_touch(s->tree, live->sequence, ledger_key_of(live->ledger), live->n_shared);
     }
     return mark;
 }

@@ -21,6 +21,10 @@ static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
     r->sequence = NULL;
     ledger_uncommit_all(r->ledger);
     request_list_remove(&s->running, r);
+    for (ls_request *other = s->waiting.first; other != NULL; other = other->next) {
+        other->lacks_memory &= other->rank < r->rank;
+        other->provider = other->provider != r ? other->provider : NULL;
+    }
 }
 
 static void pause_request(scheduler *s, ls_request *r, const char *cause) {
@@ -29,9 +33,14 @@ static void pause_request(scheduler *s, ls_request *r, const char *cause) {
     request_list_insert(&s->waiting, r, s->waiting.first);
 }
 
+static void pause_youngest(scheduler *s) {
+    ls_request *r = s->running.last;
+    pause_request(s, r, "memory is short");
+    r->lacks_memory = s->running.count > 0;
+}
+
 static void shift_request(scheduler *s, ls_request *r) {
     stop_running(s, r, PLACE_INTERVAL);
-    s->is_memory_short = false;
     error_info err;
     if (request_shift(r, &err) != ERROR_NONE) {
         request_fail(r, &err);
@@ -58,7 +67,6 @@ void scheduler_retire(scheduler *s) {
         next = r->next;
         if (is_over(r)) {
             stop_running(s, r, PLACE_END);
-            s->is_memory_short = false;
             end(s, r);
         } else if (request_needs_shift(r)) {
             shift_request(s, r);
@@ -98,53 +106,104 @@ static size_t share(scheduler *s, ls_request *other, size_t n_common, size_t n_u
     if (n_common < n_usable + MIN_AWAITED_TOKENS || prefix_tree_checkpoint_room(s->tree) == 0) {
         return 0;
     }
-    other->n_awaited =
-        other->n_awaited > n_computed ? size_min(other->n_awaited, n_common) : n_common;
     return n_common;
 }
 
 /* Running requests add to the tree only on demand and at checkpoints. This asks them for what `r`
- * can use, and returns whether one of them will soon have computed much more of it. */
-static bool gather_prefix(scheduler *s, const ls_request *r) {
+ * can use, and notes the one that will soon have computed much more of it, if there is one. */
+static void gather_prefix(scheduler *s, ls_request *r) {
     const ledger_key key = ledger_key_of(r->ledger);
     const size_t limit = request_reuse_limit(r);
     size_t n_usable = prefix_tree_match(s->tree, key, limit).n_usable;
-    size_t n_coming = 0;
+    r->provider = NULL;
+    r->n_provided = 0;
     for (ls_request *other = s->running.first; other != NULL; other = other->next) {
         const size_t n_common = common_count(r, limit, other);
         if (n_common > n_usable) {
-            n_coming = size_max(n_coming, share(s, other, n_common, n_usable));
+            const size_t n_coming = share(s, other, n_common, n_usable);
+            r->provider = n_coming > r->n_provided ? other : r->provider;
+            r->n_provided = size_max(r->n_provided, n_coming);
             n_usable = prefix_tree_match(s->tree, key, limit).n_usable;
         }
     }
-    return n_coming >= n_usable + MIN_AWAITED_TOKENS;
+    r->provider = r->n_provided >= n_usable + MIN_AWAITED_TOKENS ? r->provider : NULL;
 }
 
-static void start(scheduler *s, ls_request *r, uint64_t now_ns) {
-    error_info err;
-    const error_code code = resume_request(s, r, now_ns, &err);
-    if (code == ERROR_NONE && r->sequence == NULL) {
-        s->is_memory_short = true;
-        return;
+/* Whether its provider is still on the way. That one then stops where `r` will resume. */
+static bool awaits_prefix(const scheduler *s, const ls_request *r) {
+    ls_request *provider = r->provider;
+    if (provider == NULL || request_is_held_back(provider) ||
+        request_computed_count(provider) >= r->n_provided) {
+        return false;
     }
-    request_list_remove(&s->waiting, r);
-    if (code != ERROR_NONE) {
-        request_fail(r, &err);
-        end(s, r);
-        return;
+    if (s->ex->needs_checkpoints) {
+        provider->n_awaited = size_min(provider->n_awaited, r->n_provided);
     }
-    request_list_insert(&s->running, r, NULL);
+    return true;
 }
 
 static bool pause_one_held_back(scheduler *s) {
     for (ls_request *r = s->running.last; r != NULL; r = r->previous) {
         if (request_is_held_back(r)) {
+            r->rank = 0;
             pause_request(s, r, "its events go unread");
-            s->is_memory_short = false;
             return true;
         }
     }
     return false;
+}
+
+/* What the tiers hold of `r` may not fit. It waits for older requests, but not for younger ones. */
+static error_code resume_with_room(scheduler *s, ls_request *r, uint64_t now_ns, error_info *err) {
+    for (;;) {
+        TRY(resume_request(s, r, now_ns, err));
+        if (r->sequence != NULL) {
+            return ERROR_NONE;
+        }
+        if (pause_one_held_back(s)) {
+            continue;
+        }
+        if (s->running.first->rank < r->rank) {
+            r->lacks_memory = true;
+            return ERROR_NONE;
+        }
+        pause_youngest(s);
+    }
+}
+
+/* False if it goes on waiting, for memory. */
+static bool start(scheduler *s, ls_request *r, uint64_t now_ns) {
+    r->rank = r->rank > 0 ? r->rank : ++s->n_ranks;
+    r->lacks_memory = false;
+    r->provider = NULL;
+    error_info err;
+    if (resume_with_room(s, r, now_ns, &err) != ERROR_NONE) {
+        request_list_remove(&s->waiting, r);
+        request_fail(r, &err);
+        end(s, r);
+        return true;
+    }
+    if (r->sequence == NULL) {
+        return false;
+    }
+    ls_request *younger = s->running.first;
+    while (younger != NULL && younger->rank < r->rank) {
+        younger = younger->next;
+    }
+    request_list_remove(&s->waiting, r);
+    request_list_insert(&s->running, r, younger);
+    return true;
+}
+
+/* The tokens that the running requests leave of the pool, at least. */
+static size_t spare_tokens(const scheduler *s) {
+    size_t n_taken = 0;
+    for (const ls_request *r = s->running.first; r != NULL; r = r->next) {
+        const size_t n_shared =
+            r != s->running.first ? common_count(r, r->usage.n_reused, s->running.first) : 0;
+        n_taken += ledger_count(r->ledger) - n_shared;
+    }
+    return s->ex->limits.context_tokens - size_min(n_taken, s->ex->limits.context_tokens);
 }
 
 bool scheduler_make_way(scheduler *s) {
@@ -153,26 +212,33 @@ bool scheduler_make_way(scheduler *s) {
     }
     if (!pause_one_held_back(s)) {
         pause_request(s, s->running.last, "a slot is being restored");
-        s->is_memory_short = false;
     }
     return true;
 }
 
 void scheduler_admit(scheduler *s, uint64_t now_ns) {
-    size_t n_slots = s->ex->limits.max_sequences;
+    /* Once a request waits for memory, only those that fit beside the running ones pass it. */
+    bool is_memory_short = false;
+    size_t n_spare = 0;
+    bool is_full = false;
     for (ls_request *r = s->waiting.first, *next = NULL; r != NULL; r = next) {
         next = r->next;
-        if (!event_queue_is_half_empty(r->events)) {
-            continue; /* it would be held back again at once */
+        /* One whose events go unread would be held back again at once. */
+        if (awaits_prefix(s, r) || is_full || !event_queue_is_half_empty(r->events)) {
+            continue;
         }
-        if ((s->is_memory_short || s->running.count == n_slots) && !pause_one_held_back(s)) {
-            return;
-        }
-        if (gather_prefix(s, r)) {
-            n_slots--; /* it keeps its turn */
+        const bool has_place = s->running.count < s->ex->limits.max_sequences;
+        bool fits = !r->lacks_memory && !(is_memory_short && ledger_count(r->ledger) >= n_spare);
+        if ((has_place && fits) || pause_one_held_back(s)) {
+            gather_prefix(s, r);
+            fits = awaits_prefix(s, r) || start(s, r, now_ns);
+            n_spare = is_memory_short ? spare_tokens(s) : 0;
         } else {
-            start(s, r, now_ns);
-            next = s->is_memory_short ? r : next; /* it did not fit, and keeps its turn */
+            is_full = !has_place;
+        }
+        if (!fits && !is_memory_short) {
+            is_memory_short = true;
+            n_spare = spare_tokens(s);
         }
     }
 }
@@ -199,15 +265,14 @@ bool scheduler_reserve(scheduler *s, ls_request *r, ledger_range rows) {
             break;
         }
         if (!pause_one_held_back(s)) {
-            pause_request(s, s->running.last, "memory is short");
-            s->is_memory_short = true;
+            pause_youngest(s);
         }
         if (r->sequence == NULL) {
             return false;
         }
     }
     if (code == ERROR_MEMORY) {
-        /* The cached copy of its own prefix is all that is left, and may hold pages of its own. */
+        /* The cached copy of its own prefix is all that is left, and may hold a page of its own. */
         code = evict_and_reserve(s, r, rows, false, &err);
     }
     if (code != ERROR_NONE) {

@@ -14,9 +14,9 @@ typedef struct {
     prefix_tree *tree;
     tiers *tiers; /* or NULL */
     conversations conversations;
-    request_list waiting; /* first come, first served; the paused go first */
-    request_list running; /* oldest first */
-    bool is_memory_short; /* so nothing starts until a running request has left */
+    request_list waiting; /* in order of arrival; the paused go first */
+    request_list running; /* by rank: oldest first */
+    uint64_t n_ranks;
 } scheduler;
 
 /* Ends the requests that have finished, failed or been cancelled, and caches their state. One

@@ -166,7 +166,7 @@ static error_code import_entries(slot_command *c, const void *bytes, ledger_rang
             return code;
         }
         const prefix_tree_mark mark = resume_spare_running(s);
-        prefix_tree_touch(s->tree, file_key(c), range.begin);
+        prefix_tree_touch(s->tree, c->sequence, file_key(c), range.begin);
         if (!prefix_tree_evict(s->tree, TIER_BLOCK_TOKENS, mark) && !scheduler_make_way(s) &&
             !prefix_tree_evict(s->tree, TIER_BLOCK_TOKENS, prefix_tree_now(s->tree))) {
             return code;

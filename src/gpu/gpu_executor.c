@@ -211,6 +211,7 @@ static const executor_verbs verbs = {
     .commit = commit,
     .span_capture = gpu_span_capture,
     .span_split = span_split,
+    .span_share = gpu_span_share,
     .span_bytes = span_bytes,
     .span_release = span_release,
     .snapshot = gpu_snapshot,

@@ -118,6 +118,14 @@ error_code gpu_reserve(executor *ex, exec_sequence *sequence, size_t n_tokens, e
     return grow(g, sequence, n_tokens, state_sequence_reserve, err);
 }
 
+void gpu_span_share(executor *ex, exec_span *span, exec_sequence *sequence) {
+    gpu_executor *g = gpu_of(ex);
+    error_info ignored;
+    if (gpu_check_sequence(g, gpu_device_sequence_of(g, sequence), &ignored) == ERROR_NONE) {
+        state_span_share(&g->store, span, sequence);
+    }
+}
+
 error_code gpu_span_capture(executor *ex, exec_sequence *sequence, ledger_range range,
                             exec_span **out, error_info *err) {
     gpu_executor *g = gpu_of(ex);

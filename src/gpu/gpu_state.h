@@ -66,6 +66,7 @@ error_code gpu_restore(executor *ex, exec_sequence *sequence, const exec_checkpo
 error_code gpu_reserve(executor *ex, exec_sequence *sequence, size_t n_tokens, error_info *err);
 error_code gpu_span_capture(executor *ex, exec_sequence *sequence, ledger_range range,
                             exec_span **out, error_info *err);
+void gpu_span_share(executor *ex, exec_span *span, exec_sequence *sequence);
 error_code gpu_snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint **out,
                         error_info *err);
 void gpu_checkpoint_release(executor *ex, exec_checkpoint *checkpoint);

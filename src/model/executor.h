@@ -146,6 +146,9 @@ typedef struct {
     /* Cuts a span at a count strictly inside it: it keeps the head, and `tail` gets the rest. */
     error_code (*span_split)(executor *ex, exec_span *span, size_t n_tokens, exec_span **tail,
                              error_info *err);
+    /* The sequence has committed the span's entries, and may have reserved more. Where both hold
+     * the same state in different memory, the span takes the sequence's and lets go of its own. */
+    void (*span_share)(executor *ex, exec_span *span, exec_sequence *sequence);
     /* Memory that it shares with others counts too. */
     size_t (*span_bytes)(const executor *ex, const exec_span *span);
     void (*span_release)(executor *ex, exec_span *span);

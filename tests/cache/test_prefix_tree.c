@@ -89,6 +89,16 @@ static size_t compute(cache *c, const ledger_entry *entries, size_t n_entries, l
     return n_reused;
 }
 
+static void touch(cache *c, const ledger_entry *entries, size_t n_entries) {
+    exec_sequence *sequence = NULL;
+    error_info err;
+    assert_ok(c->ex->verbs->sequence_create(c->ex, &sequence, &err));
+    const ledger_key key = {entries, 0};
+    prefix_tree_touch(c->tree, sequence, key,
+                      prefix_tree_attach(c->tree, sequence, key, n_entries));
+    c->ex->verbs->sequence_destroy(c->ex, sequence);
+}
+
 /* Changes the end of `entries`, so that prefixes are often shared, and returns a length. */
 static size_t mutate(ledger_entry *entries, uint64_t *seed) {
     for (size_t i = unit_random_below(seed, MAX_LENGTH); i < MAX_LENGTH; i++) {
@@ -108,7 +118,7 @@ TEST(test_it_matches_and_evicts_as_a_trie_of_tokens_does) {
         assert_int_equal(prefix_tree_match(c.tree, (ledger_key){entries, 0}, n).n_shared,
                          trie_walk(&root, entries, n, 0, false));
         if (action == 0) {
-            prefix_tree_touch(c.tree, (ledger_key){entries, 0}, n);
+            touch(&c, entries, n);
             trie_walk(&root, entries, n, round, false);
         } else if (action == 1) {
             assert_int_equal(compute(&c, entries, n, -1),
@@ -154,7 +164,7 @@ TEST(test_eviction_stops_at_what_was_touched_since_the_mark) {
     compute(&c, live, 6, -1);
     compute(&c, other, 4, -1);
     const prefix_tree_mark mark = prefix_tree_now(c.tree);
-    prefix_tree_touch(c.tree, (ledger_key){live, 0}, 4);
+    touch(&c, live, 4);
     while (prefix_tree_evict(c.tree, 100, mark)) {
     }
     assert_int_equal(prefix_tree_token_count(c.tree), 4);

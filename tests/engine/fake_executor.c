@@ -150,6 +150,11 @@ static error_code span_split(executor *ex, exec_span *span, size_t n_tokens, exe
     return ERROR_NONE;
 }
 
+static void span_share(executor *ex, exec_span *span, exec_sequence *sequence) {
+    ASSERT(span->range.end <= sequence->state.range.end);
+    share_pages(self(ex), span, &sequence->state, span->range);
+}
+
 /* Sequences */
 
 static error_code sequence_create(executor *ex, exec_sequence **out, error_info *err) {
@@ -467,6 +472,7 @@ fake_executor *fake_executor_create_as(fake_kind kind, const exec_limits *limits
         .commit = commit,
         .span_capture = span_capture,
         .span_split = span_split,
+        .span_share = span_share,
         .span_bytes = span_bytes,
         .span_release = span_release,
         .snapshot = snapshot,

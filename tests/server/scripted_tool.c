@@ -175,6 +175,10 @@ static error_code span_split(executor *ex, exec_span *span, size_t n_tokens, exe
     return ERROR_NONE;
 }
 
+static void span_share(executor *ex, exec_span *span, exec_sequence *s) {
+    (void)ex, (void)span, (void)s;
+}
+
 static size_t span_bytes(const executor *ex, const exec_span *span) {
     return ledger_range_count(span->range) * ex->entry_bytes;
 }
@@ -213,6 +217,7 @@ static const executor_verbs VERBS = {
     .commit = commit,
     .span_capture = span_capture,
     .span_split = span_split,
+    .span_share = span_share,
     .span_bytes = span_bytes,
     .span_release = span_release,
     .snapshot = snapshot,

@@ -44,6 +44,9 @@ void sim_model_close(sim_model *m) {
 static error_code step_or_fail(executor *ex, const exec_item *items, size_t n_items,
                                bool (*cancelled)(void *context), void *context, error_info *err) {
     machine *m = (machine *)ex->verbs;
+    if (m->during_step != NULL) {
+        m->during_step(m->context);
+    }
     m->n_steps++;
     m->now_ns += STEP_NS;
     for (size_t i = 0; i < n_items; i++) {
@@ -55,6 +58,36 @@ static error_code step_or_fail(executor *ex, const exec_item *items, size_t n_it
         return error_set(err, ERROR_IO, "the device hiccuped");
     }
     return ERROR_NONE;
+}
+
+static void count_checkpoints(machine *m, size_t n_added) {
+    m->n_checkpoints += n_added;
+    /* With room for three or more, a prompt gets the places that the oracle knows of. */
+    m->n_crowded_steps +=
+        m->parts.ex->needs_checkpoints &&
+        m->n_checkpoints + 3 > size_min(m->options.max_checkpoints, m->options.n_affordable);
+}
+
+static error_code count_snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint **out,
+                                 error_info *err) {
+    machine *m = (machine *)ex->verbs;
+    TRY(m->own_verbs->snapshot(ex, sequence, out, err));
+    count_checkpoints(m, 1);
+    return ERROR_NONE;
+}
+
+static error_code count_import(executor *ex, const void *bytes, size_t n_tokens,
+                               exec_checkpoint **out, error_info *err) {
+    machine *m = (machine *)ex->verbs;
+    TRY(m->own_verbs->checkpoint_import(ex, bytes, n_tokens, out, err));
+    count_checkpoints(m, 1);
+    return ERROR_NONE;
+}
+
+static void count_release(executor *ex, exec_checkpoint *checkpoint) {
+    machine *m = (machine *)ex->verbs;
+    m->n_checkpoints -= checkpoint != NULL;
+    m->own_verbs->checkpoint_release(ex, checkpoint);
 }
 
 static uint64_t fake_clock(void *context) {
@@ -129,6 +162,9 @@ machine *machine_start(const sim_model *source, machine_options options) {
                    .where = where};
     const drafter_list drafters = create_drafters(m, ex);
     m->verbs.step = step_or_fail;
+    m->verbs.snapshot = count_snapshot;
+    m->verbs.checkpoint_import = count_import;
+    m->verbs.checkpoint_release = count_release;
     ex->verbs = &m->verbs;
     m->parts = (engine_parts){
         .ex = ex,
@@ -150,11 +186,10 @@ machine *machine_start(const sim_model *source, machine_options options) {
 }
 
 bool machine_step(machine *m) {
+    count_checkpoints(m, 0);
     const bool has_worked = engine_step(m->engine);
-    const executor *ex = m->parts.ex;
     ASSERT(tiers_measure(m->parts.tiers).ram_bytes <= m->tier_sizes.ram_bytes);
-    ASSERT(m->model->native != NULL ||
-           ((const fake_executor *)ex)->n_checkpoints <= m->options.max_checkpoints);
+    ASSERT(m->n_checkpoints <= m->options.max_checkpoints);
     return has_worked;
 }
 

@@ -51,8 +51,13 @@ typedef struct {
     engine_parts parts;
     ls_engine *engine;
     uint64_t now_ns;
-    size_t n_steps;         /* that reached the executor */
+    size_t n_steps;       /* that reached the executor */
+    size_t n_checkpoints; /* alive */
+    size_t
+        n_crowded_steps; /* grows while the checkpoints may have had to make way for each other */
     size_t n_failing_steps; /* set by the simulator: the next ones run, and then report failure */
+    void (*during_step)(void *context); /* or NULL; before the executor runs */
+    void *context;
 } machine;
 
 machine *machine_start(const sim_model *source, machine_options options);

@@ -127,6 +127,24 @@ call *traffic_next(const conversation *talk, const conversation *other, const ma
     return c;
 }
 
+call *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed) {
+    enum { MAX_WORDS = 20, MAX_REPLY = 6, MAX_TURN = MAX_WORDS + MAX_REPLY + 4 };
+    author a = {*talk, talk, seed};
+    a.talk.n_tokens = below(&a, 4) ? a.talk.n_prompt : a.talk.n_tokens;
+    if (a.talk.n_tokens + MAX_TURN > m->options.context_tokens) {
+        a.talk.n_tokens = 0;
+    }
+    add_message(&a, below(&a, MAX_WORDS));
+    add_message(&a, 1);
+    return call_create(m, a.talk.tokens, a.talk.n_tokens, 1 + below(&a, MAX_REPLY));
+}
+
+call *traffic_next_aside(const machine *m, uint64_t *seed) {
+    author a = {.seed = seed};
+    add_message(&a, below(&a, 40));
+    return call_create(m, a.talk.tokens, a.talk.n_tokens, 2);
+}
+
 void traffic_remember(conversation *talk, const call *c) {
     talk->n_prompt = c->options.n_prompt;
     talk->n_tokens = size_min(c->n_tokens, TRAFFIC_MAX_TOKENS);

@@ -12,4 +12,8 @@ typedef struct {
 /* The next request of `talk`, not yet submitted. It may branch off `other`. */
 call *traffic_next(const conversation *talk, const conversation *other, const machine *m,
                    uint64_t *seed);
+/* Likewise, but it only grows by short turns, until it fills the context and starts over. */
+call *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed);
+/* A short request that shares next to nothing. */
+call *traffic_next_aside(const machine *m, uint64_t *seed);
 void traffic_remember(conversation *talk, const call *c);

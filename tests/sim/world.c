@@ -11,6 +11,7 @@
 #include "base/random.h"
 #include "engine/rig.h"
 #include "sim/disk.h"
+#include "sim/oracle.h"
 #include "sim/traffic.h"
 #include "support/unit.h"
 
@@ -45,6 +46,9 @@ typedef struct {
     world_tally *tally;
     fake_kind kind;
     machine *machine;
+    oracle *oracle;
+    size_t n_scopes;
+    bool is_steady; /* one conversation that only grows, and side requests */
     user users[MAX_USERS];
     size_t n_users;
     conversation talks[N_CONVERSATIONS];
@@ -64,7 +68,7 @@ static size_t below(world *w, size_t bound) {
 /* The order in which an initializer is evaluated is the compiler's, so each draw is a statement. */
 static void start_machine(world *w) {
     static const size_t BATCHES[] = {1, 3, 17, 64, 64, 200, 200};
-    static const size_t CHECKPOINTS[] = {0, 1, 2, 4, 8, 32, 32};
+    static const size_t CHECKPOINTS[] = {0, 1, 2, 4, 8, 32, 32, 200};
     static const double TIER_CONTEXTS[] = {0, 0.2, 1, 4, 30};
     static const uint64_t TICKS_NS[] = {0, 20000, 300000};
     machine_options o = {.kind = w->kind, .folder = w->cache_folder};
@@ -73,6 +77,9 @@ static void start_machine(world *w) {
     o.max_parallel = 1 + below(w, MAX_SLOTS);
     o.max_checkpoints = PICK(w, CHECKPOINTS);
     o.n_affordable = below(w, 3) ? o.max_checkpoints : PICK(w, CHECKPOINTS);
+    if (w->is_steady) {
+        o.max_checkpoints = o.n_affordable = CHECKPOINTS[COUNT_OF(CHECKPOINTS) - 1];
+    }
     o.ram_contexts = PICK(w, TIER_CONTEXTS);
     o.disk_contexts = PICK(w, TIER_CONTEXTS);
     o.fixed_draft_depth = below(w, 2);
@@ -89,6 +96,7 @@ static void start_machine(world *w) {
               o.n_affordable, o.ram_contexts, o.disk_contexts, o.matching != NULL, drafter_kind,
               o.fixed_draft_depth);
     w->machine = machine_start(w->model, o);
+    w->oracle = oracle_create(w->machine);
 }
 
 static void count_call(const world *w, const call *c) {
@@ -127,6 +135,7 @@ static void end_call(world *w, user *u) {
            (w->n_faults > u->n_faults_before &&
             (strstr(c->error.message, "hiccuped") || strstr(c->error.message, "out of memory"))));
     call_compare(c, w->machine);
+    oracle_note_end(w->oracle, c);
     count_call(w, c);
     traffic_remember(u->talk, c);
     if (c->usage.slot < MAX_SLOTS) {
@@ -136,17 +145,37 @@ static void end_call(world *w, user *u) {
     u->call = NULL;
 }
 
+static void note_fault(world *w) {
+    w->n_faults++;
+    oracle_note_loss(w->oracle);
+}
+
 /* Now and then, one of the next allocations fails, until mem_fail_after(-1). */
 static bool risk_memory(world *w) {
     const bool is_faulty = w->fault_rarity > 0 && below(w, w->fault_rarity) == 0;
-    w->n_faults += is_faulty;
+    if (is_faulty) {
+        note_fault(w);
+    }
     mem_fail_after(is_faulty ? (long)below(w, 1 + below(w, 24)) : -1);
     return is_faulty;
 }
 
+static void compose_call(world *w, user *u) {
+    if (!w->is_steady) {
+        u->talk = &PICK(w, w->talks);
+        u->call = traffic_next(u->talk, &PICK(w, w->talks), w->machine, &w->seed);
+        u->call->options.scope = (size_t)(u->talk - w->talks) % w->n_scopes;
+    } else if (below(w, 4) == 0) {
+        u->talk = &w->talks[1];
+        u->call = traffic_next_aside(w->machine, &w->seed);
+    } else {
+        u->talk = &w->talks[0];
+        u->call = traffic_next_steady(u->talk, w->machine, &w->seed);
+    }
+}
+
 static void begin_call(world *w, user *u) {
-    u->talk = &PICK(w, w->talks);
-    u->call = traffic_next(u->talk, &PICK(w, w->talks), w->machine, &w->seed);
+    compose_call(w, u);
     log_write(LOG_INFO, "sim %zu: user %td sends %zu tokens of conversation %td", w->round,
               u - w->users, u->call->n_tokens, u->talk - w->talks);
     const bool is_faulty = risk_memory(w);
@@ -158,6 +187,8 @@ static void begin_call(world *w, user *u) {
         w->tally->refusals++;
         call_destroy(u->call);
         u->call = NULL;
+    } else {
+        oracle_note_submit(w->oracle, u->call);
     }
 }
 
@@ -216,6 +247,7 @@ static void use_slot(world *w) {
               file - w->files);
     const bool has_failing_steps = w->machine->n_failing_steps > 0;
     w->n_faults += has_failing_steps;
+    oracle_note_loss(w->oracle);
     const bool is_faulty = risk_memory(w) || has_failing_steps;
     ls_error error;
     const ls_status status = COMMANDS[command].run(w, slot, file, &error);
@@ -238,10 +270,13 @@ static bool step(world *w) {
     if (w->fault_rarity > 0 && below(w, 8 * w->fault_rarity) == 0) {
         w->machine->n_failing_steps = 1 + below(w, 3);
     }
-    w->n_faults += w->machine->n_failing_steps > 0;
+    if (w->machine->n_failing_steps > 0) {
+        note_fault(w);
+    }
     risk_memory(w);
     const bool has_worked = machine_step(w->machine);
     mem_fail_after(-1);
+    oracle_note_step(w->oracle, has_worked);
     return has_worked;
 }
 
@@ -273,6 +308,9 @@ static void count_drafts(const world *w) {
 static void stop_machine(world *w) {
     count_drafts(w);
     w->tally->steps += w->machine->n_steps;
+    const oracle_tally checked = oracle_destroy(w->oracle);
+    w->tally->promised_tokens += checked.n_promised_tokens;
+    w->tally->excused_waits += checked.n_excused_waits;
     const tiers_options sizes = w->machine->tier_sizes;
     machine_stop(w->machine);
     ASSERT(sizes.folder == NULL || w->was_tampered_with ||
@@ -322,7 +360,7 @@ static void play_round(world *w) {
         w->was_tampered_with = true;
     } else if (luck < 10) {
         fall_idle(w);
-    } else if (luck < 30) {
+    } else if (luck < 30 && !w->is_steady) {
         use_slot(w);
     } else if (u->wakes_at <= w->round) {
         act(w, u);
@@ -347,7 +385,9 @@ void world_run(const sim_model *source, uint64_t seed, const char *folder, world
         w->files[i].path = arena_printf(mem, "%s/%zu", w->slot_folder, i);
     }
     w->kind = PICK(w, KINDS);
-    w->n_users = 1 + below(w, MAX_USERS);
+    w->is_steady = below(w, 6) == 0;
+    w->n_scopes = 1 + (below(w, 3) == 0);
+    w->n_users = w->is_steady ? 1 : 1 + below(w, MAX_USERS);
     w->fault_rarity = PICK(w, FAULT_RARITIES);
     start_machine(w);
     for (; w->round < N_ROUNDS; w->round++) {

@@ -1,5 +1,5 @@
 /* world.h: one run of the simulator. The seed decides the limits, the traffic and the faults.
- * A mismatch with a cold run, a broken budget, a stall or a leak aborts. */
+ * A mismatch with a cold run, a broken budget, needless work, a stall or a leak aborts. */
 #pragma once
 #include "sim/machine.h"
 
@@ -10,6 +10,7 @@
     X(accepted_copies) X(accepted_guesses) X(drafter_faults) \
     X(hang_ups) X(cancels) X(errors) X(refusals) X(stops) X(ends) X(full_contexts) \
     X(memory_hits) X(ram_hits) X(disk_hits) X(evicted_misses) \
+    X(promised_tokens) X(excused_waits) \
     X(clean_restarts) X(kills) X(damaged_files) X(slot_saves) X(slot_restores) X(slot_erasures)
 // clang-format on
 
