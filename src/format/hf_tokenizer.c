@@ -74,6 +74,15 @@ static error_code read_base_tokens(importer *im, error_info *err) {
     return ERROR_NONE;
 }
 
+static void list_if(importer *im, bool applies, const char *key, value id) {
+    if (applies) {
+        if (!value_is_set(value_get(im->metadata, key))) {
+            value_set(im->mem, im->metadata, key, value_list_create(im->mem));
+        }
+        value_push(im->mem, value_get(im->metadata, key), id);
+    }
+}
+
 static error_code add_token(importer *im, value token, value id_value, error_info *err) {
     const value content = value_get(token, "content");
     if (content.kind != VALUE_STRING || id_value.kind != VALUE_INT) {
@@ -90,9 +99,8 @@ static error_code add_token(importer *im, value token, value id_value, error_inf
         return error_set(err, ERROR_UNSUPPORTED, "unsupported single_word on the added token %s",
                          spelling.ptr);
     }
-    if (hf_flag(token, "lstrip", false) || hf_flag(token, "rstrip", false)) {
-        log_write(LOG_WARNING, "the token %s will not absorb the spaces around it", spelling.ptr);
-    }
+    list_if(im, hf_flag(token, "lstrip", false), KEY_LSTRIP_IDS, id_value);
+    list_if(im, hf_flag(token, "rstrip", false), KEY_RSTRIP_IDS, id_value);
     /* Published GGUF files also make control tokens of Qwen's "<|fim_prefix|>" and its kin. */
     const bool is_control =
         !token_stays_visible(spelling) &&

@@ -33,6 +33,9 @@ const split_rule *split_rule_like(const split_rule *wanted);
 #define KEY_WHOLE_WORDS "tokenizer.lockstep.whole_words"
 #define KEY_PREPEND_SCHEME "tokenizer.lockstep.prepend_scheme" /* "first" or "always" */
 #define KEY_END_IDS "tokenizer.lockstep.end_token_ids"
+/* Added tokens that take in the white space before them, and after them. */
+#define KEY_LSTRIP_IDS "tokenizer.lockstep.lstrip_token_ids"
+#define KEY_RSTRIP_IDS "tokenizer.lockstep.rstrip_token_ids"
 
 /* llama.cpp's key for the tokens that no reply may hold. */
 #define KEY_SUPPRESSED_IDS "tokenizer.ggml.suppress_tokens"

@@ -2,6 +2,9 @@
 #include "tokenizer/specials.h"
 
 #include <stdlib.h>
+#include <utf8proc.h>
+
+#include "base/utf8.h"
 
 typedef struct {
     str spelling;
@@ -11,6 +14,7 @@ typedef struct {
 } special;
 
 struct specials {
+    const vocab_token *tokens;
     special *sorted;
     size_t first[257]; /* those that start with byte b are [first[b], first[b + 1]) */
 };
@@ -66,6 +70,7 @@ const specials *specials_build(arena *mem, const vocab *v) {
         }
     }
     qsort(sorted, n_specials, sizeof *sorted, compare_specials);
+    set->tokens = v->tokens;
     set->sorted = sorted;
     for (unsigned byte = 0; byte < COUNT_OF(set->first); byte++) {
         set->first[byte] = lower_bound(sorted, 0, n_specials, 0, byte);
@@ -100,6 +105,34 @@ static special_match longest_at(const specials *set, str text, size_t at,
     return best;
 }
 
+/* The length of the character at `offset` if it has Unicode's White_Space, or else 0. */
+static size_t white_space_bytes(str text, size_t offset) {
+    uint32_t c = 0;
+    const size_t n_bytes = utf8_decode(text, offset, &c);
+    const utf8proc_category_t category = utf8proc_category((utf8proc_int32_t)c);
+    const bool is_space = (c >= '\t' && c <= '\r') || c == 0x85 ||
+                          category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+                          category == UTF8PROC_CATEGORY_ZP;
+    return is_space ? n_bytes : 0;
+}
+
+static special_match with_white_space(const vocab_token *token, str text, size_t from,
+                                      special_match match) {
+    if (token->lstrip) {
+        const str before = str_slice(text, 0, match.begin);
+        match.begin = from;
+        for (size_t at = from; at < before.len;) {
+            const size_t n_bytes = white_space_bytes(before, at);
+            at += size_max(n_bytes, 1);
+            match.begin = n_bytes > 0 ? match.begin : at;
+        }
+    }
+    while (token->rstrip && match.end < text.len && white_space_bytes(text, match.end) > 0) {
+        match.end += white_space_bytes(text, match.end);
+    }
+    return match;
+}
+
 special_match specials_next(const specials *set, str text, size_t from,
                             const encode_options *options) {
     for (size_t at = from; at < text.len; at++) {
@@ -107,7 +140,7 @@ special_match specials_next(const specials *set, str text, size_t from,
         if (set->first[byte] < set->first[byte + 1]) {
             const special_match match = longest_at(set, text, at, options);
             if (match.id != TOKEN_NONE) {
-                return match;
+                return with_white_space(&set->tokens[match.id], text, from, match);
             }
         }
     }

@@ -186,6 +186,19 @@ static error_code load_ids(vocab *v, value metadata, error_info *err) {
     return mark_listed_ends(v, metadata, KEY_OLLAMA_END_IDS, err);
 }
 
+static error_code load_strips(vocab *v, value metadata, bool is_left, error_info *err) {
+    const char *key = is_left ? KEY_LSTRIP_IDS : KEY_RSTRIP_IDS;
+    const value ids = value_get(metadata, key);
+    for (size_t i = 0; i < value_count(ids); i++) {
+        uint32_t id = TOKEN_NONE;
+        TRY(check_id(v, value_at(ids, i), key, &id, err));
+        if (id != TOKEN_NONE) {
+            *(is_left ? &v->tokens[id].lstrip : &v->tokens[id].rstrip) = true;
+        }
+    }
+    return ERROR_NONE;
+}
+
 /* An id outside the vocabulary can never be drawn, so it does no harm. */
 static error_code load_suppressed(vocab *v, value ids, error_info *err) {
     if (!value_is_set(ids)) {
@@ -434,6 +447,8 @@ error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     }
     TRY(load_ids(&v, metadata, err));
     TRY(load_tokens(mem, &v, spellings, types, err));
+    TRY(load_strips(&v, metadata, true, err));
+    TRY(load_strips(&v, metadata, false, err));
     TRY(load_suppressed(&v, value_get(metadata, KEY_SUPPRESSED_IDS), err));
     /* Scores can only approximate a merge list, so the list wins where a file has both. */
     if (v.byte_level || v.is_gemma4 || value_count(merges) > 0) {

@@ -14,6 +14,7 @@ typedef struct {
     uint8_t max_origin;
     bool is_end;
     bool is_suppressed;
+    bool lstrip, rstrip; /* a special token takes in the white space before, or after, it */
 } vocab_token;
 
 /* What two neighbours become. Lower ranks merge first; RANK_NONE never does. */

@@ -47,6 +47,20 @@ def test_trained_pipeline_gives_the_same_ids(name, tmp_path):
     check_against(reference, t.write_folder(tmp_path, reference), tmp_path)
 
 
+@pytest.mark.parametrize("name", ["qwen2", "llama2", "mistral"])
+def test_added_tokens_take_in_white_space(name, tmp_path):
+    spec = json.loads(PIPELINES[name]().to_str())
+    spec["added_tokens"] = [token for token in spec["added_tokens"] if token["content"].strip()]
+    for index, token in enumerate(spec["added_tokens"]):
+        token |= {"lstrip": index % 2 == 0, "rstrip": index >= 2}
+    reference = Tokenizer.from_str(json.dumps(spec))
+    metadata = t.import_folder(t.write_folder(tmp_path, reference), reference.get_vocab_size())
+    specials = [f"\u3000 {token['content']}\n\x85" for token in spec["added_tokens"]]
+    texts = t.random_texts(500, seed=5, specials=specials + t.SPECIALS)
+    for text, result in zip(texts, t.encode_from_gguf(metadata, texts, tmp_path), strict=True):
+        assert result["ids"] == reference.encode(text, add_special_tokens=False).ids, repr(text)
+
+
 def test_gemma4_gives_the_same_ids_and_always_a_bos(tmp_path):
     reference = t.gemma()
     spec = json.loads(reference.to_str()) | {"post_processor": None}
