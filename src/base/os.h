@@ -1,5 +1,7 @@
 /* os.h: every call into the operating system. Errors name the path and the system's reason. */
 #pragma once
+#include <stdatomic.h>
+
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/str.h"
@@ -76,6 +78,24 @@ MUST_USE error_code os_file_truncate(os_file *file, uint64_t n_bytes, error_info
 MUST_USE error_code os_file_sync(os_file *file, error_info *err);
 /* Waits for an advisory lock, which closing releases. */
 MUST_USE error_code os_file_lock(os_file *file, error_info *err);
+/* As that, but it does not wait: ERROR_LIMIT if another has the lock. */
+MUST_USE error_code os_file_try_lock(os_file *file, error_info *err);
+
+/* Any write changes a file's stamp, as do touch, chmod, a link and a rename. */
+typedef struct {
+    uint64_t device, inode, n_links, size_bytes;
+    uint64_t modified_ns;
+    uint64_t changed_ns; /* which, unlike the other time, no program can set */
+} os_file_stamp;
+
+/* For so long after a change, bytes may change again under the same stamp: some file systems count
+ * whole seconds, and a write is stamped as it begins. */
+static const uint64_t OS_STAMP_SETTLES_NS = 2000000000;
+
+os_file_stamp os_file_stamp_of(const os_file *file); /* zeroed if the file is out of reach */
+bool os_file_stamp_equal(os_file_stamp a, os_file_stamp b);
+/* False where `changed_ns` may be made up, as on FAT or in a disk image. */
+bool os_file_keeps_change_time(const os_file *file);
 
 /* A read-only view of part of a file, which the system pages in and out. */
 typedef struct {
@@ -83,8 +103,10 @@ typedef struct {
     size_t n_bytes;
 } os_mapping;
 
+/* Touching a page that the file no longer has sets `has_failed`, and makes the whole view zeros.
+ * If that is NULL, it ends the process. */
 MUST_USE error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_bytes,
-                                os_mapping *out, error_info *err);
+                                atomic_bool *has_failed, os_mapping *out, error_info *err);
 void os_unmap(os_mapping mapping); /* accepts {0} */
 
 /* The whole file, or all that a pipe gives, with a NUL byte after it. */

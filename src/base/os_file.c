@@ -10,8 +10,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/vfs.h>
+#endif
 
 #include "base/mem.h"
+#include "base/os_fault.h"
 
 struct os_file {
     int descriptor;
@@ -105,13 +109,68 @@ error_code os_file_lock(os_file *file, error_info *err) {
     return ERROR_NONE;
 }
 
-error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_bytes, os_mapping *out,
-                       error_info *err) {
+error_code os_file_try_lock(os_file *file, error_info *err) {
+    if (flock(file->descriptor, LOCK_EX | LOCK_NB) == 0) {
+        return ERROR_NONE;
+    }
+    return errno == EWOULDBLOCK || errno == EINTR
+               ? error_set(err, ERROR_LIMIT, "%s is locked", file->path)
+               : fail("lock", file->path, err);
+}
+
+static uint64_t to_ns(struct timespec time) {
+    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
+}
+
+os_file_stamp os_file_stamp_of(const os_file *file) {
+    struct stat s;
+    if (fstat(file->descriptor, &s) != 0) {
+        return (os_file_stamp){0};
+    }
+    return (os_file_stamp){s.st_dev,         s.st_ino,        s.st_nlink, (uint64_t)s.st_size,
+                           to_ns(s.st_mtim), to_ns(s.st_ctim)};
+}
+
+bool os_file_stamp_equal(os_file_stamp a, os_file_stamp b) {
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
+bool os_file_keeps_change_time(__attribute__((unused)) const os_file *file) {
+#ifdef __linux__
+    static const uint32_t TYPES[] = {
+        0xEF53,     /* ext4 */
+        0x58465342, /* XFS */
+        0x9123683E, /* Btrfs */
+        0x2FC12FC1, /* ZFS */
+        0xF2F52010, /* F2FS */
+        0xCA451A4E, /* bcachefs */
+        0x01021994, /* tmpfs */
+        0x794C7630, /* overlay */
+        0x6969,     /* NFS */
+    };
+    struct statfs facts;
+    const uint32_t type = fstatfs(file->descriptor, &facts) == 0 ? (uint32_t)facts.f_type : 0;
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        if (type == TYPES[i]) {
+            return true;
+        }
+    }
+#endif
+    return false;
+}
+
+error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_bytes,
+                       atomic_bool *has_failed, os_mapping *out, error_info *err) {
     const size_t lead_bytes = offset_bytes % (size_t)sysconf(_SC_PAGESIZE);
     const uint8_t *pages = mmap(NULL, lead_bytes + n_bytes, PROT_READ, MAP_SHARED, file->descriptor,
                                 (off_t)(offset_bytes - lead_bytes));
     if (pages == MAP_FAILED) {
         return fail("map", file->path, err);
+    }
+    if (has_failed != NULL && !os_fault_guard(pages, lead_bytes + n_bytes, has_failed)) {
+        munmap((void *)pages, lead_bytes + n_bytes);
+        return error_set(err, ERROR_LIMIT, "cannot map %s: too many tensors are mapped",
+                         file->path);
     }
     *out = (os_mapping){pages + lead_bytes, n_bytes};
     return ERROR_NONE;
@@ -120,6 +179,7 @@ error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_byte
 void os_unmap(os_mapping mapping) {
     if (mapping.bytes != NULL) {
         const size_t lead_bytes = (uintptr_t)mapping.bytes % (size_t)sysconf(_SC_PAGESIZE);
+        os_fault_unguard(mapping.bytes - lead_bytes);
         munmap((void *)(mapping.bytes - lead_bytes), lead_bytes + mapping.n_bytes);
     }
 }

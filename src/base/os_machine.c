@@ -44,6 +44,12 @@ void *os_pages_reserve(size_t n_bytes, bool huge) {
     return raw + lead_bytes;
 }
 
+void *os_pages_share(size_t n_bytes) {
+    void *pages = mmap(NULL, size_round_up(size_max(n_bytes, 1), HUGE_PAGE_BYTES),
+                       PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return pages != MAP_FAILED ? pages : NULL;
+}
+
 void os_heap_trim(void) {
 #ifdef __GLIBC__
     malloc_trim(0);

@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -40,12 +39,6 @@ error_code os_library_symbol(const char *path, const char *name, const void **ou
     *out = library != NULL ? dlsym(library, name) : NULL;
     return *out != NULL ? ERROR_NONE
                         : error_set(err, ERROR_IO, "%s does not load: %s", path, dlerror());
-}
-
-void *os_pages_share(size_t n_bytes) {
-    void *pages = mmap(NULL, n_bytes, PROT_READ | PROT_WRITE,
-                       MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return pages != MAP_FAILED ? pages : NULL;
 }
 
 static void visit_sockets(void (*visit)(int socket_id), int spared) {

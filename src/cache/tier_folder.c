@@ -256,6 +256,9 @@ error_code tier_folder_write(const tier_folder *folder, const tier_header *heade
 static error_code read_label(const os_file *file, tier_name name, tier_header *header,
                              ledger_entry tokens[TIER_BLOCK_TOKENS], error_info *err) {
     TRY(tier_record_read_header(file, 0, header, err));
+    if (header->is_untrusted) {
+        return error_set(err, ERROR_INPUT, "it has format version 1");
+    }
     if (header->kind != TIER_SEGMENT && header->kind != TIER_CHECKPOINT) {
         return error_set(err, ERROR_INPUT, "it holds no state");
     }
@@ -298,22 +301,55 @@ error_code tier_folder_read(const tier_folder *folder, const tier_header *header
     return code;
 }
 
-static void visit_file(const tier_folder *folder, tier_name name, tier_visitor *visit,
-                       void *context, size_t *n_complaints) {
+static error_code read_label_of(const tier_folder *folder, tier_name name, tier_header *header,
+                                ledger_entry tokens[TIER_BLOCK_TOKENS], error_info *err) {
     path_text path;
     os_file *file = NULL;
-    tier_header header;
-    ledger_entry tokens[TIER_BLOCK_TOKENS];
-    error_info err;
-    error_code code = os_file_open(path_of(folder, name, &path), OS_FILE_READ, &file, &err);
-    if (code == ERROR_NONE) {
-        code = read_label(file, name, &header, tokens, &err);
-    }
+    TRY(os_file_open(path_of(folder, name, &path), OS_FILE_READ, &file, err));
+    const error_code code = read_label(file, name, header, tokens, err);
     os_file_close(file);
-    reject(path.text, code, &err, n_complaints);
-    if (code == ERROR_NONE) {
-        visit(context, &header, tokens);
+    return code;
+}
+
+static void visit_files(const tier_folder *folder, const listing *list, tier_visitor *visit,
+                        void *context, size_t *n_complaints) {
+    size_t n_untrusted = 0;
+    for (const file_facts *file = list->files; file < list->files + list->n_files; file++) {
+        path_text path;
+        tier_header header = {0};
+        ledger_entry tokens[TIER_BLOCK_TOKENS];
+        error_info err;
+        const error_code code = read_label_of(folder, file->name, &header, tokens, &err);
+        if (code == ERROR_NONE) {
+            visit(context, &header, tokens);
+        } else if (header.is_untrusted) {
+            tier_folder_remove(folder, file->name);
+            n_untrusted++;
+        } else {
+            reject(path_of(folder, file->name, &path), code, &err, n_complaints);
+        }
     }
+    if (n_untrusted > 0) {
+        log_write(LOG_INFO,
+                  "removed %zu files of format version 1 from %s: their state is computed again",
+                  n_untrusted, folder->path);
+    }
+}
+
+bool tier_folder_holds_state(const char *path) {
+    const tier_folder folder = {.path = path};
+    arena *mem = arena_create();
+    listing list = {0};
+    error_info err;
+    bool holds_state = mem == NULL || list_files(&folder, mem, NULL, &list, &err) != ERROR_NONE;
+    for (size_t i = list.n_files; i > 0 && !holds_state; i--) {
+        tier_header header;
+        ledger_entry tokens[TIER_BLOCK_TOKENS];
+        holds_state =
+            read_label_of(&folder, list.files[i - 1].name, &header, tokens, &err) == ERROR_NONE;
+    }
+    arena_destroy(mem);
+    return holds_state;
 }
 
 error_code tier_folder_open(const tier_folder *folder, tier_visitor *visit, void *context,
@@ -336,8 +372,8 @@ error_code tier_folder_open(const tier_folder *folder, tier_visitor *visit, void
         code = os_file_truncate(lock, 0, err);
     }
     os_file_close(lock);
-    for (size_t i = 0; code == ERROR_NONE && i < list.n_files; i++) {
-        visit_file(folder, list.files[i].name, visit, context, &n_complaints);
+    if (code == ERROR_NONE) {
+        visit_files(folder, &list, visit, context, &n_complaints);
     }
     if (n_complaints > MAX_COMPLAINTS) {
         log_write(LOG_WARNING, "ignoring %zu more files in %s", n_complaints - MAX_COMPLAINTS,

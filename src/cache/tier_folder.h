@@ -28,6 +28,8 @@ typedef void tier_visitor(void *context, const tier_header *header, const ledger
 tier_name tier_name_of(const tier_header *header, const ledger_entry *tokens);
 bool tier_census_has(const tier_census *census, tier_key id);
 
+/* Whether the folder has a record that any model could use. */
+bool tier_folder_holds_state(const char *path);
 /* Creates it, cleans it, trims it to the cap, and visits the header of each sound file. */
 MUST_USE error_code tier_folder_open(const tier_folder *folder, tier_visitor *visit, void *context,
                                      error_info *err);

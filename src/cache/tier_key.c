@@ -1,4 +1,4 @@
-/* tier_key.c: a model's key, from its shape and a sample of its weights.
+/* tier_key.c: a model's key, from its settings and the digests of its tensors.
  *
  * Each setting and each tensor is hashed alone, and the hashes are joined by XOR, so that a folder
  * and its conversion, or a file and its split parts, have one key. Changing what is hashed would
@@ -7,7 +7,7 @@
 
 #include "cache/tier_record.h"
 
-enum { SAMPLED_ROWS = 16, MAX_LIST_DEPTH = 8 };
+enum { MAX_LIST_DEPTH = 8 };
 
 static void add_number(strbuf *text, uint64_t number) {
     strbuf_add(text, (str){(const char *)&number, sizeof number});
@@ -58,42 +58,30 @@ static void fold_settings(value metadata, strbuf *text, tier_key *key) {
     }
 }
 
-static error_code add_tensor(const tensor_info *tensor, strbuf *text, error_info *err) {
+static void add_tensor(strbuf *text, const tensor_info *tensor, tensor_hash digest) {
     add_string(text, str_from(tensor->name));
     add_number(text, tensor->type);
     for (size_t i = 0; i < TENSOR_MAX_DIMS; i++) {
         add_number(text, tensor->dims[i]);
     }
-    const size_t n_rows = tensor_row_count(tensor);
-    const size_t n_sampled = size_min(n_rows, SAMPLED_ROWS);
-    for (size_t i = 0; i < n_sampled; i++) {
-        const size_t row = n_sampled > 1 ? i * (n_rows - 1) / (n_sampled - 1) : 0;
-        char *bytes = strbuf_extend(text, weight_row_bytes(tensor->type, tensor->dims[0]));
-        if (bytes == NULL) {
-            return error_memory(err);
-        }
-        TRY(model_file_read_rows(tensor, row, row + 1, bytes, err));
-    }
-    return ERROR_NONE;
+    add_number(text, digest.low);
+    add_number(text, digest.high);
 }
 
-error_code tier_key_of_model(const model_file *file, tier_key *out, error_info *err) {
+error_code tier_key_of_model(const model_digest *digest, tier_key *out, error_info *err) {
+    const model_file *file = model_digest_file(digest);
     strbuf text = {0};
     tier_key key = {0};
     fold_settings(model_file_metadata(file), &text, &key);
-    error_code code = ERROR_NONE;
-    for (size_t i = 0; i < model_file_tensor_count(file) && code == ERROR_NONE; i++) {
-        const tensor_info *tensor = model_file_tensor_at(file, i);
-        code = add_tensor(tensor, &text, err);
-        model_file_done_reading(tensor);
+    for (size_t i = 0; i < model_file_tensor_count(file); i++) {
+        add_tensor(&text, model_file_tensor_at(file, i), model_digest_of(digest, i));
         fold(&text, &key);
     }
-    if (code == ERROR_NONE && text.failed) {
-        code = error_memory(err);
-    }
+    const bool has_failed = text.failed;
     strbuf_free(&text);
-    if (code == ERROR_NONE) {
-        *out = key;
+    if (has_failed) {
+        return error_memory(err);
     }
-    return code;
+    *out = key;
+    return ERROR_NONE;
 }

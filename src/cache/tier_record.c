@@ -5,7 +5,7 @@
 #include <xxhash.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a little-endian machine is needed");
-_Static_assert(sizeof(ledger_entry) == 4, "version 1 lists entries as 32-bit token ids");
+_Static_assert(sizeof(ledger_entry) == 4, "records list entries as 32-bit token ids");
 
 static const char MAGIC[8] = "LOCKSTEP";
 
@@ -152,9 +152,9 @@ error_code tier_record_read_header(const os_file *file, uint64_t offset_bytes, t
     if (stored.header_sum != XXH3_64bits(&stored, offsetof(stored_header, header_sum))) {
         return error_set(err, ERROR_INPUT, "a header does not match its checksum");
     }
-    if (stored.version != TIER_VERSION) {
+    if (stored.version < 1 || stored.version > TIER_VERSION) {
         return error_set(err, ERROR_UNSUPPORTED,
-                         "it has format version %" PRIu32 ", and this release reads version %d",
+                         "it has format version %" PRIu32 ", and this release reads 1 to %d",
                          stored.version, TIER_VERSION);
     }
     if (!has_sound_range(&stored)) {
@@ -168,7 +168,8 @@ error_code tier_record_read_header(const os_file *file, uint64_t offset_bytes, t
                                 .range = {stored.begin, stored.end},
                                 .payload_bytes = stored.payload_bytes,
                                 .tokens_sum = stored.tokens_sum,
-                                .payload_sum = stored.payload_sum};
+                                .payload_sum = stored.payload_sum,
+                                .is_untrusted = stored.version == 1};
     if (stored.payload_bytes > left_bytes || tier_record_bytes(&header) > left_bytes) {
         return cut_short(err);
     }

@@ -5,7 +5,7 @@
 #include "cache/tiers.h"
 
 /* A ledger is cut into blocks at multiples of TIER_BLOCK_TOKENS, and no segment crosses a cut. */
-enum { TIER_VERSION = 1, TIER_HEADER_BYTES = 128, TIER_BLOCK_TOKENS = 256 };
+enum { TIER_VERSION = 2, TIER_HEADER_BYTES = 128, TIER_BLOCK_TOKENS = 256 };
 
 typedef enum {
     TIER_SEGMENT = 1,      /* exported entries */
@@ -26,6 +26,8 @@ typedef struct {
     ledger_range range;
     size_t payload_bytes;
     uint64_t tokens_sum, payload_sum; /* as read; writing computes its own */
+    /* Of version 1, whose keys missed most weights: its state may be any model's. */
+    bool is_untrusted;
 } tier_header;
 
 tier_key tier_hash(const void *bytes, size_t n_bytes);

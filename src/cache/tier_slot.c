@@ -106,7 +106,7 @@ error_code tier_slot_open(tier_slot *slot, executor *ex, tier_key model, const c
     if (header.kind != TIER_CONVERSATION) {
         return error_set(err, ERROR_INPUT, "it is not a saved slot");
     }
-    if (!tier_key_equal(header.origin.model, model)) {
+    if (!header.is_untrusted && !tier_key_equal(header.origin.model, model)) {
         return error_set(err, ERROR_INPUT, "it was saved with another model");
     }
     if (header.range.end > ex->limits.context_tokens) {
@@ -121,7 +121,7 @@ error_code tier_slot_open(tier_slot *slot, executor *ex, tier_key model, const c
     slot->entries = tokens;
     slot->n_entries = header.range.end;
     slot->n_bytes = tier_record_bytes(&header);
-    slot->is_outdated = !tier_origin_equal(&header.origin, &slot->origin);
+    slot->is_outdated = header.is_untrusted || !tier_origin_equal(&header.origin, &slot->origin);
     return ERROR_NONE;
 }
 
@@ -133,8 +133,8 @@ static error_code out_of_place(const tier_slot *slot, error_info *err) {
 static error_code read_state(tier_slot *slot, const tier_header *header, error_info *err) {
     const ledger_range range = header->range;
     const bool is_segment = header->kind == TIER_SEGMENT;
-    if (!tier_origin_equal(&header->origin, &slot->origin) || range.end > slot->n_entries ||
-        !tier_header_fits(header, slot->ex) ||
+    if (header->is_untrusted || !tier_origin_equal(&header->origin, &slot->origin) ||
+        range.end > slot->n_entries || !tier_header_fits(header, slot->ex) ||
         (is_segment ? range.begin != slot->n_spanned : range.end > slot->n_spanned)) {
         return out_of_place(slot, err);
     }

@@ -16,7 +16,7 @@ typedef struct {
     strbuf partial_path; /* while writing */
     strbuf tokens;       /* while reading */
     size_t n_spanned;    /* by the segments read so far */
-    bool is_outdated;    /* the model is this one, but this executor cannot take the state */
+    bool is_outdated;    /* only its tokens can be used */
 } tier_slot;
 
 /* Whatever happened before. A file that was not finished is removed. Accepts {0}. */

@@ -103,7 +103,8 @@ static bool make_room_in_ram(tiers *t, size_t n_bytes) {
 }
 
 static bool disk_takes(const tiers *t, const tier_header *header) {
-    return t->folder.path != NULL && tier_record_bytes(header) <= t->folder.cap_bytes &&
+    return t->folder.path != NULL && !t->lacks_model &&
+           tier_record_bytes(header) <= t->folder.cap_bytes &&
            (t->thread == NULL || header->range.begin < t->rest_position ||
             os_now_ns() >= t->rest_until_ns);
 }
@@ -277,6 +278,7 @@ static void adopt(void *context, const tier_header *header, const ledger_entry *
 
 error_code tier_store_open(tiers *t, const tiers_options *options, error_info *err) {
     t->origin = tier_origin_of(t->ex, options->model);
+    t->lacks_model = options->lacks_model;
     t->ram_cap_bytes = options->ram_bytes;
     t->buffer_cap_bytes = options->buffer_bytes > 0 ? options->buffer_bytes : DEFAULT_BUFFER_BYTES;
     t->monitor = os_monitor_create();

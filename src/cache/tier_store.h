@@ -21,7 +21,7 @@ struct tiers {
     /* After a write is refused, none at or past its position is tried for a while. */
     uint64_t rest_until_ns;
     size_t rest_position;
-    bool has_failed, is_closing;
+    bool lacks_model, has_failed, is_closing;
 };
 
 MUST_USE error_code tier_store_open(tiers *t, const tiers_options *options, error_info *err);

@@ -32,6 +32,13 @@ void tiers_destroy(tiers *t) {
     }
 }
 
+void tiers_set_model(tiers *t, tier_key model) {
+    os_monitor_lock(t->monitor);
+    t->origin.model = model;
+    t->lacks_model = false;
+    os_monitor_unlock(t->monitor);
+}
+
 tiers_usage tiers_measure(tiers *t) {
     os_monitor_lock(t->monitor);
     const tiers_usage usage = t->usage;

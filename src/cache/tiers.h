@@ -21,6 +21,7 @@ typedef struct {
     uint64_t disk_bytes; /* for all that the folder holds, of any model */
     size_t buffer_bytes; /* of state that waits for the disk; 0 picks a default */
     bool synchronous;    /* no thread: each call finishes its writes, so that a run replays */
+    bool lacks_model;    /* the disk is not used until tiers_set_model */
 } tiers_options;
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
 MUST_USE error_code tiers_create(executor *ex, const tiers_options *options, tiers **out,
                                  error_info *err);
 void tiers_destroy(tiers *t); /* finishes the writes that wait */
+void tiers_set_model(tiers *t, tier_key model);
 tiers_usage tiers_measure(tiers *t);
 
 typedef enum {

@@ -252,8 +252,10 @@ const ls_engine_info *ls_engine_describe(const ls_engine *engine) {
 ls_status ls_engine_check(ls_engine *engine, ls_error *error) {
     const engine_parts *parts = &engine->parts;
     error_info err;
-    const error_code code =
-        parts->check_weights != NULL ? parts->check_weights(parts->context, &err) : ERROR_NONE;
+    size_t n_doubts = 0;
+    const error_code code = parts->check_weights != NULL
+                                ? parts->check_weights(parts->context, &n_doubts, &err)
+                                : ERROR_NONE;
     return engine_status(code, &err, error);
 }
 
@@ -280,8 +282,10 @@ const engine_parts *engine_parts_of(const ls_engine *engine) {
     return &engine->parts;
 }
 
-tier_key engine_model_key(const ls_engine *engine) {
-    return engine->parts.model_key;
+error_code engine_model_key(const ls_engine *engine, tier_key *out, error_info *err) {
+    const engine_parts *parts = &engine->parts;
+    *out = (tier_key){0};
+    return parts->model_key != NULL ? parts->model_key(parts->context, out, err) : ERROR_NONE;
 }
 
 value engine_metadata(const ls_engine *engine) {

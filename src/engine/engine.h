@@ -22,11 +22,14 @@ typedef struct {
     void *context;
     size_t max_checkpoints;            /* in all; their bytes are limited by the executor */
     tiers *tiers;                      /* or NULL */
-    tier_key model_key;                /* for slots' files */
     void (*on_emptied)(void *context); /* or NULL; `ex`, `drafters` and `tiers` are not needed */
     activity *activity;                /* the engine sets this in its own copy */
-    /* Or NULL. Fails, for good, once the weights are not those that were loaded. Any thread. */
-    error_code (*check_weights)(void *context, error_info *err);
+    /* These three may be NULL. The first is weight_watch_check; any thread. */
+    error_code (*check_weights)(void *context, size_t *n_doubts, error_info *err);
+    /* For slots' files. It may wait for the weights to be hashed; any thread. */
+    error_code (*model_key)(void *context, tier_key *out, error_info *err);
+    /* False while the tiers lack that key, and so cannot write. Engine thread. */
+    bool (*prepare_disk)(void *context, bool waits);
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */
@@ -41,7 +44,7 @@ bool engine_step(ls_engine *engine);
 void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context);
 
 const engine_parts *engine_parts_of(const ls_engine *engine);
-tier_key engine_model_key(const ls_engine *engine);
+MUST_USE error_code engine_model_key(const ls_engine *engine, tier_key *out, error_info *err);
 
 /* The next event of a request that has not ended. An engine without a thread steps until then. */
 const ls_event *engine_await_event(ls_engine *engine, ls_request *request);

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "cache/tier_key.h"
+#include "cache/tier_record.h"
 
 /* Drafters are published as floats. Beside a quantised target they would cost twice the time that
  * they need to, and their precision changes no reply. */
@@ -101,17 +102,31 @@ error_code learned_load(learned_drafter *d, const exec_select *where, executor *
     if (d->net == NULL) {
         return ERROR_NONE;
     }
-    if (d->net->kind != DRAFT_MODEL_STANDALONE) {
-        tier_key key;
-        TRY(tier_key_of_model(d->net->file, &key, err));
-        memcpy(target->feature_key, key.bytes, sizeof target->feature_key);
-    }
     const model_drafter_options options = options_for(d, &target->limits);
     exec_limits limits;
     exec_memory memory;
     TRY(plan(&options, where, &limits, &memory, err));
     TRY(target->verbs->companion_create(target, d->net->prog, &limits, &d->ex, err));
     return model_drafter_create(&options, d->ex, out, err);
+}
+
+const model_file *learned_own_file(const learned_drafter *d, const model *target) {
+    return d->net != NULL && d->net->file != model_source(target) ? d->net->file : NULL;
+}
+
+error_code learned_name_features(const learned_drafter *d, const model_digest *own,
+                                 executor *target, error_info *err) {
+    if (d->net == NULL || d->net->kind == DRAFT_MODEL_STANDALONE) {
+        return ERROR_NONE;
+    }
+    /* The model's key covers a head that is in the model's file. */
+    const str built_in = STR("built-in");
+    tier_key key = tier_hash(built_in.ptr, built_in.len);
+    if (own != NULL) {
+        TRY(tier_key_of_model(own, &key, err));
+    }
+    memcpy(target->feature_key, key.bytes, sizeof target->feature_key);
+    return ERROR_NONE;
 }
 
 void learned_unload(learned_drafter *d) {

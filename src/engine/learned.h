@@ -3,6 +3,7 @@
 #pragma once
 #include "draft/control/choice.h"
 #include "draft/learned/model_drafter.h"
+#include "format/model_digest.h"
 #include "gpu/exec_select.h"
 
 /* Starts as {0}. */
@@ -22,8 +23,13 @@ void learned_place(const learned_drafter *d, placement_request *request);
 MUST_USE error_code learned_measure(const learned_drafter *d, const exec_select *where,
                                     const exec_limits *limits, exec_memory *memory,
                                     error_info *err);
-/* Loads it beside `target`, and names the target's features. `*out` may stay NULL. */
+/* Loads it beside `target`. `*out` may stay NULL. */
 MUST_USE error_code learned_load(learned_drafter *d, const exec_select *where, executor *target,
                                  drafter **out, error_info *err);
+/* NULL unless the network has files apart from the target's. */
+const model_file *learned_own_file(const learned_drafter *d, const model *target);
+/* Gives the target's features their key. `own` is the digest of that file, or NULL. */
+MUST_USE error_code learned_name_features(const learned_drafter *d, const model_digest *own,
+                                          executor *target, error_info *err);
 /* After its drafter, and before the target's executor. */
 void learned_unload(learned_drafter *d);

@@ -4,10 +4,12 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/os.h"
+#include "cache/tier_folder.h"
 #include "cache/tier_key.h"
 #include "engine/engine.h"
 #include "engine/learned.h"
 #include "engine/memory_plan.h"
+#include "engine/weight_watch.h"
 #include "model/model.h"
 
 enum {
@@ -34,7 +36,8 @@ typedef struct {
     exec_select *where;
     executor *ex;
     tiers *tiers;
-    tier_key key;
+    weight_watch *watch;
+    bool tiers_lack_key;
 } loaded_parts;
 
 void ls_engine_options_init(ls_engine_options *options) {
@@ -173,6 +176,75 @@ static error_code load_drafters(const drafter_choice *choice, loaded_parts *part
     return ERROR_NONE;
 }
 
+/* NULL where there is none. */
+static const char *digest_folder(const ls_engine_options *options, char *path, size_t n_bytes) {
+    const struct {
+        const char *parent, *name;
+    } places[] = {{options->cache_dir, "digests"},
+                  {os_env("XDG_CACHE_HOME"), "lockstep/digests"},
+                  {os_env("HOME"), ".cache/lockstep/digests"}};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        if (places[i].parent != NULL) {
+            const int length = snprintf(path, n_bytes, "%s/%s", places[i].parent, places[i].name);
+            return (size_t)length < n_bytes ? path : NULL;
+        }
+    }
+    return NULL;
+}
+
+static error_code watch_weights(const ls_engine_options *options, loaded_parts *parts,
+                                error_info *err) {
+    char folder[FILENAME_MAX];
+    const weight_watch_options watching = {
+        .n_threads = parts->ex->limits.n_threads,
+        .digest_folder = digest_folder(options, folder, sizeof folder),
+        .rereads = options->rpc_servers != NULL,
+        /* To compute a saved conversation again would take longer than to wait for its key. */
+        .may_defer = options->cache_dir == NULL || !tier_folder_holds_state(options->cache_dir),
+    };
+    TRY(weight_watch_start(parts->watch, &watching, err));
+    return learned_name_features(&parts->learned, weight_watch_drafter(parts->watch), parts->ex,
+                                 err);
+}
+
+static error_code check_weights(void *context, size_t *n_doubts, error_info *err) {
+    const loaded_parts *parts = context;
+    return parts->watch != NULL ? weight_watch_check(parts->watch, n_doubts, err) : ERROR_NONE;
+}
+
+static error_code model_key(void *context, tier_key *out, error_info *err) {
+    const loaded_parts *parts = context;
+    const model_digest *digest = NULL;
+    TRY(weight_watch_target(parts->watch, &digest, err));
+    return tier_key_of_model(digest, out, err);
+}
+
+static bool prepare_disk(void *context, bool waits) {
+    loaded_parts *parts = context;
+    tier_key key;
+    error_info ignored;
+    if (parts->tiers_lack_key && (waits || !weight_watch_is_hashing(parts->watch)) &&
+        model_key(parts, &key, &ignored) == ERROR_NONE) {
+        tiers_set_model(parts->tiers, key);
+        parts->tiers_lack_key = false;
+    }
+    return !parts->tiers_lack_key;
+}
+
+static error_code open_tiers(const ls_engine_options *options, const memory_plan *plan,
+                             loaded_parts *parts, error_info *err) {
+    tiers_options wanted = {.ram_bytes = plan->ram_tier_bytes,
+                            .folder = options->cache_dir,
+                            .disk_bytes = options->cache_dir_bytes,
+                            .buffer_bytes = plan->unwritten_bytes,
+                            .lacks_model = weight_watch_is_hashing(parts->watch)};
+    if (!wanted.lacks_model) {
+        TRY(model_key(parts, &wanted.model, err));
+    }
+    parts->tiers_lack_key = wanted.lacks_model && options->cache_dir != NULL;
+    return tiers_create(parts->ex, &wanted, &parts->tiers, err);
+}
+
 static error_code load(const ls_engine_options *options, loaded_parts *parts, error_info *err) {
     drafter_choice choice;
     TRY(drafter_choice_read(options->drafter, &choice, err));
@@ -188,6 +260,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
         return error_wrap(err, code, "%s", model_file_path(file));
     }
     TRY(learned_open(options, &choice, parts->model, &parts->learned, err));
+    TRY(weight_watch_create(file, learned_own_file(&parts->learned, parts->model), &parts->watch,
+                            err));
     exec_limits limits;
     memory_plan plan;
     TRY(choose_site(options, parts, &limits, err));
@@ -195,13 +269,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     TRY(exec_select_create(parts->where, &plan.limits, &parts->ex, err));
     snprintf(parts->executor_name, sizeof parts->executor_name, "%s", parts->ex->name);
     TRY(load_drafters(&choice, parts, err));
-    tiers_options wanted = {.ram_bytes = plan.ram_tier_bytes,
-                            .folder = options->cache_dir,
-                            .disk_bytes = options->cache_dir_bytes,
-                            .buffer_bytes = plan.unwritten_bytes};
-    TRY(tier_key_of_model(file, &parts->key, err));
-    wanted.model = parts->key;
-    return tiers_create(parts->ex, &wanted, &parts->tiers, err);
+    TRY(watch_weights(options, parts, err));
+    return open_tiers(options, &plan, parts, err);
 }
 
 /* All that is large. */
@@ -214,6 +283,8 @@ static void unload_weights(void *context) {
         parts->ex->verbs->destroy(parts->ex);
     }
     exec_select_close(parts->where);
+    weight_watch_destroy(parts->watch);
+    parts->watch = NULL;
     parts->where = NULL;
     parts->tiers = NULL;
     parts->drafters.count = 0;
@@ -272,7 +343,9 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
         .context = loaded,
         .max_checkpoints = options->max_checkpoints * options->max_parallel,
         .tiers = loaded->tiers,
-        .model_key = loaded->key,
+        .check_weights = check_weights,
+        .model_key = model_key,
+        .prepare_disk = prepare_disk,
     };
     ls_engine *engine = NULL;
     error_code code = engine_create(&parts, &engine, err);
@@ -289,18 +362,46 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
     return ERROR_NONE;
 }
 
-static error_code open_engine(const ls_engine_options *options, ls_engine **out, error_info *err) {
-    TRY(check_options(options, err));
+static const model_source_file *changed_source(const loaded_parts *parts) {
+    if (parts->model == NULL) {
+        return NULL;
+    }
+    const model_source_file *source = model_file_changed_source(model_source(parts->model));
+    const model_file *own = learned_own_file(&parts->learned, parts->model);
+    return source == NULL && own != NULL ? model_file_changed_source(own) : source;
+}
+
+/* A file that changes meanwhile may give parts of two models, or an error that misleads. */
+static error_code load_unchanged(const ls_engine_options *options, loaded_parts **out,
+                                 bool *has_changed, error_info *err) {
     loaded_parts *loaded = mem_alloc(1, sizeof *loaded);
     if (loaded == NULL) {
         return error_memory(err);
     }
-    const error_code code = load(options, loaded, err);
+    error_code code = load(options, loaded, err);
+    const model_source_file *changed = changed_source(loaded);
+    *has_changed = changed != NULL;
+    if (changed != NULL) {
+        code = error_set(err, ERROR_IO, "%s changed while it was being loaded", changed->path);
+    }
     if (code != ERROR_NONE) {
         unload(loaded);
         return code;
     }
-    return assemble(options, loaded, out, err);
+    *out = loaded;
+    return ERROR_NONE;
+}
+
+static error_code open_engine(const ls_engine_options *options, ls_engine **out, error_info *err) {
+    TRY(check_options(options, err));
+    loaded_parts *loaded = NULL;
+    bool has_changed = false;
+    error_code code = load_unchanged(options, &loaded, &has_changed, err);
+    if (has_changed) {
+        log_write(LOG_WARNING, "%s; loading it again", err->message);
+        code = load_unchanged(options, &loaded, &has_changed, err);
+    }
+    return code == ERROR_NONE ? assemble(options, loaded, out, err) : code;
 }
 
 ls_status ls_engine_open(const ls_engine_options *options, ls_engine **out, ls_error *error) {

@@ -350,8 +350,10 @@ static void run_command(scheduler *s, void *context) {
 
 static ls_status perform(ls_engine *engine, slot_command *c, ls_slot_result *result,
                          ls_error *error) {
-    c->model = engine_model_key(engine);
-    engine_run(engine, run_command, c);
+    c->code = c->path != NULL ? engine_model_key(engine, &c->model, &c->err) : ERROR_NONE;
+    if (c->code == ERROR_NONE) {
+        engine_run(engine, run_command, c);
+    }
     if (c->code == ERROR_NONE && c->lacks_state) {
         c->code = recompute(engine, c, &c->err);
     }

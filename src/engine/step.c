@@ -19,6 +19,7 @@ struct stepper {
     logit_row *row;
     size_t *n_kept_rows; /* [max_sequences] */
     write_through writing;
+    size_t n_doubts;     /* of the weights, when the step began; odd during one */
     uint64_t written_ns; /* when the last finished turn had been offered */
 };
 
@@ -65,11 +66,17 @@ static void finish_writing(const scheduler *s) {
     }
 }
 
+static bool prepare_disk(const stepper *s, bool waits) {
+    return s->parts->prepare_disk == NULL || s->parts->prepare_disk(s->parts->context, waits);
+}
+
 void stepper_destroy(stepper *s) {
     if (s != NULL) {
         scheduler_retire(&s->scheduler);
         ASSERT(s->scheduler.running.count == 0 && s->scheduler.waiting.count == 0);
-        finish_writing(&s->scheduler);
+        if (prepare_disk(s, true)) {
+            finish_writing(&s->scheduler);
+        }
         prefix_tree_destroy(s->scheduler.tree);
         conversations_free(&s->scheduler.conversations);
         planner_destroy(s->planner);
@@ -115,12 +122,39 @@ static bool are_all_cancelled(void *context) {
     return true;
 }
 
+static void fail_all(const request_list *requests, const error_info *cause) {
+    for (ls_request *r = requests->first; r != NULL; r = r->next) {
+        if (r->finish == LS_FINISH_NONE) {
+            request_fail(r, cause);
+        }
+    }
+}
+
+/* Whether the weights are sound, and have been since the last call. If they have changed, every
+ * request fails. */
+static bool check_weights(stepper *s) {
+    const size_t n_earlier = s->n_doubts;
+    error_info err;
+    if (s->parts->check_weights != NULL &&
+        s->parts->check_weights(s->parts->context, &s->n_doubts, &err) != ERROR_NONE) {
+        fail_all(&s->scheduler.running, &err);
+        fail_all(&s->scheduler.waiting, &err);
+        s->n_doubts = 0;
+        return false;
+    }
+    return s->n_doubts == n_earlier && s->n_doubts % 2 == 0;
+}
+
 static bool run(stepper *s, step_plan *plan, uint64_t *duration_ns) {
     executor *ex = s->parts->ex;
     error_info err;
     const uint64_t started_ns = now_ns(s);
-    if (ex->verbs->step(ex, plan->items, plan->n_items, are_all_cancelled, plan, &err) ==
-        ERROR_NONE) {
+    const error_code code =
+        ex->verbs->step(ex, plan->items, plan->n_items, are_all_cancelled, plan, &err);
+    if (!check_weights(s)) {
+        return false;
+    }
+    if (code == ERROR_NONE) {
         *duration_ns = now_ns(s) - started_ns;
         for (size_t i = 0; i < plan->n_items; i++) {
             plan->requests[i]->usage.model_ns += *duration_ns;
@@ -182,7 +216,8 @@ static void commit(stepper *s, const step_plan *plan, bool has_run) {
 }
 
 static void write_turn(stepper *s) {
-    s->writing = prefix_tree_write_through(s->scheduler.tree);
+    s->writing = prepare_disk(s, false) ? prefix_tree_write_through(s->scheduler.tree)
+                                        : WRITE_THROUGH_BLOCKED;
     if (s->writing == WRITE_THROUGH_DONE) {
         s->written_ns = now_ns(s);
     }
@@ -193,8 +228,12 @@ bool stepper_step(stepper *s) {
         prefix_tree_clear(s->scheduler.tree);
         s->parts->ex->has_lost_spans = false;
     }
+    check_weights(s);
     const bool has_costly = share_sampling(s);
     scheduler_retire(&s->scheduler);
+    if (s->n_doubts % 2 == 1) {
+        return false;
+    }
     const uint64_t begin_ns = now_ns(s);
     scheduler_admit(&s->scheduler, begin_ns);
     step_plan plan = planner_plan(s->planner, &s->scheduler.running);
@@ -230,7 +269,7 @@ bool stepper_step(stepper *s) {
 }
 
 bool stepper_awaits_disk(const stepper *s) {
-    return s->writing == WRITE_THROUGH_BLOCKED;
+    return s->writing == WRITE_THROUGH_BLOCKED || s->n_doubts % 2 == 1;
 }
 
 scheduler *stepper_scheduler(stepper *s) {

@@ -13,6 +13,7 @@ void stepper_destroy(stepper *s); /* its requests must all have been cancelled, 
 /* Takes over the engine's share of each request in `arrivals`, and empties the list. */
 void stepper_take(stepper *s, request_list *arrivals);
 bool stepper_step(stepper *s); /* false if there was nothing to do */
-/* Whether a finished turn still waits for room in the disk's buffer: step again before long. */
+/* Whether a finished turn waits for the disk, or requests for a check of the model's files: step
+ * again before long. */
 bool stepper_awaits_disk(const stepper *s);
 scheduler *stepper_scheduler(stepper *s);

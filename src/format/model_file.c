@@ -21,7 +21,6 @@ static error_code load(model_file *file, const char *path, const char *quant,
     file->metadata = value_dict_create(file->mem);
     file->key_types = value_dict_create(file->mem);
     file->tensor_index = value_dict_create(file->mem);
-    file->has_warned = arena_alloc(file->mem, 1, sizeof *file->has_warned);
     if (arena_failed(file->mem)) {
         return error_memory(err);
     }
@@ -73,6 +72,18 @@ value model_file_metadata(const model_file *file) {
 
 const char *model_file_type_name(const model_file *file) {
     return file->type_name;
+}
+
+const model_source_file *model_file_sources(const model_file *file) {
+    return file->sources;
+}
+
+const model_source_file *model_file_changed_source(const model_file *file) {
+    const model_source_file *source = file->sources;
+    while (source != NULL && os_file_stamp_equal(source->stamp, os_file_stamp_of(source->file))) {
+        source = source->next;
+    }
+    return source;
 }
 
 size_t model_file_tensor_count(const model_file *file) {

@@ -43,6 +43,18 @@ value model_file_metadata(const model_file *file);
 /* The name of its type or recipe: "Q4_K_M", "BF16". */
 const char *model_file_type_name(const model_file *file);
 
+/* A file that holds some of the model's tensors. It stays open as long as the model. */
+typedef struct model_source_file {
+    const struct model_source_file *next;
+    os_file *file;
+    const char *path;
+    os_file_stamp stamp; /* from before its first byte was read */
+} model_source_file;
+
+const model_source_file *model_file_sources(const model_file *file);
+/* One whose stamp is no longer that; or NULL. */
+const model_source_file *model_file_changed_source(const model_file *file);
+
 size_t model_file_tensor_count(const model_file *file);
 const tensor_info *model_file_tensor_at(const model_file *file, size_t index);
 const tensor_info *model_file_find(const model_file *file, const char *name); /* or NULL */
@@ -52,8 +64,7 @@ bool model_file_can_map(const tensor_info *tensor);
 MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info *err);
 
 /* Writes rows [row_begin, row_end), encoded as `tensor->type`. Reads go around the process's
- * memory, so a caller that repacks weights holds them only once. The file's first NaN is
- * logged. */
+ * memory, so a caller that repacks weights holds them only once. NaN or infinity is ERROR_INPUT. */
 MUST_USE error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin,
                                          size_t row_end, void *out, error_info *err);
 /* After reading only some rows, frees what was kept for the others. No read may be under way. */

@@ -1,6 +1,5 @@
 /* model_rows.c: reads a tensor's rows, reordering and converting them as it goes. Any thread. */
 #include "base/fp.h"
-#include "base/log.h"
 #include "base/mem.h"
 #include "format/model_store.h"
 
@@ -260,33 +259,37 @@ static error_code read_converted(const model_file *file, const stored_tensor *t,
     return code;
 }
 
-/* Not an error, because a row may never be used, as that of a rare expert. */
-static void warn_unless_finite(const stored_tensor *t, size_t begin, size_t end,
-                               const uint8_t *rows) {
+static error_code check_finite(const stored_tensor *t, size_t begin, size_t end,
+                               const uint8_t *rows, error_info *err) {
     const weight_type type = t->info.type;
     const size_t width = t->info.dims[0];
-    if (weight_is_finite(type, rows, (end - begin) * width) ||
-        atomic_exchange(t->file->has_warned, true)) {
-        return;
+    if (weight_is_finite(type, rows, (end - begin) * width)) {
+        return ERROR_NONE;
     }
     for (; weight_is_finite(type, rows, width); rows += weight_row_bytes(type, width)) {
         begin++;
     }
-    log_write(LOG_WARNING, "%s: row %zu of tensor %s holds NaN or infinity; the file is damaged",
-              t->file->path, begin, t->info.name);
+    return error_set(err, ERROR_INPUT,
+                     "%s: row %zu of tensor %s holds NaN or infinity; the file is damaged",
+                     t->file->path, begin, t->info.name);
+}
+
+error_code model_store_read_rows(const stored_tensor *t, size_t begin, size_t end, void *out,
+                                 error_info *err) {
+    ASSERT(begin <= end && end <= tensor_row_count(&t->info));
+    if (begin == end) {
+        return ERROR_NONE;
+    }
+    TRY(keeps_rows(t) ? read_stored(t->file, t, begin, end, out, err)
+                      : read_converted(t->file, t, begin, end, out, err));
+    return check_finite(t, begin, end, out, err);
 }
 
 error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin, size_t row_end,
                                 void *out, error_info *err) {
     const stored_tensor *t = (const stored_tensor *)tensor;
-    const model_file *file = t->file;
-    ASSERT(row_begin <= row_end && row_end <= tensor_row_count(tensor));
-    if (row_begin == row_end) {
-        return ERROR_NONE;
-    }
-    TRY(keeps_rows(t) ? read_stored(file, t, row_begin, row_end, out, err)
-                      : read_converted(file, t, row_begin, row_end, out, err));
-    warn_unless_finite(t, row_begin, row_end, out);
+    TRY(model_store_read_rows(t, row_begin, row_end, out, err));
+    model_digest_add_rows(t, row_begin, row_end, out);
     return ERROR_NONE;
 }
 
@@ -300,5 +303,5 @@ error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info
     const stored_tensor *t = (const stored_tensor *)tensor;
     ASSERT(model_file_can_map(tensor));
     return os_file_map(t->source, t->offset_bytes, tensor_row_count(tensor) * stored_row_bytes(t),
-                       out, err);
+                       model_digest_add_mapping(t), out, err);
 }

@@ -4,11 +4,6 @@
 #include "base/json.h"
 #include "base/mem.h"
 
-struct source_link {
-    source_link *next;
-    os_file *file;
-};
-
 static const char WEB_PAGE[] = "this is a web page, not a model; the download failed";
 static const char SERVER_ERROR[] =
     "this is a server's error message, not a model; the download failed";
@@ -46,11 +41,12 @@ static error_code refuse_impostor(const os_file *source, const char *path, error
 
 error_code model_store_open_source(model_file *file, const char *path, const os_file **out,
                                    error_info *err) {
-    source_link *link = arena_alloc(file->mem, 1, sizeof *link);
-    if (link == NULL) {
+    model_source_file *link = arena_alloc(file->mem, 1, sizeof *link);
+    if (link == NULL || (link->path = arena_printf(file->mem, "%s", path)) == NULL) {
         return error_memory(err);
     }
     TRY(os_file_open(path, OS_FILE_READ, &link->file, err));
+    link->stamp = os_file_stamp_of(link->file);
     link->next = file->sources;
     file->sources = link;
     TRY(refuse_impostor(link->file, path, err));
@@ -171,7 +167,7 @@ void model_file_close(model_file *file) {
             release_columns(&t->parts[part]);
         }
     }
-    for (source_link *link = file->sources; link != NULL; link = link->next) {
+    for (const model_source_file *link = file->sources; link != NULL; link = link->next) {
         os_file_close(link->file);
     }
     os_monitor_destroy(file->monitor);

@@ -33,6 +33,8 @@ typedef struct {
     size_t n_rows_read;
 } column_cache;
 
+typedef struct tensor_digest tensor_digest;
+
 typedef struct stored_tensor {
     tensor_info info; /* first, so that a tensor_info leads back here */
     weight_type stored_type;
@@ -49,9 +51,8 @@ typedef struct stored_tensor {
     uint64_t exponents_offset_bytes;
     size_t integer_bytes;   /* of each value, until a tensor of integers has been read */
     const model_file *file; /* set when it is added */
+    tensor_digest *digest;  /* while a model_digest follows the file */
 } stored_tensor;
-
-typedef struct source_link source_link;
 
 struct model_file {
     arena *mem;
@@ -63,9 +64,8 @@ struct model_file {
     stored_tensor *tensors;
     size_t n_tensors;
     size_t capacity_tensors;
-    source_link *sources;
+    const model_source_file *sources;
     os_monitor *monitor;
-    atomic_bool *has_warned; /* of a weight that is not finite */
 };
 
 /* Opens a file that stays open as long as the model. What a failed download leaves in place of a
@@ -90,3 +90,10 @@ MUST_USE error_code model_store_measure(const tensor_info *tensor, uint64_t *n_b
                                         error_info *err);
 /* Whether a tensor may have a narrow type. The others are small, and are kept as F32. */
 bool model_store_is_matrix(const tensor_info *tensor);
+
+/* As model_file_read_rows, but the digest does not hear of it. */
+MUST_USE error_code model_store_read_rows(const stored_tensor *t, size_t begin, size_t end,
+                                          void *out, error_info *err);
+/* These tell the digest, if there is one. The second returns its flag for os_file_map, or NULL. */
+void model_digest_add_rows(const stored_tensor *t, size_t begin, size_t end, const uint8_t *rows);
+atomic_bool *model_digest_add_mapping(const stored_tensor *t);

@@ -1,4 +1,4 @@
-/* test_saved_format.c: files of format version 1 always open. Those in golden/ were written from
+/* test_saved_format.c: files of every format version open. Those in golden/ were written from
  * the documentation, not by the product, and must never be written again. */
 #include "support/unit.h"
 
@@ -41,11 +41,11 @@ static error_code check_state(void *context, ledger_range range, const void *byt
     return ERROR_NONE;
 }
 
-TEST(test_a_slot_of_version_1_opens) {
+TEST(test_a_slot_of_version_2_opens) {
     tier_slot slot;
     tier_header header;
     size_t n_records = 0;
-    assert_ok(tier_slot_open(&slot, &golden, MODEL, GOLDEN_FOLDER "/slot-v1.bin", &err));
+    assert_ok(tier_slot_open(&slot, &golden, MODEL, GOLDEN_FOLDER "/slot-v2.bin", &err));
     assert_false(slot.is_outdated);
     for (;;) {
         assert_ok(tier_slot_read(&slot, &header, &err));
@@ -63,14 +63,26 @@ TEST(test_its_tokens_are_read_under_any_numerics) {
     later.state_format = "later";
     later.entry_bytes = 2;
     tier_slot slot;
-    assert_ok(tier_slot_open(&slot, &later, MODEL, GOLDEN_FOLDER "/slot-v1.bin", &err));
+    assert_ok(tier_slot_open(&slot, &later, MODEL, GOLDEN_FOLDER "/slot-v2.bin", &err));
     assert_true(slot.is_outdated);
     assert_int_equal(slot.n_entries, N_TOKENS);
     assert_memory_equal(slot.entries, tokens, sizeof tokens);
     tier_slot_close(&slot);
 }
 
-TEST(test_a_folder_of_version_1_opens) {
+TEST(test_a_slot_of_version_1_gives_only_its_tokens_whatever_its_key) {
+    const tier_key keys[] = {MODEL, {{7}}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        tier_slot slot;
+        assert_ok(tier_slot_open(&slot, &golden, keys[i], GOLDEN_FOLDER "/slot-v1.bin", &err));
+        assert_true(slot.is_outdated);
+        assert_int_equal(slot.n_entries, N_TOKENS);
+        assert_memory_equal(slot.entries, tokens, sizeof tokens);
+        tier_slot_close(&slot);
+    }
+}
+
+TEST(test_a_folder_gives_version_2_and_removes_version_1) {
     arena *mem = arena_create();
     char folder[] = "/tmp/lockstep-XXXXXX";
     assert_non_null(mkdtemp(folder));
@@ -100,6 +112,7 @@ TEST(test_a_folder_of_version_1_opens) {
     tiers_destroy(t);
 
     assert_ok(os_list_folder(mem, folder, &names, &n_names, &err));
+    assert_int_equal(n_names, 5); /* two of the four records, both slots and the lock */
     for (size_t i = 0; i < n_names; i++) {
         os_remove(arena_printf(mem, "%s/%s", folder, names[i]));
     }
@@ -112,9 +125,10 @@ int main(void) {
         tokens[i] = (ledger_entry)(i * i % 1009);
     }
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_slot_of_version_1_opens),
+        cmocka_unit_test(test_a_slot_of_version_2_opens),
         cmocka_unit_test(test_its_tokens_are_read_under_any_numerics),
-        cmocka_unit_test(test_a_folder_of_version_1_opens),
+        cmocka_unit_test(test_a_slot_of_version_1_gives_only_its_tokens_whatever_its_key),
+        cmocka_unit_test(test_a_folder_gives_version_2_and_removes_version_1),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,13 +4,14 @@ import json
 import re
 import shutil
 
+import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.drafter_files import as_gguf
 from support.model_tools import convert, rewrite_gguf
-from support.server import Server
 from support.tiny_drafters import Pair, add_shard, tiny_drafter
+from support.tiny_models import tiny_model
 
 DOWNLOADS = {
     "the file is empty": b"",
@@ -79,22 +80,28 @@ def test_a_folder(refusal, folders, role):
     assert refusal(folders) == f"{folder / 'model-1.safetensors'}: this shard is missing"
 
 
-def put_nan(folder, name):
-    tensors = load_file(folder / "model.safetensors")
-    tensors[name][7:9, 3] = np.nan
-    save_file(tensors, folder / "model.safetensors")
-
-
 @each_role
-def test_a_nan_weight_is_logged_once_and_only_the_models_fails_a_request(folders, role):
-    folder = getattr(folders, role)
-    put_nan(folder, "model." * (role == "target") + "layers.1.mlp.up_proj.weight")
-    with Server(*flags(folders)) as server:
-        status, reply = server.request("POST", "/completion", {"prompt": "Hi", "n_predict": 4})
-        [line] = re.findall("warning: (.*NaN.*)", server.log())
-    assert re.match(rf"{folder}: row [78] of tensor blk\.1\.ffn_up\.weight holds NaN", line)
-    assert status == (500 if role == "target" else 200)
-    assert role == "drafter" or f"{folder} may be damaged" in reply["error"]["message"]
+@pytest.mark.parametrize("quant", [[], ["--quant", "Q8_0"]])
+def test_a_nan_weight_stops_the_start(lockstep, folders, role, quant):
+    path = getattr(folders, role) / "model.safetensors"
+    tensors = load_file(path)
+    tensors["model." * (role == "target") + "layers.1.mlp.up_proj.weight"][7, 3] = np.nan
+    save_file(tensors, path)
+    log = lockstep("serve", *flags(folders), *quant, "--port", 0, status=1).stderr
+    assert f"{path.parent}: row 7 of tensor blk.1.ffn_up.weight holds NaN" in log
+    assert "Ready" not in log
+
+
+@pytest.mark.parametrize("name", ["token_embd.weight", "blk.0.attn_norm.weight", "output.weight"])
+def test_so_does_an_infinite_value_or_scale_whether_mapped_or_read(lockstep, name, tmp_path):
+    path = convert(tiny_model("qwen3moe"), tmp_path / "m.gguf", "Q8_0")
+    [tensor] = [t for t in gguf.GGUFReader(path, "r+").tensors if t.name == name]
+    if tensor.data.ndim == 1:
+        tensor.data[5] = -np.inf
+    else:
+        tensor.data[-1, 34:36] = np.array([np.inf], np.float16).view(np.uint8)
+    log = lockstep("run", "-m", path, "-p", "a", status=1).stderr
+    assert re.search(rf"{path}: row \d+ of tensor {name} holds NaN or infinity", log)
 
 
 def test_a_folder_that_windows_saved_is_the_same_model(folders, tmp_path):

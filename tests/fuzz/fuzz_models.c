@@ -103,7 +103,7 @@ static void read_last_rows(const model_file *file) {
         const size_t n_rows = tensor_row_count(tensor);
         void *row = mem_alloc(weight_row_bytes(tensor->type, tensor->dims[0]), 1);
         if (!is_accepted(model_file_read_rows(tensor, n_rows - 1, n_rows, row, &fuzz_err))) {
-            ASSERT(strstr(fuzz_err.message, "too large to quantise") != NULL);
+            ASSERT(strstr(fuzz_err.message, "holds NaN") != NULL);
         }
         model_file_done_reading(tensor);
         mem_free(row);

@@ -146,7 +146,7 @@ def test_damaged_files_are_refused(saver, saved, folder):
         (flipped(len(sound) // 2), "checksum"),
         (joined(first, two, one, *rest), "does not belong"),
         (joined(one), "not a saved slot"),
-        (joined(dataclasses.replace(first, version=2)), "version 2"),
+        (joined(dataclasses.replace(first, version=3)), "version 3"),
         (joined(dataclasses.replace(first, end=1, tokens=[10**6])), "1000000"),
         (joined(dataclasses.replace(first, end=513, tokens=[5] * 513)), "513 tokens"),
     ]

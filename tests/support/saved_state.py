@@ -90,6 +90,13 @@ def _value(value):
     return struct.pack("<f" if isinstance(value, float) else "<q", value)
 
 
+def _xor(hashes):
+    total = 0
+    for part in hashes:
+        total ^= int.from_bytes(part, "little")
+    return total.to_bytes(16, "little")
+
+
 def model_key(gguf_path):
     from gguf import GGUFReader
 
@@ -103,10 +110,8 @@ def model_key(gguf_path):
     for tensor in reader.tensors:
         dims = [*tensor.shape.tolist(), 1, 1, 1][:4]
         rows = tensor.data.reshape(dims[1] * dims[2] * dims[3], -1)
-        n = min(len(rows), 16)
-        sample = b"".join(rows[i * (len(rows) - 1) // max(n - 1, 1)].tobytes() for i in range(n))
-        parts.append(_string(tensor.name) + struct.pack("<5Q", tensor.tensor_type, *dims) + sample)
-    key = 0
-    for part in parts:
-        key ^= int.from_bytes(h128(part), "little")
-    return key.to_bytes(16, "little")
+        digest = _xor(
+            h128(struct.pack("<Q", i) + h128(row.tobytes())) for i, row in enumerate(rows)
+        )
+        parts.append(_string(tensor.name) + struct.pack("<5Q", tensor.tensor_type, *dims) + digest)
+    return _xor(map(h128, parts))
