@@ -1,14 +1,18 @@
 /* tier_folder.c: the files of the disk tier, and the cap on their sum.
  *
  * The lock file holds a running total that is never too low: a writer adds to it before it writes,
- * and nothing subtracts. Only when it passes the cap is the folder listed, trimmed and counted. */
+ * and nothing subtracts. Only when it passes the cap is the folder listed, trimmed and counted.
+ * A writer whose lock was broken has written behind the others' backs, so it has them count again.
+ */
 #include "cache/tier_folder.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "cache/tier_lock.h"
 
 enum {
     PATH_BYTES = 4096,
@@ -20,7 +24,6 @@ enum {
 };
 
 static const char LOCK_NAME[] = "lockstep.lock";
-static const char PARTIAL_NAME[] = "lockstep.partial";
 static const uint64_t CLOCK_TOLERANCE_NS = 60000000000;
 
 typedef struct {
@@ -36,6 +39,8 @@ typedef struct {
     file_facts *files; /* the least valuable first */
     size_t n_files;
     uint64_t n_bytes;
+    const char **partials; /* the names of files that are not whole yet */
+    size_t n_partials;
 } listing;
 
 tier_name tier_name_of(const tier_header *header, const ledger_entry *tokens) {
@@ -62,6 +67,11 @@ static bool parse_name(const char *text, tier_name *out) {
     char again[NAME_BYTES];
     format_name(*out, again);
     return strcmp(text, again) == 0;
+}
+
+static bool is_partial_name(const char *text) {
+    return str_starts_with(str_from(text), STR("lockstep.")) &&
+           str_ends_with(str_from(text), STR(".partial"));
 }
 
 static const char *path_in(const tier_folder *folder, const char *name, path_text *path) {
@@ -118,7 +128,7 @@ static error_code list_files(const tier_folder *folder, arena *mem, size_t *n_co
     const char **names = NULL;
     size_t n_names = 0;
     TRY(os_list_folder(mem, folder->path, &names, &n_names, err));
-    *out = (listing){.files = arena_alloc(mem, n_names, sizeof *out->files)};
+    *out = (listing){.files = arena_alloc(mem, n_names, sizeof *out->files), .partials = names};
     if (out->files == NULL) {
         return error_memory(err);
     }
@@ -134,6 +144,8 @@ static error_code list_files(const tier_folder *folder, arena *mem, size_t *n_co
             file->n_bytes = os_path_size_bytes(path.text);
             out->n_bytes += file->n_bytes;
             out->n_files++;
+        } else if (is_partial_name(names[i])) {
+            out->partials[out->n_partials++] = names[i];
         } else if (n_complaints != NULL && strcmp(names[i], LOCK_NAME) != 0 &&
                    os_path_kind_of(path.text) != OS_PATH_FOLDER) {
             complain(path.text, "it is not a file of this cache", n_complaints);
@@ -161,17 +173,49 @@ static bool trim(const tier_folder *folder, listing *list, const file_facts *inc
     for (size_t i = 0; i < n_doomed; i++) {
         tier_folder_remove(folder, list->files[i].name);
     }
-    *list = (listing){list->files + n_doomed, list->n_files - n_doomed, left_bytes};
+    list->files += n_doomed;
+    list->n_files -= n_doomed;
+    list->n_bytes = left_bytes;
     return true;
 }
 
-/* Closing `lock` releases it. A partial file can only be a dead writer's. */
-static error_code take_lock(const tier_folder *folder, os_file **lock, error_info *err) {
+/* A writer that lives has a lock on its partial file. */
+static void remove_partials(const tier_folder *folder, const listing *list) {
+    for (size_t i = 0; i < list->n_partials; i++) {
+        path_text path;
+        os_file *file = NULL;
+        error_info err;
+        if (os_path_is_regular(path_in(folder, list->partials[i], &path)) &&
+            os_file_open(path.text, OS_FILE_READ, &file, &err) == ERROR_NONE &&
+            os_file_try_lock(file, &err) != ERROR_LIMIT) {
+            os_remove(path.text);
+        }
+        os_file_close(file);
+    }
+}
+
+static error_code take_lock(const tier_folder *folder, bool waits, os_file **lock,
+                            error_info *err) {
     path_text path;
-    TRY(os_file_open(path_in(folder, LOCK_NAME, &path), OS_FILE_PRIVATE, lock, err));
-    TRY(os_file_lock(*lock, err));
-    os_remove(path_in(folder, PARTIAL_NAME, &path));
-    return ERROR_NONE;
+    return tier_lock_take(path_in(folder, LOCK_NAME, &path), waits, lock, err);
+}
+
+/* Lists the folder and, if it gets the lock, cleans and trims it. */
+static error_code tidy(const tier_folder *folder, arena *mem, bool waits, size_t *n_complaints,
+                       listing *list, error_info *err) {
+    os_file *lock = NULL;
+    error_code code = take_lock(folder, waits, &lock, err);
+    if (code == ERROR_NONE || code == ERROR_LIMIT) {
+        code = list_files(folder, mem, n_complaints, list, err);
+    }
+    if (code == ERROR_NONE && lock != NULL) {
+        remove_partials(folder, list);
+        trim(folder, list, &(file_facts){.used_ns = UINT64_MAX});
+        /* The next writer counts afresh. Emptying works on a full disk, where writing would not. */
+        code = os_file_truncate(lock, 0, err);
+    }
+    os_file_close(lock);
+    return code;
 }
 
 static error_code record_total(os_file *lock, uint64_t total_bytes, error_info *err) {
@@ -193,6 +237,7 @@ static error_code make_room(const tier_folder *folder, arena *mem, os_file *lock
         total_bytes > folder->cap_bytes - incoming->n_bytes) {
         listing list;
         TRY(list_files(folder, mem, NULL, &list, err));
+        remove_partials(folder, &list);
         census->ids = mem_alloc(list.n_files, sizeof *census->ids);
         if (census->ids == NULL) {
             return error_memory(err);
@@ -217,8 +262,13 @@ static error_code write_file(const tier_folder *folder, const tier_header *heade
     path_text partial;
     path_text path;
     os_file *file = NULL;
-    TRY(os_file_open(path_in(folder, PARTIAL_NAME, &partial), OS_FILE_PRIVATE, &file, err));
-    error_code code = tier_record_write(file, header, tokens, payload, err);
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "lockstep.%016" PRIx64 ".partial", os_random_seed());
+    TRY(os_file_open(path_in(folder, name, &partial), OS_FILE_PRIVATE, &file, err));
+    error_code code = os_file_try_lock(file, err) == ERROR_NONE ? ERROR_NONE : ERROR_IO;
+    if (code == ERROR_NONE) {
+        code = tier_record_write(file, header, tokens, payload, err);
+    }
     os_file_close(file);
     if (code == ERROR_NONE) {
         os_path_set_modified_ns(partial.text, facts->used_ns);
@@ -240,7 +290,7 @@ error_code tier_folder_write(const tier_folder *folder, const tier_header *heade
     /* The user may have cleared the cache by removing the folder. */
     error_code code = mem != NULL ? os_make_private_folder(folder->path, err) : error_memory(err);
     if (code == ERROR_NONE) {
-        code = take_lock(folder, &lock, err);
+        code = take_lock(folder, true, &lock, err);
     }
     if (code == ERROR_NONE) {
         code = make_room(folder, mem, lock, &facts, census, err);
@@ -248,7 +298,11 @@ error_code tier_folder_write(const tier_folder *folder, const tier_header *heade
     if (code == ERROR_NONE) {
         code = write_file(folder, header, tokens, payload, &facts, err);
     }
+    const bool must_count = code == ERROR_NONE && tier_lock_is_broken(lock);
     os_file_close(lock);
+    if (must_count) {
+        tidy(folder, mem, true, NULL, &(listing){0}, &(error_info){0});
+    }
     arena_destroy(mem);
     return code;
 }
@@ -358,20 +412,11 @@ error_code tier_folder_open(const tier_folder *folder, tier_visitor *visit, void
         return error_set(err, ERROR_INPUT, "the path %.64s... is too long", folder->path);
     }
     TRY(os_make_private_folder(folder->path, err));
-    os_file *lock = NULL;
     listing list = {0};
     size_t n_complaints = 0;
     arena *mem = arena_create();
-    error_code code = mem != NULL ? take_lock(folder, &lock, err) : error_memory(err);
-    if (code == ERROR_NONE) {
-        code = list_files(folder, mem, &n_complaints, &list, err);
-    }
-    if (code == ERROR_NONE) {
-        trim(folder, &list, &(file_facts){.used_ns = UINT64_MAX});
-        /* The next writer counts afresh. Emptying works on a full disk, where writing would not. */
-        code = os_file_truncate(lock, 0, err);
-    }
-    os_file_close(lock);
+    const error_code code =
+        mem != NULL ? tidy(folder, mem, false, &n_complaints, &list, err) : error_memory(err);
     if (code == ERROR_NONE) {
         visit_files(folder, &list, visit, context, &n_complaints);
     }

@@ -30,7 +30,8 @@ bool tier_census_has(const tier_census *census, tier_key id);
 
 /* Whether the folder has a record that any model could use. */
 bool tier_folder_holds_state(const char *path);
-/* Creates it, cleans it, trims it to the cap, and visits the header of each sound file. */
+/* Creates it, and visits the header of each sound file. Unless another process is writing, it first
+ * cleans it and trims it to the cap. */
 MUST_USE error_code tier_folder_open(const tier_folder *folder, tier_visitor *visit, void *context,
                                      error_info *err);
 /* ERROR_LIMIT if it would have to displace what is worth more. `census` is set in any case. */

@@ -6,7 +6,8 @@
 
 enum { DEFAULT_BUFFER_BYTES = 256 << 20 };
 
-static const uint64_t REST_NS = 10000000000;
+static const uint64_t MIN_RETRY_PAUSE_NS = 500000000;
+static const uint64_t MAX_RETRY_PAUSE_NS = 16000000000;
 
 /* Frees what no place needs any longer. */
 static void settle(tiers *t, tier_item *item) {
@@ -64,11 +65,19 @@ static void add_job(tiers *t, tier_item *item) {
 void tier_store_tick(tiers *t) {
     const uint64_t clock_ns = os_unix_ns();
     t->now_ns = clock_ns > t->now_ns ? clock_ns : t->now_ns + 1;
+    t->used_disk_bytes = 0;
+    t->used_position = 0;
+}
+
+static void use_on_disk(tiers *t, tier_item *item) {
+    t->used_disk_bytes += tier_record_bytes(&item->header);
+    t->used_position = size_max(t->used_position, item->name.position);
+    add_job(t, item);
 }
 
 tier_item *tier_store_use(tiers *t, tier_item *item, tier_item *previous) {
     if (item->used_ns != t->now_ns && (item->is_on_disk || item->is_unwritten)) {
-        add_job(t, item);
+        use_on_disk(t, item);
     }
     item->used_ns = t->now_ns;
     if (!item->is_in_ram) {
@@ -102,11 +111,11 @@ static bool make_room_in_ram(tiers *t, size_t n_bytes) {
     return true;
 }
 
+/* A tail cannot displace its own prefix, so there is no point in copying one that would have to. */
 static bool disk_takes(const tiers *t, const tier_header *header) {
+    const uint64_t prefix_bytes = header->range.begin >= t->used_position ? t->used_disk_bytes : 0;
     return t->folder.path != NULL && !t->lacks_model &&
-           tier_record_bytes(header) <= t->folder.cap_bytes &&
-           (t->thread == NULL || header->range.begin < t->rest_position ||
-            os_now_ns() >= t->rest_until_ns);
+           prefix_bytes + tier_record_bytes(header) <= t->folder.cap_bytes;
 }
 
 tier_item *tier_store_add(tiers *t, const tier_header *header, const ledger_entry *tokens,
@@ -128,7 +137,7 @@ tier_item *tier_store_add(tiers *t, const tier_header *header, const ledger_entr
     item->used_ns = t->now_ns;
     place(t, item, to_ram, to_disk);
     if (to_disk) {
-        add_job(t, item);
+        use_on_disk(t, item);
     }
     return item;
 }
@@ -155,19 +164,19 @@ static void write_item(tiers *t, tier_item *item) {
         forget_missing(t, &census);
         mem_free(census.ids);
     }
-    place(t, item, item->is_in_ram, false);
+    const bool has_failed = code != ERROR_NONE && code != ERROR_LIMIT;
+    const bool is_kept =
+        has_failed && t->thread != NULL && (item->is_in_ram || !t->must_empty_buffer);
+    place(t, item, item->is_in_ram, is_kept);
     set_on_disk(t, item, code == ERROR_NONE);
-    if (code == ERROR_NONE) {
-        return;
+    if (is_kept && t->retry_at_ns == 0) {
+        t->retry_pause_ns =
+            size_min(size_max(2 * t->retry_pause_ns, MIN_RETRY_PAUSE_NS), MAX_RETRY_PAUSE_NS);
+        t->retry_at_ns = os_now_ns() + t->retry_pause_ns;
     }
-    const uint64_t clock_ns = os_now_ns();
-    const size_t position = code == ERROR_LIMIT ? item->name.position : 0;
-    t->rest_position =
-        size_min(position, clock_ns < t->rest_until_ns ? t->rest_position : SIZE_MAX);
-    t->rest_until_ns = clock_ns + REST_NS;
-    if (code != ERROR_LIMIT && !t->has_failed) {
+    if (has_failed && !t->has_failed) {
+        log_write(LOG_WARNING, "the disk cache keeps less until writes succeed again: %s", err.message);
         t->has_failed = true;
-        log_write(LOG_WARNING, "the disk cache keeps less than it could: %s", err.message);
     }
 }
 
@@ -199,16 +208,41 @@ static void do_jobs(tiers *t) {
     }
 }
 
+static void retry_writes(tiers *t) {
+    if (t->retry_at_ns == 0) {
+        return;
+    }
+    t->retry_at_ns = 0;
+    for (tier_item *item = t->index.lists[TIER_LIST_ALL].first; item != NULL;
+         item = item->links[TIER_LIST_ALL].after) {
+        if (item->is_unwritten && !item->has_job && item != t->busy) {
+            add_job(t, item);
+        }
+    }
+}
+
 static void serve_disk(void *context) {
     tiers *t = context;
     os_monitor_lock(t->monitor);
     for (;;) {
+        const bool is_last = t->is_closing;
+        if (is_last || os_now_ns() >= t->retry_at_ns) {
+            retry_writes(t);
+        }
         do_jobs(t);
         os_monitor_wake_all(t->monitor);
-        if (t->is_closing) {
+        if (is_last) {
             break;
         }
-        os_monitor_wait(t->monitor);
+        if (t->is_closing) {
+            continue;
+        }
+        if (t->retry_at_ns > 0) {
+            os_monitor_wait_until(t->monitor, t->retry_at_ns);
+        } else {
+            t->retry_pause_ns = 0;
+            os_monitor_wait(t->monitor);
+        }
     }
     os_monitor_unlock(t->monitor);
 }
@@ -226,6 +260,13 @@ void tier_store_flush(tiers *t) {
     while (has_jobs(t) || t->busy != NULL) {
         os_monitor_wait(t->monitor);
     }
+}
+
+void tier_store_drain(tiers *t) {
+    t->must_empty_buffer = true;
+    retry_writes(t);
+    tier_store_flush(t);
+    t->must_empty_buffer = false;
 }
 
 error_code tier_store_read(tiers *t, tier_item *item, const uint8_t **bytes, void **scratch,

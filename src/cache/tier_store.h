@@ -18,9 +18,13 @@ struct tiers {
     tiers_usage usage;
     uint64_t now_ns; /* the stamp of the latest use; no two uses share one */
     tier_item *busy; /* what the disk's thread works on, without the lock */
-    /* After a write is refused, none at or past its position is tried for a while. */
-    uint64_t rest_until_ns;
-    size_t rest_position;
+    /* What the disk has, or is to get, of the latest use; and the last position of that. */
+    uint64_t used_disk_bytes;
+    size_t used_position;
+    /* An item whose write failed stays unwritten, without a job, until it is tried again. */
+    uint64_t retry_at_ns; /* or 0 */
+    uint64_t retry_pause_ns;
+    bool must_empty_buffer; /* so a write that fails is given up */
     bool lacks_model, has_failed, is_closing;
 };
 
@@ -41,7 +45,9 @@ tier_item *tier_store_add(tiers *t, const tier_header *header, const ledger_entr
                           unsigned places, bool *is_deferred);
 /* Lets the disk's thread, or without one this thread, do the jobs that wait. */
 void tier_store_dispatch(tiers *t);
-void tier_store_flush(tiers *t);
+void tier_store_flush(tiers *t); /* waits for them */
+/* As that, and tries failed writes again. Afterwards the buffer is empty, whatever became of them. */
+void tier_store_drain(tiers *t);
 
 /* Points `bytes` at the payload. `scratch` is set if that was read from disk: free it. Errors are
  * as for tiers_load_span, and after ERROR_NOT_FOUND the item may be gone. */

@@ -48,7 +48,7 @@ tiers_usage tiers_measure(tiers *t) {
 
 void tiers_flush(tiers *t) {
     os_monitor_lock(t->monitor);
-    tier_store_flush(t);
+    tier_store_drain(t);
     os_monitor_unlock(t->monitor);
 }
 

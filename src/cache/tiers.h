@@ -53,7 +53,7 @@ bool tiers_offer_span(tiers *t, ledger_key key, const exec_span *span, ledger_ra
 /* `checkpoint` has absorbed `n_entries`. */
 bool tiers_offer_checkpoint(tiers *t, ledger_key key, size_t n_entries,
                             const exec_checkpoint *checkpoint, tier_offer offer);
-/* Waits until the disk has taken all that was offered. */
+/* Waits until the disk has taken, or has once more refused, all that was offered. */
 void tiers_flush(tiers *t);
 
 /* The longest prefix of `key` at which a sequence can resume, given that the caller has the

@@ -1,6 +1,5 @@
 """Every kind of cache hit gives the tokens and log-probabilities of a cold run, on every family."""
 
-import fcntl
 import random
 import signal
 
@@ -93,11 +92,9 @@ def test_every_hit_gives_the_bits_of_a_cold_run(kind, cache_flags, tmp_path):
 
 def test_state_that_waits_for_the_disk_counts_as_the_disks(tmp_path):
     flags = ["-m", tiny_model("qwen35"), "-c", CONTEXT, "-np", 1, "-t", 1, "--cache-ram", 0]
-    with (
-        Server(*flags, "--cache-dir", tmp_path) as server,
-        (tmp_path / "lockstep.lock").open() as lock,
-    ):
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with Server(*flags, "--cache-dir", tmp_path) as server:
+        (tmp_path / "lockstep.lock").unlink()
+        (tmp_path / "lockstep.lock").mkdir()  # so that writes fail
         for seed in (0, 1, 0):
             reply = complete(server, random_tokens(seed, CONTEXT - 20), n_predict=1)
         assert not list(tmp_path.glob("*.state"))

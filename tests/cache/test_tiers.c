@@ -375,15 +375,15 @@ TEST(test_tiers_give_up_the_oldest_tail_first) {
     }
 }
 
-TEST(test_tiers_never_wait_for_the_disk) {
+TEST(test_tiers_keep_what_the_disk_fails_to_take_and_never_wait) {
     bench b = bench_create(FAKE_DENSE, 0, SIZE_MAX);
     b.options.synchronous = false;
     b.options.buffer_bytes = 2 * BLOCK * (b.ex->entry_bytes + 6);
     restart(&b);
-    os_file *lock = NULL;
-    assert_ok(os_file_open(arena_printf(b.mem, "%s/lockstep.lock", b.options.folder), OS_FILE_READ,
-                           &lock, &err));
-    assert_ok(os_file_lock(lock, &err));
+    /* With a folder in the lock's place, every write fails. */
+    const char *lock = arena_printf(b.mem, "%s/lockstep.lock", b.options.folder);
+    os_remove(lock);
+    assert_ok(os_make_folders(lock, &err));
     const talk c = talk_of(1);
     const ledger_range all = {0, MAX_TOKENS};
     exec_sequence *sequence = computed(&b, &c, MAX_TOKENS);
@@ -395,9 +395,24 @@ TEST(test_tiers_never_wait_for_the_disk) {
     assert_in_range(tiers_measure(b.t).buffered_bytes, 1, b.options.buffer_bytes);
     assert_int_equal(resume(&b, &c, MAX_TOKENS, 0), 2 * BLOCK);
     assert_int_equal(folder_bytes(&b), 0);
-    os_file_close(lock);
+    assert_int_equal(rmdir(lock), 0);
     restart(&b);
     assert_int_equal(resume(&b, &c, MAX_TOKENS, 0), 2 * BLOCK);
+    bench_destroy(&b);
+}
+
+TEST(test_tiers_take_a_conversation_after_one_that_passed_the_cap) {
+    bench b = bench_create(FAKE_DENSE, 0, SIZE_MAX);
+    const talk c[] = {talk_of(1), talk_of(2)};
+    offer(&b, &c[0], 0, 2 * BLOCK, TIER_STAYING);
+    b.options.disk_bytes = folder_bytes(&b) - 1;
+    b.options.synchronous = false;
+    restart(&b);
+    offer(&b, &c[0], 0, MAX_TOKENS, TIER_STAYING);
+    tiers_flush(b.t);
+    offer(&b, &c[1], 0, BLOCK + 10, TIER_STAYING);
+    restart(&b);
+    assert_int_equal(resume(&b, &c[1], MAX_TOKENS, 0), BLOCK + 10);
     bench_destroy(&b);
 }
 
@@ -536,7 +551,8 @@ int main(void) {
         cmocka_unit_test(test_tiers_agree_with_a_naive_model_under_random_use),
         cmocka_unit_test(test_tiers_store_each_turn_once),
         cmocka_unit_test(test_tiers_give_up_the_oldest_tail_first),
-        cmocka_unit_test(test_tiers_never_wait_for_the_disk),
+        cmocka_unit_test(test_tiers_keep_what_the_disk_fails_to_take_and_never_wait),
+        cmocka_unit_test(test_tiers_take_a_conversation_after_one_that_passed_the_cap),
         cmocka_unit_test(test_tiers_ignore_any_damage_with_one_line),
         cmocka_unit_test(test_tiers_keep_foreign_files_and_clean_their_own),
         cmocka_unit_test(test_tiers_of_other_models_and_formats_share_only_the_cap),
