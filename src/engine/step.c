@@ -228,8 +228,8 @@ bool stepper_step(stepper *s) {
         prefix_tree_clear(s->scheduler.tree);
         s->parts->ex->has_lost_spans = false;
     }
-    check_weights(s);
     const bool has_costly = share_sampling(s);
+    check_weights(s);
     scheduler_retire(&s->scheduler);
     if (s->n_doubts % 2 == 1) {
         return false;
