@@ -163,10 +163,12 @@ unsigned tools_parameter_types(value parameters, str name) {
 }
 
 bool tools_takes_other_keys(value schema) {
-    bool has_more = value_is_set(value_get(schema, "patternProperties")) ||
-                    value_is_set(value_get(schema, "$ref"));
-    for (size_t k = 0; k < COUNT_OF(COMBINERS); k++) {
-        has_more |= value_is_set(value_get(schema, COMBINERS[k]));
+    static const char *const SOURCES[] = {
+        "patternProperties", "$ref",        "anyOf", "oneOf", "allOf", "if", "dependentRequired",
+        "dependentSchemas",  "dependencies"};
+    bool has_more = false;
+    for (size_t k = 0; k < COUNT_OF(SOURCES); k++) {
+        has_more |= value_is_set(value_get(schema, SOURCES[k]));
     }
     const value others = value_get(schema, "additionalProperties");
     if (has_more || others.kind == VALUE_BOOL) {

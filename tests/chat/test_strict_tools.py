@@ -60,6 +60,17 @@ def test_every_required_parameter_must_come(family):
     assert accepted(family, undeclared, *given) == [True, False, False]
 
 
+@syntaxes
+def test_a_parameter_that_only_a_condition_names_can_be_given(family):
+    conditions = {
+        "if": {"properties": {"kind": {"const": 1}}},
+        "then": record(size={"type": "integer"}),
+        "dependentRequired": {"size": ["unit"]},
+    }
+    parameters = record(kind={"type": "integer"}) | conditions
+    assert accepted(family, parameters, {"kind": 1, "size": 2, "unit": "m"}) == [True]
+
+
 @pytest.mark.heavy
 @syntaxes
 def test_calls_drawn_from_the_grammars_of_random_schemas_are_valid(family):

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 from support.grammars import assert_languages, assert_refusals, run_jobs, token_ids
-from support.schemas import DECIMALS, is_valid
+from support.schemas import DECIMALS, VALID, is_valid, verdicts
 
 STRING, INTEGER, BOOLEAN = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 
@@ -301,3 +301,23 @@ def test_addresses_are_those_that_python_reads():
     job, good, bad = by_validity({"format": "ipv6"}, [*map(json.dumps, sorted(texts))])
     assert len(good) > 50
     assert_languages([(job, good, bad)])
+
+
+def test_many_numbers_with_bounds_do_not_loosen_a_tools_other_parameters():
+    numbers = {
+        f"n{i}": {"type": "number", "minimum": 0.1234, "maximum": i + 1.7} for i in range(200)
+    }
+    tool = record([], **numbers, last={"enum": ["a"]})
+    assert_languages([({"tools": [tool], "loose": True}, ['{"last":"a"}'], ['{"last":"b"}'])])
+
+
+def test_a_pattern_narrows_a_format_or_else_replaces_it():
+    work = {"format": "email", "pattern": r"^(?!.*\.\.)[a-z.]+@[a-z.]+$"}
+    local = {"format": "time", "pattern": r"^\d\d:\d\d$"}
+    assert_languages(
+        [
+            ({"schema": work}, ['"a.b@c.de"'], ['"A@c.de"', '"a@c"', '".a@c.de"']),
+            ({"schema": local}, ['"10:30"'], ['"10:30:00Z"']),
+        ]
+    )
+    assert verdicts([(local, ["10:30"])]) == [[[VALID, ""]]]

@@ -319,12 +319,16 @@ error_code schema_write_number(schema_writer *w, const conjunction *c, bool is_i
         strbuf_truncate(w->body, n_before + strlen("( json-none"));
         m.step = 1; /* too many remainders: only its places are kept */
     }
-    if (n_whole == SIZE_MAX && value_count(excluded) == 0 && (m.step == 0 || m.n_places == 0)) {
+    /* Exponents must not crowd out the rest of the schema, and a loose one needs them more than
+     * bounds. */
+    const bool is_crowded = w->out->len + w->body->len > w->max_bytes / 2;
+    const bool is_free = n_whole == SIZE_MAX || (is_crowded && w->options.is_loose && m.step == 0);
+    if (is_free && value_count(excluded) == 0 && (m.step == 0 || m.n_places == 0)) {
         strbuf_add(w->body, m.step > 0 ? STR(" | json-integer )") : STR(" | json-number )"));
         return ERROR_NONE;
     }
     write_pieces(c, excluded, &m);
-    if (m.step == 0 && value_count(excluded) == 0) {
+    if (m.step == 0 && value_count(excluded) == 0 && !is_crowded) {
         write_scientific(w->body, c, 1);
         write_scientific(w->body, c, -1);
     }

@@ -9,6 +9,35 @@ typedef struct {
     const char *repeat; /* "", "?" or "*" */
 } member;
 
+/* `source` is a list of keys, or a schema. */
+static void add_optional_keys(schema_writer *w, value source, value keys) {
+    const value lists[] = {source.kind == VALUE_LIST ? source : value_get(source, "required"),
+                           value_get(source, "properties")};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        w->n_steps += 1 + value_count(lists[i]);
+        for (size_t k = 0; k < value_count(lists[i]); k++) {
+            const value key =
+                lists[i].kind == VALUE_DICT ? value_key_at(lists[i], k) : value_at(lists[i], k);
+            if (key.kind == VALUE_STRING && value_find_key(keys, key) == SIZE_MAX) {
+                value_set_key(w->mem, keys, key, value_bool(false));
+            }
+        }
+    }
+}
+
+/* The grammar does not follow conditions, but must let a reply meet them. */
+static void add_conditional_keys(schema_writer *w, value schema, value keys) {
+    static const char *const MAPS[] = {"dependentRequired", "dependentSchemas", "dependencies"};
+    add_optional_keys(w, value_get(schema, "then"), keys);
+    add_optional_keys(w, value_get(schema, "else"), keys);
+    for (size_t i = 0; i < COUNT_OF(MAPS); i++) {
+        const value map = value_get(schema, MAPS[i]);
+        for (size_t k = 0; k < value_count(map); k++) {
+            add_optional_keys(w, value_at(map, k), keys);
+        }
+    }
+}
+
 /* Maps each declared or required key to whether it is required. */
 static value collect_keys(schema_writer *w, const conjunction *c) {
     const value keys = value_dict_create(w->mem);
@@ -25,6 +54,9 @@ static value collect_keys(schema_writer *w, const conjunction *c) {
                 value_set_str(w->mem, keys, value_at(required, k).string, value_bool(true));
             }
         }
+    }
+    for (size_t i = 0; i < c->count && value_count(keys) > 0; i++) {
+        add_conditional_keys(w, c->parts[i], keys);
     }
     return keys;
 }

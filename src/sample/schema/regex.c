@@ -9,7 +9,7 @@
 
 enum {
     STEPS_PER_SOURCE_BYTE = 32,
-    STEPS_PER_CASELESS_RANGE = 50000, /* PCRE2 visits each of its characters */
+    STEPS_PER_CASELESS_RANGE = 500000, /* past ASCII: PCRE2 visits each of its characters */
     MAX_HEAP_KIB = 16 << 10,
     MAX_SHOWN_BYTES = 200,
 };
@@ -49,7 +49,8 @@ static size_t count_caseless_ranges(str source) {
     for (size_t i = 2; i < source.len; i++) {
         has_flags |= source.ptr[i - 2] == '(' && source.ptr[i - 1] == '?' &&
                      strchr(":=!<P", source.ptr[i]) == NULL;
-        n_ranges += has_flags && source.ptr[i] == '-';
+        n_ranges += has_flags && source.ptr[i - 1] == '-' &&
+                    (source.ptr[i] == '\\' || (uint8_t)source.ptr[i] > 0x7F);
     }
     return n_ranges;
 }
