@@ -81,17 +81,19 @@ function cacheNote({ cache_n: reused, prompt_n: computed, ...timings }) {
   return reused + computed > 0 ? explain(count(timings.cache_shared_n)) + tier : "Never started";
 }
 
-function requestRow({ route, status, age_seconds: age, prompt_tokens: asked, timings: t }) {
+function requestRow({ route, status, ending, cause, timings: t, ...request }) {
+  const { age_seconds: age, prompt_tokens: asked } = request;
   const number = (text) => el("td", { class: "number" }, text);
   const ago = age < 120 ? `${age} s ago` : `${count(age / 60)} min ago`;
   const trouble = status >= 400
     && el("span", { class: "badge resting" }, status === 499 ? "hung up" : String(status));
   return el("tr", {},
-    el("td", {}, route ? ago : el("span", { class: "badge well" }, "running")),
-    el("td", {}, route, trouble),
+    el("td", {}, status ? ago : el("span", { class: "badge well" }, "running")),
+    el("td", {}, route, trouble, cause && el("p", { class: "cause" }, cause)),
     number(count(asked)), number(count(t.cache_n)), number(count(t.predicted_n)),
     number(t.predicted_n > 1 ? rate(t.predicted_per_second) : "–"),
     number(percent(t.draft_n_accepted, t.draft_n)),
+    el("td", {}, ending),
     el("td", {}, cacheNote(t)));
 }
 
@@ -100,7 +102,7 @@ function requests(rows) {
   const figures = ["Prompt", "Reused", "Reply", "Tokens/s", "Drafts"];
   return el("table", {},
     el("tr", {}, head("When"), head("Route"),
-      figures.map((name) => head(name, "number")), head("Cache")),
+      figures.map((name) => head(name, "number")), head("Ended by"), head("Cache")),
     rows.map(requestRow));
 }
 
@@ -112,6 +114,11 @@ function draw(state) {
     const place = byId(`chart-${kind}`);
     update(place, speedChart(state.speed, kind, place.clientWidth));
   }
+  for (const kind of ["drafters", "memory"]) {
+    byId(kind).parentElement.hidden = state.own_key_only;
+  }
+  byId("speed-note").textContent = `tokens a second while working, ${
+    state.own_key_only ? "of this key's requests" : "all requests together"}`;
   update(byId("drafters"), drafters.length > 0 ? drafters.map(drafter) : empty("Drafting is off."));
   update(byId("memory"), memory(state.memory));
   byId("tree-summary").textContent = [

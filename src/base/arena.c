@@ -27,7 +27,7 @@ struct arena {
     size_t next_chunk_bytes;
     size_t used_bytes;
     size_t limit_bytes;
-    bool failed;
+    bool failed, reached_limit;
 };
 
 arena *arena_create(void) {
@@ -87,6 +87,8 @@ void *arena_alloc(arena *mem, size_t n_items, size_t item_bytes) {
         mem->used_bytes <= mem->limit_bytes - n_bytes) {
         n_bytes = size_round_up(size_max(n_bytes, 1), ALIGN_BYTES);
         bytes = take(mem, n_bytes);
+    } else {
+        mem->reached_limit = true;
     }
     if (bytes == NULL) {
         mem->failed = true;
@@ -128,4 +130,8 @@ size_t arena_used_bytes(const arena *mem) {
 
 bool arena_failed(const arena *mem) {
     return mem->failed;
+}
+
+bool arena_reached_limit(const arena *mem) {
+    return mem->reached_limit;
 }

@@ -18,3 +18,5 @@ void arena_set_limit(arena *mem, size_t limit_bytes);
 size_t arena_used_bytes(const arena *mem);
 /* Whether any allocation has failed, so that a builder can check once, at its end. */
 bool arena_failed(const arena *mem);
+/* Whether one failed at the limit, and not for want of memory. */
+bool arena_reached_limit(const arena *mem);

@@ -54,6 +54,12 @@ void mem_free(void *items) {
     free(items);
 }
 
+void mem_wipe(void *bytes, size_t n_bytes) {
+    for (size_t i = 0; i < n_bytes; i++) {
+        ((volatile char *)bytes)[i] = 0;
+    }
+}
+
 void mem_forbid(bool forbidden) {
     is_forbidden = forbidden;
 }

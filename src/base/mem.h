@@ -7,6 +7,8 @@ void *mem_alloc(size_t n_items, size_t item_bytes) MUST_USE; /* zeroed; never NU
 void *mem_resize(void *items, size_t n_items, size_t item_bytes) MUST_USE; /* as realloc */
 char *mem_strdup(const char *text) MUST_USE;
 void mem_free(void *items);
+/* Zeroes a secret, even if nothing reads it afterwards. */
+void mem_wipe(void *bytes, size_t n_bytes);
 
 /* While forbidden, an allocation on this thread fails an assertion. */
 void mem_forbid(bool forbidden);

@@ -24,11 +24,15 @@ void *os_pages_reserve(size_t n_bytes, bool huge);
 void os_pages_release(void *pages, size_t n_bytes);
 /* Gives the system what the allocator holds of freed memory. */
 void os_heap_trim(void);
+/* Has all threads share one heap, where each would reserve address space for its own. */
+void os_heap_share(void);
 /* Keeps pages out of swap. */
 MUST_USE error_code os_pages_lock(const void *pages, size_t n_bytes, error_info *err);
-/* What this process can still take without swapping, its control groups' limits included. */
+/* What this process can still take without swapping, within the limits of its control groups and
+ * of its address space. */
 size_t os_available_memory_bytes(void);
-/* The same, with /proc and the mounts that it names in the folder `root`. */
+/* The same but for the address space, with /proc and the mounts that it names in the folder `root`.
+ */
 size_t os_available_memory_under(const char *root);
 
 /* Threads */
@@ -39,6 +43,9 @@ typedef struct os_monitor os_monitor;
 
 MUST_USE error_code os_thread_start(void (*run)(void *), void *context, os_thread **out,
                                     error_info *err);
+/* For threads that come by the hundred. The others have 8 MiB of stack. */
+MUST_USE error_code os_thread_start_sized(size_t stack_bytes, void (*run)(void *), void *context,
+                                          os_thread **out, error_info *err);
 void os_thread_join(os_thread *thread); /* and frees it; accepts NULL */
 void os_thread_yield(void);
 /* Physical cores that affinity and the control group let this process use; at least 1. */
@@ -177,6 +184,13 @@ MUST_USE error_code os_socket_listen(const char *host, uint16_t port, int *socke
 void os_socket_close(int socket_id);
 /* Tells the other side that nothing more will come. Reading goes on. */
 void os_socket_end_output(int socket_id);
+/* These two never wait: what cannot be sent at once is lost. */
+void os_socket_send(int socket_id, str bytes);
+void os_socket_discard_input(int socket_id);
+/* Only to hold a descriptor; -1 if there is none. */
+int os_socket_open_unused(void);
+/* Lets this process open as many descriptors as the system allows it. */
+void os_raise_descriptor_limit(void);
 
 /* Paths */
 

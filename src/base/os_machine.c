@@ -10,6 +10,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -53,6 +54,12 @@ void *os_pages_share(size_t n_bytes) {
 void os_heap_trim(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
+#endif
+}
+
+void os_heap_share(void) {
+#ifdef __GLIBC__
+    mallopt(M_ARENA_MAX, 1);
 #endif
 }
 
@@ -226,8 +233,18 @@ size_t os_available_memory_under(const char *root) {
                     lowest_allowance(root, &MEMORY));
 }
 
+/* What `ulimit -v` leaves. */
+static size_t free_address_bytes(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
+        return SIZE_MAX;
+    }
+    const size_t used_bytes = number_in("", "proc/self/status", "VmSize:", 0) * 1024;
+    return limit.rlim_cur - size_min(limit.rlim_cur, used_bytes);
+}
+
 size_t os_available_memory_bytes(void) {
-    return os_available_memory_under("");
+    return size_min(os_available_memory_under(""), free_address_bytes());
 }
 
 size_t os_usable_cores(void) {

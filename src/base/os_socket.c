@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -70,4 +71,28 @@ void os_socket_close(int socket_id) {
 
 void os_socket_end_output(int socket_id) {
     shutdown(socket_id, SHUT_WR);
+}
+
+void os_socket_send(int socket_id, str bytes) {
+    send(socket_id, bytes.ptr, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void os_socket_discard_input(int socket_id) {
+    enum { MAX_READS = 64 }; /* a client may send as fast as this reads */
+    char bytes[16 << 10];
+    for (size_t i = 0; i < MAX_READS && recv(socket_id, bytes, sizeof bytes, MSG_DONTWAIT) > 0;) {
+        i++;
+    }
+}
+
+int os_socket_open_unused(void) {
+    return socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+}
+
+void os_raise_descriptor_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
 }

@@ -48,6 +48,12 @@ static void *thread_main(void *argument) {
 }
 
 error_code os_thread_start(void (*run)(void *), void *context, os_thread **out, error_info *err) {
+    /* The default differs a hundredfold between C libraries, and our parsers recurse. */
+    return os_thread_start_sized(STACK_BYTES, run, context, out, err);
+}
+
+error_code os_thread_start_sized(size_t stack_bytes, void (*run)(void *), void *context,
+                                 os_thread **out, error_info *err) {
     os_thread *thread = mem_alloc(1, sizeof *thread);
     if (thread == NULL) {
         return error_memory(err);
@@ -55,10 +61,9 @@ error_code os_thread_start(void (*run)(void *), void *context, os_thread **out, 
     thread->run = run;
     thread->context = context;
 
-    /* The default differs a hundredfold between C libraries, and our parsers recurse. */
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
     const int cause = pthread_create(&thread->handle, &attributes, thread_main, thread);
     pthread_attr_destroy(&attributes);
     if (cause != 0) {

@@ -1,6 +1,7 @@
 /* flags.c: reads the arguments, then the environment for what they left unset, then defaults. */
 #include "cli/flags.h"
 
+#include "base/mem.h"
 #include "base/os.h"
 #include "cli/flag_table.h"
 #include "cli/foreign_flags.h"
@@ -93,6 +94,10 @@ static error_code parse_foreign(parser *p, const foreign_flag *f, str name, cons
 static error_code set(parser *p, const flag *f, str name, const char *text, error_info *err) {
     p->given[f - flag_table] = true;
     const error_code code = flag_apply(p->mem, f, text, p->out, err);
+    if (f->offset == offsetof(flags, api_keys) && p->out->api_keys != NULL) {
+        value_push(p->mem, p->out->key_texts, value_text(text));
+        value_push(p->mem, p->out->key_texts, value_text(p->out->api_keys));
+    }
     return code == ERROR_NONE ? code : error_wrap(err, code, "%.*s", STR_ARG(name));
 }
 
@@ -224,7 +229,9 @@ static error_code read_environment(parser *p, error_info *err) {
 
 error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args, flags *out,
                        error_info *err) {
-    *out = (flags){.request = value_dict_create(mem), .notices = value_list_create(mem)};
+    *out = (flags){.request = value_dict_create(mem),
+                   .notices = value_list_create(mem),
+                   .key_texts = value_list_create(mem)};
     parser p = {mem, command, args, n_args, 0, arena_alloc(mem, flag_table_count, sizeof(bool)),
                 out};
     if (arena_failed(mem)) {
@@ -242,4 +249,11 @@ error_code flags_parse(arena *mem, command_id command, char **args, size_t n_arg
         }
     }
     return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
+}
+
+void flags_wipe_keys(const flags *f) {
+    for (size_t i = 0; i < value_count(f->key_texts); i++) {
+        const str text = value_at(f->key_texts, i).string;
+        mem_wipe((char *)text.ptr, text.len);
+    }
 }

@@ -64,8 +64,9 @@ typedef struct {
     const char *host, *alias, *api_keys, *api_key_files, *api_prefix, *allowed_hosts;
     const char *cors_origins, *cors_methods, *cors_headers;
     int64_t port, max_queue;
-    double heartbeat_seconds, timeout_seconds, sleep_idle_seconds;
-    bool cors_credentials, has_page, has_slots;
+    double heartbeat_seconds, progress_seconds, timeout_seconds, sleep_idle_seconds;
+    bool cors_credentials, has_page, has_slots, shares_cache, shares_metrics;
+    value key_texts; /* a list of every copy of `api_keys` and its parts */
 
     const char *prompt, *prompt_file, *system_prompt, *output;
     bool no_conversation;
@@ -84,3 +85,5 @@ typedef struct {
  * environment. */
 MUST_USE error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args,
                                 flags *out, error_info *err);
+/* Overwrites the API keys, also in `args` and the environment, where others could read them. */
+void flags_wipe_keys(const flags *f);

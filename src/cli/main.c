@@ -12,8 +12,11 @@ static void print_version(void) {
     printf("lockstep %s\n", ls_version());
 }
 
+static bool is_server(const command *c) {
+    return (c->id & (COMMAND_SERVE | COMMAND_WORKER)) != 0;
+}
+
 static log_level level_of(const command *c, const flags *f) {
-    const bool is_server = (c->id & (COMMAND_SERVE | COMMAND_WORKER)) != 0;
     const bool has_verbosity = (c->id & (COMMAND_SERVE | COMMAND_RUN)) != 0 && f->verbosity >= 0;
     if (f->quiet || f->verbose) {
         return f->quiet ? LOG_ERROR : LOG_DEBUG;
@@ -21,11 +24,14 @@ static log_level level_of(const command *c, const flags *f) {
     if (has_verbosity) {
         return (log_level)(size_min(size_max((size_t)f->verbosity, 1), LOG_DEBUG + 1) - 1);
     }
-    return is_server ? LOG_INFO : LOG_WARNING;
+    return is_server(c) ? LOG_INFO : LOG_WARNING;
 }
 
 static error_code start_log(const command *c, const flags *f, error_info *err) {
     log_set_level(level_of(c, f));
+    if (is_server(c)) {
+        log_show_times();
+    }
     if (f->log_file != NULL) {
         FILE *copy = fopen(f->log_file, "a");
         if (copy == NULL) {

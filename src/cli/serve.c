@@ -76,6 +76,8 @@ static server_options server_options_of(const flags *f) {
     options.port = (uint16_t)f->port;
     options.api_keys = f->api_keys;
     options.api_key_files = f->api_key_files;
+    options.shares_cache = f->shares_cache;
+    options.shares_metrics = f->shares_metrics;
     options.cors_origins = f->cors_origins;
     options.cors_methods = f->cors_methods;
     options.cors_headers = f->cors_headers;
@@ -107,6 +109,7 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
     served->template_variables = h->chat.variables;
     served->chat_defaults = h->chat.options;
     served->heartbeat_ns = f->heartbeat_seconds > 0 ? (uint64_t)(f->heartbeat_seconds * 1e9) : 0;
+    served->progress_ns = (uint64_t)(f->progress_seconds * 1e9);
     if (served->name == NULL) {
         return error_memory(err);
     }
@@ -127,9 +130,12 @@ error_code serve_main(arena *mem, const flags *f, error_info *err) {
     /* Until the model is loaded there is nothing to finish, and a download resumes. */
     TRY(on_stop_signals(OS_SIGNAL_EXIT, err));
     TRY(os_signal_set(OS_SIGNAL_FILE_TOO_LARGE, OS_SIGNAL_IGNORE, err));
+    os_heap_share();
+    os_raise_descriptor_limit();
     server *srv = NULL;
     const server_options options = server_options_of(f);
     TRY(server_create(&options, &srv, err));
+    flags_wipe_keys(f);
     hosting h = {0};
     const error_code code = serve(mem, f, srv, &h, err);
     server_destroy(srv);

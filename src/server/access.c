@@ -1,17 +1,15 @@
-/* access.c: the checks of keys and sites. Those of sites rest on headers that a browser always
+/* access.c: the checks of sites. They rest on headers that a browser always
  * sends and a page's script cannot remove; programs send none of them, and pass. */
 #include "server/access.h"
 
 #include "base/log.h"
-#include "base/os.h"
 #include "server/call.h"
 
 enum { MAX_QUOTED_BYTES = 100 };
 
 struct access_rules {
     server_options options;
-    str *keys;
-    size_t n_keys;
+    bool has_keys;
 };
 
 static str text_of(const char *text) {
@@ -21,87 +19,6 @@ static str text_of(const char *text) {
 static str shortened(str text) {
     return str_slice(text, 0, size_min(text.len, MAX_QUOTED_BYTES));
 }
-
-/* Keys */
-
-static error_code add_keys(access_rules *a, arena *mem, str list, char separator,
-                           const char *source, error_info *err) {
-    const size_t n_before = a->n_keys;
-    str *keys = arena_alloc(mem, n_before + list.len / 2 + 1, sizeof *keys);
-    if (keys == NULL) {
-        return error_memory(err);
-    }
-    for (size_t i = 0; i < n_before; i++) {
-        keys[i] = a->keys[i];
-    }
-    a->keys = keys;
-    for (str key; http_next_item(&list, separator, &key);) {
-        if (separator == ',' || key.ptr[0] != '#') {
-            keys[a->n_keys++] = key;
-        }
-    }
-    return a->n_keys > n_before
-               ? ERROR_NONE
-               : error_set(err, ERROR_INPUT, "%s holds no API key, which would let anyone in",
-                           source);
-}
-
-static error_code read_key_file(access_rules *a, arena *mem, str name, error_info *err) {
-    const char *path = arena_printf(mem, "%.*s", (int)name.len, name.ptr);
-    str lines = STR("");
-    TRY(path != NULL ? os_read_whole(mem, path, &lines, err) : error_memory(err));
-    str_strip_prefix(&lines, "\xEF\xBB\xBF");
-    if (memchr(lines.ptr, '\0', lines.len) != NULL) {
-        return error_set(err, ERROR_INPUT, "%s is not UTF-8 text, with a key on each line", path);
-    }
-    return add_keys(a, mem, lines, '\n', path, err);
-}
-
-static error_code read_keys(access_rules *a, arena *mem, error_info *err) {
-    if (a->options.api_keys != NULL) {
-        TRY(add_keys(a, mem, text_of(a->options.api_keys), ',', "--api-key", err));
-    }
-    size_t n_files = 0;
-    for (str list = text_of(a->options.api_key_files), name; http_next_item(&list, ',', &name);
-         n_files++) {
-        TRY(read_key_file(a, mem, name, err));
-    }
-    return a->options.api_key_files != NULL && n_files == 0
-               ? error_set(err, ERROR_INPUT, "--api-key-file is empty, which would let anyone in")
-               : ERROR_NONE;
-}
-
-/* Its time depends on the length of `given` and the number of keys, and on no key's bytes. */
-static bool is_key(const access_rules *a, str given) {
-    bool is_found = false;
-    for (size_t k = 0; k < a->n_keys; k++) {
-        const str key = a->keys[k];
-        volatile size_t difference = key.len ^ given.len;
-        for (size_t i = 0; i < given.len; i++) {
-            difference |= (uint8_t)(given.ptr[i] ^ key.ptr[i % key.len]);
-        }
-        is_found |= difference == 0;
-    }
-    return is_found;
-}
-
-error_code access_check_key(const access_rules *a, const http_request *request, error_info *err) {
-    str bearer = http_header(request, "authorization");
-    const str scheme = STR("Bearer ");
-    if (bearer.len > scheme.len && http_same_text(str_slice(bearer, 0, scheme.len), scheme)) {
-        bearer = str_trim(str_slice(bearer, scheme.len, bearer.len));
-    }
-    const str plain = http_header(request, "x-api-key");
-    if (a->n_keys == 0 || is_key(a, bearer) || is_key(a, plain)) {
-        return ERROR_NONE;
-    }
-    return error_set(err, ERROR_INPUT, "Invalid API Key%s",
-                     bearer.len + plain.len > 0
-                         ? ""
-                         : ": send one as 'Authorization: Bearer KEY' or 'x-api-key: KEY'");
-}
-
-/* Sites */
 
 static bool is_listed(const char *list, str wanted) {
     str rest = text_of(list);
@@ -152,7 +69,7 @@ static bool may_be_rebound(const access_rules *a, const http_request *request, s
                             str_starts_with(http_header(request, "user-agent"), STR("Mozilla/"));
     const bool is_secure = str_starts_with(origin, STR("https://")) ||
                            http_header(request, "sec-fetch-mode").ptr != NULL;
-    return is_browser && !is_secure && a->n_keys == 0 && !is_own_name(a, name);
+    return is_browser && !is_secure && !a->has_keys && !is_own_name(a, name);
 }
 
 /* Proxies rewrite Host, or drop its port. Another site cannot add X-Forwarded-Host without asking
@@ -253,12 +170,12 @@ error_code access_create(arena *mem, const server_options *options, access_rules
         return error_memory(err);
     }
     a->options = *options;
-    TRY(read_keys(a, mem, err));
-    if (a->n_keys == 0 && !is_loopback(text_of(options->host))) {
+    a->has_keys = options->api_keys != NULL || options->api_key_files != NULL;
+    if (!a->has_keys && !is_loopback(text_of(options->host))) {
         log_write(LOG_WARNING, "anyone who can reach %s can use this server: there is no --api-key",
                   options->host);
     }
-    if (a->n_keys == 0 && is_listed(options->cors_origins, STR("*"))) {
+    if (!a->has_keys && is_listed(options->cors_origins, STR("*"))) {
         log_write(LOG_WARNING, "any site that you visit can use this server: --cors-origins is * "
                                "and there is no --api-key");
     }

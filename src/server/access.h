@@ -1,4 +1,4 @@
-/* access.h: who may call the server: API keys, the sites whose pages may (CORS), and the names
+/* access.h: who may call the server: the sites whose pages may (CORS), and the names
  * under which a browser may. docs/security.md gives the rules. It does not change once created. */
 #pragma once
 #include "server/http.h"
@@ -6,7 +6,7 @@
 
 typedef struct access_rules access_rules;
 
-/* It lives as long as `mem`. Options that name no key, where they were meant to, are an error. */
+/* It lives as long as `mem`. */
 MUST_USE error_code access_create(arena *mem, const server_options *options, access_rules **out,
                                   error_info *err);
 
@@ -14,5 +14,3 @@ MUST_USE error_code access_create(arena *mem, const server_options *options, acc
  * the response if it is allowed. Any site may link to a route that `is_page`. */
 MUST_USE error_code access_check_site(const access_rules *a, const http_request *request,
                                       http_exchange *exchange, bool is_page, error_info *err);
-MUST_USE error_code access_check_key(const access_rules *a, const http_request *request,
-                                     error_info *err);

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/os.h"
+#include "engine/introspect.h"
 #include "server/fields.h"
 
 #define JSON_TYPE "application/json; charset=utf-8"
@@ -38,7 +39,7 @@ static const struct {
 static const fault_kind fault_of_code[] = {
     [ERROR_INPUT] = FAULT_INVALID,           [ERROR_LIMIT] = FAULT_INVALID,
     [ERROR_UNSUPPORTED] = FAULT_UNSUPPORTED, [ERROR_NOT_FOUND] = FAULT_NOT_FOUND,
-    [ERROR_MEMORY] = FAULT_SERVER,           [ERROR_IO] = FAULT_SERVER,
+    [ERROR_MEMORY] = FAULT_UNAVAILABLE,      [ERROR_IO] = FAULT_SERVER,
     [ERROR_INTERNAL] = FAULT_SERVER,
 };
 
@@ -131,6 +132,42 @@ static fault_kind fault_of(const call *c, error_code code) {
     return c->fault != FAULT_FROM_CODE ? c->fault : fault_of_code[code];
 }
 
+error_code call_check_model(call *c, error_info *err) {
+    ls_engine *engine = c->served->engine;
+    ls_error error;
+    /* One that sleeps will read the file anew. */
+    if (engine_is_empty(engine) || ls_engine_check(engine, &error) == LS_OK) {
+        return ERROR_NONE;
+    }
+    return error_set(err, ERROR_IO, "%s", error.message);
+}
+
+void call_settle_fault(call *c, error_code code, error_info *err) {
+    if (c->fault != FAULT_FROM_CODE) {
+        return;
+    }
+    c->fault = fault_of_code[code];
+    if (code == ERROR_MEMORY && c->mem != NULL && arena_reached_limit(c->mem)) {
+        c->fault = FAULT_SERVER; /* to try again would not help */
+        error_format(err, "the request needs more memory than the limit of %zu MiB",
+                     CALL_MAX_MEMORY_BYTES >> 20);
+    } else if (c->fault == FAULT_SERVER) {
+        /* An engine's event has a message, and no code. */
+        const bool lacks_memory = str_ends_with(str_from(err->message), STR(ERROR_MEMORY_TEXT));
+        if (call_check_model(c, err) != ERROR_NONE || lacks_memory) {
+            c->fault = FAULT_UNAVAILABLE;
+        }
+    }
+}
+
+int call_fault_status(const call *c) {
+    return faults[c->fault].status;
+}
+
+const char *call_fault_name(const call *c) {
+    return faults[c->fault].type;
+}
+
 value call_describe_error(const call *c, arena *mem, error_code code, const error_info *err) {
     const fault_kind fault = fault_of(c, code);
     const value message = value_text(err->message);
@@ -155,20 +192,27 @@ value call_describe_error(const call *c, arena *mem, error_code code, const erro
     return details;
 }
 
-void call_send_error(call *c, error_code code, const error_info *err) {
-    const fault_kind fault = fault_of(c, code);
-    strbuf_printf(&c->summary, ": %s", fault == FAULT_SERVER ? err->message : faults[fault].type);
-    if (c->has_sent_error) {
-        return;
-    }
+static bool send_error(call *c, error_code code, const error_info *err) {
     arena *mem = arena_create(); /* the call's own may be what ran out */
     if (mem == NULL) {
-        return;
+        return false;
     }
     const bool is_typed =
         c->shape == SHAPE_ANTHROPIC || (c->shape == SHAPE_RESPONSES && c->status != 0);
     const value details = call_describe_error(c, mem, code, err);
-    send_value(c, faults[fault].status, mem,
-               OBJECT(mem, {"type", fields_if(is_typed, value_text("error"))}, {"error", details}));
+    const bool is_sent = send_value(
+        c, faults[fault_of(c, code)].status, mem,
+        OBJECT(mem, {"type", fields_if(is_typed, value_text("error"))}, {"error", details}));
     arena_destroy(mem);
+    return is_sent;
+}
+
+void call_send_error(call *c, error_code code, const error_info *err) {
+    if (c->status == 0 && fault_of(c, code) == FAULT_UNAVAILABLE) {
+        http_add_header(c->exchange, "Retry-After", STR("1"));
+    }
+    if (!c->has_sent_error && !send_error(c, code, err)) {
+        c->status = c->status != 0 ? c->status : faults[FAULT_UNAVAILABLE].status;
+        http_abandon(c->exchange);
+    }
 }

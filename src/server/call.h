@@ -25,20 +25,47 @@ typedef enum {
 /* The protocol whose clients read a route's errors. */
 typedef enum { SHAPE_LLAMA, SHAPE_ANTHROPIC, SHAPE_RESPONSES } error_shape;
 
+/* How an output ended. */
+typedef enum {
+    ENDING_STOP,
+    ENDING_STOP_STRING,
+    ENDING_TOOL_CALL,
+    ENDING_LENGTH,
+    ENDING_CONTEXT,
+    ENDING_CUT_CALL,
+    ENDING_HANG_UP,
+    ENDING_ERROR,
+    CALL_ENDINGS,
+} call_ending;
+
+/* Who sent a request, and what it may learn of others. */
+typedef struct {
+    uint64_t scope;       /* of its requests and slots */
+    size_t owner;         /* of its entries in the journal; JOURNAL_ALL if there is no other */
+    bool is_isolated;     /* there are other keys, and it may see nothing of their work */
+    bool has_all_metrics; /* but for /metrics */
+} caller;
+
 #define CALL_DROPPED_HEADER "Lockstep-Dropped"
+#define CALL_MAX_MEMORY_BYTES ((size_t)2 << 30)
 enum { CALL_DROPPED_BYTES = 512 };
 
 typedef struct {
     const served_model *served; /* NULL in an error before the model has loaded */
     journal *journal;
+    caller who;
     const http_request *request;
+    const char *whole_path; /* with the prefix, which the request's lacks */
+    uint64_t number;        /* in the log, from 1, if it is to generate */
+    uint64_t begin_ns;
     http_exchange *exchange;
     arena *mem; /* lives as long as the call */
     value body;
     error_shape shape;
 
     int status; /* 0 until the response begins */
-    uint64_t last_write_ns;
+    uint64_t last_write_ns, last_progress_ns;
+    unsigned endings;                 /* a bit for each call_ending that its job had */
     fault_kind fault;                 /* a handler may set this before it fails */
     size_t n_prompt_tokens;           /* with FAULT_CONTEXT */
     bool has_sent_error;              /* in an event of the protocol's own; only the log is left */
@@ -62,6 +89,13 @@ MUST_USE error_code call_send_event(call *c, const arena *mem, value data, error
 
 /* The error for a prompt that does not fit. */
 MUST_USE error_code call_refuse_length(call *c, size_t n_prompt_tokens, error_info *err);
+/* Fails, for good, once the model's file has changed under the engine. */
+MUST_USE error_code call_check_model(call *c, error_info *err);
+/* Gives a call that has failed its fault, and the true cause if the model has changed. */
+void call_settle_fault(call *c, error_code code, error_info *err);
+/* These two need a settled fault. */
+int call_fault_status(const call *c);
+const char *call_fault_name(const call *c);
 /* What the protocol puts under "error". */
 value call_describe_error(const call *c, arena *mem, error_code code, const error_info *err);
 /* As the whole response or, once a stream has begun, as its last event. */

@@ -3,6 +3,7 @@
  * Only the loop's thread touches libevent's objects, but for ringing a connection's `deliver`
  * event. A connection serves one request at a time, and lives until its handler has returned, even
  * if the socket goes first. Each callback ends in `settle`, which alone frees a connection. */
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
@@ -12,6 +13,14 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "server/http_exchange.h"
+#include "server/http_reserve.h"
+
+/* Several times what the deepest template, schema or JSON takes. Sanitizers' frames are larger. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { HANDLER_STACK_BYTES = 8 << 20 };
+#else
+enum { HANDLER_STACK_BYTES = 4 << 20 };
+#endif
 
 enum {
     MAX_UNREAD_BYTES = 64 << 10,
@@ -42,10 +51,12 @@ struct connection {
     struct event *deliver;
     phase phase;
     uint64_t since_ns; /* in this phase */
-    bool is_surplus;
+    bool is_surplus;   /* it is only told why it cannot be served */
+    bool took_spare;   /* descriptor, which is that reason */
 
     http_exchange exchange;
-    os_thread *thread; /* the handler's, or NULL */
+    bool has_handler;
+    os_thread *thread; /* the handler's, if it has one */
     size_t n_held_bytes;
     bool has_begun_body, has_begun_response;
     bool keeps_alive, must_linger;
@@ -56,7 +67,8 @@ struct http_server {
     os_thread *thread;
     struct event_base *base;
     struct evconnlistener *listener;
-    struct event *stop, *resume;
+    struct event *stop, *resume, *close_refused;
+    http_reserve reserve;
     connection *connections;
     size_t n_connections, n_handlers, n_held_bytes;
     bool is_stopping, is_exiting;
@@ -102,6 +114,22 @@ static size_t unsent_bytes(const connection *c) {
     return evbuffer_get_length(bufferevent_get_output(c->wire));
 }
 
+static void refuse_socket(http_server *server, int socket_id) {
+    log_write(LOG_WARNING, "refused a connection with 503: no memory or connection is left");
+    http_reserve_refuse(&server->reserve, socket_id);
+    event_add(server->close_refused, &(struct timeval){.tv_sec = LINGER_SECONDS});
+}
+
+/* Ends a connection for which memory has run out, with an answer if none is under way. */
+static void give_up(connection *c) {
+    const int socket_id = bufferevent_getfd(c->wire);
+    const bool can_answer = !c->has_begun_response && c->phase < CLOSING && unsent_bytes(c) == 0;
+    if (can_answer && bufferevent_setfd(c->wire, -1) == 0) {
+        refuse_socket(c->server, socket_id);
+    }
+    hang_up(c);
+}
+
 static void clear_request(connection *c) {
     http_message_free(&c->exchange.message);
     strbuf_free(&c->exchange.shared.headers);
@@ -135,17 +163,22 @@ static void connection_destroy(connection *c) {
 
 static void start_handler(connection *c) {
     http_flaw *flaw = &c->exchange.message.request.flaw;
-    if (c->is_surplus && flaw->status == 0) {
+    if (c->took_spare && flaw->status == 0) {
+        http_flaw_set(flaw, 503, "the server has reached its limit of open files (ulimit -n)");
+    } else if (c->is_surplus && flaw->status == 0) {
         http_flaw_set(flaw, 503, "the server has reached its limit of %zu connections",
                       c->server->options.max_connections);
     }
     enter(c, HANDLING);
+    c->has_handler = true;
+    c->server->n_handlers++;
     error_info err;
-    if (os_thread_start(run_handler, c, &c->thread, &err) == ERROR_NONE) {
-        c->server->n_handlers++;
-    } else {
-        log_write(LOG_WARNING, "dropped a request: %s", err.message);
-        hang_up(c);
+    if (os_thread_start_sized(HANDLER_STACK_BYTES, run_handler, c, &c->thread, &err) !=
+        ERROR_NONE) {
+        if (flaw->status == 0) {
+            http_flaw_set(flaw, 503, "%s", err.message);
+        }
+        run_handler(c);
     }
 }
 
@@ -188,13 +221,14 @@ static void take_input(connection *c) {
     struct evbuffer *input = bufferevent_get_input(c->wire);
     for (size_t n_taken = 1; n_taken > 0 && evbuffer_get_length(input) > 0;) {
         const char *bytes = (const char *)evbuffer_pullup(input, -1);
-        n_taken = bytes != NULL ? read_some(c, (str){bytes, evbuffer_get_length(input)}) : 0;
+        if (bytes == NULL) {
+            give_up(c);
+            return;
+        }
+        n_taken = read_some(c, (str){bytes, evbuffer_get_length(input)});
         evbuffer_drain(input, n_taken);
         if (c->phase == READING_HEAD && c->exchange.message.has_head) {
             start_handler(c);
-        }
-        if (c->wire == NULL) {
-            return;
         }
     }
     const bool has_room = evbuffer_get_length(input) < MAX_UNREAD_BYTES;
@@ -239,7 +273,7 @@ static void settle(connection *c) {
     if (c->wire != NULL) {
         close_when_sent(c);
     }
-    if (c->wire == NULL && c->thread == NULL) {
+    if (c->wire == NULL && !c->has_handler) {
         connection_destroy(c);
     }
     exit_when_idle(server);
@@ -273,6 +307,8 @@ static void on_trouble(__attribute__((unused)) struct bufferevent *wire, short w
     connection *c = context;
     if (what == (BEV_EVENT_TIMEOUT | BEV_EVENT_READING)) {
         time_out(c);
+    } else if ((what & BEV_EVENT_ERROR) != 0 && errno == ENOMEM) {
+        give_up(c);
     } else {
         if (what & BEV_EVENT_TIMEOUT) {
             log_write(LOG_INFO, "dropped a client that read nothing for %g s (--timeout)",
@@ -292,15 +328,18 @@ static bool put(const connection *c, str bytes) {
 static bool send_head(connection *c) {
     const http_exchange *x = &c->exchange;
     const http_message *m = &x->message;
-    c->has_begun_response = true;
     c->must_linger = !m->is_whole;
     c->keeps_alive = m->keeps_alive && m->is_whole && !c->is_surplus && !c->server->is_stopping &&
                      !(m->is_old && x->shared.is_streamed);
     strbuf head = {0};
     http_exchange_write_head(x, c->keeps_alive, &head);
-    const bool is_sent = !head.failed && !x->shared.headers.failed && put(c, strbuf_str(&head));
+    /* With room for the body too, since no other answer can follow the head. */
+    c->has_begun_response =
+        !head.failed && !x->shared.headers.failed &&
+        evbuffer_expand(bufferevent_get_output(c->wire), head.len + x->shared.unsent.len) == 0 &&
+        put(c, strbuf_str(&head));
     strbuf_free(&head);
-    return is_sent;
+    return c->has_begun_response;
 }
 
 /* Passes on what the handler has written. Needs the monitor. False if the response is lost. */
@@ -335,13 +374,14 @@ static void begin_body(connection *c) {
     enter(c, READING_BODY);
     bufferevent_enable(c->wire, EV_READ); /* which starts the timeout anew */
     if (m->expects_continue && !put(c, STR("HTTP/1.1 100 Continue\r\n\r\n"))) {
-        hang_up(c);
+        give_up(c);
     }
 }
 
 static void finish(connection *c) {
     os_thread_join(c->thread);
     c->thread = NULL;
+    c->has_handler = false;
     c->server->n_handlers--;
     event_del(c->deliver);
     clear_request(c);
@@ -362,7 +402,7 @@ static void deliver(connection *c) {
     const bool is_lost = is_due && !send_unsent(c);
     os_monitor_unlock(x->monitor);
     if (is_lost) {
-        hang_up(c);
+        give_up(c);
     }
     if (is_finished) {
         finish(c);
@@ -397,15 +437,9 @@ static void close_longest_idle(const http_server *server) {
     }
 }
 
-static bool connection_open(connection *c, evutil_socket_t socket_id) {
+static bool connection_open(connection *c) {
     const http_server *server = c->server;
-    c->wire = bufferevent_socket_new(server->base, socket_id, BEV_OPT_CLOSE_ON_FREE);
-    if (c->wire == NULL) {
-        os_socket_close(socket_id);
-        return false;
-    }
     c->deliver = event_new(server->base, -1, 0, on_ring, c);
-    c->exchange = (http_exchange){.ring = ring, .context = c, .monitor = os_monitor_create()};
     bufferevent_setcb(c->wire, on_readable, on_drained, on_trouble, c);
     const double seconds = server->options.timeout_seconds;
     if (seconds > 0 && seconds < INT32_MAX) {
@@ -413,8 +447,7 @@ static bool connection_open(connection *c, evutil_socket_t socket_id) {
         timeout.tv_usec = (int32_t)((seconds - (double)timeout.tv_sec) * 1e6);
         bufferevent_set_timeouts(c->wire, &timeout, &timeout);
     }
-    return c->deliver != NULL && c->exchange.monitor != NULL &&
-           bufferevent_enable(c->wire, EV_READ) == 0;
+    return c->deliver != NULL && bufferevent_enable(c->wire, EV_READ) == 0;
 }
 
 static void on_accept(__attribute__((unused)) struct evconnlistener *listener,
@@ -426,20 +459,31 @@ static void on_accept(__attribute__((unused)) struct evconnlistener *listener,
         close_longest_idle(server);
     }
     connection *c = server->n_connections < limit + MAX_SURPLUS ? mem_alloc(1, sizeof *c) : NULL;
-    if (c == NULL) {
-        os_socket_close(socket_id);
+    os_monitor *monitor = c != NULL ? os_monitor_create() : NULL;
+    struct bufferevent *wire =
+        monitor != NULL ? bufferevent_socket_new(server->base, socket_id, BEV_OPT_CLOSE_ON_FREE)
+                        : NULL;
+    if (wire == NULL) {
+        os_monitor_destroy(monitor);
+        mem_free(c);
+        refuse_socket(server, socket_id);
         return;
     }
+    const bool took_spare = !http_reserve_hold_spares(&server->reserve);
     *c = (connection){.server = server,
                       .next = server->connections,
-                      .is_surplus = server->n_connections >= limit};
+                      .wire = wire,
+                      .is_surplus = took_spare || server->n_connections >= limit,
+                      .took_spare = took_spare,
+                      .exchange = {.ring = ring, .context = c, .monitor = monitor}};
     if (c->next != NULL) {
         c->next->previous = c;
     }
     server->connections = c;
     server->n_connections++;
     enter(c, READING_HEAD);
-    if (!connection_open(c, socket_id)) {
+    if (!connection_open(c)) {
+        give_up(c);
         connection_destroy(c);
     }
 }
@@ -450,12 +494,22 @@ static void on_resume(__attribute__((unused)) evutil_socket_t none,
     evconnlistener_enable(server->listener);
 }
 
-/* Out of descriptors, the waiting connection stays readable, and the loop would spin on it. */
+static void on_close_refused(__attribute__((unused)) evutil_socket_t none,
+                             __attribute__((unused)) short what, void *context) {
+    http_server *server = context;
+    http_reserve_close_refused(&server->reserve);
+}
+
+/* Out of descriptors, the spare ones go to the connections that wait. Without any, those stay
+ * readable, and the loop would spin on them. */
 static void on_accept_error(struct evconnlistener *listener, void *context) {
-    const http_server *server = context;
+    http_server *server = context;
     log_write(LOG_WARNING, "cannot accept a connection: %s",
               evutil_socket_error_to_string(EVUTIL_SOCKET_ERROR()));
     close_longest_idle(server);
+    if (http_reserve_release_spares(&server->reserve)) {
+        return;
+    }
     if (event_add(server->resume, &(struct timeval){.tv_usec = ACCEPT_PAUSE_US}) == 0) {
         evconnlistener_disable(listener);
     }
@@ -489,8 +543,12 @@ static error_code start(http_server *server, error_info *err) {
     }
     server->stop = event_new(server->base, -1, 0, on_stop, server);
     server->resume = event_new(server->base, -1, 0, on_resume, server);
-    if (server->stop == NULL || server->resume == NULL) {
+    server->close_refused = event_new(server->base, -1, 0, on_close_refused, server);
+    if (server->stop == NULL || server->resume == NULL || server->close_refused == NULL) {
         return error_memory(err);
+    }
+    if (!http_reserve_hold_spares(&server->reserve)) {
+        return error_set(err, ERROR_IO, "cannot open a socket: %s", strerror(errno));
     }
     int socket_id = -1;
     http_options *options = &server->options;
@@ -537,7 +595,9 @@ void http_server_destroy(http_server *server) {
     if (server->listener != NULL) {
         evconnlistener_free(server->listener);
     }
-    struct event *events[] = {server->stop, server->resume};
+    http_reserve_close_refused(&server->reserve);
+    http_reserve_release_spares(&server->reserve);
+    struct event *events[] = {server->stop, server->resume, server->close_refused};
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         if (events[i] != NULL) {
             event_free(events[i]);

@@ -7,7 +7,8 @@ typedef struct http_server http_server;
 typedef struct http_exchange http_exchange;
 
 /* It starts once the request's head is there, or has turned out to have a flaw. The response ends
- * when it returns. */
+ * when it returns. With a flaw it may run on the loop's thread, and so must answer at once, whole
+ * and without reading the body. */
 typedef void http_handler(void *context, const http_request *request, http_exchange *exchange);
 
 typedef struct {
@@ -43,6 +44,8 @@ void http_add_header(http_exchange *exchange, const char *name, str text);
 void http_begin(http_exchange *exchange, int status, const char *content_type, bool streamed);
 /* In a stream, waits while the client is too far behind. */
 void http_write(http_exchange *exchange, str bytes);
+/* For want of memory to go on. A stream is cut off, and any other response becomes a 503. */
+void http_abandon(http_exchange *exchange);
 http_state http_state_of(http_exchange *exchange);
 
 /* Waits until the deadline, a change of state, or an http_wake since the last wait. */

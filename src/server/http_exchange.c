@@ -62,6 +62,12 @@ void http_write(http_exchange *exchange, str bytes) {
     }
 }
 
+void http_abandon(http_exchange *exchange) {
+    os_monitor_lock(exchange->monitor);
+    exchange->shared.unsent.failed = true;
+    os_monitor_unlock(exchange->monitor);
+}
+
 http_state http_state_of(http_exchange *exchange) {
     os_monitor_lock(exchange->monitor);
     const http_state state = exchange->shared.state;

@@ -6,19 +6,9 @@
 
 #include "base/os.h"
 #include "engine/introspect.h"
-#include "engine/live.h"
 #include "server/fields.h"
 #include "server/params.h"
 #include "server/routes.h"
-
-error_code info_health(call *c, error_info *err) {
-    const error_code code = live_check(c->served->engine, err);
-    if (code != ERROR_NONE) {
-        c->fault = FAULT_UNAVAILABLE;
-        return code;
-    }
-    return call_send_json(c, OBJECT(c->mem, {"status", value_text("ok")}), err);
-}
 
 static value rope_scaling(const ls_engine *engine, const char *name) {
     char key[128];

@@ -27,25 +27,28 @@ static void labelled(exposition *e, const char *label, const char *text, double 
     end_sample(e, amount);
 }
 
-static void single(exposition *e, const char *type, const char *name, const char *help,
-                   double amount) {
-    family(e, type, name, help);
-    strbuf_add(&e->text, str_from(name));
-    end_sample(e, amount);
-}
-
 static double ratio(double amount, double whole) {
     return whole > 0 ? amount / whole : 0;
 }
 
-static void write_work(exposition *e, const journal_record *j, const live_state *live) {
+typedef struct {
+    const char *type, *name, *help;
+    double amount;
+} row;
+
+static void write_rows(exposition *e, const row *rows, size_t n_rows) {
+    for (const row *r = rows; r < rows + n_rows; r++) {
+        family(e, r->type, r->name, r->help);
+        strbuf_add(&e->text, str_from(r->name));
+        end_sample(e, r->amount);
+    }
+}
+
+static void write_work(exposition *e, const journal_record *j, const live_state *live,
+                       bool is_of_all) {
     const double prompt_seconds = (double)j->prompt_ns * 1e-9;
     const double reply_seconds = (double)j->generate_ns * 1e-9;
-    const activity_record *steps = &live->activity;
-    const struct {
-        const char *type, *name, *help;
-        double amount;
-    } rows[] = {
+    const row rows[] = {
         {"counter", "llamacpp:prompt_tokens_total", "Prompt tokens that were computed.",
          (double)j->n_computed},
         {"counter", "llamacpp:prompt_seconds_total", "Time spent on prompts.", prompt_seconds},
@@ -53,31 +56,42 @@ static void write_work(exposition *e, const journal_record *j, const live_state 
          (double)j->n_generated},
         {"counter", "llamacpp:tokens_predicted_seconds_total", "Time spent generating.",
          reply_seconds},
-        {"counter", "llamacpp:n_decode_total", "Steps of the model.", (double)steps->n_steps},
-        {"counter", "llamacpp:n_tokens_max", "The longest conversation so far.",
-         (double)steps->longest_tokens},
-        {"gauge", "llamacpp:n_busy_slots_per_decode", "Mean requests in a step.",
-         ratio((double)steps->n_items, (double)steps->n_steps)},
         {"gauge", "llamacpp:prompt_tokens_seconds", "Mean prompt tokens a second.",
          ratio((double)j->n_computed, prompt_seconds)},
         {"gauge", "llamacpp:predicted_tokens_seconds", "Mean generated tokens a second.",
          ratio((double)(j->n_generated - j->n_first_tokens), reply_seconds)},
         {"gauge", "llamacpp:requests_processing", "Requests that run.",
-         (double)live->n_all_running},
-        {"gauge", "llamacpp:requests_deferred", "Requests that wait.", (double)live->n_all_waiting},
+         (double)(is_of_all ? live->n_all_running : live->n_running)},
+        {"gauge", "llamacpp:requests_deferred", "Requests that wait.",
+         (double)(is_of_all ? live->n_all_waiting : live->n_waiting)},
         {"counter", "llamacpp:spec_decode_num_draft_tokens_total", "Drafts that were verified.",
          (double)j->n_drafted},
         {"counter", "llamacpp:spec_decode_num_accepted_tokens_total", "Drafts that were right.",
          (double)j->n_accepted},
-        {"counter", "lockstep:failed_steps_total", "Steps of the model that failed.",
-         (double)steps->n_failed_steps},
         {"gauge", "lockstep:cache_tokens", "Tokens in the prefix tree.",
          (double)live->tree.n_tokens},
         {"gauge", "lockstep:cache_checkpoints", "Checkpoints in the prefix tree.",
          (double)live->tree.n_checkpoints},
     };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        single(e, rows[i].type, rows[i].name, rows[i].help, rows[i].amount);
+    write_rows(e, rows, COUNT_OF(rows));
+}
+
+/* These cannot be told apart by key. */
+static void write_engine(exposition *e, const live_state *live) {
+    const activity_record *steps = &live->activity;
+    const row rows[] = {
+        {"counter", "llamacpp:n_decode_total", "Steps of the model.", (double)steps->n_steps},
+        {"counter", "llamacpp:n_tokens_max", "The longest conversation so far.",
+         (double)steps->longest_tokens},
+        {"gauge", "llamacpp:n_busy_slots_per_decode", "Mean requests in a step.",
+         ratio((double)steps->n_items, (double)steps->n_steps)},
+        {"counter", "lockstep:failed_steps_total", "Steps of the model that failed.",
+         (double)steps->n_failed_steps},
+    };
+    write_rows(e, rows, COUNT_OF(rows));
+    family(e, "gauge", "lockstep:memory_bytes", "Memory and disk in use, by what holds it.");
+    for (size_t i = 0; i < LIVE_USES; i++) {
+        labelled(e, "use", live->memory[i].name, (double)live->memory[i].used_bytes);
     }
 }
 
@@ -131,19 +145,19 @@ static void write_drafters(exposition *e, ls_engine *engine) {
 }
 
 error_code metrics_list(call *c, error_info *err) {
-    const live_state *live = live_read(c->served->engine, 0, 0, c->mem);
+    const live_state *live = live_read(c->served->engine, c->who.scope, 0, c->mem);
     if (live == NULL) {
         return error_memory(err);
     }
     journal_record record;
-    journal_read(c->journal, &record);
+    const bool is_of_all = c->who.has_all_metrics;
+    journal_read(c->journal, is_of_all ? JOURNAL_ALL : c->who.owner, &record);
     exposition e = {0};
-    write_work(&e, &record, live);
+    write_work(&e, &record, live, is_of_all);
     write_requests(&e, &record);
-    write_drafters(&e, c->served->engine);
-    family(&e, "gauge", "lockstep:memory_bytes", "Memory and disk in use, by what holds it.");
-    for (size_t i = 0; i < LIVE_USES; i++) {
-        labelled(&e, "use", live->memory[i].name, (double)live->memory[i].used_bytes);
+    if (is_of_all) {
+        write_engine(&e, live);
+        write_drafters(&e, c->served->engine);
     }
     const bool is_whole = !e.text.failed;
     if (is_whole) {

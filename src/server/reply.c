@@ -7,6 +7,7 @@
 
 #include "base/os.h"
 #include "engine/introspect.h"
+#include "server/call_log.h"
 #include "server/fields.h"
 #include "server/params.h"
 #include "server/usage.h"
@@ -131,6 +132,7 @@ static error_code start(reply *r, job **out, error_info *err) {
     snprintf(r->id, sizeof r->id, "%s%016" PRIx64, r->format->id_prefix, os_random_seed());
     r->created_seconds = os_unix_seconds();
     r->spec.options.n_top_logprobs = size_min(r->spec.options.n_top_logprobs, info->n_vocab);
+    r->spec.options.scope = r->c->who.scope;
     r->spec.options.on_ready = http_wake;
     r->spec.options.context = r->c->exchange;
     TRY(check_size(&r->spec, err));
@@ -193,24 +195,59 @@ static void sum_up(reply *r, const job *j) {
     r->n_reasoning_tokens = job_reasoning_tokens(j);
 }
 
-/* Waits for the job's next event, and keeps a stream alive meanwhile. */
+static call_ending ending_of(const job_event *stop) {
+    const chat_outcome outcome =
+        stop->answer != NULL ? answer_outcome(stop->answer) : (chat_outcome){0};
+    if (stop->finish == LS_FINISH_EOS) {
+        return outcome.n_calls > (size_t)outcome.is_cut_off ? ENDING_TOOL_CALL : ENDING_STOP;
+    }
+    return stop->finish == LS_FINISH_STOP      ? ENDING_STOP_STRING
+           : stop->finish == LS_FINISH_CONTEXT ? ENDING_CONTEXT
+                                               : ENDING_LENGTH;
+}
+
+static void note_ending(call *c, const job_event *event) {
+    if (event->kind == JOB_STOP) {
+        const bool is_cut = event->answer != NULL && answer_outcome(event->answer).is_cut_off;
+        c->endings |= 1u << ending_of(event) | (unsigned)is_cut << ENDING_CUT_CALL;
+    }
+}
+
+/* A period of 0 never comes round. */
+static uint64_t due_ns(uint64_t last_ns, uint64_t period_ns) {
+    return period_ns > 0 ? last_ns + period_ns : INT64_MAX;
+}
+
+/* Waits for the job's next event. Meanwhile it keeps a stream alive, and logs the progress. */
 static error_code next_event(reply *r, job *j, const job_event **event, error_info *err) {
     call *c = r->c;
     const uint64_t heartbeat_ns = r->stream ? c->served->heartbeat_ns : 0;
+    const uint64_t progress_ns = c->served->progress_ns;
     for (;;) {
         const http_state state = http_state_of(c->exchange);
         if (state != HTTP_OPEN) {
             c->fault = state == HTTP_GONE ? FAULT_HUNG_UP : FAULT_UNAVAILABLE;
-            return error_set(err, ERROR_IO, "the server is shutting down");
+            return error_set(err, ERROR_IO, "%s",
+                             state == HTTP_GONE ? "the client hung up"
+                                                : "the server is shutting down");
         }
-        if (heartbeat_ns > 0 && os_now_ns() - c->last_write_ns >= heartbeat_ns) {
+        const uint64_t now_ns = os_now_ns();
+        if (now_ns >= due_ns(c->last_write_ns, heartbeat_ns)) {
             TRY(keep_alive(r, err));
+        }
+        if (now_ns >= due_ns(c->last_progress_ns, progress_ns)) {
+            const ls_usage usage = job_usage(j);
+            call_log_progress(c, &usage);
+            c->last_progress_ns = now_ns;
         }
         TRY(job_poll(j, event, err));
         if (*event != NULL) {
+            note_ending(c, *event);
             return ERROR_NONE;
         }
-        http_wait(c->exchange, heartbeat_ns > 0 ? c->last_write_ns + heartbeat_ns : INT64_MAX);
+        const uint64_t beat_ns = due_ns(c->last_write_ns, heartbeat_ns);
+        const uint64_t line_ns = due_ns(c->last_progress_ns, progress_ns);
+        http_wait(c->exchange, beat_ns < line_ns ? beat_ns : line_ns);
     }
 }
 
@@ -299,6 +336,9 @@ static error_code run_job(reply *r, error_info *err) {
     job *j = NULL;
     TRY(start(r, &j, err));
     const error_code code = r->stream ? run_streamed(r, j, err) : run_whole(r, j, err);
+    if (code != ERROR_NONE) {
+        r->c->endings |= 1u << (r->c->fault == FAULT_HUNG_UP ? ENDING_HANG_UP : ENDING_ERROR);
+    }
     sum_up(r, j);
     r->c->usage = r->usage;
     job_destroy(j);
@@ -311,6 +351,7 @@ error_code reply_run(reply *r, error_info *err) {
     r->mem = r->c->mem;
     const error_code code = run_job(r, err);
     if (code != ERROR_NONE) {
+        call_settle_fault(r->c, code, err);
         report_in_stream(r, code, err);
     }
     return code;

@@ -2,8 +2,8 @@
 #include "server/routes.h"
 
 static const route routes[] = {
-    {"GET", "/health", info_health, SHAPE_LLAMA, ROUTE_PUBLIC | ROUTE_POLLED},
-    {"GET", "/v1/health", info_health, SHAPE_LLAMA, ROUTE_PUBLIC | ROUTE_POLLED},
+    {"GET", "/health", health_report, SHAPE_LLAMA, ROUTE_PUBLIC | ROUTE_POLLED},
+    {"GET", "/v1/health", health_report, SHAPE_LLAMA, ROUTE_PUBLIC | ROUTE_POLLED},
     {"GET", "/metrics", metrics_list, SHAPE_LLAMA, ROUTE_POLLED},
     {"GET", "/live", live_view, SHAPE_LLAMA, ROUTE_POLLED},
     {"GET", "/models", info_models, SHAPE_LLAMA, 0},

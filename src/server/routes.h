@@ -25,7 +25,10 @@ typedef struct {
 /* NULL if there is none. */
 const route *routes_find(const char *path);
 
-route_handler info_health, info_models, info_props;
+/* Fails, with the cause, if the model cannot run requests. */
+MUST_USE error_code health_check(call *c, error_info *err);
+
+route_handler health_report, info_models, info_props;
 route_handler metrics_list, live_view;
 route_handler text_tokenize, text_detokenize, text_apply_template;
 route_handler native_completion, native_infill;

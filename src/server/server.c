@@ -9,15 +9,16 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "server/access.h"
+#include "server/call_log.h"
+#include "server/keys.h"
 #include "server/page.h"
 
-#define MAX_REQUEST_MEMORY_BYTES ((size_t)2 << 30)
-
-enum { SPARE_CONNECTIONS = 256, MAX_QUEUE = 1 << 20, MAX_LOGGED_BYTES = 400 };
+enum { SPARE_CONNECTIONS = 256, MAX_QUEUE = 1 << 20 };
 
 struct server {
     server_options options;
     arena *mem;
+    keys *keys;
     access_rules *access;
     journal *journal;
     str prefix; /* with a slash at its start and none at its end; or empty */
@@ -25,6 +26,7 @@ struct server {
     _Atomic(const served_model *) served;
     dormancy *dormancy; /* or NULL; set before `served` */
     atomic_size_t n_generating;
+    _Atomic uint64_t n_numbered;
 };
 
 /* A request on its way through this file. */
@@ -34,17 +36,14 @@ typedef struct {
     http_request request; /* its path is without the prefix */
     const http_request *original;
     call c;
+    bool lacks_key;
     bool is_counted;
     bool has_entered; /* the server's dormancy */
-    bool is_refused;  /* by a rule of the server's, so the message holds nothing of the body */
 } visit;
 
 static error_code refuse(visit *v, fault_kind fault) {
     v->c.fault = fault;
-    v->is_refused = true;
-    if (fault == FAULT_UNAVAILABLE) {
-        http_add_header(v->c.exchange, "Retry-After", STR("1"));
-    } else if (fault == FAULT_NO_KEY) {
+    if (fault == FAULT_NO_KEY) {
         http_add_header(v->c.exchange, "WWW-Authenticate", STR("Bearer"));
     }
     return ERROR_INPUT;
@@ -82,6 +81,19 @@ static void find_route(visit *v) {
     v->c.shape = v->route != NULL ? v->route->shape : SHAPE_LLAMA;
 }
 
+static void identify(visit *v) {
+    const server *srv = v->srv;
+    const bool has_keys = keys_count(srv->keys) > 0;
+    const size_t key = has_keys ? keys_find(srv->keys, &v->request) : KEYS_NONE;
+    const bool has_scope = key != KEYS_NONE && !srv->options.shares_cache;
+    const bool is_isolated = has_scope && keys_are_several(srv->keys);
+    v->lacks_key = has_keys && key == KEYS_NONE;
+    v->c.who = (caller){.scope = has_scope ? keys_scope(srv->keys, key) : 0,
+                        .owner = is_isolated ? key : JOURNAL_ALL,
+                        .is_isolated = is_isolated,
+                        .has_all_metrics = !is_isolated || srv->options.shares_metrics};
+}
+
 static error_code join_queue(visit *v, error_info *err) {
     server *srv = v->srv;
     const size_t n_places =
@@ -111,8 +123,8 @@ static error_code enter(visit *v, error_info *err) {
 
 static error_code admit(visit *v, error_info *err) {
     const route *r = v->route;
-    if (!has_flag(v, ROUTE_PUBLIC) &&
-        access_check_key(v->srv->access, &v->request, err) != ERROR_NONE) {
+    if (v->lacks_key && !has_flag(v, ROUTE_PUBLIC)) {
+        keys_explain_refusal(&v->request, err);
         return refuse(v, FAULT_NO_KEY);
     }
     if (v->c.served == NULL && !has_flag(v, ROUTE_PAGE)) {
@@ -132,6 +144,9 @@ static error_code admit(visit *v, error_info *err) {
         return error_set(err, ERROR_UNSUPPORTED, "%s is turned off (--no-slots)", r->path);
     }
     TRY(enter(v, err));
+    if (needs_model(v) && call_check_model(&v->c, err) != ERROR_NONE) {
+        return refuse(v, FAULT_UNAVAILABLE);
+    }
     return has_flag(v, ROUTE_GENERATES) ? join_queue(v, err) : ERROR_NONE;
 }
 
@@ -147,7 +162,7 @@ static error_code read_body(visit *v, error_info *err) {
     }
     const error_code code = json_parse(c->mem, v->request.body, &c->body, err);
     if (code != ERROR_NONE) {
-        return error_wrap(err, code, "the body is not valid JSON");
+        return code == ERROR_MEMORY ? code : error_wrap(err, code, "the body is not valid JSON");
     }
     if (c->body.kind != VALUE_DICT) {
         return error_set(err, ERROR_INPUT, "the body must be a JSON object, not %s",
@@ -184,44 +199,27 @@ static error_code dispatch(visit *v, error_info *err) {
     if (c->mem == NULL) {
         return error_memory(err);
     }
-    arena_set_limit(c->mem, MAX_REQUEST_MEMORY_BYTES);
-    error_code code = strcmp(v->route->method, "POST") == 0 ? read_body(v, err) : ERROR_NONE;
-    code = code == ERROR_NONE ? v->route->handle(c, err) : code;
-    if (code == ERROR_MEMORY && arena_failed(c->mem)) {
-        error_format(err,
-                     "the request needs more memory than is free, or than the limit of %zu MiB",
-                     MAX_REQUEST_MEMORY_BYTES >> 20);
+    arena_set_limit(c->mem, CALL_MAX_MEMORY_BYTES);
+    if (strcmp(v->route->method, "POST") == 0) {
+        TRY(read_body(v, err));
     }
-    return code;
+    return v->route->handle(c, err);
 }
 
-/* The line has the client's text in it, which must not steer a terminal. */
-static void log_visit(const visit *v, const error_info *err, uint64_t elapsed_ns) {
-    strbuf line = {0};
-    strbuf_printf(&line, "%.20s %.80s %d in %.3f s%.*s", v->request.method, v->original->path,
-                  v->c.status, (double)elapsed_ns * 1e-9, STR_ARG(strbuf_str(&v->c.summary)));
-    if (v->c.dropped[0] != '\0') {
-        strbuf_printf(&line, "; dropped: %s", v->c.dropped);
-    }
-    if (v->is_refused) {
-        strbuf_printf(&line, ": %.*s", MAX_LOGGED_BYTES, err->message);
-    }
-    for (size_t i = 0; i < line.len; i++) {
-        line.ptr[i] = line.ptr[i] >= ' ' && line.ptr[i] <= '~' ? line.ptr[i] : '?';
-    }
-    log_write(has_flag(v, ROUTE_POLLED) && v->c.status == 200 ? LOG_DEBUG : LOG_INFO, "%.*s",
-              STR_ARG(strbuf_str(&line)));
-    strbuf_free(&line);
-}
-
-static int outcome_of(const call *c, error_code code) {
-    if (code == ERROR_NONE || (c->status != 200 && c->status != 0)) {
-        return c->status;
-    }
-    return c->fault == FAULT_HUNG_UP       ? 499
-           : c->fault == FAULT_UNAVAILABLE ? 503
-           : c->fault == FAULT_CONTEXT     ? 400
-                                           : 500;
+/* `cause` is NULL after a success. */
+static void record(const visit *v, const char *cause) {
+    const call *c = &v->c;
+    const uint64_t end_ns = os_now_ns();
+    const bool is_polled = has_flag(v, ROUTE_POLLED);
+    journal_entry entry = {.generates = c->number > 0,
+                           .is_listed = c->number > 0 || (cause != NULL && !is_polled),
+                           .status = cause != NULL ? call_fault_status(c) : c->status,
+                           .end_ns = end_ns,
+                           .duration_ns = end_ns - c->begin_ns,
+                           .usage = c->usage};
+    call_log_describe(c, cause, &entry);
+    journal_add(c->journal, c->who.owner, &entry);
+    call_log_end(c, is_polled && cause == NULL ? LOG_DEBUG : LOG_INFO, cause, &entry);
 }
 
 static void handle(void *context, const http_request *request, http_exchange *exchange) {
@@ -231,28 +229,29 @@ static void handle(void *context, const http_request *request, http_exchange *ex
     v.c = (call){.served = atomic_load(&srv->served),
                  .journal = srv->journal,
                  .request = &v.request,
+                 .whole_path = request->path,
+                 .begin_ns = begin_ns,
+                 .last_progress_ns = begin_ns,
                  .exchange = exchange,
                  .mem = arena_create()};
     find_route(&v);
+    identify(&v);
+    if (has_flag(&v, ROUTE_GENERATES) && strcmp(request->method, "POST") == 0) {
+        v.c.number = atomic_fetch_add(&srv->n_numbered, 1) + 1;
+    }
     error_info err;
     const error_code code = dispatch(&v, &err);
     if (v.is_counted) {
         atomic_fetch_sub(&srv->n_generating, 1);
     }
     if (code != ERROR_NONE) {
+        call_settle_fault(&v.c, code, &err);
         call_send_error(&v.c, code, &err);
     }
     if (v.has_entered) {
         dormancy_leave(srv->dormancy, needs_model(&v));
     }
-    const uint64_t end_ns = os_now_ns();
-    const bool is_listed = has_flag(&v, ROUTE_GENERATES) && strcmp(request->method, "POST") == 0;
-    journal_add(srv->journal, &(journal_entry){.route = is_listed ? v.route->path : NULL,
-                                               .status = outcome_of(&v.c, code),
-                                               .end_ns = end_ns,
-                                               .duration_ns = end_ns - begin_ns,
-                                               .usage = v.c.usage});
-    log_visit(&v, &err, end_ns - begin_ns);
+    record(&v, code != ERROR_NONE ? err.message : NULL);
     strbuf_free(&v.c.summary);
     arena_destroy(v.c.mem);
 }
@@ -281,8 +280,9 @@ static error_code start(server *srv, error_info *err) {
     server_options *options = &srv->options;
     options->max_queue = size_min(options->max_queue, MAX_QUEUE);
     srv->mem = arena_create();
-    srv->journal = journal_create();
-    if (srv->mem == NULL || srv->journal == NULL) {
+    TRY(srv->mem != NULL ? keys_create(srv->mem, options, &srv->keys, err) : error_memory(err));
+    srv->journal = journal_create(keys_count(srv->keys));
+    if (srv->journal == NULL) {
         return error_memory(err);
     }
     TRY(read_prefix(srv, err));

@@ -14,18 +14,21 @@ typedef struct {
     ls_request_options defaults;
     value template_variables; /* a dict or undefined; a request's own keys win */
     uint64_t heartbeat_ns;    /* the longest silence in a stream; 0: no heartbeats */
+    uint64_t progress_ns;     /* between log lines about a request that runs; 0: none */
     const char *slot_folder;  /* or NULL */
     /* Thinking, effort, budget, reasoning format, and a grammar or schema: a request's own win.
      * Raw completions get the grammar or schema too. */
     chat_options chat_defaults;
 } served_model;
 
-/* Lists are separated by commas. Strings may be NULL, and must outlive the server. */
+/* Lists are separated by commas. Strings may be NULL. All but the keys must outlive the server. */
 typedef struct {
     const char *host;
     uint16_t port;             /* 0 picks a free one */
     const char *api_keys;      /* a list */
     const char *api_key_files; /* a list; they have a key on each line */
+    bool shares_cache;         /* all keys are one client, where each would have its own scope */
+    bool shares_metrics;       /* /metrics is of all keys, and not of the caller's alone */
     const char *cors_origins;  /* a list of the sites whose pages may call, or "*" */
     const char *cors_methods;  /* NULL: all that the routes take */
     const char *cors_headers;  /* NULL: all that a page asks for */

@@ -1,4 +1,7 @@
-/* slots.c: llama-server's /slots: a list, and save, restore and erase for one of them. */
+/* slots.c: llama-server's /slots: a list, and save, restore and erase for one of them. Each API
+ * key has its own slots, and its own folder for their files. */
+#include <inttypes.h>
+
 #include "base/os.h"
 #include "base/utf8.h"
 #include "server/fields.h"
@@ -7,16 +10,58 @@
 /* Leaves room for the suffix of a file that is being written. */
 enum { MAX_NAME_BYTES = 200, MAX_SLOT_DIGITS = 9 };
 
+#define KEY_FOLDER "key-%016" PRIx64
+
+static error_code own_folder(const call *c, const char **out, error_info *err) {
+    const char *top = c->served->slot_folder;
+    *out = c->who.scope == 0 ? top : arena_printf(c->mem, "%s/" KEY_FOLDER, top, c->who.scope);
+    return *out != NULL ? ERROR_NONE : error_memory(err);
+}
+
+static error_code path_in(const call *c, const char *folder, str name, const char **out,
+                          error_info *err) {
+    *out = arena_printf(c->mem, "%s/%.*s", folder, STR_ARG(name));
+    return *out != NULL ? ERROR_NONE : error_memory(err);
+}
+
+static error_code path_to_save(const call *c, str name, const char **out, error_info *err) {
+    const char *folder = NULL;
+    TRY(own_folder(c, &folder, err));
+    if (c->who.scope != 0) {
+        TRY(os_make_private_folder(folder, err));
+    }
+    return path_in(c, folder, name, out, err);
+}
+
+/* A file outside the keys' folders does not say whose it is, so only a server's sole key may read
+ * it. The others are not told whether it exists. */
+static error_code path_to_restore(const call *c, str name, const char **out, error_info *err) {
+    const char *folder = NULL;
+    TRY(own_folder(c, &folder, err));
+    TRY(path_in(c, folder, name, out, err));
+    if (c->who.scope == 0 || os_path_kind_of(*out) != OS_PATH_MISSING) {
+        return ERROR_NONE;
+    }
+    if (!c->who.is_isolated) {
+        return path_in(c, c->served->slot_folder, name, out, err);
+    }
+    return error_set(err, ERROR_INPUT,
+                     "this API key has no saved slot '%.*s'. One that was saved outside the key's "
+                     "folder must be moved into " KEY_FOLDER " under --slot-save-path",
+                     STR_ARG(name), c->who.scope);
+}
+
 typedef struct {
     const char *name;
-    ls_status (*run)(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
-                     ls_error *error);
+    error_code (*find_path)(const call *c, str name, const char **out, error_info *err);
+    ls_status (*run)(ls_engine *engine, uint64_t scope, size_t slot, const char *path,
+                     ls_slot_result *result, ls_error *error);
     const char *tokens_field, *bytes_field, *time_field;
 } file_action;
 
 static const file_action FILE_ACTIONS[] = {
-    {"save", ls_slot_save, "n_saved", "n_written", "save_ms"},
-    {"restore", ls_slot_restore, "n_restored", "n_read", "restore_ms"},
+    {"save", path_to_save, ls_scope_slot_save, "n_saved", "n_written", "save_ms"},
+    {"restore", path_to_restore, ls_scope_slot_restore, "n_restored", "n_read", "restore_ms"},
 };
 
 static error_code code_of(ls_status status, const ls_error *error, error_info *err) {
@@ -24,7 +69,8 @@ static error_code code_of(ls_status status, const ls_error *error, error_info *e
         return ERROR_NONE;
     }
     const bool is_callers = status == LS_ERROR_INPUT || status == LS_ERROR_CONTEXT;
-    return error_set(err, is_callers ? ERROR_INPUT : ERROR_IO, "%s", error->message);
+    const error_code code = status == LS_ERROR_MEMORY ? ERROR_MEMORY : ERROR_IO;
+    return error_set(err, is_callers ? ERROR_INPUT : code, "%s", error->message);
 }
 
 error_code slots_list(call *c, error_info *err) {
@@ -34,7 +80,7 @@ error_code slots_list(call *c, error_info *err) {
     if (slots == NULL) {
         return error_memory(err);
     }
-    ls_slots_describe(c->served->engine, slots);
+    ls_scope_slots_describe(c->served->engine, c->who.scope, slots);
     const value list = value_list_create(mem);
     for (size_t i = 0; i < info->max_parallel; i++) {
         const value next = OBJECT(mem, {"has_next_token", value_bool(slots[i].is_running)},
@@ -99,14 +145,13 @@ static error_code run_on_file(call *c, const file_action *action, size_t slot, e
     arena *mem = c->mem;
     str name = {0};
     TRY(read_name(c->body, &name, err));
-    const char *path = arena_printf(mem, "%s/%.*s", c->served->slot_folder, STR_ARG(name));
-    if (path == NULL) {
-        return error_memory(err);
-    }
+    const char *path = NULL;
+    TRY(action->find_path(c, name, &path, err));
     const uint64_t begin_ns = os_now_ns();
     ls_slot_result result;
     ls_error error;
-    TRY(code_of(action->run(c->served->engine, slot, path, &result, &error), &error, err));
+    TRY(code_of(action->run(c->served->engine, c->who.scope, slot, path, &result, &error), &error,
+                err));
     strbuf_printf(&c->summary, ": %s, %zu tokens", action->name, result.n_tokens);
     const value timings =
         OBJECT(mem, {action->time_field, value_float((double)(os_now_ns() - begin_ns) * 1e-6)});
@@ -121,7 +166,8 @@ static error_code run_on_file(call *c, const file_action *action, size_t slot, e
 static error_code erase(call *c, size_t slot, error_info *err) {
     ls_slot_result result;
     ls_error error;
-    TRY(code_of(ls_slot_erase(c->served->engine, slot, &result, &error), &error, err));
+    TRY(code_of(ls_scope_slot_erase(c->served->engine, c->who.scope, slot, &result, &error), &error,
+                err));
     strbuf_printf(&c->summary, ": erase, %zu tokens", result.n_tokens);
     const value body = OBJECT(c->mem, {"id_slot", fields_count(slot)},
                               {"n_erased", fields_count(result.n_tokens)});

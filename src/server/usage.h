@@ -2,6 +2,10 @@
 #pragma once
 #include "server/job.h"
 
+/* Tokens a second. */
+double usage_prompt_rate(const ls_usage *usage);
+double usage_reply_rate(const ls_usage *usage);
+
 value usage_timings(arena *mem, const ls_usage *usage);  /* llama-server's "timings" */
 value usage_progress(arena *mem, const ls_usage *usage); /* and its "prompt_progress" */
 /* For each of the event's tokens, the drafter that guessed it, or null. */

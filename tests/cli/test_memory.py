@@ -13,7 +13,8 @@ NO_ROOM = ["-fitt", 1 << 30]
 
 
 def table_of(log):
-    return {name: float(mib) for name, mib in re.findall(r"^  (\S.*?) +([\d.]+) MiB", log, re.M)}
+    rows = re.findall(r"^\S+ \S+   (\S.*?) +([\d.]+) MiB", log, re.M)  # after the time
+    return {name: float(mib) for name, mib in rows}
 
 
 def reply_of(server):

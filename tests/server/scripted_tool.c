@@ -268,6 +268,15 @@ static uint64_t now_ns(void *context) {
     return os_now_ns();
 }
 
+/* The weights count as changed once the file that the settings name as "change_mark" exists. */
+static error_code check_weights(void *context, size_t *n_doubts, error_info *err) {
+    *n_doubts = 0;
+    const value mark = value_get(*(const value *)context, "change_mark");
+    return value_is_set(mark) && os_path_kind_of(mark.string.ptr) != OS_PATH_MISSING
+               ? error_set(err, ERROR_IO, "the model's file has changed")
+               : ERROR_NONE;
+}
+
 static void serve(ls_engine *engine, const chat_template *tmpl, value settings) {
     served_model served = {.engine = engine,
                            .tmpl = tmpl,
@@ -315,6 +324,8 @@ static void run(value settings, value metadata, const tokenizer *tok) {
                                          .batch_tokens = MAX_ROWS,
                                          .max_parallel = MAX_SEQUENCES},
                                 .now_ns = now_ns,
+                                .context = &settings,
+                                .check_weights = check_weights,
                                 .max_checkpoints = (size_t)32 * MAX_SEQUENCES};
     ls_engine *engine = NULL;
     chat_template *tmpl = NULL;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -119,14 +120,14 @@ def test_garbage_and_cut_requests_do_no_harm(server):
     assert server.get("/health") == {"status": "ok"}
 
 
-def test_running_out_of_descriptors_only_delays_clients(model):
+def test_the_server_outlives_a_crowd_that_takes_all_descriptors(model):
     with Server("-m", model, "-t", 1) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
         crowd = [socket.create_connection(server.address) for _ in range(80)]
         server.wait_for_log("cannot accept a connection")
         for raw in crowd:
             raw.close()
-        assert server.get("/health") == {"status": "ok"}
+        wait_for(lambda: server.fetch("GET", "/health").status == 200, "descriptors")
 
 
 def test_concurrent_clients_each_get_their_solo_reply(model):
@@ -223,7 +224,7 @@ def test_the_log_has_a_line_a_request_and_no_prompt_text(model):
         server.post("/v1/completions", SHORT, prompt="sesame")
         server.request("POST", "/v1/completions", {"response_format": {"type": "sesame"}})
         server.stop()
-        lines = [line for line in server.log().splitlines() if line.startswith("POST ")]
+        lines = re.findall(r"POST /v1/completions \d+ in .*", server.log())
         assert [line.split()[2] for line in lines] == ["200", "400"]
         assert "reply 8 " in lines[0] and "sesame" not in server.log()
         assert f"curl {server.url}/v1/chat/completions" in server.log()

@@ -264,6 +264,25 @@ def test_both_views_fit_and_follow_the_colour_scheme(visit, width, scheme):
     check("live")
 
 
+def test_the_live_view_of_one_key_among_several_shows_its_endings_and_causes(tab, tmp_path):
+    model = model_path("windowed", tmp_path)
+    with Server("-m", model, "-t", 1, "-c", 256, "--api-key", f"{KEY},other") as server:
+        for key, fields in [(KEY, {"n_predict": 9}), (KEY, {"samplers": [HTML]}), ("other", {})]:
+            body = {"prompt": "Hello", "ignore_eos": True} | fields
+            server.fetch("POST", "/completion", body, {"X-Api-Key": key})
+        tab.show_as(1100, 760)
+        tab.open(f"{server.url}/icon.svg")
+        tab.run(f"localStorage.setItem('lockstep.settings', JSON.stringify({{key: '{KEY}'}}))")
+        tab.open(f"{server.url}/#live")
+        tab.wait("$('#requests .cause')")
+        assert f"there is no sampler '{HTML[:20]}" in tab.text("#requests .cause")
+        assert "length" in tab.text("#requests") and tab.count("#requests tr") == 3
+        assert tab.count("rect.reply") == 1 and not tab.run("$('#memory').offsetParent")
+        (BUILD / "screenshots").mkdir(exist_ok=True)
+        tab.screenshot(BUILD / "screenshots" / "live-one-key.png")
+        tab.open("about:blank")
+
+
 def test_another_site_cannot_use_a_server_without_a_key(tab, tmp_path):
     """The other site is a second server's /health, which has no policy of its own."""
     flags = ["-m", model_path("windowed", tmp_path), "-t", 1, "-c", 256]
