@@ -53,14 +53,3 @@ bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used
     evict_leaf(tree, leaf);
     return true;
 }
-
-size_t prefix_tree_erase(prefix_tree *tree, ledger_key key, size_t n_entries, size_t n_kept) {
-    node_open_path(tree, key, n_kept);
-    node *n = node_open_path(tree, key, n_entries).last;
-    while (n->range.end > n_kept && n->n_children == 0) {
-        node *parent = n->parent;
-        node_remove_leaf(tree, n);
-        n = parent;
-    }
-    return size_min(n->range.end, n_entries);
-}

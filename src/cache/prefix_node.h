@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     float demand;    /* the chance of a hit that a checkpoint here would serve */
     size_t n_before; /* the count of the last checkpoint before this node's end */
-    bool is_related; /* to the request that begins */
+    bool is_related; /* to the request that begins, or to the conversation that is erased */
 } node_survey;
 
 typedef struct node node;

@@ -5,6 +5,7 @@
 #pragma once
 #include "cache/checkpoint_places.h"
 #include "cache/tiers.h"
+#include "ledger/ledger.h"
 
 typedef struct prefix_tree prefix_tree;
 
@@ -54,8 +55,11 @@ void prefix_tree_touch(prefix_tree *tree, exec_sequence *sequence, ledger_key ke
  * recently used branch. False if there is none. */
 bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before);
 
-/* Forgets a conversation, but for `n_kept` entries or what others share; returns what is left. */
-size_t prefix_tree_erase(prefix_tree *tree, ledger_key key, size_t n_entries, size_t n_kept);
+/* Forgets a conversation, in the tiers too, and its other versions: those that share more than its
+ * first `n_opening` entries. What `spared` ledgers and other conversations
+ * share with them stays. */
+void prefix_tree_erase(prefix_tree *tree, const ledger *erased, size_t n_opening,
+                       const ledger *const *spared, size_t n_spared);
 /* Shows the shared part of `key` a span at a time, in order, until `visit` says false.
  * `checkpoint` is NULL, or has absorbed `range.end` entries. It must not change the tree. */
 typedef bool (*prefix_visitor)(void *context, const exec_span *span, ledger_range range,

@@ -157,6 +157,9 @@ void tier_index_remove(tier_index *index, tier_item *item) {
     tier_item **at = bucket->items + n_before;
     ASSERT(*at == item);
     memmove(at, at + 1, (--bucket->count - n_before) * sizeof *at);
+    if (item->is_selected) {
+        tier_list_remove(index, TIER_LIST_SELECTED, item);
+    }
     tier_list_remove(index, TIER_LIST_ALL, item);
     index->n_items--;
     mem_free(item->payload);

@@ -12,7 +12,13 @@ typedef struct {
     tier_item *before, *after;
 } tier_link;
 
-typedef enum { TIER_LIST_ALL, TIER_LIST_RAM, TIER_LIST_JOBS, TIER_LIST_COUNT } tier_list_id;
+typedef enum {
+    TIER_LIST_ALL,
+    TIER_LIST_RAM,
+    TIER_LIST_JOBS,
+    TIER_LIST_SELECTED,
+    TIER_LIST_COUNT
+} tier_list_id;
 
 struct tier_item {
     tier_header header;
@@ -20,6 +26,8 @@ struct tier_item {
     uint64_t used_ns;
     uint8_t *payload; /* while it is in RAM or unwritten */
     bool is_in_ram, is_unwritten, is_on_disk, has_job;
+    bool is_selected; /* to be erased, but for the entries before `n_needed` */
+    size_t n_needed;
     uint64_t serial; /* in order of adding, from 1 */
     tier_link links[TIER_LIST_COUNT];
     ledger_entry tokens[];
@@ -37,7 +45,7 @@ typedef struct {
 
 /* Adds an item that is nowhere yet; NULL if memory is short. */
 tier_item *tier_index_add(tier_index *index, const tier_header *header, const ledger_entry *tokens);
-/* Frees an item that is on no list but that of all. */
+/* Frees an item that is on no list but those of all and of the selected. */
 void tier_index_remove(tier_index *index, tier_item *item);
 void tier_index_free(tier_index *index);
 /* What it takes in RAM with its payload. */

@@ -111,6 +111,11 @@ static bool make_room_in_ram(tiers *t, size_t n_bytes) {
     return true;
 }
 
+unsigned tier_store_places(const tier_item *item) {
+    return (item->is_in_ram ? TIER_TO_RAM : 0) |
+           (item->is_unwritten || item->is_on_disk ? TIER_TO_DISK : 0);
+}
+
 /* A tail cannot displace its own prefix, so there is no point in copying one that would have to. */
 static bool disk_takes(const tiers *t, const tier_header *header) {
     const uint64_t prefix_bytes = header->range.begin >= t->used_position ? t->used_disk_bytes : 0;
@@ -175,7 +180,8 @@ static void write_item(tiers *t, tier_item *item) {
         t->retry_at_ns = os_now_ns() + t->retry_pause_ns;
     }
     if (has_failed && !t->has_failed) {
-        log_write(LOG_WARNING, "the disk cache keeps less until writes succeed again: %s", err.message);
+        log_write(LOG_WARNING, "the disk cache keeps less until writes succeed again: %s",
+                  err.message);
         t->has_failed = true;
     }
 }

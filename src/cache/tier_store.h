@@ -38,6 +38,8 @@ tier_item *tier_store_use(tiers *t, tier_item *item, tier_item *previous);
 
 typedef enum { TIER_TO_RAM = 1, TIER_TO_DISK = 2 } tier_places;
 
+unsigned tier_store_places(const tier_item *item); /* that have it, or are about to */
+
 /* Adds an item to those of `places` that take it, and returns it for its payload to be filled, or
  * NULL. It displaces only what was not part of this use. Sets `is_deferred` if the buffer is full.
  */
@@ -46,7 +48,8 @@ tier_item *tier_store_add(tiers *t, const tier_header *header, const ledger_entr
 /* Lets the disk's thread, or without one this thread, do the jobs that wait. */
 void tier_store_dispatch(tiers *t);
 void tier_store_flush(tiers *t); /* waits for them */
-/* As that, and tries failed writes again. Afterwards the buffer is empty, whatever became of them. */
+/* As that, and tries failed writes again. Afterwards the buffer is empty, whatever became of them.
+ */
 void tier_store_drain(tiers *t);
 
 /* Points `bytes` at the payload. `scratch` is set if that was read from disk: free it. Errors are

@@ -52,11 +52,6 @@ void tiers_flush(tiers *t) {
     os_monitor_unlock(t->monitor);
 }
 
-static unsigned places_of(const tier_item *item) {
-    return (item->is_in_ram ? TIER_TO_RAM : 0) |
-           (item->is_unwritten || item->is_on_disk ? TIER_TO_DISK : 0);
-}
-
 static unsigned places_wanted(const tiers *t, tier_offer offer) {
     return (offer == TIER_LEAVING && t->ram_cap_bytes > 0 ? TIER_TO_RAM : 0) |
            (t->folder.path != NULL ? TIER_TO_DISK : 0);
@@ -68,12 +63,12 @@ static tier_item *quicker(tier_item *best, tier_item *item) {
 
 /* The end of the entries that a segment holds of this ledger; at most their start if none. */
 static size_t segment_end(const tier_block *block, const tier_item *item) {
-    const bool is_usable = item->header.kind == TIER_SEGMENT && places_of(item) != 0;
+    const bool is_usable = item->header.kind == TIER_SEGMENT && tier_store_places(item) != 0;
     return is_usable ? tier_block_shared(block, item) : 0;
 }
 
 static bool is_checkpoint_of(const tier_block *block, const tier_item *item) {
-    return item->header.kind == TIER_CHECKPOINT && places_of(item) != 0 &&
+    return item->header.kind == TIER_CHECKPOINT && tier_store_places(item) != 0 &&
            tier_block_shared(block, item) == item->header.range.end;
 }
 
@@ -84,7 +79,7 @@ static void survey(const tiers *t, const tier_block *block, coverage *held) {
         for (size_t i = item->header.range.begin; i < end; i++) {
             const size_t at = i - block->range.begin;
             held->sources[at] = quicker(held->sources[at], item);
-            held->places[at] |= places_of(item);
+            held->places[at] |= tier_store_places(item);
         }
     }
 }
@@ -95,7 +90,7 @@ static tier_item *final_checkpoint(const tiers *t, const tier_block *block, unsi
     for (tier_item *item = NULL; (item = tier_block_item(&t->index, block, item)) != NULL;) {
         if (item->header.range.end == block->n_entries && is_checkpoint_of(block, item)) {
             best = quicker(best, item);
-            *places |= places_of(item);
+            *places |= tier_store_places(item);
         }
     }
     return best;
@@ -346,76 +341,4 @@ error_code tiers_load_span(tiers *t, ledger_key key, ledger_range *range, exec_s
 error_code tiers_load_checkpoint(tiers *t, ledger_key key, size_t n_entries, exec_checkpoint **out,
                                  error_info *err) {
     return tiers_read_checkpoint(t, key, n_entries, import, &(importer){t->ex, NULL, out}, err);
-}
-
-size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries) {
-    size_t n_needed = 0;
-    tier_block block = tier_block_at(key, n_entries, 0);
-    os_monitor_lock(t->monitor);
-    do {
-        for (tier_item *item = NULL;
-             (item = tier_block_any_item(&t->index, &block, item)) != NULL;) {
-            const size_t n_shared = tier_block_shared(&block, item);
-            if (n_shared < item->header.range.end) {
-                n_needed = size_max(n_needed, n_shared);
-            }
-        }
-    } while (tier_block_advance(&block));
-    os_monitor_unlock(t->monitor);
-    return n_needed;
-}
-
-/* Replaces a segment by its entries before `end`. */
-static void shorten(tiers *t, const tier_block *block, tier_item *item, size_t end) {
-    const ledger_range head = {item->header.range.begin, end};
-    const size_t n_bytes = ledger_range_count(head) * t->ex->entry_bytes;
-    const unsigned places = places_of(item);
-    const uint8_t *bytes = NULL;
-    void *copy = NULL;
-    error_info err;
-    const error_code code = tier_store_read(t, item, &bytes, &copy, &err);
-    if (code == ERROR_NOT_FOUND) {
-        return;
-    }
-    if (code == ERROR_NONE && copy == NULL && (copy = mem_resize(NULL, n_bytes, 1)) != NULL) {
-        memcpy(copy, bytes, n_bytes);
-    }
-    tier_store_drop(t, item);
-    bool is_deferred = false;
-    item = copy != NULL ? add_item(t, block, TIER_SEGMENT, head, places, &is_deferred) : NULL;
-    if (item != NULL) {
-        memcpy(item->payload, copy, n_bytes);
-    }
-    mem_free(copy);
-}
-
-/* An item of this very ledger that ends past `n_kept`. */
-static tier_item *next_to_erase(const tiers *t, const tier_block *block, size_t n_kept) {
-    for (tier_item *item = NULL; (item = tier_block_item(&t->index, block, item)) != NULL;) {
-        const size_t end = item->header.range.end;
-        if (end > n_kept && tier_block_shared(block, item) == end) {
-            return item;
-        }
-    }
-    return NULL;
-}
-
-void tiers_erase(tiers *t, ledger_key key, size_t n_entries, size_t n_kept) {
-    n_kept = size_min(n_entries, size_max(n_kept, tiers_count_needed(t, key, n_entries)));
-    os_monitor_lock(t->monitor);
-    tier_store_flush(t);
-    tier_store_tick(t);
-    tier_block block = tier_block_at(key, n_entries, n_kept);
-    do {
-        for (tier_item *item; (item = next_to_erase(t, &block, n_kept)) != NULL;) {
-            if (item->header.range.begin < n_kept) {
-                shorten(t, &block, item, n_kept);
-            } else {
-                tier_store_drop(t, item);
-            }
-        }
-    } while (tier_block_advance(&block));
-    use_prefix(t, key, n_kept, TIER_SEGMENT);
-    tier_store_flush(t);
-    os_monitor_unlock(t->monitor);
 }

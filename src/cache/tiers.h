@@ -91,6 +91,11 @@ MUST_USE error_code tiers_read_checkpoint(tiers *t, ledger_key key, size_t n_ent
 
 /* How much of a conversation other stored ones need: they leave it there, or go on from its end. */
 size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries);
-/* Drops the conversation's state past its first `n_kept` entries, but for what another stored
- * conversation needs. Its files are gone on return. */
-void tiers_erase(tiers *t, ledger_key key, size_t n_entries, size_t n_kept);
+/* Erasing takes these three in order, the first two any number of times, with no offer between. */
+
+/* Selects the state past the first `n_kept` entries, of this conversation and of all that share
+ * more than those with it. */
+void tiers_select(tiers *t, ledger_key key, size_t n_entries, size_t n_kept);
+/* Takes what this conversation needs out of the selection. */
+void tiers_spare(tiers *t, ledger_key key, size_t n_entries);
+void tiers_erase_selected(tiers *t); /* its files are gone on return */

@@ -1,5 +1,6 @@
 /* slots.c: saving, restoring and erasing the conversation that last ran in a slot. Each is one
  * command on the engine's thread, between two steps. */
+#include "base/mem.h"
 #include "cache/tier_slot.h"
 #include "engine/engine.h"
 #include "engine/resume.h"
@@ -18,6 +19,7 @@ struct slot_command {
 
     scheduler *s;
     conversation_slot *slots; /* of the scope */
+    const tokenizer *tok;
     tier_key model;
     tier_slot file;
     exec_sequence *sequence; /* or NULL */
@@ -302,28 +304,24 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
 /* Erasing */
 
 static error_code erase(slot_command *c, error_info *err) {
-    (void)err;
     scheduler *s = c->s;
     const ledger *last = c->slots[c->slot].last;
     if (last == NULL) {
         return ERROR_NONE;
     }
-    const ledger_key key = ledger_key_of(last);
-    const size_t n_entries = ledger_count(last);
-    c->result.n_tokens = absorbed_count(s, last);
-    size_t n_kept = s->tiers != NULL ? tiers_count_needed(s->tiers, key, n_entries) : 0;
+    const ledger **others = mem_alloc(s->conversations.n_slots, sizeof *others);
+    if (others == NULL) {
+        return error_memory(err);
+    }
+    size_t n_others = 0;
     for (size_t i = 0; i < s->conversations.n_slots; i++) {
-        const ledger *other = c->slots[i].last;
-        if (other != NULL && other != last) {
-            n_kept =
-                size_max(n_kept, ledger_common_count(key.entries, ledger_entries(other),
-                                                     size_min(n_entries, ledger_count(other))));
-        }
+        others[n_others] = c->slots[i].last;
+        n_others += i != c->slot && c->slots[i].last != NULL;
     }
-    n_kept = size_max(n_kept, prefix_tree_erase(s->tree, key, n_entries, n_kept));
-    if (s->tiers != NULL) {
-        tiers_erase(s->tiers, key, n_entries, n_kept);
-    }
+    c->result.n_tokens = absorbed_count(s, last);
+    const size_t n_opening = turns_count_opening(c->tok, ledger_entries(last), ledger_count(last));
+    prefix_tree_erase(s->tree, last, n_opening, others, n_others);
+    mem_free(others);
     draft_control_forget(s->drafting, c->scope);
     conversations_set(&s->conversations, &c->slots[c->slot], NULL);
     return ERROR_NONE;
@@ -352,6 +350,7 @@ static ls_status perform(ls_engine *engine, slot_command *c, ls_slot_result *res
                          ls_error *error) {
     c->code = c->path != NULL ? engine_model_key(engine, &c->model, &c->err) : ERROR_NONE;
     if (c->code == ERROR_NONE) {
+        c->tok = engine_parts_of(engine)->tok;
         engine_run(engine, run_command, c);
     }
     if (c->code == ERROR_NONE && c->lacks_state) {

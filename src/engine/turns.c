@@ -33,3 +33,20 @@ bool turns_is_users(const tokenizer *tok, const uint32_t *ids, size_t n_ids) {
            !str_starts_with(str_trim(str_slice(role, strlen("user"), role.len)),
                             STR("<tool_response>"));
 }
+
+size_t turns_count_opening(const tokenizer *tok, const uint32_t *ids, size_t n_ids) {
+    const turn_starts starts = turns_find_starts(tok);
+    bool follows_user = false;
+    for (size_t i = 0; i < n_ids; i++) {
+        for (size_t k = 0; k < starts.count; k++) {
+            if (ids[i] == starts.ids[k]) {
+                const bool is_users = turns_is_users(tok, ids + i, n_ids - i);
+                if (follows_user && !is_users) {
+                    return i;
+                }
+                follows_user = is_users;
+            }
+        }
+    }
+    return n_ids;
+}

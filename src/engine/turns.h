@@ -12,6 +12,8 @@ typedef struct {
 turn_starts turns_find_starts(const tokenizer *tok);
 /* Whether the message that `ids` begin with is a user's, and not a tool's result. */
 bool turns_is_users(const tokenizer *tok, const uint32_t *ids, size_t n_ids);
+/* The tokens before the first reply to a user; all of them if there is none. */
+size_t turns_count_opening(const tokenizer *tok, const uint32_t *ids, size_t n_ids);
 /* The spelling of `ids`, as far as it fits in `buffer`. */
 str turns_spell(const tokenizer *tok, const uint32_t *ids, size_t n_ids, char *buffer,
                 size_t capacity_bytes);

@@ -147,6 +147,13 @@ static void offer(bench *b, const talk *c, size_t begin, size_t end, tier_offer 
     verbs->sequence_destroy(b->ex, sequence);
 }
 
+/* One conversation, and none of those that branch from it. */
+static void erase(tiers *t, ledger_key key, size_t n_entries, size_t n_kept) {
+    tiers_select(t, key, n_entries,
+                 size_max(size_min(n_kept, n_entries), tiers_count_needed(t, key, n_entries)));
+    tiers_erase_selected(t);
+}
+
 static void assert_cold_logits(bench *b, exec_sequence *sequence, talk c, size_t n_entries) {
     const executor_verbs *verbs = b->ex->verbs;
     float cold[FAKE_VOCAB];
@@ -294,7 +301,7 @@ static void run_random(bench *b, uint64_t seed, bool has_room) {
         } else if (action == 10 && b->options.folder != NULL) {
             restart(b);
         } else if (action == 11 && !has_room) {
-            tiers_erase(b->t, (ledger_key){c->entries, 0}, end, begin);
+            erase(b->t, (ledger_key){c->entries, 0}, end, begin);
         } else {
             const size_t n_naive = naive_find(b, offers, n_offers, c, end, begin);
             const size_t n_resumed = resume(b, c, end, begin);
@@ -533,14 +540,14 @@ TEST(test_tiers_erase_all_that_no_other_conversation_needs) {
         const talk kept = branch_of(erased, FORKS[i]);
         offer(&b, &erased, 0, 600, TIER_LEAVING);
         offer(&b, &kept, 0, 700, TIER_LEAVING);
-        tiers_erase(b.t, (ledger_key){erased.entries, 0}, 600, 0);
+        erase(b.t, (ledger_key){erased.entries, 0}, 600, 0);
         for (int n_starts = 0; n_starts < 2; n_starts++, restart(&b)) {
             assert_int_equal(resume(&b, &erased, MAX_TOKENS, 0), FORKS[i]);
             assert_int_equal(resume(&b, &kept, MAX_TOKENS, 0), 700);
         }
-        tiers_erase(b.t, (ledger_key){kept.entries, 0}, 700, 400);
+        erase(b.t, (ledger_key){kept.entries, 0}, 700, 400);
         assert_int_equal(resume(&b, &kept, MAX_TOKENS, 0), 400);
-        tiers_erase(b.t, (ledger_key){kept.entries, 0}, 700, 0);
+        erase(b.t, (ledger_key){kept.entries, 0}, 700, 0);
         assert_int_equal(folder_bytes(&b), 0);
         bench_destroy(&b);
     }
