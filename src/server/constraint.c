@@ -139,12 +139,13 @@ static error_code translate_schema(arena *mem, value schema, str *out, error_inf
     return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
 }
 
-error_code constraint_apply(const call *c, ls_request_options *request, error_info *err) {
+error_code constraint_apply(const call *c, job_spec *spec, error_info *err) {
     chat_options options = c->served->chat_defaults;
     TRY(constraint_read(c, &options, err));
     if (value_is_set(options.response_schema)) {
         TRY(translate_schema(c->mem, options.response_schema, &options.grammar, err));
     }
-    request->grammar = (ls_text){options.grammar.ptr, options.grammar.len};
-    return read_triggers(c, request, err);
+    spec->schema = options.response_schema;
+    spec->options.grammar = (ls_text){options.grammar.ptr, options.grammar.len};
+    return read_triggers(c, &spec->options, err);
 }

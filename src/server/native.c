@@ -98,7 +98,7 @@ static error_code begin(reply *r, call *c, error_info *err) {
     TRY(field_int(c->body, "n_indent", 0, INT32_MAX, &n_indent, err));
     TRY(field_int(c->body, "t_max_predict_ms", -1, INT32_MAX, &max_ms, err));
     r->spec.lines = (line_limit){(size_t)n_indent, max_ms > 0 ? (uint64_t)max_ms * 1000000 : 0};
-    return constraint_apply(c, &r->spec.options, err);
+    return constraint_apply(c, &r->spec, err);
 }
 
 error_code native_completion(call *c, error_info *err) {

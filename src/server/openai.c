@@ -245,7 +245,7 @@ error_code openai_completion(call *c, error_info *err) {
     TRY(refuse_legacy_modes(&r, err));
     TRY(foreign_fields_check(c, err));
     TRY(read_top_count(&r, "logprobs", err));
-    TRY(constraint_apply(c, &r.spec.options, err));
+    TRY(constraint_apply(c, &r.spec, err));
     TRY(prompts_read_raw(c, &r.spec, err));
     return reply_run(&r, err);
 }

@@ -154,3 +154,18 @@ def test_a_schema_in_an_unusual_place_is_used_or_refused(scripted):
         ({"json_schema": {"minimum": "10"}}, "#/minimum: must be a number, not a string"),
     ]:
         assert cause in failure_of(server, PATHS["chat"], 400, messages=ASK, **fields)[0]
+
+
+@each_way
+@pytest.mark.parametrize("path", ["/completion", "/v1/completions"])
+def test_a_raw_completion_is_valid_or_an_error(scripted, path, is_streamed):
+    server = scripted()
+    lazy = {"grammar_lazy": True, "grammar_triggers": [{"value": '{"ids"'}]}
+    for prose, more in [("", {}), ("Here:\n", lazy)]:
+        server.play(*[f"{prose}{json.dumps(value)}<|im_end|>" for value in [GOOD, BAD]])
+        fields = {"prompt": "Go.", "json_schema": SCHEMA, "max_tokens": 100} | more
+        reply = server.post(path, **fields)
+        text = reply["choices"][0]["text"] if "choices" in reply else reply["content"]
+        assert text == prose + json.dumps(GOOD)
+        message, _ = failure_of(server, path, stream=is_streamed, **fields)
+        assert message == f"the reply does not satisfy its schema: {CAUSE}"
