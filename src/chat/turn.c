@@ -234,7 +234,8 @@ static error_code build_prompt(preparation *p, chat_turn *out, error_info *err) 
 
 static error_code tokenize(const preparation *p, chat_turn *out, error_info *err) {
     token_list tokens = {0};
-    const error_code code = chat_tokenize(p->tmpl, &out->prompt, &tokens, err);
+    const error_code code =
+        chat_tokenize_enough(p->tmpl, &out->prompt, p->options->enough_tokens, &tokens, err);
     out->tokens = arena_copy(p->mem, tokens.ids, tokens.n_ids * sizeof *tokens.ids);
     out->n_tokens = tokens.n_ids;
     token_list_free(&tokens);

@@ -45,6 +45,7 @@ typedef struct {
     /* Callable like the conversation's tools, but not given to the template: a message describes
      * them, so that the prompt's start stays as it was. */
     value late_tools;
+    size_t enough_tokens; /* as in encode_options */
 } chat_options;
 
 typedef struct reply_plan reply_plan;

@@ -10,6 +10,7 @@
 #include "server/call_log.h"
 #include "server/fields.h"
 #include "server/params.h"
+#include "server/prompts.h"
 #include "server/usage.h"
 
 enum { MAX_CHOICES = 128, MAX_OUTPUTS = 1024 };
@@ -87,7 +88,10 @@ error_code reply_to_dialog(reply *r, dialog *d, error_info *err) {
     if (turn == NULL || prompt == NULL) {
         return error_memory(err);
     }
-    TRY(dialog_prepare(d, &r->spec.options, turn, err));
+    d->options.enough_tokens = prompts_enough_tokens(r->c);
+    const error_code code = dialog_prepare(d, &r->spec.options, turn, err);
+    TRY(code == ERROR_LIMIT ? prompts_explain_limit(r->c, err) : code);
+    TRY(prompts_check_count(r->c, turn->n_tokens, err));
     *prompt = (job_prompt){turn->tokens, turn->n_tokens};
     r->spec.prompts = prompt;
     r->spec.n_prompts = 1;
