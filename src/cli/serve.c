@@ -4,6 +4,7 @@
 #include "base/os.h"
 #include "cli/commands.h"
 #include "cli/hosting.h"
+#include "server/info.h"
 
 static error_code on_stop_signals(os_signal_action action, error_info *err) {
     TRY(os_signal_set(OS_SIGNAL_INTERRUPT, action, err));
@@ -114,13 +115,14 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
         return error_memory(err);
     }
     TRY(on_stop_signals(OS_SIGNAL_RECORD, err));
+    const size_t usable_tokens = info_usable_context(served->engine);
     log_model(served); /* while no other thread can put it to sleep */
     if (f->sleep_idle_seconds > 0) {
         const dormancy_plan plan = hosting_sleep_plan(h, f->sleep_idle_seconds);
         TRY(server_allow_sleep(srv, &plan, err));
     }
     server_set_model(srv, served);
-    announce(f, url, h->options.context_tokens);
+    announce(f, url, usable_tokens);
     os_signal_take(true);
     log_write(LOG_INFO, "stopping");
     return ERROR_NONE;

@@ -63,7 +63,7 @@ def test_the_line_of_a_dflash_user(link, tmp_path):
     with Server(*[paths.get(word, word) for word in DFLASH_LINE.split()], program=link) as server:
         assert answers(server) and settings_of(server, ["top_k"]) == {"top_k": 64}
         log = server.log()
-    assert re.search("drafter .*dflash", log) and "Context to tell agents:    32768 tokens" in log
+    assert re.search("drafter .*dflash", log) and "context 32768 tokens" in log
     ignored = re.findall(r"warning: (\S+) is ignored: .", log)
     assert ignored == ["--kv-unified", "--flash-attn", "--no-host"]
 

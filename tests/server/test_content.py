@@ -181,3 +181,4 @@ def test_no_more_context_is_advertised_than_the_model_can_use(model, flags, n_us
         (entry,) = server.get("/v1/models")["data"]
         assert entry["meta"]["n_ctx"] == entry["max_input_tokens"] == n_usable
         assert server.get("/props")["default_generation_settings"]["n_ctx"] == n_usable
+        server.wait_for_log(f"tell agents: +{n_usable} tokens")
