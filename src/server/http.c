@@ -15,7 +15,7 @@
 #include "server/http_exchange.h"
 #include "server/http_reserve.h"
 
-/* Several times what the deepest template, schema or JSON takes. Sanitizers' frames are larger. */
+/* Three times what the deepest template takes; schemas take less. Sanitizers need more. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 enum { HANDLER_STACK_BYTES = 8 << 20 };
 #else
@@ -321,8 +321,14 @@ static void on_trouble(__attribute__((unused)) struct bufferevent *wire, short w
 
 /* Writing */
 
+/* libevent does this by itself, unless it lacked memory for its callback, which it does not tell.
+ */
+static bool begin_writing(const connection *c) {
+    return unsent_bytes(c) > 0 || bufferevent_enable(c->wire, EV_WRITE) == 0;
+}
+
 static bool put(const connection *c, str bytes) {
-    return bufferevent_write(c->wire, bytes.ptr, bytes.len) == 0;
+    return begin_writing(c) && bufferevent_write(c->wire, bytes.ptr, bytes.len) == 0;
 }
 
 static bool send_head(connection *c) {
@@ -354,7 +360,8 @@ static bool send_unsent(connection *c) {
     const str bytes = strbuf_str(&shared->unsent);
     bool is_sent = true;
     if (is_chunked && bytes.len > 0) {
-        is_sent = evbuffer_add_printf(bufferevent_get_output(c->wire), "%zx\r\n", bytes.len) > 0 &&
+        is_sent = begin_writing(c) &&
+                  evbuffer_add_printf(bufferevent_get_output(c->wire), "%zx\r\n", bytes.len) > 0 &&
                   put(c, bytes) && put(c, STR("\r\n"));
     } else if (has_body && bytes.len > 0) {
         is_sent = put(c, bytes);

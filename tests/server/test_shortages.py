@@ -79,6 +79,16 @@ def test_without_memory_for_a_body_or_its_values(model):
         assert_recovers(server)
 
 
+def test_the_deepest_recursions_fit_in_a_requests_stack(model):
+    template = "{% for a in [1] recursive %}{{ loop([1]) if deep }}{% endfor %}{{ messages }}"
+    rules = {str(i): {"not": {"$ref": f"#/$defs/{i + 1}"}} for i in range(3000)} | {"3000": {}}
+    schema = {"$ref": "#/$defs/0", "$defs": rules}
+    with Server("-m", model, "-t", 1, "-c", 256, "--chat-template", template) as server:
+        for fields in {"chat_template_kwargs": {"deep": True}}, {"json_schema": schema}:
+            status, reply = server.request("POST", "/v1/chat/completions", MESSAGE | fields)
+            assert status == 400 and "deep" in reply["error"]["message"]
+
+
 def hold_connection(server, stack):
     """Whether it was taken; then it is busy until `stack` closes."""
     raw = stack.enter_context(socket.create_connection(server.address, TIMEOUT_SECONDS))
