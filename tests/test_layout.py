@@ -19,6 +19,7 @@ ORDER = [
     "sample",
     "draft",
     "engine",
+    "jinja",
     "chat",
     "server",
     "cli",

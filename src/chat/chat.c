@@ -3,9 +3,9 @@
 
 #include "base/utf8.h"
 #include "chat/history.h"
-#include "chat/jinja/pystr.h"
 #include "chat/template.h"
 #include "chat/variables.h"
+#include "jinja/python/str.h"
 
 const char chat_chatml_source[] =
     "{% for message in messages %}"

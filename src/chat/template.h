@@ -1,7 +1,7 @@
 /* template.h: the inside of a chat template, for the files of this folder. */
 #pragma once
-#include "chat/jinja/jinja.h"
 #include "chat/traits.h"
+#include "jinja/jinja.h"
 
 /* One of a model's templates. */
 struct chat_variant {

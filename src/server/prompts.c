@@ -1,8 +1,8 @@
 /* prompts.c: text, token ids and mixtures of both, to prompts. */
 #include "server/prompts.h"
 
-#include "chat/jinja/jinja.h"
 #include "engine/introspect.h"
+#include "jinja/jinja.h"
 #include "server/params.h"
 
 enum { COUNTED_CONTEXTS = 2, MORE_COUNTED_TOKENS = 1 << 16 };

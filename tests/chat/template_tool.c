@@ -3,8 +3,8 @@
  * A job with "messages" goes through chat.h, with the tokenizer in its "metadata". Any other gives
  * its "variables" to the engine, as a user's text. The answer has "text", "origins" (a digit a
  * byte) and "tokens", or "error" and "code". */
-#include "chat/jinja/jinja.h"
 #include "chat/jobs.h"
+#include "jinja/jinja.h"
 
 static size_t limit_of(value job, const char *key, size_t fallback) {
     const value v = value_get(job, key);

@@ -16,7 +16,7 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash
 get_filename_component(root ../.. ABSOLUTE)
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER modules INCLUDE REGEX
-     "/src/(base|format|tokenizer|ledger|model|cache|sample|chat)/|/http_message\\.c$")
+     "/src/(base|format|tokenizer|ledger|model|cache|sample|jinja|chat)/|/http_message\\.c$")
 list(FILTER modules EXCLUDE REGEX "/format/hub[^/]*$")
 add_library(parsers STATIC ${modules})
 target_include_directories(parsers PUBLIC ${root}/include ${root}/src ${root}/tests)

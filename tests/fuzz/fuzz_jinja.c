@@ -1,8 +1,8 @@
 /* fuzz_jinja.c: a template, which is compiled, and rendered under small limits. A user's character
  * never comes out as the template's own. */
 #include "base/json.h"
-#include "chat/jinja/jinja.h"
 #include "fuzz/fuzz.h"
+#include "jinja/jinja.h"
 
 static const jinja_limits LIMITS = {.n_steps = 20000, (size_t)1 << 20, (size_t)1 << 16};
 static const char VARIABLES[] =
