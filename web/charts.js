@@ -74,10 +74,11 @@ export function treeChart(branches, width) {
     const start = forks
       ? `M${begin} ${y(node.above)}V${y(node) - bend}q0 ${bend} ${bend} ${bend}`
       : `M${begin} ${y(node)}`;
-    const use = node.idle_requests === 0
-      ? "used by the latest request"
-      : `last used ${counted(node.idle_requests, "request")} ago`;
-    const look = node.idle_requests === 0 ? "branch fresh" : "branch";
+    const earlier = node.idle_requests > 0
+      ? `last used ${counted(node.idle_requests, "request")} ago`
+      : "used earlier";
+    const use = node.latest ? "used by the latest request" : earlier;
+    const look = node.latest ? "branch fresh" : "branch";
     return svg("path", { class: look, d: `${start}H${end}` },
       svg("title", {}, `Tokens ${count(node.begin)} to ${count(node.end)}, ${use}`));
   };
@@ -87,7 +88,7 @@ export function treeChart(branches, width) {
   const summary = `${counted(lanes, "conversation")}, the longest of ${counted(reach, "token")}`;
   return svg("svg", { width, height, role: "img", "aria-label": summary },
     ticks.flatMap((n) => [gridLine(x(n), 16, x(n), height), label(x(n), 11, "middle", short(n))]),
-    [...nodes].sort((a, b) => b.idle_requests - a.idle_requests).map(line),
+    [...nodes].sort((a, b) => a.latest - b.latest).map(line),
     nodes.filter((node) => node.checkpoint).map(checkpoint),
     nodes.filter((node) => node.children.length === 0)
       .map((node) => label(x(node.end) + 10, y(node) + 4, "start", count(node.end))));

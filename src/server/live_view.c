@@ -81,7 +81,12 @@ static value describe_memory(arena *mem, const live_state *live) {
     return list;
 }
 
-static value describe_tree(arena *mem, const prefix_outline *tree) {
+/* A branch's idle turns count every key's requests, so an isolated caller does not get them. */
+static value describe_tree(arena *mem, const prefix_outline *tree, bool is_isolated) {
+    uint64_t least_turns = UINT64_MAX;
+    for (const prefix_branch *b = tree->branches; b < tree->branches + tree->n_branches; b++) {
+        least_turns = b->idle_turns < least_turns ? b->idle_turns : least_turns;
+    }
     const value branches = value_list_create(mem);
     for (const prefix_branch *b = tree->branches; b < tree->branches + tree->n_branches; b++) {
         value_push(
@@ -89,7 +94,8 @@ static value describe_tree(arena *mem, const prefix_outline *tree) {
             OBJECT(mem, {"parent", b->parent != SIZE_MAX ? fields_count(b->parent) : value_null()},
                    {"begin", fields_count(b->range.begin)}, {"end", fields_count(b->range.end)},
                    {"checkpoint", value_bool(b->has_checkpoint)},
-                   {"idle_requests", fields_count(b->idle_turns)}));
+                   {"latest", value_bool(b->idle_turns == least_turns)},
+                   {"idle_requests", fields_if(!is_isolated, fields_count(b->idle_turns))}));
     }
     return OBJECT(mem, {"tokens", fields_count(tree->n_tokens)},
                   {"checkpoints", fields_count(tree->n_checkpoints)},
@@ -155,13 +161,14 @@ error_code live_view(call *c, error_info *err) {
                     : describe_seconds(mem, live->activity.seconds, live->now_ns / SECOND_NS);
     const value drafters = is_isolated ? value_list_create(mem) : describe_drafters(mem, engine);
     const value memory = is_isolated ? value_list_create(mem) : describe_memory(mem, live);
-    const value body = OBJECT(
-        mem, {"own_key_only", value_bool(is_isolated)}, {"model", value_text(c->served->name)},
-        {"executor", value_text(info->executor)},
-        {"context_tokens", fields_count(info->context_tokens)},
-        {"trouble", is_well ? value_null() : value_text(trouble.message)}, {"totals", totals},
-        {"speed", speed}, {"drafters", drafters}, {"memory", memory},
-        {"tree", describe_tree(mem, &live->tree)}, {"waiting", fields_count(live->n_waiting)},
-        {"running", describe_running(mem, live)}, {"recent", describe_recent(mem, &record)});
+    const value body =
+        OBJECT(mem, {"own_key_only", value_bool(is_isolated)},
+               {"model", value_text(c->served->name)}, {"executor", value_text(info->executor)},
+               {"context_tokens", fields_count(info->context_tokens)},
+               {"trouble", is_well ? value_null() : value_text(trouble.message)},
+               {"totals", totals}, {"speed", speed}, {"drafters", drafters}, {"memory", memory},
+               {"tree", describe_tree(mem, &live->tree, is_isolated)},
+               {"waiting", fields_count(live->n_waiting)}, {"running", describe_running(mem, live)},
+               {"recent", describe_recent(mem, &record)});
     return call_send_json(c, body, err);
 }

@@ -13,7 +13,7 @@ NO_ROOM = ["-fitt", 1 << 30]
 
 
 def table_of(log):
-    rows = re.findall(r"^\S+ \S+   (\S.*?) +([\d.]+) MiB", log, re.M)  # after the time
+    rows = re.findall(r"^(?:\S+ \S+ )?  (\S.*?) +([\d.]+) MiB", log, re.M)  # after any time
     return {name: float(mib) for name, mib in rows}
 
 

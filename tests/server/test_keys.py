@@ -83,9 +83,13 @@ def test_nothing_that_a_key_can_read_changes_with_anothers_requests(model, tmp_p
         views = {path: ask(server, key, path) for path in ("/live", "/slots", "/props", "/health")}
         # Its own looking counts as responses.
         metrics = re.sub(r'.*status="200".*\n', "", ask(server, key, "/metrics"))
+        for item in *views["/live"]["speed"], *views["/live"]["recent"]:
+            del item["age_seconds"]
         return views | {"/metrics": metrics}
 
     with serve(model, "--slot-save-path", tmp_path, "-np", 1, "-c", 200_000) as server:
+        complete(server, B, PREAMBLE)
+        server.wait_for_log(r"\(key 2\) POST")
         before = seen_by(B)
         complete(server, A, SECRET, n_predict=30)
         ask(server, A, "/completion", {"prompt": 5}, 400)
