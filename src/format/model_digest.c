@@ -1,8 +1,5 @@
-/* model_digest.c: hashes rows as they pass, and whole tensors on demand. docs/saved-state.md gives
- * the hash; changing it would orphan every saved slot. */
+/* model_digest.c: hashes rows as they pass, and whole tensors on demand. */
 #include "format/model_digest.h"
-
-#include <xxhash.h>
 
 #include "base/mem.h"
 #include "format/digest_file.h"
@@ -84,14 +81,6 @@ const model_file *model_digest_file(const model_digest *d) {
     return d->file;
 }
 
-static void add_row(tensor_hash *sum, size_t index, const uint8_t *row, size_t row_bytes) {
-    const XXH128_hash_t content = XXH3_128bits(row, row_bytes);
-    const uint64_t placed[] = {index, content.low64, content.high64};
-    const XXH128_hash_t hash = XXH3_128bits(placed, sizeof placed);
-    sum->low ^= hash.low64;
-    sum->high ^= hash.high64;
-}
-
 static void add_sum(hash_sum *total, tensor_hash part) {
     total->low ^= part.low;
     total->high ^= part.high;
@@ -110,7 +99,7 @@ void model_digest_add_rows(const stored_tensor *t, size_t begin, size_t end, con
         const uint64_t seen = atomic_fetch_or(&t->digest->seen[row / WORD_ROWS], mask);
         for (const size_t word_end = row + n_rows; row < word_end; row++) {
             if ((seen >> row % WORD_ROWS & 1) == 0) {
-                add_row(&sum, row, rows + (row - begin) * row_bytes, row_bytes);
+                row_hash_add(&sum, row, rows + (row - begin) * row_bytes, row_bytes);
                 n_added++;
             }
         }
@@ -152,7 +141,7 @@ static void hash_task(void *context, size_t task, size_t thread) {
     if (code == ERROR_NONE) {
         tensor_hash sum = {0};
         for (size_t row = begin; row < end; row++, rows += job->row_bytes) {
-            add_row(&sum, row, rows, job->row_bytes);
+            row_hash_add(&sum, row, rows, job->row_bytes);
         }
         add_sum(&job->sum, sum);
     } else if (atomic_compare_exchange_strong(&job->code, &none, (int)code)) {

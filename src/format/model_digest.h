@@ -6,12 +6,9 @@
 #pragma once
 #include "base/pool.h"
 #include "format/model_file.h"
+#include "format/row_hash.h"
 
 typedef struct model_digest model_digest;
-
-typedef struct {
-    uint64_t low, high;
-} tensor_hash;
 
 /* Follows the file's reads and mappings from now on. Destroy it after the last of them is gone. */
 MUST_USE error_code model_digest_create(const model_file *file, model_digest **out,
