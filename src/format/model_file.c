@@ -99,11 +99,3 @@ const tensor_info *model_file_find(const model_file *file, const char *name) {
     const value index = value_get(file->tensor_index, name);
     return index.kind == VALUE_INT ? &file->tensors[index.integer].info : NULL;
 }
-
-void model_file_done_reading(const tensor_info *tensor) {
-    column_cache *cache = ((const stored_tensor *)tensor)->columns;
-    if (cache != NULL) {
-        mem_free(cache->bytes);
-        *cache = (column_cache){0};
-    }
-}

@@ -67,5 +67,3 @@ MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, e
  * memory, so a caller that repacks weights holds them only once. NaN or infinity is ERROR_INPUT. */
 MUST_USE error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin,
                                          size_t row_end, void *out, error_info *err);
-/* After reading only some rows, frees what was kept for the others. No read may be under way. */
-void model_file_done_reading(const tensor_info *tensor);

@@ -9,5 +9,9 @@
 
 tensor_hash row_hash_avx2(const void *bytes, size_t n_bytes) {
     const XXH128_hash_t result = XXH3_128bits(bytes, n_bytes);
+#ifdef __AVX2__
+    /* GCC leaves it out here, which halves the speed of the SSE code that follows. */
+    _mm256_zeroupper();
+#endif
     return (tensor_hash){result.low64, result.high64};
 }

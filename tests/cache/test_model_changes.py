@@ -118,6 +118,7 @@ def test_mapped_weights_that_change_are_never_used(model, right, cache, harm):
         server.post("/completion", ASK, prompt=PROMPT[:1] + [5] * 50)
         HARMS[harm](model)
         assert f"{model} changed while it was in use" in refusal(server)
+        assert server.request("GET", "/health")[0] == 503
         model.write_bytes(original)
         assert f"{model} changed" in refusal(server)
     with serve(model, *cache) as server:
@@ -176,6 +177,18 @@ def test_any_shard_of_a_folder_and_a_drafters_file_are_watched(tmp_path):
         with serve(target, *(["-md", drafter] if path == drafter else [])) as server:
             os.truncate(path, 100)
             assert f"{path} changed" in refusal(server)
+
+
+def test_each_part_of_a_split_file_is_watched(model, right, tmp_path):
+    names = [tensor.name for tensor in gguf.GGUFReader(model).tensors]
+    parts = [tmp_path / f"m-0000{i + 1}-of-00002.gguf" for i in range(2)]
+    for i, others in enumerate([[EMBEDDING], set(names) - {EMBEDDING}]):
+        rewrite_gguf(model, parts[i], {"split.no": i, "split.count": 2}, dict.fromkeys(others))
+    with serve(parts[0]) as server:
+        os.truncate(parts[0], 100)  # all of it was read in
+        assert bits(server) == right
+        os.truncate(parts[1], 100)
+        assert f"{parts[1]} changed" in refusal(server)
 
 
 def test_waking_loads_what_is_there_under_its_own_key(model, right, cache):

@@ -105,7 +105,6 @@ static void read_last_rows(const model_file *file) {
         if (!is_accepted(model_file_read_rows(tensor, n_rows - 1, n_rows, row, &fuzz_err))) {
             ASSERT(strstr(fuzz_err.message, "holds NaN") != NULL);
         }
-        model_file_done_reading(tensor);
         mem_free(row);
     }
 }

@@ -37,5 +37,5 @@ def n_cached(server):
 def refusal(server):
     """The message of a request that cannot be served."""
     status, reply = server.request("POST", "/completion", ASK)
-    assert status >= 500, reply
+    assert status == 503, reply
     return reply["error"]["message"]
