@@ -19,7 +19,9 @@ def serve(request, tmp_path):
 
 
 def n_cached(server, prompt, slot=0):
-    return server.post("/completion", prompt=prompt, n_predict=1, id_slot=slot)["timings"]["cache_n"]
+    return server.post("/completion", prompt=prompt, n_predict=1, id_slot=slot)["timings"][
+        "cache_n"
+    ]
 
 
 def limit_files(server, n_bytes):
