@@ -35,7 +35,7 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   libevent libevent_pthreads libcurl libpcre2-8 libutf8proc libxxhash nettle)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$|/src/gpu/ggml/")
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$|/src/exec/ggml/plugin/")
 file(GLOB page_files CONFIGURE_DEPENDS web/*)
 add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
                    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/web -DOUTPUT=page_files.c
@@ -49,8 +49,8 @@ target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m ${
 
 # Only these folders are built for more than the base instruction set; dispatch guards them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  file(GLOB avx2_sources CONFIGURE_DEPENDS src/cpu/avx2/*.c)
-  file(GLOB avx512_sources CONFIGURE_DEPENDS src/cpu/avx512/*.c)
+  file(GLOB avx2_sources CONFIGURE_DEPENDS src/exec/cpu/avx2/*.c)
+  file(GLOB avx512_sources CONFIGURE_DEPENDS src/exec/cpu/avx512/*.c)
   set(avx2_flags -mavx2 -mfma -mf16c)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
   set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
@@ -58,7 +58,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_executable(machine_limits bench/limits.c)
   target_link_libraries(machine_limits PRIVATE lockstep_core)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  set_source_files_properties(src/cpu/neon/neon.c PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(src/exec/cpu/neon/neon.c PROPERTIES COMPILE_OPTIONS
                               -march=armv8.2-a+dotprod)
 endif()
 
@@ -68,7 +68,7 @@ if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
 endif()
 
 if(LOCKSTEP_GGML OR LOCKSTEP_TEST_GGML)
-  add_subdirectory(src/gpu/ggml)
+  add_subdirectory(src/exec/ggml/plugin)
 endif()
 if(NOT LOCKSTEP_SANITIZE)
   add_subdirectory(packaging)

@@ -8,7 +8,7 @@
 
 #include "base/os.h"
 #include "base/pool.h"
-#include "cpu/unroll.h"
+#include "exec/numerics/unroll.h"
 
 enum {
     N_RUNS = 5,

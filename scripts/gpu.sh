@@ -46,7 +46,7 @@ check() {
     scripts/test_tools.sh python
     cmake -S . -B build -DLOCKSTEP_TESTS=ON >/dev/null
     cmake --build build --parallel "$JOBS" --target twin_tool placement_tool drafter_tool sim_tool
-    TEST_GPU_DEVICES=$devices "$TEST_VENV/bin/python" -m pytest -q tests/gpu
+    TEST_GPU_DEVICES=$devices "$TEST_VENV/bin/python" -m pytest -q tests/exec/ggml
     if [ -z "${PEER:-}" ]; then
         echo "SKIPPED the benchmark: set PEER to the folder of llama-bench, built on the same ggml"
         return

@@ -1,7 +1,7 @@
-"""Prints src/format/weight_codebooks.c, from the grids of the `gguf` package.
+"""Prints src/quant/codebooks.c, from the grids of the `gguf` package.
 
-Run `python scripts/make_codebooks.py > src/format/weight_codebooks.c`. The layout of an entry is
-described in src/format/weight_codebooks.h.
+Run `python scripts/make_codebooks.py > src/quant/codebooks.c`. The layout of an entry is
+described in src/quant/codebooks.h.
 """
 
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from gguf import quants
 
 HEAD = """\
-/* weight_codebooks.c: written by scripts/make_codebooks.py; do not edit.
+/* codebooks.c: written by scripts/make_codebooks.py; do not edit.
  *
  * The grids are constants of the GGUF format. They were read from the `gguf` Python package
  * (MIT License, Copyright (c) 2023 Georgi Gerganov). */
-#include "format/weight_codebooks.h"
+#include "quant/codebooks.h"
 
 /* clang-format off */"""
 NIBBLE_SHIFTS = (0, 8, 4, 12)

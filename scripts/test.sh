@@ -73,7 +73,7 @@ no_reports() { ! find "$LOGS" -name '*-report.*' -exec head -v -n 40 {} + | grep
 for_each() { { chosen "$1" || true; } | xargs -r "${@:2}"; }
 # tidy GREP_FLAG: the plug-in's files (-e), which need ggml's headers, or all others (-v).
 tidy() {
-    configure release && { chosen '*.c' | grep "$1" '^src/gpu/ggml/' || true; } |
+    configure release && { chosen '*.c' | grep "$1" '^src/exec/ggml/plugin/' || true; } |
         xargs -r -P "$JOBS" -n 4 clang-tidy -p build --quiet
 }
 type_check() { { chosen '*.py' | grep -v '^tests/' || true; } | xargs -r "$TEST_VENV/bin/mypy"; }
@@ -101,7 +101,7 @@ install_llama_cpp() {
     scripts/test_tools.sh llama.cpp || echo "SKIPPED installing llama.cpp: see $LOGS"
 }
 
-# The plug-in for tests/gpu: the one of `make gpu`, or else one on the ggml that llama.cpp brings.
+# The plug-in for tests/exec/ggml: the one of `make gpu`, or else one on the ggml that llama.cpp brings.
 build_plugin() {
     local ggml=${LLAMA_CPP_BIN:-$PWD/build/llama.cpp/bin}/.. target=lockstep_ggml
     if ! grep -q '^LOCKSTEP_GGML:PATH=.' build/CMakeCache.txt; then

@@ -1,29 +1,29 @@
-"""A folder of src/ includes only the folders before it, and only src/base/os* knows the system."""
+"""The folders of src/ depend on each other one way, and only base/os knows the system."""
 
 import re
 import subprocess
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 from support.places import BUILD, LOCKSTEP, ROOT
 
-ORDER = [
-    "base",
-    "format",
-    "tokenizer",
-    "ledger",
-    "program",
-    "model",
-    "cpu",
-    "gpu",
-    "cache",
-    "sample",
-    "draft",
-    "engine",
-    "jinja",
-    "chat",
-    "server",
-    "cli",
-]
+# For each folder, its subfolders. One may include only those before it, and its parent's own files.
+ORDER = {
+    ".": """base quant format hub tokenizer ledger program model exec cache grammar sample draft
+            engine jinja chat server cli""",
+    "base": "os",
+    "base/os": "posix linux",
+    "format": "hf gguf",
+    "model": "layers families drafters",
+    "exec": "numerics state cpu ggml",
+    "exec/cpu": "simd avx2 avx512 neon",
+    "exec/ggml": "plugin",
+    "cache": "tiers tree",
+    "grammar": "schema",
+    "draft": "suffix learned control",
+    "jinja": "python builtins syntax eval",
+}
 PUBLIC_HEADER = "lockstep.h"  # it stands alone, so any folder may use its types
 ISO_HEADERS = [
     *["assert", "ctype", "errno", "float", "inttypes", "limits", "math", "setjmp", "stdalign"],
@@ -33,27 +33,42 @@ PORTABLE = re.compile(
     r"curl/|event2/|ggml|nettle/|pcre2|utf8proc|xxhash|immintrin|arm_neon|cpuid|strings"
 )
 EVERYWHERE = {"memmem", "strcasecmp", "strncasecmp"}  # POSIX, and a few lines on Windows
-FOLDERS = sorted(path.name for path in (ROOT / "src").iterdir() if path.is_dir())
+SRC = ROOT / "src"
+FOLDERS = sorted(str(path.relative_to(SRC)) for path in SRC.rglob("*") if path.is_dir())
 
 
 def includes(path):
     """The project's own headers that a file includes, in quotes or not."""
     found = re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', path.read_text(), re.MULTILINE)
-    return [name for mark, name in found if mark == '"' or name.split("/")[0] in ORDER]
+    return [name for mark, name in found if mark == '"' or name.split("/")[0] in ORDER["."].split()]
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_folder_includes_only_those_before_it(folder):
-    assert folder in ORDER, "a new folder needs a place in the order"
-    allowed = [PUBLIC_HEADER, *ORDER[: ORDER.index(folder) + 1]]
-    files = [path for path in (ROOT / "src" / folder).rglob("*") if path.is_file()]
+    parent, name = Path(folder).parent, Path(folder).name
+    siblings = ORDER.get(str(parent), "").split()
+    assert name in siblings, "a new folder needs a place in the order"
+    later = [parent / sibling for sibling in siblings[siblings.index(name) + 1 :]]
+    files = [path for path in (SRC / folder).rglob("*") if path.is_file()]
     wrong = [
         f"{path.relative_to(ROOT)} includes {header}"
         for path in files
-        for header in includes(path)
-        if header.split("/")[0] not in allowed or ".." in header
+        for header in set(includes(path)) - {PUBLIC_HEADER}
+        if not (SRC / header).exists()
+        or ".." in header
+        or any(map(Path(header).is_relative_to, later))
     ]
     assert files and wrong == []
+
+
+def test_the_tests_have_the_folders_of_the_source():
+    tests = ROOT / "tests"
+    found = {
+        str(path.parent.relative_to(tests))
+        for path in tests.rglob("test_*.*[cy]")
+        if path.suffix != ".pyc"
+    }
+    assert found - set(FOLDERS) == {".", "fuzz", "sim", "web"}
 
 
 def test_the_public_header_stands_alone():
@@ -67,12 +82,24 @@ def test_only_the_os_files_include_the_systems_headers_or_name_its_paths():
         headers = re.findall(r"^\s*#\s*include\s*<([^>]+)\.h>", text, re.MULTILINE)
         found = [name for name in headers if name not in ISO_HEADERS and not PORTABLE.match(name)]
         found += re.findall(r'"/(?:proc|sys|dev|etc|tmp)\b|__linux', text)
-        wrong += [] if path.match("base/os*") else [f"{path.name}: {name}" for name in found]
+        wrong += (
+            []
+            if path.is_relative_to(SRC / "base/os")
+            else [f"{path.name}: {name}" for name in found]
+        )
     assert wrong == []
 
 
 def symbols(*args):
     return subprocess.check_output(["nm", "-A", *args], text=True, stderr=subprocess.DEVNULL)
+
+
+def object_symbols(kind):
+    """The symbols of one of nm's kinds, each with its file, such as "cache/tree/spill"."""
+    objects = BUILD / "CMakeFiles/lockstep_core.dir/src"
+    paths = [objects / f"{source.relative_to(SRC)}.o" for source in SRC.rglob("*.c")]
+    listing = symbols(*[path for path in paths if path.exists()])
+    return re.findall(rf"^{re.escape(str(objects))}/(\S+)\.c\.o:\w* +{kind} (\w+)", listing, re.M)
 
 
 @pytest.mark.heavy  # sanitizers add calls of their own
@@ -82,7 +109,16 @@ def test_only_the_os_files_call_the_c_library_beyond_the_standard():
     allowed = set(re.findall(r"\w+", standard)) | EVERYWHERE
     # The symbols of the C library are those with its version.
     used = set(re.findall(r" ([a-z]\w*)@GLIBC", symbols("-D", LOCKSTEP))) - allowed
-    calls = re.findall(r":(\w+)\.c\.o: +U (\w+)", symbols(BUILD / "liblockstep_core.a"))
-    callers = {file for file, name in calls if name in used}
-    assert "os_file" in callers
-    assert [call for call in calls if call[1] in used and not call[0].startswith("os_")] == []
+    callers = {file for file, name in object_symbols("U") if name in used}
+    assert "base/os/posix/file" in callers
+    assert [file for file in callers if not file.startswith("base/os/")] == []
+
+
+@pytest.mark.parametrize("folder", ["cache/", "engine/"])
+def test_files_do_not_call_each_other_in_a_ring(folder):
+    homes = {name: file for file, name in object_symbols("T") if file.startswith(folder)}
+    graph = TopologicalSorter()
+    for file, name in object_symbols("U"):
+        if name in homes:
+            graph.add(file, homes[name])
+    assert len(list(graph.static_order())) > 10  # a ring raises, and names its files

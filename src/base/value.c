@@ -29,7 +29,7 @@ struct value_dict {
     dict_entry *entries;
     size_t n_entries;
     size_t capacity_entries; /* a power of two */
-    uint32_t *slots;         /* [2 * capacity_entries] of entry index + 1; NULL in a small dict */
+    uint32_t *buckets;       /* [2 * capacity_entries] of entry index + 1; NULL in a small dict */
 };
 
 value value_str_copy(arena *mem, str string) {
@@ -115,24 +115,24 @@ static bool same_key(value a, value b) {
     return a.kind == b.kind && str_equal(a_bytes, b_bytes);
 }
 
-/* The key's slot, or the empty one where it belongs. The table's address seeds the hash, so that
+/* The key's bucket, or the empty one where it belongs. The table's address seeds the hash, so that
  * a request cannot hold keys that were chosen to collide. */
-static uint32_t *find_slot(const value_dict *dict, value key) {
+static uint32_t *find_bucket(const value_dict *dict, value key) {
     const str bytes = key_bytes(&key);
     const size_t mask = 2 * dict->capacity_entries - 1;
-    size_t i = XXH3_64bits_withSeed(bytes.ptr, bytes.len, (uintptr_t)dict->slots) & mask;
-    while (dict->slots[i] != 0 && !same_key(dict->entries[dict->slots[i] - 1].key, key)) {
+    size_t i = XXH3_64bits_withSeed(bytes.ptr, bytes.len, (uintptr_t)dict->buckets) & mask;
+    while (dict->buckets[i] != 0 && !same_key(dict->entries[dict->buckets[i] - 1].key, key)) {
         i = (i + 1) & mask;
     }
-    return &dict->slots[i];
+    return &dict->buckets[i];
 }
 
 size_t value_find_key(value dict, value key) {
     if (dict.kind != VALUE_DICT) {
         return SIZE_MAX;
     }
-    if (dict.dict->slots != NULL) {
-        return (size_t)*find_slot(dict.dict, key) - 1;
+    if (dict.dict->buckets != NULL) {
+        return (size_t)*find_bucket(dict.dict, key) - 1;
     }
     for (size_t i = 0; i < dict.dict->n_entries; i++) {
         if (same_key(dict.dict->entries[i].key, key)) {
@@ -147,16 +147,16 @@ static bool grow_dict(arena *mem, value_dict *dict) {
     const bool indexed = capacity > MAX_UNINDEXED_ENTRIES;
     dict_entry *entries =
         arena_alloc(mem, capacity < UINT32_MAX ? capacity : SIZE_MAX, sizeof *entries);
-    uint32_t *slots = indexed ? arena_alloc(mem, 2 * capacity, sizeof *slots) : NULL;
-    if (entries == NULL || (indexed && slots == NULL)) {
+    uint32_t *buckets = indexed ? arena_alloc(mem, 2 * capacity, sizeof *buckets) : NULL;
+    if (entries == NULL || (indexed && buckets == NULL)) {
         return false;
     }
     const value_dict old = *dict;
-    *dict = (value_dict){entries, old.n_entries, capacity, slots};
+    *dict = (value_dict){entries, old.n_entries, capacity, buckets};
     for (size_t i = 0; i < old.n_entries; i++) {
         entries[i] = old.entries[i];
         if (indexed) {
-            *find_slot(dict, entries[i].key) = (uint32_t)i + 1;
+            *find_bucket(dict, entries[i].key) = (uint32_t)i + 1;
         }
     }
     return true;
@@ -172,8 +172,8 @@ void value_set_key(arena *mem, value dict, value key, value item) {
         d->entries[index].item = item;
     } else if (d->n_entries < d->capacity_entries || grow_dict(mem, d)) {
         d->entries[d->n_entries++] = (dict_entry){key, item};
-        if (d->slots != NULL) {
-            *find_slot(d, key) = (uint32_t)d->n_entries;
+        if (d->buckets != NULL) {
+            *find_bucket(d, key) = (uint32_t)d->n_entries;
         }
     }
 }

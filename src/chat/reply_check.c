@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "chat/plan.h"
-#include "sample/schema.h"
+#include "grammar/schema/schema.h"
 
 enum { MAX_SHOWN_NAME_BYTES = 64, MAX_REASONING_ENDS = 16 };
 

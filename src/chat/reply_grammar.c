@@ -4,9 +4,9 @@
 #include "base/json.h"
 #include "chat/tools.h"
 #include "chat/xml_grammar.h"
+#include "grammar/gbnf_write.h"
+#include "grammar/schema/schema.h"
 #include "sample/constraint.h"
-#include "sample/gbnf_write.h"
-#include "sample/schema.h"
 
 /* Tools whose rules would lie past the first take any arguments. So do those past the second, which
  * also counts what is discarded: many parameters may refer to one long enum. */

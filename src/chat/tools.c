@@ -1,7 +1,7 @@
 /* tools.c: names, types and plainer forms of tools. */
 #include "chat/tools.h"
 
-#include "sample/schema.h"
+#include "grammar/schema/schema.h"
 
 /* References may form cycles, or double at each level: a walk visits at most this many schemas.
  * Many parameters may refer to one long list, so its items count too. */

@@ -2,8 +2,8 @@
 #include "chat/xml_grammar.h"
 
 #include "chat/tools.h"
-#include "sample/gbnf_write.h"
-#include "sample/grammar/grammar.h"
+#include "grammar/gbnf_write.h"
+#include "grammar/grammar.h"
 
 #define INTEGER_TEXT "^-?(0|[1-9]\\d*)$"
 #define NUMBER_TEXT "^-?(0|[1-9]\\d*)(\\.\\d+)?([eE][-+]?\\d+)?$"

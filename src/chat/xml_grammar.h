@@ -1,6 +1,6 @@
 /* xml_grammar.h: GBNF for the parameters of a call in Qwen's XML, as parse_xml.c reads them. */
 #pragma once
-#include "sample/schema.h"
+#include "grammar/schema/schema.h"
 
 /* Once in each grammar. All are named xml-*. */
 void xml_grammar_write_shared(strbuf *out);

@@ -2,7 +2,7 @@
 #include "base/os.h"
 #include "cli/commands.h"
 #include "cli/load.h"
-#include "format/gguf_write.h"
+#include "format/gguf/write.h"
 #include "model/model.h"
 
 static bool is_interrupted(void) {

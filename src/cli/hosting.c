@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/os.h"
 #include "engine/introspect.h"
-#include "sample/schema.h"
+#include "grammar/schema/schema.h"
 
 static error_code prepare(void *context, error_info *err) {
     hosting *h = context;

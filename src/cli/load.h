@@ -2,7 +2,7 @@
 #pragma once
 #include "chat/turn.h"
 #include "cli/flags.h"
-#include "format/hub.h"
+#include "hub/hub.h"
 #include "lockstep.h"
 
 /* The model that -m or -hf names. It is downloaded if need be, with progress on standard error. */

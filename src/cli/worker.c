@@ -1,7 +1,7 @@
 /* worker.c: `lockstep worker`, and --list-devices. */
 #include "base/log.h"
 #include "cli/commands.h"
-#include "gpu/devices.h"
+#include "exec/ggml/devices.h"
 
 error_code devices_main(arena *mem, const flags *f, error_info *err) {
     (void)mem;

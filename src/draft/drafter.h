@@ -4,8 +4,8 @@
  * which follows its ledger. A drafter changes only the speed: nothing that it says is trusted.
  * Engine thread only, between the target's steps. */
 #pragma once
+#include "exec/executor.h"
 #include "ledger/ledger.h"
-#include "model/executor.h"
 #include "sample/sampler.h"
 
 enum { DRAFT_MAX_TOKENS = 128 };

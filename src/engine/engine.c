@@ -37,19 +37,6 @@ const char *ls_version(void) {
     return LOCKSTEP_VERSION;
 }
 
-const char *ls_miss_name(ls_miss miss) {
-    static const char *const NAMES[] = {
-        [LS_MISS_NONE] = "none",
-        [LS_MISS_NOTHING_CACHED] = "nothing_cached",
-        [LS_MISS_EXTENDS] = "extends",
-        [LS_MISS_DIVERGES] = "diverges",
-        [LS_MISS_NO_CHECKPOINT] = "no_checkpoint",
-        [LS_MISS_EVICTED] = "evicted",
-        [LS_MISS_REUSE_OFF] = "reuse_off",
-    };
-    return (size_t)miss < COUNT_OF(NAMES) ? NAMES[miss] : "unknown";
-}
-
 const char *ls_tier_name(ls_tier tier) {
     static const char *const NAMES[] = {
         [LS_TIER_NONE] = "none",

@@ -4,8 +4,8 @@
 #include "draft/control/choice.h"
 #include "engine/activity.h"
 #include "engine/scheduler.h"
+#include "exec/executor.h"
 #include "lockstep.h"
-#include "model/executor.h"
 #include "tokenizer/tokenizer.h"
 
 /* All are borrowed, and must outlive the engine. */

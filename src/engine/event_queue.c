@@ -1,4 +1,4 @@
-/* event_queue.c: a ring of slots, described by counts that only grow:
+/* event_queue.c: a ring of events, described by counts that only grow:
  *
  *   n_returned <= n_read <= n_flushed <= n_added <= n_returned + capacity */
 #include "engine/event_queue.h"
@@ -73,14 +73,14 @@ bool event_queue_is_half_empty(const event_queue *q) {
     return event_queue_room(q) >= q->capacity / 2;
 }
 
-event_slot event_queue_add(event_queue *q, ls_event_kind kind) {
+event_buffers event_queue_add(event_queue *q, ls_event_kind kind) {
     ASSERT(!q->writer.has_last && (kind == LS_EVENT_DONE || event_queue_room(q) > 0));
     q->writer.has_last = kind == LS_EVENT_DONE;
     const size_t index = q->writer.has_last ? q->capacity : q->writer.n_added++ % q->capacity;
-    const event_slot slot = {&q->events[index], q->texts + index * q->options.max_text_bytes,
-                             q->tops + index * q->options.n_top};
-    *slot.event = (ls_event){.kind = kind, .text = {slot.text, 0}, .top = slot.top};
-    return slot;
+    const event_buffers out = {&q->events[index], q->texts + index * q->options.max_text_bytes,
+                               q->tops + index * q->options.n_top};
+    *out.event = (ls_event){.kind = kind, .text = {out.text, 0}, .top = out.top};
+    return out;
 }
 
 void event_queue_add_progress(event_queue *q, const ls_usage *usage) {

@@ -20,7 +20,7 @@ typedef struct {
     ls_event *event;
     char *text;
     ls_logprob *top;
-} event_slot;
+} event_buffers;
 
 MUST_USE error_code event_queue_create(const event_queue_options *options, event_queue **out,
                                        error_info *err);
@@ -29,7 +29,7 @@ void event_queue_destroy(event_queue *q);
 /* For the writer. The reader sees nothing until a flush. */
 size_t event_queue_room(const event_queue *q);
 bool event_queue_is_half_empty(const event_queue *q);
-event_slot event_queue_add(event_queue *q, ls_event_kind kind); /* needs room, unless the last */
+event_buffers event_queue_add(event_queue *q, ls_event_kind kind); /* needs room, unless the last */
 void event_queue_add_progress(event_queue *q, const ls_usage *usage);
 void event_queue_flush(event_queue *q);
 

@@ -2,8 +2,8 @@
 #include "engine/learned.h"
 
 #include "base/log.h"
-#include "cache/tier_key.h"
-#include "cache/tier_record.h"
+#include "cache/tiers/key.h"
+#include "cache/tiers/record.h"
 
 /* Drafters are published as floats. Beside a quantised target they would cost twice the time that
  * they need to, and their precision changes no reply. */

@@ -3,8 +3,8 @@
 #pragma once
 #include "draft/control/choice.h"
 #include "draft/learned/model_drafter.h"
+#include "exec/select.h"
 #include "format/model_digest.h"
-#include "gpu/exec_select.h"
 
 /* Starts as {0}. */
 typedef struct {

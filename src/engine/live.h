@@ -1,6 +1,6 @@
 /* live.h: the state of a running engine, for metrics and the live view. Any thread. */
 #pragma once
-#include "cache/prefix_outline.h"
+#include "cache/tree/outline.h"
 #include "engine/activity.h"
 
 enum { LIVE_MAX_RUNNING = 32, LIVE_USES = 8 };

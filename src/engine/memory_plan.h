@@ -1,7 +1,7 @@
 /* memory_plan.h: divides free memory among weights, context, checkpoints and the RAM tier.
  * docs/memory.md gives the rules. Planning asks nothing of the system and allocates nothing. */
 #pragma once
-#include "model/executor.h"
+#include "exec/executor.h"
 
 #define MEMORY_UNLIMITED SIZE_MAX
 /* 1024 MiB, or an eighth of free memory if that is less. */

@@ -11,6 +11,19 @@ typedef struct {
     char text[SHOWN_BYTES * ESCAPE_BYTES + 1];
 } quotation;
 
+const char *ls_miss_name(ls_miss miss) {
+    static const char *const NAMES[] = {
+        [LS_MISS_NONE] = "none",
+        [LS_MISS_NOTHING_CACHED] = "nothing_cached",
+        [LS_MISS_EXTENDS] = "extends",
+        [LS_MISS_DIVERGES] = "diverges",
+        [LS_MISS_NO_CHECKPOINT] = "no_checkpoint",
+        [LS_MISS_EVICTED] = "evicted",
+        [LS_MISS_REUSE_OFF] = "reuse_off",
+    };
+    return (size_t)miss < COUNT_OF(NAMES) ? NAMES[miss] : "unknown";
+}
+
 cache_hit miss_survey(const scheduler *s, const ls_request *r) {
     const ledger_key key = ledger_key_of(r->ledger);
     const size_t n_entries = ledger_count(r->ledger);

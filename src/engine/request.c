@@ -241,12 +241,12 @@ static void account(ls_request *r, size_t n_entries, uint64_t now_ns) {
 }
 
 static void score(ls_request *r, logit_row *row) {
-    const event_slot slot = event_queue_add(r->events, LS_EVENT_SCORE);
-    const double log_total = logit_row_softmax(row, slot.top, r->n_top);
-    slot.event->token = ledger_entries(r->ledger)[r->next_scored++];
-    slot.event->logprob = logit_row_logprob(row, log_total, slot.event->token);
-    slot.event->n_top = r->n_top;
-    slot.event->usage = r->usage;
+    const event_buffers out = event_queue_add(r->events, LS_EVENT_SCORE);
+    const double log_total = logit_row_softmax(row, out.top, r->n_top);
+    out.event->token = ledger_entries(r->ledger)[r->next_scored++];
+    out.event->logprob = logit_row_logprob(row, log_total, out.event->token);
+    out.event->n_top = r->n_top;
+    out.event->usage = r->usage;
 }
 
 static ls_finish finish_after(const ls_request *r, ls_token token) {
@@ -276,11 +276,11 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
         r->finish = LS_FINISH_ERROR;
         return false;
     }
-    const event_slot slot = event_queue_add(r->events, LS_EVENT_TOKEN);
+    const event_buffers out = event_queue_add(r->events, LS_EVENT_TOKEN);
     if (r->wants_logprobs) {
         logit_row_undo_edits(row);
     }
-    const double log_total = r->wants_logprobs ? logit_row_softmax(row, slot.top, r->n_top) : 0;
+    const double log_total = r->wants_logprobs ? logit_row_softmax(row, out.top, r->n_top) : 0;
     const bool was_guessed = guess != NULL && *guess == token;
     ledger_append(r->ledger, token);
     r->usage.n_generated++;
@@ -288,13 +288,13 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
 
     const tokenizer *tok = r->rules->tok;
     if (r->shows_control || !(tokenizer_is_control(tok, token) || tokenizer_is_end(tok, token))) {
-        slot.event->text.n_bytes = reply_text_add(r->text, tokenizer_piece(tok, token), slot.text);
+        out.event->text.n_bytes = reply_text_add(r->text, tokenizer_piece(tok, token), out.text);
     }
-    slot.event->token = token;
-    slot.event->drafter = was_guessed ? r->drafts.drafter : NULL;
-    slot.event->logprob = r->wants_logprobs ? logit_row_logprob(row, log_total, token) : 0;
-    slot.event->n_top = r->n_top;
-    slot.event->usage = r->usage;
+    out.event->token = token;
+    out.event->drafter = was_guessed ? r->drafts.drafter : NULL;
+    out.event->logprob = r->wants_logprobs ? logit_row_logprob(row, log_total, token) : 0;
+    out.event->n_top = r->n_top;
+    out.event->usage = r->usage;
     r->finish = finish_after(r, token);
     return was_guessed;
 }
@@ -344,12 +344,12 @@ void request_resume_draw(ls_request *r, logit_row *row, uint64_t now_ns) {
 }
 
 void request_send_last_event(ls_request *r) {
-    const event_slot slot = event_queue_add(r->events, LS_EVENT_DONE);
-    reply_text_stopped(r->text, &slot.event->stop_index);
-    slot.event->text.n_bytes = reply_text_finish(r->text, slot.text);
-    slot.event->usage = r->usage;
-    slot.event->finish = r->finish;
-    slot.event->message = r->failure.message;
+    const event_buffers out = event_queue_add(r->events, LS_EVENT_DONE);
+    reply_text_stopped(r->text, &out.event->stop_index);
+    out.event->text.n_bytes = reply_text_finish(r->text, out.text);
+    out.event->usage = r->usage;
+    out.event->finish = r->finish;
+    out.event->message = r->failure.message;
     event_queue_flush(r->events);
 }
 

@@ -5,11 +5,11 @@
 #pragma once
 #include <stdatomic.h>
 
-#include "cache/prefix_tree.h"
+#include "cache/tree/prefix_tree.h"
 #include "draft/control/request_drafts.h"
 #include "engine/event_queue.h"
 #include "engine/turns.h"
-#include "model/executor.h"
+#include "exec/executor.h"
 #include "sample/reply_text.h"
 #include "sample/sampler.h"
 #include "tokenizer/tokenizer.h"
@@ -62,7 +62,7 @@ struct ls_request {
     /* A draw that needs more work keeps its row's logits. Meanwhile no entry is pending. */
     bool is_drawing;
     float *drawn_logits; /* [n_vocab]; NULL without a constraint */
-    /* The planner's. */
+    /* The batcher's. */
     uint64_t sampling_ns, row_sampling_ns; /* in its latest step */
     uint64_t last_turn;
     bool sits_out; /* this step */

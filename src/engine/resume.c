@@ -143,7 +143,7 @@ static bool is_users(const void *context, size_t index) {
     return turns_is_users(r->rules->tok, ledger_entries(r->ledger) + index, r->n_given - index);
 }
 
-static void plan_places(scheduler *s, ls_request *r, size_t n_shared) {
+static void find_places(scheduler *s, ls_request *r, size_t n_shared) {
     const place_query query = {
         .entries = ledger_entries(r->ledger),
         .n_prompt = r->n_given,
@@ -170,8 +170,8 @@ static void plan_places(scheduler *s, ls_request *r, size_t n_shared) {
 error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_info *err) {
     const ledger_key key = ledger_key_of(r->ledger);
     cache_hit hit = miss_survey(s, r);
-    conversation_slot *slots = NULL;
-    TRY(conversations_open(&s->conversations, r->scope, &slots, err));
+    slot_state *slots = NULL;
+    TRY(slot_table_open(&s->slots, r->scope, &slots, err));
     TRY(renew_sequence(s, r, err));
     if (s->tiers != NULL && (!s->ex->needs_checkpoints || prefix_tree_checkpoint_room(s->tree))) {
         TRY(resume_from_tiers(s, r, &hit, err));
@@ -184,7 +184,7 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
     }
     if (!r->has_started) {
         miss_explain(s, r, &hit);
-        conversations_enter(&s->conversations, slots, r);
+        slot_table_enter(&s->slots, slots, r);
     }
     request_start(r, hit.n_reused, now_ns);
     r->n_shared = hit.n_reused;
@@ -195,6 +195,6 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
     }
     const size_t n_shared = size_min(hit.parting.n_shared, ledger_count(r->ledger) - 1);
     r->turn = prefix_tree_begin_turn(s->tree, key, size_max(n_shared, hit.n_reused));
-    plan_places(s, r, n_shared);
+    find_places(s, r, n_shared);
     return ERROR_NONE;
 }

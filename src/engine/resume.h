@@ -3,7 +3,7 @@
 #pragma once
 #include "engine/scheduler.h"
 
-/* Gives `r` a sequence at the longest prefix that the tree or the tiers can resume, and plans its
+/* Gives `r` a sequence at the longest prefix that the tree or the tiers can resume, and places its
  * checkpoints. Without a sequence and without an error, it should wait for running requests to
  * make room for what the tiers hold. */
 MUST_USE error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_info *err);

@@ -50,7 +50,7 @@ static void shift_request(scheduler *s, ls_request *r) {
 }
 
 static void end(scheduler *s, ls_request *r) {
-    conversations_leave(&s->conversations, r);
+    slot_table_leave(&s->slots, r);
     request_send_last_event(r);
     request_disown(r);
 }

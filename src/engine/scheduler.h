@@ -4,16 +4,16 @@
  * The oldest running request that is being read is never paused, so all of them finish.
  * Engine thread only. */
 #pragma once
-#include "cache/prefix_tree.h"
+#include "cache/tree/prefix_tree.h"
 #include "draft/control/control.h"
-#include "engine/conversations.h"
+#include "engine/slot_table.h"
 
 typedef struct {
     executor *ex;
     draft_control *drafting;
     prefix_tree *tree;
     tiers *tiers; /* or NULL */
-    conversations conversations;
+    slot_table slots;
     request_list waiting; /* in order of arrival; the paused go first */
     request_list running; /* by rank: oldest first */
     uint64_t n_ranks;

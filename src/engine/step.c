@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
-#include "engine/plan.h"
+#include "engine/batch.h"
 #include "engine/resume.h"
 
 /* A step's failure may be another request's doing, or may pass; a second one, alone, is final. */
@@ -15,7 +15,7 @@ static const uint64_t MAX_UNWRITTEN_NS = 10000000000;
 struct stepper {
     const engine_parts *parts;
     scheduler scheduler;
-    planner *planner;
+    batcher *batcher;
     logit_row *row;
     size_t *n_kept_rows; /* [max_sequences] */
     write_through writing;
@@ -35,11 +35,11 @@ static error_code create_parts(stepper *s, const engine_parts *parts, error_info
                                             .now_ns = parts->now_ns,
                                             .context = parts->context};
     TRY(draft_control_create(&drafting, &s->scheduler.drafting, err));
-    const planner_options planning = {ex, s->scheduler.drafting, parts->info.batch_tokens,
+    const batcher_options batching = {ex, s->scheduler.drafting, parts->info.batch_tokens,
                                       parts->max_draft_tokens};
-    TRY(planner_create(&planning, &s->planner, err));
+    TRY(batcher_create(&batching, &s->batcher, err));
     TRY(prefix_tree_create(ex, parts->max_checkpoints, parts->tiers, &s->scheduler.tree, err));
-    s->scheduler.conversations.n_slots = ex->limits.max_sequences;
+    s->scheduler.slots.n_slots = ex->limits.max_sequences;
     TRY(logit_row_create(ex->n_vocab, &s->row, err));
     s->n_kept_rows = mem_alloc(ex->limits.max_sequences, sizeof *s->n_kept_rows);
     return s->n_kept_rows != NULL ? ERROR_NONE : error_memory(err);
@@ -78,8 +78,8 @@ void stepper_destroy(stepper *s) {
             finish_writing(&s->scheduler);
         }
         prefix_tree_destroy(s->scheduler.tree);
-        conversations_free(&s->scheduler.conversations);
-        planner_destroy(s->planner);
+        slot_table_free(&s->scheduler.slots);
+        batcher_destroy(s->batcher);
         draft_control_destroy(s->scheduler.drafting);
         logit_row_destroy(s->row);
         mem_free(s->n_kept_rows);
@@ -100,22 +100,22 @@ static uint64_t now_ns(const stepper *s) {
 }
 
 /* Drops the items of requests that were paused, or failed. */
-static void reserve(stepper *s, step_plan *plan) {
+static void reserve(stepper *s, step_batch *batch) {
     size_t n_kept = 0;
-    for (size_t i = 0; i < plan->n_items; i++) {
-        ls_request *r = plan->requests[i];
-        if (r->sequence != NULL && scheduler_reserve(&s->scheduler, r, plan->items[i].rows)) {
-            plan->requests[n_kept] = r;
-            plan->items[n_kept++] = plan->items[i];
+    for (size_t i = 0; i < batch->n_items; i++) {
+        ls_request *r = batch->requests[i];
+        if (r->sequence != NULL && scheduler_reserve(&s->scheduler, r, batch->items[i].rows)) {
+            batch->requests[n_kept] = r;
+            batch->items[n_kept++] = batch->items[i];
         }
     }
-    plan->n_items = n_kept;
+    batch->n_items = n_kept;
 }
 
 static bool are_all_cancelled(void *context) {
-    const step_plan *plan = context;
-    for (size_t i = 0; i < plan->n_items; i++) {
-        if (!atomic_load(&plan->requests[i]->is_cancelled)) {
+    const step_batch *batch = context;
+    for (size_t i = 0; i < batch->n_items; i++) {
+        if (!atomic_load(&batch->requests[i]->is_cancelled)) {
             return false;
         }
     }
@@ -145,45 +145,45 @@ static bool check_weights(stepper *s) {
     return s->n_doubts == n_earlier && s->n_doubts % 2 == 0;
 }
 
-static bool run(stepper *s, step_plan *plan, uint64_t *duration_ns) {
+static bool run(stepper *s, step_batch *batch, uint64_t *duration_ns) {
     executor *ex = s->parts->ex;
     error_info err;
     const uint64_t started_ns = now_ns(s);
     const error_code code =
-        ex->verbs->step(ex, plan->items, plan->n_items, are_all_cancelled, plan, &err);
+        ex->verbs->step(ex, batch->items, batch->n_items, are_all_cancelled, batch, &err);
     if (!check_weights(s)) {
         return false;
     }
     if (code == ERROR_NONE) {
         *duration_ns = now_ns(s) - started_ns;
-        for (size_t i = 0; i < plan->n_items; i++) {
-            plan->requests[i]->usage.model_ns += *duration_ns;
+        for (size_t i = 0; i < batch->n_items; i++) {
+            batch->requests[i]->usage.model_ns += *duration_ns;
         }
         return true;
     }
-    if (!are_all_cancelled(plan)) {
+    if (!are_all_cancelled(batch)) {
         log_write(LOG_WARNING, "a step failed: %s", err.message);
         activity_fail_step(s->parts->activity, &err);
-        for (size_t i = 0; i < plan->n_items; i++) {
-            if (++plan->requests[i]->n_failed_steps == MAX_FAILED_STEPS) {
-                request_fail(plan->requests[i], &err);
+        for (size_t i = 0; i < batch->n_items; i++) {
+            if (++batch->requests[i]->n_failed_steps == MAX_FAILED_STEPS) {
+                request_fail(batch->requests[i], &err);
             }
         }
     }
     return false;
 }
 
-static void sample(stepper *s, const step_plan *plan) {
+static void sample(stepper *s, const step_batch *batch) {
     const uint64_t ran_ns = now_ns(s);
     uint64_t begin_ns = ran_ns;
-    for (size_t i = 0; i < plan->n_items; i++) {
-        ls_request *r = plan->requests[i];
-        const exec_item *item = &plan->items[i];
+    for (size_t i = 0; i < batch->n_items; i++) {
+        ls_request *r = batch->requests[i];
+        const exec_item *item = &batch->items[i];
         r->n_failed_steps = 0;
         s->n_kept_rows[i] = request_take_rows(r, item, i, s->parts->ex, s->row, ran_ns);
         const size_t n_unread = ledger_range_count(item->rows) - s->n_kept_rows[i];
         const uint64_t end_ns = now_ns(s);
-        planner_observe_sampling(s->planner, r, item->n_logits - size_min(item->n_logits, n_unread),
+        batcher_observe_sampling(s->batcher, r, item->n_logits - size_min(item->n_logits, n_unread),
                                  begin_ns, end_ns);
         begin_ns = end_ns;
     }
@@ -193,25 +193,25 @@ static void sample(stepper *s, const step_plan *plan) {
 static bool share_sampling(stepper *s) {
     const uint64_t begin_ns = now_ns(s);
     ls_request *r = NULL;
-    const bool has_costly = planner_share_sampling(s->planner, &s->scheduler.running, begin_ns, &r);
+    const bool has_costly = batcher_share_sampling(s->batcher, &s->scheduler.running, begin_ns, &r);
     if (r != NULL && r->is_drawing) {
         mem_forbid(true);
-        for (size_t n = planner_count_allowances(s->planner); n > 0 && r->is_drawing; n--) {
+        for (size_t n = batcher_count_allowances(s->batcher); n > 0 && r->is_drawing; n--) {
             request_resume_draw(r, s->row, begin_ns);
         }
         mem_forbid(false);
-        planner_observe_sampling(s->planner, r, 0, begin_ns, now_ns(s));
+        batcher_observe_sampling(s->batcher, r, 0, begin_ns, now_ns(s));
         event_queue_flush(r->events);
     }
     return has_costly;
 }
 
-static void commit(stepper *s, const step_plan *plan, bool has_run) {
+static void commit(stepper *s, const step_batch *batch, bool has_run) {
     executor *ex = s->parts->ex;
-    for (size_t i = 0; i < plan->n_items; i++) {
+    for (size_t i = 0; i < batch->n_items; i++) {
         const size_t n_rows = has_run ? s->n_kept_rows[i] : 0;
-        ex->verbs->commit(ex, plan->items[i].sequence, n_rows);
-        ledger_commit(plan->requests[i]->ledger, n_rows);
+        ex->verbs->commit(ex, batch->items[i].sequence, n_rows);
+        ledger_commit(batch->requests[i]->ledger, n_rows);
     }
 }
 
@@ -236,30 +236,30 @@ bool stepper_step(stepper *s) {
     }
     const uint64_t begin_ns = now_ns(s);
     scheduler_admit(&s->scheduler, begin_ns);
-    step_plan plan = planner_plan(s->planner, &s->scheduler.running);
-    if (plan.n_items == 0) {
+    step_batch batch = batcher_fill(s->batcher, &s->scheduler.running);
+    if (batch.n_items == 0) {
         write_turn(s);
         return has_costly || s->writing == WRITE_THROUGH_MORE;
     }
-    reserve(s, &plan);
+    reserve(s, &batch);
 
     mem_forbid(true);
     uint64_t duration_ns = 0;
-    const bool has_run = plan.n_items > 0 && run(s, &plan, &duration_ns);
+    const bool has_run = batch.n_items > 0 && run(s, &batch, &duration_ns);
     if (has_run) {
-        activity_begin_step(s->parts->activity, plan.requests, plan.n_items);
-        sample(s, &plan);
-        activity_end_step(s->parts->activity, plan.requests, plan.n_items, begin_ns, now_ns(s));
+        activity_begin_step(s->parts->activity, batch.requests, batch.n_items);
+        sample(s, &batch);
+        activity_end_step(s->parts->activity, batch.requests, batch.n_items, begin_ns, now_ns(s));
     }
-    commit(s, &plan, has_run);
+    commit(s, &batch, has_run);
     if (has_run) {
-        planner_observe(s->planner, &plan, duration_ns);
+        batcher_observe(s->batcher, &batch, duration_ns);
     }
     mem_forbid(false);
 
-    for (size_t i = 0; i < plan.n_items; i++) {
-        event_queue_flush(plan.requests[i]->events);
-        resume_pass_place(&s->scheduler, plan.requests[i]);
+    for (size_t i = 0; i < batch.n_items; i++) {
+        event_queue_flush(batch.requests[i]->events);
+        resume_pass_place(&s->scheduler, batch.requests[i]);
     }
     if (now_ns(s) - s->written_ns >= MAX_UNWRITTEN_NS) {
         write_turn(s);

@@ -1,4 +1,4 @@
-/* step.h: one turn of the engine: admit, plan, reserve, run, sample, commit, retire.
+/* step.h: one turn of the engine: admit, batch, reserve, run, sample, commit, retire.
  * Engine thread only. */
 #pragma once
 #include "engine/engine.h"

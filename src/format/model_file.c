@@ -2,8 +2,8 @@
 #include "format/model_file.h"
 
 #include "base/mem.h"
-#include "format/gguf.h"
-#include "format/hf_folder.h"
+#include "format/gguf/gguf.h"
+#include "format/hf/folder.h"
 #include "format/recipe.h"
 
 /* Far above any real model's: a value takes more room in memory than in a file. */

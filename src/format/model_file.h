@@ -5,7 +5,7 @@
 #pragma once
 #include "base/os.h"
 #include "base/value.h"
-#include "format/weight_type.h"
+#include "quant/weight_type.h"
 
 typedef struct model_file model_file;
 typedef struct hf_family hf_family;

@@ -3,8 +3,8 @@
 
 #include "base/mem.h"
 #include "base/utf8.h"
-#include "sample/grammar/automaton.h"
-#include "sample/grammar/matcher.h"
+#include "grammar/automaton.h"
+#include "grammar/matcher.h"
 
 enum { TAIL_BYTES = 2 * CONSTRAINT_MAX_MARKER_BYTES };
 

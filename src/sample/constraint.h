@@ -7,8 +7,8 @@
  * answers are void. With a new allowance, either ask the same again, in the same order, and it goes
  * on where it was; or look anew. */
 #pragma once
+#include "grammar/token_index.h"
 #include "lockstep.h"
-#include "sample/grammar/token_index.h"
 
 enum {
     CONSTRAINT_MAX_MARKER_BYTES = 256,

@@ -19,9 +19,10 @@ struct text_set {
 
 static uint32_t *edge(const text_set *set, uint32_t parent, uint8_t byte) {
     for (size_t i = random_mix((uint64_t)parent << 8 | byte);; i++) {
-        uint32_t *slot = &set->edges[i & set->edges_mask];
-        if (*slot == 0 || (set->nodes[*slot].parent == parent && set->nodes[*slot].byte == byte)) {
-            return slot;
+        uint32_t *bucket = &set->edges[i & set->edges_mask];
+        if (*bucket == 0 ||
+            (set->nodes[*bucket].parent == parent && set->nodes[*bucket].byte == byte)) {
+            return bucket;
         }
     }
 }

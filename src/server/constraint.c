@@ -1,8 +1,8 @@
 /* constraint.c: reads a constraint in any of its spellings. */
 #include "server/constraint.h"
 
-#include "sample/schema.h"
-#include "sample/schema/compare.h"
+#include "grammar/schema/compare.h"
+#include "grammar/schema/schema.h"
 #include "server/fields.h"
 
 /* llama-server's kinds of trigger that are plain text; the higher ones are patterns. */

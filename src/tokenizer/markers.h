@@ -2,7 +2,7 @@
  * control, user-defined or even normal tokens, so the type alone cannot decide. */
 #pragma once
 #include "base/str.h"
-#include "format/hf_tokenizer_rules.h"
+#include "format/hf/tokenizer_rules.h"
 
 /* Spelled "<|name|>", as only control tokens are. */
 bool marker_looks_like_control(str spelling);

@@ -59,20 +59,20 @@ static int parse_byte_token(str s) {
 
 /* Tables */
 
-static size_t table_slots(size_t n_entries) {
-    size_t n_slots = 16;
-    while (n_slots < 2 * n_entries) {
-        n_slots *= 2;
+static size_t table_buckets(size_t n_entries) {
+    size_t n_buckets = 16;
+    while (n_buckets < 2 * n_entries) {
+        n_buckets *= 2;
     }
-    return n_slots;
+    return n_buckets;
 }
 
-/* The slot that holds `bytes`, or the free one where they belong. */
-static uint64_t *index_slot(const vocab *v, str bytes, uint64_t hash) {
+/* The bucket that holds `bytes`, or the free one where they belong. */
+static uint64_t *index_bucket(const vocab *v, str bytes, uint64_t hash) {
     for (size_t i = hash & v->index_mask;; i = (i + 1) & v->index_mask) {
-        const uint64_t slot = v->index[i];
-        if (slot == 0 ||
-            (slot >> 32 == hash >> 32 && str_equal(vocab_piece(v, (uint32_t)slot - 1), bytes))) {
+        const uint64_t bucket = v->index[i];
+        if (bucket == 0 || (bucket >> 32 == hash >> 32 &&
+                            str_equal(vocab_piece(v, (uint32_t)bucket - 1), bytes))) {
             return &v->index[i];
         }
     }
@@ -82,15 +82,15 @@ uint32_t vocab_find(const vocab *v, str bytes) {
     if (bytes.len > v->max_piece_bytes) {
         return TOKEN_NONE;
     }
-    /* A free slot gives 0 - 1, which is TOKEN_NONE. */
-    return (uint32_t)*index_slot(v, bytes, str_hash(bytes)) - 1;
+    /* A free bucket gives 0 - 1, which is TOKEN_NONE. */
+    return (uint32_t)*index_bucket(v, bytes, str_hash(bytes)) - 1;
 }
 
 static void index_add(vocab *v, uint32_t id) {
     const uint64_t hash = str_hash(vocab_piece(v, id));
-    uint64_t *slot = index_slot(v, vocab_piece(v, id), hash);
-    if (*slot == 0 || v->tokens[id].type == TOKEN_NORMAL) {
-        *slot = hash >> 32 << 32 | (id + 1);
+    uint64_t *bucket = index_bucket(v, vocab_piece(v, id), hash);
+    if (*bucket == 0 || v->tokens[id].type == TOKEN_NORMAL) {
+        *bucket = hash >> 32 << 32 | (id + 1);
     }
 }
 
@@ -98,7 +98,7 @@ static uint64_t pair_key(uint32_t left, uint32_t right) {
     return ~((uint64_t)left << 32 | right);
 }
 
-static vocab_pair *pair_slot(const vocab *v, uint64_t key) {
+static vocab_pair *pair_bucket(const vocab *v, uint64_t key) {
     size_t i = random_mix(key) & v->pairs_mask;
     while (v->pairs[i].key != 0 && v->pairs[i].key != key) {
         i = (i + 1) & v->pairs_mask;
@@ -109,7 +109,7 @@ static vocab_pair *pair_slot(const vocab *v, uint64_t key) {
 vocab_merge vocab_merge_of(const vocab *v, uint32_t left, uint32_t right, str joined) {
     const vocab_merge none = {RANK_NONE, TOKEN_NONE};
     if (v->pairs != NULL) {
-        const vocab_pair *pair = pair_slot(v, pair_key(left, right));
+        const vocab_pair *pair = pair_bucket(v, pair_key(left, right));
         return pair->key != 0 ? pair->merge : none;
     }
     const uint32_t id = vocab_find(v, joined);
@@ -339,13 +339,13 @@ static void add_merge(vocab *v, str line, size_t space, uint32_t rank, char *roo
     const uint32_t id = vocab_find(v, (str){room, n_left + n_right});
     if (left != TOKEN_NONE && right != TOKEN_NONE && id != TOKEN_NONE) {
         const uint64_t key = pair_key(left, right);
-        *pair_slot(v, key) = (vocab_pair){key, {rank, id}};
+        *pair_bucket(v, key) = (vocab_pair){key, {rank, id}};
     }
 }
 
 static error_code load_merges(arena *mem, vocab *v, value merges, error_info *err) {
     const size_t n_merges = value_count(merges);
-    v->pairs_mask = table_slots(n_merges) - 1;
+    v->pairs_mask = table_buckets(n_merges) - 1;
     v->pairs = arena_alloc(mem, v->pairs_mask + 1, sizeof *v->pairs);
     char *room = arena_alloc(mem, MAX_SPELLING_BYTES, 1);
     if (v->pairs == NULL || room == NULL) {
@@ -439,7 +439,7 @@ error_code vocab_load(arena *mem, value metadata, vocab *out, error_info *err) {
     if (value_is_set(types)) {
         TRY(check_list(types, "tokenizer.ggml.token_type", v.n_tokens, err));
     }
-    v.index_mask = table_slots(v.n_tokens) - 1;
+    v.index_mask = table_buckets(v.n_tokens) - 1;
     v.index = arena_alloc(mem, v.index_mask + 1, sizeof *v.index);
     v.tokens = arena_alloc(mem, v.n_tokens, sizeof *v.tokens);
     if (v.index == NULL || v.tokens == NULL) {

@@ -1,7 +1,7 @@
 /* vocab.h: the tokens of a model: their bytes, their roles, and which pairs of them merge.
  * Read-only once loaded. It lives in the arena that it was loaded into. */
 #pragma once
-#include "format/hf_tokenizer_rules.h"
+#include "format/hf/tokenizer_rules.h"
 #include "tokenizer/tokenizer.h"
 
 #define RANK_NONE UINT32_MAX

@@ -4,7 +4,7 @@
 #pragma once
 #include <stdatomic.h>
 
-#include "model/executor.h"
+#include "exec/executor.h"
 
 enum {
     FAKE_PAGE_TOKENS = 16,

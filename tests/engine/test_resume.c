@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "engine/rig.h"
 #include "sample/sampler.h"
-#include "sim/call.h"
 #include "sim/disk.h"
+#include "sim/request.h"
 #include "support/unit.h"
 
 enum { CONTEXT = 1024, N_TEXTS = 3, MESSAGE_TOKENS = 50, OTHER_WORD = 63 };
@@ -27,23 +27,23 @@ static machine_options options_for(fake_kind kind) {
                              .n_affordable = 128};
 }
 
-static call *submit(machine *m, call *c) {
-    assert_int_equal(call_submit(c, m), LS_OK);
+static sim_request *submit(machine *m, sim_request *c) {
+    assert_int_equal(sim_request_submit(c, m), LS_OK);
     return c;
 }
 
-static ls_usage finish(machine *m, call *c) {
-    call_finish(c, m);
+static ls_usage finish(machine *m, sim_request *c) {
+    sim_request_finish(c, m);
     assert_int_equal(c->finish, LS_FINISH_LENGTH);
-    call_compare(c, m);
+    sim_request_compare(c, m);
     const ls_usage usage = c->usage;
-    call_destroy(c);
+    sim_request_destroy(c);
     return usage;
 }
 
 /* The token at `edited`, if the prompt has one there, is not the text's. */
-static call *create_edited(machine *m, size_t text, size_t n_prompt, size_t edited) {
-    call *c = call_create(m, texts[text], n_prompt, 1);
+static sim_request *create_edited(machine *m, size_t text, size_t n_prompt, size_t edited) {
+    sim_request *c = sim_request_create(m, texts[text], n_prompt, 1);
     if (edited < n_prompt) {
         c->tokens[edited] = OTHER_WORD;
     }
@@ -77,7 +77,7 @@ TEST(test_each_miss_has_its_reason) {
     assert_usage(ask(m, 0, 200), 199, 200, "none", "memory");
     assert_usage(ask(m, 0, 300), 200, 200, "extends", "memory");
     assert_usage(ask_edited(m, 0, 300, 120), 120, 120, "diverges", "memory");
-    call *c = call_create(m, texts[0], 300, 1);
+    sim_request *c = sim_request_create(m, texts[0], 300, 1);
     c->options.max_reused_tokens = 10;
     assert_usage(finish(m, submit(m, c)), 10, 300, "reuse_off", "memory");
     ask(m, 1, CONTEXT - 1);
@@ -94,7 +94,7 @@ TEST(test_a_hit_resumes_at_the_last_checkpoint_of_the_shared_part) {
         assert_usage(ask_edited(m, 0, 310, 301), 300, 301, "no_checkpoint", "memory");
         assert_usage(ask_edited(m, 0, 220, 200), 200, 200, "diverges", "memory");
         assert_usage(ask_edited(m, 0, 220, 199), 150, 199, "no_checkpoint", "memory");
-        call *c = call_create(m, texts[0], 220, 1);
+        sim_request *c = sim_request_create(m, texts[0], 220, 1);
         c->tokens[199] = OTHER_WORD + 1; /* where the last prompt left the tree */
         assert_usage(finish(m, submit(m, c)), 199, 199, "diverges", "memory");
         machine_stop(m);
@@ -103,18 +103,20 @@ TEST(test_a_hit_resumes_at_the_last_checkpoint_of_the_shared_part) {
 
 TEST(test_a_reply_and_a_cancelled_prompt_are_resumed_at_their_ends) {
     machine *m = machine_start(&fake_model, options_for(FAKE_RECURRENT));
-    call *first = submit(m, call_create(m, texts[0], 103, 200));
-    call_finish(first, m);
-    assert_int_equal(finish(m, submit(m, call_create(m, first->tokens, 303, 1))).n_reused, 302);
+    sim_request *first = submit(m, sim_request_create(m, texts[0], 103, 200));
+    sim_request_finish(first, m);
+    assert_int_equal(finish(m, submit(m, sim_request_create(m, first->tokens, 303, 1))).n_reused,
+                     302);
     first->tokens[290] = OTHER_WORD;
-    assert_int_equal(finish(m, submit(m, call_create(m, first->tokens, 303, 1))).n_reused, 231);
-    call_destroy(first);
+    assert_int_equal(finish(m, submit(m, sim_request_create(m, first->tokens, 303, 1))).n_reused,
+                     231);
+    sim_request_destroy(first);
 
-    call *cancelled = call_create(m, texts[1], 400, 1);
+    sim_request *cancelled = sim_request_create(m, texts[1], 400, 1);
     cancelled->options.n_turn_starts = 0;
     submit(m, cancelled);
     machine_step(m);
-    call_destroy(cancelled);
+    sim_request_destroy(cancelled);
     assert_int_equal(ask(m, 1, 400).n_reused, 64);
     machine_stop(m);
 }
@@ -131,7 +133,7 @@ TEST(test_without_checkpoints_nothing_is_reused_and_no_step_is_cut) {
 
 TEST(test_requests_that_arrive_together_compute_their_common_prefix_once) {
     machine *m = machine_start(&fake_model, options_for(FAKE_RECURRENT));
-    call *calls[] = {
+    sim_request *calls[] = {
         submit(m, create_edited(m, 0, 240, SIZE_MAX)), submit(m, create_edited(m, 0, 240, 187)),
         submit(m, create_edited(m, 0, 240, 140)), submit(m, create_edited(m, 0, 240, SIZE_MAX))};
     const size_t n_reused[] = {0, 187, 140, 239};
@@ -201,8 +203,8 @@ TEST(test_a_paused_request_computes_nothing_twice_with_a_ram_tier) {
         machine_options options = options_for(kind);
         options.ram_contexts = 100;
         machine *m = machine_start(&fake_model, options);
-        call *older = submit(m, call_create(m, texts[0], 600, 200));
-        call *younger = submit(m, call_create(m, texts[1], 300, 200));
+        sim_request *older = submit(m, sim_request_create(m, texts[0], 600, 200));
+        sim_request *younger = submit(m, sim_request_create(m, texts[1], 300, 200));
         finish(m, older);
         finish(m, younger);
         assert_int_equal(fake_of(m)->n_rows_run, 799 + 499);
@@ -259,7 +261,7 @@ TEST(test_a_turn_reaches_the_disk_on_a_server_that_is_never_idle) {
     options.folder = folder;
     options.disk_contexts = 100;
     machine *m = machine_start(&fake_model, options);
-    call *busy = submit(m, call_create(m, texts[1], 10, 200));
+    sim_request *busy = submit(m, sim_request_create(m, texts[1], 10, 200));
     ask(m, 0, 303);
     assert_true(machine_step(m));
     assert_int_equal(tiers_measure(m->parts.tiers).disk_bytes, 0);
@@ -273,15 +275,15 @@ TEST(test_a_turn_reaches_the_disk_on_a_server_that_is_never_idle) {
 
 TEST(test_the_debug_log_shows_both_sides_of_a_divergence) {
     machine *m = machine_start(&fake_model, options_for(FAKE_DENSE));
-    const ls_token cached[] = {CALL_TURN_START, 7, 4, 11, 15};
-    const ls_token prompt[] = {CALL_TURN_START, 7, 4, 17, 4};
-    finish(m, submit(m, call_create(m, cached, COUNT_OF(cached), 1)));
-    call *c = submit(m, call_create(m, prompt, COUNT_OF(prompt), 1));
+    const ls_token cached[] = {SIM_TURN_START, 7, 4, 11, 15};
+    const ls_token prompt[] = {SIM_TURN_START, 7, 4, 17, 4};
+    finish(m, submit(m, sim_request_create(m, cached, COUNT_OF(cached), 1)));
+    sim_request *c = submit(m, sim_request_create(m, prompt, COUNT_OF(prompt), 1));
     FILE *log = tmpfile();
     const int saved = dup(STDERR_FILENO);
     assert_true(log != NULL && saved >= 0 && dup2(fileno(log), STDERR_FILENO) >= 0);
     log_set_level(LOG_DEBUG);
-    call_finish(c, m);
+    sim_request_finish(c, m);
     log_set_level(LOG_WARNING);
     assert_true(dup2(saved, STDERR_FILENO) >= 0 && close(saved) == 0);
     char line[512] = "";
@@ -289,7 +291,7 @@ TEST(test_the_debug_log_shows_both_sides_of_a_divergence) {
     assert_non_null(strstr(line, "reused 3 of 5 tokens (diverges); the prompt leaves the cache at "
                                  "3, after \"<s>he\": cached \"lp\", prompt \"re\""));
     fclose(log);
-    call_destroy(c);
+    sim_request_destroy(c);
     machine_stop(m);
 }
 
@@ -298,9 +300,9 @@ TEST(test_a_conversation_keeps_its_slot_and_a_request_may_name_one) {
     assert_int_equal(ask(m, 0, 100).slot, 0);
     assert_int_equal(ask(m, 1, 100).slot, 1);
     assert_int_equal(ask(m, 0, 150).slot, 0);
-    call *c = call_create(m, texts[1], 150, 1);
+    sim_request *c = sim_request_create(m, texts[1], 150, 1);
     c->options.slot = 4;
-    assert_int_equal(call_submit(c, m), LS_ERROR_INPUT);
+    assert_int_equal(sim_request_submit(c, m), LS_ERROR_INPUT);
     assert_non_null(strstr(c->error.message, "the slot is 4"));
     c->options.slot = 3;
     assert_int_equal(finish(m, submit(m, c)).slot, 3);
@@ -308,7 +310,8 @@ TEST(test_a_conversation_keeps_its_slot_and_a_request_may_name_one) {
 }
 
 /* The token at `index` in a reply, from a new sampler and the logits of `seen` alone. */
-static ls_token draw_after(const call *c, const ls_token *seen, size_t n_seen, size_t index) {
+static ls_token draw_after(const sim_request *c, const ls_token *seen, size_t n_seen,
+                           size_t index) {
     static const uint32_t ENDS[] = {RIG_EOS};
     const sampler_options options = {.settings = c->options.sampling,
                                      .n_vocab = FAKE_VOCAB,
@@ -332,7 +335,7 @@ static ls_token draw_after(const call *c, const ls_token *seen, size_t n_seen, s
     return token;
 }
 
-static void assert_shifted(const call *c, size_t n_context, size_t n_kept) {
+static void assert_shifted(const sim_request *c, size_t n_context, size_t n_kept) {
     ls_token seen[CONTEXT];
     size_t n_seen = c->options.n_prompt;
     size_t n_shifts = 0;
@@ -359,18 +362,18 @@ TEST(test_a_shift_keeps_the_head_and_the_later_half_of_the_rest) {
         options.learned = i % 2 ? rig_lying_drafter() : NULL;
         options.fixed_draft_depth = true;
         machine *m = machine_start(&fake_model, options);
-        call *c = call_create(m, texts[0], 40, 300);
+        sim_request *c = sim_request_create(m, texts[0], 40, 300);
         c->options.context_shift = true;
         c->options.n_keep = keeps[i / 2 / FAKE_KIND_COUNT].asked;
         c->options.sampling.repeat_penalty = 1.2f;
         c->options.sampling.repeat_last_n = 70;
         log_set_level(LOG_ERROR);
-        call_finish(submit(m, c), m);
+        sim_request_finish(submit(m, c), m);
         log_set_level(LOG_WARNING);
         assert_int_equal(c->finish, LS_FINISH_LENGTH);
         assert_int_equal(c->usage.n_accepted > 0, i % 2);
         assert_shifted(c, 100, keeps[i / 2 / FAKE_KIND_COUNT].kept);
-        call_destroy(c);
+        sim_request_destroy(c);
         machine_stop(m);
     }
 }
@@ -379,7 +382,7 @@ int main(void) {
     uint64_t seed = 1;
     for (size_t i = 0; i < (size_t)N_TEXTS * CONTEXT; i++) {
         const ls_token word = (ls_token)(3 + unit_random_below(&seed, 60));
-        texts[i / CONTEXT][i % CONTEXT] = i % CONTEXT % MESSAGE_TOKENS ? word : CALL_TURN_START;
+        texts[i / CONTEXT][i % CONTEXT] = i % CONTEXT % MESSAGE_TOKENS ? word : SIM_TURN_START;
     }
     texts[1][0] = 5;
     texts[2][0] = 6;

@@ -12,7 +12,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
-#include "format/gguf_write.h"
+#include "format/gguf/write.h"
 #include "model/drafters/draft_model.h"
 
 static error_code transcode(arena *mem, bool encode, const char *type_id, error_info *err) {

@@ -1,7 +1,7 @@
 /* fuzz.h: the fuzz targets, and what they share. A target takes any bytes, and fails an assertion
  * if a parser breaks a promise. libFuzzer feeds them, and so does test_fuzz_corpus.c. */
 #pragma once
-#include "sample/grammar/token_index.h"
+#include "grammar/token_index.h"
 
 /* `mem` lives for this input. Returns whether the parser accepted it. */
 typedef bool fuzz_runner(arena *mem, str input);

@@ -4,8 +4,8 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "fuzz/fuzz.h"
-#include "sample/grammar/matcher.h"
-#include "sample/schema.h"
+#include "grammar/matcher.h"
+#include "grammar/schema/schema.h"
 
 enum { MAX_REPLY_TOKENS = 64 };
 

@@ -2,8 +2,8 @@
  * Their checksums are put right first. What is read lies in the conversation, and has its size. */
 #include <xxhash.h>
 
-#include "cache/tier_folder.h"
-#include "cache/tier_slot.h"
+#include "cache/tiers/folder.h"
+#include "cache/tiers/slot.h"
 #include "fuzz/fuzz.h"
 
 enum { CONTEXT_TOKENS = 1024, CHECKPOINT_BYTES = 9, MAX_RECORDS = 16 };

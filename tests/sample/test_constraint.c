@@ -3,9 +3,9 @@
 
 #include "base/json.h"
 #include "base/mem.h"
+#include "grammar/schema/schema.h"
 #include "sample/constraint.h"
 #include "sample/sampler.h"
-#include "sample/schema.h"
 #include "sample/settings.h"
 #include "support/unit.h"
 

@@ -1,7 +1,7 @@
 /* machine.h: a simulated server: the real engine and tiers, with no thread and a fake clock, on the
  * fake executor or the native one. It can be stopped and started again with other limits. */
 #pragma once
-#include "cache/tiers.h"
+#include "cache/tiers/tiers.h"
 #include "engine/engine.h"
 #include "engine/fake_executor.h"
 #include "engine/learned.h"
@@ -34,8 +34,8 @@ typedef struct {
     drafter *matching, *learned; /* or NULL; the machine destroys them */
     bool uses_network;           /* the model's, in place of `learned` */
     size_t draft_context_tokens;
-    uint64_t
-        tick_ns; /* passes whenever the clock is read, so that is what a drafter's call takes */
+    uint64_t tick_ns; /* passes whenever the clock is read, so that is what a drafter's call
+                         takes */
     bool fixed_draft_depth;
     bool is_native; /* whatever devices support/env_devices.h names */
 } machine_options;

@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct {
-    const call *open; /* until its end */
+    const sim_request *open; /* until its end */
     uint64_t submitted_at, ended_at;
     ledger_scope scope;
     size_t n_prompt;
@@ -54,7 +54,7 @@ void oracle_note_loss(oracle *o) {
     o->fault_at = o->lost_at = ++o->now;
 }
 
-void oracle_note_submit(oracle *o, const call *c) {
+void oracle_note_submit(oracle *o, const sim_request *c) {
     ASSERT(o->n_records < MAX_RECORDS);
     const ls_request_options *options = &c->options;
     const size_t n_context = o->m->options.context_tokens;
@@ -101,7 +101,7 @@ static bool must_have_stayed(const oracle *o, const record *kept, const record *
 static size_t header_start(const record *r) {
     for (size_t i = r->n_prompt; r->has_turn_starts && i > 0 && i + HEADER_TOKENS > r->n_prompt;
          i--) {
-        if (r->tokens[i - 1] == CALL_TURN_START) {
+        if (r->tokens[i - 1] == SIM_TURN_START) {
             return i - 1;
         }
     }
@@ -118,7 +118,7 @@ static size_t last_checkpoint(const record *r, size_t n_shared) {
     return last;
 }
 
-static void check_reuse(oracle *o, const record *asking, const call *c) {
+static void check_reuse(oracle *o, const record *asking, const sim_request *c) {
     const ls_request_options *options = &c->options;
     const size_t n_unscored =
         options->n_prompt - 1 - size_min(options->n_scored, options->n_prompt - 1);
@@ -151,7 +151,7 @@ static void note_crowding(oracle *o) {
     }
 }
 
-void oracle_note_end(oracle *o, const call *c) {
+void oracle_note_end(oracle *o, const sim_request *c) {
     record *r = o->records;
     while (r->open != c) {
         r++;
@@ -230,7 +230,7 @@ static void check_waits(scheduler *s, void *context) {
             continue;
         }
         const ls_request *waiting = s->waiting.first;
-        while (waiting != NULL && waiting != r->open->request) {
+        while (waiting != NULL && waiting != r->open->handle) {
             waiting = waiting->next;
         }
         const bool met_fault = waiting != NULL && waiting->lacks_memory && s->running.count > 0 &&

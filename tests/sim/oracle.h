@@ -4,7 +4,7 @@
  * Each rule is checked only where its premise certainly holds, by bounds that know nothing of the
  * tree's nodes or the scheduler's marks. */
 #pragma once
-#include "sim/call.h"
+#include "sim/request.h"
 
 typedef struct oracle oracle;
 
@@ -17,9 +17,9 @@ typedef struct {
 oracle *oracle_create(machine *m);
 oracle_tally oracle_destroy(oracle *o);
 
-void oracle_note_submit(oracle *o, const call *c);
+void oracle_note_submit(oracle *o, const sim_request *c);
 /* Its user is done with it, whether or not it has ended. */
-void oracle_note_end(oracle *o, const call *c);
+void oracle_note_end(oracle *o, const sim_request *c);
 /* A fault or a slot's command may have cost any state that is cached or being computed. */
 void oracle_note_loss(oracle *o);
 void oracle_note_step(oracle *o, bool has_worked);

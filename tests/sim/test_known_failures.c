@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "draft/fake_drafter.h"
-#include "sim/call.h"
+#include "sim/request.h"
 #include "support/unit.h"
 
 enum { CONTEXT_TOKENS = 48000, N_CHECKPOINTS = 512 /* so many that none is evicted */ };
@@ -27,13 +27,13 @@ static machine *start(fake_kind kind, drafter *d, bool is_fixed) {
 
 /* The reply to the first tokens of `text` must equal a cold run. */
 static ls_usage ask(machine *m, size_t n_prompt, size_t max_tokens) {
-    call *c = call_create(m, text, n_prompt, max_tokens);
-    assert_int_equal(call_submit(c, m), LS_OK);
-    call_finish(c, m);
+    sim_request *c = sim_request_create(m, text, n_prompt, max_tokens);
+    assert_int_equal(sim_request_submit(c, m), LS_OK);
+    sim_request_finish(c, m);
     assert_int_equal(c->finish, LS_FINISH_LENGTH);
-    call_compare(c, m);
+    sim_request_compare(c, m);
     const ls_usage usage = c->usage;
-    call_destroy(c);
+    sim_request_destroy(c);
     return usage;
 }
 

@@ -23,7 +23,7 @@ static void add_message(author *a, size_t n_words) {
     conversation *talk = &a->talk;
     for (size_t i = 0; i <= n_words && talk->n_tokens < TRAFFIC_MAX_TOKENS; i++) {
         talk->tokens[talk->n_tokens++] =
-            i == 0 ? CALL_TURN_START : (ls_token)(FIRST_WORD + below(a, N_WORDS));
+            i == 0 ? SIM_TURN_START : (ls_token)(FIRST_WORD + below(a, N_WORDS));
     }
 }
 
@@ -33,7 +33,7 @@ static size_t pick_place(author *a) {
     if (below(a, 3) == 0) {
         return index;
     }
-    while (index > 1 && (index == a->talk.n_tokens || a->talk.tokens[index] != CALL_TURN_START)) {
+    while (index > 1 && (index == a->talk.n_tokens || a->talk.tokens[index] != SIM_TURN_START)) {
         index--;
     }
     return size_min(size_max(index + below(a, 3), 1) - 1, a->talk.n_tokens);
@@ -103,8 +103,8 @@ static void choose_options(author *a, const machine *m, ls_request_options *o) {
     o->slot = below(a, 3) ? LS_SLOT_ANY : below(a, m->options.max_parallel);
 }
 
-call *traffic_next(const conversation *talk, const conversation *other, const machine *m,
-                   uint64_t *seed) {
+sim_request *traffic_next(const conversation *talk, const conversation *other, const machine *m,
+                          uint64_t *seed) {
     static void (*const MOVES[])(author *) = {
         append, append, append,  rewrite_reply, rewrite_reply, regenerate,
         go_on,  edit,   go_back, branch,        branch,        ask_aside,
@@ -122,12 +122,12 @@ call *traffic_next(const conversation *talk, const conversation *other, const ma
     }
     const size_t max_tokens = below(&a, 25) ? SHORT_REPLIES[below(&a, COUNT_OF(SHORT_REPLIES))]
                                             : LONG_REPLIES[below(&a, COUNT_OF(LONG_REPLIES))];
-    call *c = call_create(m, a.talk.tokens, a.talk.n_tokens, max_tokens);
+    sim_request *c = sim_request_create(m, a.talk.tokens, a.talk.n_tokens, max_tokens);
     choose_options(&a, m, &c->options);
     return c;
 }
 
-call *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed) {
+sim_request *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed) {
     enum { MAX_WORDS = 20, MAX_REPLY = 6, MAX_TURN = MAX_WORDS + MAX_REPLY + 4 };
     author a = {*talk, talk, seed};
     a.talk.n_tokens = below(&a, 4) ? a.talk.n_prompt : a.talk.n_tokens;
@@ -136,16 +136,16 @@ call *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *
     }
     add_message(&a, below(&a, MAX_WORDS));
     add_message(&a, 1);
-    return call_create(m, a.talk.tokens, a.talk.n_tokens, 1 + below(&a, MAX_REPLY));
+    return sim_request_create(m, a.talk.tokens, a.talk.n_tokens, 1 + below(&a, MAX_REPLY));
 }
 
-call *traffic_next_aside(const machine *m, uint64_t *seed) {
+sim_request *traffic_next_aside(const machine *m, uint64_t *seed) {
     author a = {.seed = seed};
     add_message(&a, below(&a, 40));
-    return call_create(m, a.talk.tokens, a.talk.n_tokens, 2);
+    return sim_request_create(m, a.talk.tokens, a.talk.n_tokens, 2);
 }
 
-void traffic_remember(conversation *talk, const call *c) {
+void traffic_remember(conversation *talk, const sim_request *c) {
     talk->n_prompt = c->options.n_prompt;
     talk->n_tokens = size_min(c->n_tokens, TRAFFIC_MAX_TOKENS);
     memcpy(talk->tokens, c->tokens, talk->n_tokens * sizeof *c->tokens);

@@ -1,6 +1,6 @@
 /* traffic.h: what users ask: conversations that grow, are edited, branch and start over. */
 #pragma once
-#include "sim/call.h"
+#include "sim/request.h"
 
 enum { TRAFFIC_MAX_TOKENS = 800 };
 
@@ -10,10 +10,10 @@ typedef struct {
 } conversation;
 
 /* The next request of `talk`, not yet submitted. It may branch off `other`. */
-call *traffic_next(const conversation *talk, const conversation *other, const machine *m,
-                   uint64_t *seed);
+sim_request *traffic_next(const conversation *talk, const conversation *other, const machine *m,
+                          uint64_t *seed);
 /* Likewise, but it only grows by short turns, until it fills the context and starts over. */
-call *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed);
+sim_request *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed);
 /* A short request that shares next to nothing. */
-call *traffic_next_aside(const machine *m, uint64_t *seed);
-void traffic_remember(conversation *talk, const call *c);
+sim_request *traffic_next_aside(const machine *m, uint64_t *seed);
+void traffic_remember(conversation *talk, const sim_request *c);

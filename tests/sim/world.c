@@ -26,9 +26,9 @@ enum {
 };
 
 typedef struct {
-    call *call; /* or NULL */
+    sim_request *request; /* or NULL */
     conversation *talk;
-    size_t n_faults_before; /* its call was submitted */
+    size_t n_faults_before; /* its request was submitted */
     size_t wakes_at;        /* it reads nothing before this round */
 } user;
 
@@ -99,7 +99,7 @@ static void start_machine(world *w) {
     w->oracle = oracle_create(w->machine);
 }
 
-static void count_call(const world *w, const call *c) {
+static void count_request(const world *w, const sim_request *c) {
     world_tally *t = w->tally;
     t->requests++;
     t->reused_tokens += c->usage.n_reused;
@@ -122,8 +122,8 @@ static void count_call(const world *w, const call *c) {
     }
 }
 
-static void end_call(world *w, user *u) {
-    const call *c = u->call;
+static void end_request(world *w, user *u) {
+    const sim_request *c = u->request;
     if (c == NULL) {
         return;
     }
@@ -134,15 +134,15 @@ static void end_call(world *w, user *u) {
     ASSERT(c->finish != LS_FINISH_ERROR ||
            (w->n_faults > u->n_faults_before &&
             (strstr(c->error.message, "hiccuped") || strstr(c->error.message, "out of memory"))));
-    call_compare(c, w->machine);
+    sim_request_compare(c, w->machine);
     oracle_note_end(w->oracle, c);
-    count_call(w, c);
+    count_request(w, c);
     traffic_remember(u->talk, c);
     if (c->usage.slot < MAX_SLOTS) {
         w->slot_talks[c->usage.slot] = *u->talk;
     }
-    call_destroy(u->call);
-    u->call = NULL;
+    sim_request_destroy(u->request);
+    u->request = NULL;
 }
 
 static void note_fault(world *w) {
@@ -160,48 +160,48 @@ static bool risk_memory(world *w) {
     return is_faulty;
 }
 
-static void compose_call(world *w, user *u) {
+static void compose_request(world *w, user *u) {
     if (!w->is_steady) {
         u->talk = &PICK(w, w->talks);
-        u->call = traffic_next(u->talk, &PICK(w, w->talks), w->machine, &w->seed);
-        u->call->options.scope = (size_t)(u->talk - w->talks) % w->n_scopes;
+        u->request = traffic_next(u->talk, &PICK(w, w->talks), w->machine, &w->seed);
+        u->request->options.scope = (size_t)(u->talk - w->talks) % w->n_scopes;
     } else if (below(w, 4) == 0) {
         u->talk = &w->talks[1];
-        u->call = traffic_next_aside(w->machine, &w->seed);
+        u->request = traffic_next_aside(w->machine, &w->seed);
     } else {
         u->talk = &w->talks[0];
-        u->call = traffic_next_steady(u->talk, w->machine, &w->seed);
+        u->request = traffic_next_steady(u->talk, w->machine, &w->seed);
     }
 }
 
-static void begin_call(world *w, user *u) {
-    compose_call(w, u);
+static void begin_request(world *w, user *u) {
+    compose_request(w, u);
     log_write(LOG_INFO, "sim %zu: user %td sends %zu tokens of conversation %td", w->round,
-              u - w->users, u->call->n_tokens, u->talk - w->talks);
+              u - w->users, u->request->n_tokens, u->talk - w->talks);
     const bool is_faulty = risk_memory(w);
-    const ls_status status = call_submit(u->call, w->machine);
+    const ls_status status = sim_request_submit(u->request, w->machine);
     mem_fail_after(-1);
     u->n_faults_before = w->n_faults;
     if (status != LS_OK) {
         ASSERT(is_faulty && status == LS_ERROR_MEMORY);
         w->tally->refusals++;
-        call_destroy(u->call);
-        u->call = NULL;
+        sim_request_destroy(u->request);
+        u->request = NULL;
     } else {
-        oracle_note_submit(w->oracle, u->call);
+        oracle_note_submit(w->oracle, u->request);
     }
 }
 
 static void act(world *w, user *u) {
     const size_t luck = below(w, 200);
-    if (u->call == NULL) {
-        begin_call(w, u);
+    if (u->request == NULL) {
+        begin_request(w, u);
     } else if (luck == 0) {
-        ls_request_cancel(u->call->request);
+        ls_request_cancel(u->request->handle);
     } else if (luck == 1) {
         u->wakes_at = w->round + below(w, MAX_NAP_ROUNDS);
-    } else if (luck == 2 || call_read(u->call, luck)) {
-        end_call(w, u);
+    } else if (luck == 2 || sim_request_read(u->request, luck)) {
+        end_request(w, u);
     }
 }
 
@@ -281,13 +281,13 @@ static bool step(world *w) {
 }
 
 /* With `lets_finish`, this shows that no request starves, whoever else has stopped reading. */
-static void end_all_calls(world *w, bool lets_finish) {
+static void end_all_requests(world *w, bool lets_finish) {
     w->machine->n_failing_steps = 0;
     for (size_t i = 0; i < w->n_users; i++) {
-        if (lets_finish && w->users[i].call != NULL) {
-            call_finish(w->users[i].call, w->machine);
+        if (lets_finish && w->users[i].request != NULL) {
+            sim_request_finish(w->users[i].request, w->machine);
         }
-        end_call(w, &w->users[i]);
+        end_request(w, &w->users[i]);
     }
 }
 
@@ -325,7 +325,7 @@ static void restart(world *w) {
     if (is_kill) {
         disk_copy(w->cache_folder, w->spare_folder);
     }
-    end_all_calls(w, !is_kill && below(w, 2));
+    end_all_requests(w, !is_kill && below(w, 2));
     stop_machine(w);
     if (is_kill && os_path_kind_of(w->spare_folder) == OS_PATH_FOLDER) {
         disk_remove(w->cache_folder);
@@ -393,7 +393,7 @@ void world_run(const sim_model *source, uint64_t seed, const char *folder, world
     for (; w->round < N_ROUNDS; w->round++) {
         play_round(w);
     }
-    end_all_calls(w, true);
+    end_all_requests(w, true);
     stop_machine(w);
     disk_remove(w->cache_folder);
     disk_remove(w->slot_folder);

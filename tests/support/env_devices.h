@@ -3,7 +3,7 @@
  * -ngl,
  * --n-cpu-moe, -ot and --rpc. */
 #pragma once
-#include "gpu/exec_select.h"
+#include "exec/select.h"
 
 bool env_devices_are_set(void);
 ls_engine_options env_devices_options(bool is_native);

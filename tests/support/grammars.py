@@ -1,4 +1,4 @@
-"""Drives tests/sample/grammar_tool.c on a tiny model."""
+"""Drives tests/grammar/grammar_tool.c on a tiny model."""
 
 import json
 import tempfile

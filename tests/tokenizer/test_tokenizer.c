@@ -8,7 +8,7 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "base/utf8.h"
-#include "format/hf_tokenizer_rules.h"
+#include "format/hf/tokenizer_rules.h"
 #include "tokenizer/tokenizer.h"
 
 static error_info err;

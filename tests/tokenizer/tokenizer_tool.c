@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
-#include "format/hf_tokenizer.h"
+#include "format/hf/tokenizer.h"
 #include "model/model.h"
 #include "tokenizer/tokenizer.h"
 

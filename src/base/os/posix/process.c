@@ -1,0 +1,146 @@
+/* process.c: plug-ins, and child processes that run this program's own code. */
+#include "base/os.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
+
+enum { QUIET_SECONDS = 5, N_PROBES = 3 };
+
+bool os_path_beside_code(const char *name, char *out, size_t n_bytes) {
+    static const char here = 0;
+    Dl_info found;
+    if (dladdr(&here, &found) != 0 && strstr(found.dli_fname, ".so") != NULL) {
+        snprintf(out, n_bytes, "%s", found.dli_fname);
+    } else {
+        const ssize_t length = readlink("/proc/self/exe", out, n_bytes - 1);
+        out[length > 0 ? length : 0] = '\0';
+    }
+    char *slash = strrchr(out, '/');
+    const size_t room_bytes = slash != NULL ? n_bytes - (size_t)(slash + 1 - out) : 0;
+    return slash != NULL && (size_t)snprintf(slash + 1, room_bytes, "%s", name) < room_bytes;
+}
+
+error_code os_library_symbol(const char *path, const char *name, const void **out,
+                             error_info *err) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    *out = library != NULL ? dlsym(library, name) : NULL;
+    return *out != NULL ? ERROR_NONE
+                        : error_set(err, ERROR_IO, "%s does not load: %s", path, dlerror());
+}
+
+static void visit_sockets(void (*visit)(int socket_id), int spared) {
+    DIR *folder = opendir("/dev/fd");
+    for (const struct dirent *entry; folder != NULL && (entry = readdir(folder)) != NULL;) {
+        const int id = (int)strtol(entry->d_name, NULL, 10);
+        struct stat facts;
+        if (id > STDERR_FILENO && id != spared && fstat(id, &facts) == 0 &&
+            S_ISSOCK(facts.st_mode)) {
+            visit(id);
+        }
+    }
+    if (folder != NULL) {
+        closedir(folder);
+    }
+}
+
+static void keep_alive(int socket_id) {
+    const int settings[][3] = {
+        {SOL_SOCKET, SO_KEEPALIVE, 1},
+#ifdef __linux__
+        {IPPROTO_TCP, TCP_KEEPIDLE, QUIET_SECONDS},
+        {IPPROTO_TCP, TCP_KEEPINTVL, QUIET_SECONDS},
+        {IPPROTO_TCP, TCP_KEEPCNT, N_PROBES},
+        {IPPROTO_TCP, TCP_USER_TIMEOUT, 60 * 1000},
+#endif
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        setsockopt(socket_id, settings[i][0], settings[i][1], &settings[i][2], sizeof(int));
+    }
+}
+
+void os_sockets_keep_alive(void) {
+    visit_sockets(keep_alive, -1);
+}
+
+error_code os_process_start(void (*run)(void *context, int channel), void *context, int *process,
+                            int *channel, error_info *err) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) {
+        return error_set(err, ERROR_IO, "cannot make a channel: %s", strerror(errno));
+    }
+    fflush(NULL);
+    const pid_t id = fork();
+    if (id == 0) {
+        /* The parent decides when it ends, also after a signal to the whole group. */
+        signal(SIGINT, SIG_IGN);
+        signal(SIGTERM, SIG_IGN);
+        signal(SIGPIPE, SIG_IGN);
+        close(ends[0]);
+        visit_sockets(os_socket_close, ends[1]);
+        run(context, ends[1]);
+        _exit(0);
+    }
+    const int cause = errno;
+    close(ends[1]);
+    if (id < 0) {
+        close(ends[0]);
+        return error_set(err, ERROR_IO, "cannot start a process: %s", strerror(cause));
+    }
+    *process = id;
+    *channel = ends[0];
+    return ERROR_NONE;
+}
+
+static void await_process(pid_t id) {
+    while (id > 0 && waitpid(id, NULL, 0) < 0 && errno == EINTR) {
+    }
+}
+
+void os_process_end(int process, int channel) {
+    close(channel);
+    await_process(process);
+}
+
+static void exit_quietly(__attribute__((unused)) int number) {
+    _exit(1);
+}
+
+void os_process_run(void (*run)(void *context), void *context) {
+    const pid_t id = fork();
+    if (id == 0) {
+        signal(SIGABRT, exit_quietly);
+#ifdef __linux__
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+        run(context);
+        _exit(0);
+    }
+    await_process(id);
+}
+
+void os_channel_send(int channel, uint8_t signal_byte) {
+    while (send(channel, &signal_byte, 1, MSG_NOSIGNAL) < 0 && errno == EINTR) {
+    }
+}
+
+int os_channel_receive(int channel) {
+    uint8_t signal_byte = 0;
+    ssize_t n_read = 0;
+    do {
+        n_read = recv(channel, &signal_byte, 1, 0);
+    } while (n_read < 0 && errno == EINTR);
+    return n_read == 1 ? signal_byte : -1;
+}

@@ -1,0 +1,29 @@
+/* matmul.h: matrices times the rows of a step, shared out by panel and by block of rows. */
+#pragma once
+#include "exec/cpu/workspace.h"
+
+enum { MAX_FUSED_MATRICES = 4 };
+
+typedef struct {
+    const matrix *weights;
+    float_rows dst;
+    bool accumulate;
+} matmul_target;
+
+/* The stages below work on the workspace's blocks. These make them the step's rows... */
+void matmul_use_rows(workspace *ws);
+/* ...or lists of routed rows, each for one expert. Adding returns the first of the new routed rows.
+ */
+void matmul_clear_blocks(workspace *ws);
+size_t matmul_add_blocks(workspace *ws, size_t expert, size_t n_routed_rows);
+
+/* The bit for the form in which a matrix takes its inputs; none if it is absent. */
+unsigned matmul_form_bit(const matrix *m);
+/* Puts one row into the workspace's inputs, in each of these forms. For a task of a stage. */
+void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_row,
+                        const float *values, size_t n_values);
+
+/* On inputs that have been prepared. */
+void matmul_run(const workspace *ws, const matmul_target *targets, size_t n_targets);
+void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
+                         activation_kind activation, float_rows dst, bool accumulate);

@@ -1,0 +1,208 @@
+/* row_ops.c: embedding, norms, rotary positions and arithmetic value by value. */
+#include "exec/cpu/row_ops.h"
+
+#include "base/fp.h"
+#include "exec/cpu/matmul.h"
+
+typedef struct {
+    const workspace *ws;
+    row_stage stage;
+} row_job;
+
+static void rope_factors_task(void *context, size_t row, size_t thread) {
+    (void)thread;
+    const workspace *ws = ((const row_job *)context)->ws;
+    for (size_t t = 0; t < ws->prog->n_ropes; t++) {
+        const rope_table *table = &ws->prog->ropes[t];
+        const bool halves = table->pairing == ROPE_HALVES;
+        float *cosines = float_rows_at(ws->rope_factors[t], row);
+        float *sines = cosines + 2 * table->n_pairs;
+        for (size_t pair = 0; pair < table->n_pairs; pair++) {
+            /* In double: at position 200,000 a float angle is off by a hundredth of a radian. */
+            double sine = 0;
+            double cosine = 0;
+            fp_sincos((double)ws->rows[row].position * table->frequencies[pair], &sine, &cosine);
+            const size_t i = halves ? pair : 2 * pair;
+            const size_t j = halves ? pair + table->n_pairs : 2 * pair + 1;
+            cosines[i] = cosines[j] = (float)(cosine * table->magnitude);
+            sines[j] = (float)(sine * table->magnitude);
+            sines[i] = -sines[j];
+        }
+    }
+}
+
+void row_ops_prepare_rope_factors(const workspace *ws) {
+    pool_run(ws->workers, ws->n_rows, rope_factors_task, &(row_job){.ws = ws});
+}
+
+/* One op on one row. */
+typedef struct {
+    const workspace *ws;
+    const op *op;
+    const op_weights *weights;
+    size_t row, thread;
+    const float *src;
+    float *dst;
+} row_call;
+
+static void look_up(const row_call *c, const matrix *table, size_t index, float *out) {
+    ASSERT(index < table->n_outputs);
+    panel_decode(table->type,
+                 weights_panel(c->ws->weights, table, 0, index / PANEL_WIDTH, c->thread),
+                 table->n_inputs, index % PANEL_WIDTH, out);
+}
+
+static void run_embed(const row_call *c) {
+    const size_t width = c->op->dst.width;
+    look_up(c, &c->weights->embed.tokens, c->ws->rows[c->row].entry, c->dst);
+    if (c->op->embed.scale != 0) {
+        c->ws->kernels->scale(c->dst, c->op->embed.scale, NULL, false, width, c->dst);
+    }
+    if (c->op->embed.positions != NULL) {
+        float *position = c->ws->threads[c->thread].row;
+        look_up(c, &c->weights->embed.positions, c->ws->rows[c->row].position, position);
+        c->ws->kernels->add(position, width, c->dst);
+    }
+}
+
+static void run_norm(const row_call *c) {
+    const op *o = c->op;
+    const norm_terms terms = {o->norm.kind, o->norm.epsilon, o->norm.scale != 0 ? o->norm.scale : 1,
+                              c->weights->norm.weight, c->weights->norm.bias};
+    float *out = o->accumulate ? c->ws->threads[c->thread].row : c->dst;
+    for (size_t begin = 0; begin < o->dst.width; begin += o->norm.group_width) {
+        c->ws->kernels->normalize(&terms, c->src + begin, o->norm.group_width, out + begin);
+    }
+    if (o->accumulate) {
+        c->ws->kernels->add(out, o->dst.width, c->dst);
+    }
+}
+
+static void run_rope(const row_call *c) {
+    const rope_table *table = &c->ws->prog->ropes[c->op->rope.table];
+    const float *cosines = float_rows_at(c->ws->rope_factors[c->op->rope.table], c->row);
+    for (size_t begin = 0; begin < c->op->dst.width; begin += c->op->rope.head_width) {
+        c->ws->kernels->rotate(table->pairing, c->dst + begin, table->n_pairs, cosines,
+                               cosines + 2 * table->n_pairs);
+    }
+}
+
+static void run_scale(const row_call *c) {
+    const op *o = c->op;
+    const bool is_single = o->scale.weight != NULL && o->scale.weight->dims[0] == 1;
+    c->ws->kernels->scale(c->src, o->scale.factor * (is_single ? c->weights->scale[0] : 1.0f),
+                          is_single ? NULL : c->weights->scale, o->accumulate, o->dst.width,
+                          c->dst);
+}
+
+static void run_gate(const row_call *c) {
+    const kernels *k = c->ws->kernels;
+    if (c->op->src.width == 1) {
+        float factor = 0;
+        k->activate(c->op->gate, c->src, NULL, 1, &factor);
+        k->scale(c->dst, factor, NULL, false, c->op->dst.width, c->dst);
+    } else {
+        k->activate(c->op->gate, c->src, c->dst, c->op->dst.width, c->dst);
+    }
+}
+
+static void run_softcap(const row_call *c) {
+    const kernels *k = c->ws->kernels;
+    const size_t width = c->op->dst.width;
+    k->scale(c->src, 1.0f / c->op->cap, NULL, false, width, c->dst);
+    k->activate(ACTIVATION_TANH, c->dst, NULL, width, c->dst);
+    k->scale(c->dst, c->op->cap, NULL, false, width, c->dst);
+}
+
+static void run_copy(const row_call *c) {
+    const size_t width = c->op->copy.group_width;
+    for (size_t g = 0; g < c->op->dst.width / width; g++) {
+        memcpy(c->dst + g * width, c->src + g * c->op->copy.stride, width * sizeof *c->dst);
+    }
+}
+
+static void run_input(const row_call *c) {
+    const step_row *row = &c->ws->rows[c->row];
+    const size_t width = c->op->dst.width;
+    if (row->item->inputs != NULL) {
+        memcpy(c->dst, row->item->inputs + row->index * width, width * sizeof *c->dst);
+        return;
+    }
+    const size_t entry = row->item->first_feature + row->index;
+    ASSERT(entry < row->item->source->n_tokens && width == c->ws->prog->target->feature_width);
+    const uint16_t *feature =
+        state_feature(c->ws->source_store, &row->item->source->lists[POOL_GLOBAL], entry);
+    for (size_t i = 0; i < width; i++) {
+        c->dst[i] = fp_from_bf16(feature[i]);
+    }
+}
+
+static void run_feature(const row_call *c) {
+    const step_row *row = &c->ws->rows[c->row];
+    uint16_t *feature = state_feature(c->ws->store, &row->item->sequence->lists[POOL_GLOBAL],
+                                      row->item->rows.begin + row->index);
+    for (size_t i = 0; i < c->op->src.width; i++) {
+        feature[i] = fp_to_bf16(c->src[i]);
+    }
+}
+
+typedef void row_function(const row_call *c);
+
+/* NULL for the ops that forward.c runs. */
+static row_function *function_of(op_kind kind) {
+    switch (kind) {
+    case OP_EMBED:
+        return run_embed;
+    case OP_NORM:
+        return run_norm;
+    case OP_ROPE:
+        return run_rope;
+    case OP_SCALE:
+        return run_scale;
+    case OP_GATE:
+        return run_gate;
+    case OP_SOFTCAP:
+        return run_softcap;
+    case OP_COPY:
+        return run_copy;
+    case OP_INPUT:
+        return run_input;
+    case OP_FEATURE:
+        return run_feature;
+    case OP_MATMUL:
+    case OP_FEED_FORWARD:
+    case OP_EXPERTS:
+    case OP_ATTENTION:
+    case OP_DELTANET:
+    case OP_KEEP_OUTPUTS:
+        break;
+    }
+    return NULL;
+}
+
+static void run_op(const workspace *ws, size_t op_index, size_t row, size_t thread) {
+    const op *o = &ws->prog->ops[op_index];
+    row_function *run = function_of(o->kind);
+    ASSERT(run != NULL);
+    run(&(row_call){ws, o, weights_of_op(ws->weights, op_index), row, thread,
+                    float_rows_at(workspace_view(ws, o->src), row),
+                    float_rows_at(workspace_view(ws, o->dst), row)});
+}
+
+static void row_task(void *context, size_t row, size_t thread) {
+    const row_job *job = context;
+    const row_stage *stage = &job->stage;
+    for (size_t i = stage->op_begin; i < stage->op_end; i++) {
+        run_op(job->ws, i, row, thread);
+    }
+    if (stage->form_bits != 0) {
+        matmul_prepare_row(job->ws, stage->form_bits, row, float_rows_at(stage->inputs, row),
+                           stage->n_inputs);
+    }
+}
+
+void row_ops_run(const workspace *ws, row_stage stage) {
+    if (stage.op_begin < stage.op_end || stage.form_bits != 0) {
+        pool_run(ws->workers, ws->n_rows, row_task, &(row_job){ws, stage});
+    }
+}

@@ -1,0 +1,15 @@
+/* row_ops.h: ops that need nothing but their own row. A run of them is one stage: a task takes a
+ * row through all of them, and on into the form that the next matrices want. */
+#pragma once
+#include "exec/cpu/workspace.h"
+
+typedef struct {
+    size_t op_begin, op_end; /* among the program's; may be empty */
+    unsigned form_bits;      /* 0 when no matrix comes next */
+    float_rows inputs;
+    size_t n_inputs;
+} row_stage;
+
+/* Once a step, before any OP_ROPE: works out each row's cosines and sines. */
+void row_ops_prepare_rope_factors(const workspace *ws);
+void row_ops_run(const workspace *ws, row_stage stage);

@@ -1,0 +1,54 @@
+/* unpack.h: the scales and codes of a chunk of a panel, whatever its type. */
+#pragma once
+#include "exec/cpu/simd/unpack_repacked.h"
+#include "exec/cpu/simd/unpack_verbatim.h"
+
+static ALWAYS_INLINE bool has_codebook(weight_type type) {
+    return codebook_of(type).n_entries > 0;
+}
+
+/* One step's codes, for a type without a codebook. `run` counts from the chunk's first block. */
+static ALWAYS_INLINE vi load_step(weight_type type, const uint8_t *blocks, size_t run, size_t step,
+                                  size_t v) {
+    const panel_format f = panel_format_of(type);
+    const size_t n_runs = f.block_values / RUN_VALUES;
+    const uint8_t *block = n_runs == 1 ? blocks + run * panel_block_bytes(f) : blocks;
+    const size_t inner = n_runs == 1 ? 0 : run;
+    if (f.verbatim_bytes > 0) {
+        return (vi)load_verbatim_step(type, (lane_words){verbatim_words(type, block), v}, inner,
+                                      step);
+    }
+    return (vi)load_repacked_step(f, block + panel_run_offset(f, inner), step, v);
+}
+
+static ALWAYS_INLINE void unpack_scales(weight_type type, const uint8_t *blocks, size_t n_runs,
+                                        unpacked_chunk *out) {
+    const panel_format f = panel_format_of(type);
+    if (f.verbatim_bytes == 0 && f.block_values > RUN_VALUES) {
+        unpack_sub_scales(f, blocks + panel_scale_words_offset(f), out);
+    }
+    for (size_t b = 0; f.verbatim_bytes > 0 && b < n_runs * RUN_VALUES / f.block_values; b++) {
+        const uint8_t *block = blocks + b * panel_block_bytes(f);
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            unpack_verbatim_scales(type, block, b, (lane_words){verbatim_words(type, block), v},
+                                   out);
+        }
+    }
+}
+
+static ALWAYS_INLINE void unpack_codes(weight_type type, const uint8_t *blocks, size_t n_runs,
+                                       unpacked_chunk *restrict out, lookahead *ahead) {
+    if (has_codebook(type)) {
+        unpack_entries(type, verbatim_words(type, blocks), out, ahead);
+        return;
+    }
+    for (size_t run = 0; run < n_runs; run++) {
+        lookahead_advance(ahead);
+        for (size_t v = 0; v < PANEL_VECTORS; v++) {
+            UNROLL
+            for (size_t step = 0; step < RUN_STEPS; step++) {
+                out->codes[run * RUN_STEPS + step][v] = load_step(type, blocks, run, step, v);
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+/* isolate_child.c: the far side of an isolated driver.
+ *
+ * The supervisor has one thread and never loads ggml, so each child that it starts is a clean one.
+ */
+#include "exec/ggml/isolate_child.h"
+
+#include "base/log.h"
+#include "exec/ggml/devices.h"
+
+typedef struct {
+    mailbox *box;
+    const char *workers;
+    int channel;
+    driver *d;
+    layout *layouts[DRIVER_MAX_NETWORKS];
+} child;
+
+static error_code open_devices(child *c, error_info *err) {
+    const gpu_plugin *plugin = NULL;
+    TRY(devices_plugin(&plugin, err));
+    TRY(plugin->open(c->workers, &c->d, err));
+    c->box->opened = *c->d;
+    return ERROR_NONE;
+}
+
+static error_code load(child *c, const call *a, error_info *err) {
+    const layout *target = a->net > 0 ? c->layouts[0] : NULL;
+    layout_destroy(c->layouts[a->net]);
+    c->layouts[a->net] = NULL;
+    TRY(layout_create(a->prog, &a->limits, a->data, target, &c->layouts[a->net], err));
+    TRY(c->d->verbs->load(c->d, a->net, c->layouts[a->net], err));
+    os_sockets_keep_alive();
+    return ERROR_NONE;
+}
+
+static error_code run(child *c, const call *a, error_info *err) {
+    const program *prog = c->layouts[a->net]->prog;
+    const batch_item *items = a->data;
+    batch_result result;
+    TRY(c->d->verbs->run(c->d, a->net, items, a->n_items, &result, err));
+    size_t n_rows = 0;
+    for (size_t i = 0; i < a->n_items; i++) {
+        n_rows += items[i].item.n_logits;
+    }
+    const size_t n_values = c->box->n_logit_values = n_rows * prog->logits.width;
+    memcpy(a->outputs, result.logits, n_values * sizeof(float));
+    memcpy(a->outputs + n_values, result.extra,
+           n_rows * prog->passes[items->item.pass].extra.width * sizeof(float));
+    return ERROR_NONE;
+}
+
+static error_code answer(child *c, const call *a, error_info *err) {
+    if (a->kind == CALL_OPEN) {
+        return open_devices(c, err);
+    }
+    const driver_verbs *verbs = c->d->verbs;
+    switch (a->kind) {
+    case CALL_LOAD:
+        return load(c, a, err);
+    case CALL_RUN:
+        return run(c, a, err);
+    case CALL_REPLAY:
+        return verbs->replay(c->d, a->net, a->kept, err);
+    case CALL_MOVE:
+        return verbs->move(c->d, a->net, a->rows, a->to, err);
+    case CALL_READ:
+        return verbs->read(c->d, a->net, a->pool, a->rows, a->data, err);
+    case CALL_WRITE:
+        return verbs->write(c->d, a->net, a->pool, a->rows, a->data, err);
+    case CALL_UNLOAD:
+        verbs->unload(c->d, a->net);
+        return ERROR_NONE;
+    default:
+        verbs->ping(c->d);
+        return ERROR_NONE;
+    }
+}
+
+static void serve_calls(void *context) {
+    child *c = context;
+    mailbox *box = c->box;
+    while (os_channel_receive(c->channel) == SIGNAL_CALL && box->asked.kind != CALL_EXIT) {
+        box->code = answer(c, &box->asked, &box->err);
+        os_channel_send(c->channel, SIGNAL_ANSWERED);
+    }
+}
+
+void isolate_supervise(mailbox *box, const char *workers, int channel) {
+    child c = {.box = box, .workers = workers, .channel = channel};
+    for (int signal = 0; (signal = os_channel_receive(channel)) >= 0;) {
+        if (signal == SIGNAL_START) {
+            os_process_run(serve_calls, &c);
+            os_channel_send(channel, SIGNAL_DIED);
+            log_set_level(LOG_ERROR); /* the first child has said what there is to say */
+        }
+    }
+}

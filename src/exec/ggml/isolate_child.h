@@ -1,0 +1,45 @@
+/* isolate_child.h: what the two sides of an isolated driver share. A call lies in shared memory,
+ * at the same address in both, and one byte over the channel says that it is ready or answered. */
+#pragma once
+#include "exec/ggml/driver.h"
+
+enum { SIGNAL_START = 's', SIGNAL_CALL = 'c', SIGNAL_ANSWERED = 'a', SIGNAL_DIED = 'd' };
+
+typedef enum {
+    CALL_OPEN,
+    CALL_LOAD,
+    CALL_UNLOAD,
+    CALL_RUN,
+    CALL_REPLAY,
+    CALL_MOVE,
+    CALL_READ,
+    CALL_WRITE,
+    CALL_PING,
+    CALL_EXIT,
+} call_kind;
+
+/* Pointers lead into shared memory, or to what existed before the first child. */
+typedef struct {
+    call_kind kind;
+    size_t net;
+    const program *prog;
+    exec_limits limits;
+    size_t n_items;
+    recurrence kept;
+    pool_kind pool;
+    ledger_range rows;
+    size_t to;
+    void *data;     /* the places, the items, or the rows' bytes */
+    float *outputs; /* room for the logits, then the extras */
+} call;
+
+typedef struct {
+    call asked;
+    error_code code;
+    error_info err;
+    driver opened; /* its devices */
+    size_t n_logit_values;
+} mailbox;
+
+/* Starts a child for each SIGNAL_START, and sends SIGNAL_DIED when it has ended. */
+void isolate_supervise(mailbox *box, const char *workers, int channel);

@@ -1,0 +1,250 @@
+/* layout.c: a program's planes, and what they and its weights take of each device. */
+#include "exec/ggml/layout.h"
+
+#include "base/mem.h"
+
+enum { MAX_SPARE_PAGES = 16, PAGES_PER_SPARE = 64 };
+
+static const weight_type CACHE_TYPES[CACHE_TYPE_COUNT] = {
+    [CACHE_F16] = WEIGHT_F16,   [CACHE_BF16] = WEIGHT_BF16, [CACHE_Q8_0] = WEIGHT_Q8_0,
+    [CACHE_Q5_0] = WEIGHT_Q5_0, [CACHE_Q5_1] = WEIGHT_Q5_1, [CACHE_Q4_0] = WEIGHT_Q4_0,
+    [CACHE_Q4_1] = WEIGHT_Q4_1,
+};
+
+static bool is_quantised(const exec_limits *limits) {
+    return limits->key_type > CACHE_BF16 || limits->value_type > CACHE_BF16;
+}
+
+size_t layout_head_width(const layout *l, size_t cache) {
+    return size_round_up(l->prog->caches[cache].head_width,
+                         is_quantised(&l->limits) ? CACHE_BLOCK_VALUES : 1);
+}
+
+static void add_plane(layout *l, pool_kind kind, weight_type type, size_t width) {
+    const size_t row_bytes = weight_row_bytes(type, width);
+    l->planes[l->n_planes++] = (plane){kind, SIZE_MAX, type, width, row_bytes, l->row_bytes[kind]};
+    l->row_bytes[kind] += row_bytes;
+}
+
+static void list_planes(layout *l) {
+    const program *prog = l->prog;
+    for (size_t i = 0; i < prog->n_caches; i++) {
+        const size_t width = prog->caches[i].n_heads * layout_head_width(l, i);
+        add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.key_type], width);
+        add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.value_type], width);
+    }
+    for (const recurrent_shape *s = prog->states; s < prog->states + prog->n_states; s++) {
+        add_plane(l, POOL_RECURRENT, WEIGHT_F32, s->n_value_heads * s->key_width * s->value_width);
+        add_plane(l, POOL_RECURRENT, WEIGHT_F32, (s->conv_taps - 1) * recurrent_channels(s));
+    }
+    if (prog->feature_width > 0) {
+        add_plane(l, POOL_GLOBAL, WEIGHT_BF16, prog->feature_width);
+    }
+}
+
+state_store layout_plan_store(const layout *l) {
+    const state_layout on_host = {
+        .page_bytes = {[POOL_WINDOW] = PAGE_CELLS * l->row_bytes[POOL_WINDOW],
+                       [POOL_RECURRENT] = l->row_bytes[POOL_RECURRENT]},
+        .entry_bytes =
+            {[POOL_GLOBAL] = l->row_bytes[POOL_GLOBAL], [POOL_WINDOW] = l->row_bytes[POOL_WINDOW]},
+    };
+    return state_plan_pools(l->prog, &l->limits, &on_host);
+}
+
+static void count_rows(layout *l, bool is_companion) {
+    const exec_limits *limits = &l->limits;
+    const state_store pages = layout_plan_store(l);
+    l->n_pages = pages.pools[POOL_GLOBAL].n_pages;
+    l->n_spare_pages = size_min(l->n_pages / PAGES_PER_SPARE + 1, MAX_SPARE_PAGES);
+    l->n_rows[POOL_GLOBAL] = size_round_up((l->n_pages + l->n_spare_pages) * PAGE_CELLS, CELL_UNIT);
+    /* Rows that are never committed must not overwrite the window before them. */
+    l->ring_cells = size_round_up(
+        size_min(pages.window + limits->max_step_rows, limits->context_tokens), CELL_UNIT);
+    l->n_rows[POOL_WINDOW] = limits->max_sequences * l->ring_cells;
+    /* A step reads one copy and writes another. A drafter's next step needs a third. */
+    l->n_copies = is_companion ? 3 : 2;
+    l->n_rows[POOL_RECURRENT] = limits->max_sequences * l->n_copies;
+}
+
+static void claim_planes(plane *first, size_t n_planes, op_place *place) {
+    if (first->device == SIZE_MAX) {
+        for (size_t i = 0; i < n_planes; i++) {
+            first[i].device = place->device;
+        }
+    }
+    place->device = (uint8_t)first->device;
+}
+
+static void tie_to_state(layout *l, const layout *target, const op *o, op_place *place) {
+    switch (o->kind) {
+    case OP_ATTENTION:
+        if (o->attention.reads_source) {
+            place->device = (uint8_t)target->planes[layout_cache_plane(o->attention.cache)].device;
+        } else {
+            claim_planes(&l->planes[layout_cache_plane(o->attention.cache)], 2, place);
+        }
+        break;
+    case OP_DELTANET:
+        claim_planes(&l->planes[layout_state_plane(l, o->deltanet.state)], 2, place);
+        break;
+    case OP_FEATURE:
+        claim_planes(&l->planes[layout_feature_plane(l)], 1, place);
+        break;
+    case OP_INPUT:
+        if (target != NULL && target->prog->feature_width > 0) {
+            place->device = (uint8_t)target->planes[layout_feature_plane(target)].device;
+        }
+        break;
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_SCALE:
+    case OP_GATE:
+    case OP_SOFTCAP:
+    case OP_COPY:
+    case OP_MATMUL:
+    case OP_FEED_FORWARD:
+    case OP_EXPERTS:
+    case OP_KEEP_OUTPUTS:
+        break;
+    }
+}
+
+error_code layout_create(const program *prog, const exec_limits *limits, const op_place *places,
+                         const layout *target, layout **out, error_info *err) {
+    for (const recurrent_shape *s = prog->states; s < prog->states + prog->n_states; s++) {
+        if (s->key_width != s->value_width) {
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "ggml cannot run DeltaNet heads with keys of %zu values and values "
+                             "of %zu; use -ngl 0",
+                             s->key_width, s->value_width);
+        }
+    }
+    layout *l = mem_alloc(1, sizeof *l);
+    if (l == NULL) {
+        return error_memory(err);
+    }
+    *l = (layout){.prog = prog, .limits = *limits};
+    if (target != NULL) {
+        /* Backends attend in f16, and some cannot read anything else. */
+        l->limits.key_type = l->limits.value_type = CACHE_F16;
+    }
+    l->places = mem_alloc(prog->n_ops, sizeof *l->places);
+    l->planes = mem_alloc(layout_feature_plane(l) + 1, sizeof *l->planes);
+    if (l->places == NULL || l->planes == NULL) {
+        layout_destroy(l);
+        return error_memory(err);
+    }
+    list_planes(l);
+    count_rows(l, target != NULL);
+    for (size_t i = 0; i < prog->n_ops; i++) {
+        l->places[i] = places[i];
+        tie_to_state(l, target, &prog->ops[i], &l->places[i]);
+    }
+    *out = l;
+    return ERROR_NONE;
+}
+
+void layout_destroy(layout *l) {
+    if (l != NULL) {
+        mem_free(l->places);
+        mem_free(l->planes);
+        mem_free(l);
+    }
+}
+
+/* Whether one of the first `n_ops` multiplies by this matrix on the device. */
+static bool multiplies_by(const layout *l, size_t n_ops, const tensor_info *matrix, size_t device) {
+    for (size_t i = 0; i < n_ops; i++) {
+        const op *o = &l->prog->ops[i];
+        if (o->kind == OP_MATMUL && o->matmul.weight == matrix && l->places[i].device == device) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t own_weights_bytes(const layout *l, const layout *target, size_t index) {
+    const op *o = &l->prog->ops[index];
+    const size_t device = l->places[index].device;
+    const bool is_shared = o->kind == OP_MATMUL && target != NULL &&
+                           (multiplies_by(l, index, o->matmul.weight, device) ||
+                            multiplies_by(target, target->prog->n_ops, o->matmul.weight, device));
+    return is_shared || l->places[index].is_native ? 0 : op_weights_bytes(o);
+}
+
+/* What an op needs for a moment, beside the program's buffers. */
+static size_t temporary_bytes(const layout *l, const op *o, op_place place) {
+    const size_t column_bytes = l->limits.max_step_rows * sizeof(float);
+    switch (o->kind) {
+    case OP_FEED_FORWARD:
+        return 3 * o->feed_forward.down.weight->dims[0] * column_bytes;
+    case OP_EXPERTS:
+        return (place.may_offload ? op_weights_bytes(o) : 0) +
+               (3 * o->experts.down.weight->dims[0] + 2 * o->dst.width) * o->experts.n_used *
+                   column_bytes;
+    case OP_DELTANET:
+        return 4 * o->src.width * column_bytes +
+               2 * l->limits.max_sequences * l->planes[layout_state_plane(l, 0)].row_bytes;
+    case OP_ATTENTION: {
+        if (o->attention.reads_source) {
+            return 0;
+        }
+        /* Some backends expand one layer's keys and values to f16. */
+        const plane *keys = &l->planes[layout_cache_plane(o->attention.cache)];
+        const bool expands = l->limits.key_type != CACHE_F16 || l->limits.value_type != CACHE_F16;
+        return expands ? 2 * l->n_rows[keys->pool] * keys->width * sizeof(uint16_t) : 0;
+    }
+    case OP_EMBED:
+    case OP_NORM:
+    case OP_ROPE:
+    case OP_SCALE:
+    case OP_GATE:
+    case OP_SOFTCAP:
+    case OP_COPY:
+    case OP_INPUT:
+    case OP_FEATURE:
+    case OP_MATMUL:
+    case OP_KEEP_OUTPUTS:
+        break;
+    }
+    return 0;
+}
+
+static size_t buffer_bytes(const layout *l) {
+    const program *prog = l->prog;
+    const exec_limits *limits = &l->limits;
+    size_t n_values = 0;
+    for (size_t i = 0; i < prog->n_buffers; i++) {
+        n_values += 2 * prog->buffer_widths[i] *
+                    (i == prog->logits.buffer ? limits->max_step_logits : limits->max_step_rows);
+    }
+    size_t n_masked = 0;
+    for (pool_kind kind = 0; kind < POOL_RECURRENT; kind++) {
+        n_masked += l->row_bytes[kind] > 0 ? l->n_rows[kind] * limits->max_step_rows : 0;
+    }
+    return n_values * sizeof(float) + n_masked * sizeof(uint16_t);
+}
+
+device_load layout_measure(const layout *l, const layout *target, size_t device) {
+    device_load load = {0};
+    bool is_used = false;
+    for (size_t i = 0; i < l->prog->n_ops; i++) {
+        const op *o = &l->prog->ops[i];
+        if (l->places[i].device == device) {
+            is_used = true;
+            load.weights_bytes += own_weights_bytes(l, target, i);
+            load.scratch_bytes = size_max(load.scratch_bytes, temporary_bytes(l, o, l->places[i]));
+            if (o->kind == OP_DELTANET) { /* its tape */
+                load.state_bytes += (o->src.width + 2 * o->deltanet.a.width) *
+                                    l->limits.max_step_logits * sizeof(float);
+            }
+        }
+    }
+    for (const plane *p = l->planes; p < l->planes + l->n_planes; p++) {
+        load.state_bytes += p->device == device ? p->row_bytes * l->n_rows[p->pool] : 0;
+    }
+    load.scratch_bytes += is_used ? buffer_bytes(l) : 0;
+    return load;
+}

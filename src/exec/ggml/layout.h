@@ -1,0 +1,76 @@
+/* layout.h: where a program's ops run, and the shape of its state on the devices.
+ *
+ * State lies in *planes*, matrices that each belong to one pool and one device. A row of the global
+ * or the window pool is a *cell*, which holds one entry; a row of the recurrent pool holds one copy
+ * of a sequence's DeltaNet state. Immutable. */
+#pragma once
+#include "exec/state/state.h"
+#include "program/op_table.h"
+
+enum {
+    GPU_MAX_DEVICES = 16,
+    PAGE_CELLS = 64,
+    /* Flash attention is fastest over a multiple of this many cells. */
+    CELL_UNIT = 256,
+    CACHE_BLOCK_VALUES = 32,
+};
+
+typedef struct {
+    uint8_t device;
+    bool is_native;   /* experts that stay in host memory, on the native kernels */
+    bool may_offload; /* a large step may send them to `device` instead */
+} op_place;
+
+typedef struct {
+    pool_kind pool;
+    size_t device;
+    weight_type type;
+    size_t width, row_bytes;
+    size_t offset_bytes; /* in a row of the whole pool, as the host keeps it */
+} plane;
+
+typedef struct {
+    const program *prog;
+    exec_limits limits;
+    op_place *places; /* for each op */
+    /* Keys and values for each cache, matrices and recent inputs for each state, then features. */
+    plane *planes;
+    size_t n_planes;
+    size_t n_rows[POOL_COUNT];
+    size_t row_bytes[POOL_COUNT];
+    size_t n_pages, n_spare_pages; /* of the global pool; spare ones come last */
+    size_t ring_cells;             /* of the window pool, for each sequence */
+    size_t n_copies;               /* of recurrent state, for each sequence */
+} layout;
+
+/* Ops that use state get the device of the first op that does, whatever `places` says. `target` is
+ * NULL, or the layout that this one is a companion of. */
+MUST_USE error_code layout_create(const program *prog, const exec_limits *limits,
+                                  const op_place *places, const layout *target, layout **out,
+                                  error_info *err);
+void layout_destroy(layout *l);
+/* The sizes of the host's pools. Global pages are only counted there: they lie on the devices. */
+state_store layout_plan_store(const layout *l);
+
+static inline size_t layout_cache_plane(size_t cache) {
+    return 2 * cache;
+}
+
+static inline size_t layout_state_plane(const layout *l, size_t state) {
+    return 2 * (l->prog->n_caches + state);
+}
+
+static inline size_t layout_feature_plane(const layout *l) {
+    return layout_state_plane(l, l->prog->n_states);
+}
+
+/* The width at which a head is kept: quantised ones are whole blocks. */
+size_t layout_head_width(const layout *l, size_t cache);
+
+typedef struct {
+    size_t weights_bytes, state_bytes;
+    size_t scratch_bytes; /* an estimate */
+} device_load;
+
+/* What the layout takes of a device, beyond the weights that `target` has there. */
+device_load layout_measure(const layout *l, const layout *target, size_t device);

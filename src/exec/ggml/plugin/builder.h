@@ -1,0 +1,77 @@
+/* builder.h: turns ops into ggml's nodes.
+ *
+ * A program overwrites columns of its buffers, and a graph never overwrites anything. So the
+ * builder tracks which node holds each run of columns, a *piece*. */
+#pragma once
+#include "exec/ggml/plugin/graph_cache.h"
+
+enum { MAX_PIECES = 512 };
+
+typedef struct {
+    operand place;
+    tensor *values;      /* [width, rows], or [group_width, groups, rows] */
+    size_t width;        /* of `values`, which may be more than the place's */
+    size_t first_column; /* of the place, in `values` */
+} piece;
+
+typedef struct {
+    const network *net;
+    step_graphs *p;
+    ggml_context *ctx;
+    segment *current;
+    size_t index; /* of the op */
+    int64_t n_rows;
+    piece pieces[MAX_PIECES];
+    size_t n_pieces;
+} builder;
+
+static inline const op *builder_op(const builder *b) {
+    return &b->net->l->prog->ops[b->index];
+}
+
+/* Puts a node, and all that it needs, next in the segment. */
+static inline tensor *builder_add(const builder *b, tensor *node) {
+    ggml_build_forward_expand(b->current->graph, node);
+    return node;
+}
+
+static inline tensor *builder_dense(const builder *b, tensor *x) {
+    return ggml_is_contiguous(x) ? x : ggml_cont(b->ctx, x);
+}
+
+/* graph.c. An input is made once for each device. */
+tensor *builder_input(builder *b, input_kind kind, size_t which, enum ggml_type type, int64_t width,
+                      int64_t n_rows);
+tensor *builder_weight(const builder *b, const tensor_info *source); /* of the op; NULL for NULL */
+
+/* pieces.c. Reading gives [width, rows] or [group_width, groups, rows], whose rows may lie apart.
+ */
+tensor *pieces_read(builder *b, operand o);
+tensor *pieces_read_groups(builder *b, operand o, size_t group_width);
+void pieces_write(builder *b, operand o, tensor *values);
+/* Writes the op's result, or adds it if the op accumulates. */
+void pieces_store(builder *b, tensor *values);
+/* Drops what ops from `begin` on do not read, and makes each piece a whole [width, rows]. */
+void pieces_keep_live(builder *b, size_t begin);
+
+/* row_nodes.c and matrix_nodes.c: each returns the result of the current op. */
+tensor *build_embed(builder *b, const op *o);
+tensor *build_norm(builder *b, const op *o);
+tensor *build_rope(builder *b, const op *o);
+tensor *build_scale(builder *b, const op *o);
+tensor *build_gate(builder *b, const op *o);
+tensor *build_softcap(builder *b, const op *o);
+tensor *build_copy(builder *b, const op *o);
+tensor *build_input(builder *b, const op *o);
+tensor *build_matmul(builder *b, const op *o);
+tensor *build_feed_forward(builder *b, const op *o);
+tensor *build_experts(builder *b, const op *o);
+
+/* state_nodes.c: each builds the current op, and stores any result. */
+void build_attention(builder *b);
+void build_feature(builder *b);
+void build_deltanet(builder *b);
+void build_replay(builder *b);
+
+/* activation(gate) * up, or without `up` the activation alone. */
+tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, tensor *up);

@@ -1,0 +1,268 @@
+/* graph.c: walks a pass, and cuts it into segments where the device changes or the host's experts
+ * come in. */
+#include "exec/ggml/plugin/builder.h"
+
+enum {
+    AREA_ALIGNMENT_BYTES = 256,
+    NODES_PER_OP = 12,
+    NODES_PER_LARGE_OP = 48,
+    NODES_PER_RECURRENCE = 40,
+};
+
+static size_t count_live_bound(const program *prog) {
+    return 4 * prog->n_buffers + 32;
+}
+
+size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_recurrences) {
+    const program *prog = net->l->prog;
+    size_t n_nodes = 4 * count_live_bound(prog);
+    for (const op *o = prog->ops + begin; o < prog->ops + end; o++) {
+        n_nodes +=
+            op_describe(o).is_row_op || o->kind == OP_MATMUL ? NODES_PER_OP : NODES_PER_LARGE_OP;
+        n_nodes += o->kind == OP_EXPERTS ? 2 * o->experts.n_used : 0;
+        n_nodes += o->kind == OP_DELTANET ? NODES_PER_RECURRENCE * n_recurrences : 0;
+    }
+    return n_nodes;
+}
+
+static tensor *place_in(const area *a, size_t offset_bytes, tensor *t) {
+    if (a->buffer != NULL) {
+        uint8_t *base = ggml_backend_buffer_get_base(a->buffer);
+        ggml_backend_tensor_alloc(a->buffer, t, base + offset_bytes);
+    }
+    return t;
+}
+
+static size_t padded_bytes(const tensor *t) {
+    return size_round_up(ggml_nbytes(t), AREA_ALIGNMENT_BYTES);
+}
+
+tensor *builder_input(builder *b, input_kind kind, size_t which, enum ggml_type type, int64_t width,
+                      int64_t n_rows) {
+    step_graphs *p = b->p;
+    const size_t device = b->current->device;
+    for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
+        if (in->kind == kind && in->which == which && in->device == device) {
+            return in->values;
+        }
+    }
+    ASSERT(p->n_inputs < MAX_GRAPH_INPUTS);
+    tensor *values = ggml_new_tensor_2d(b->ctx, type, width, n_rows);
+    p->inputs[p->n_inputs++] = (graph_input){kind, which, device, p->input_bytes[device], values};
+    place_in(&b->net->inputs[device], p->input_bytes[device], values);
+    p->input_bytes[device] += padded_bytes(values);
+    return values;
+}
+
+tensor *builder_weight(const builder *b, const tensor_info *source) {
+    op_tensor sources[MAX_OP_TENSORS];
+    for (size_t i = op_tensors(builder_op(b), sources); i-- > 0;) {
+        if (sources[i].tensor == source) {
+            return b->net->parts[b->index].tensors[i];
+        }
+    }
+    return NULL;
+}
+
+static bool runs_on_host(const builder *b, size_t index) {
+    return b->net->l->places[index].is_native &&
+           !(b->p->shape.offloads && b->net->offloads_experts &&
+             (size_t)b->n_rows == b->p->shape.n_rows);
+}
+
+/* For the ops from `begin` on that run on the same device, up to the host's next experts. */
+static void open_segment(builder *b, size_t begin, size_t device) {
+    const layout *l = b->net->l;
+    const step_shape *shape = &b->p->shape;
+    size_t end = begin;
+    while (end < l->prog->passes[shape->pass].op_end && l->places[end].device == device &&
+           (shape->is_replay || !runs_on_host(b, end))) {
+        end++;
+    }
+    const size_t n_nodes = graph_node_bound(b->net, begin, end, shape->n_recurrences);
+    b->current = &b->p->segments[b->p->n_segments++];
+    *b->current = (segment){.graph = ggml_new_graph_custom(b->ctx, n_nodes, false),
+                            .device = device,
+                            .native_op = SIZE_MAX};
+}
+
+/* A place in the half that segment `writer` fills, on a device. */
+static tensor *in_handoff(const builder *b, const segment *writer, size_t device,
+                          size_t offset_bytes, size_t width) {
+    const area *handoff = &b->net->handoffs[device];
+    const size_t half = (size_t)(writer - b->p->segments) % 2;
+    return place_in(handoff, half * handoff->n_bytes + offset_bytes,
+                    ggml_new_tensor_2d(b->ctx, GGML_TYPE_F32, (int64_t)width, b->n_rows));
+}
+
+static handoff_place take_handoff(builder *b, segment *writer, size_t width) {
+    const handoff_place place = {writer->handoff_bytes, width * (size_t)b->n_rows * sizeof(float)};
+    writer->handoff_bytes += size_round_up(place.n_bytes, AREA_ALIGNMENT_BYTES);
+    b->p->max_handoff_bytes = size_max(b->p->max_handoff_bytes, writer->handoff_bytes);
+    return place;
+}
+
+static bool same_columns(operand a, operand b) {
+    return a.buffer == b.buffer && a.offset == b.offset && a.width == b.width;
+}
+
+/* Ends the segment before the current op. Its live pieces go in the handoff buffer, where the next
+ * segment finds them on its own device. */
+static segment *end_segment(builder *b, size_t next_device) {
+    segment *ending = b->current;
+    const op *o = builder_op(b);
+    pieces_keep_live(b, b->index);
+    for (piece *p = b->pieces; p < b->pieces + b->n_pieces; p++) {
+        const handoff_place place = take_handoff(b, ending, p->width);
+        tensor *kept = in_handoff(b, ending, ending->device, place.offset_bytes, p->width);
+        builder_add(b, ggml_cpy(b->ctx, p->values, kept));
+        p->values = in_handoff(b, ending, next_device, place.offset_bytes, p->width);
+        if (o->kind == OP_EXPERTS) {
+            ending->src = same_columns(p->place, o->src) ? place : ending->src;
+            ending->scores = same_columns(p->place, o->experts.scores) ? place : ending->scores;
+        }
+    }
+    return ending;
+}
+
+static void build_host_experts(builder *b) {
+    const op *o = builder_op(b);
+    const size_t device = b->current->device;
+    pieces_write(b, o->src, pieces_read(b, o->src));
+    pieces_write(b, o->experts.scores, pieces_read(b, o->experts.scores));
+    segment *before = end_segment(b, device);
+    before->native_op = b->index;
+    before->n_native_rows = (size_t)b->n_rows;
+    before->result = take_handoff(b, before, o->dst.width);
+    open_segment(b, b->index + 1, device);
+    pieces_store(b, in_handoff(b, before, device, before->result.offset_bytes, o->dst.width));
+}
+
+static void keep_outputs(builder *b) {
+    const int64_t n_kept = (int64_t)b->p->shape.n_logits;
+    if (n_kept == b->n_rows) {
+        return;
+    }
+    pieces_keep_live(b, b->index);
+    tensor *rows = builder_input(b, INPUT_OUTPUT_ROWS, 0, GGML_TYPE_I32, n_kept, 1);
+    for (piece *p = b->pieces; p < b->pieces + b->n_pieces; p++) {
+        p->values = ggml_get_rows(b->ctx, builder_dense(b, p->values), rows);
+    }
+    b->n_rows = n_kept;
+}
+
+static void build_on_device(builder *b, const op *o) {
+    switch (o->kind) {
+    case OP_EMBED:
+        pieces_store(b, build_embed(b, o));
+        break;
+    case OP_NORM:
+        pieces_store(b, build_norm(b, o));
+        break;
+    case OP_ROPE:
+        pieces_store(b, build_rope(b, o));
+        break;
+    case OP_SCALE:
+        pieces_store(b, build_scale(b, o));
+        break;
+    case OP_GATE:
+        pieces_store(b, build_gate(b, o));
+        break;
+    case OP_SOFTCAP:
+        pieces_store(b, build_softcap(b, o));
+        break;
+    case OP_COPY:
+        pieces_store(b, build_copy(b, o));
+        break;
+    case OP_INPUT:
+        pieces_store(b, build_input(b, o));
+        break;
+    case OP_MATMUL:
+        pieces_store(b, build_matmul(b, o));
+        break;
+    case OP_FEED_FORWARD:
+        pieces_store(b, build_feed_forward(b, o));
+        break;
+    case OP_EXPERTS:
+        pieces_store(b, build_experts(b, o));
+        break;
+    case OP_FEATURE:
+        build_feature(b);
+        break;
+    case OP_ATTENTION:
+        build_attention(b);
+        break;
+    case OP_DELTANET:
+        build_deltanet(b);
+        break;
+    case OP_KEEP_OUTPUTS:
+        keep_outputs(b);
+        break;
+    }
+}
+
+static void build_op(builder *b) {
+    const size_t device = b->net->l->places[b->index].device;
+    if (runs_on_host(b, b->index)) {
+        build_host_experts(b);
+        return;
+    }
+    if (device != b->current->device) {
+        end_segment(b, device);
+        open_segment(b, b->index, device);
+    }
+    build_on_device(b, builder_op(b));
+}
+
+static tensor *build_output(builder *b, operand o) {
+    if (o.width == 0) {
+        return NULL;
+    }
+    tensor *values = pieces_read(b, o);
+    if (values->view_src != NULL || values->op == GGML_OP_NONE) {
+        values = ggml_cont(b->ctx, values);
+    }
+    ggml_set_output(values);
+    return builder_add(b, values);
+}
+
+static void build_pass(builder *b, const pass *running) {
+    const program *prog = b->net->l->prog;
+    const bool has_outputs = b->p->shape.n_logits > 0;
+    open_segment(b, running->op_begin, b->net->l->places[running->op_begin].device);
+    for (b->index = running->op_begin; b->index < running->op_end; b->index++) {
+        if (builder_op(b)->kind == OP_KEEP_OUTPUTS && !has_outputs) {
+            return;
+        }
+        build_op(b);
+    }
+    if (has_outputs) {
+        b->p->extra = build_output(b, running->extra);
+        b->p->logits = build_output(b, prog->logits);
+    }
+}
+
+/* Layers do not depend on each other here, so nothing passes between segments. */
+static void build_replays(builder *b, const pass *running) {
+    size_t last = SIZE_MAX;
+    for (b->index = running->op_begin; b->index < running->op_end; b->index++) {
+        const size_t device = b->net->l->places[b->index].device;
+        if (builder_op(b)->kind == OP_DELTANET) {
+            if (device != last) {
+                open_segment(b, b->index, device);
+            }
+            build_replay(b);
+            last = device;
+        }
+        last = device == last ? last : SIZE_MAX;
+    }
+}
+
+void graph_build(const network *net, step_graphs *p) {
+    ggml_reset(p->ctx);
+    p->n_segments = p->n_inputs = p->max_handoff_bytes = 0;
+    p->logits = p->extra = NULL;
+    memset(p->input_bytes, 0, sizeof p->input_bytes);
+    builder b = {.net = net, .p = p, .ctx = p->ctx, .n_rows = (int64_t)p->shape.n_rows};
+    (p->shape.is_replay ? build_replays : build_pass)(&b, &net->l->prog->passes[p->shape.pass]);
+}

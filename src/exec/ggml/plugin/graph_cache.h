@@ -1,0 +1,82 @@
+/* graph_cache.h: a step as ggml's graphs, built once for each shape and then reused.
+ *
+ * A step is a run of *segments*, each a graph for one device. What later ops need passes through
+ * the device's handoff buffer, and so do the experts that the host runs in between. All graphs
+ * share one scratch buffer on each device, which is sized at load for the largest. */
+#pragma once
+#include "exec/ggml/plugin/network.h"
+
+/* All that a step's graphs depend on. Everything else reaches them as an input. */
+typedef struct {
+    size_t pass;
+    size_t n_rows, n_logits;
+    ledger_range cells[2][POOL_RECURRENT]; /* that attention reads: its own, and its source's */
+    size_t n_recurrences;
+    uint32_t takes_features, takes_inputs, offloads, is_replay;
+} step_shape;
+
+typedef enum {
+    INPUT_EMBEDDING, /* of the op `which` */
+    INPUT_GIVEN,     /* an item's own inputs, or zeros */
+    INPUT_FEATURE_CELLS,
+    INPUT_FEATURE_FLAGS, /* 1 for a row that takes a feature */
+    INPUT_POSITIONS,
+    INPUT_CELLS, /* that rows are written to, in the pool `which` */
+    INPUT_MASK,  /* for the attention op `which` */
+    INPUT_OUTPUT_ROWS,
+} input_kind;
+
+typedef struct {
+    input_kind kind;
+    size_t which;
+    size_t device, offset_bytes;
+    tensor *values;
+} graph_input;
+
+typedef struct {
+    size_t offset_bytes, n_bytes; /* in a half of the handoff buffer */
+} handoff_place;
+
+typedef struct {
+    struct ggml_cgraph *graph;
+    size_t device;
+    size_t handoff_bytes;
+    /* Experts that follow it on the host; or SIZE_MAX. */
+    size_t native_op, n_native_rows;
+    handoff_place src, scores, result;
+} segment;
+
+enum { MAX_GRAPH_INPUTS = 12 * GPU_MAX_DEVICES };
+
+typedef struct {
+    step_shape shape;
+    recurrence *recurrences; /* [max_sequences], which are part of the shape */
+    ggml_context *ctx;
+    segment *segments; /* [n_ops + 1] */
+    size_t n_segments;
+    graph_input inputs[MAX_GRAPH_INPUTS];
+    size_t n_inputs;
+    size_t input_bytes[GPU_MAX_DEVICES], max_handoff_bytes;
+    tensor *logits, *extra; /* of the last segment; or NULL */
+    uint64_t used_at;       /* 0 while its graphs cannot be run again */
+} step_graphs;
+
+/* Also sets the sizes of the network's areas, which must then be allocated. */
+MUST_USE error_code graph_cache_create(network *net, error_info *err);
+MUST_USE error_code graph_cache_reserve(network *net, error_info *err);
+void graph_cache_destroy(graph_cache *cache);
+
+MUST_USE error_code graph_cache_run(network *net, const batch_item *items, size_t n_items,
+                                    batch_result *out, error_info *err);
+MUST_USE error_code graph_cache_replay(network *net, recurrence kept, error_info *err);
+
+/* graph.c */
+/* The most nodes that ops [begin, end) can take, and the most segments in a step. */
+size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_recurrences);
+/* Builds a step's graphs from its shape. Where the network's areas do not exist yet, it only
+ * measures. */
+void graph_build(const network *net, step_graphs *p);
+
+/* inputs.c */
+step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items);
+void inputs_send(const network *net, const step_graphs *p, const batch_item *items, size_t n_items);

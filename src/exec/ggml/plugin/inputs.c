@@ -1,0 +1,226 @@
+/* inputs.c: a batch as the shape that picks a step's graphs, and as the values of their inputs. */
+#include "exec/ggml/plugin/graph_cache.h"
+
+enum {
+    MASK_SEES = 0,
+    MASK_HIDES = 0xFC00, /* minus infinity */
+    /* A long context is rounded up by at most this part, so that its graphs last for many steps. */
+    ROUNDING_SHARE = 32,
+    /* Weights in host memory go to a GPU for a step with this many rows... */
+    OFFLOAD_ROWS = 32,
+    /* ...and experts, once each has this many to work on. */
+    OFFLOAD_ROWS_PER_EXPERT = 8,
+};
+
+static size_t round_cells(size_t n_cells, size_t n_most) {
+    size_t unit = CELL_UNIT;
+    while (2 * unit * ROUNDING_SHARE <= n_cells) {
+        unit *= 2;
+    }
+    return size_min(size_round_up(n_cells, unit), n_most);
+}
+
+static void widen_to_map(const layout *l, const cell_map *map, ledger_range cells[POOL_RECURRENT]) {
+    if (map->n_entries == 0) {
+        return;
+    }
+    size_t n_device_pages = 0;
+    for (size_t i = 0; i * PAGE_CELLS < map->n_entries; i++) {
+        n_device_pages = size_max(n_device_pages, map->device_pages[i] + 1);
+    }
+    if (l->row_bytes[POOL_GLOBAL] > 0) {
+        cells[POOL_GLOBAL].end =
+            size_max(cells[POOL_GLOBAL].end,
+                     round_cells(n_device_pages * PAGE_CELLS, l->n_rows[POOL_GLOBAL]));
+    }
+    if (l->row_bytes[POOL_WINDOW] > 0) {
+        ledger_range *window = &cells[POOL_WINDOW];
+        const size_t begin = map->ring * l->ring_cells;
+        window->begin = window->end > 0 ? size_min(window->begin, begin) : begin;
+        window->end = size_max(window->end, begin + round_cells(map->n_entries, l->ring_cells));
+    }
+}
+
+static bool has_op(const program *prog, const pass *running, op_kind kind, bool reads_source) {
+    for (const op *o = prog->ops + running->op_begin; o < prog->ops + running->op_end; o++) {
+        if (o->kind == kind &&
+            (kind != OP_ATTENTION || o->attention.reads_source == reads_source)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_worth_offloading(const network *net, size_t n_rows) {
+    const layout *l = net->l;
+    for (size_t i = 0; net->offloads_experts && n_rows >= OFFLOAD_ROWS && i < l->prog->n_ops; i++) {
+        const op *o = &l->prog->ops[i];
+        if (l->places[i].is_native) {
+            return n_rows * o->experts.n_used >= OFFLOAD_ROWS_PER_EXPERT * o->experts.scores.width;
+        }
+    }
+    return net->offloads_layers && n_rows >= OFFLOAD_ROWS;
+}
+
+step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items) {
+    const program *prog = net->l->prog;
+    const pass *running = &prog->passes[items->item.pass];
+    const bool takes_any = net->target != NULL && has_op(prog, running, OP_INPUT, false);
+    const bool reads_source = net->target != NULL && has_op(prog, running, OP_ATTENTION, true);
+    step_shape shape = {.pass = items->item.pass};
+    shape.n_recurrences = has_op(prog, running, OP_DELTANET, false) ? n_items : 0;
+    for (const batch_item *b = items; b < items + n_items; b++) {
+        shape.n_rows += ledger_range_count(b->item.rows);
+        shape.n_logits += b->item.n_logits;
+        shape.takes_inputs |= takes_any && b->item.inputs != NULL;
+        shape.takes_features |= takes_any && b->item.inputs == NULL;
+        widen_to_map(net->l, &b->own, shape.cells[false]);
+        if (reads_source) {
+            widen_to_map(net->target->l, &b->source, shape.cells[true]);
+        }
+    }
+    shape.offloads = is_worth_offloading(net, shape.n_rows);
+    return shape;
+}
+
+static void embed(const network *net, size_t op_index, const exec_item *item, size_t row,
+                  float *out) {
+    const op *o = &net->l->prog->ops[op_index];
+    const op_parts *parts = &net->parts[op_index];
+    weights_look_up(parts->tokens, item->entries[row], out);
+    for (size_t i = 0; o->embed.scale != 0 && i < o->dst.width; i++) {
+        out[i] *= o->embed.scale;
+    }
+    if (parts->positions != NULL) {
+        float *position = ggml_backend_buffer_get_base(net->transfer_buffer);
+        weights_look_up(parts->positions, ledger_position(item->rows.begin + row), position);
+        for (size_t i = 0; i < o->dst.width; i++) {
+            out[i] += position[i];
+        }
+    }
+}
+
+typedef struct {
+    const layout *l;
+    const cell_map *map;
+    pool_kind kind;
+    size_t first_cell;
+} mask_columns;
+
+static void paint(const mask_columns *m, ledger_range entries, uint16_t term, uint16_t *row) {
+    while (entries.begin < entries.end) {
+        const size_t end = size_min(entries.end, size_round_up(entries.begin + 1, PAGE_CELLS));
+        uint16_t *cells = row + cell_of(m->l, m->map, m->kind, entries.begin) - m->first_cell;
+        for (size_t i = 0; i < end - entries.begin; i++) {
+            cells[i] = term;
+        }
+        entries.begin = end;
+    }
+}
+
+static ledger_range seen_entries(const op *o, size_t window, const batch_item *b, size_t row) {
+    const size_t n_entries = b->item.rows.begin + row + 1;
+    const size_t begin = window > 0 ? n_entries - size_min(n_entries, window) : 0;
+    if (o->attention.reads_source) {
+        return (ledger_range){size_min(begin, b->source.n_entries - 1), b->source.n_entries};
+    }
+    return (ledger_range){begin, o->attention.sees_ahead ? b->item.rows.end : n_entries};
+}
+
+/* Each row but an item's first is the one before it, with its two ends moved. */
+static void mask_row(const network *net, const step_graphs *p, const op *o, const batch_item *b,
+                     size_t row, uint16_t *out) {
+    const kv_shape *cache = program_cache_of(net->l->prog, o);
+    const bool is_source = o->attention.reads_source;
+    const ledger_range cells = p->shape.cells[is_source][state_pool_of(cache)];
+    const size_t width = ledger_range_count(cells);
+    const mask_columns m = {is_source ? net->target->l : net->l, is_source ? &b->source : &b->own,
+                            state_pool_of(cache), cells.begin};
+    const ledger_range seen = seen_entries(o, cache->window, b, row);
+    if (row == 0) {
+        for (size_t i = 0; i < width; i++) {
+            out[i] = MASK_HIDES;
+        }
+        paint(&m, seen, MASK_SEES, out);
+        return;
+    }
+    const ledger_range before = seen_entries(o, cache->window, b, row - 1);
+    memcpy(out, out - width, width * sizeof *out);
+    paint(&m, (ledger_range){before.begin, seen.begin}, MASK_HIDES, out);
+    paint(&m, (ledger_range){before.end, seen.end}, MASK_SEES, out);
+}
+
+/* Row `row` of an item, which is row `at` of the step. */
+static void fill_row(const network *net, const step_graphs *p, const graph_input *in,
+                     const batch_item *b, size_t row, size_t at, void *out) {
+    const exec_item *item = &b->item;
+    const size_t width = (size_t)in->values->ne[0];
+    switch (in->kind) {
+    case INPUT_EMBEDDING:
+        embed(net, in->which, item, row, (float *)out + at * width);
+        break;
+    case INPUT_GIVEN:
+        for (size_t i = 0; i < width; i++) {
+            ((float *)out)[at * width + i] =
+                item->inputs != NULL ? item->inputs[row * width + i] : 0;
+        }
+        break;
+    case INPUT_FEATURE_CELLS:
+        ASSERT(item->inputs != NULL || item->first_feature + row < b->source.n_entries);
+        ((int32_t *)out)[at] = item->inputs != NULL
+                                   ? 0
+                                   : (int32_t)cell_of(net->target->l, &b->source, POOL_GLOBAL,
+                                                      item->first_feature + row);
+        break;
+    case INPUT_FEATURE_FLAGS:
+        ((float *)out)[at] = item->inputs == NULL;
+        break;
+    case INPUT_POSITIONS:
+        ((int32_t *)out)[at] = (int32_t)ledger_position(item->rows.begin + row);
+        break;
+    case INPUT_CELLS:
+        ((int64_t *)out)[at] =
+            (int64_t)cell_of(net->l, &b->own, (pool_kind)in->which, item->rows.begin + row);
+        break;
+    default:
+        ASSERT(in->kind == INPUT_MASK);
+        mask_row(net, p, &net->l->prog->ops[in->which], b, row, (uint16_t *)out + at * width);
+    }
+}
+
+static void fill(const network *net, const step_graphs *p, const graph_input *in,
+                 const batch_item *items, size_t n_items, void *out) {
+    size_t first = 0;
+    int32_t *next_output = out;
+    for (const batch_item *b = items; b < items + n_items; b++) {
+        const size_t n_rows = ledger_range_count(b->item.rows);
+        const size_t end = n_rows - b->item.n_ignored;
+        for (size_t row = 0; row < n_rows; row++) {
+            if (in->kind != INPUT_OUTPUT_ROWS) {
+                fill_row(net, p, in, b, row, first + row, out);
+            } else if (row >= end - b->item.n_logits && row < end) {
+                *next_output++ = (int32_t)(first + row);
+            }
+        }
+        first += n_rows;
+    }
+}
+
+void inputs_send(const network *net, const step_graphs *p, const batch_item *items,
+                 size_t n_items) {
+    for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
+        const area *a = &net->inputs[in->device];
+        uint8_t *base = ggml_backend_buffer_get_base(a->staging != NULL ? a->staging : a->buffer);
+        fill(net, p, in, items, n_items, base + in->offset_bytes);
+    }
+    for (size_t d = 0; d < net->set->base.n_devices; d++) {
+        const area *a = &net->inputs[d];
+        if (a->staging != NULL && p->input_bytes[d] > 0) {
+            tensor all = backends_bytes(a->buffer, ggml_backend_buffer_get_base(a->buffer),
+                                        p->input_bytes[d]);
+            ggml_backend_tensor_set_async(net->set->backends[d], &all,
+                                          ggml_backend_buffer_get_base(a->staging), 0,
+                                          p->input_bytes[d]);
+        }
+    }
+}

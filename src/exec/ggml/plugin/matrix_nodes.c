@@ -1,0 +1,86 @@
+/* matrix_nodes.c: the nodes of products, feed-forwards and experts, in the orders that backends
+ * recognise and fuse. */
+#include "exec/ggml/plugin/builder.h"
+
+static tensor *project(const builder *b, projection p, tensor *x) {
+    tensor *product = ggml_mul_mat(b->ctx, builder_weight(b, p.weight), x);
+    if (b->net->target != NULL) {
+        sum_in_floats(product); /* some drafters' activations overflow f16 */
+    }
+    return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
+}
+
+tensor *build_feed_forward(builder *b, const op *o) {
+    tensor *x = builder_dense(b, pieces_read(b, o->src));
+    const activation_kind kind = o->feed_forward.activation;
+    tensor *up = project(b, o->feed_forward.up, x);
+    tensor *hidden = o->feed_forward.gate.weight != NULL
+                         ? build_activation(b, kind, project(b, o->feed_forward.gate, x), up)
+                         : build_activation(b, kind, up, NULL);
+    return project(b, o->feed_forward.down, hidden);
+}
+
+static tensor *project_by_expert(const builder *b, projection p, tensor *x, tensor *chosen) {
+    tensor *product = ggml_mul_mat_id(b->ctx, builder_weight(b, p.weight), x, chosen);
+    return p.bias != NULL ? ggml_add_id(b->ctx, product, builder_weight(b, p.bias), chosen)
+                          : product;
+}
+
+/* [1, n_used, rows] */
+static tensor *weigh_experts(const builder *b, const op *o, tensor *scores, tensor *chosen) {
+    ggml_context *ctx = b->ctx;
+    const int64_t n_experts = scores->ne[0];
+    const int64_t n_used = chosen->ne[0];
+    tensor *best =
+        ggml_get_rows(ctx, ggml_reshape_3d(ctx, scores, 1, n_experts, b->n_rows), chosen);
+    tensor *shares = ggml_soft_max(ctx, ggml_reshape_2d(ctx, best, n_used, b->n_rows));
+    shares = builder_add(b, ggml_reshape_3d(ctx, shares, 1, n_used, b->n_rows));
+    if (o->experts.scales == NULL) {
+        return shares;
+    }
+    tensor *scales = ggml_reshape_2d(ctx, builder_weight(b, o->experts.scales), 1, n_experts);
+    scales = ggml_get_rows(ctx, ggml_repeat_4d(ctx, scales, 1, n_experts, b->n_rows, 1), chosen);
+    return builder_add(b, ggml_mul(ctx, shares, scales));
+}
+
+static tensor *half_of(const builder *b, tensor *both, size_t index) {
+    const int64_t width = both->ne[0] / 2;
+    return ggml_view_3d(b->ctx, both, width, both->ne[1], both->ne[2], both->nb[1], both->nb[2],
+                        index * (size_t)width * sizeof(float));
+}
+
+static tensor *sum_experts(const builder *b, tensor *results) {
+    struct ggml_cgraph *graph = b->current->graph;
+    const int n_used = (int)results->ne[1];
+    /* The views come first, so that the additions form one run. */
+    const int first = ggml_graph_n_nodes(graph);
+    for (size_t i = 0; i < (size_t)n_used; i++) {
+        builder_add(b, ggml_view_2d(b->ctx, results, results->ne[0], b->n_rows, results->nb[2],
+                                    i * results->nb[1]));
+    }
+    tensor *sum = ggml_graph_node(graph, first);
+    for (int i = 1; i < n_used; i++) {
+        sum = builder_add(b, ggml_add(b->ctx, sum, ggml_graph_node(graph, first + i)));
+    }
+    return sum;
+}
+
+tensor *build_experts(builder *b, const op *o) {
+    tensor *x = builder_dense(b, pieces_read(b, o->src));
+    tensor *scores = builder_dense(b, pieces_read(b, o->experts.scores));
+    tensor *chosen = ggml_argsort_top_k(b->ctx, scores, (int)o->experts.n_used);
+    tensor *shares = weigh_experts(b, o, scores, chosen);
+    x = builder_add(b, ggml_reshape_3d(b->ctx, x, x->ne[0], 1, b->n_rows));
+    tensor *gate = project_by_expert(b, o->experts.gate, x, chosen);
+    tensor *hidden =
+        o->experts.gate.weight == o->experts.up.weight
+            ? build_activation(b, o->experts.activation, half_of(b, gate, 0), half_of(b, gate, 1))
+            : build_activation(b, o->experts.activation, gate,
+                               project_by_expert(b, o->experts.up, x, chosen));
+    tensor *results = project_by_expert(b, o->experts.down, hidden, chosen);
+    return sum_experts(b, builder_add(b, ggml_mul(b->ctx, results, shares)));
+}
+
+tensor *build_matmul(builder *b, const op *o) {
+    return project(b, o->matmul, builder_dense(b, pieces_read(b, o->src)));
+}

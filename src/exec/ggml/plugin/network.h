@@ -1,0 +1,91 @@
+/* network.h: one program, loaded on ggml's devices: its weights, its planes, and the memory through
+ * which a step's values come and go. */
+#pragma once
+#include "exec/cpu/host_experts.h"
+#include "exec/ggml/plugin/backends.h"
+
+enum { MAX_GROUPS = 3 * GPU_MAX_DEVICES, MAX_ROTATION_ORDER_LOG = 9 };
+
+/* Tensors that share one allocation. */
+typedef struct {
+    ggml_backend_buffer_type_t memory;
+    bool holds_weights;
+    ggml_context *ctx;
+    ggml_backend_buffer_t buffer;
+} tensor_group;
+
+typedef struct {
+    op_tensor source;
+    size_t device;
+    tensor *loaded;
+    /* For experts that stay in the file, and are sent to a device for a large step. */
+    os_mapping mapping;
+    ggml_backend_buffer_t mapped_buffer;
+} weight;
+
+/* A table that the host looks rows up in. */
+typedef struct {
+    const tensor_info *source;
+    os_mapping mapping; /* or memory of our own */
+    bool is_mapped;
+} lookup_table;
+
+typedef struct {
+    tensor *tensors[MAX_OP_TENSORS]; /* in the order of op_tensors */
+    /* The rope's frequencies, or the rotation of quantised heads. */
+    tensor *constant;
+    const lookup_table *tokens, *positions;
+    tensor *tapes[3]; /* a DeltaNet layer's raw inputs, decays and strengths */
+} op_parts;
+
+/* Bytes on a device, and as many in host memory if they come from there. */
+typedef struct {
+    ggml_backend_buffer_t buffer, staging;
+    size_t n_bytes;
+} area;
+
+typedef struct graph_cache graph_cache;
+
+struct network {
+    backend_set *set;
+    const layout *l;
+    const network *target; /* or NULL */
+    arena *mem;
+
+    tensor_group groups[MAX_GROUPS];
+    size_t n_groups;
+    weight *weights;
+    size_t n_weights;
+    lookup_table *tables;
+    size_t n_tables;
+    op_parts *parts; /* for each op */
+    tensor **planes;
+    host_experts *experts; /* or NULL */
+    bool offloads_experts;
+    bool offloads_layers; /* a GPU may take over the host's large products */
+
+    area inputs[GPU_MAX_DEVICES];
+    /* What one segment of a step leaves for the next. Segments use its two halves in turn. */
+    area handoffs[GPU_MAX_DEVICES];
+    ggml_backend_buffer_t outputs, transfer_buffer; /* in host memory */
+    graph_cache *graphs;
+};
+
+/* weights.c */
+MUST_USE error_code weights_declare(network *net, error_info *err);
+MUST_USE error_code weights_load(network *net, error_info *err);
+void weights_release(network *net);
+void weights_look_up(const lookup_table *table, size_t row, float *out);
+
+/* network.c */
+MUST_USE error_code network_create(backend_set *set, const layout *l, const network *target,
+                                   network **out, error_info *err);
+void network_destroy(network *net);
+ggml_context *network_group(network *net, ggml_backend_buffer_type_t memory, bool holds_weights);
+ggml_context *network_device_group(network *net, size_t device, bool holds_weights);
+bool network_uses(const network *net, size_t device);
+
+/* cells.c: the driver's verbs of the same names. */
+void cells_move(const network *net, ledger_range from, size_t to);
+void cells_read(const network *net, pool_kind kind, ledger_range rows, uint8_t *bytes);
+void cells_write(const network *net, pool_kind kind, ledger_range rows, const uint8_t *bytes);

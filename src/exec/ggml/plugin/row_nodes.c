@@ -1,0 +1,112 @@
+/* row_nodes.c: the nodes of the ops that need only their own row. */
+#include "exec/ggml/plugin/builder.h"
+
+static const float SWIGLU_SLOPE = 1.702f;
+static const float SWIGLU_LIMIT = 7;
+
+tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, tensor *up) {
+    ggml_context *ctx = b->ctx;
+    if (up != NULL && ggml_are_same_shape(gate, up)) {
+        if (!ggml_are_same_stride(gate, up)) { /* Vulkan in ggml 0.12 reads both by the gate's */
+            gate = builder_dense(b, gate);
+            up = builder_dense(b, up);
+        }
+        if (kind == ACTIVATION_SILU) {
+            return ggml_swiglu_split(ctx, gate, up);
+        }
+        if (kind == ACTIVATION_GELU) {
+            return ggml_geglu_split(ctx, gate, up);
+        }
+        if (kind == ACTIVATION_CLAMPED_SWIGLU) {
+            return ggml_swiglu_oai(ctx, gate, up, SWIGLU_SLOPE, SWIGLU_LIMIT);
+        }
+    }
+    static const enum ggml_unary_op functions[] = {
+        [ACTIVATION_SILU] = GGML_UNARY_OP_SILU,
+        [ACTIVATION_GELU] = GGML_UNARY_OP_GELU,
+        [ACTIVATION_SIGMOID] = GGML_UNARY_OP_SIGMOID,
+        [ACTIVATION_TANH] = GGML_UNARY_OP_TANH,
+    };
+    ASSERT(kind < COUNT_OF(functions));
+    tensor *activated = ggml_unary(ctx, builder_dense(b, gate), functions[kind]);
+    return up != NULL ? ggml_mul(ctx, up, activated) : activated;
+}
+
+static tensor *scaled(const builder *b, tensor *x, float factor) {
+    return factor != 1 ? ggml_scale(b->ctx, builder_dense(b, x), factor) : x;
+}
+
+tensor *build_norm(builder *b, const op *o) {
+    tensor *x = o->norm.group_width == o->src.width
+                    ? pieces_read(b, o->src)
+                    : pieces_read_groups(b, o->src, o->norm.group_width);
+    x = o->norm.kind == NORM_RMS ? ggml_rms_norm(b->ctx, x, o->norm.epsilon)
+                                 : ggml_norm(b->ctx, builder_dense(b, x), o->norm.epsilon);
+    if (o->norm.weight != NULL) {
+        x = ggml_mul(b->ctx, x, builder_weight(b, o->norm.weight));
+    }
+    x = scaled(b, x, o->norm.scale != 0 ? o->norm.scale : 1);
+    return o->norm.bias != NULL ? ggml_add(b->ctx, x, builder_weight(b, o->norm.bias)) : x;
+}
+
+tensor *build_rope(builder *b, const op *o) {
+    const rope_table *table = &b->net->l->prog->ropes[o->rope.table];
+    tensor *positions = builder_input(b, INPUT_POSITIONS, 0, GGML_TYPE_I32, b->n_rows, 1);
+    const int mode = table->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+    return ggml_rope_ext(b->ctx, pieces_read_groups(b, o->dst, o->rope.head_width), positions,
+                         b->net->parts[b->index].constant, (int)(2 * table->n_pairs), mode, 0, 1, 1,
+                         0, table->magnitude, 0, 0);
+}
+
+tensor *build_scale(builder *b, const op *o) {
+    tensor *x = pieces_read(b, o->src);
+    if (o->scale.weight != NULL) {
+        x = ggml_mul(b->ctx, x, builder_weight(b, o->scale.weight));
+    }
+    return scaled(b, x, o->scale.factor);
+}
+
+tensor *build_softcap(builder *b, const op *o) {
+    tensor *x = scaled(b, pieces_read(b, o->src), 1 / o->cap);
+    return scaled(b, build_activation(b, ACTIVATION_TANH, x, NULL), o->cap);
+}
+
+/* A view; whoever needs the values side by side copies them. */
+tensor *build_copy(builder *b, const op *o) {
+    const size_t n_groups = o->dst.width / o->copy.group_width;
+    const size_t width = (n_groups - 1) * o->copy.stride + o->copy.group_width;
+    tensor *rows = pieces_read(b, (operand){o->src.buffer, o->src.offset, width});
+    if (n_groups == 1) {
+        return rows;
+    }
+    return ggml_view_3d(b->ctx, rows, (int64_t)o->copy.group_width, (int64_t)n_groups, b->n_rows,
+                        o->copy.stride * sizeof(float), rows->nb[1], 0);
+}
+
+tensor *build_input(builder *b, const op *o) {
+    const step_shape *shape = &b->p->shape;
+    tensor *given = shape->takes_inputs ? builder_input(b, INPUT_GIVEN, 0, GGML_TYPE_F32,
+                                                        (int64_t)o->dst.width, b->n_rows)
+                                        : NULL;
+    if (!shape->takes_features) {
+        return given;
+    }
+    const network *target = b->net->target;
+    tensor *features =
+        ggml_get_rows(b->ctx, target->planes[layout_feature_plane(target->l)],
+                      builder_input(b, INPUT_FEATURE_CELLS, 0, GGML_TYPE_I32, b->n_rows, 1));
+    if (given == NULL) {
+        return features;
+    }
+    tensor *flags = builder_input(b, INPUT_FEATURE_FLAGS, 0, GGML_TYPE_F32, 1, b->n_rows);
+    return ggml_add(b->ctx, ggml_mul(b->ctx, features, flags), given);
+}
+
+tensor *build_embed(builder *b, const op *o) {
+    return builder_input(b, INPUT_EMBEDDING, b->index, GGML_TYPE_F32, (int64_t)o->dst.width,
+                         b->n_rows);
+}
+
+tensor *build_gate(builder *b, const op *o) {
+    return build_activation(b, o->gate, pieces_read(b, o->src), pieces_read(b, o->dst));
+}

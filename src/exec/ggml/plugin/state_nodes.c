@@ -1,0 +1,226 @@
+/* state_nodes.c: the nodes that read and write planes.
+ *
+ * Backends reorder nodes that no edge ties together. So attention reads a cache through the node
+ * that wrote it, and DeltaNet never writes the row that it reads. */
+#include <math.h>
+
+#include "exec/ggml/plugin/builder.h"
+
+static const float UNIT_LENGTH_EPSILON = 1e-6f;
+
+enum { RAW, DECAY, STRENGTH };
+
+/* Spreads a head's few large values over all of them. It is its own inverse. */
+static tensor *rotate(const builder *b, tensor *heads, weight_type type) {
+    if (!ggml_is_quantized((enum ggml_type)type)) {
+        return heads;
+    }
+    tensor *rotation = b->net->parts[b->index].constant;
+    const int64_t order = rotation->ne[0];
+    tensor *runs =
+        ggml_reshape_2d(b->ctx, builder_dense(b, heads), order, ggml_nelements(heads) / order);
+    runs = ggml_mul_mat(b->ctx, rotation, runs);
+    ggml_mul_mat_set_hint(runs, GGML_HINT_SRC0_IS_HADAMARD);
+    return ggml_reshape_3d(b->ctx, runs, heads->ne[0], heads->ne[1], heads->ne[2]);
+}
+
+/* As they meet a plane of this type, whose heads are `kept_width` wide. */
+static tensor *read_heads(builder *b, operand o, size_t width, size_t kept_width,
+                          weight_type type) {
+    tensor *heads = pieces_read_groups(b, o, width);
+    if (kept_width > width) {
+        heads = ggml_pad(b->ctx, builder_dense(b, heads), (int)(kept_width - width), 0, 0, 0);
+    }
+    return rotate(b, heads, type);
+}
+
+static tensor *write_cells(builder *b, size_t plane_index, tensor *rows) {
+    const pool_kind kind = b->net->l->planes[plane_index].pool;
+    tensor *cells = builder_input(b, INPUT_CELLS, kind, GGML_TYPE_I64, b->n_rows, 1);
+    return builder_add(b, ggml_set_rows(b->ctx, b->net->planes[plane_index], rows, cells));
+}
+
+static tensor *write_heads(builder *b, size_t plane_index, tensor *heads) {
+    if (heads->nb[1] != (size_t)heads->ne[0] * sizeof(float)) {
+        heads = ggml_cont(b->ctx, heads);
+    }
+    return write_cells(
+        b, plane_index,
+        ggml_view_2d(b->ctx, heads, heads->ne[0] * heads->ne[1], b->n_rows, heads->nb[2], 0));
+}
+
+void build_feature(builder *b) {
+    write_cells(b, layout_feature_plane(b->net->l), pieces_read(b, builder_op(b)->src));
+}
+
+/* The node of this segment that last wrote the plane, or else the plane. */
+static tensor *latest_of(const builder *b, tensor *whole) {
+    for (int i = ggml_graph_n_nodes(b->current->graph); i-- > 0;) {
+        tensor *node = ggml_graph_node(b->current->graph, i);
+        if (node->op == GGML_OP_SET_ROWS && node->view_src == whole) {
+            return node;
+        }
+    }
+    return whole;
+}
+
+static tensor *view_heads(const builder *b, tensor *whole, size_t width, ledger_range cells) {
+    return ggml_view_3d(b->ctx, latest_of(b, whole), (int64_t)width,
+                        (int64_t)ledger_range_count(cells), whole->ne[0] / (int64_t)width,
+                        whole->nb[1], ggml_row_size(whole->type, (int64_t)width),
+                        cells.begin * whole->nb[1]);
+}
+
+/* The first op of the pass whose mask is this one's. */
+static size_t first_with_same_mask(const builder *b, const op *o) {
+    const program *prog = b->net->l->prog;
+    size_t i = prog->passes[b->p->shape.pass].op_begin;
+    for (const op *other = &prog->ops[i];; other = &prog->ops[++i]) {
+        if (other->kind == OP_ATTENTION && other->attention.sees_ahead == o->attention.sees_ahead &&
+            other->attention.reads_source == o->attention.reads_source &&
+            program_cache_of(prog, other)->window == program_cache_of(prog, o)->window) {
+            return i;
+        }
+    }
+}
+
+void build_attention(builder *b) {
+    const op *o = builder_op(b);
+    const network *owner = o->attention.reads_source ? b->net->target : b->net;
+    const size_t first = layout_cache_plane(o->attention.cache);
+    const plane *planes = &owner->l->planes[first];
+    const size_t width = program_cache_of(b->net->l->prog, o)->head_width;
+    const size_t kept_width = layout_head_width(owner->l, o->attention.cache);
+    tensor *q = o->src.width > 0 ? read_heads(b, o->src, width, kept_width, planes[0].type) : NULL;
+    if (o->attention.k.width > 0) {
+        tensor *v = read_heads(b, o->attention.v, width, kept_width, planes[1].type);
+        if (q != NULL) {
+            builder_add(b, q);
+        }
+        builder_add(b, v);
+        write_heads(b, first, read_heads(b, o->attention.k, width, kept_width, planes[0].type));
+        write_heads(b, first + 1, v);
+    }
+    if (q == NULL) {
+        return;
+    }
+    const ledger_range cells = b->p->shape.cells[o->attention.reads_source][planes->pool];
+    tensor *mask = builder_input(b, INPUT_MASK, first_with_same_mask(b, o), GGML_TYPE_F16,
+                                 (int64_t)ledger_range_count(cells), b->n_rows);
+    tensor *mixed = ggml_flash_attn_ext(b->ctx, ggml_permute(b->ctx, q, 0, 2, 1, 3),
+                                        view_heads(b, owner->planes[first], kept_width, cells),
+                                        view_heads(b, owner->planes[first + 1], kept_width, cells),
+                                        mask, o->attention.scale, 0, 0);
+    ggml_flash_attn_ext_add_sinks(mixed, builder_weight(b, o->attention.sinks));
+    sum_in_floats(mixed);
+    mixed = rotate(b, mixed, planes[1].type);
+    if (kept_width > width) {
+        mixed = ggml_view_3d(b->ctx, mixed, (int64_t)width, mixed->ne[1], b->n_rows, mixed->nb[1],
+                             mixed->nb[2], 0);
+    }
+    pieces_store(b, mixed);
+}
+
+static tensor *view_rows(const builder *b, tensor *all, int64_t first, int64_t n_rows) {
+    return ggml_view_2d(b->ctx, all, all->ne[0], n_rows, all->nb[1], (size_t)first * all->nb[1]);
+}
+
+/* In memory of their own, unless they are the first, since rows may begin at any offset. */
+static tensor *take_rows(const builder *b, tensor *all, int64_t first, int64_t n_rows) {
+    tensor *rows = n_rows == all->ne[1] ? all : view_rows(b, all, first, n_rows);
+    return first == 0 ? rows : ggml_cont(b->ctx, rows);
+}
+
+static tensor *state_before(const builder *b, tensor *copies, recurrence r) {
+    return r.from != NO_ROW ? view_rows(b, copies, r.from, 1)
+                            : ggml_fill(b->ctx, view_rows(b, copies, r.to, 1), 0);
+}
+
+/* [channels, rows] */
+static tensor *convolve(const builder *b, const op *o, tensor *raw, recurrence r) {
+    ggml_context *ctx = b->ctx;
+    tensor *copies = b->net->planes[layout_state_plane(b->net->l, o->deltanet.state) + 1];
+    const int64_t n_channels = raw->ne[0];
+    const int64_t n_kept = copies->ne[0] / n_channels;
+    tensor *kept = ggml_reshape_2d(ctx, state_before(b, copies, r), n_kept, n_channels);
+    tensor *all = ggml_concat(ctx, kept, ggml_transpose(ctx, raw), 0);
+    tensor *last =
+        ggml_view_2d(ctx, all, n_kept, n_channels, all->nb[1], (size_t)r.n_rows * sizeof(float));
+    builder_add(b, ggml_cpy(ctx, last, view_rows(b, copies, r.to, 1)));
+    return ggml_silu(ctx, ggml_ssm_conv(ctx, all, builder_weight(b, o->deltanet.conv)));
+}
+
+static tensor *view_head_range(const builder *b, tensor *x, int64_t width, int64_t first,
+                               int64_t n_heads, int64_t n_rows, size_t row_bytes) {
+    const size_t head_bytes = (size_t)width * sizeof(float);
+    return ggml_view_3d(b->ctx, x, width, n_heads, n_rows, head_bytes, row_bytes,
+                        (size_t)first * head_bytes);
+}
+
+/* One item's rows through the layer: [value_width, value heads, rows]. */
+static tensor *recur(const builder *b, const op *o, tensor *const inputs[3], recurrence r) {
+    ggml_context *ctx = b->ctx;
+    const recurrent_shape *s = &b->net->l->prog->states[o->deltanet.state];
+    const int64_t width = (int64_t)s->value_width;
+    const int64_t n_heads = (int64_t)s->n_value_heads;
+    int64_t n_keyed = (int64_t)s->n_key_heads;
+    tensor *mixed = convolve(b, o, inputs[RAW], r);
+    tensor *v = view_head_range(b, mixed, width, 2 * n_keyed, n_heads, r.n_rows, mixed->nb[1]);
+    tensor *qk = view_head_range(b, mixed, width, 0, 2 * n_keyed, r.n_rows, mixed->nb[1]);
+    qk = ggml_scale(ctx, ggml_rms_norm(ctx, qk, UNIT_LENGTH_EPSILON / (float)width),
+                    1 / sqrtf((float)width));
+    if (!o->deltanet.heads_tiled && n_keyed < n_heads) {
+        qk = ggml_repeat_4d(ctx, ggml_reshape_4d(ctx, qk, width, 1, 2 * n_keyed, r.n_rows), width,
+                            n_heads / n_keyed, 2 * n_keyed, r.n_rows);
+        n_keyed = n_heads;
+    }
+    const size_t qk_bytes = (size_t)(2 * n_keyed * width) * sizeof(float);
+    tensor *copies = b->net->planes[layout_state_plane(b->net->l, o->deltanet.state)];
+    tensor *both = delta_rule(ctx, view_head_range(b, qk, width, 0, n_keyed, r.n_rows, qk_bytes),
+                              view_head_range(b, qk, width, n_keyed, n_keyed, r.n_rows, qk_bytes),
+                              v, ggml_reshape_3d(ctx, inputs[DECAY], 1, n_heads, r.n_rows),
+                              ggml_reshape_3d(ctx, inputs[STRENGTH], 1, n_heads, r.n_rows),
+                              state_before(b, copies, r));
+    const size_t row_bytes = (size_t)(n_heads * width) * sizeof(float);
+    tensor *after = ggml_view_1d(ctx, both, copies->ne[0], (size_t)r.n_rows * row_bytes);
+    builder_add(b, ggml_cpy(ctx, after, view_rows(b, copies, r.to, 1)));
+    return view_head_range(b, both, width, 0, n_heads, r.n_rows, row_bytes);
+}
+
+void build_deltanet(builder *b) {
+    ggml_context *ctx = b->ctx;
+    const op *o = builder_op(b);
+    tensor *a = ggml_add(ctx, builder_dense(b, pieces_read(b, o->deltanet.a)),
+                         builder_weight(b, o->deltanet.a_bias));
+    tensor *const all[] = {
+        [RAW] = pieces_read(b, o->src),
+        [DECAY] = ggml_mul(ctx, ggml_softplus(ctx, a), builder_weight(b, o->deltanet.decay_rate)),
+        [STRENGTH] = build_activation(b, ACTIVATION_SIGMOID, pieces_read(b, o->deltanet.b), NULL),
+    };
+    tensor *joined = NULL;
+    int64_t first = 0;
+    for (size_t i = 0; i < b->p->shape.n_recurrences; i++) {
+        const recurrence r = b->p->recurrences[i];
+        tensor *inputs[COUNT_OF(all)];
+        for (size_t t = 0; t < COUNT_OF(all); t++) {
+            inputs[t] = take_rows(b, all[t], first, r.n_rows);
+            if (r.tape_row != NO_ROW) {
+                tensor *tape = b->net->parts[b->index].tapes[t];
+                builder_add(b, ggml_cpy(ctx, inputs[t], view_rows(b, tape, r.tape_row, r.n_rows)));
+            }
+        }
+        tensor *result = recur(b, o, inputs, r);
+        joined = joined != NULL ? ggml_concat(ctx, joined, result, 2) : result;
+        first += r.n_rows;
+    }
+    pieces_store(b, joined);
+}
+
+void build_replay(builder *b) {
+    const recurrence r = b->p->recurrences[0];
+    tensor *inputs[3];
+    for (size_t t = 0; t < COUNT_OF(inputs); t++) {
+        inputs[t] = take_rows(b, b->net->parts[b->index].tapes[t], r.tape_row, r.n_rows);
+    }
+    recur(b, builder_op(b), inputs, r);
+}

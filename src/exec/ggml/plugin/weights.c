@@ -1,0 +1,353 @@
+/* weights.c: a network's weights and constants on its devices, each held once on each. */
+#include <math.h>
+#include <stdatomic.h>
+
+#include "base/log.h"
+#include "exec/ggml/plugin/network.h"
+
+enum { READ_BYTES = 1 << 20, PROBE_ROWS = 512, MAPPING_ALIGNMENT = 32 };
+
+static tensor *new_weight(ggml_context *ctx, op_tensor source) {
+    const size_t *dims = source.tensor->dims;
+    tensor *t = ggml_new_tensor_4d(
+        ctx, source.is_matrix ? (enum ggml_type)source.tensor->type : GGML_TYPE_F32,
+        (int64_t)dims[0], (int64_t)dims[1], (int64_t)dims[2], (int64_t)dims[3]);
+    return ggml_set_name(t, source.tensor->name);
+}
+
+static bool can_multiply(ggml_backend_dev_t handle, ggml_backend_buffer_type_t memory,
+                         op_tensor source, const op *o) {
+    ggml_context *ctx = ggml_init(
+        (struct ggml_init_params){.mem_size = 4 * ggml_tensor_overhead(), .no_alloc = true});
+    tensor *w = new_weight(ctx, source);
+    w->buffer = ggml_backend_buft_alloc_buffer(memory, 0);
+    const int64_t n_used = o->kind == OP_EXPERTS ? (int64_t)o->experts.n_used : 0;
+    tensor *product =
+        n_used > 0
+            ? ggml_mul_mat_id(ctx, w,
+                              ggml_new_tensor_3d(ctx, GGML_TYPE_F32, w->ne[0], n_used, PROBE_ROWS),
+                              ggml_new_tensor_2d(ctx, GGML_TYPE_I32, n_used, PROBE_ROWS))
+            : ggml_mul_mat(ctx, w, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, w->ne[0], PROBE_ROWS));
+    const bool is_supported = ggml_backend_dev_supports_op(handle, product);
+    ggml_backend_buffer_free(w->buffer);
+    ggml_free(ctx);
+    return is_supported;
+}
+
+/* The host repacks the matrices that it can, unless a GPU is to read them too. */
+static ggml_backend_buffer_type_t memory_for(const network *net, size_t device, op_tensor source,
+                                             const op *o) {
+    ggml_backend_dev_t handle = net->set->handles[device];
+    if (device == backends_host(net->set) && source.is_matrix && !net->offloads_layers) {
+        void *list = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(handle),
+                                                       "ggml_backend_dev_get_extra_bufts");
+        ggml_backend_buffer_type_t *next =
+            list != NULL ? ((ggml_backend_dev_get_extra_bufts_t)list)(handle) : NULL;
+        for (; next != NULL && *next != NULL; next++) {
+            if (can_multiply(handle, *next, source, o)) {
+                return *next;
+            }
+        }
+    }
+    return ggml_backend_dev_buffer_type(handle);
+}
+
+static tensor *find_weight(const network *net, op_tensor source, size_t device) {
+    for (; net != NULL; net = net->target) {
+        for (const weight *w = net->weights; w < net->weights + net->n_weights; w++) {
+            if (w->source.tensor == source.tensor && w->source.is_matrix == source.is_matrix &&
+                w->device == device && w->mapped_buffer == NULL) {
+                return w->loaded;
+            }
+        }
+    }
+    return NULL;
+}
+
+static tensor *declare_weight(network *net, op_tensor source, size_t device, const op *o) {
+    tensor *found = find_weight(net, source, device);
+    if (found != NULL) {
+        return found;
+    }
+    weight *w = &net->weights[net->n_weights++];
+    *w = (weight){.source = source, .device = device};
+    return w->loaded =
+               new_weight(network_group(net, memory_for(net, device, source, o), true), source);
+}
+
+/* Leaves `*out` NULL if ggml cannot use the tensor where it lies. */
+static error_code map_weight(network *net, op_tensor source, tensor **out, error_info *err) {
+    weight *w = &net->weights[net->n_weights];
+    *w = (weight){.source = source};
+    TRY(model_file_map(source.tensor, &w->mapping, err));
+    if ((uintptr_t)w->mapping.bytes % MAPPING_ALIGNMENT != 0) {
+        os_unmap(w->mapping);
+        return ERROR_NONE;
+    }
+    net->n_weights++;
+    void *bytes = (void *)w->mapping.bytes;
+    w->mapped_buffer = ggml_backend_cpu_buffer_from_ptr(bytes, w->mapping.n_bytes);
+    ggml_backend_buffer_set_usage(w->mapped_buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    tensor *t = arena_alloc(net->mem, 1, sizeof *t);
+    if (t == NULL) {
+        return error_memory(err);
+    }
+    ggml_context *ctx =
+        ggml_init((struct ggml_init_params){.mem_size = ggml_tensor_overhead(), .no_alloc = true});
+    *t = *new_weight(ctx, source);
+    ggml_free(ctx);
+    ggml_backend_tensor_alloc(w->mapped_buffer, t, bytes);
+    *out = t;
+    return ERROR_NONE;
+}
+
+static const lookup_table *find_table(const network *net, const tensor_info *source) {
+    for (size_t i = 0; i < net->n_tables; i++) {
+        if (net->tables[i].source == source) {
+            return &net->tables[i];
+        }
+    }
+    return net->target != NULL ? find_table(net->target, source) : NULL;
+}
+
+static error_code open_table(network *net, const tensor_info *source, const lookup_table **out,
+                             error_info *err) {
+    *out = find_table(net, source);
+    if (source == NULL || *out != NULL) {
+        return ERROR_NONE;
+    }
+    lookup_table *table = &net->tables[net->n_tables++];
+    *table = (lookup_table){.source = source,
+                            .is_mapped = !net->l->limits.no_mapping && model_file_can_map(source)};
+    *out = table;
+    return table->is_mapped ? model_file_map(source, &table->mapping, err) : ERROR_NONE;
+}
+
+/* Neighbouring layers share one constant. */
+static tensor *declare_constant(network *net, size_t index, size_t width, size_t n_rows) {
+    const layout *l = net->l;
+    const op *o = &l->prog->ops[index];
+    for (size_t i = 0; i < index; i++) {
+        const op *earlier = &l->prog->ops[i];
+        tensor *constant = net->parts[i].constant;
+        if (constant != NULL && earlier->kind == o->kind && (size_t)constant->ne[0] == width &&
+            l->places[i].device == l->places[index].device &&
+            (o->kind != OP_ROPE || earlier->rope.table == o->rope.table)) {
+            return constant;
+        }
+    }
+    return ggml_new_tensor_2d(network_device_group(net, l->places[index].device, false),
+                              GGML_TYPE_F32, (int64_t)width, (int64_t)n_rows);
+}
+
+static error_code declare_op(network *net, size_t index, error_info *err) {
+    const layout *l = net->l;
+    const op *o = &l->prog->ops[index];
+    const op_place place = l->places[index];
+    op_parts *parts = &net->parts[index];
+    op_tensor sources[MAX_OP_TENSORS];
+    const size_t n_sources = place.is_native && !net->offloads_experts ? 0 : op_tensors(o, sources);
+    for (size_t i = 0; i < n_sources; i++) {
+        if (place.is_native && sources[i].is_matrix) {
+            TRY(map_weight(net, sources[i], &parts->tensors[i], err));
+            net->offloads_experts &= parts->tensors[i] != NULL;
+        } else {
+            parts->tensors[i] = declare_weight(net, sources[i], place.device, o);
+        }
+    }
+    if (o->kind == OP_EMBED) {
+        TRY(open_table(net, o->embed.tokens, &parts->tokens, err));
+        TRY(open_table(net, o->embed.positions, &parts->positions, err));
+    } else if (o->kind == OP_ROPE) {
+        parts->constant = declare_constant(net, index, l->prog->ropes[o->rope.table].n_pairs, 1);
+    } else if (o->kind == OP_ATTENTION) {
+        const layout *owner = o->attention.reads_source ? net->target->l : l;
+        const size_t width = layout_head_width(owner, o->attention.cache);
+        const size_t order = width & -width;
+        if (owner->limits.key_type > CACHE_BF16 || owner->limits.value_type > CACHE_BF16) {
+            parts->constant = declare_constant(net, index, order, order);
+        }
+    }
+    return ERROR_NONE;
+}
+
+/* Sending experts pays only while the system can keep the file's copy in memory beside ours. */
+static bool may_offload_experts(const layout *l) {
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < l->prog->n_ops; i++) {
+        if (l->places[i].is_native && !l->places[i].may_offload) {
+            return false;
+        }
+        n_bytes += l->places[i].is_native ? op_weights_bytes(&l->prog->ops[i]) : 0;
+    }
+    const size_t resident_bytes = l->limits.resident_bytes > 0 ? l->limits.resident_bytes : n_bytes;
+    return n_bytes > 0 && n_bytes + resident_bytes <= os_available_memory_bytes();
+}
+
+error_code weights_declare(network *net, error_info *err) {
+    const size_t n_ops = net->l->prog->n_ops;
+    net->weights = arena_alloc(net->mem, n_ops, MAX_OP_TENSORS * sizeof *net->weights);
+    net->tables = arena_alloc(net->mem, n_ops, 2 * sizeof *net->tables);
+    if (arena_failed(net->mem)) {
+        return error_memory(err);
+    }
+    net->offloads_experts = may_offload_experts(net->l);
+    for (size_t i = 0; i < n_ops; i++) {
+        TRY(declare_op(net, i, err));
+    }
+    return ERROR_NONE;
+}
+
+typedef struct {
+    const tensor_info *source;
+    uint8_t *out;
+    size_t row_bytes, task_rows;
+    atomic_int code; /* the first failure's, whose thread then writes `err` */
+    error_info *err;
+} read_job;
+
+static void read_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    read_job *job = context;
+    const size_t begin = task * job->task_rows;
+    const size_t end = size_min(begin + job->task_rows, tensor_row_count(job->source));
+    error_info err;
+    int none = ERROR_NONE;
+    const error_code code =
+        model_file_read_rows(job->source, begin, end, job->out + begin * job->row_bytes, &err);
+    if (code != ERROR_NONE && atomic_compare_exchange_strong(&job->code, &none, (int)code)) {
+        *job->err = err;
+    }
+}
+
+static error_code read_whole(const network *net, const tensor_info *source, void *out,
+                             error_info *err) {
+    read_job job = {.source = source, .out = out, .err = err};
+    job.row_bytes = weight_row_bytes(source->type, source->dims[0]);
+    job.task_rows = size_div_up(READ_BYTES, job.row_bytes);
+    pool_run(net->set->workers, size_div_up(tensor_row_count(source), job.task_rows), read_task,
+             &job);
+    return (error_code)atomic_load(&job.code);
+}
+
+/* `staging` has room for the tensor, and for as much again unless it is a matrix. */
+static error_code load_weight(const network *net, const weight *w, uint8_t *staging,
+                              error_info *err) {
+    const tensor_info *source = w->source.tensor;
+    const size_t n_bytes = ggml_nbytes(w->loaded);
+    if (w->source.is_matrix && ggml_backend_buffer_is_host(w->loaded->buffer)) {
+        return read_whole(net, source, w->loaded->data, err);
+    }
+    TRY(read_whole(net, source, w->source.is_matrix ? staging : staging + n_bytes, err));
+    if (!w->source.is_matrix) {
+        weight_format_of(source->type)
+            ->decode(staging + n_bytes, (float *)staging, n_bytes / sizeof(float));
+    }
+    ggml_backend_tensor_set(w->loaded, staging, 0, n_bytes);
+    return ERROR_NONE;
+}
+
+static void load_constant(const network *net, const op *o, tensor *constant, float *values) {
+    const size_t width = (size_t)constant->ne[0];
+    for (size_t i = 0; i < (size_t)ggml_nelements(constant); i++) {
+        if (o->kind == OP_ROPE) {
+            /* With a base of 1, ggml rotates pair i by the position over this. */
+            values[i] = 1 / fmaxf(net->l->prog->ropes[o->rope.table].frequencies[i], 1e-30f);
+        } else {
+            const bool is_odd = __builtin_parityl(i / width & i % width);
+            values[i] = (is_odd ? -1.0f : 1.0f) / sqrtf((float)width);
+        }
+    }
+    ggml_backend_tensor_set(constant, values, 0, ggml_nbytes(constant));
+}
+
+static error_code load_tensors(const network *net, uint8_t *staging, error_info *err) {
+    for (const weight *w = net->weights; w < net->weights + net->n_weights; w++) {
+        if (w->loaded != NULL) {
+            TRY(load_weight(net, w, staging, err));
+        }
+    }
+    const tensor *last = NULL;
+    for (size_t i = 0; i < net->l->prog->n_ops; i++) {
+        if (net->parts[i].constant != NULL && net->parts[i].constant != last) {
+            load_constant(net, &net->l->prog->ops[i], net->parts[i].constant, (float *)staging);
+            last = net->parts[i].constant;
+        }
+    }
+    return ERROR_NONE;
+}
+
+static error_code load_tables(network *net, error_info *err) {
+    for (lookup_table *table = net->tables; table < net->tables + net->n_tables; table++) {
+        if (!table->is_mapped) {
+            const size_t n_bytes = op_tensor_bytes((op_tensor){table->source, true});
+            void *bytes = os_pages_reserve(n_bytes, false);
+            if (bytes == NULL) {
+                return error_memory(err);
+            }
+            table->mapping = (os_mapping){bytes, n_bytes};
+            TRY(read_whole(net, table->source, bytes, err));
+        }
+    }
+    return ERROR_NONE;
+}
+
+static error_code load_experts(network *net, error_info *err) {
+    const layout *l = net->l;
+    bool *is_native = arena_alloc(net->mem, l->prog->n_ops, sizeof *is_native);
+    if (is_native == NULL) {
+        return error_memory(err);
+    }
+    bool has_any = false;
+    for (size_t i = 0; i < l->prog->n_ops; i++) {
+        has_any |= is_native[i] = l->places[i].is_native;
+    }
+    return has_any ? host_experts_create(l->prog, is_native, &l->limits, net->set->workers,
+                                         &net->experts, err)
+                   : ERROR_NONE;
+}
+
+error_code weights_load(network *net, error_info *err) {
+    size_t n_bytes = sizeof(float) << 2 * MAX_ROTATION_ORDER_LOG;
+    for (const weight *w = net->weights; w < net->weights + net->n_weights; w++) {
+        n_bytes = size_max(n_bytes, 2 * op_tensor_bytes(w->source));
+    }
+    uint8_t *staging = os_pages_reserve(n_bytes, true);
+    if (staging == NULL) {
+        return error_memory(err);
+    }
+    const error_code code = load_tensors(net, staging, err);
+    os_pages_release(staging, n_bytes);
+    TRY(code);
+    TRY(load_tables(net, err));
+    return load_experts(net, err);
+}
+
+void weights_release(network *net) {
+    host_experts_destroy(net->experts);
+    for (size_t i = 0; i < net->n_weights; i++) {
+        ggml_backend_buffer_free(net->weights[i].mapped_buffer);
+        os_unmap(net->weights[i].mapping);
+    }
+    for (size_t i = 0; i < net->n_tables; i++) {
+        const os_mapping mapping = net->tables[i].mapping;
+        if (net->tables[i].is_mapped) {
+            os_unmap(mapping);
+        } else {
+            os_pages_release((void *)mapping.bytes, mapping.n_bytes);
+        }
+    }
+}
+
+void weights_look_up(const lookup_table *table, size_t row, float *out) {
+    const tensor_info *source = table->source;
+    ASSERT(row < source->dims[1]);
+    const uint8_t *bytes =
+        table->mapping.bytes + row * weight_row_bytes(source->type, source->dims[0]);
+    if (source->type == WEIGHT_F32) {
+        memcpy(out, bytes, source->dims[0] * sizeof *out);
+    } else {
+        ggml_get_type_traits((enum ggml_type)source->type)
+            ->to_float(bytes, out, (int64_t)source->dims[0]);
+    }
+}

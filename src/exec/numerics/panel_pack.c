@@ -1,0 +1,205 @@
+/* panel_pack.c: rows in a file's encoding, repacked as a panel. It moves four bytes of four outputs
+ * at a time, since every weight of a model passes through here at start-up, and a mapped one at
+ * every use. */
+#include "exec/numerics/panel.h"
+
+#include <string.h>
+
+#include "exec/numerics/unroll.h"
+
+#define EACH_BYTE(byte) ((byte)*0x01010101u)
+#if defined(__clang__)
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad){__VA_ARGS__})
+#endif
+
+enum { QUAD = 4, MAX_BLOCK_WORDS = 52 };
+
+/* A word of each of four outputs. */
+typedef uint32_t quad __attribute__((vector_size(4 * QUAD)));
+
+/* Byte offsets of the parts of a block in the file. */
+typedef struct {
+    size_t scale, minimum, sub_scales, high_bits, codes;
+} file_layout;
+
+static ALWAYS_INLINE file_layout layout_of(weight_type type) {
+    switch (type) {
+    case WEIGHT_Q4_1:
+        return (file_layout){.minimum = 2, .codes = 4};
+    case WEIGHT_Q5_0:
+        return (file_layout){.high_bits = 2, .codes = 6};
+    case WEIGHT_Q5_1:
+        return (file_layout){.minimum = 2, .high_bits = 4, .codes = 8};
+    case WEIGHT_Q4_K:
+        return (file_layout){.minimum = 2, .sub_scales = 4, .codes = 16};
+    case WEIGHT_Q5_K:
+        return (file_layout){.minimum = 2, .sub_scales = 4, .high_bits = 16, .codes = 48};
+    case WEIGHT_Q6_K:
+        return (file_layout){.high_bits = 128, .sub_scales = 192, .scale = 208};
+    default:
+        return (file_layout){.codes = 2};
+    }
+}
+
+/* Words [0, n_words) of four rows, each to a quad. The quads lie `stride_bytes` apart. */
+static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, size_t n_words,
+                                          uint8_t *to, size_t stride_bytes) {
+    UNROLL
+    for (size_t next = 0; next < n_words; next += QUAD) {
+        const size_t first = size_min(next, n_words - QUAD); /* the last four may overlap */
+        quad in[QUAD];
+        UNROLL
+        for (size_t i = 0; i < QUAD; i++) {
+            memcpy(&in[i], from + i * row_bytes + 4 * first, sizeof in[i]);
+        }
+        const quad pairs[QUAD] = {
+            SHUFFLE(in[0], in[1], 0, 4, 1, 5), SHUFFLE(in[2], in[3], 0, 4, 1, 5),
+            SHUFFLE(in[0], in[1], 2, 6, 3, 7), SHUFFLE(in[2], in[3], 2, 6, 3, 7)};
+        UNROLL
+        for (size_t w = 0; w < QUAD; w += 2) {
+            const quad even = SHUFFLE(pairs[w], pairs[w + 1], 0, 1, 4, 5);
+            const quad odd = SHUFFLE(pairs[w], pairs[w + 1], 2, 3, 6, 7);
+            memcpy(to + (first + w) * stride_bytes, &even, sizeof even);
+            memcpy(to + (first + w + 1) * stride_bytes, &odd, sizeof odd);
+        }
+    }
+}
+
+static ALWAYS_INLINE void copy_scales(const uint8_t *from, size_t row_bytes, size_t scale_bytes,
+                                      uint8_t *to) {
+    UNROLL
+    for (size_t i = 0; i < QUAD; i++) {
+        memcpy(to + i * scale_bytes, from + i * row_bytes, scale_bytes);
+    }
+}
+
+static ALWAYS_INLINE quad field(quad word, size_t shift, uint32_t mask) {
+    return word >> shift & EACH_BYTE(mask);
+}
+
+/* `words` start at the block's first whole word, so a part's offset is rounded down to find it. */
+static ALWAYS_INLINE quad read_step(weight_type type, const quad *words, size_t run, size_t step) {
+    const panel_format f = panel_format_of(type);
+    const quad *codes = words + layout_of(type).codes / 4;
+    const quad *high = words + layout_of(type).high_bits / 4;
+    if (type == WEIGHT_Q8_0) {
+        return codes[step] ^ EACH_BYTE(0x80);
+    }
+    if (type == WEIGHT_Q6_K) {
+        const size_t half = run / 4;
+        return field(codes[16 * half + 8 * (run % 2) + step], run % 4 / 2 * 4, 15) |
+               field(high[8 * half + step], run % 4 * 2, 3) << 4;
+    }
+    if (f.block_values == LARGE_BLOCK_VALUES) {
+        const quad low = field(codes[8 * (run / 2) + step], run % 2 * 4, 15);
+        return f.bits == 4 ? low : low | field(high[step], run, 1) << 4;
+    }
+    const quad low = field(codes[step % 4], step / 4 * 4, 15);
+    if (f.bits == 4) {
+        return low;
+    }
+    /* Each of four bits goes to a byte of its own. */
+    const quad bits = *high >> 4 * step & 15;
+    const quad spread = bits | bits << 14;
+    return low | field(spread | spread << 7, 0, 1) << 4;
+}
+
+static ALWAYS_INLINE void repack_run(weight_type type, const quad *from, size_t run, uint8_t *to) {
+    const panel_format f = panel_format_of(type);
+    quad words[RUN_STEPS] = {0};
+    UNROLL
+    for (size_t step = 0; step < RUN_STEPS; step++) {
+        const quad codes = read_step(type, from, run, step);
+        if (f.bits == 8) {
+            words[step] = codes;
+        } else {
+            words[step / 2] |= (codes & EACH_BYTE(15)) << step % 2 * 4;
+            words[panel_high_word(f, step)] |= (codes >> 4 & panel_high_mask(f))
+                                               << panel_high_shift(f, step);
+        }
+    }
+    UNROLL
+    for (size_t w = 0; w < f.bits; w++) {
+        memcpy(to + w * PANEL_WORD_BYTES, &words[w], sizeof words[w]);
+    }
+}
+
+/* One block of the four outputs from `output` on. */
+static ALWAYS_INLINE void repack_quad(weight_type type, const uint8_t *from, size_t row_bytes,
+                                      uint8_t *block, size_t output) {
+    const panel_format f = panel_format_of(type);
+    const file_layout layout = layout_of(type);
+    copy_scales(from + layout.scale, row_bytes, 2, block + 2 * output);
+    if (f.has_minimum) {
+        copy_scales(from + layout.minimum, row_bytes, 2, block + PANEL_HALF_BYTES + 2 * output);
+    }
+    quad words[MAX_BLOCK_WORDS];
+    transpose_words(from + layout.codes % 4, row_bytes, panel_block_bytes(f) / PANEL_WORD_BYTES,
+                    (uint8_t *)words, sizeof *words);
+    for (size_t w = 0; w < f.n_scale_words; w++) {
+        memcpy(block + panel_scale_words_offset(f) + w * PANEL_WORD_BYTES + 4 * output,
+               &words[layout.sub_scales / 4 + w], sizeof *words);
+    }
+    UNROLL
+    for (size_t run = 0; run < f.block_values / RUN_VALUES; run++) {
+        repack_run(type, words, run, block + panel_run_offset(f, run) + 4 * output);
+    }
+}
+
+static ALWAYS_INLINE void copy_quad(weight_type type, const uint8_t *from, size_t row_bytes,
+                                    uint8_t *block, size_t output) {
+    const verbatim_layout layout = panel_verbatim_layout(type);
+    copy_scales(from + layout.scale_at, row_bytes, layout.scale_bytes,
+                block + output * layout.scale_bytes);
+    transpose_words(from + layout.words_at, row_bytes, panel_format_of(type).verbatim_bytes / 4,
+                    block + layout.scale_bytes * PANEL_WIDTH + 4 * output, PANEL_WORD_BYTES);
+}
+
+static ALWAYS_INLINE void pack_blocks(weight_type type, const uint8_t *rows, size_t n_inputs,
+                                      uint8_t *block) {
+    const panel_format f = panel_format_of(type);
+    const size_t cell_bytes = panel_block_bytes(f) / PANEL_WIDTH;
+    const size_t row_bytes = n_inputs / f.block_values * cell_bytes;
+    for (size_t at = 0; at < row_bytes; at += cell_bytes, block += panel_block_bytes(f)) {
+        for (size_t output = 0; output < PANEL_WIDTH; output += QUAD) {
+            if (f.verbatim_bytes > 0) {
+                copy_quad(type, rows + output * row_bytes + at, row_bytes, block, output);
+            } else {
+                repack_quad(type, rows + output * row_bytes + at, row_bytes, block, output);
+            }
+        }
+    }
+}
+
+static ALWAYS_INLINE void transpose(size_t value_bytes, const uint8_t *rows, size_t n_inputs,
+                                    uint8_t *panel) {
+    /* A few rows at a time: all of them would fall into the same few cache sets. */
+    enum { N_TOGETHER = 8 };
+    for (size_t first = 0; first < PANEL_WIDTH; first += N_TOGETHER) {
+        for (size_t input = 0; input < n_inputs; input++) {
+            UNROLL
+            for (size_t i = 0; i < N_TOGETHER; i++) {
+                memcpy(panel + (input * PANEL_WIDTH + first + i) * value_bytes,
+                       rows + ((first + i) * n_inputs + input) * value_bytes, value_bytes);
+            }
+        }
+    }
+}
+
+void panel_pack(weight_type type, const uint8_t *rows, size_t n_inputs, uint8_t *panel) {
+    switch (type) {
+#define PACK_CASE(name, ...)                                                                       \
+    case WEIGHT_##name:                                                                            \
+        pack_blocks(WEIGHT_##name, rows, n_inputs, panel);                                         \
+        break;
+        PANEL_QUANT_TYPES(PACK_CASE)
+    case WEIGHT_F32:
+        transpose(4, rows, n_inputs, panel);
+        break;
+    default:
+        ASSERT(type == WEIGHT_F16 || type == WEIGHT_BF16);
+        transpose(2, rows, n_inputs, panel);
+    }
+}

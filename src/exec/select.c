@@ -1,0 +1,121 @@
+/* select.c: chooses between the two executors, and says once why devices that were asked for
+ * go unused. */
+#include "exec/select.h"
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "exec/cpu/cpu.h"
+#include "exec/ggml/gpu_executor.h"
+
+struct exec_select {
+    placement_request request;
+    driver *devices; /* NULL for the native executor */
+    placement placed;
+};
+
+static bool refuses_devices(const ls_engine_options *o) {
+    return o->gpu_layers == 0 || (o->devices != NULL && strcmp(o->devices, "none") == 0);
+}
+
+static bool asks_for_devices(const ls_engine_options *o) {
+    return o->gpu_layers != LS_LAYERS_AUTO || o->devices != NULL;
+}
+
+/* Leaves `chosen` empty if the CPU is to run. */
+static error_code find_devices(exec_select *s, const ls_engine_options *options,
+                               device_choice *chosen, error_info *err) {
+    const error_code code = devices_open(options->rpc_servers, &s->devices, err);
+    if (options->rpc_servers != NULL) {
+        TRY(code);
+    }
+    if (code == ERROR_NONE) {
+        TRY(devices_choose(s->devices, options->devices, chosen, err));
+        error_format(err, "ggml finds no GPU");
+    }
+    const bool is_broken = code != ERROR_NONE && code != ERROR_NOT_FOUND;
+    if (chosen->count == 0 && (is_broken || asks_for_devices(options))) {
+        log_write(LOG_WARNING, "the CPU runs the model, since %s", err->message);
+    }
+    return ERROR_NONE;
+}
+
+static void drop_devices(exec_select *s) {
+    if (s->devices != NULL) {
+        s->devices->verbs->close(s->devices);
+        s->devices = NULL;
+    }
+}
+
+static error_code settle(exec_select *s, const ls_engine_options *options, error_info *err) {
+    device_choice chosen = {0};
+    if (!refuses_devices(options)) {
+        TRY(find_devices(s, options, &chosen, err));
+    }
+    if (chosen.count > 0) {
+        TRY(placement_make(s->devices, &chosen, options, &s->request, &s->placed, err));
+        if (s->placed.n_device_layers > 0) {
+            placement_log(s->devices, &s->request, &s->placed);
+            s->request.limits.context_tokens = s->placed.context_tokens;
+            return ERROR_NONE;
+        }
+        log_write(LOG_WARNING, "the CPU runs the model, since no layer fits on a device");
+    }
+    drop_devices(s);
+    return ERROR_NONE;
+}
+
+error_code exec_select_open(const ls_engine_options *options, placement_request *request,
+                            exec_select **out, error_info *err) {
+    exec_select *s = mem_alloc(1, sizeof *s);
+    if (s == NULL) {
+        return error_memory(err);
+    }
+    s->request = *request;
+    const error_code code = settle(s, options, err);
+    if (code != ERROR_NONE) {
+        exec_select_close(s);
+        return code;
+    }
+    *request = s->request;
+    *out = s;
+    return ERROR_NONE;
+}
+
+void exec_select_close(exec_select *s) {
+    if (s != NULL) {
+        drop_devices(s);
+        placement_free(&s->placed);
+        mem_free(s);
+    }
+}
+
+error_code exec_select_plan(const exec_select *s, const program *prog, const exec_limits *limits,
+                            exec_memory *out, error_info *err) {
+    if (s->devices == NULL) {
+        return cpu_executor_plan(prog, limits, out, err);
+    }
+    const bool is_target = prog == s->request.prog;
+    layout *target = NULL;
+    layout *companion = NULL;
+    error_code code = layout_create(s->request.prog, is_target ? limits : &s->request.limits,
+                                    s->placed.places, NULL, &target, err);
+    if (code == ERROR_NONE && !is_target) {
+        code = layout_create(prog, limits, s->placed.companion_places, target, &companion, err);
+    }
+    if (code == ERROR_NONE) {
+        code = gpu_executor_plan(is_target ? target : companion, is_target ? NULL : target,
+                                 s->devices->n_devices - 1, out, err);
+    }
+    layout_destroy(companion);
+    layout_destroy(target);
+    return code;
+}
+
+error_code exec_select_create(exec_select *s, const exec_limits *limits, executor **out,
+                              error_info *err) {
+    if (s->devices == NULL) {
+        return cpu_executor_create(s->request.prog, limits, out, err);
+    }
+    return gpu_executor_create(s->devices, s->request.prog, limits, s->placed.places,
+                               s->placed.companion_places, out, err);
+}

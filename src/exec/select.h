@@ -1,0 +1,18 @@
+/* select.h: where a model runs: on ggml's devices, or on the native executor. Nothing else
+ * tells the two apart. */
+#pragma once
+#include "exec/ggml/placement.h"
+
+typedef struct exec_select exec_select;
+
+/* Picks the executor from the options and the devices that there are, and may lower
+ * `request->limits.context_tokens` to fit them. The programs must outlive the result. */
+MUST_USE error_code exec_select_open(const ls_engine_options *options, placement_request *request,
+                                     exec_select **out, error_info *err);
+void exec_select_close(exec_select *s); /* after its executor */
+
+/* What the target's program, or its companion's, would take of host memory. */
+MUST_USE error_code exec_select_plan(const exec_select *s, const program *prog,
+                                     const exec_limits *limits, exec_memory *out, error_info *err);
+MUST_USE error_code exec_select_create(exec_select *s, const exec_limits *limits, executor **out,
+                                       error_info *err);

@@ -1,0 +1,97 @@
+/* config.c: gathers a model's settings, and translates those that need no arithmetic. */
+#include "format/hf/config.h"
+
+#include <math.h>
+
+#include "base/json.h"
+#include "format/hf/drafter.h"
+
+/* One dict of the family's defaults, the file's settings and those of its language model. */
+static error_code gather_settings(hf_import *in, value config) {
+    static const char *const outer_wins[] = {"tie_word_embeddings", "eos_token_id"};
+    arena *mem = in->file->mem;
+    const char *defaults = in->family->defaults != NULL ? in->family->defaults : "{}";
+    TRY(json_parse(mem, str_from(defaults), &in->config, in->err));
+    hf_copy_settings(mem, config, in->config);
+    hf_copy_settings(mem, value_get(config, "text_config"), in->config);
+    for (size_t i = 0; i < COUNT_OF(outer_wins); i++) {
+        if (value_is_set(value_get(config, outer_wins[i]))) {
+            value_set(mem, in->config, outer_wins[i], value_get(config, outer_wins[i]));
+        }
+    }
+    /* MXFP4 is not a setting to us: the names of the tensors show it. */
+    const value quantization = value_get(in->config, "quantization_config");
+    if (value_is_text(value_get(quantization, "quant_method"), "mxfp4")) {
+        value_set(mem, in->config, "quantization_config", value_null());
+    }
+    return arena_failed(mem) ? error_memory(in->err) : ERROR_NONE;
+}
+
+static void import_list(hf_import *in, const hf_setting *list) {
+    for (const hf_setting *s = list; s->setting != NULL; s++) {
+        if (s->is_real) {
+            hf_put_real(in, s->key, hf_get_real(in, in->config, s->setting, s->fallback));
+        } else {
+            hf_put_count(in, s->key, hf_get_count(in, in->config, s->setting, (size_t)s->fallback));
+        }
+    }
+}
+
+error_code hf_config_import(model_file *file, hf_family_table *families, value config,
+                            hf_model *out, error_info *err) {
+    hf_family *family = arena_alloc(file->mem, 1, sizeof *family);
+    if (family == NULL) {
+        return error_memory(err);
+    }
+    TRY(hf_drafter_matches(config)
+            ? hf_drafter_describe(families, config, family, err)
+            : hf_family_find(families, value_get(config, "model_type"), family, err));
+    hf_import in = {.file = file, .family = family, .err = err};
+    TRY(gather_settings(&in, config));
+    if (hf_family_has(in.family, HF_DRAFTER)) {
+        hf_drafter_import(&in, config);
+    }
+    const hf_layout *layout = in.family->layout;
+    hf_check_constraints(&in, in.config);
+    value_set(file->mem, file->metadata, "general.architecture",
+              value_text(in.family->architecture));
+    import_list(&in, layout->settings);
+    hf_model model = {in.family, in.config,
+                      .is_tied = hf_get_flag(in.config, "tie_word_embeddings", false)};
+    if (layout->has_rope) {
+        hf_import_layers(&in, &model);
+    } else {
+        const size_t usual = 4 * hf_get_count(&in, in.config, "n_embd", 0);
+        hf_put_count(&in, "feed_forward_length", hf_get_count(&in, in.config, "n_inner", usual));
+    }
+    TRY(in.code);
+    *out = model;
+    return ERROR_NONE;
+}
+
+/* Where two settings name one key, the later wins. */
+static const hf_setting SAMPLING[] = {
+    {"temperature", "general.sampling.temp", true, 0},
+    {"top_k", "general.sampling.top_k", false, 0},
+    {"top_p", "general.sampling.top_p", true, 0},
+    {"min_p", "general.sampling.min_p", true, 0},
+    {"xtc_probability", "general.sampling.xtc_probability", true, 0},
+    {"xtc_threshold", "general.sampling.xtc_threshold", true, 0},
+    {"penalty_last_n", "general.sampling.penalty_last_n", false, 0},
+    {"repetition_penalty", "general.sampling.penalty_repeat", true, 0},
+    {"penalty_repeat", "general.sampling.penalty_repeat", true, 0},
+    {"mirostat", "general.sampling.mirostat", false, 0},
+    {"mirostat_tau", "general.sampling.mirostat_tau", true, 0},
+    {"mirostat_eta", "general.sampling.mirostat_eta", true, 0},
+};
+
+void hf_config_import_sampling(model_file *file, value generation_config) {
+    for (const hf_setting *s = SAMPLING; s < SAMPLING + COUNT_OF(SAMPLING); s++) {
+        const value v = value_get(generation_config, s->setting);
+        double real = 0;
+        if (value_to_double(v, &real) && fabs(real) <= INT32_MAX &&
+            (s->is_real || v.kind == VALUE_INT)) {
+            value_set(file->mem, file->metadata, s->key, s->is_real ? value_float((float)real) : v);
+        }
+    }
+}

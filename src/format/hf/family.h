@@ -1,0 +1,109 @@
+/* family.h: describes a `model_type` of transformers: its settings and tensors in GGUF's terms.
+ * The descriptions are in src/model/families. Each list ends with a zeroed row. */
+#pragma once
+#include "base/value.h"
+#include "format/model_store.h"
+
+typedef struct {
+    const char *setting; /* in config.json */
+    const char *key;     /* in GGUF, after "<architecture>." */
+    bool is_real;
+    double fallback; /* 0 makes it required */
+} hf_setting;
+
+/* A setting that changes the arithmetic, and the values that we run, as JSON between bars. */
+typedef struct {
+    const char *setting;
+    const char *accepted;
+} hf_constraint;
+
+/* How a tensor differs from what GGUF holds. The order of the groups matters. */
+typedef enum {
+    HF_PLAIN,
+    HF_IGNORED,
+    HF_TOKEN_OFFSETS, /* token ids, each less its own index */
+    HF_NORM,          /* may be stored less one */
+    HF_ROTATED,       /* makes queries or keys, which RoPE rotates */
+    HF_TRANSPOSED,
+    /* DeltaNet's, whose value heads GGUF may order otherwise: */
+    HF_VALUE_ROWS,    /* the last rows belong to the value heads */
+    HF_VALUE_COLUMNS, /* all columns do */
+    HF_HEAD_ROWS,     /* a row for each */
+    HF_HEAD_VALUES,   /* a value for each */
+    HF_LOG_DECAY,     /* the same, as the logarithm of the negative */
+    HF_CONVOLUTION,   /* value rows, with a dimension of 1 between the others */
+    HF_GROUPED_QKVZ,  /* each key head's rows together */
+    /* Experts: */
+    HF_ONE_EXPERT,
+    HF_EXPERTS,
+    HF_GATE_AND_UP, /* each expert's gate rows, then its up rows */
+    /* gpt-oss's. Where `gguf_name` is NULL, the outputs of gate and up alternate. */
+    HF_EXPERT_COLUMNS,
+    HF_EXPERT_BIASES,
+    HF_MXFP4_CODES,
+    HF_MXFP4_EXPONENTS,
+} hf_role;
+
+/* Names omit the layer's prefix. A "#" stands for an expert's number. */
+typedef struct {
+    const char *name;
+    const char *gguf_name;
+    hf_role role;
+} hf_tensor;
+
+/* Either list may be NULL. */
+typedef struct {
+    const hf_tensor *modules;    /* both names omit ".weight" or ".bias" */
+    const hf_tensor *parameters; /* both names are whole */
+} hf_names;
+
+typedef struct {
+    const hf_setting *settings;
+    const hf_constraint *constraints;
+    const char *body_prefix;  /* which checkpoints may leave out */
+    const char *layer_prefix; /* before the layer's number */
+    hf_names tensors, layer_tensors;
+    bool has_rope;
+} hf_layout;
+
+typedef enum {
+    HF_ADJACENT_PAIRS = 1 << 0,    /* GGUF interleaves the halves of each query and key head */
+    HF_WINDOW = 1 << 1,            /* unless `sliding_window` is null */
+    HF_WINDOW_ON_REQUEST = 1 << 2, /* with `use_sliding_window` */
+    HF_LOCAL_ROPE = 1 << 3,        /* windowed layers have their own RoPE */
+    HF_WIDE_GLOBAL_HEADS = 1 << 4, /* Gemma 4: the layers of each kind have their own shapes */
+    HF_NORMS_LESS_ONE = 1 << 5,
+    HF_DELTA_NET = 1 << 6,
+    HF_TILED_HEADS = 1 << 7, /* in GGUF, value head j reads key head j % n_key_heads */
+    HF_ROPE_SECTIONS = 1 << 8,
+    HF_ROUTED = 1 << 9, /* the feed-forward has experts */
+    HF_SHARED_EXPERT = 1 << 10,
+    HF_GATE_APART = 1 << 11, /* llama.cpp reads no ffn_gate_up_exps */
+    HF_DRAFTER = 1 << 12,    /* it has no tokenizer, and may lack an embedding and a head */
+} hf_trait;
+
+struct hf_family {
+    const char *model_type;   /* it may also end in "_text" */
+    const char *architecture; /* a family's file leaves it out: the table fills it in */
+    const hf_layout *layout;
+    /* The rest is optional. */
+    const hf_constraint *constraints;        /* beside the layout's */
+    const hf_names *tensors, *layer_tensors; /* looked up before the layout's */
+    unsigned traits;
+    const char *defaults; /* transformers' own, as JSON, for settings that a file may omit */
+};
+
+/* Values of a setting that names the activation. */
+#define HF_SILU "|\"silu\"|\"swish\"|"
+#define HF_GELU "|\"gelu_new\"|\"gelu_fast\"|\"gelu_pytorch_tanh\"|"
+
+/* Llama's, which most families follow. */
+extern const hf_layout HF_USUAL_LAYOUT;
+extern const hf_constraint HF_USUAL_CONSTRAINTS[];
+
+static inline bool hf_family_has(const hf_family *family, hf_trait trait) {
+    return (family->traits & (unsigned)trait) != 0;
+}
+
+MUST_USE error_code hf_family_find(hf_family_table *families, value model_type, hf_family *out,
+                                   error_info *err);

@@ -1,0 +1,32 @@
+/* import.h: what the translators of config.json share. The first failure sticks, and reads
+ * after it give 1. Keys omit the "<architecture>." prefix. */
+#pragma once
+#include "format/hf/config.h"
+
+typedef struct {
+    model_file *file;
+    const hf_family *family;
+    value config;
+    error_code code;
+    error_info *err;
+} hf_import;
+
+/* The message reads "<setting> is <found>, which is <verdict>". */
+void hf_refuse(hf_import *in, error_code code, const char *setting, value found,
+               const char *verdict);
+void hf_check_constraints(hf_import *in, value dict);
+
+/* Both are positive. A fallback of 0 makes a setting required. */
+size_t hf_get_count(hf_import *in, value dict, const char *setting, size_t fallback);
+double hf_get_real(hf_import *in, value dict, const char *setting, double fallback);
+bool hf_get_flag(value dict, const char *setting, bool fallback);
+
+void hf_copy_settings(arena *mem, value from, value to);
+
+void hf_put(const hf_import *in, const char *key, value v);
+void hf_put_count(const hf_import *in, const char *key, size_t count);
+void hf_put_real(const hf_import *in, const char *key, double real);
+
+/* For the families with RoPE. */
+void hf_import_layers(hf_import *in, hf_model *model);
+void hf_import_rope(hf_import *in, size_t head_width);

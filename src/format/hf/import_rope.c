@@ -1,0 +1,171 @@
+/* import_rope.c: transformers' settings for RoPE, of either generation, as GGUF's keys. */
+#include <math.h>
+
+#include "base/fp.h"
+#include "format/hf/import.h"
+
+/* `rope` holds the scaling's settings, in either generation's place. */
+typedef struct {
+    value rope;
+    double base;
+    size_t n_turned;
+} rope_settings;
+
+static size_t original_tokens(hf_import *in, value rope) {
+    const char *setting = "original_max_position_embeddings";
+    const size_t n_trained = hf_get_count(in, in->config, "max_position_embeddings", 0);
+    return hf_get_count(in, in->config, setting, hf_get_count(in, rope, setting, n_trained));
+}
+
+static double turned_share(hf_import *in, value rope) {
+    const char *setting = "partial_rotary_factor";
+    const double share = hf_get_real(in, rope, setting, hf_get_real(in, in->config, setting, 1));
+    if (share > 1) {
+        hf_refuse(in, ERROR_INPUT, setting, value_float(share), "more than a whole head");
+    }
+    return fmin(share, 1);
+}
+
+/* Adds `rope_freqs`, and returns its values to be filled in. NULL after a failure. */
+static float *add_divisors(hf_import *in, size_t n_pairs) {
+    if (in->code != ERROR_NONE) {
+        return NULL;
+    }
+    float *divisors = arena_alloc(in->file->mem, n_pairs, sizeof *divisors);
+    const stored_tensor tensor = {
+        {"rope_freqs.weight", WEIGHT_F32, 1, {n_pairs, 1, 1, 1}}, WEIGHT_F32, .computed = divisors};
+    in->code =
+        divisors != NULL ? model_store_add(in->file, &tensor, in->err) : error_memory(in->err);
+    return divisors;
+}
+
+static void import_linear(hf_import *in, const rope_settings *r) {
+    hf_put(in, "rope.scaling.type", value_text("linear"));
+    hf_put_real(in, "rope.scaling.factor", hf_get_real(in, r->rope, "factor", 0));
+}
+
+static double yarn_magnitude(double factor, double strength) {
+    return factor > 1 ? 1 + 0.1 * strength * fp_log(factor) : 1;
+}
+
+static void import_yarn(hf_import *in, const rope_settings *r) {
+    const double factor = hf_get_real(in, r->rope, "factor", 0);
+    hf_put(in, "rope.scaling.type", value_text("yarn"));
+    hf_put_real(in, "rope.scaling.factor", factor);
+    hf_put_count(in, "rope.scaling.original_context_length", original_tokens(in, r->rope));
+    hf_put_real(in, "rope.scaling.yarn_beta_fast", hf_get_real(in, r->rope, "beta_fast", 32));
+    hf_put_real(in, "rope.scaling.yarn_beta_slow", hf_get_real(in, r->rope, "beta_slow", 1));
+    hf_put(in, "rope.scaling.yarn_truncate", value_bool(hf_get_flag(r->rope, "truncate", true)));
+    /* transformers' settings replace the usual magnitude, while GGUF's key multiplies it. */
+    const double usual = yarn_magnitude(factor, 1);
+    double strength = 0;
+    double all_strength = 0;
+    (void)value_to_double(value_get(r->rope, "mscale"), &strength);
+    (void)value_to_double(value_get(r->rope, "mscale_all_dim"), &all_strength);
+    const double implied =
+        strength > 0 && all_strength > 0
+            ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, all_strength)
+            : usual;
+    hf_put_real(in, "rope.scaling.attn_factor",
+                hf_get_real(in, r->rope, "attention_factor", implied) / usual);
+}
+
+/* Slow pairs are slowed by the factor, fast ones are kept, and those between are blended. */
+static void import_llama3(hf_import *in, const rope_settings *r) {
+    const double factor = hf_get_real(in, r->rope, "factor", 0);
+    const double low = hf_get_real(in, r->rope, "low_freq_factor", 0);
+    const double high = hf_get_real(in, r->rope, "high_freq_factor", 0);
+    const double n_tokens = (double)original_tokens(in, r->rope);
+    const size_t n_pairs = r->n_turned / 2;
+    float *divisors = add_divisors(in, n_pairs);
+    for (size_t i = 0; divisors != NULL && i < n_pairs; i++) {
+        const double frequency = fp_exp(-fp_log(r->base) * (double)i / (double)n_pairs);
+        const double n_turns = n_tokens * frequency / (2 * M_PI);
+        const double kept = n_turns <= low    ? 0
+                            : n_turns >= high ? 1
+                                              : (n_turns - low) / (high - low);
+        divisors[i] = (float)(1 / ((1 - kept) / factor + kept));
+    }
+}
+
+/* Only the fastest pairs turn. GGUF stops the others by dividing their frequencies away. */
+static void import_proportional(hf_import *in, const rope_settings *r) {
+    const double factor = hf_get_real(in, r->rope, "factor", 1);
+    const double n_turning = floor(turned_share(in, r->rope) * (double)r->n_turned / 2);
+    float *divisors = add_divisors(in, r->n_turned / 2);
+    for (size_t i = 0; divisors != NULL && i < r->n_turned / 2; i++) {
+        divisors[i] = (double)i < n_turning ? (float)factor : 1e30f;
+    }
+}
+
+static const struct {
+    const char *name;
+    void (*run)(hf_import *in, const rope_settings *r);
+} ROPE_TYPES[] = {{"linear", import_linear},
+                  {"yarn", import_yarn},
+                  {"llama3", import_llama3},
+                  {"proportional", import_proportional}};
+
+static value type_of(value rope) {
+    const value type = value_get(rope, "rope_type");
+    return value_is_set(type) ? type : value_get(rope, "type");
+}
+
+static void refuse_scaling(hf_import *in, value type) {
+    if (value_is_set(type) && !value_is_text(type, "default")) {
+        hf_refuse(in, ERROR_UNSUPPORTED, "rope_type", type, "not supported");
+    }
+}
+
+/* The settings of the layers that see all keys. Those of the others are imported here. */
+static value split_by_layer(hf_import *in) {
+    const value all = value_get(in->config, "rope_parameters");
+    const value global = value_get(all, "full_attention");
+    if (hf_family_has(in->family, HF_LOCAL_ROPE)) {
+        const value local = value_get(all, "sliding_attention");
+        const double old_base = hf_get_real(in, in->config, "rope_local_base_freq", 10000);
+        hf_put_real(in, "rope.freq_base_swa", hf_get_real(in, local, "rope_theta", old_base));
+        refuse_scaling(in, type_of(local));
+    } else if (value_is_set(global)) {
+        hf_refuse(in, ERROR_UNSUPPORTED, "rope_parameters", all, "not supported");
+    }
+    return value_is_set(global) ? global : all;
+}
+
+/* Text needs no sections, but llama.cpp requires four. */
+static void import_sections(hf_import *in, value rope) {
+    static const int64_t usual[] = {11, 11, 10, 0};
+    const value sections = value_list_create(in->file->mem);
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        const value v = value_at(value_get(rope, "mrope_section"), i);
+        const bool is_count = v.kind == VALUE_INT && v.integer >= 0 && v.integer <= INT32_MAX;
+        value_push(in->file->mem, sections, is_count ? v : value_int(usual[i]));
+    }
+    hf_put(in, "rope.dimension_sections", sections);
+}
+
+void hf_import_rope(hf_import *in, size_t head_width) {
+    const value parameters = split_by_layer(in);
+    const value old_scaling = value_get(in->config, "rope_scaling");
+    rope_settings r = {value_is_set(old_scaling) ? old_scaling : parameters, 0, head_width};
+    hf_check_constraints(in, r.rope);
+    const double old_base = hf_get_real(in, in->config, "rope_theta", 10000);
+    const double new_base = hf_get_real(in, parameters, "rope_theta", old_base);
+    r.base = hf_get_real(in, r.rope, "rope_theta", new_base);
+    if (hf_family_has(in->family, HF_DELTA_NET)) {
+        r.n_turned = (size_t)((double)head_width * turned_share(in, r.rope));
+    }
+    if (hf_family_has(in->family, HF_ROPE_SECTIONS)) {
+        import_sections(in, r.rope);
+    }
+    hf_put_real(in, "rope.freq_base", r.base);
+    hf_put_count(in, "rope.dimension_count", r.n_turned);
+
+    for (size_t i = 0; i < COUNT_OF(ROPE_TYPES); i++) {
+        if (value_is_text(type_of(r.rope), ROPE_TYPES[i].name)) {
+            ROPE_TYPES[i].run(in, &r);
+            return;
+        }
+    }
+    refuse_scaling(in, type_of(r.rope));
+}

@@ -1,5 +1,0 @@
-/* emulated_avx512.h: lets a CPU without AVX-512 test those kernels. */
-#pragma once
-#include "cpu/kernels.h"
-
-extern const kernels kernels_emulated_avx512;

@@ -1,0 +1,79 @@
+/* placement_tool.c: `placement_tool MODEL [NAME VALUE]...` places a model on imagined devices, and
+ * prints the result as JSON, or the error. The names are `free` (bytes; one more device each time),
+ * `c`, `ngl`, `ncmoe`, `ts`, `ot`, `fit` and `margin`. */
+#include <stdlib.h>
+
+#include "exec/ggml/placement.h"
+#include "model/model.h"
+
+static void add_device(driver *d, device_kind kind, size_t free_bytes) {
+    gpu_device *device = &d->devices[d->n_devices];
+    *device = (gpu_device){.kind = kind, .free_bytes = free_bytes, .total_bytes = free_bytes};
+    snprintf(device->name, sizeof device->name, kind == DEVICE_HOST ? "CPU" : "GPU%zu",
+             d->n_devices++);
+}
+
+static void read_setting(str name, const char *text, driver *d, ls_engine_options *o) {
+    const size_t number = strtoull(text, NULL, 10);
+    if (str_is(name, "free")) {
+        add_device(d, DEVICE_GPU, number);
+    }
+    o->context_tokens = str_is(name, "c") ? number : o->context_tokens;
+    o->gpu_layers = str_is(name, "ngl") ? number : o->gpu_layers;
+    o->cpu_expert_layers = str_is(name, "ncmoe") ? number : o->cpu_expert_layers;
+    o->fit_margin_bytes = str_is(name, "margin") ? number : o->fit_margin_bytes;
+    o->fit = str_is(name, "fit") ? number != 0 : o->fit;
+    o->tensor_split = str_is(name, "ts") ? text : o->tensor_split;
+    o->tensor_overrides = str_is(name, "ot") ? text : o->tensor_overrides;
+}
+
+static void print(const driver *d, const program *prog, const placement *p) {
+    printf("{\"context\": %zu, \"loads\": [", p->context_tokens);
+    for (size_t i = 0; i + 1 < d->n_devices; i++) {
+        const device_load load = p->loads[i];
+        printf("%s%zu", i > 0 ? ", " : "",
+               load.weights_bytes + load.state_bytes + load.scratch_bytes);
+    }
+    printf("]");
+    for (size_t i = 0; i < prog->n_ops; i++) {
+        op_tensor tensors[MAX_OP_TENSORS];
+        for (size_t t = op_tensors(&prog->ops[i], tensors); t-- > 0;) {
+            printf(", \"%s\": \"%s\"", tensors[t].tensor->name,
+                   p->places[i].is_native ? "native" : d->devices[p->places[i].device].name);
+        }
+    }
+    printf("}\n");
+}
+
+int main(int argc, char **argv) {
+    ASSERT(argc % 2 == 0);
+    driver d = {0};
+    ls_engine_options options;
+    ls_engine_options_init(&options);
+    options.fit_margin_bytes = 0;
+    for (int i = 2; i < argc; i += 2) {
+        read_setting(str_from(argv[i]), argv[i + 1], &d, &options);
+    }
+    add_device(&d, DEVICE_HOST, 0);
+    error_info err;
+    model *m = NULL;
+    device_choice chosen;
+    ASSERT(model_open(argv[1], NULL, &m, &err) == ERROR_NONE);
+    ASSERT(devices_choose(&d, NULL, &chosen, &err) == ERROR_NONE);
+    const placement_request request = {
+        model_program(m),
+        .limits = {.max_sequences = 1,
+                   .max_step_rows = 1,
+                   .max_step_logits = 1,
+                   .context_tokens = options.context_tokens > 0 ? options.context_tokens : 65536},
+        .may_shorten = options.context_tokens == 0};
+    placement p = {0};
+    if (placement_make(&d, &chosen, &options, &request, &p, &err) == ERROR_NONE) {
+        print(&d, request.prog, &p);
+    } else {
+        printf("{\"error\": \"%s\"}\n", err.message);
+    }
+    placement_free(&p);
+    model_close(m);
+    return 0;
+}
