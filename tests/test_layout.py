@@ -23,6 +23,8 @@ ORDER = {
     "grammar": "schema",
     "draft": "suffix learned control",
     "jinja": "python builtins syntax eval",
+    "cli": "flags load commands",
+    "cli/commands": "bench",
 }
 PUBLIC_HEADER = "lockstep.h"  # it stands alone, so any folder may use its types
 ISO_HEADERS = [

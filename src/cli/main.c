@@ -2,8 +2,8 @@
 #include <errno.h>
 
 #include "base/log.h"
-#include "cli/help.h"
-#include "cli/words.h"
+#include "cli/commands/help.h"
+#include "cli/flags/words.h"
 #include "lockstep.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };

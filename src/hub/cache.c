@@ -52,7 +52,7 @@ bool hub_cache_holds(const char *path, const hub_file *file) {
 typedef struct {
     arena *mem;
     const char *tag;
-    hub_wish wish;
+    hub_query query;
     bool settle;
     const char *base;
     const hub_listing *recorded; /* the revision's own listing, or NULL */
@@ -74,7 +74,7 @@ static bool search_listing(search *s, const hub_listing *listing, bool cautious)
                                      .known = s->recorded != NULL ? s->recorded : listing,
                                      .base = s->base,
                                      .tag = s->tag,
-                                     .wish = s->wish,
+                                     .query = s->query,
                                      .cautious = cautious,
                                      .obtain = require_cached,
                                      .context = s};
@@ -138,9 +138,9 @@ static bool search_repo(search *s, const char *folder) {
     return found;
 }
 
-bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_wish wish, bool settle,
-                    hub_model *out) {
-    search s = {.mem = mem, .tag = tag, .wish = wish, .settle = settle, .out = out};
+bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_query query,
+                    bool settle, hub_model *out) {
+    search s = {.mem = mem, .tag = tag, .query = query, .settle = settle, .out = out};
     for (size_t i = 0; i < COUNT_OF(cache->folders) && cache->folders[i] != NULL; i++) {
         if (search_repo(&s, cache->folders[i])) {
             return true;

@@ -25,8 +25,8 @@ MUST_USE error_code hub_cache_locate(arena *mem, const char *repo, hub_cache *ou
 
 /* Whether a complete model is cached. It takes the one that the hub would have given at that
  * revision, or with `settle` any that fits the tag. */
-bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_wish wish, bool settle,
-                    hub_model *out);
+bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_query query,
+                    bool settle, hub_model *out);
 /* Whether `path` is there, and has the file's size where that is known. */
 bool hub_cache_holds(const char *path, const hub_file *file);
 

@@ -36,7 +36,7 @@ static error_code check_architecture(arena *mem, const hub_options *options, str
     value_set(mem, metadata, "general.architecture", value_str_copy(mem, architecture));
     return arena_failed(mem)
                ? error_memory(err)
-               : options->check_architecture(metadata, options->wish.role != HUB_MODEL, err);
+               : options->check_architecture(metadata, options->query.role != HUB_MODEL, err);
 }
 
 error_code hub_check_gguf(arena *mem, const hub_options *options, const os_file *start,

@@ -106,7 +106,7 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
                                      .known = &listing,
                                      .base = r->snapshot,
                                      .tag = tag,
-                                     .wish = r->options->wish,
+                                     .query = r->options->query,
                                      .obtain = obtain,
                                      .context = r};
     TRY(hub_select(r->mem, &selection, out, err));
@@ -116,7 +116,7 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
 static error_code resolve(hub_revision *r, const char *tag, hub_model *out, error_info *err) {
     const bool offline = r->options->offline || offline_by_environment();
     hub_model cached = {0};
-    const bool is_cached = hub_cache_find(r->mem, r->cache, tag, r->options->wish, false, &cached);
+    const bool is_cached = hub_cache_find(r->mem, r->cache, tag, r->options->query, false, &cached);
     if (is_cached && (offline || !r->options->update)) {
         *out = cached;
         return ERROR_NONE;
@@ -131,7 +131,7 @@ static error_code resolve(hub_revision *r, const char *tag, hub_model *out, erro
     }
     if (code == ERROR_NONE ||
         !(is_cached || (!hub_answers &&
-                        hub_cache_find(r->mem, r->cache, tag, r->options->wish, true, &cached)))) {
+                        hub_cache_find(r->mem, r->cache, tag, r->options->query, true, &cached)))) {
         return code;
     }
     if (!offline || !is_cached) {

@@ -16,7 +16,7 @@ typedef struct {
     hub_role role;
     /* "mtp", "dspark", "dflash" or "eagle3". NULL is any drafter, which a companion cannot be. */
     const char *kind;
-} hub_wish;
+} hub_query;
 
 typedef struct {
     bool offline; /* never ask the network */
@@ -25,7 +25,7 @@ typedef struct {
     void (*on_progress)(void *context, const char *name, uint64_t done_bytes, uint64_t total_bytes);
     void *context;
     const char *token; /* in place of the environment's; or NULL */
-    hub_wish wish;
+    hub_query query;
     /* Gets general.architecture before weights are downloaded. With NULL, nothing is checked. */
     error_code (*check_architecture)(value metadata, bool may_be_drafter, error_info *err);
     hf_family_table *families; /* for that check of a folder */

@@ -134,7 +134,7 @@ hub_words hub_name_shared_words(const hub_listing *listing) {
     return shared;
 }
 
-hub_file_kind hub_name_wished_kind(const char *kind) {
+hub_file_kind hub_name_queried_kind(const char *kind) {
     for (size_t i = 0; i < COUNT_OF(CERTAIN); i++) {
         if (strcmp(kind, CERTAIN[i].word) == 0) {
             return CERTAIN[i].kind;

@@ -24,8 +24,8 @@ hub_words hub_name_words(const char *text);
 /* Those that all the listing's models have, and that therefore mark none. */
 hub_words hub_name_shared_words(const hub_listing *listing);
 hub_file_kind hub_name_kind(const char *path, hub_words ignored);
-/* The kind that a hub_wish names. */
-hub_file_kind hub_name_wished_kind(const char *kind);
+/* The kind that a hub_query names. */
+hub_file_kind hub_name_queried_kind(const char *kind);
 /* Whether a model's name has "imatrix", as both a matrix and a model quantised with one may. */
 bool hub_name_has_imatrix(const char *path);
 

@@ -24,7 +24,7 @@ static error_code obtain(const hub_selection *s, const char *path, error_info *e
 
 /* GGUF */
 
-typedef enum { GROUP_MODELS, GROUP_DRAFTERS, GROUP_WISHED_KIND, GROUP_DRAFT_MODELS } file_group;
+typedef enum { GROUP_MODELS, GROUP_DRAFTERS, GROUP_QUERIED_KIND, GROUP_DRAFT_MODELS } file_group;
 
 typedef struct {
     const hub_selection *s;
@@ -36,8 +36,8 @@ static bool is_in_group(const chooser *c, const char *path, file_group group) {
     if (group == GROUP_MODELS || group == GROUP_DRAFT_MODELS) {
         return kind == (group == GROUP_MODELS ? HUB_FILE_MODEL : HUB_FILE_DRAFT_MODEL);
     }
-    const char *wished = group == GROUP_WISHED_KIND ? c->s->wish.kind : NULL;
-    return wished != NULL ? kind == hub_name_wished_kind(wished) : kind < HUB_FILE_MODEL;
+    const char *queried = group == GROUP_QUERIED_KIND ? c->s->query.kind : NULL;
+    return queried != NULL ? kind == hub_name_queried_kind(queried) : kind < HUB_FILE_MODEL;
 }
 
 /* With the tag, or with any if that is NULL. */
@@ -55,11 +55,11 @@ static bool repository_has(const chooser *c, file_group group, const char *tag) 
 static chooser chooser_for(const hub_selection *s) {
     const hub_words shared = s->cautious ? 0 : hub_name_shared_words(s->known);
     const hub_words asked =
-        s->wish.role == HUB_MODEL && s->tag != NULL ? hub_name_words(s->tag) : 0;
+        s->query.role == HUB_MODEL && s->tag != NULL ? hub_name_words(s->tag) : 0;
     chooser c = {s, shared | asked | HUB_WORD_MTP};
     /* "m-MTP-Q8_0.gguf" is taken for a head only when one is wanted and there is no other. */
-    if (s->wish.kind != NULL && hub_name_wished_kind(s->wish.kind) == HUB_FILE_MTP &&
-        !s->cautious && !repository_has(&c, GROUP_WISHED_KIND, NULL)) {
+    if (s->query.kind != NULL && hub_name_queried_kind(s->query.kind) == HUB_FILE_MTP &&
+        !s->cautious && !repository_has(&c, GROUP_QUERIED_KIND, NULL)) {
         c.ignored = shared;
     }
     return c;
@@ -68,24 +68,24 @@ static chooser chooser_for(const hub_selection *s) {
 /* The files to choose among. A cautious listing cannot show that the preferred ones are absent. */
 static file_group group_of(const chooser *c) {
     const hub_selection *s = c->s;
-    if (s->wish.role == HUB_MODEL) {
+    if (s->query.role == HUB_MODEL) {
         return GROUP_MODELS;
     }
-    if (s->wish.role == HUB_DRAFT_MODEL) {
+    if (s->query.role == HUB_DRAFT_MODEL) {
         return repository_has(c, GROUP_DRAFT_MODELS, s->tag)          ? GROUP_DRAFT_MODELS
                : s->cautious || repository_has(c, GROUP_MODELS, NULL) ? GROUP_MODELS
                                                                       : GROUP_DRAFTERS;
     }
-    if (s->wish.role == HUB_COMPANION || s->cautious ||
-        repository_has(c, GROUP_WISHED_KIND, NULL)) {
-        return GROUP_WISHED_KIND;
+    if (s->query.role == HUB_COMPANION || s->cautious ||
+        repository_has(c, GROUP_QUERIED_KIND, NULL)) {
+        return GROUP_QUERIED_KIND;
     }
     return repository_has(c, GROUP_DRAFTERS, NULL) ? GROUP_DRAFTERS : GROUP_MODELS;
 }
 
 /* The file whose path is the tag, or else whose name is. */
 static const char *find_named(const hub_selection *s) {
-    if (s->tag == NULL || s->wish.role == HUB_COMPANION ||
+    if (s->tag == NULL || s->query.role == HUB_COMPANION ||
         !str_ends_with(str_from(s->tag), STR(".gguf"))) {
         return NULL;
     }
@@ -162,8 +162,8 @@ static const char *find_best(const chooser *c, file_group group, const char *tag
 /* Drafters come in fewer quants than their model, whose tag therefore only states a preference. */
 static bool tag_may_give_way(const chooser *c) {
     const hub_selection *s = c->s;
-    return s->wish.role == HUB_COMPANION ||
-           (s->wish.role == HUB_DRAFTER && !str_ends_with(str_from(s->tag), STR(".gguf")) &&
+    return s->query.role == HUB_COMPANION ||
+           (s->query.role == HUB_DRAFTER && !str_ends_with(str_from(s->tag), STR(".gguf")) &&
             group_of(c) != GROUP_MODELS && repository_has(c, GROUP_MODELS, s->tag));
 }
 
@@ -233,7 +233,7 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         TRY(recipe_find(s->tag, &known, err));
     }
     TRY(obtain(s, "config.json", err));
-    if (s->wish.role == HUB_MODEL || s->cautious ||
+    if (s->query.role == HUB_MODEL || s->cautious ||
         hub_listing_find(s->listing, "tokenizer.json") != NULL) {
         TRY(obtain(s, "tokenizer.json", err));
     }
@@ -243,7 +243,7 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         }
     }
     /* The loader warns of it, which it can do only if it is there. */
-    if (s->wish.role != HUB_MODEL && hub_listing_find(s->listing, MASK_EMBEDDING) != NULL) {
+    if (s->query.role != HUB_MODEL && hub_listing_find(s->listing, MASK_EMBEDDING) != NULL) {
         TRY(obtain(s, MASK_EMBEDDING, err));
     }
     /* As the loader does, prefer one file to an index. */
@@ -284,8 +284,8 @@ error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_
     if (gguf != NULL) {
         return select_gguf(mem, s, gguf, out, err);
     }
-    if (s->wish.role == HUB_COMPANION) {
-        return error_set(err, ERROR_NOT_FOUND, "the repository has no %s-*.gguf", s->wish.kind);
+    if (s->query.role == HUB_COMPANION) {
+        return error_set(err, ERROR_NOT_FOUND, "the repository has no %s-*.gguf", s->query.kind);
     }
     if (hub_listing_find(s->listing, WEIGHTS) != NULL ||
         hub_listing_find(s->listing, WEIGHTS_INDEX) != NULL) {

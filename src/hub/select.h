@@ -9,7 +9,7 @@ typedef struct {
     const hub_listing *known;   /* all that the repository is known to have */
     const char *base;           /* a file is at `base` followed by its path */
     const char *tag;            /* or NULL */
-    hub_wish wish;
+    hub_query query;
     /* The listing may lack files of the repository: choose only what they could not change. */
     bool cautious;
     /* Puts the file in its place, or fails. Small files come first. */

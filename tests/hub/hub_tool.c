@@ -19,13 +19,13 @@ static void read_word(const char *word, hub_options *options) {
     } else if (strcmp(word, "update") == 0) {
         options->update = true;
     } else if (strcmp(word, "draft-model") == 0) {
-        options->wish.role = HUB_DRAFT_MODEL;
+        options->query.role = HUB_DRAFT_MODEL;
     } else if (strcmp(word, "drafter") == 0) {
-        options->wish.role = HUB_DRAFTER;
+        options->query.role = HUB_DRAFTER;
     } else if (strcmp(word, "companion") == 0) {
-        options->wish.role = HUB_COMPANION;
+        options->query.role = HUB_COMPANION;
     } else {
-        options->wish.kind = word;
+        options->query.kind = word;
     }
 }
 
