@@ -1,4 +1,4 @@
-# A thin front for CMake and scripts/. docs/testing.md describes the test targets.
+# A thin front for CMake and scripts/. docs/internals/testing.md describes the test targets.
 
 # A GGUF file, a Hugging Face folder, or owner/repo[:quant] on the hub.
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
@@ -17,7 +17,7 @@ SOAK_SECONDS ?= 1200
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
 
-# For `make gpu`: where ggml is installed or was built. docs/gpu.md has more.
+# For `make gpu`: where ggml is installed or was built. docs/guides/gpu.md has more.
 GGML ?=
 export GGML
 

@@ -27,7 +27,7 @@ build() {
         ggml=$(find_ggml)
     fi
     if [ -z "$ggml" ]; then
-        echo "There is no ggml. Name one with GGML=FOLDER, or install micromamba: see docs/gpu.md" >&2
+        echo "There is no ggml. Name one with GGML=FOLDER, or install micromamba: see docs/guides/gpu.md" >&2
         exit 1
     fi
     cmake -S . -B build -DLOCKSTEP_GGML="$(realpath "$ggml")" >/dev/null

@@ -1,5 +1,6 @@
 /* memory_plan.h: divides free memory among weights, context, checkpoints and the RAM tier.
- * docs/memory.md gives the rules. Planning asks nothing of the system and allocates nothing. */
+ * docs/reference/memory.md gives the rules. Planning asks nothing of the system and allocates
+ * nothing. */
 #pragma once
 #include "exec/executor.h"
 

@@ -1,5 +1,5 @@
-/* row_hash.h: what rows of weights add to their tensor's digest. docs/saved-state.md gives the
- * hash; changing it would orphan every saved slot. */
+/* row_hash.h: what rows of weights add to their tensor's digest. docs/reference/saved-state.md
+ * gives the hash; changing it would orphan every saved slot. */
 #pragma once
 #include "base/common.h"
 

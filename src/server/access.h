@@ -1,5 +1,6 @@
 /* access.h: who may call the server: the sites whose pages may (CORS), and the names
- * under which a browser may. docs/security.md gives the rules. It does not change once created. */
+ * under which a browser may. docs/reference/security.md gives the rules. It does not change once
+ * created. */
 #pragma once
 #include "server/http.h"
 #include "server/server.h"

@@ -1,4 +1,4 @@
-/* foreign_fields.c: the table. docs/server.md lists it. */
+/* foreign_fields.c: the table. docs/reference/server.md lists it. */
 #include "server/foreign_fields.h"
 
 #include "server/fields.h"

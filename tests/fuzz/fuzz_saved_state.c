@@ -8,7 +8,7 @@
 
 enum { CONTEXT_TOKENS = 1024, CHECKPOINT_BYTES = 9, MAX_RECORDS = 16 };
 
-/* As docs/saved-state.md has it. */
+/* As docs/reference/saved-state.md has it. */
 typedef struct {
     char magic[8];
     uint32_t version, kind;

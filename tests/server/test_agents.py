@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex, set up as docs/agents.md says, edit a file through the server."""
+"""The real Claude Code and Codex, set up as docs/guides/agents.md says, edit a file."""
 
 import re
 from importlib.util import find_spec
@@ -13,7 +13,7 @@ from support.voices import VOICES
 
 pytestmark = pytest.mark.heavy
 
-GUIDE = (ROOT / "docs" / "agents.md").read_text()
+GUIDE = (ROOT / "docs" / "guides" / "agents.md").read_text()
 PORT = 8080
 BROKEN = 'def add(a, b):\n    """Adds "a" to b. 🦀"""\n    return a - b\n'
 FIXED = BROKEN.replace("a - b", "a + b")

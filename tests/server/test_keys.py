@@ -122,7 +122,7 @@ def act(server, key, action, name="work.bin", status=200):
 
 
 def folder_of(key):
-    """As docs/security.md has it."""
+    """As docs/reference/security.md has it."""
     return "key-" + hashlib.sha256(f"lockstep key {key}".encode()).hexdigest()[:16]
 
 

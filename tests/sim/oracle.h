@@ -1,5 +1,5 @@
-/* oracle.h: holds the engine to the rules of docs/cache.md and docs/engine.md about work: what a
- * request must reuse, and when it may wait. A broken rule aborts, saying which.
+/* oracle.h: holds the engine to the rules of docs/reference/cache.md and docs/internals/engine.md
+ * about work: what a request must reuse, and when it may wait. A broken rule aborts, saying which.
  *
  * Each rule is checked only where its premise certainly holds, by bounds that know nothing of the
  * tree's nodes or the scheduler's marks. */

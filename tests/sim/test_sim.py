@@ -1,4 +1,4 @@
-"""The simulator's short run. docs/testing.md describes it."""
+"""The simulator's short run. docs/internals/testing.md describes it."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Saved state as docs/saved-state.md describes it, written without the product's code."""
+"""Saved state as docs/reference/saved-state.md describes it, written without the product's code."""
 
 import ctypes
 import ctypes.util

@@ -1,5 +1,6 @@
 /* record.h: the one form in which state is saved: a header, tokens, and a payload.
- * docs/saved-state.md gives it byte for byte, and every later release must read it. Any thread. */
+ * docs/reference/saved-state.md gives it byte for byte, and every later release must read it. Any
+ * thread. */
 #pragma once
 #include "base/os.h"
 #include "cache/tiers/tiers.h"

@@ -61,7 +61,7 @@ static void announce(const flags *f, const char *url, size_t context_tokens) {
     printf("\nReady at %s%s\n\n"
            "  OpenAI clients, Codex:     %s/v1\n"
            "  Claude Code:               ANTHROPIC_BASE_URL=%s\n"
-           "  Context to tell agents:    %zu tokens (docs/agents.md has their settings)\n\n"
+           "  Context to tell agents:    %zu tokens (docs/guides/agents.md has their settings)\n\n"
            "  curl %s%s/v1/chat/completions -H 'Content-Type: application/json' \\\n"
            "    %s-d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello!\"}]}'\n\n",
            url, f->has_page ? " (open it in a browser to chat)" : "", url, url, context_tokens,

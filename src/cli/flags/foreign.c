@@ -1,4 +1,4 @@
-/* foreign.c: what is refused, what is ignored, and why. docs/llama-server.md lists both. */
+/* foreign.c: what is refused, what is ignored, and why. docs/guides/llama-server.md lists both. */
 #include "cli/flags/foreign.h"
 
 #define REFUSED(why) .reason = (why), .is_refused = true

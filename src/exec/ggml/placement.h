@@ -1,5 +1,5 @@
 /* placement.h: decides which device runs each op, from the flags and from free memory.
- * docs/gpu.md gives the rules. It asks nothing of the devices. */
+ * docs/guides/gpu.md gives the rules. It asks nothing of the devices. */
 #pragma once
 #include "exec/ggml/devices.h"
 #include "lockstep.h"

@@ -22,7 +22,7 @@ def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, comma
     rows = [row.split(", ") for row in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", text, re.M)]
     names = [name for row in rows for name in row]
     assert "--help" in names and len(names) == len(set(names))
-    manual = (ROOT / "docs" / "cli.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "cli.md").read_text()
     assert [row for row in rows if not any(re.search(f"`{name}[` ]", manual) for name in row)] == []
 
 

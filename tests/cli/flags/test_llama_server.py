@@ -105,7 +105,7 @@ def parsed(*args, env=None):
 def test_every_flag_and_variable_of_llama_server_is_known():
     text = run(llama_cpp("llama-server"), "--help").stdout.decode()
     own = run(LOCKSTEP, "serve", "--help").stdout.decode()
-    manual = (ROOT / "docs" / "llama-server.md").read_text()
+    manual = (ROOT / "docs" / "guides" / "llama-server.md").read_text()
     entries = re.findall(r"^(-[\w.-]+(?:, +-[\w.-]+)*)(?: (\S.*?))?(?:  |$)", text, re.M)
     assert len(entries) > 200
     for names, values in entries:
