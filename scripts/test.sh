@@ -11,7 +11,7 @@ set -uo pipefail
 
 declare -A FOLDER=([release]=build [asan]=build/asan [tsan]=build/tsan)
 declare -A SANITIZE=([release]='' [asan]='address,undefined' [tsan]=thread)
-declare -A TESTS=([release]=. [asan]=. [tsan]='^tests/(engine/.*\.c|server/.*|.*/test_(pool|tokenizer)\.c)$')
+declare -A TESTS=([release]=. [asan]=. [tsan]='^tests/(engine/.*\.c|(http|server)/.*|.*/test_(pool|tokenizer)\.c)$')
 declare -A MARKS=([release]='' [asan]='not heavy' [tsan]='not heavy')
 UNIT_LIMIT_S=600
 PYTEST_LIMIT_S=2700

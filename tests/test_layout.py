@@ -11,7 +11,7 @@ from support.places import BUILD, LOCKSTEP, ROOT
 # For each folder, its subfolders. One may include only those before it, and its parent's own files.
 ORDER = {
     ".": """base quant format hub tokenizer ledger program model exec cache grammar sample draft
-            engine jinja chat server cli""",
+            engine jinja chat http server cli""",
     "base": "os",
     "base/os": "posix linux",
     "format": "hf gguf",
@@ -23,6 +23,8 @@ ORDER = {
     "grammar": "schema",
     "draft": "suffix learned control",
     "jinja": "python builtins syntax eval",
+    "server": "generate monitor api",
+    "server/api": "openai responses anthropic llama",
     "cli": "flags load commands",
     "cli/commands": "bench",
 }

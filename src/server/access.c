@@ -3,7 +3,7 @@
 #include "server/access.h"
 
 #include "base/log.h"
-#include "server/call.h"
+#include "server/api_request.h"
 
 enum { MAX_QUOTED_BYTES = 100 };
 

@@ -2,7 +2,7 @@
  * under which a browser may. docs/reference/security.md gives the rules. It does not change once
  * created. */
 #pragma once
-#include "server/http.h"
+#include "http/server.h"
 #include "server/server.h"
 
 typedef struct access_rules access_rules;

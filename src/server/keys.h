@@ -1,6 +1,6 @@
 /* keys.h: the API keys, of which only digests are kept. It does not change once created. */
 #pragma once
-#include "server/http.h"
+#include "http/server.h"
 #include "server/server.h"
 
 typedef struct keys keys;

@@ -1,7 +1,7 @@
 /* routes.h: the route table and its handlers. One that succeeds has sent its response; one that
  * fails leaves the error response to its caller. */
 #pragma once
-#include "server/call.h"
+#include "server/api_request.h"
 
 typedef error_code route_handler(call *c, error_info *err);
 

@@ -9,8 +9,8 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "server/access.h"
-#include "server/call_log.h"
 #include "server/keys.h"
+#include "server/monitor/request_log.h"
 #include "server/page.h"
 
 enum { SPARE_CONNECTIONS = 256, MAX_QUEUE = 1 << 20 };

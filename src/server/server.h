@@ -2,7 +2,7 @@
 #pragma once
 #include "chat/turn.h"
 #include "lockstep.h"
-#include "server/dormancy.h"
+#include "server/idle_unload.h"
 
 typedef struct server server;
 

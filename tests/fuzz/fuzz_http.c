@@ -1,7 +1,7 @@
 /* fuzz_http.c: the bytes of a connection. Its requests read the same however they are cut. */
 #include "base/random.h"
 #include "fuzz/fuzz.h"
-#include "server/http_message.h"
+#include "http/message.h"
 
 /* Returns the bytes that were taken. Without a seed, all are offered at once. */
 static size_t read_request(http_message *m, str bytes, uint64_t *seed) {

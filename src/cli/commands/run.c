@@ -7,7 +7,7 @@
 #include "cli/commands/request.h"
 #include "cli/load/load.h"
 #include "engine/introspect.h"
-#include "server/usage.h"
+#include "server/generate/usage.h"
 #include "tokenizer/markers.h"
 
 typedef struct {

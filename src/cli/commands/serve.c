@@ -4,7 +4,7 @@
 #include "base/os.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/hosting.h"
-#include "server/info.h"
+#include "server/api/info.h"
 
 static error_code on_stop_signals(os_signal_action action, error_info *err) {
     TRY(os_signal_set(OS_SIGNAL_INTERRUPT, action, err));

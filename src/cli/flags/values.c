@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "cli/flags/table.h"
 #include "cli/flags/words.h"
-#include "server/params.h"
+#include "server/api/params.h"
 
 /* An integer if the text is one, a float if it is any other number, and otherwise undefined. */
 static value read_number(const char *text) {

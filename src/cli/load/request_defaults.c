@@ -5,7 +5,7 @@
 #include "base/text_file.h"
 #include "cli/load/load.h"
 #include "engine/introspect.h"
-#include "server/params.h"
+#include "server/api/params.h"
 
 error_code load_decode(arena *mem, const char *name, str bytes, str *out, error_info *err) {
     const text_file file = text_file_decode(mem, bytes, false);

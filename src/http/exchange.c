@@ -1,0 +1,137 @@
+/* exchange.c: a handler's side of the HTTP server. It leaves its response in the exchange,
+ * and rings the loop. */
+#include "http/exchange.h"
+
+enum { STATUS_NO_CONTENT = 204 };
+
+const http_flaw *http_read_body(http_exchange *exchange) {
+    static const http_flaw STOPPING = {503, {"the server is shutting down"}};
+    static const http_flaw GONE = {499, {"the client hung up"}};
+    http_progress *shared = &exchange->shared;
+    os_monitor_lock(exchange->monitor);
+    shared->wants_body = true;
+    os_monitor_unlock(exchange->monitor);
+    exchange->ring(exchange->context);
+
+    os_monitor_lock(exchange->monitor);
+    while (!shared->has_body && shared->state == HTTP_OPEN) {
+        os_monitor_wait(exchange->monitor);
+    }
+    const http_state state = shared->has_body ? HTTP_OPEN : shared->state;
+    os_monitor_unlock(exchange->monitor);
+    if (state != HTTP_OPEN) {
+        return state == HTTP_GONE ? &GONE : &STOPPING;
+    }
+    http_message *m = &exchange->message;
+    m->request.body = strbuf_str(&m->body);
+    return m->body_flaw.status != 0 ? &m->body_flaw : NULL;
+}
+
+void http_add_header(http_exchange *exchange, const char *name, str text) {
+    os_monitor_lock(exchange->monitor);
+    ASSERT(exchange->shared.status == 0);
+    strbuf_printf(&exchange->shared.headers, "%s: %.*s\r\n", name, STR_ARG(text));
+    os_monitor_unlock(exchange->monitor);
+}
+
+void http_begin(http_exchange *exchange, int status, const char *content_type, bool streamed) {
+    http_add_header(exchange, "Content-Type", str_from(content_type));
+    os_monitor_lock(exchange->monitor);
+    exchange->shared.status = status;
+    exchange->shared.is_streamed = streamed;
+    os_monitor_unlock(exchange->monitor);
+    if (streamed) {
+        exchange->ring(exchange->context);
+    }
+}
+
+void http_write(http_exchange *exchange, str bytes) {
+    http_progress *shared = &exchange->shared;
+    os_monitor_lock(exchange->monitor);
+    const bool is_streamed = shared->is_streamed;
+    while (is_streamed && shared->state == HTTP_OPEN &&
+           shared->unsent.len >= HTTP_MAX_UNSENT_BYTES) {
+        os_monitor_wait(exchange->monitor);
+    }
+    if (shared->state != HTTP_GONE) {
+        strbuf_add(&shared->unsent, bytes);
+    }
+    os_monitor_unlock(exchange->monitor);
+    if (is_streamed) {
+        exchange->ring(exchange->context);
+    }
+}
+
+void http_abandon(http_exchange *exchange) {
+    os_monitor_lock(exchange->monitor);
+    exchange->shared.unsent.failed = true;
+    os_monitor_unlock(exchange->monitor);
+}
+
+http_state http_state_of(http_exchange *exchange) {
+    os_monitor_lock(exchange->monitor);
+    const http_state state = exchange->shared.state;
+    os_monitor_unlock(exchange->monitor);
+    return state;
+}
+
+void http_wait(http_exchange *exchange, uint64_t deadline_ns) {
+    http_progress *shared = &exchange->shared;
+    os_monitor_lock(exchange->monitor);
+    while (!shared->is_woken && shared->state == HTTP_OPEN && os_now_ns() < deadline_ns) {
+        os_monitor_wait_until(exchange->monitor, deadline_ns);
+    }
+    shared->is_woken = false;
+    os_monitor_unlock(exchange->monitor);
+}
+
+void http_wake(void *exchange) {
+    http_exchange *x = exchange;
+    os_monitor_lock(x->monitor);
+    x->shared.is_woken = true;
+    os_monitor_wake_all(x->monitor);
+    os_monitor_unlock(x->monitor);
+}
+
+static const char *reason_of(int status) {
+    static const struct {
+        int status;
+        const char *text;
+    } REASONS[] = {
+        {200, "OK"},
+        {204, "No Content"},
+        {308, "Permanent Redirect"},
+        {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {405, "Method Not Allowed"},
+        {408, "Request Timeout"},
+        {413, "Content Too Large"},
+        {431, "Request Header Fields Too Large"},
+        {500, "Internal Server Error"},
+        {503, "Service Unavailable"},
+    };
+    for (size_t i = 0; i < COUNT_OF(REASONS); i++) {
+        if (REASONS[i].status == status) {
+            return REASONS[i].text;
+        }
+    }
+    return "Error";
+}
+
+void http_exchange_write_head(const http_exchange *x, bool keeps_alive, strbuf *out) {
+    const http_progress *shared = &x->shared;
+    strbuf_printf(out, "HTTP/1.1 %d %s\r\n", shared->status, reason_of(shared->status));
+    strbuf_add(out, strbuf_str(&shared->headers));
+    strbuf_printf(
+        out, "Cache-Control: no-cache\r\nX-Content-Type-Options: nosniff\r\nConnection: %s\r\n",
+        keeps_alive ? "keep-alive" : "close");
+    if (shared->is_streamed) {
+        strbuf_add(out, STR("X-Accel-Buffering: no\r\n")); /* for proxies */
+        strbuf_add(out, x->message.is_old ? STR("") : STR("Transfer-Encoding: chunked\r\n"));
+    } else if (shared->status != STATUS_NO_CONTENT) {
+        strbuf_printf(out, "Content-Length: %zu\r\n", shared->unsent.len);
+    }
+    strbuf_add(out, STR("\r\n"));
+}

@@ -1,0 +1,30 @@
+/* exchange.h: what a handler's thread and the event loop share, for the two files that make
+ * up the HTTP server. */
+#pragma once
+#include "base/os.h"
+#include "http/server.h"
+
+enum { HTTP_MAX_UNSENT_BYTES = 64 << 10 }; /* in an exchange, and again in its connection */
+
+typedef struct {
+    http_state state;
+    bool wants_body;
+    bool has_body; /* or its flaw; until then, the message's body is the loop's */
+    int status;    /* 0 until the response begins */
+    bool is_streamed;
+    bool is_woken;
+    bool is_finished;
+    strbuf headers; /* their lines */
+    strbuf unsent;
+} http_progress;
+
+struct http_exchange {
+    http_message message;
+    void (*ring)(void *context); /* has the loop look at `shared` */
+    void *context;
+    os_monitor *monitor;
+    http_progress shared; /* under the monitor */
+};
+
+/* The status line and headers of a response that has begun. Needs the monitor. */
+void http_exchange_write_head(const http_exchange *x, bool keeps_alive, strbuf *out);

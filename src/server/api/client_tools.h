@@ -1,0 +1,13 @@
+/* client_tools.h: tools that a request names only by their type, and that the client runs.
+ * Their makers' models know them from training, so other models must be told. */
+#pragma once
+#include "server/api_request.h"
+
+typedef struct {
+    value description;
+    value parameters; /* a JSON Schema */
+} client_tool;
+
+/* False, leaving `out` alone, for a type that the call's protocol does not have, or that runs on
+ * its maker's servers. The values live in the call's arena. */
+bool client_tools_find(const call *c, str type, client_tool *out);

@@ -1,0 +1,82 @@
+/* info.c: the routes that describe the server and its model. */
+#include "server/api/info.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/os.h"
+#include "engine/introspect.h"
+#include "server/api/params.h"
+#include "server/fields.h"
+#include "server/routes.h"
+
+static value rope_scaling(const ls_engine *engine, const char *name) {
+    char key[128];
+    snprintf(key, sizeof key, "%s.rope.scaling.%s", ls_engine_describe(engine)->architecture, name);
+    return value_get(engine_metadata(engine), key);
+}
+
+size_t info_usable_context(const ls_engine *engine) {
+    const ls_engine_info *info = ls_engine_describe(engine);
+    const value type = rope_scaling(engine, "type");
+    /* A linear factor alone is part of the trained length, as in Gemma 3. */
+    double original_tokens = value_is_text(type, "yarn") ? (double)info->trained_tokens : 0;
+    double factor = 1;
+    value_to_double(rope_scaling(engine, "original_context_length"), &original_tokens);
+    value_to_double(rope_scaling(engine, "factor"), &factor);
+    const double n_stretched = value_is_text(type, "none") ? 0 : original_tokens * factor + 0.5;
+    const double n_known = fmax(n_stretched, (double)info->trained_tokens);
+    return n_known >= 1 && n_known < (double)info->context_tokens ? (size_t)n_known
+                                                                  : info->context_tokens;
+}
+
+error_code info_models(call *c, error_info *err) {
+    arena *mem = c->mem;
+    const ls_engine_info *info = ls_engine_describe(c->served->engine);
+    const value n_usable = fields_count(info_usable_context(c->served->engine));
+    const value name = value_text(c->served->name);
+    const value meta = OBJECT(mem, {"n_vocab", fields_count(info->n_vocab)}, {"n_ctx", n_usable},
+                              {"n_ctx_train", fields_count(info->trained_tokens)},
+                              {"n_embd", fields_count(info->n_embd)},
+                              {"n_params", fields_count(info->n_parameters)},
+                              {"size", fields_count(info->weights_bytes)});
+    const value entry = OBJECT(mem, {"id", name}, {"object", value_text("model")},
+                               {"created", value_int(os_unix_seconds())},
+                               {"owned_by", value_text("lockstep")}, {"meta", meta},
+                               /* For Anthropic's clients. */
+                               {"type", value_text("model")}, {"display_name", name},
+                               {"max_input_tokens", n_usable});
+    /* Clients that were written for Ollama read "models". */
+    const value details =
+        OBJECT(mem, {"format", value_text("gguf")}, {"family", value_text(info->architecture)},
+               {"quantization_level", value_text(info->weight_type)});
+    const value ollama_entry = OBJECT(
+        mem, {"name", name}, {"model", name}, {"type", value_text("model")},
+        {"capabilities", fields_list_of(mem, value_text("completion"))}, {"details", details});
+    const value body =
+        OBJECT(mem, {"object", value_text("list")}, {"data", fields_list_of(mem, entry)},
+               {"has_more", value_bool(false)}, {"models", fields_list_of(mem, ollama_entry)});
+    return call_send_json(c, body, err);
+}
+
+error_code info_props(call *c, error_info *err) {
+    arena *mem = c->mem;
+    const ls_engine_info *info = ls_engine_describe(c->served->engine);
+    const tokenizer *tok = engine_tokenizer(c->served->engine);
+    const value settings =
+        OBJECT(mem, {"n_ctx", fields_count(info_usable_context(c->served->engine))},
+               {"params", params_describe(mem, &c->served->defaults)});
+    const value modalities =
+        OBJECT(mem, {"vision", value_bool(false)}, {"audio", value_bool(false)});
+    const value body =
+        OBJECT(mem, {"default_generation_settings", settings},
+               {"total_slots", fields_count(info->max_parallel)},
+               {"model_alias", value_text(c->served->name)},
+               {"model_path", value_text(info->model_path)}, {"modalities", modalities},
+               {"chat_template", value_str(chat_template_source(c->served->tmpl))},
+               {"bos_token", value_str(tokenizer_piece(tok, tokenizer_bos(tok)))},
+               {"eos_token", value_str(tokenizer_piece(tok, tokenizer_eos(tok)))},
+               {"is_sleeping", value_bool(engine_is_empty(c->served->engine))},
+               {"build_info", value_text("lockstep-" LOCKSTEP_VERSION)});
+    return call_send_json(c, body, err);
+}

@@ -1,0 +1,227 @@
+/* input.c: input items to the neutral conversation. Reasoning, text and calls that follow
+ * one another are one turn of the assistant. */
+#include "server/api/responses/input.h"
+
+#include "server/api/constraint.h"
+#include "server/api/content.h"
+#include "server/api/responses/actions.h"
+#include "server/api/tool_choice.h"
+#include "server/fields.h"
+
+#define NOTHING_STORED "is not supported: no response is stored, so send the whole conversation"
+
+typedef error_code item_reader(responses_tools *tools, value item, error_info *err);
+
+static error_code read_message(responses_tools *tools, value item, error_info *err) {
+    str role = {0};
+    TRY(field_required_text(item, "role", &role, err));
+    TRY(field_require(item, "content", err));
+    TRY(str_is(role, "assistant") ? dialog_join_assistant(tools->d, err)
+                                  : dialog_begin_role(tools->d, role, err));
+    return content_add(tools->d, item, "content", err);
+}
+
+/* What another of Codex's agents has sent. */
+static error_code read_agent_message(responses_tools *tools, value item, error_info *err) {
+    TRY(dialog_begin_role(tools->d, STR("user"), err));
+    return content_add(tools->d, item, "content", err);
+}
+
+static error_code read_thought(dialog *d, value block, void *context, error_info *err) {
+    (void)context;
+    str text = {0};
+    TRY(field_text(block, "text", &text, err));
+    dialog_add_reasoning(d, text);
+    return ERROR_NONE;
+}
+
+static error_code read_reasoning(responses_tools *tools, value item, error_info *err) {
+    const char *name = value_count(value_get(item, "content")) > 0 ? "content" : "summary";
+    if (value_count(value_get(item, name)) == 0) {
+        if (value_is_set(value_get(item, "encrypted_content"))) { /* only its maker can read it */
+            dialog_note_loss(tools->d, "item", STR("reasoning"));
+        }
+        return ERROR_NONE;
+    }
+    TRY(dialog_join_assistant(tools->d, err));
+    return content_each(tools->d, item, name, read_thought, NULL, err);
+}
+
+static error_code add_call(dialog *d, value item, str name, value arguments, error_info *err) {
+    str call_id = {0};
+    TRY(field_text(item, "call_id", &call_id, err));
+    TRY(dialog_join_assistant(d, err));
+    dialog_add_call(d, call_id, name, arguments);
+    return ERROR_NONE;
+}
+
+static error_code read_function_call(responses_tools *tools, value item, error_info *err) {
+    str name = {0};
+    TRY(responses_tools_name(tools, item, &name, err));
+    return add_call(tools->d, item, name, value_get(item, "arguments"), err);
+}
+
+static error_code read_custom_call(responses_tools *tools, value item, error_info *err) {
+    str name = {0};
+    str input = STR("");
+    TRY(responses_tools_name(tools, item, &name, err));
+    TRY(field_text(item, "input", &input, err));
+    return add_call(tools->d, item, name, OBJECT(tools->d->c->mem, {"input", value_str(input)}),
+                    err);
+}
+
+static error_code read_search_call(responses_tools *tools, value item, error_info *err) {
+    return add_call(tools->d, item, STR(RESPONSES_SEARCH_TOOL), value_get(item, "arguments"), err);
+}
+
+static error_code read_action_call(responses_tools *tools, value item, error_info *err) {
+    str name = value_get(item, "type").string;
+    str_strip_suffix(&name, "_call");
+    const char *key = responses_action_field(str_is(name, "apply_patch") ? TOOL_PATCH : TOOL_SHELL);
+    value action = {0};
+    TRY(field_require(item, key, err));
+    TRY(field_dict(item, key, &action, err));
+    return add_call(tools->d, item, name, responses_action_arguments(tools->d->c, name, action),
+                    err);
+}
+
+static error_code begin_result(dialog *d, value item, error_info *err) {
+    str call_id = {0};
+    if (value_is_text(value_get(item, "type"), "local_shell_call_output")) {
+        TRY(field_text(item, "id", &call_id, err)); /* as its SDK has it */
+    }
+    TRY(field_text(item, "call_id", &call_id, err));
+    return dialog_begin_result(d, call_id, err);
+}
+
+static error_code read_output(responses_tools *tools, value item, error_info *err) {
+    TRY(begin_result(tools->d, item, err));
+    return content_add(tools->d, item, "output", err);
+}
+
+static error_code read_shell_output(responses_tools *tools, value item, error_info *err) {
+    TRY(begin_result(tools->d, item, err));
+    return responses_add_shell_output(tools->d, item, err);
+}
+
+static error_code read_patch_output(responses_tools *tools, value item, error_info *err) {
+    TRY(begin_result(tools->d, item, err));
+    return responses_add_patch_output(tools->d, item, err);
+}
+
+static error_code read_time(responses_tools *tools, value item, error_info *err) {
+    TRY(dialog_begin_role(tools->d, STR("developer"), err));
+    dialog_add_text(tools->d, STR("The time is now:"));
+    return content_add(tools->d, item, "current_time", err);
+}
+
+static error_code read_search_output(responses_tools *tools, value item, error_info *err) {
+    TRY(begin_result(tools->d, item, err));
+    if (value_count(value_get(item, "tools")) == 0) {
+        dialog_add_text(tools->d, STR("No tool was found."));
+    }
+    return responses_tools_read(tools, item, true, err);
+}
+
+static error_code read_additional_tools(responses_tools *tools, value item, error_info *err) {
+    const bool is_late = tools->d->n_messages > 0 && !dialog_is_in(tools->d, "system");
+    if (is_late) {
+        TRY(dialog_begin_role(tools->d, STR("developer"), err));
+    }
+    return responses_tools_read(tools, item, is_late, err);
+}
+
+/* What OpenAI's own tools did may be anywhere in a history. Any other item that cannot be read is
+ * refused if it is what the model should answer. */
+static error_code pass_over(dialog *d, str type, error_info *err) {
+    if (d->is_in_newest && !str_ends_with(type, STR("_call")) &&
+        !str_is(type, "configuration_update")) {
+        return error_set(err, ERROR_UNSUPPORTED, "an item of type '%.*s' is not supported",
+                         DIALOG_NAME_ARG(type));
+    }
+    dialog_note_loss(d, "item", type);
+    return ERROR_NONE;
+}
+
+static error_code read_item(void *tools, value item, error_info *err) {
+    static const struct {
+        const char *type;
+        item_reader *read;
+    } readers[] = {
+        {"message", read_message},
+        {"agent_message", read_agent_message},
+        {"reasoning", read_reasoning},
+        {"function_call", read_function_call},
+        {"function_call_output", read_output},
+        {"custom_tool_call", read_custom_call},
+        {"custom_tool_call_output", read_output},
+        {"tool_search_call", read_search_call},
+        {"tool_search_output", read_search_output},
+        {"shell_call", read_action_call},
+        {"shell_call_output", read_shell_output},
+        {"local_shell_call", read_action_call},
+        {"local_shell_call_output", read_output},
+        {"apply_patch_call", read_action_call},
+        {"apply_patch_call_output", read_patch_output},
+        {"current_time_reminder", read_time},
+        {"additional_tools", read_additional_tools},
+    };
+    str type = STR("message");
+    TRY(field_text(item, "type", &type, err));
+    if (str_is(type, "item_reference")) {
+        return error_set(err, ERROR_UNSUPPORTED, "an 'item_reference' " NOTHING_STORED);
+    }
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        if (str_is(type, readers[i].type)) {
+            return readers[i].read(tools, item, err);
+        }
+    }
+    return pass_over(((responses_tools *)tools)->d, type, err);
+}
+
+static error_code refuse_stored_state(value body, error_info *err) {
+    static const char *const names[] = {"previous_response_id", "conversation", "prompt"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (value_is_set(value_get(body, names[i]))) {
+            return error_set(err, ERROR_UNSUPPORTED, "'%s' " NOTHING_STORED, names[i]);
+        }
+    }
+    bool is_background = false;
+    TRY(field_bool(body, "background", &is_background, err));
+    return is_background ? error_set(err, ERROR_UNSUPPORTED, "'background' is not supported")
+                         : ERROR_NONE;
+}
+
+static error_code read_input(responses_tools *tools, value body, error_info *err) {
+    dialog *d = tools->d;
+    str instructions = {0};
+    TRY(field_text(body, "instructions", &instructions, err));
+    if (instructions.len > 0) {
+        TRY(dialog_begin_role(d, STR("system"), err));
+        dialog_add_text(d, instructions);
+    }
+    TRY(field_require(body, "input", err));
+    if (value_get(body, "input").kind != VALUE_STRING) {
+        return dialog_read_each(d, "input", read_item, tools, err);
+    }
+    TRY(dialog_begin_role(d, STR("user"), err));
+    return content_add(d, body, "input", err);
+}
+
+error_code responses_input_read(call *c, dialog *out, responses_tools *tools, error_info *err) {
+    *tools = (responses_tools){.d = out, .origins = value_dict_create(c->mem)};
+    value text = {0};
+    TRY(refuse_stored_state(c->body, err));
+    TRY(dialog_init(out, c, err));
+    TRY(field_dict(c->body, "text", &text, err));
+    TRY(constraint_read_format(c->mem, text, "format", &out->options, err));
+    TRY(responses_tools_read(tools, c->body, false, err));
+    TRY(read_input(tools, c->body, err));
+    const value included = value_get(c->body, "include");
+    for (size_t i = 0; i < value_count(included); i++) {
+        if (value_is_text(value_at(included, i), "message.output_text.logprobs")) {
+            dialog_note_loss(out, "include", value_at(included, i).string);
+        }
+    }
+    return tool_choice_read(out, responses_tools_choose, tools, err);
+}

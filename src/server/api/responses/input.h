@@ -1,0 +1,7 @@
+/* input.h: the conversation in a request to OpenAI's Responses API. */
+#pragma once
+#include "server/api/responses/tools.h"
+
+/* `tools` borrows `out`. */
+MUST_USE error_code responses_input_read(call *c, dialog *out, responses_tools *tools,
+                                         error_info *err);

@@ -1,6 +1,0 @@
-/* foreign_fields.h: fields that other servers act on, and this one does not. */
-#pragma once
-#include "server/call.h"
-
-/* Refuses those that say what the reply must be, and names the others as losses. */
-MUST_USE error_code foreign_fields_check(call *c, error_info *err);

@@ -1,9 +1,0 @@
-/* infill.h: the prompt that asks a code model to fill in the middle of a file. */
-#pragma once
-#include "server/call.h"
-#include "server/job.h"
-
-/* From `input_prefix`, `input_suffix`, `input_extra` and `prompt`. What lies furthest from the gap
- * is left out, until the context has room for the reply. The result lives in the call's arena. */
-MUST_USE error_code infill_read_prompt(call *c, size_t max_reply_tokens, job_prompt *out,
-                                       bool *is_cut, error_info *err);

@@ -1,7 +1,0 @@
-/* responses_input.h: the conversation in a request to OpenAI's Responses API. */
-#pragma once
-#include "server/responses_tools.h"
-
-/* `tools` borrows `out`. */
-MUST_USE error_code responses_input_read(call *c, dialog *out, responses_tools *tools,
-                                         error_info *err);

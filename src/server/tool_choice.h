@@ -1,9 +1,0 @@
-/* tool_choice.h: `tool_choice` in OpenAI's two protocols, which differ in how they name a tool. */
-#pragma once
-#include "server/dialog.h"
-
-typedef error_code tool_namer(void *context, value choice, str *name, error_info *err);
-
-/* Call it once the dialog has its tools. */
-MUST_USE error_code tool_choice_read(dialog *d, tool_namer *name_of, void *context,
-                                     error_info *err);
