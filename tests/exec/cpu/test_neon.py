@@ -23,6 +23,8 @@ FLAGS += ["-DXXH_INLINE_ALL", "-DXXH_VECTOR=0"]
 KERNEL_FLAGS = ["-O2", "-march=armv8.2-a+dotprod"]
 WRITTEN_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4"]
 N_TOKENS = 70
+MODULES = ["base", "quant", "format", "ledger", "program", "model"]
+MODULES += ["exec/numerics", "exec/state", "exec/cpu"]
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +34,7 @@ def arm_tool(tmp_path_factory):
             pytest.skip(f"{program} is not installed")
     folder = tmp_path_factory.mktemp("arm")
     sources = [ROOT / "tests/exec/cpu/exact_tool.c"]
-    for (
-        module
-    ) in "base quant format ledger program model exec/numerics exec/state exec/cpu".split():
+    for module in MODULES:
         sources += (ROOT / "src" / module).rglob("*.c")
 
     def compile_one(source):
