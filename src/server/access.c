@@ -60,7 +60,7 @@ static bool is_own_name(const access_rules *a, str name) {
            is_listed(a->options.allowed_hosts, name);
 }
 
-/* A site that has pointed its own name at this server calls it as the same origin. It must do so
+/* A site that has pointed its own name at this server reaches it as the same origin. It must do so
  * over plain HTTP, where browsers leave out Sec-Fetch-Mode, and it cannot know a key. */
 static bool may_be_rebound(const access_rules *a, const http_request *request, str name) {
     const str origin = http_header(request, "origin");
@@ -113,7 +113,7 @@ static void allow_origin(const access_rules *a, const http_request *request,
     }
     if (strcmp(request->method, "OPTIONS") != 0) {
         http_add_header(exchange, "Access-Control-Expose-Headers",
-                        STR(CALL_DROPPED_HEADER ", Retry-After"));
+                        STR(API_DROPPED_HEADER ", Retry-After"));
         return;
     }
     /* To a browser, "*" does not cover Authorization. */

@@ -1,4 +1,4 @@
-/* access.h: who may call the server: the sites whose pages may (CORS), and the names
+/* access.h: who may use the server: the sites whose pages may (CORS), and the names
  * under which a browser may. docs/reference/security.md gives the rules. It does not change once
  * created. */
 #pragma once

@@ -43,7 +43,7 @@ static const fault_kind fault_of_code[] = {
     [ERROR_INTERNAL] = FAULT_SERVER,
 };
 
-void call_note_loss(call *c, const char *what) {
+void api_request_note_loss(api_request *req, const char *what) {
     char name[MAX_LOSS_BYTES + 1] = "";
     const str given = str_trim(str_from(what));
     for (size_t i = 0; i < size_min(given.len, MAX_LOSS_BYTES); i++) {
@@ -52,44 +52,45 @@ void call_note_loss(call *c, const char *what) {
     }
     const str item = str_trim(str_from(name));
     bool is_due = item.len > 0;
-    for (str list = str_from(c->dropped), other; is_due && http_next_item(&list, ',', &other);) {
+    for (str list = str_from(req->dropped), other; is_due && http_next_item(&list, ',', &other);) {
         is_due = !str_equal(other, item) && !str_is(other, MORE_LOSSES);
     }
     if (is_due) {
-        const size_t n_used = strlen(c->dropped);
-        const size_t room_bytes = sizeof c->dropped - n_used;
+        const size_t n_used = strlen(req->dropped);
+        const size_t room_bytes = sizeof req->dropped - n_used;
         const bool fits = item.len + sizeof(", , " MORE_LOSSES) <= room_bytes;
-        snprintf(c->dropped + n_used, room_bytes, "%s%.*s", n_used > 0 ? ", " : "",
+        snprintf(req->dropped + n_used, room_bytes, "%s%.*s", n_used > 0 ? ", " : "",
                  STR_ARG(fits ? item : STR(MORE_LOSSES)));
     }
 }
 
-static void begin_response(call *c, int status, const char *content_type, bool is_streamed) {
-    if (c->dropped[0] != '\0') {
-        http_add_header(c->exchange, CALL_DROPPED_HEADER, str_from(c->dropped));
+static void begin_response(api_request *req, int status, const char *content_type,
+                           bool is_streamed) {
+    if (req->dropped[0] != '\0') {
+        http_add_header(req->exchange, API_DROPPED_HEADER, str_from(req->dropped));
     }
-    c->status = status;
-    http_begin(c->exchange, status, content_type, is_streamed);
+    req->status = status;
+    http_begin(req->exchange, status, content_type, is_streamed);
 }
 
-void call_begin_stream(call *c) {
-    c->last_write_ns = os_now_ns();
-    begin_response(c, 200, "text/event-stream", true);
+void api_request_begin_stream(api_request *req) {
+    req->last_write_ns = os_now_ns();
+    begin_response(req, 200, "text/event-stream", true);
 }
 
-void call_send_text(call *c, str text) {
-    http_write(c->exchange, text);
-    c->last_write_ns = os_now_ns();
+void api_request_send_text(api_request *req, str text) {
+    http_write(req->exchange, text);
+    req->last_write_ns = os_now_ns();
 }
 
 /* Sends an event if a stream has begun, and otherwise the whole response. */
-static bool send_value(call *c, int status, const arena *mem, value v) {
+static bool send_value(api_request *req, int status, const arena *mem, value v) {
     if (arena_failed(mem)) {
         return false;
     }
-    const bool is_event = c->status != 0;
+    const bool is_event = req->status != 0;
     strbuf text = {0};
-    if (is_event && c->shape != SHAPE_LLAMA) {
+    if (is_event && req->shape != SHAPE_LLAMA) {
         strbuf_printf(&text, "event: %.*s\n", STR_ARG(value_get(v, "type").string));
     }
     strbuf_add(&text, is_event ? STR("data: ") : STR(""));
@@ -98,28 +99,28 @@ static bool send_value(call *c, int status, const arena *mem, value v) {
     const bool is_whole = !text.failed;
     if (is_whole) {
         if (!is_event) {
-            begin_response(c, status, JSON_TYPE, false);
+            begin_response(req, status, JSON_TYPE, false);
         }
-        call_send_text(c, strbuf_str(&text));
+        api_request_send_text(req, strbuf_str(&text));
     }
     strbuf_free(&text);
     return is_whole;
 }
 
-error_code call_send_json(call *c, value body, error_info *err) {
-    return call_send_event(c, c->mem, body, err);
+error_code api_request_send_json(api_request *req, value body, error_info *err) {
+    return api_request_send_event(req, req->mem, body, err);
 }
 
-error_code call_send_event(call *c, const arena *mem, value data, error_info *err) {
-    return send_value(c, 200, mem, data) ? ERROR_NONE : error_memory(err);
+error_code api_request_send_event(api_request *req, const arena *mem, value data, error_info *err) {
+    return send_value(req, 200, mem, data) ? ERROR_NONE : error_memory(err);
 }
 
-error_code call_refuse_length(call *c, size_t n_prompt_tokens, error_info *err) {
-    const size_t context_tokens = ls_engine_describe(c->served->engine)->context_tokens;
-    c->fault = FAULT_CONTEXT;
-    c->n_prompt_tokens = n_prompt_tokens;
+error_code api_request_refuse_length(api_request *req, size_t n_prompt_tokens, error_info *err) {
+    const size_t context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
+    req->fault = FAULT_CONTEXT;
+    req->n_prompt_tokens = n_prompt_tokens;
     /* Agents know by these words that they should shorten the conversation. */
-    if (c->shape == SHAPE_ANTHROPIC) {
+    if (req->shape == SHAPE_ANTHROPIC) {
         return error_set(err, ERROR_LIMIT, "prompt is too long: %zu tokens > %zu maximum",
                          n_prompt_tokens, size_min(context_tokens, n_prompt_tokens - 1));
     }
@@ -128,12 +129,12 @@ error_code call_refuse_length(call *c, size_t n_prompt_tokens, error_info *err) 
                      n_prompt_tokens, context_tokens);
 }
 
-static fault_kind fault_of(const call *c, error_code code) {
-    return c->fault != FAULT_FROM_CODE ? c->fault : fault_of_code[code];
+static fault_kind fault_of(const api_request *req, error_code code) {
+    return req->fault != FAULT_FROM_CODE ? req->fault : fault_of_code[code];
 }
 
-error_code call_check_model(call *c, error_info *err) {
-    ls_engine *engine = c->served->engine;
+error_code api_request_check_model(api_request *req, error_info *err) {
+    ls_engine *engine = req->served->engine;
     ls_error error;
     /* One that sleeps will read the file anew. */
     if (engine_is_empty(engine) || ls_engine_check(engine, &error) == LS_OK) {
@@ -142,40 +143,41 @@ error_code call_check_model(call *c, error_info *err) {
     return error_set(err, ERROR_IO, "%s", error.message);
 }
 
-void call_settle_fault(call *c, error_code code, error_info *err) {
-    if (c->fault != FAULT_FROM_CODE) {
+void api_request_settle_fault(api_request *req, error_code code, error_info *err) {
+    if (req->fault != FAULT_FROM_CODE) {
         return;
     }
-    c->fault = fault_of_code[code];
-    if (code == ERROR_MEMORY && c->mem != NULL && arena_reached_limit(c->mem)) {
-        c->fault = FAULT_SERVER; /* to try again would not help */
+    req->fault = fault_of_code[code];
+    if (code == ERROR_MEMORY && req->mem != NULL && arena_reached_limit(req->mem)) {
+        req->fault = FAULT_SERVER; /* to try again would not help */
         error_format(err, "the request needs more memory than the limit of %zu MiB",
-                     CALL_MAX_MEMORY_BYTES >> 20);
-    } else if (c->fault == FAULT_SERVER) {
+                     API_MAX_MEMORY_BYTES >> 20);
+    } else if (req->fault == FAULT_SERVER) {
         /* An engine's event has a message, and no code. */
         const bool lacks_memory = str_ends_with(str_from(err->message), STR(ERROR_MEMORY_TEXT));
-        if (call_check_model(c, err) != ERROR_NONE || lacks_memory) {
-            c->fault = FAULT_UNAVAILABLE;
+        if (api_request_check_model(req, err) != ERROR_NONE || lacks_memory) {
+            req->fault = FAULT_UNAVAILABLE;
         }
     }
 }
 
-int call_fault_status(const call *c) {
-    return faults[c->fault].status;
+int api_request_fault_status(const api_request *req) {
+    return faults[req->fault].status;
 }
 
-const char *call_fault_name(const call *c) {
-    return faults[c->fault].type;
+const char *api_request_fault_name(const api_request *req) {
+    return faults[req->fault].type;
 }
 
-value call_describe_error(const call *c, arena *mem, error_code code, const error_info *err) {
-    const fault_kind fault = fault_of(c, code);
+value api_request_describe_error(const api_request *req, arena *mem, error_code code,
+                                 const error_info *err) {
+    const fault_kind fault = fault_of(req, code);
     const value message = value_text(err->message);
-    if (c->shape == SHAPE_ANTHROPIC) {
+    if (req->shape == SHAPE_ANTHROPIC) {
         return OBJECT(mem, {"type", value_text(faults[fault].anthropic_type)},
                       {"message", message});
     }
-    if (c->shape == SHAPE_RESPONSES) {
+    if (req->shape == SHAPE_RESPONSES) {
         const char *name = faults[fault].openai_code;
         return OBJECT(mem, {"message", message},
                       {"type", value_text(faults[fault].status < 500 ? INVALID : "server_error")},
@@ -185,34 +187,34 @@ value call_describe_error(const call *c, arena *mem, error_code code, const erro
     const value details = OBJECT(mem, {"code", value_int(faults[fault].status)},
                                  {"message", message}, {"type", value_text(faults[fault].type)});
     if (fault == FAULT_CONTEXT) {
-        const size_t context_tokens = ls_engine_describe(c->served->engine)->context_tokens;
-        value_set(mem, details, "n_prompt_tokens", fields_count(c->n_prompt_tokens));
+        const size_t context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
+        value_set(mem, details, "n_prompt_tokens", fields_count(req->n_prompt_tokens));
         value_set(mem, details, "n_ctx", fields_count(context_tokens));
     }
     return details;
 }
 
-static bool send_error(call *c, error_code code, const error_info *err) {
-    arena *mem = arena_create(); /* the call's own may be what ran out */
+static bool send_error(api_request *req, error_code code, const error_info *err) {
+    arena *mem = arena_create(); /* the request's own may be what ran out */
     if (mem == NULL) {
         return false;
     }
     const bool is_typed =
-        c->shape == SHAPE_ANTHROPIC || (c->shape == SHAPE_RESPONSES && c->status != 0);
-    const value details = call_describe_error(c, mem, code, err);
+        req->shape == SHAPE_ANTHROPIC || (req->shape == SHAPE_RESPONSES && req->status != 0);
+    const value details = api_request_describe_error(req, mem, code, err);
     const bool is_sent = send_value(
-        c, faults[fault_of(c, code)].status, mem,
+        req, faults[fault_of(req, code)].status, mem,
         OBJECT(mem, {"type", fields_if(is_typed, value_text("error"))}, {"error", details}));
     arena_destroy(mem);
     return is_sent;
 }
 
-void call_send_error(call *c, error_code code, const error_info *err) {
-    if (c->status == 0 && fault_of(c, code) == FAULT_UNAVAILABLE) {
-        http_add_header(c->exchange, "Retry-After", STR("1"));
+void api_request_send_error(api_request *req, error_code code, const error_info *err) {
+    if (req->status == 0 && fault_of(req, code) == FAULT_UNAVAILABLE) {
+        http_add_header(req->exchange, "Retry-After", STR("1"));
     }
-    if (!c->has_sent_error && !send_error(c, code, err)) {
-        c->status = c->status != 0 ? c->status : faults[FAULT_UNAVAILABLE].status;
-        http_abandon(c->exchange);
+    if (!req->has_sent_error && !send_error(req, code, err)) {
+        req->status = req->status != 0 ? req->status : faults[FAULT_UNAVAILABLE].status;
+        http_abandon(req->exchange);
     }
 }

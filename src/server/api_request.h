@@ -35,68 +35,71 @@ typedef enum {
     ENDING_CUT_CALL,
     ENDING_HANG_UP,
     ENDING_ERROR,
-    CALL_ENDINGS,
-} call_ending;
+    ENDING_COUNT,
+} request_ending;
 
 /* Who sent a request, and what it may learn of others. */
 typedef struct {
-    uint64_t scope;       /* of its requests and slots */
-    size_t owner;         /* of its entries in the journal; JOURNAL_ALL if there is no other */
+    uint64_t scope; /* of its requests and slots */
+    size_t owner; /* of its entries in the request stats; REQUEST_STATS_ALL if there is no other */
     bool is_isolated;     /* there are other keys, and it may see nothing of their work */
     bool has_all_metrics; /* but for /metrics */
-} caller;
+} requester;
 
-#define CALL_DROPPED_HEADER "Lockstep-Dropped"
-#define CALL_MAX_MEMORY_BYTES ((size_t)2 << 30)
-enum { CALL_DROPPED_BYTES = 512 };
+#define API_DROPPED_HEADER "Lockstep-Dropped"
+#define API_MAX_MEMORY_BYTES ((size_t)2 << 30)
+enum { API_DROPPED_BYTES = 512 };
 
 typedef struct {
     const served_model *served; /* NULL in an error before the model has loaded */
-    journal *journal;
-    caller who;
-    const http_request *request;
+    request_stats *stats;
+    requester who;
+    const http_request *http;
     const char *whole_path; /* with the prefix, which the request's lacks */
     uint64_t number;        /* in the log, from 1, if it is to generate */
     uint64_t begin_ns;
     http_exchange *exchange;
-    arena *mem; /* lives as long as the call */
+    arena *mem; /* lives as long as the request */
     value body;
     error_shape shape;
 
     int status; /* 0 until the response begins */
     uint64_t last_write_ns, last_progress_ns;
-    unsigned endings;                 /* a bit for each call_ending that its job had */
-    fault_kind fault;                 /* a handler may set this before it fails */
-    size_t n_prompt_tokens;           /* with FAULT_CONTEXT */
-    bool has_sent_error;              /* in an event of the protocol's own; only the log is left */
-    strbuf summary;                   /* the end of the log line; never prompt or reply text */
-    ls_usage usage;                   /* of its job, whether that ran to its end or not */
-    char dropped[CALL_DROPPED_BYTES]; /* a list, in printable ASCII */
-} call;
+    unsigned endings;                /* a bit for each request_ending that its generation had */
+    fault_kind fault;                /* a handler may set this before it fails */
+    size_t n_prompt_tokens;          /* with FAULT_CONTEXT */
+    bool has_sent_error;             /* in an event of the protocol's own; only the log is left */
+    strbuf summary;                  /* the end of the log line; never prompt or reply text */
+    ls_usage usage;                  /* of its generation, whether that ran to its end or not */
+    char dropped[API_DROPPED_BYTES]; /* a list, in printable ASCII */
+} api_request;
 
 /* Records something that the request sent and the model does not get, such as "image_url". The
  * response's Lockstep-Dropped header and the log list each once. `what` is copied; it may hold a
  * name from the request, but no text of a prompt. Before the response begins. */
-void call_note_loss(call *c, const char *what);
+void api_request_note_loss(api_request *req, const char *what);
 
-/* The whole response. `body` was built in the call's arena. */
-MUST_USE error_code call_send_json(call *c, value body, error_info *err);
+/* The whole response. `body` was built in the request's arena. */
+MUST_USE error_code api_request_send_json(api_request *req, value body, error_info *err);
 
-void call_begin_stream(call *c);
-void call_send_text(call *c, str text);
+void api_request_begin_stream(api_request *req);
+void api_request_send_text(api_request *req, str text);
 /* One event, named by its "type" where the protocol names events. `data` was built in `mem`. */
-MUST_USE error_code call_send_event(call *c, const arena *mem, value data, error_info *err);
+MUST_USE error_code api_request_send_event(api_request *req, const arena *mem, value data,
+                                           error_info *err);
 
 /* The error for a prompt that does not fit. */
-MUST_USE error_code call_refuse_length(call *c, size_t n_prompt_tokens, error_info *err);
+MUST_USE error_code api_request_refuse_length(api_request *req, size_t n_prompt_tokens,
+                                              error_info *err);
 /* Fails, for good, once the model's file has changed under the engine. */
-MUST_USE error_code call_check_model(call *c, error_info *err);
-/* Gives a call that has failed its fault, and the true cause if the model has changed. */
-void call_settle_fault(call *c, error_code code, error_info *err);
+MUST_USE error_code api_request_check_model(api_request *req, error_info *err);
+/* Gives a request that has failed its fault, and the true cause if the model has changed. */
+void api_request_settle_fault(api_request *req, error_code code, error_info *err);
 /* These two need a settled fault. */
-int call_fault_status(const call *c);
-const char *call_fault_name(const call *c);
+int api_request_fault_status(const api_request *req);
+const char *api_request_fault_name(const api_request *req);
 /* What the protocol puts under "error". */
-value call_describe_error(const call *c, arena *mem, error_code code, const error_info *err);
+value api_request_describe_error(const api_request *req, arena *mem, error_code code,
+                                 const error_info *err);
 /* As the whole response or, once a stream has begun, as its last event. */
-void call_send_error(call *c, error_code code, const error_info *err);
+void api_request_send_error(api_request *req, error_code code, const error_info *err);

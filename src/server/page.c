@@ -1,7 +1,7 @@
 /* page.c: serves the web page's files. */
 #include "server/page.h"
 
-/* The page loads its own files and calls its own server, and no text can become markup. */
+/* The page loads its own files and asks only its own server, and no text can become markup. */
 #define POLICY                                                                                     \
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src "        \
     "'self'; "                                                                                     \
@@ -35,13 +35,13 @@ static const char *type_of(str name) {
     return "application/octet-stream";
 }
 
-static error_code send_file(call *c, __attribute__((unused)) error_info *err) {
-    const page_file *file = find_file(c->request->path);
-    http_add_header(c->exchange, "Content-Security-Policy", STR(POLICY));
-    http_add_header(c->exchange, "Referrer-Policy", STR("same-origin"));
-    c->status = 200;
-    http_begin(c->exchange, c->status, type_of(str_from(file->name)), false);
-    http_write(c->exchange, (str){(const char *)file->bytes, file->n_bytes});
+static error_code send_file(api_request *req, __attribute__((unused)) error_info *err) {
+    const page_file *file = find_file(req->http->path);
+    http_add_header(req->exchange, "Content-Security-Policy", STR(POLICY));
+    http_add_header(req->exchange, "Referrer-Policy", STR("same-origin"));
+    req->status = 200;
+    http_begin(req->exchange, req->status, type_of(str_from(file->name)), false);
+    http_write(req->exchange, (str){(const char *)file->bytes, file->n_bytes});
     return ERROR_NONE;
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "server/api_request.h"
 
-typedef error_code route_handler(call *c, error_info *err);
+typedef error_code route_handler(api_request *req, error_info *err);
 
 enum {
     ROUTE_PUBLIC = 1,        /* needs no API key */
@@ -26,12 +26,12 @@ typedef struct {
 const route *routes_find(const char *path);
 
 /* Fails, with the cause, if the model cannot run requests. */
-MUST_USE error_code health_check(call *c, error_info *err);
+MUST_USE error_code health_check(api_request *req, error_info *err);
 
 route_handler health_report, info_models, info_props;
 route_handler metrics_list, live_view;
 route_handler text_tokenize, text_detokenize, text_apply_template;
-route_handler native_completion, native_infill;
+route_handler llama_completion, llama_infill;
 route_handler slots_list, slots_act;
 route_handler openai_chat, openai_completion;
 route_handler anthropic_message, anthropic_count_tokens;

@@ -20,11 +20,11 @@ struct server {
     arena *mem;
     keys *keys;
     access_rules *access;
-    journal *journal;
+    request_stats *stats;
     str prefix; /* with a slash at its start and none at its end; or empty */
     http_server *http;
     _Atomic(const served_model *) served;
-    dormancy *dormancy; /* or NULL; set before `served` */
+    idle_unload *idle; /* or NULL; set before `served` */
     atomic_size_t n_generating;
     _Atomic uint64_t n_numbered;
 };
@@ -32,228 +32,229 @@ struct server {
 /* A request on its way through this file. */
 typedef struct {
     server *srv;
-    const route *route;   /* or NULL */
-    http_request request; /* its path is without the prefix */
+    const route *route; /* or NULL */
+    http_request http;  /* its path is without the prefix */
     const http_request *original;
-    call c;
+    api_request req;
     bool lacks_key;
     bool is_counted;
-    bool has_entered; /* the server's dormancy */
-} visit;
+    bool has_entered; /* the server's idle_unload */
+} admission;
 
-static error_code refuse(visit *v, fault_kind fault) {
-    v->c.fault = fault;
+static error_code refuse(admission *adm, fault_kind fault) {
+    adm->req.fault = fault;
     if (fault == FAULT_NO_KEY) {
-        http_add_header(v->c.exchange, "WWW-Authenticate", STR("Bearer"));
+        http_add_header(adm->req.exchange, "WWW-Authenticate", STR("Bearer"));
     }
     return ERROR_INPUT;
 }
 
-static error_code refuse_flaw(visit *v, const http_flaw *flaw, error_info *err) {
+static error_code refuse_flaw(admission *adm, const http_flaw *flaw, error_info *err) {
     *err = flaw->why;
     switch (flaw->status) {
     case 408:
-        return refuse(v, FAULT_TIMEOUT);
+        return refuse(adm, FAULT_TIMEOUT);
     case 413:
-        return refuse(v, FAULT_BODY_SIZE);
+        return refuse(adm, FAULT_BODY_SIZE);
     case 431:
-        return refuse(v, FAULT_HEAD_SIZE);
+        return refuse(adm, FAULT_HEAD_SIZE);
     case 499:
-        return refuse(v, FAULT_HUNG_UP);
+        return refuse(adm, FAULT_HUNG_UP);
     case 503:
-        return refuse(v, FAULT_UNAVAILABLE);
+        return refuse(adm, FAULT_UNAVAILABLE);
     default:
-        return refuse(v, FAULT_INVALID);
+        return refuse(adm, FAULT_INVALID);
     }
 }
 
-static bool has_flag(const visit *v, unsigned flag) {
-    return v->route != NULL && (v->route->flags & flag) != 0;
+static bool has_flag(const admission *adm, unsigned flag) {
+    return adm->route != NULL && (adm->route->flags & flag) != 0;
 }
 
-static void find_route(visit *v) {
-    const server *srv = v->srv;
-    if (str_starts_with(str_from(v->original->path), srv->prefix)) {
-        v->request.path += srv->prefix.len;
-        v->route = srv->options.has_page ? page_find_route(v->request.path) : NULL;
-        v->route = v->route != NULL ? v->route : routes_find(v->request.path);
+static void find_route(admission *adm) {
+    const server *srv = adm->srv;
+    if (str_starts_with(str_from(adm->original->path), srv->prefix)) {
+        adm->http.path += srv->prefix.len;
+        adm->route = srv->options.has_page ? page_find_route(adm->http.path) : NULL;
+        adm->route = adm->route != NULL ? adm->route : routes_find(adm->http.path);
     }
-    v->c.shape = v->route != NULL ? v->route->shape : SHAPE_LLAMA;
+    adm->req.shape = adm->route != NULL ? adm->route->shape : SHAPE_LLAMA;
 }
 
-static void identify(visit *v) {
-    const server *srv = v->srv;
+static void identify(admission *adm) {
+    const server *srv = adm->srv;
     const bool has_keys = keys_count(srv->keys) > 0;
-    const size_t key = has_keys ? keys_find(srv->keys, &v->request) : KEYS_NONE;
+    const size_t key = has_keys ? keys_find(srv->keys, &adm->http) : KEYS_NONE;
     const bool has_scope = key != KEYS_NONE && !srv->options.shares_cache;
     const bool is_isolated = has_scope && keys_are_several(srv->keys);
-    v->lacks_key = has_keys && key == KEYS_NONE;
-    v->c.who = (caller){.scope = has_scope ? keys_scope(srv->keys, key) : 0,
-                        .owner = is_isolated ? key : JOURNAL_ALL,
-                        .is_isolated = is_isolated,
-                        .has_all_metrics = !is_isolated || srv->options.shares_metrics};
+    adm->lacks_key = has_keys && key == KEYS_NONE;
+    adm->req.who = (requester){.scope = has_scope ? keys_scope(srv->keys, key) : 0,
+                               .owner = is_isolated ? key : REQUEST_STATS_ALL,
+                               .is_isolated = is_isolated,
+                               .has_all_metrics = !is_isolated || srv->options.shares_metrics};
 }
 
-static error_code join_queue(visit *v, error_info *err) {
-    server *srv = v->srv;
+static error_code join_queue(admission *adm, error_info *err) {
+    server *srv = adm->srv;
     const size_t n_places =
-        srv->options.max_queue + ls_engine_describe(v->c.served->engine)->max_parallel;
+        srv->options.max_queue + ls_engine_describe(adm->req.served->engine)->max_parallel;
     for (size_t count = atomic_load(&srv->n_generating); count < n_places;) {
         if (atomic_compare_exchange_weak(&srv->n_generating, &count, count + 1)) {
-            v->is_counted = true;
+            adm->is_counted = true;
             return ERROR_NONE;
         }
     }
     error_format(err, "the queue has reached its limit of %zu waiting requests (--max-queue)",
                  srv->options.max_queue);
-    return refuse(v, FAULT_UNAVAILABLE);
+    return refuse(adm, FAULT_UNAVAILABLE);
 }
 
-static bool needs_model(const visit *v) {
-    return strcmp(v->route->method, "POST") == 0 || has_flag(v, ROUTE_SLOTS);
+static bool needs_model(const admission *adm) {
+    return strcmp(adm->route->method, "POST") == 0 || has_flag(adm, ROUTE_SLOTS);
 }
 
-static error_code enter(visit *v, error_info *err) {
-    if (v->c.served == NULL || v->srv->dormancy == NULL) {
+static error_code enter(admission *adm, error_info *err) {
+    if (adm->req.served == NULL || adm->srv->idle == NULL) {
         return ERROR_NONE;
     }
-    v->has_entered = dormancy_enter(v->srv->dormancy, needs_model(v), err) == ERROR_NONE;
-    return v->has_entered ? ERROR_NONE : refuse(v, FAULT_UNAVAILABLE);
+    adm->has_entered = idle_unload_enter(adm->srv->idle, needs_model(adm), err) == ERROR_NONE;
+    return adm->has_entered ? ERROR_NONE : refuse(adm, FAULT_UNAVAILABLE);
 }
 
-static error_code admit(visit *v, error_info *err) {
-    const route *r = v->route;
-    if (v->lacks_key && !has_flag(v, ROUTE_PUBLIC)) {
-        keys_explain_refusal(&v->request, err);
-        return refuse(v, FAULT_NO_KEY);
+static error_code admit(admission *adm, error_info *err) {
+    const route *r = adm->route;
+    if (adm->lacks_key && !has_flag(adm, ROUTE_PUBLIC)) {
+        keys_explain_refusal(&adm->http, err);
+        return refuse(adm, FAULT_NO_KEY);
     }
-    if (v->c.served == NULL && !has_flag(v, ROUTE_PAGE)) {
-        v->c.fault = FAULT_UNAVAILABLE;
+    if (adm->req.served == NULL && !has_flag(adm, ROUTE_PAGE)) {
+        adm->req.fault = FAULT_UNAVAILABLE;
         return error_set(err, ERROR_IO, "Loading model");
     }
     if (r == NULL) {
-        return error_set(err, ERROR_NOT_FOUND, "there is no route %.200s", v->original->path);
+        return error_set(err, ERROR_NOT_FOUND, "there is no route %.200s", adm->original->path);
     }
-    const char *method = strcmp(v->request.method, "HEAD") == 0 ? "GET" : v->request.method;
+    const char *method = strcmp(adm->http.method, "HEAD") == 0 ? "GET" : adm->http.method;
     if (strcmp(method, r->method) != 0) {
-        v->c.fault = FAULT_METHOD;
-        http_add_header(v->c.exchange, "Allow", str_from(r->method));
+        adm->req.fault = FAULT_METHOD;
+        http_add_header(adm->req.exchange, "Allow", str_from(r->method));
         return error_set(err, ERROR_INPUT, "%s takes %s, not %.20s", r->path, r->method, method);
     }
-    if (has_flag(v, ROUTE_SLOTS) && !v->srv->options.has_slots) {
+    if (has_flag(adm, ROUTE_SLOTS) && !adm->srv->options.has_slots) {
         return error_set(err, ERROR_UNSUPPORTED, "%s is turned off (--no-slots)", r->path);
     }
-    TRY(enter(v, err));
-    if (needs_model(v) && call_check_model(&v->c, err) != ERROR_NONE) {
-        return refuse(v, FAULT_UNAVAILABLE);
+    TRY(enter(adm, err));
+    if (needs_model(adm) && api_request_check_model(&adm->req, err) != ERROR_NONE) {
+        return refuse(adm, FAULT_UNAVAILABLE);
     }
-    return has_flag(v, ROUTE_GENERATES) ? join_queue(v, err) : ERROR_NONE;
+    return has_flag(adm, ROUTE_GENERATES) ? join_queue(adm, err) : ERROR_NONE;
 }
 
-static error_code read_body(visit *v, error_info *err) {
-    call *c = &v->c;
-    const http_flaw *flaw = http_read_body(c->exchange);
+static error_code read_body(admission *adm, error_info *err) {
+    api_request *req = &adm->req;
+    const http_flaw *flaw = http_read_body(req->exchange);
     if (flaw != NULL) {
-        return refuse_flaw(v, flaw, err);
+        return refuse_flaw(adm, flaw, err);
     }
-    v->request.body = v->original->body;
-    if (v->request.body.len == 0 && has_flag(v, ROUTE_BODY_OPTIONAL)) {
+    adm->http.body = adm->original->body;
+    if (adm->http.body.len == 0 && has_flag(adm, ROUTE_BODY_OPTIONAL)) {
         return ERROR_NONE;
     }
-    const error_code code = json_parse(c->mem, v->request.body, &c->body, err);
+    const error_code code = json_parse(req->mem, adm->http.body, &req->body, err);
     if (code != ERROR_NONE) {
         return code == ERROR_MEMORY ? code : error_wrap(err, code, "the body is not valid JSON");
     }
-    if (c->body.kind != VALUE_DICT) {
+    if (req->body.kind != VALUE_DICT) {
         return error_set(err, ERROR_INPUT, "the body must be a JSON object, not %s",
-                         value_kind_name(c->body));
+                         value_kind_name(req->body));
     }
     return ERROR_NONE;
 }
 
-static error_code send_empty(call *c, int status) {
-    c->status = status;
-    http_begin(c->exchange, status, "text/plain", false);
+static error_code send_empty(api_request *req, int status) {
+    req->status = status;
+    http_begin(req->exchange, status, "text/plain", false);
     return ERROR_NONE;
 }
 
-static error_code dispatch(visit *v, error_info *err) {
-    call *c = &v->c;
-    const server *srv = v->srv;
-    if (v->request.flaw.status != 0) {
-        return refuse_flaw(v, &v->request.flaw, err);
+static error_code dispatch(admission *adm, error_info *err) {
+    api_request *req = &adm->req;
+    const server *srv = adm->srv;
+    if (adm->http.flaw.status != 0) {
+        return refuse_flaw(adm, &adm->http.flaw, err);
     }
-    const bool lacks_slash = srv->prefix.len > 0 && str_is(srv->prefix, v->original->path);
-    if (access_check_site(srv->access, &v->request, c->exchange,
-                          lacks_slash || has_flag(v, ROUTE_PAGE), err) != ERROR_NONE) {
-        return refuse(v, FAULT_FORBIDDEN);
+    const bool lacks_slash = srv->prefix.len > 0 && str_is(srv->prefix, adm->original->path);
+    if (access_check_site(srv->access, &adm->http, req->exchange,
+                          lacks_slash || has_flag(adm, ROUTE_PAGE), err) != ERROR_NONE) {
+        return refuse(adm, FAULT_FORBIDDEN);
     }
-    if (strcmp(v->request.method, "OPTIONS") == 0) {
-        return send_empty(c, 204);
+    if (strcmp(adm->http.method, "OPTIONS") == 0) {
+        return send_empty(req, 204);
     }
     if (lacks_slash) { /* from which the page's relative addresses would lead astray */
-        http_add_header(c->exchange, "Location", (str){srv->prefix.ptr, srv->prefix.len + 1});
-        return send_empty(c, 308);
+        http_add_header(req->exchange, "Location", (str){srv->prefix.ptr, srv->prefix.len + 1});
+        return send_empty(req, 308);
     }
-    TRY(admit(v, err));
-    if (c->mem == NULL) {
+    TRY(admit(adm, err));
+    if (req->mem == NULL) {
         return error_memory(err);
     }
-    arena_set_limit(c->mem, CALL_MAX_MEMORY_BYTES);
-    if (strcmp(v->route->method, "POST") == 0) {
-        TRY(read_body(v, err));
+    arena_set_limit(req->mem, API_MAX_MEMORY_BYTES);
+    if (strcmp(adm->route->method, "POST") == 0) {
+        TRY(read_body(adm, err));
     }
-    return v->route->handle(c, err);
+    return adm->route->handle(req, err);
 }
 
 /* `cause` is NULL after a success. */
-static void record(const visit *v, const char *cause) {
-    const call *c = &v->c;
+static void record(const admission *adm, const char *cause) {
+    const api_request *req = &adm->req;
     const uint64_t end_ns = os_now_ns();
-    const bool is_polled = has_flag(v, ROUTE_POLLED);
-    journal_entry entry = {.generates = c->number > 0,
-                           .is_listed = c->number > 0 || (cause != NULL && !is_polled),
-                           .status = cause != NULL ? call_fault_status(c) : c->status,
-                           .end_ns = end_ns,
-                           .duration_ns = end_ns - c->begin_ns,
-                           .usage = c->usage};
-    call_log_describe(c, cause, &entry);
-    journal_add(c->journal, c->who.owner, &entry);
-    call_log_end(c, is_polled && cause == NULL ? LOG_DEBUG : LOG_INFO, cause, &entry);
+    const bool is_polled = has_flag(adm, ROUTE_POLLED);
+    request_stats_entry entry = {.generates = req->number > 0,
+                                 .is_listed = req->number > 0 || (cause != NULL && !is_polled),
+                                 .status =
+                                     cause != NULL ? api_request_fault_status(req) : req->status,
+                                 .end_ns = end_ns,
+                                 .duration_ns = end_ns - req->begin_ns,
+                                 .usage = req->usage};
+    request_log_describe(req, cause, &entry);
+    request_stats_add(req->stats, req->who.owner, &entry);
+    request_log_end(req, is_polled && cause == NULL ? LOG_DEBUG : LOG_INFO, cause, &entry);
 }
 
 static void handle(void *context, const http_request *request, http_exchange *exchange) {
     server *srv = context;
     const uint64_t begin_ns = os_now_ns();
-    visit v = {.srv = srv, .request = *request, .original = request};
-    v.c = (call){.served = atomic_load(&srv->served),
-                 .journal = srv->journal,
-                 .request = &v.request,
-                 .whole_path = request->path,
-                 .begin_ns = begin_ns,
-                 .last_progress_ns = begin_ns,
-                 .exchange = exchange,
-                 .mem = arena_create()};
-    find_route(&v);
-    identify(&v);
-    if (has_flag(&v, ROUTE_GENERATES) && strcmp(request->method, "POST") == 0) {
-        v.c.number = atomic_fetch_add(&srv->n_numbered, 1) + 1;
+    admission adm = {.srv = srv, .http = *request, .original = request};
+    adm.req = (api_request){.served = atomic_load(&srv->served),
+                            .stats = srv->stats,
+                            .http = &adm.http,
+                            .whole_path = request->path,
+                            .begin_ns = begin_ns,
+                            .last_progress_ns = begin_ns,
+                            .exchange = exchange,
+                            .mem = arena_create()};
+    find_route(&adm);
+    identify(&adm);
+    if (has_flag(&adm, ROUTE_GENERATES) && strcmp(request->method, "POST") == 0) {
+        adm.req.number = atomic_fetch_add(&srv->n_numbered, 1) + 1;
     }
     error_info err;
-    const error_code code = dispatch(&v, &err);
-    if (v.is_counted) {
+    const error_code code = dispatch(&adm, &err);
+    if (adm.is_counted) {
         atomic_fetch_sub(&srv->n_generating, 1);
     }
     if (code != ERROR_NONE) {
-        call_settle_fault(&v.c, code, &err);
-        call_send_error(&v.c, code, &err);
+        api_request_settle_fault(&adm.req, code, &err);
+        api_request_send_error(&adm.req, code, &err);
     }
-    if (v.has_entered) {
-        dormancy_leave(srv->dormancy, needs_model(&v));
+    if (adm.has_entered) {
+        idle_unload_leave(srv->idle, needs_model(&adm));
     }
-    record(&v, code != ERROR_NONE ? err.message : NULL);
-    strbuf_free(&v.c.summary);
-    arena_destroy(v.c.mem);
+    record(&adm, code != ERROR_NONE ? err.message : NULL);
+    strbuf_free(&adm.req.summary);
+    arena_destroy(adm.req.mem);
 }
 
 void server_options_init(server_options *options) {
@@ -281,8 +282,8 @@ static error_code start(server *srv, error_info *err) {
     options->max_queue = size_min(options->max_queue, MAX_QUEUE);
     srv->mem = arena_create();
     TRY(srv->mem != NULL ? keys_create(srv->mem, options, &srv->keys, err) : error_memory(err));
-    srv->journal = journal_create(keys_count(srv->keys));
-    if (srv->journal == NULL) {
+    srv->stats = request_stats_create(keys_count(srv->keys));
+    if (srv->stats == NULL) {
         return error_memory(err);
     }
     TRY(read_prefix(srv, err));
@@ -314,8 +315,8 @@ error_code server_create(const server_options *options, server **out, error_info
 void server_destroy(server *srv) {
     if (srv != NULL) {
         http_server_destroy(srv->http);
-        dormancy_destroy(srv->dormancy);
-        journal_destroy(srv->journal);
+        idle_unload_destroy(srv->idle);
+        request_stats_destroy(srv->stats);
         arena_destroy(srv->mem);
         mem_free(srv);
     }
@@ -325,8 +326,8 @@ uint16_t server_port(const server *srv) {
     return http_server_port(srv->http);
 }
 
-error_code server_allow_sleep(server *srv, const dormancy_plan *plan, error_info *err) {
-    return dormancy_create(plan, &srv->dormancy, err);
+error_code server_allow_sleep(server *srv, const idle_unload_options *options, error_info *err) {
+    return idle_unload_create(options, &srv->idle, err);
 }
 
 void server_set_model(server *srv, const served_model *served) {

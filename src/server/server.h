@@ -28,12 +28,12 @@ typedef struct {
     const char *api_keys;      /* a list */
     const char *api_key_files; /* a list; they have a key on each line */
     bool shares_cache;         /* all keys are one client, where each would have its own scope */
-    bool shares_metrics;       /* /metrics is of all keys, and not of the caller's alone */
-    const char *cors_origins;  /* a list of the sites whose pages may call, or "*" */
+    bool shares_metrics;       /* /metrics is of all keys, and not of the requester's alone */
+    const char *cors_origins;  /* a list of the sites whose pages may send requests, or "*" */
     const char *cors_methods;  /* NULL: all that the routes take */
     const char *cors_headers;  /* NULL: all that a page asks for */
     bool cors_credentials;
-    const char *allowed_hosts; /* a list of the names under which browsers may call, or "*" */
+    const char *allowed_hosts; /* a list of the names under which browsers may send them, or "*" */
     const char *api_prefix;    /* "/llm" puts every route under that path */
     bool has_page;
     bool has_slots;
@@ -47,7 +47,9 @@ MUST_USE error_code server_create(const server_options *options, server **out, e
 /* Ends the requests in progress. After this the engine may be closed. */
 void server_destroy(server *srv);
 uint16_t server_port(const server *srv);
-/* Before server_set_model. The plan may change the served model while no call is in progress. */
-MUST_USE error_code server_allow_sleep(server *srv, const dormancy_plan *plan, error_info *err);
+/* Before server_set_model. Its hooks may change the served model while no request is in progress.
+ */
+MUST_USE error_code server_allow_sleep(server *srv, const idle_unload_options *options,
+                                       error_info *err);
 /* `served` must outlive the server. */
 void server_set_model(server *srv, const served_model *served);

@@ -77,8 +77,8 @@ static error_code wake(void *context, error_info *err) {
     return code == ERROR_NONE ? code : error_wrap(err, code, "the model cannot be loaded again");
 }
 
-dormancy_plan hosting_sleep_plan(hosting *h, double idle_seconds) {
-    return (dormancy_plan){(uint64_t)(idle_seconds * 1e9), fall_asleep, wake, resume, h};
+idle_unload_options hosting_idle_options(hosting *h, double idle_seconds) {
+    return (idle_unload_options){(uint64_t)(idle_seconds * 1e9), fall_asleep, wake, resume, h};
 }
 
 void hosting_unload(hosting *h) {

@@ -16,6 +16,6 @@ typedef struct {
 
 /* Needs `chat`. */
 MUST_USE error_code hosting_load(hosting *h, arena *mem, const flags *f, error_info *err);
-dormancy_plan hosting_sleep_plan(hosting *h, double idle_seconds);
+idle_unload_options hosting_idle_options(hosting *h, double idle_seconds);
 /* Once the server is gone; also after a failed load. */
 void hosting_unload(hosting *h);

@@ -118,8 +118,8 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
     const size_t usable_tokens = info_usable_context(served->engine);
     log_model(served); /* while no other thread can put it to sleep */
     if (f->sleep_idle_seconds > 0) {
-        const dormancy_plan plan = hosting_sleep_plan(h, f->sleep_idle_seconds);
-        TRY(server_allow_sleep(srv, &plan, err));
+        const idle_unload_options idle = hosting_idle_options(h, f->sleep_idle_seconds);
+        TRY(server_allow_sleep(srv, &idle, err));
     }
     server_set_model(srv, served);
     announce(f, url, usable_tokens);

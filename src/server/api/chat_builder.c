@@ -11,28 +11,28 @@
 
 enum { CALL_ID, CALL_NAME, CALL_ARGUMENTS, CALL_FIELD_COUNT };
 
-struct dialog_message {
+struct builder_message {
     str role, name, call_id;
     value texts, thoughts;
     value calls; /* [n_calls][CALL_FIELD_COUNT] strings */
     size_t index;
-    size_t call_place; /* of a result: where its call is in the dialog's `call_names` */
-    dialog_message *next;
+    size_t call_place; /* of a result: where its call is in the builder's `call_names` */
+    builder_message *next;
 };
 
-error_code dialog_init(dialog *d, call *c, error_info *err) {
-    *d = (dialog){.c = c,
-                  .tools = value_list_create(c->mem),
-                  .add_generation_prompt = true,
-                  .late_tools = value_dict_create(c->mem),
-                  .call_names = value_list_create(c->mem),
-                  .call_places = value_dict_create(c->mem)};
-    TRY(foreign_fields_check(c, err));
-    return chat_settings_read(c, &d->options, &d->variables, err);
+error_code chat_builder_init(chat_builder *builder, api_request *req, error_info *err) {
+    *builder = (chat_builder){.req = req,
+                              .tools = value_list_create(req->mem),
+                              .add_generation_prompt = true,
+                              .late_tools = value_dict_create(req->mem),
+                              .call_names = value_list_create(req->mem),
+                              .call_places = value_dict_create(req->mem)};
+    TRY(foreign_fields_check(req, err));
+    return chat_settings_read(req, &builder->options, &builder->variables, err);
 }
 
 typedef struct {
-    dialog *d;
+    chat_builder *builder;
     field_reader *read;
     void *context;
     size_t n_read, newest;
@@ -40,14 +40,14 @@ typedef struct {
 
 static error_code read_next(void *context, value source, error_info *err) {
     message_walk *walk = context;
-    walk->d->is_in_newest = walk->n_read++ >= walk->newest;
+    walk->builder->is_in_newest = walk->n_read++ >= walk->newest;
     return walk->read(walk->context, source, err);
 }
 
-error_code dialog_read_each(dialog *d, const char *name, field_reader *read, void *context,
-                            error_info *err) {
-    message_walk walk = {.d = d, .read = read, .context = context};
-    const value messages = value_get(d->c->body, name);
+error_code chat_builder_read_each(chat_builder *builder, const char *name, field_reader *read,
+                                  void *context, error_info *err) {
+    message_walk walk = {.builder = builder, .read = read, .context = context};
+    const value messages = value_get(builder->req->body, name);
     for (size_t i = 0; i < value_count(messages); i++) {
         const value role = value_get(value_at(messages, i), "role");
         if (!value_is_text(role, "system") && !value_is_text(role, "developer") &&
@@ -55,95 +55,101 @@ error_code dialog_read_each(dialog *d, const char *name, field_reader *read, voi
             walk.newest = i;
         }
     }
-    return field_each(d->c->body, name, read_next, &walk, err);
+    return field_each(builder->req->body, name, read_next, &walk, err);
 }
 
-void dialog_note_loss(dialog *d, const char *kind, str name) {
-    const char *what = arena_printf(d->c->mem, "%s %.*s", kind, DIALOG_NAME_ARG(name));
-    call_note_loss(d->c, what != NULL ? what : kind);
+void chat_builder_note_loss(chat_builder *builder, const char *kind, str name) {
+    const char *what =
+        arena_printf(builder->req->mem, "%s %.*s", kind, CHAT_BUILDER_NAME_ARG(name));
+    api_request_note_loss(builder->req, what != NULL ? what : kind);
 }
 
-error_code dialog_begin(dialog *d, str role, str name, str call_id, error_info *err) {
-    if (d->n_messages == DIALOG_MAX_MESSAGES) {
+error_code chat_builder_begin(chat_builder *builder, str role, str name, str call_id,
+                              error_info *err) {
+    if (builder->n_messages == CHAT_BUILDER_MAX_MESSAGES) {
         return error_set(err, ERROR_LIMIT, "the conversation exceeds the limit of %d messages",
-                         DIALOG_MAX_MESSAGES);
+                         CHAT_BUILDER_MAX_MESSAGES);
     }
-    arena *mem = d->c->mem;
-    dialog_message *message = arena_alloc(mem, 1, sizeof *message);
+    arena *mem = builder->req->mem;
+    builder_message *message = arena_alloc(mem, 1, sizeof *message);
     if (message == NULL) {
         return error_memory(err);
     }
-    const value place = value_get_str(d->call_places, call_id.ptr != NULL ? call_id : STR(""));
+    const value place =
+        value_get_str(builder->call_places, call_id.ptr != NULL ? call_id : STR(""));
     const size_t call_place = place.kind == VALUE_INT ? (size_t)place.integer : SIZE_MAX;
     /* Some templates head a result with its tool's name, which most clients leave out. */
-    const value called = value_at(d->call_names, call_place);
+    const value called = value_at(builder->call_names, call_place);
     const bool borrows_name = name.ptr == NULL && value_is_set(called);
-    *message = (dialog_message){.role = role,
-                                .name = borrows_name ? called.string : name,
-                                .call_id = call_id,
-                                .texts = value_list_create(mem),
-                                .thoughts = value_list_create(mem),
-                                .calls = value_list_create(mem),
-                                .index = d->n_messages,
-                                .call_place = call_place};
-    *(d->last != NULL ? &d->last->next : &d->first) = message;
-    d->last = message;
-    d->n_messages++;
+    *message = (builder_message){.role = role,
+                                 .name = borrows_name ? called.string : name,
+                                 .call_id = call_id,
+                                 .texts = value_list_create(mem),
+                                 .thoughts = value_list_create(mem),
+                                 .calls = value_list_create(mem),
+                                 .index = builder->n_messages,
+                                 .call_place = call_place};
+    *(builder->last != NULL ? &builder->last->next : &builder->first) = message;
+    builder->last = message;
+    builder->n_messages++;
     return ERROR_NONE;
 }
 
-error_code dialog_begin_role(dialog *d, str role, error_info *err) {
-    return dialog_begin(d, role, (str){0}, (str){0}, err);
+error_code chat_builder_begin_role(chat_builder *builder, str role, error_info *err) {
+    return chat_builder_begin(builder, role, (str){0}, (str){0}, err);
 }
 
-error_code dialog_begin_result(dialog *d, str call_id, error_info *err) {
-    return dialog_begin(d, STR("tool"), (str){0}, call_id, err);
+error_code chat_builder_begin_result(chat_builder *builder, str call_id, error_info *err) {
+    return chat_builder_begin(builder, STR("tool"), (str){0}, call_id, err);
 }
 
-error_code dialog_join_assistant(dialog *d, error_info *err) {
-    return dialog_is_in(d, "assistant") ? ERROR_NONE : dialog_begin_role(d, STR("assistant"), err);
+error_code chat_builder_join_assistant(chat_builder *builder, error_info *err) {
+    return chat_builder_is_in(builder, "assistant")
+               ? ERROR_NONE
+               : chat_builder_begin_role(builder, STR("assistant"), err);
 }
 
-bool dialog_is_in(const dialog *d, const char *role) {
-    return d->last != NULL && str_is(d->last->role, role);
+bool chat_builder_is_in(const chat_builder *builder, const char *role) {
+    return builder->last != NULL && str_is(builder->last->role, role);
 }
 
-bool dialog_can_continue(const dialog *d) {
-    return dialog_is_in(d, "assistant") && value_count(d->last->calls) == 0;
+bool chat_builder_can_continue(const chat_builder *builder) {
+    return chat_builder_is_in(builder, "assistant") && value_count(builder->last->calls) == 0;
 }
 
-void dialog_add_text(dialog *d, str text) {
-    if (dialog_is_in(d, "system") && str_starts_with(text, STR(BILLING_LINE))) {
+void chat_builder_add_text(chat_builder *builder, str text) {
+    if (chat_builder_is_in(builder, "system") && str_starts_with(text, STR(BILLING_LINE))) {
         const size_t line_end = str_find(text, STR("\n"), 0);
         if (line_end >= text.len - 1) {
             return;
         }
         text = str_slice(text, line_end + 1, text.len);
     }
-    value_push(d->c->mem, d->last->texts, value_str(text));
+    value_push(builder->req->mem, builder->last->texts, value_str(text));
 }
 
-void dialog_add_reasoning(dialog *d, str text) {
+void chat_builder_add_reasoning(chat_builder *builder, str text) {
     if (text.len > 0) {
-        value_push(d->c->mem, d->last->thoughts, value_str(text));
+        value_push(builder->req->mem, builder->last->thoughts, value_str(text));
     }
 }
 
-void dialog_add_call(dialog *d, str id, str name, value arguments) {
-    arena *mem = d->c->mem;
-    value_push(mem, d->last->calls, value_str(id));
-    value_push(mem, d->last->calls, value_str(name));
-    value_push(mem, d->last->calls,
+void chat_builder_add_call(chat_builder *builder, str id, str name, value arguments) {
+    arena *mem = builder->req->mem;
+    value_push(mem, builder->last->calls, value_str(id));
+    value_push(mem, builder->last->calls, value_str(name));
+    value_push(mem, builder->last->calls,
                arguments.kind == VALUE_STRING ? arguments
                : value_is_set(arguments)      ? fields_json(mem, arguments)
                                               : value_text("{}"));
     if (id.len > 0) {
-        value_set_str(mem, d->call_places, id, fields_count(value_count(d->call_names)));
-        value_push(mem, d->call_names, value_str(name));
+        value_set_str(mem, builder->call_places, id,
+                      fields_count(value_count(builder->call_names)));
+        value_push(mem, builder->call_names, value_str(name));
     }
 }
 
-value dialog_make_tool(arena *mem, str name, value description, value parameters) {
+value chat_builder_make_tool(arena *mem, str name, value description, value parameters) {
     if (!value_is_set(parameters)) {
         const value none = value_dict_create(mem);
         parameters = OBJECT(mem, {"type", value_text("object")}, {"properties", none});
@@ -155,17 +161,18 @@ value dialog_make_tool(arena *mem, str name, value description, value parameters
     return OBJECT(mem, {"type", value_text("function")}, {"function", function});
 }
 
-void dialog_add_late_tool(dialog *d, value tool) {
+void chat_builder_add_late_tool(chat_builder *builder, value tool) {
     const value function = value_get(tool, "function");
     const value name = value_get(function, "name");
-    if (arena_failed(d->c->mem)) {
+    if (arena_failed(builder->req->mem)) {
         return;
     }
-    const value known = value_get_str(d->late_tools, name.string);
+    const value known = value_get_str(builder->late_tools, name.string);
     const bool is_described = known.kind == VALUE_DICT && known.dict == tool.dict;
-    value_set_str(d->c->mem, d->late_tools, name.string, tool);
-    dialog_add_text(d, STR("This tool can be called from now on:"));
-    dialog_add_text(d, is_described ? name.string : fields_json(d->c->mem, function).string);
+    value_set_str(builder->req->mem, builder->late_tools, name.string, tool);
+    chat_builder_add_text(builder, STR("This tool can be called from now on:"));
+    chat_builder_add_text(builder, is_described ? name.string
+                                                : fields_json(builder->req->mem, function).string);
 }
 
 /* Absent if there are no pieces. */
@@ -173,7 +180,7 @@ static str joined(arena *mem, value pieces) {
     return value_count(pieces) > 0 ? fields_join(mem, pieces, STR("\n")).string : (str){0};
 }
 
-static chat_message finish_message(arena *mem, const dialog_message *source) {
+static chat_message finish_message(arena *mem, const builder_message *source) {
     const size_t n_calls = value_count(source->calls) / CALL_FIELD_COUNT;
     chat_tool_call *calls = arena_alloc(mem, n_calls, sizeof *calls);
     for (size_t i = 0; calls != NULL && i < n_calls; i++) {
@@ -192,8 +199,8 @@ static chat_message finish_message(arena *mem, const dialog_message *source) {
 }
 
 static int compare_results(const void *left, const void *right) {
-    const dialog_message *a = left;
-    const dialog_message *b = right;
+    const builder_message *a = left;
+    const builder_message *b = right;
     const bool is_earlier =
         a->call_place != b->call_place ? a->call_place < b->call_place : a->index < b->index;
     return a->index == b->index ? 0 : is_earlier ? -1 : 1;
@@ -201,7 +208,7 @@ static int compare_results(const void *left, const void *right) {
 
 /* Agents send results in the order in which their tools finished. Most templates show no ids, so a
  * model can match results with calls only by their order. */
-static void sort_results(dialog_message *messages, size_t n_messages) {
+static void sort_results(builder_message *messages, size_t n_messages) {
     for (size_t begin = 0, end = 0; begin < n_messages; begin = ++end) {
         while (end < n_messages && str_is(messages[end].role, "tool")) {
             end++;
@@ -211,14 +218,14 @@ static void sort_results(dialog_message *messages, size_t n_messages) {
 }
 
 /* NULL if memory runs out. */
-static chat_message *finish_messages(const dialog *d, size_t *n_messages) {
-    arena *mem = d->c->mem;
-    dialog_message *kept = arena_alloc(mem, d->n_messages, sizeof *kept);
-    chat_message *messages = arena_alloc(mem, d->n_messages, sizeof *messages);
+static chat_message *finish_messages(const chat_builder *builder, size_t *n_messages) {
+    arena *mem = builder->req->mem;
+    builder_message *kept = arena_alloc(mem, builder->n_messages, sizeof *kept);
+    chat_message *messages = arena_alloc(mem, builder->n_messages, sizeof *messages);
     if (kept == NULL || messages == NULL) {
         return NULL;
     }
-    for (const dialog_message *m = d->first; m != NULL; m = m->next) {
+    for (const builder_message *m = builder->first; m != NULL; m = m->next) {
         if (value_count(m->texts) > 0 || !str_is(m->role, "system")) {
             kept[(*n_messages)++] = *m;
         }
@@ -230,24 +237,25 @@ static chat_message *finish_messages(const dialog *d, size_t *n_messages) {
     return messages;
 }
 
-static value list_late_tools(const dialog *d) {
-    const value list = value_list_create(d->c->mem);
-    for (size_t i = 0; i < value_count(d->late_tools); i++) {
-        value_push(d->c->mem, list, value_at(d->late_tools, i));
+static value list_late_tools(const chat_builder *builder) {
+    const value list = value_list_create(builder->req->mem);
+    for (size_t i = 0; i < value_count(builder->late_tools); i++) {
+        value_push(builder->req->mem, list, value_at(builder->late_tools, i));
     }
     return list;
 }
 
-error_code dialog_prepare(dialog *d, ls_request_options *request, chat_turn *out, error_info *err) {
-    arena *mem = d->c->mem;
-    const size_t n_tools = value_count(d->tools) + value_count(d->late_tools);
-    if (n_tools > DIALOG_MAX_TOOLS) {
+error_code chat_builder_prepare(chat_builder *builder, ls_request_options *request, chat_turn *out,
+                                error_info *err) {
+    arena *mem = builder->req->mem;
+    const size_t n_tools = value_count(builder->tools) + value_count(builder->late_tools);
+    if (n_tools > CHAT_BUILDER_MAX_TOOLS) {
         return error_set(err, ERROR_LIMIT, "%zu 'tools' exceed the limit of %d tools", n_tools,
-                         DIALOG_MAX_TOOLS);
+                         CHAT_BUILDER_MAX_TOOLS);
     }
     size_t n_messages = 0;
-    const chat_message *messages = finish_messages(d, &n_messages);
-    d->options.late_tools = list_late_tools(d);
+    const chat_message *messages = finish_messages(builder, &n_messages);
+    builder->options.late_tools = list_late_tools(builder);
     if (arena_failed(mem)) {
         return error_memory(err);
     }
@@ -257,10 +265,11 @@ error_code dialog_prepare(dialog *d, ls_request_options *request, chat_turn *out
     const chat_conversation conversation = {
         .messages = messages,
         .n_messages = n_messages,
-        .tools = fields_if(value_count(d->tools) > 0, d->tools),
-        .variables = d->variables,
-        .add_generation_prompt = d->add_generation_prompt && !d->continue_last,
-        .continue_last = d->continue_last,
+        .tools = fields_if(value_count(builder->tools) > 0, builder->tools),
+        .variables = builder->variables,
+        .add_generation_prompt = builder->add_generation_prompt && !builder->continue_last,
+        .continue_last = builder->continue_last,
     };
-    return chat_prepare(d->c->served->tmpl, &conversation, &d->options, mem, request, out, err);
+    return chat_prepare(builder->req->served->tmpl, &conversation, &builder->options, mem, request,
+                        out, err);
 }

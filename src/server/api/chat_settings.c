@@ -72,31 +72,31 @@ static error_code read_reasoning_format(value body, chat_options *options, error
     return ERROR_NONE;
 }
 
-error_code chat_settings_read(const call *c, chat_options *options, value *variables,
+error_code chat_settings_read(const api_request *req, chat_options *options, value *variables,
                               error_info *err) {
-    *options = c->served->chat_defaults;
+    *options = req->served->chat_defaults;
     value own = {0};
-    TRY(field_dict(c->body, "chat_template_kwargs", &own, err));
-    *variables = value_dict_create(c->mem);
-    const value layers[] = {c->served->template_variables, own};
+    TRY(field_dict(req->body, "chat_template_kwargs", &own, err));
+    *variables = value_dict_create(req->mem);
+    const value layers[] = {req->served->template_variables, own};
     for (size_t layer = 0; layer < COUNT_OF(layers); layer++) {
         for (size_t i = 0; i < value_count(layers[layer]); i++) {
-            value_set_key(c->mem, *variables, value_key_at(layers[layer], i),
+            value_set_key(req->mem, *variables, value_key_at(layers[layer], i),
                           value_at(layers[layer], i));
         }
     }
     bool is_parallel = !options->single_call;
-    TRY(field_bool(c->body, "parallel_tool_calls", &is_parallel, err));
+    TRY(field_bool(req->body, "parallel_tool_calls", &is_parallel, err));
     options->single_call = !is_parallel;
-    TRY(read_thinking(c->body, own, options, err));
-    TRY(read_reasoning_format(c->body, options, err));
+    TRY(read_thinking(req->body, own, options, err));
+    TRY(read_reasoning_format(req->body, options, err));
     /* Blocks come one after another, so two that grow together would alternate at each token. */
-    if (c->shape != SHAPE_LLAMA && options->reasoning_format == CHAT_REASONING_BOTH) {
+    if (req->shape != SHAPE_LLAMA && options->reasoning_format == CHAT_REASONING_BOTH) {
         options->reasoning_format = CHAT_REASONING_SEPARATE;
     }
     bool is_lazy = false;
-    TRY(field_bool(c->body, "grammar_lazy", &is_lazy, err));
-    TRY(constraint_read(c, options, err));
+    TRY(field_bool(req->body, "grammar_lazy", &is_lazy, err));
+    TRY(constraint_read(req, options, err));
     return is_lazy && options->grammar.len > 0
                ? error_set(err, ERROR_UNSUPPORTED,
                            "'grammar_lazy' is not supported in a chat, only in a text completion")

@@ -3,5 +3,5 @@
 #pragma once
 #include "server/api_request.h"
 
-MUST_USE error_code chat_settings_read(const call *c, chat_options *options, value *variables,
-                                       error_info *err);
+MUST_USE error_code chat_settings_read(const api_request *req, chat_options *options,
+                                       value *variables, error_info *err);

@@ -86,14 +86,14 @@ static const struct {
 };
 /* clang-format on */
 
-bool client_tools_find(const call *c, str type, client_tool *out) {
+bool client_tools_find(const api_request *req, str type, client_tool *out) {
     for (size_t i = 0; i < COUNT_OF(tools); i++) {
         const str known = str_from(tools[i].type);
         const bool matches =
             str_ends_with(known, STR("_")) ? str_starts_with(type, known) : str_equal(type, known);
-        if (matches && tools[i].protocol == c->shape) {
+        if (matches && tools[i].protocol == req->shape) {
             *out = (client_tool){value_text(tools[i].description),
-                                 fields_parse_object(c->mem, str_from(tools[i].schema))};
+                                 fields_parse_object(req->mem, str_from(tools[i].schema))};
             return true;
         }
     }

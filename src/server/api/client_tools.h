@@ -8,6 +8,6 @@ typedef struct {
     value parameters; /* a JSON Schema */
 } client_tool;
 
-/* False, leaving `out` alone, for a type that the call's protocol does not have, or that runs on
- * its maker's servers. The values live in the call's arena. */
-bool client_tools_find(const call *c, str type, client_tool *out);
+/* False, leaving `out` alone, for a type that the request's protocol does not have, or that runs on
+ * its maker's servers. The values live in the request's arena. */
+bool client_tools_find(const api_request *req, str type, client_tool *out);

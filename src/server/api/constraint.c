@@ -68,13 +68,13 @@ error_code constraint_read_format(arena *mem, value owner, const char *name, cha
     return read_format_field(mem, owner, name, (value){0}, options, err);
 }
 
-error_code constraint_read(const call *c, chat_options *options, error_info *err) {
+error_code constraint_read(const api_request *req, chat_options *options, error_info *err) {
     chat_options own = {0};
     str grammar = {0};
-    TRY(field_text(c->body, "grammar", &grammar, err));
-    TRY(read_schema(c->body, "json_schema", &own, err));
+    TRY(field_text(req->body, "grammar", &grammar, err));
+    TRY(read_schema(req->body, "json_schema", &own, err));
     const value first = own.response_schema;
-    TRY(read_format_field(c->mem, c->body, "response_format", first, &own, err));
+    TRY(read_format_field(req->mem, req->body, "response_format", first, &own, err));
     if (value_is_set(first) && !schema_values_equal(first, own.response_schema, &(size_t){0})) {
         return error_set(err, ERROR_INPUT,
                          "'json_schema' and 'response_format' give different schemas");
@@ -103,18 +103,19 @@ static error_code read_trigger(value source, ls_text *out, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code read_triggers(const call *c, ls_request_options *request, error_info *err) {
+static error_code read_triggers(const api_request *req, ls_request_options *request,
+                                error_info *err) {
     bool is_lazy = false;
     value sources = {0};
-    TRY(field_bool(c->body, "grammar_lazy", &is_lazy, err));
-    TRY(field_list(c->body, "grammar_triggers", &sources, err));
+    TRY(field_bool(req->body, "grammar_lazy", &is_lazy, err));
+    TRY(field_list(req->body, "grammar_triggers", &sources, err));
     if (!is_lazy) {
         return ERROR_NONE;
     }
     if (value_count(sources) == 0) {
         return error_set(err, ERROR_INPUT, "'grammar_lazy' needs 'grammar_triggers'");
     }
-    ls_text *triggers = arena_alloc(c->mem, value_count(sources), sizeof *triggers);
+    ls_text *triggers = arena_alloc(req->mem, value_count(sources), sizeof *triggers);
     if (triggers == NULL) {
         return error_memory(err);
     }
@@ -139,13 +140,13 @@ static error_code translate_schema(arena *mem, value schema, str *out, error_inf
     return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
 }
 
-error_code constraint_apply(const call *c, job_spec *spec, error_info *err) {
-    chat_options options = c->served->chat_defaults;
-    TRY(constraint_read(c, &options, err));
+error_code constraint_apply(const api_request *req, generation_spec *spec, error_info *err) {
+    chat_options options = req->served->chat_defaults;
+    TRY(constraint_read(req, &options, err));
     if (value_is_set(options.response_schema)) {
-        TRY(translate_schema(c->mem, options.response_schema, &options.grammar, err));
+        TRY(translate_schema(req->mem, options.response_schema, &options.grammar, err));
     }
     spec->schema = options.response_schema;
     spec->options.grammar = (ls_text){options.grammar.ptr, options.grammar.len};
-    return read_triggers(c, &spec->options, err);
+    return read_triggers(req, &spec->options, err);
 }

@@ -7,41 +7,43 @@
 #define NOTE(what) "[" what " was here. It could not be read: this model takes only text.]"
 
 /* A note in the model's own turns would teach it to write such notes. */
-static void leave_note(dialog *d, str type, const char *note) {
-    dialog_note_loss(d, "content", type);
-    if (!dialog_is_in(d, "assistant")) {
-        dialog_add_text(d, str_from(note));
+static void leave_note(chat_builder *builder, str type, const char *note) {
+    chat_builder_note_loss(builder, "content", type);
+    if (!chat_builder_is_in(builder, "assistant")) {
+        chat_builder_add_text(builder, str_from(note));
     }
 }
 
-static void add_label(dialog *d, const char *label, value text) {
+static void add_label(chat_builder *builder, const char *label, value text) {
     if (text.kind == VALUE_STRING && text.string.len > 0) {
-        const char *line = arena_printf(d->c->mem, "%s: %.*s", label, STR_ARG(text.string));
-        dialog_add_text(d, str_from(line != NULL ? line : ""));
+        const char *line = arena_printf(builder->req->mem, "%s: %.*s", label, STR_ARG(text.string));
+        chat_builder_add_text(builder, str_from(line != NULL ? line : ""));
     }
 }
 
-static void add_file_text(dialog *d, str type, text_file file) {
+static void add_file_text(chat_builder *builder, str type, text_file file) {
     if (file.text.ptr == NULL) {
-        leave_note(d, type, NOTE("A document"));
+        leave_note(builder, type, NOTE("A document"));
         return;
     }
     if (file.bad_line > 0) {
-        dialog_note_loss(d, "bytes that are not UTF-8 in", type);
+        chat_builder_note_loss(builder, "bytes that are not UTF-8 in", type);
     }
-    dialog_add_text(d, file.text);
+    chat_builder_add_text(builder, file.text);
 }
 
 /* `data` is undefined where the block only refers to a file. */
-static error_code add_file(dialog *d, str type, value data, str media_type, error_info *err) {
+static error_code add_file(chat_builder *builder, str type, value data, str media_type,
+                           error_info *err) {
     text_file file = {0};
     if (data.kind == VALUE_STRING) {
-        const error_code code = attachment_read(d->c->mem, data.string, media_type, &file, err);
-        if (code == ERROR_MEMORY || (code != ERROR_NONE && d->is_in_newest)) {
+        const error_code code =
+            attachment_read(builder->req->mem, data.string, media_type, &file, err);
+        if (code == ERROR_MEMORY || (code != ERROR_NONE && builder->is_in_newest)) {
             return code;
         }
     }
-    add_file_text(d, type, file);
+    add_file_text(builder, type, file);
     return ERROR_NONE;
 }
 
@@ -49,27 +51,28 @@ static value if_data_url(value url) {
     return fields_if(url.kind == VALUE_STRING && attachment_is_data_url(url.string), url);
 }
 
-typedef error_code block_reader(dialog *d, str type, value block, error_info *err);
+typedef error_code block_reader(chat_builder *builder, str type, value block, error_info *err);
 
-static error_code read_text(dialog *d, str type, value block, error_info *err) {
+static error_code read_text(chat_builder *builder, str type, value block, error_info *err) {
     str text = {0};
     TRY(field_required_text(block, str_is(type, "refusal") ? "refusal" : "text", &text, err));
-    dialog_add_text(d, text);
+    chat_builder_add_text(builder, text);
     return ERROR_NONE;
 }
 
 /* OpenAI's. Chat Completions nests the fields in "file". */
-static error_code read_file(dialog *d, str type, value block, error_info *err) {
+static error_code read_file(chat_builder *builder, str type, value block, error_info *err) {
     TRY(field_dict(block, "file", &block, err));
     TRY(field_text(block, "file_data", &(str){0}, err));
     const value data = value_get(block, "file_data");
-    add_label(d, "File", value_get(block, "filename"));
-    return add_file(d, type, value_is_set(data) ? data : if_data_url(value_get(block, "file_url")),
-                    STR(""), err);
+    add_label(builder, "File", value_get(block, "filename"));
+    return add_file(builder, type,
+                    value_is_set(data) ? data : if_data_url(value_get(block, "file_url")), STR(""),
+                    err);
 }
 
 /* Anthropic's. */
-static error_code read_document(dialog *d, str type, value block, error_info *err) {
+static error_code read_document(chat_builder *builder, str type, value block, error_info *err) {
     value source = {0};
     str form = {0};
     str media_type = STR("");
@@ -77,39 +80,40 @@ static error_code read_document(dialog *d, str type, value block, error_info *er
     TRY(field_dict(block, "source", &source, err));
     TRY(field_text(source, "type", &form, err));
     TRY(field_text(source, "media_type", &media_type, err));
-    add_label(d, "File", value_get(block, "title"));
-    add_label(d, "Context", value_get(block, "context"));
+    add_label(builder, "File", value_get(block, "title"));
+    add_label(builder, "Context", value_get(block, "context"));
     if (str_is(form, "content")) {
-        return content_add(d, source, "content", err);
+        return content_add(builder, source, "content", err);
     }
     if (!str_is(form, "text") && !str_is(form, "base64")) {
-        return add_file(d, type, if_data_url(value_get(source, "url")), media_type, err);
+        return add_file(builder, type, if_data_url(value_get(source, "url")), media_type, err);
     }
     TRY(field_required_text(source, "data", &data, err));
     if (str_is(form, "base64")) {
-        return add_file(d, type, value_str(data), media_type, err);
+        return add_file(builder, type, value_str(data), media_type, err);
     }
-    add_file_text(d, type, text_file_decode(d->c->mem, data, false));
+    add_file_text(builder, type, text_file_decode(builder->req->mem, data, false));
     return ERROR_NONE;
 }
 
 /* Some clients send every attachment as an image. */
-static error_code read_image(dialog *d, str type, value block, error_info *err) {
+static error_code read_image(chat_builder *builder, str type, value block, error_info *err) {
     const value given = value_get(block, "image_url");
     const value url = given.kind == VALUE_DICT ? value_get(given, "url") : given;
     if (url.kind == VALUE_STRING && attachment_is_text_url(url.string)) {
-        return add_file(d, type, url, STR(""), err);
+        return add_file(builder, type, url, STR(""), err);
     }
-    leave_note(d, type, NOTE("An image"));
+    leave_note(builder, type, NOTE("An image"));
     return ERROR_NONE;
 }
 
-static error_code read_inner_content(dialog *d, str type, value block, error_info *err) {
+static error_code read_inner_content(chat_builder *builder, str type, value block,
+                                     error_info *err) {
     if (str_is(type, "search_result")) {
-        TRY(content_add(d, block, "title", err));
-        TRY(content_add(d, block, "source", err));
+        TRY(content_add(builder, block, "title", err));
+        TRY(content_add(builder, block, "source", err));
     }
-    return content_add(d, block, "content", err);
+    return content_add(builder, block, "content", err);
 }
 
 static const struct {
@@ -139,20 +143,21 @@ static const struct {
     {"encrypted_content", NULL, NOTE("An attachment")},
 };
 
-error_code content_each(dialog *d, value owner, const char *name, content_reader *read,
+error_code content_each(chat_builder *builder, value owner, const char *name, content_reader *read,
                         void *context, error_info *err) {
     const value content = value_get(owner, name);
     if (content.kind == VALUE_STRING) {
-        return read(d, OBJECT(d->c->mem, {"type", value_text("text")}, {"text", content}), context,
-                    err);
+        return read(builder,
+                    OBJECT(builder->req->mem, {"type", value_text("text")}, {"text", content}),
+                    context, err);
     }
     if (value_is_set(content) && content.kind != VALUE_LIST) {
         return field_mismatch(err, name, "a string or an array", content);
     }
     for (size_t i = 0; i < value_count(content); i++) {
         const value block = value_at(content, i);
-        const error_code code =
-            block.kind == VALUE_DICT ? read(d, block, context, err) : field_not_object(err, block);
+        const error_code code = block.kind == VALUE_DICT ? read(builder, block, context, err)
+                                                         : field_not_object(err, block);
         if (code != ERROR_NONE) {
             return error_wrap(err, code, "%s[%zu]", name, i);
         }
@@ -160,27 +165,28 @@ error_code content_each(dialog *d, value owner, const char *name, content_reader
     return ERROR_NONE;
 }
 
-error_code content_add_block(dialog *d, value block, void *context, error_info *err) {
+error_code content_add_block(chat_builder *builder, value block, void *context, error_info *err) {
     (void)context;
     str type = STR("text");
     TRY(field_text(block, "type", &type, err));
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         if (str_is(type, blocks[i].type) && blocks[i].read != NULL) {
-            return blocks[i].read(d, type, block, err);
+            return blocks[i].read(builder, type, block, err);
         }
         if (str_is(type, blocks[i].type)) {
-            leave_note(d, type, blocks[i].note);
+            leave_note(builder, type, blocks[i].note);
             return ERROR_NONE;
         }
     }
     /* An assistant's message holds what other servers and their tools have added. */
-    if (d->is_in_newest && !dialog_is_in(d, "assistant")) {
-        return error_set(err, ERROR_INPUT, "unknown content type '%.*s'", DIALOG_NAME_ARG(type));
+    if (builder->is_in_newest && !chat_builder_is_in(builder, "assistant")) {
+        return error_set(err, ERROR_INPUT, "unknown content type '%.*s'",
+                         CHAT_BUILDER_NAME_ARG(type));
     }
-    leave_note(d, type, NOTE("An attachment"));
+    leave_note(builder, type, NOTE("An attachment"));
     return ERROR_NONE;
 }
 
-error_code content_add(dialog *d, value owner, const char *name, error_info *err) {
-    return content_each(d, owner, name, content_add_block, NULL, err);
+error_code content_add(chat_builder *builder, value owner, const char *name, error_info *err) {
+    return content_each(builder, owner, name, content_add_block, NULL, err);
 }

@@ -6,12 +6,14 @@
 #pragma once
 #include "server/api/chat_builder.h"
 
-typedef error_code content_reader(dialog *d, value block, void *context, error_info *err);
+typedef error_code content_reader(chat_builder *builder, value block, void *context,
+                                  error_info *err);
 
 /* The field `name` of `owner`: a string, a list of blocks, or nothing. `read` gets each block, and
  * a string as a text block. */
-MUST_USE error_code content_each(dialog *d, value owner, const char *name, content_reader *read,
-                                 void *context, error_info *err);
+MUST_USE error_code content_each(chat_builder *builder, value owner, const char *name,
+                                 content_reader *read, void *context, error_info *err);
 /* Text, or a note. It takes no context. */
 content_reader content_add_block;
-MUST_USE error_code content_add(dialog *d, value owner, const char *name, error_info *err);
+MUST_USE error_code content_add(chat_builder *builder, value owner, const char *name,
+                                error_info *err);

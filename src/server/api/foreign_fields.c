@@ -51,19 +51,19 @@ static error_code refuse_adapter(void *context, value adapter, error_info *err) 
                : error_set(err, ERROR_INPUT, "no adapter is loaded; merge it into the model");
 }
 
-error_code foreign_fields_check(call *c, error_info *err) {
-    TRY(field_each(c->body, "lora", refuse_adapter, NULL, err));
+error_code foreign_fields_check(api_request *req, error_info *err) {
+    TRY(field_each(req->body, "lora", refuse_adapter, NULL, err));
     for (size_t i = 0; i < COUNT_OF(foreign); i++) {
         const char *name = foreign[i].name;
-        if (!is_in_use(value_get(c->body, name), foreign[i].off_min, foreign[i].off_max)) {
+        if (!is_in_use(value_get(req->body, name), foreign[i].off_min, foreign[i].off_max)) {
             continue;
         }
         if (foreign[i].refusal != NULL) {
             return error_set(err, ERROR_UNSUPPORTED, "'%s' is not supported: %s", name,
                              foreign[i].refusal);
         }
-        const char *what = arena_printf(c->mem, "field %s", name);
-        call_note_loss(c, what != NULL ? what : name);
+        const char *what = arena_printf(req->mem, "field %s", name);
+        api_request_note_loss(req, what != NULL ? what : name);
     }
     return ERROR_NONE;
 }

@@ -3,4 +3,4 @@
 #include "server/api_request.h"
 
 /* Refuses those that say what the reply must be, and names the others as losses. */
-MUST_USE error_code foreign_fields_check(call *c, error_info *err);
+MUST_USE error_code foreign_fields_check(api_request *req, error_info *err);

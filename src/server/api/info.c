@@ -30,11 +30,11 @@ size_t info_usable_context(const ls_engine *engine) {
                                                                   : info->context_tokens;
 }
 
-error_code info_models(call *c, error_info *err) {
-    arena *mem = c->mem;
-    const ls_engine_info *info = ls_engine_describe(c->served->engine);
-    const value n_usable = fields_count(info_usable_context(c->served->engine));
-    const value name = value_text(c->served->name);
+error_code info_models(api_request *req, error_info *err) {
+    arena *mem = req->mem;
+    const ls_engine_info *info = ls_engine_describe(req->served->engine);
+    const value n_usable = fields_count(info_usable_context(req->served->engine));
+    const value name = value_text(req->served->name);
     const value meta = OBJECT(mem, {"n_vocab", fields_count(info->n_vocab)}, {"n_ctx", n_usable},
                               {"n_ctx_train", fields_count(info->trained_tokens)},
                               {"n_embd", fields_count(info->n_embd)},
@@ -56,27 +56,27 @@ error_code info_models(call *c, error_info *err) {
     const value body =
         OBJECT(mem, {"object", value_text("list")}, {"data", fields_list_of(mem, entry)},
                {"has_more", value_bool(false)}, {"models", fields_list_of(mem, ollama_entry)});
-    return call_send_json(c, body, err);
+    return api_request_send_json(req, body, err);
 }
 
-error_code info_props(call *c, error_info *err) {
-    arena *mem = c->mem;
-    const ls_engine_info *info = ls_engine_describe(c->served->engine);
-    const tokenizer *tok = engine_tokenizer(c->served->engine);
+error_code info_props(api_request *req, error_info *err) {
+    arena *mem = req->mem;
+    const ls_engine_info *info = ls_engine_describe(req->served->engine);
+    const tokenizer *tok = engine_tokenizer(req->served->engine);
     const value settings =
-        OBJECT(mem, {"n_ctx", fields_count(info_usable_context(c->served->engine))},
-               {"params", params_describe(mem, &c->served->defaults)});
+        OBJECT(mem, {"n_ctx", fields_count(info_usable_context(req->served->engine))},
+               {"params", params_describe(mem, &req->served->defaults)});
     const value modalities =
         OBJECT(mem, {"vision", value_bool(false)}, {"audio", value_bool(false)});
     const value body =
         OBJECT(mem, {"default_generation_settings", settings},
                {"total_slots", fields_count(info->max_parallel)},
-               {"model_alias", value_text(c->served->name)},
+               {"model_alias", value_text(req->served->name)},
                {"model_path", value_text(info->model_path)}, {"modalities", modalities},
-               {"chat_template", value_str(chat_template_source(c->served->tmpl))},
+               {"chat_template", value_str(chat_template_source(req->served->tmpl))},
                {"bos_token", value_str(tokenizer_piece(tok, tokenizer_bos(tok)))},
                {"eos_token", value_str(tokenizer_piece(tok, tokenizer_eos(tok)))},
-               {"is_sleeping", value_bool(engine_is_empty(c->served->engine))},
+               {"is_sleeping", value_bool(engine_is_empty(req->served->engine))},
                {"build_info", value_text("lockstep-" LOCKSTEP_VERSION)});
-    return call_send_json(c, body, err);
+    return api_request_send_json(req, body, err);
 }

@@ -17,10 +17,10 @@ static value entry_of(arena *mem, ls_token id, str piece, float logprob) {
                   {"bytes", logprobs_bytes(mem, piece)}, {"logprob", value_float(logprob)});
 }
 
-value logprobs_content(arena *mem, const tokenizer *tok, const job_event *event) {
+value logprobs_content(arena *mem, const tokenizer *tok, const generation_event *event) {
     const value content = value_list_create(mem);
     for (size_t i = 0; i < event->n_tokens; i++) {
-        const job_token *token = &event->tokens[i];
+        const generation_token *token = &event->tokens[i];
         const value top = value_list_create(mem);
         for (size_t k = 0; k < token->n_top; k++) {
             const ls_token id = token->top[k].token;
@@ -54,13 +54,13 @@ static str spelling_of(arena *mem, str piece) {
     return (str){text, prefix.len + 4 * piece.len};
 }
 
-value logprobs_columns(arena *mem, const tokenizer *tok, const job_event *event) {
+value logprobs_columns(arena *mem, const tokenizer *tok, const generation_event *event) {
     const value pieces = value_list_create(mem);
     const value logprobs = value_list_create(mem);
     const value tops = value_list_create(mem);
     const value offsets = value_list_create(mem);
     for (size_t i = 0; i < event->n_tokens; i++) {
-        const job_token *token = &event->tokens[i];
+        const generation_token *token = &event->tokens[i];
         const value top = value_dict_create(mem);
         for (size_t k = 0; k < token->n_top; k++) {
             const str key = spelling_of(mem, tokenizer_piece(tok, token->top[k].token));

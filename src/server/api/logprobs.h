@@ -5,8 +5,8 @@
 #include "tokenizer/tokenizer.h"
 
 /* [{id, token, bytes, logprob, top_logprobs: [{id, token, bytes, logprob}]}] */
-value logprobs_content(arena *mem, const tokenizer *tok, const job_event *event);
+value logprobs_content(arena *mem, const tokenizer *tok, const generation_event *event);
 /* The parallel arrays of OpenAI's text completions, and "content" as above. */
-value logprobs_columns(arena *mem, const tokenizer *tok, const job_event *event);
+value logprobs_columns(arena *mem, const tokenizer *tok, const generation_event *event);
 /* A list of integers, for a piece that may be part of a character. */
 value logprobs_bytes(arena *mem, str piece);

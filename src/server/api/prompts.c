@@ -7,41 +7,41 @@
 
 enum { COUNTED_CONTEXTS = 2, MORE_COUNTED_TOKENS = 1 << 16 };
 
-size_t prompts_enough_tokens(const call *c) {
-    return COUNTED_CONTEXTS * ls_engine_describe(c->served->engine)->context_tokens +
+size_t prompts_enough_tokens(const api_request *req) {
+    return COUNTED_CONTEXTS * ls_engine_describe(req->served->engine)->context_tokens +
            MORE_COUNTED_TOKENS;
 }
 
-error_code prompts_check_count(call *c, size_t n_tokens, error_info *err) {
-    if (n_tokens <= prompts_enough_tokens(c)) {
+error_code prompts_check_count(api_request *req, size_t n_tokens, error_info *err) {
+    if (n_tokens <= prompts_enough_tokens(req)) {
         return ERROR_NONE;
     }
     error_info plain;
-    const error_code code = call_refuse_length(c, n_tokens, &plain);
+    const error_code code = api_request_refuse_length(req, n_tokens, &plain);
     return error_set(err, code, "%s; it may have many more, since counting stopped there",
                      plain.message);
 }
 
-error_code prompts_explain_limit(call *c, error_info *err) {
-    const str body = c->request->body;
+error_code prompts_explain_limit(api_request *req, error_info *err) {
+    const str body = req->http->body;
     if (body.len > JINJA_DEFAULT_LIMITS.string_bytes / 2) {
-        const encode_options options = {.enough_tokens = prompts_enough_tokens(c)};
+        const encode_options options = {.enough_tokens = prompts_enough_tokens(req)};
         token_list ids = {0};
         const error_code code =
-            tokenizer_encode(engine_tokenizer(c->served->engine), body, &options, &ids, err);
+            tokenizer_encode(engine_tokenizer(req->served->engine), body, &options, &ids, err);
         const size_t n_ids = ids.n_ids;
         token_list_free(&ids);
         TRY(code);
-        TRY(prompts_check_count(c, n_ids, err));
+        TRY(prompts_check_count(req, n_ids, err));
     }
     return ERROR_LIMIT;
 }
 
-error_code prompts_keep(const call *c, error_code code, token_list *ids, job_prompt *out,
-                        error_info *err) {
-    *out = (job_prompt){0};
+error_code prompts_keep(const api_request *req, error_code code, token_list *ids,
+                        generation_prompt *out, error_info *err) {
+    *out = (generation_prompt){0};
     if (code == ERROR_NONE && ids->n_ids > 0) {
-        out->ids = arena_copy(c->mem, ids->ids, ids->n_ids * sizeof *ids->ids);
+        out->ids = arena_copy(req->mem, ids->ids, ids->n_ids * sizeof *ids->ids);
         out->n_ids = ids->n_ids;
         code = out->ids != NULL ? ERROR_NONE : error_memory(err);
     }
@@ -49,9 +49,10 @@ error_code prompts_keep(const call *c, error_code code, token_list *ids, job_pro
     return code;
 }
 
-static error_code read_parts(const call *c, const char *name, value parts,
-                             const encode_options *options, job_prompt *out, error_info *err) {
-    const tokenizer *tok = engine_tokenizer(c->served->engine);
+static error_code read_parts(const api_request *req, const char *name, value parts,
+                             const encode_options *options, generation_prompt *out,
+                             error_info *err) {
+    const tokenizer *tok = engine_tokenizer(req->served->engine);
     const bool is_list = parts.kind == VALUE_LIST;
     encode_options part_options = options != NULL ? *options : (encode_options){0};
     token_list ids = {0};
@@ -65,15 +66,16 @@ static error_code read_parts(const call *c, const char *name, value parts,
                                     options != NULL ? &part_options : NULL, &ids, err);
         part_options.add_special = false;
     }
-    code = prompts_keep(c, code, &ids, out, err);
+    code = prompts_keep(req, code, &ids, out, err);
     return code == ERROR_NONE ? code : error_wrap(err, code, "'%s'", name);
 }
 
-error_code prompts_read_tokens(const call *c, const char *name, const encode_options *options,
-                               job_prompt *out, error_info *err) {
-    const value parts = value_get(c->body, name);
-    *out = (job_prompt){0};
-    return value_is_set(parts) ? read_parts(c, name, parts, options, out, err) : ERROR_NONE;
+error_code prompts_read_tokens(const api_request *req, const char *name,
+                               const encode_options *options, generation_prompt *out,
+                               error_info *err) {
+    const value parts = value_get(req->body, name);
+    *out = (generation_prompt){0};
+    return value_is_set(parts) ? read_parts(req, name, parts, options, out, err) : ERROR_NONE;
 }
 
 /* An array with a token id in it is one prompt. Any other is a list of prompts. */
@@ -89,23 +91,23 @@ static bool is_list_of_prompts(value prompt) {
     return value_count(prompt) > 0;
 }
 
-error_code prompts_read_raw(call *c, job_spec *spec, error_info *err) {
-    const value source = value_get(c->body, "prompt");
+error_code prompts_read_raw(api_request *req, generation_spec *spec, error_info *err) {
+    const value source = value_get(req->body, "prompt");
     if (!value_is_set(source)) {
         return error_set(err, ERROR_INPUT, "'prompt' is required");
     }
     const bool is_list = is_list_of_prompts(source);
     const size_t n_prompts = is_list ? value_count(source) : 1;
-    job_prompt *prompts = arena_alloc(c->mem, n_prompts, sizeof *prompts);
+    generation_prompt *prompts = arena_alloc(req->mem, n_prompts, sizeof *prompts);
     if (prompts == NULL) {
         return error_memory(err);
     }
     const encode_options options = {
-        .add_special = true, .parse_special = true, .enough_tokens = prompts_enough_tokens(c)};
+        .add_special = true, .parse_special = true, .enough_tokens = prompts_enough_tokens(req)};
     for (size_t i = 0; i < n_prompts; i++) {
         const value parts = is_list ? value_at(source, i) : source;
-        TRY(read_parts(c, "prompt", parts, &options, &prompts[i], err));
-        TRY(prompts_check_count(c, prompts[i].n_ids, err));
+        TRY(read_parts(req, "prompt", parts, &options, &prompts[i], err));
+        TRY(prompts_check_count(req, prompts[i].n_ids, err));
         if (prompts[i].n_ids == 0) {
             return error_set(err, ERROR_INPUT, "'prompt' must not be empty");
         }

@@ -1,34 +1,35 @@
-/* response_writer.h: answers a call by running a job, whole or streamed, in the shapes of one
- * protocol. */
+/* response_writer.h: answers a request by running a generation, whole or streamed, in the shapes of
+ * one protocol. */
 #pragma once
 #include "server/api/chat_builder.h"
 #include "server/generate/generation.h"
 
-typedef struct reply reply;
+typedef struct response_writer response_writer;
 
-/* What a protocol's adapter supplies. Its functions build values in the reply's `mem`. */
+/* What a protocol's adapter supplies. Its functions build values in the writer's `mem`. */
 typedef struct {
     const char *id_prefix;
     const char *call_prefix; /* of the ids of tool calls */
     bool is_single;          /* the protocol has no place for several choices */
-    /* `outputs` has a JOB_STOP event for each output, with all its text and tokens. */
-    value (*whole)(const reply *r, const job_event *outputs, size_t n_outputs);
+    /* `outputs` has a GENERATION_STOP event for each output, with all its text and tokens. */
+    value (*whole)(const response_writer *writer, const generation_event *outputs,
+                   size_t n_outputs);
 
-    /* A stream is what these give to reply_send. All but `on_event` may be NULL. */
-    void (*on_begin)(reply *r);
-    void (*on_event)(reply *r, const job_event *event);
-    void (*on_silence)(reply *r); /* the keep-alive; NULL: a comment line */
-    void (*on_end)(reply *r);
+    /* A stream is what these give to response_writer_send. All but `on_event` may be NULL. */
+    void (*on_begin)(response_writer *writer);
+    void (*on_event)(response_writer *writer, const generation_event *event);
+    void (*on_silence)(response_writer *writer); /* the keep-alive; NULL: a comment line */
+    void (*on_end)(response_writer *writer);
     /* With this, a prompt that is too long is reported inside the stream too. */
-    void (*on_failure)(reply *r, value error);
+    void (*on_failure)(response_writer *writer, value error);
     const char *stream_end;
-} reply_format;
+} response_hooks;
 
-struct reply {
-    call *c;
-    const reply_format *format;
+struct response_writer {
+    api_request *req;
+    const response_hooks *hooks;
     void *adapter; /* the format's own state */
-    job_spec spec;
+    generation_spec spec;
     bool stream;
     bool include_usage;
     bool return_progress;
@@ -36,10 +37,10 @@ struct reply {
     bool return_drafters;
     bool timings_per_token;
 
-    /* Set by reply_run. */
+    /* Set by response_writer_run. */
     char id[48];
     int64_t created_seconds;
-    /* Of the whole job; set before `whole`, `on_end` and an output's JOB_STOP. */
+    /* Of the whole generation; set before `whole`, `on_end` and an output's GENERATION_STOP. */
     ls_usage usage;
     size_t n_reasoning_tokens;
     arena *mem;
@@ -47,9 +48,11 @@ struct reply {
 };
 
 /* Reads the fields that all generating routes share. The adapter adds the prompts. */
-MUST_USE error_code reply_init(reply *r, call *c, const reply_format *format, error_info *err);
-/* Makes the conversation's next turn the job's one prompt. */
-MUST_USE error_code reply_to_dialog(reply *r, dialog *d, error_info *err);
+MUST_USE error_code response_writer_init(response_writer *writer, api_request *req,
+                                         const response_hooks *hooks, error_info *err);
+/* Makes the conversation's next turn the generation's one prompt. */
+MUST_USE error_code response_writer_set_chat(response_writer *writer, chat_builder *builder,
+                                             error_info *err);
 /* Nothing is sent until the engine has accepted every prompt. */
-MUST_USE error_code reply_run(reply *r, error_info *err);
-void reply_send(reply *r, value chunk);
+MUST_USE error_code response_writer_run(response_writer *writer, error_info *err);
+void response_writer_send(response_writer *writer, value chunk);

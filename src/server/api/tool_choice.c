@@ -10,14 +10,14 @@ typedef struct {
     value names; /* a dict, as a set */
 } subset;
 
-static error_code read_mode(dialog *d, value owner, const char *name, error_info *err) {
+static error_code read_mode(chat_builder *builder, value owner, const char *name, error_info *err) {
     static const field_choice modes[] = {{"auto", CHAT_TOOLS_AUTO},
                                          {"none", CHAT_TOOLS_NONE},
                                          {"required", CHAT_TOOLS_REQUIRED},
                                          {0}};
     int mode = CHAT_TOOLS_AUTO;
     TRY(field_one_of(owner, name, modes, &mode, err));
-    d->options.tool_choice = (chat_tool_choice)mode;
+    builder->options.tool_choice = (chat_tool_choice)mode;
     return ERROR_NONE;
 }
 
@@ -29,34 +29,37 @@ static error_code allow(void *context, value choice, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code read_subset(dialog *d, value choice, subset *allowed, error_info *err) {
+static error_code read_subset(chat_builder *builder, value choice, subset *allowed,
+                              error_info *err) {
     TRY(field_dict(choice, "allowed_tools", &choice, err));
-    TRY(read_mode(d, choice, "mode", err));
+    TRY(read_mode(builder, choice, "mode", err));
     TRY(field_each(choice, "tools", allow, allowed, err));
     const value kept = value_list_create(allowed->mem);
-    for (size_t i = 0; i < value_count(d->tools); i++) {
-        const value tool = value_at(d->tools, i);
+    for (size_t i = 0; i < value_count(builder->tools); i++) {
+        const value tool = value_at(builder->tools, i);
         const value name = value_get(value_get(tool, "function"), "name");
         if (value_find_key(allowed->names, name) != SIZE_MAX) {
             value_push(allowed->mem, kept, tool);
         }
     }
-    d->tools = kept;
+    builder->tools = kept;
     return ERROR_NONE;
 }
 
-error_code tool_choice_read(dialog *d, tool_namer *name_of, void *context, error_info *err) {
-    const value choice = value_get(d->c->body, "tool_choice");
+error_code tool_choice_read(chat_builder *builder, tool_namer *name_of, void *context,
+                            error_info *err) {
+    const value choice = value_get(builder->req->body, "tool_choice");
     if (choice.kind != VALUE_DICT) {
-        return read_mode(d, d->c->body, "tool_choice", err);
+        return read_mode(builder, builder->req->body, "tool_choice", err);
     }
     error_code code = ERROR_NONE;
     if (value_is_text(value_get(choice, "type"), "allowed_tools")) {
-        subset allowed = {d->c->mem, name_of, context, value_dict_create(d->c->mem)};
-        code = read_subset(d, choice, &allowed, err);
+        subset allowed = {builder->req->mem, name_of, context,
+                          value_dict_create(builder->req->mem)};
+        code = read_subset(builder, choice, &allowed, err);
     } else {
-        d->options.tool_choice = CHAT_TOOLS_NAMED;
-        code = name_of(context, choice, &d->options.tool_name, err);
+        builder->options.tool_choice = CHAT_TOOLS_NAMED;
+        code = name_of(context, choice, &builder->options.tool_name, err);
     }
     return code == ERROR_NONE ? code : error_wrap(err, code, "'tool_choice'");
 }

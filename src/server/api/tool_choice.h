@@ -4,6 +4,6 @@
 
 typedef error_code tool_namer(void *context, value choice, str *name, error_info *err);
 
-/* Call it once the dialog has its tools. */
-MUST_USE error_code tool_choice_read(dialog *d, tool_namer *name_of, void *context,
+/* Only once the builder has its tools. */
+MUST_USE error_code tool_choice_read(chat_builder *builder, tool_namer *name_of, void *context,
                                      error_info *err);

@@ -1,4 +1,4 @@
-/* generation.c: runs a job's outputs as engine requests, and translates their events. */
+/* generation.c: runs a generation's outputs as engine requests, and translates their events. */
 #include "server/generate/generation.h"
 
 #include "base/mem.h"
@@ -8,7 +8,7 @@
 typedef struct {
     ls_request *request;  /* NULL once it has stopped */
     const ls_event *held; /* LS_EVENT_DONE, once its text has been given out */
-    answer *answer;       /* in a chat */
+    message_parts *parts; /* in a chat */
     ls_event cut;         /* the LS_EVENT_DONE of an output that the server ended */
     strbuf text;          /* so far, if it has a schema to satisfy */
     ls_token last_token;
@@ -18,34 +18,34 @@ typedef struct {
     bool has_begun;
 } output;
 
-struct job {
+struct generation {
     ls_engine *engine;
-    const job_spec *spec;
+    const generation_spec *spec;
     size_t n_outputs;
     size_t n_stopped;
     size_t turn; /* polled first, so that no output starves the others */
-    job_event event;
-    job_token token;
+    generation_event event;
+    generation_token token;
     output outputs[];
 };
 
-static error_code submit(job *j, size_t index, error_info *err) {
-    const job_prompt *prompt = &j->spec->prompts[index / j->spec->n_choices];
-    ls_request_options options = j->spec->options;
+static error_code submit(generation *gen, size_t index, error_info *err) {
+    const generation_prompt *prompt = &gen->spec->prompts[index / gen->spec->n_choices];
+    ls_request_options options = gen->spec->options;
     options.prompt = prompt->ids;
     options.n_prompt = prompt->n_ids;
-    options.choice = (uint32_t)(index % j->spec->n_choices);
-    if (j->spec->turn != NULL) {
-        /* The engine cannot tell an answer's text from the reasoning before it. */
-        const size_t n_stops = j->spec->turn->has_more_than_text ? options.n_stops : 0;
+    options.choice = (uint32_t)(index % gen->spec->n_choices);
+    if (gen->spec->turn != NULL) {
+        /* The engine cannot tell a message's text from the reasoning before it. */
+        const size_t n_stops = gen->spec->turn->has_more_than_text ? options.n_stops : 0;
         options.n_stops -= n_stops;
-        TRY(answer_create(j->spec->turn, j->spec->call_prefix, options.stops, n_stops,
-                          &j->outputs[index].answer, err));
+        TRY(message_parts_create(gen->spec->turn, gen->spec->call_prefix, options.stops, n_stops,
+                                 &gen->outputs[index].parts, err));
     }
     ls_error error;
-    const ls_status status = ls_submit(j->engine, &options, &j->outputs[index].request, &error);
+    const ls_status status = ls_submit(gen->engine, &options, &gen->outputs[index].request, &error);
     if (status == LS_OK) {
-        j->outputs[index].usage.n_prompt = prompt->n_ids;
+        gen->outputs[index].usage.n_prompt = prompt->n_ids;
         return ERROR_NONE;
     }
     error_format(err, "%s", error.message);
@@ -54,80 +54,82 @@ static error_code submit(job *j, size_t index, error_info *err) {
                                       : ERROR_INTERNAL;
 }
 
-error_code job_create(ls_engine *engine, const job_spec *spec, job **out, error_info *err) {
+error_code generation_create(ls_engine *engine, const generation_spec *spec, generation **out,
+                             error_info *err) {
     const size_t n_outputs = spec->n_prompts * spec->n_choices;
-    job *j = mem_alloc(1, sizeof *j + n_outputs * sizeof j->outputs[0]);
-    if (j == NULL) {
+    generation *gen = mem_alloc(1, sizeof *gen + n_outputs * sizeof gen->outputs[0]);
+    if (gen == NULL) {
         return error_memory(err);
     }
-    j->engine = engine;
-    j->spec = spec;
-    j->n_outputs = n_outputs;
+    gen->engine = engine;
+    gen->spec = spec;
+    gen->n_outputs = n_outputs;
     for (size_t index = 0; index < n_outputs; index++) {
-        const error_code code = submit(j, index, err);
+        const error_code code = submit(gen, index, err);
         if (code != ERROR_NONE) {
-            job_destroy(j);
+            generation_destroy(gen);
             return code;
         }
     }
-    *out = j;
+    *out = gen;
     return ERROR_NONE;
 }
 
-void job_destroy(job *j) {
-    if (j != NULL) {
-        for (size_t i = 0; i < j->n_outputs; i++) {
-            ls_request_release(j->outputs[i].request);
-            answer_destroy(j->outputs[i].answer);
-            strbuf_free(&j->outputs[i].text);
+void generation_destroy(generation *gen) {
+    if (gen != NULL) {
+        for (size_t i = 0; i < gen->n_outputs; i++) {
+            ls_request_release(gen->outputs[i].request);
+            message_parts_destroy(gen->outputs[i].parts);
+            strbuf_free(&gen->outputs[i].text);
         }
-        mem_free(j);
+        mem_free(gen);
     }
 }
 
-bool job_is_done(const job *j) {
-    return j->n_stopped == j->n_outputs;
+bool generation_is_done(const generation *gen) {
+    return gen->n_stopped == gen->n_outputs;
 }
 
-bool job_event_is_complete(const job_event *event) {
+bool generation_event_is_complete(const generation_event *event) {
     return (event->finish == LS_FINISH_EOS || event->finish == LS_FINISH_STOP) &&
-           (event->answer == NULL || !answer_outcome(event->answer).is_cut_off);
+           (event->parts == NULL || !message_parts_outcome(event->parts).is_cut_off);
 }
 
-static void describe_token(job *j, output *o, const ls_event *source) {
-    const tokenizer *tok = engine_tokenizer(j->engine);
-    const bool shows_control = j->spec->options.show_control && j->spec->turn == NULL;
+static void describe_token(generation *gen, output *o, const ls_event *source) {
+    const tokenizer *tok = engine_tokenizer(gen->engine);
+    const bool shows_control = gen->spec->options.show_control && gen->spec->turn == NULL;
     const bool is_hidden = !shows_control && tokenizer_is_control(tok, source->token);
-    j->token = (job_token){.id = source->token,
+    gen->token =
+        (generation_token){.id = source->token,
                            .piece = is_hidden ? STR("") : tokenizer_piece(tok, source->token),
                            .offset_chars = o->n_chars,
                            .logprob = source->logprob,
                            .top = source->top,
                            .n_top = source->n_top,
                            .drafter = source->drafter};
-    for (size_t i = 0; i < j->token.piece.len; i++) {
-        o->n_chars += (j->token.piece.ptr[i] & 0xC0) != 0x80;
+    for (size_t i = 0; i < gen->token.piece.len; i++) {
+        o->n_chars += (gen->token.piece.ptr[i] & 0xC0) != 0x80;
     }
-    j->event.tokens = &j->token;
-    j->event.n_tokens = 1;
+    gen->event.tokens = &gen->token;
+    gen->event.n_tokens = 1;
 }
 
-static void describe_stop(job *j, output *o, const ls_event *source) {
-    j->event.kind = JOB_STOP;
-    j->event.text = STR("");
-    j->event.finish = source->finish;
+static void describe_stop(generation *gen, output *o, const ls_event *source) {
+    gen->event.kind = GENERATION_STOP;
+    gen->event.text = STR("");
+    gen->event.finish = source->finish;
     if (source->finish == LS_FINISH_STOP) {
-        const ls_text word = j->spec->options.stops[source->stop_index];
-        j->event.stop_word = (str){word.bytes, word.n_bytes};
+        const ls_text word = gen->spec->options.stops[source->stop_index];
+        gen->event.stop_word = (str){word.bytes, word.n_bytes};
     }
     ls_request_release(o->request);
     o->request = NULL;
-    j->n_stopped++;
+    gen->n_stopped++;
 }
 
 static bool meet_stop(output *o) {
     size_t index = 0;
-    if (answer_stopped(o->answer, &index)) {
+    if (message_parts_stopped(o->parts, &index)) {
         o->cut = (ls_event){.kind = LS_EVENT_DONE,
                             .usage = o->usage,
                             .finish = LS_FINISH_STOP,
@@ -138,8 +140,9 @@ static bool meet_stop(output *o) {
 }
 
 /* A lazy grammar holds the text from its first trigger on. */
-static error_code check_text(const job *j, output *o, const ls_event *source, error_info *err) {
-    const ls_request_options *options = &j->spec->options;
+static error_code check_text(const generation *gen, output *o, const ls_event *source,
+                             error_info *err) {
+    const ls_request_options *options = &gen->spec->options;
     strbuf_add(&o->text, (str){source->text.bytes, source->text.n_bytes});
     o->last_token = source->kind == LS_EVENT_TOKEN ? source->token : o->last_token;
     if (o->text.failed) {
@@ -150,7 +153,7 @@ static error_code check_text(const job *j, output *o, const ls_event *source, er
         return ERROR_NONE;
     }
     str text = strbuf_str(&o->text);
-    const str end = tokenizer_piece(engine_tokenizer(j->engine), o->last_token);
+    const str end = tokenizer_piece(engine_tokenizer(gen->engine), o->last_token);
     text.len -= source->finish == LS_FINISH_EOS && options->show_control && str_ends_with(text, end)
                     ? end.len
                     : 0;
@@ -160,41 +163,43 @@ static error_code check_text(const job *j, output *o, const ls_event *source, er
         begin = size_min(begin, str_find(text, (str){trigger.bytes, trigger.n_bytes}, 0));
     }
     const error_code code =
-        begin != SIZE_MAX ? reply_check_text(j->spec->schema, str_slice(text, begin, text.len), err)
-                          : ERROR_NONE;
+        begin != SIZE_MAX
+            ? reply_check_text(gen->spec->schema, str_slice(text, begin, text.len), err)
+            : ERROR_NONE;
     return code == ERROR_INTERNAL && source->finish == LS_FINISH_STOP
                ? error_wrap(err, code, "at a stop string")
                : code;
 }
 
-static error_code translate(job *j, size_t index, const ls_event *source, error_info *err) {
-    output *o = &j->outputs[index];
+static error_code translate(generation *gen, size_t index, const ls_event *source,
+                            error_info *err) {
+    output *o = &gen->outputs[index];
     o->usage = source->usage;
-    j->event = (job_event){
-        .kind = JOB_PROGRESS, .output = index, .answer = o->answer, .usage = source->usage};
+    gen->event = (generation_event){
+        .kind = GENERATION_PROGRESS, .output = index, .parts = o->parts, .usage = source->usage};
     if (source->kind == LS_EVENT_PROGRESS) {
         return ERROR_NONE;
     }
     if (source->kind == LS_EVENT_DONE && source->finish == LS_FINISH_ERROR) {
         return error_set(err, ERROR_INTERNAL, "%s", source->message);
     }
-    j->event.kind = JOB_TEXT;
-    j->event.text = (str){source->text.bytes, source->text.n_bytes};
-    j->event.is_first = !o->has_begun;
+    gen->event.kind = GENERATION_TEXT;
+    gen->event.text = (str){source->text.bytes, source->text.n_bytes};
+    gen->event.is_first = !o->has_begun;
     o->has_begun = true;
-    if (o->answer != NULL && o->held == NULL) {
-        TRY(answer_read(o->answer, source, err));
+    if (o->parts != NULL && o->held == NULL) {
+        TRY(message_parts_read(o->parts, source, err));
     }
-    if (value_is_set(j->spec->schema) && o->held == NULL) {
-        TRY(check_text(j, o, source, err));
+    if (value_is_set(gen->spec->schema) && o->held == NULL) {
+        TRY(check_text(gen, o, source, err));
     }
-    const bool is_stopped = o->answer != NULL && o->held == NULL && meet_stop(o);
+    const bool is_stopped = o->parts != NULL && o->held == NULL && meet_stop(o);
     const bool has_news =
-        o->answer != NULL ? answer_step_count(o->answer) > 0 : source->text.n_bytes > 0;
+        o->parts != NULL ? message_parts_step_count(o->parts) > 0 : source->text.n_bytes > 0;
     if (source->kind == LS_EVENT_TOKEN) {
-        describe_token(j, o, source);
-        if (!is_stopped &&
-            line_limit_reached(&j->spec->lines, &o->lines, o->usage.generate_ns, &j->event.text)) {
+        describe_token(gen, o, source);
+        if (!is_stopped && line_limit_reached(&gen->spec->lines, &o->lines, o->usage.generate_ns,
+                                              &gen->event.text)) {
             o->cut =
                 (ls_event){.kind = LS_EVENT_DONE, .usage = o->usage, .finish = LS_FINISH_LENGTH};
             o->held = &o->cut;
@@ -202,34 +207,34 @@ static error_code translate(job *j, size_t index, const ls_event *source, error_
     } else if (has_news && o->held == NULL) {
         o->held = source;
     } else if (!is_stopped) {
-        describe_stop(j, o, source);
+        describe_stop(gen, o, source);
     }
     return ERROR_NONE;
 }
 
-error_code job_poll(job *j, const job_event **out, error_info *err) {
+error_code generation_poll(generation *gen, const generation_event **out, error_info *err) {
     *out = NULL;
-    for (size_t n_polled = 0; n_polled < j->n_outputs; n_polled++) {
-        const size_t index = j->turn;
-        j->turn = (j->turn + 1) % j->n_outputs;
-        const output *o = &j->outputs[index];
+    for (size_t n_polled = 0; n_polled < gen->n_outputs; n_polled++) {
+        const size_t index = gen->turn;
+        gen->turn = (gen->turn + 1) % gen->n_outputs;
+        const output *o = &gen->outputs[index];
         if (o->request == NULL) {
             continue;
         }
         const ls_event *source = o->held != NULL ? o->held : ls_request_next(o->request, 0);
         if (source != NULL) {
-            *out = &j->event;
-            return translate(j, index, source, err);
+            *out = &gen->event;
+            return translate(gen, index, source, err);
         }
     }
     return ERROR_NONE;
 }
 
-ls_usage job_usage(const job *j) {
+ls_usage generation_usage(const generation *gen) {
     ls_usage sum = {0};
-    for (size_t i = 0; i < j->n_outputs; i++) {
-        const ls_usage *usage = &j->outputs[i].usage;
-        if (i % j->spec->n_choices == 0) {
+    for (size_t i = 0; i < gen->n_outputs; i++) {
+        const ls_usage *usage = &gen->outputs[i].usage;
+        if (i % gen->spec->n_choices == 0) {
             sum.n_prompt += usage->n_prompt;
             sum.n_reused += usage->n_reused;
             sum.n_computed += usage->n_computed;
@@ -252,10 +257,10 @@ ls_usage job_usage(const job *j) {
     return sum;
 }
 
-size_t job_reasoning_tokens(const job *j) {
+size_t generation_reasoning_tokens(const generation *gen) {
     size_t n_tokens = 0;
-    for (size_t i = 0; i < j->n_outputs && j->spec->turn != NULL; i++) {
-        n_tokens += answer_outcome(j->outputs[i].answer).n_reasoning_tokens;
+    for (size_t i = 0; i < gen->n_outputs && gen->spec->turn != NULL; i++) {
+        n_tokens += message_parts_outcome(gen->outputs[i].parts).n_reasoning_tokens;
     }
     return n_tokens;
 }

@@ -4,11 +4,11 @@
 #pragma once
 #include "chat/parser.h"
 
-typedef struct answer answer;
+typedef struct message_parts message_parts;
 
 typedef enum { PART_TEXT, PART_REASONING, PART_CALL } part_kind;
 
-/* Its strings are good until the next answer_read. */
+/* Its strings are good until the next message_parts_read. */
 typedef struct {
     part_kind kind;
     size_t index;
@@ -16,30 +16,31 @@ typedef struct {
     str name, call_id;
     size_t call_index;
     bool is_cut_off; /* a call that the reply ended in */
-} answer_part;
+} message_part;
 
 typedef enum { STEP_OPEN, STEP_ADD, STEP_CLOSE } step_kind;
 
 typedef struct {
     step_kind kind;
-    answer_part part; /* with its text up to this step */
+    message_part part; /* with its text up to this step */
     str added;
-} answer_step;
+} part_step;
 
 /* A call that the model gave no id gets one that starts with `call_prefix`. All are borrowed.
- * The answer ends at the first of `stops` in its text, as opposed to its reasoning and calls. */
-MUST_USE error_code answer_create(const chat_turn *turn, const char *call_prefix,
-                                  const ls_text *stops, size_t n_stops, answer **out,
-                                  error_info *err);
-void answer_destroy(answer *a);
+ * The message ends at the first of `stops` in its text, as opposed to its reasoning and calls. */
+MUST_USE error_code message_parts_create(const chat_turn *turn, const char *call_prefix,
+                                         const ls_text *stops, size_t n_stops, message_parts **out,
+                                         error_info *err);
+void message_parts_destroy(message_parts *parts);
 
 /* Replaces the steps with those that `event` brings. Fails, and then none of them may be sent, if
- * it ends a strict tool's call or an answer that does not satisfy its schema. */
-MUST_USE error_code answer_read(answer *a, const ls_event *event, error_info *err);
-size_t answer_step_count(const answer *a);
-answer_step answer_step_at(const answer *a, size_t index);
+ * it ends a strict tool's call or a text that does not satisfy its schema. */
+MUST_USE error_code message_parts_read(message_parts *parts, const ls_event *event,
+                                       error_info *err);
+size_t message_parts_step_count(const message_parts *parts);
+part_step message_parts_step_at(const message_parts *parts, size_t index);
 
-size_t answer_part_count(const answer *a);
-answer_part answer_part_at(const answer *a, size_t index);
-chat_outcome answer_outcome(const answer *a);
-bool answer_stopped(const answer *a, size_t *stop_index);
+size_t message_parts_count(const message_parts *parts);
+message_part message_parts_at(const message_parts *parts, size_t index);
+chat_outcome message_parts_outcome(const message_parts *parts);
+bool message_parts_stopped(const message_parts *parts, size_t *stop_index);

@@ -52,7 +52,7 @@ value usage_progress(arena *mem, const ls_usage *usage) {
                   {"time_ms", fields_count(usage->prompt_ns / 1000000)});
 }
 
-value usage_drafters(arena *mem, const job_event *event) {
+value usage_drafters(arena *mem, const generation_event *event) {
     const value names = value_list_create(mem);
     for (size_t i = 0; i < event->n_tokens; i++) {
         const char *name = event->tokens[i].drafter;

@@ -3,16 +3,16 @@
 #include "server/fields.h"
 #include "server/routes.h"
 
-error_code health_check(call *c, error_info *err) {
-    TRY(call_check_model(c, err));
-    return live_check(c->served->engine, err);
+error_code health_check(api_request *req, error_info *err) {
+    TRY(api_request_check_model(req, err));
+    return live_check(req->served->engine, err);
 }
 
-error_code health_report(call *c, error_info *err) {
-    const error_code code = health_check(c, err);
+error_code health_report(api_request *req, error_info *err) {
+    const error_code code = health_check(req, err);
     if (code != ERROR_NONE) {
-        c->fault = FAULT_UNAVAILABLE;
+        req->fault = FAULT_UNAVAILABLE;
         return code;
     }
-    return call_send_json(c, OBJECT(c->mem, {"status", value_text("ok")}), err);
+    return api_request_send_json(req, OBJECT(req->mem, {"status", value_text("ok")}), err);
 }

@@ -1,6 +1,6 @@
 /* live_view.c: /live, all that the web page's live view draws. It has counts, and no text or token
- * of any conversation but what names the cause of a failure. An isolated caller gets no figure that
- * another key's requests can change. */
+ * of any conversation but what names the cause of a failure. An isolated requester gets no figure
+ * that another key's requests can change. */
 #include "base/os.h"
 #include "engine/live.h"
 #include "server/fields.h"
@@ -38,10 +38,11 @@ static void add_work(activity_second *ring, uint64_t second, const ls_usage *usa
 }
 
 /* Steps mix the keys' tokens, so each of the caller's requests counts in the second of its end. */
-static value describe_own_speed(arena *mem, const live_state *live, const journal_record *record) {
+static value describe_own_speed(arena *mem, const live_state *live,
+                                const request_stats_record *record) {
     activity_second ring[ACTIVITY_SECONDS] = {0};
     const uint64_t now_seconds = os_now_ns() / SECOND_NS;
-    for (size_t i = 0; i < size_min(record->n_entries, JOURNAL_RECENT); i++) {
+    for (size_t i = 0; i < size_min(record->n_entries, REQUEST_STATS_RECENT); i++) {
         const uint64_t second = record->recent[i].end_ns / SECOND_NS;
         if (now_seconds - second < ACTIVITY_SECONDS) {
             add_work(ring, second, &record->recent[i].usage);
@@ -117,11 +118,12 @@ static value describe_text(arena *mem, const char *text) {
     return text[0] != '\0' ? value_str_copy(mem, str_from(text)) : value_null();
 }
 
-static value describe_recent(arena *mem, const journal_record *record) {
+static value describe_recent(arena *mem, const request_stats_record *record) {
     const value list = value_list_create(mem);
     const uint64_t now_ns = os_now_ns();
-    for (size_t i = 1; i <= size_min(record->n_entries, JOURNAL_RECENT); i++) {
-        const journal_entry *e = &record->recent[(record->n_entries - i) % JOURNAL_RECENT];
+    for (size_t i = 1; i <= size_min(record->n_entries, REQUEST_STATS_RECENT); i++) {
+        const request_stats_entry *e =
+            &record->recent[(record->n_entries - i) % REQUEST_STATS_RECENT];
         value_push(mem, list,
                    OBJECT(mem, {"route", describe_text(mem, e->route)},
                           {"status", value_int(e->status)},
@@ -135,27 +137,27 @@ static value describe_recent(arena *mem, const journal_record *record) {
     return list;
 }
 
-error_code live_view(call *c, error_info *err) {
-    arena *mem = c->mem;
-    ls_engine *engine = c->served->engine;
-    const live_state *live = live_read(engine, c->who.scope, MAX_BRANCHES, mem);
+error_code live_view(api_request *req, error_info *err) {
+    arena *mem = req->mem;
+    ls_engine *engine = req->served->engine;
+    const live_state *live = live_read(engine, req->who.scope, MAX_BRANCHES, mem);
     if (live == NULL) {
         return error_memory(err);
     }
-    journal_record record;
-    journal_read(c->journal, c->who.owner, &record);
+    request_stats_record record;
+    request_stats_read(req->stats, req->who.owner, &record);
     uint64_t n_reused = 0;
-    for (size_t tier = 0; tier < JOURNAL_TIERS; tier++) {
+    for (size_t tier = 0; tier < REQUEST_STATS_TIERS; tier++) {
         n_reused += record.n_reused_by_tier[tier];
     }
     const ls_engine_info *info = ls_engine_describe(engine);
     error_info trouble;
-    const bool is_well = health_check(c, &trouble) == ERROR_NONE;
+    const bool is_well = health_check(req, &trouble) == ERROR_NONE;
     const value totals =
         OBJECT(mem, {"requests", fields_count(record.n_requests)},
                {"reused", fields_count(n_reused)}, {"computed", fields_count(record.n_computed)},
                {"generated", fields_count(record.n_generated)});
-    const bool is_isolated = c->who.is_isolated;
+    const bool is_isolated = req->who.is_isolated;
     const value speed =
         is_isolated ? describe_own_speed(mem, live, &record)
                     : describe_seconds(mem, live->activity.seconds, live->now_ns / SECOND_NS);
@@ -163,12 +165,12 @@ error_code live_view(call *c, error_info *err) {
     const value memory = is_isolated ? value_list_create(mem) : describe_memory(mem, live);
     const value body =
         OBJECT(mem, {"own_key_only", value_bool(is_isolated)},
-               {"model", value_text(c->served->name)}, {"executor", value_text(info->executor)},
+               {"model", value_text(req->served->name)}, {"executor", value_text(info->executor)},
                {"context_tokens", fields_count(info->context_tokens)},
                {"trouble", is_well ? value_null() : value_text(trouble.message)},
                {"totals", totals}, {"speed", speed}, {"drafters", drafters}, {"memory", memory},
                {"tree", describe_tree(mem, &live->tree, is_isolated)},
                {"waiting", fields_count(live->n_waiting)}, {"running", describe_running(mem, live)},
                {"recent", describe_recent(mem, &record)});
-    return call_send_json(c, body, err);
+    return api_request_send_json(req, body, err);
 }

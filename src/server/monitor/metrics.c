@@ -44,30 +44,30 @@ static void write_rows(exposition *e, const row *rows, size_t n_rows) {
     }
 }
 
-static void write_work(exposition *e, const journal_record *j, const live_state *live,
+static void write_work(exposition *e, const request_stats_record *record, const live_state *live,
                        bool is_of_all) {
-    const double prompt_seconds = (double)j->prompt_ns * 1e-9;
-    const double reply_seconds = (double)j->generate_ns * 1e-9;
+    const double prompt_seconds = (double)record->prompt_ns * 1e-9;
+    const double reply_seconds = (double)record->generate_ns * 1e-9;
     const row rows[] = {
         {"counter", "llamacpp:prompt_tokens_total", "Prompt tokens that were computed.",
-         (double)j->n_computed},
+         (double)record->n_computed},
         {"counter", "llamacpp:prompt_seconds_total", "Time spent on prompts.", prompt_seconds},
         {"counter", "llamacpp:tokens_predicted_total", "Tokens that were generated.",
-         (double)j->n_generated},
+         (double)record->n_generated},
         {"counter", "llamacpp:tokens_predicted_seconds_total", "Time spent generating.",
          reply_seconds},
         {"gauge", "llamacpp:prompt_tokens_seconds", "Mean prompt tokens a second.",
-         ratio((double)j->n_computed, prompt_seconds)},
+         ratio((double)record->n_computed, prompt_seconds)},
         {"gauge", "llamacpp:predicted_tokens_seconds", "Mean generated tokens a second.",
-         ratio((double)(j->n_generated - j->n_first_tokens), reply_seconds)},
+         ratio((double)(record->n_generated - record->n_first_tokens), reply_seconds)},
         {"gauge", "llamacpp:requests_processing", "Requests that run.",
          (double)(is_of_all ? live->n_all_running : live->n_running)},
         {"gauge", "llamacpp:requests_deferred", "Requests that wait.",
          (double)(is_of_all ? live->n_all_waiting : live->n_waiting)},
         {"counter", "llamacpp:spec_decode_num_draft_tokens_total", "Drafts that were verified.",
-         (double)j->n_drafted},
+         (double)record->n_drafted},
         {"counter", "llamacpp:spec_decode_num_accepted_tokens_total", "Drafts that were right.",
-         (double)j->n_accepted},
+         (double)record->n_accepted},
         {"gauge", "lockstep:cache_tokens", "Tokens in the prefix tree.",
          (double)live->tree.n_tokens},
         {"gauge", "lockstep:cache_checkpoints", "Checkpoints in the prefix tree.",
@@ -95,23 +95,23 @@ static void write_engine(exposition *e, const live_state *live) {
     }
 }
 
-static void write_requests(exposition *e, const journal_record *j) {
+static void write_requests(exposition *e, const request_stats_record *record) {
     family(e, "counter", "lockstep:responses_total", "Responses, by HTTP status.");
-    for (int status = 1; status < JOURNAL_STATUSES; status++) {
-        if (j->n_by_status[status] > 0) {
+    for (int status = 1; status < REQUEST_STATS_STATUSES; status++) {
+        if (record->n_by_status[status] > 0) {
             strbuf_printf(&e->text, "%s{status=\"%d\"}", e->name, status);
-            end_sample(e, (double)j->n_by_status[status]);
+            end_sample(e, (double)record->n_by_status[status]);
         }
     }
     family(e, "counter", "lockstep:cache_reused_tokens_total",
            "Prompt tokens from the cache, by the slowest tier that their request used.");
-    for (int tier = LS_TIER_MEMORY; tier < JOURNAL_TIERS; tier++) {
-        labelled(e, "tier", ls_tier_name((ls_tier)tier), (double)j->n_reused_by_tier[tier]);
+    for (int tier = LS_TIER_MEMORY; tier < REQUEST_STATS_TIERS; tier++) {
+        labelled(e, "tier", ls_tier_name((ls_tier)tier), (double)record->n_reused_by_tier[tier]);
     }
     family(e, "counter", "lockstep:cache_lookups_total",
            "Requests, by why no more of the prompt came from the cache.");
-    for (int miss = 0; miss < JOURNAL_MISSES; miss++) {
-        labelled(e, "miss", ls_miss_name((ls_miss)miss), (double)j->n_by_miss[miss]);
+    for (int miss = 0; miss < REQUEST_STATS_MISSES; miss++) {
+        labelled(e, "miss", ls_miss_name((ls_miss)miss), (double)record->n_by_miss[miss]);
     }
 }
 
@@ -144,26 +144,26 @@ static void write_drafters(exposition *e, ls_engine *engine) {
     }
 }
 
-error_code metrics_list(call *c, error_info *err) {
-    const live_state *live = live_read(c->served->engine, c->who.scope, 0, c->mem);
+error_code metrics_list(api_request *req, error_info *err) {
+    const live_state *live = live_read(req->served->engine, req->who.scope, 0, req->mem);
     if (live == NULL) {
         return error_memory(err);
     }
-    journal_record record;
-    const bool is_of_all = c->who.has_all_metrics;
-    journal_read(c->journal, is_of_all ? JOURNAL_ALL : c->who.owner, &record);
+    request_stats_record record;
+    const bool is_of_all = req->who.has_all_metrics;
+    request_stats_read(req->stats, is_of_all ? REQUEST_STATS_ALL : req->who.owner, &record);
     exposition e = {0};
     write_work(&e, &record, live, is_of_all);
     write_requests(&e, &record);
     if (is_of_all) {
         write_engine(&e, live);
-        write_drafters(&e, c->served->engine);
+        write_drafters(&e, req->served->engine);
     }
     const bool is_whole = !e.text.failed;
     if (is_whole) {
-        c->status = 200;
-        http_begin(c->exchange, c->status, "text/plain; version=0.0.4; charset=utf-8", false);
-        http_write(c->exchange, strbuf_str(&e.text));
+        req->status = 200;
+        http_begin(req->exchange, req->status, "text/plain; version=0.0.4; charset=utf-8", false);
+        http_write(req->exchange, strbuf_str(&e.text));
     }
     strbuf_free(&e.text);
     return is_whole ? ERROR_NONE : error_memory(err);

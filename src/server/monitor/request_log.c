@@ -1,4 +1,4 @@
-/* request_log.c: the words of a call's log lines. */
+/* request_log.c: the words of a request's log lines. */
 #include "server/monitor/request_log.h"
 
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 
 enum { MAX_LINE_BYTES = 1600 };
 
-static const char *const ENDINGS[CALL_ENDINGS] = {
+static const char *const ENDINGS[ENDING_COUNT] = {
     [ENDING_STOP] = "stop",
     [ENDING_STOP_STRING] = "stop string",
     [ENDING_TOOL_CALL] = "tool call",
@@ -38,21 +38,21 @@ typedef struct {
     char text[MAX_LINE_BYTES];
 } line;
 
-static line begin_line(const call *c) {
+static line begin_line(const api_request *req) {
     line l = {""};
-    if (c->number > 0) {
-        APPEND(l.text, "#%" PRIu64 " ", c->number);
+    if (req->number > 0) {
+        APPEND(l.text, "#%" PRIu64 " ", req->number);
     }
-    if (c->who.is_isolated) {
-        APPEND(l.text, "(key %zu) ", c->who.owner + 1);
+    if (req->who.is_isolated) {
+        APPEND(l.text, "(key %zu) ", req->who.owner + 1);
     }
-    APPEND(l.text, "%.20s %.80s", c->request->method, c->whole_path);
+    APPEND(l.text, "%.20s %.80s", req->http->method, req->whole_path);
     return l;
 }
 
-void call_log_progress(const call *c, const ls_usage *usage) {
-    line l = begin_line(c);
-    APPEND(l.text, " after %.0f s: ", (double)(os_now_ns() - c->begin_ns) * 1e-9);
+void request_log_progress(const api_request *req, const ls_usage *usage) {
+    line l = begin_line(req);
+    APPEND(l.text, " after %.0f s: ", (double)(os_now_ns() - req->begin_ns) * 1e-9);
     const size_t n_read = usage->n_reused + usage->n_computed;
     if (usage->n_generated > 0) {
         APPEND(l.text, "reply %zu so far at %.1f t/s", usage->n_generated, usage_reply_rate(usage));
@@ -65,28 +65,29 @@ void call_log_progress(const call *c, const ls_usage *usage) {
     log_write(LOG_INFO, "%s", l.text);
 }
 
-void call_log_describe(const call *c, const char *cause, journal_entry *entry) {
-    APPEND(entry->route, "%s", c->request->path);
+void request_log_describe(const api_request *req, const char *cause, request_stats_entry *entry) {
+    APPEND(entry->route, "%s", req->http->path);
     APPEND(entry->cause, "%s", cause != NULL ? cause : "");
-    for (size_t i = 0; i < CALL_ENDINGS; i++) {
-        if ((c->endings >> i & 1) != 0) {
+    for (size_t i = 0; i < ENDING_COUNT; i++) {
+        if ((req->endings >> i & 1) != 0) {
             APPEND(entry->ending, "%s%s", entry->ending[0] != '\0' ? " and " : "", ENDINGS[i]);
         }
     }
 }
 
-void call_log_end(const call *c, log_level level, const char *cause, const journal_entry *entry) {
-    line l = begin_line(c);
-    APPEND(l.text, " %d in %.3f s", c->status, (double)entry->duration_ns * 1e-9);
+void request_log_end(const api_request *req, log_level level, const char *cause,
+                     const request_stats_entry *entry) {
+    line l = begin_line(req);
+    APPEND(l.text, " %d in %.3f s", req->status, (double)entry->duration_ns * 1e-9);
     if (entry->ending[0] != '\0') {
         APPEND(l.text, ", ended by %s", entry->ending);
     }
-    APPEND(l.text, "%.*s", STR_ARG(strbuf_str(&c->summary)));
-    if (c->dropped[0] != '\0') {
-        APPEND(l.text, "; dropped: %s", c->dropped);
+    APPEND(l.text, "%.*s", STR_ARG(strbuf_str(&req->summary)));
+    if (req->dropped[0] != '\0') {
+        APPEND(l.text, "; dropped: %s", req->dropped);
     }
     if (cause != NULL) {
-        APPEND(l.text, "; %s: %s", call_fault_name(c), cause);
+        APPEND(l.text, "; %s: %s", api_request_fault_name(req), cause);
     }
     log_write(level, "%s", l.text);
 }

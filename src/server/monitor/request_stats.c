@@ -4,37 +4,37 @@
 #include "base/mem.h"
 #include "base/os.h"
 
-struct journal {
+struct request_stats {
     os_monitor *monitor;
-    journal_record all;
+    request_stats_record all;
     size_t n_owners;
-    journal_record *owned[]; /* NULL until its first entry */
+    request_stats_record *owned[]; /* NULL until its first entry */
 };
 
-journal *journal_create(size_t n_owners) {
-    journal *j = mem_alloc(1, sizeof *j + n_owners * sizeof(journal_record *));
-    os_monitor *monitor = j != NULL ? os_monitor_create() : NULL;
+request_stats *request_stats_create(size_t n_owners) {
+    request_stats *stats = mem_alloc(1, sizeof *stats + n_owners * sizeof(request_stats_record *));
+    os_monitor *monitor = stats != NULL ? os_monitor_create() : NULL;
     if (monitor == NULL) {
-        mem_free(j);
+        mem_free(stats);
         return NULL;
     }
-    j->monitor = monitor;
-    j->n_owners = n_owners;
-    return j;
+    stats->monitor = monitor;
+    stats->n_owners = n_owners;
+    return stats;
 }
 
-void journal_destroy(journal *j) {
-    if (j != NULL) {
-        for (size_t i = 0; i < j->n_owners; i++) {
-            mem_free(j->owned[i]);
+void request_stats_destroy(request_stats *stats) {
+    if (stats != NULL) {
+        for (size_t i = 0; i < stats->n_owners; i++) {
+            mem_free(stats->owned[i]);
         }
-        os_monitor_destroy(j->monitor);
-        mem_free(j);
+        os_monitor_destroy(stats->monitor);
+        mem_free(stats);
     }
 }
 
-static void add_usage(journal_record *record, const ls_usage *usage) {
-    ASSERT((int)usage->miss < JOURNAL_MISSES && (int)usage->tier < JOURNAL_TIERS);
+static void add_usage(request_stats_record *record, const ls_usage *usage) {
+    ASSERT((int)usage->miss < REQUEST_STATS_MISSES && (int)usage->tier < REQUEST_STATS_TIERS);
     record->n_requests++;
     record->n_by_miss[usage->miss] += usage->n_reused + usage->n_computed > 0;
     record->n_reused_by_tier[usage->tier] += usage->n_reused;
@@ -47,34 +47,35 @@ static void add_usage(journal_record *record, const ls_usage *usage) {
     record->n_accepted += usage->n_accepted;
 }
 
-static void add_entry(journal_record *record, const journal_entry *entry) {
+static void add_entry(request_stats_record *record, const request_stats_entry *entry) {
     record->n_by_status[entry->status]++;
     if (entry->generates) {
         add_usage(record, &entry->usage);
     }
     if (entry->is_listed) {
-        record->recent[record->n_entries++ % JOURNAL_RECENT] = *entry;
+        record->recent[record->n_entries++ % REQUEST_STATS_RECENT] = *entry;
     }
 }
 
-void journal_add(journal *j, size_t owner, const journal_entry *entry) {
-    ASSERT(entry->status >= 0 && entry->status < JOURNAL_STATUSES);
-    ASSERT(owner == JOURNAL_ALL || owner < j->n_owners);
-    os_monitor_lock(j->monitor);
-    add_entry(&j->all, entry);
-    if (owner != JOURNAL_ALL && j->owned[owner] == NULL) {
-        j->owned[owner] = mem_alloc(1, sizeof(journal_record));
+void request_stats_add(request_stats *stats, size_t owner, const request_stats_entry *entry) {
+    ASSERT(entry->status >= 0 && entry->status < REQUEST_STATS_STATUSES);
+    ASSERT(owner == REQUEST_STATS_ALL || owner < stats->n_owners);
+    os_monitor_lock(stats->monitor);
+    add_entry(&stats->all, entry);
+    if (owner != REQUEST_STATS_ALL && stats->owned[owner] == NULL) {
+        stats->owned[owner] = mem_alloc(1, sizeof(request_stats_record));
     }
-    if (owner != JOURNAL_ALL && j->owned[owner] != NULL) {
-        add_entry(j->owned[owner], entry);
+    if (owner != REQUEST_STATS_ALL && stats->owned[owner] != NULL) {
+        add_entry(stats->owned[owner], entry);
     }
-    os_monitor_unlock(j->monitor);
+    os_monitor_unlock(stats->monitor);
 }
 
-void journal_read(journal *j, size_t owner, journal_record *out) {
-    ASSERT(owner == JOURNAL_ALL || owner < j->n_owners);
-    os_monitor_lock(j->monitor);
-    const journal_record *record = owner == JOURNAL_ALL ? &j->all : j->owned[owner];
-    *out = record != NULL ? *record : (journal_record){0};
-    os_monitor_unlock(j->monitor);
+void request_stats_read(request_stats *stats, size_t owner, request_stats_record *out) {
+    ASSERT(owner == REQUEST_STATS_ALL || owner < stats->n_owners);
+    os_monitor_lock(stats->monitor);
+    const request_stats_record *record =
+        owner == REQUEST_STATS_ALL ? &stats->all : stats->owned[owner];
+    *out = record != NULL ? *record : (request_stats_record){0};
+    os_monitor_unlock(stats->monitor);
 }

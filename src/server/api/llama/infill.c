@@ -85,13 +85,13 @@ static error_code add_files(layout *l, value body, error_info *err) {
     return add_heading(l, FIM_FILE, STR("filename"), err);
 }
 
-static job_prompt last_of(job_prompt tokens, size_t n_most) {
-    return tokens.n_ids > n_most ? (job_prompt){tokens.ids + tokens.n_ids - n_most, n_most}
+static generation_prompt last_of(generation_prompt tokens, size_t n_most) {
+    return tokens.n_ids > n_most ? (generation_prompt){tokens.ids + tokens.n_ids - n_most, n_most}
                                  : tokens;
 }
 
 typedef struct {
-    job_prompt files, prefix, typed, suffix;
+    generation_prompt files, prefix, typed, suffix;
 } pieces;
 
 /* Where they do not all fit, the text before the gap gets three quarters. */
@@ -104,16 +104,17 @@ static void fit(pieces *p, size_t room_tokens) {
     p->files = last_of(p->files, room_tokens - p->suffix.n_ids - p->prefix.n_ids);
 }
 
-static bool note_cut(call *c, const char *what, job_prompt given, job_prompt kept) {
+static bool note_cut(api_request *req, const char *what, generation_prompt given,
+                     generation_prompt kept) {
     if (kept.n_ids < given.n_ids) {
-        call_note_loss(c, what);
+        api_request_note_loss(req, what);
     }
     return kept.n_ids < given.n_ids;
 }
 
 static error_code join(layout *l, const pieces *p, error_info *err) {
     const ls_token bos = tokenizer_bos(l->tok);
-    const job_prompt order[] = {
+    const generation_prompt order[] = {
         p->files,
         {&bos, bos != TOKEN_NONE && tokenizer_adds_bos(l->tok)},
         {&l->markers[FIM_PREFIX], 1},
@@ -131,11 +132,11 @@ static error_code join(layout *l, const pieces *p, error_info *err) {
     return ERROR_NONE;
 }
 
-error_code infill_read_prompt(call *c, size_t max_reply_tokens, job_prompt *out, bool *is_cut,
-                              error_info *err) {
-    layout l = {.tok = engine_tokenizer(c->served->engine), .mem = c->mem};
+error_code infill_read_prompt(api_request *req, size_t max_reply_tokens, generation_prompt *out,
+                              bool *is_cut, error_info *err) {
+    layout l = {.tok = engine_tokenizer(req->served->engine), .mem = req->mem};
     for (fim_role role = 0; role < FIM_COUNT; role++) {
-        l.markers[role] = find_marker(c->served->engine, role);
+        l.markers[role] = find_marker(req->served->engine, role);
         if (role <= FIM_MIDDLE && l.markers[role] == TOKEN_NONE) {
             return error_set(err, ERROR_UNSUPPORTED,
                              "infill is not supported by this model: it has no token such as %s",
@@ -144,18 +145,18 @@ error_code infill_read_prompt(call *c, size_t max_reply_tokens, job_prompt *out,
     }
     pieces p;
     const encode_options plain = {0};
-    TRY(field_require(c->body, "input_prefix", err));
-    TRY(field_require(c->body, "input_suffix", err));
-    TRY(prompts_read_tokens(c, "input_prefix", &plain, &p.prefix, err));
-    TRY(prompts_read_tokens(c, "input_suffix", &plain, &p.suffix, err));
-    TRY(prompts_read_tokens(c, "prompt", &plain, &p.typed, err));
-    TRY(prompts_keep(c, add_files(&l, c->body, err), &l.ids, &p.files, err));
+    TRY(field_require(req->body, "input_prefix", err));
+    TRY(field_require(req->body, "input_suffix", err));
+    TRY(prompts_read_tokens(req, "input_prefix", &plain, &p.prefix, err));
+    TRY(prompts_read_tokens(req, "input_suffix", &plain, &p.suffix, err));
+    TRY(prompts_read_tokens(req, "prompt", &plain, &p.typed, err));
+    TRY(prompts_keep(req, add_files(&l, req->body, err), &l.ids, &p.files, err));
 
-    const size_t context_tokens = info_usable_context(c->served->engine);
+    const size_t context_tokens = info_usable_context(req->served->engine);
     const pieces given = p;
     fit(&p, context_tokens - size_min(max_reply_tokens, context_tokens / 4));
-    *is_cut = note_cut(c, "part of input_extra", given.files, p.files);
-    *is_cut |= note_cut(c, "part of input_prefix", given.prefix, p.prefix);
-    *is_cut |= note_cut(c, "part of input_suffix", given.suffix, p.suffix);
-    return prompts_keep(c, join(&l, &p, err), &l.ids, out, err);
+    *is_cut = note_cut(req, "part of input_extra", given.files, p.files);
+    *is_cut |= note_cut(req, "part of input_prefix", given.prefix, p.prefix);
+    *is_cut |= note_cut(req, "part of input_suffix", given.suffix, p.suffix);
+    return prompts_keep(req, join(&l, &p, err), &l.ids, out, err);
 }

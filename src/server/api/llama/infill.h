@@ -4,6 +4,7 @@
 #include "server/generate/generation.h"
 
 /* From `input_prefix`, `input_suffix`, `input_extra` and `prompt`. What lies furthest from the gap
- * is left out, until the context has room for the reply. The result lives in the call's arena. */
-MUST_USE error_code infill_read_prompt(call *c, size_t max_reply_tokens, job_prompt *out,
-                                       bool *is_cut, error_info *err);
+ * is left out, until the context has room for the reply. The result lives in the request's arena.
+ */
+MUST_USE error_code infill_read_prompt(api_request *req, size_t max_reply_tokens,
+                                       generation_prompt *out, bool *is_cut, error_info *err);

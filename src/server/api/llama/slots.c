@@ -12,48 +12,51 @@ enum { MAX_NAME_BYTES = 200, MAX_SLOT_DIGITS = 9 };
 
 #define KEY_FOLDER "key-%016" PRIx64
 
-static error_code own_folder(const call *c, const char **out, error_info *err) {
-    const char *top = c->served->slot_folder;
-    *out = c->who.scope == 0 ? top : arena_printf(c->mem, "%s/" KEY_FOLDER, top, c->who.scope);
+static error_code own_folder(const api_request *req, const char **out, error_info *err) {
+    const char *top = req->served->slot_folder;
+    *out =
+        req->who.scope == 0 ? top : arena_printf(req->mem, "%s/" KEY_FOLDER, top, req->who.scope);
     return *out != NULL ? ERROR_NONE : error_memory(err);
 }
 
-static error_code path_in(const call *c, const char *folder, str name, const char **out,
+static error_code path_in(const api_request *req, const char *folder, str name, const char **out,
                           error_info *err) {
-    *out = arena_printf(c->mem, "%s/%.*s", folder, STR_ARG(name));
+    *out = arena_printf(req->mem, "%s/%.*s", folder, STR_ARG(name));
     return *out != NULL ? ERROR_NONE : error_memory(err);
 }
 
-static error_code path_to_save(const call *c, str name, const char **out, error_info *err) {
+static error_code path_to_save(const api_request *req, str name, const char **out,
+                               error_info *err) {
     const char *folder = NULL;
-    TRY(own_folder(c, &folder, err));
-    if (c->who.scope != 0) {
+    TRY(own_folder(req, &folder, err));
+    if (req->who.scope != 0) {
         TRY(os_make_private_folder(folder, err));
     }
-    return path_in(c, folder, name, out, err);
+    return path_in(req, folder, name, out, err);
 }
 
 /* A file outside the keys' folders does not say whose it is, so only a server's sole key may read
  * it. The others are not told whether it exists. */
-static error_code path_to_restore(const call *c, str name, const char **out, error_info *err) {
+static error_code path_to_restore(const api_request *req, str name, const char **out,
+                                  error_info *err) {
     const char *folder = NULL;
-    TRY(own_folder(c, &folder, err));
-    TRY(path_in(c, folder, name, out, err));
-    if (c->who.scope == 0 || os_path_kind_of(*out) != OS_PATH_MISSING) {
+    TRY(own_folder(req, &folder, err));
+    TRY(path_in(req, folder, name, out, err));
+    if (req->who.scope == 0 || os_path_kind_of(*out) != OS_PATH_MISSING) {
         return ERROR_NONE;
     }
-    if (!c->who.is_isolated) {
-        return path_in(c, c->served->slot_folder, name, out, err);
+    if (!req->who.is_isolated) {
+        return path_in(req, req->served->slot_folder, name, out, err);
     }
     return error_set(err, ERROR_INPUT,
                      "this API key has no saved slot '%.*s'. One that was saved outside the key's "
                      "folder must be moved into " KEY_FOLDER " under --slot-save-path",
-                     STR_ARG(name), c->who.scope);
+                     STR_ARG(name), req->who.scope);
 }
 
 typedef struct {
     const char *name;
-    error_code (*find_path)(const call *c, str name, const char **out, error_info *err);
+    error_code (*find_path)(const api_request *req, str name, const char **out, error_info *err);
     ls_status (*run)(ls_engine *engine, uint64_t scope, size_t slot, const char *path,
                      ls_slot_result *result, ls_error *error);
     const char *tokens_field, *bytes_field, *time_field;
@@ -68,19 +71,19 @@ static error_code code_of(ls_status status, const ls_error *error, error_info *e
     if (status == LS_OK) {
         return ERROR_NONE;
     }
-    const bool is_callers = status == LS_ERROR_INPUT || status == LS_ERROR_CONTEXT;
+    const bool is_own = status == LS_ERROR_INPUT || status == LS_ERROR_CONTEXT;
     const error_code code = status == LS_ERROR_MEMORY ? ERROR_MEMORY : ERROR_IO;
-    return error_set(err, is_callers ? ERROR_INPUT : code, "%s", error->message);
+    return error_set(err, is_own ? ERROR_INPUT : code, "%s", error->message);
 }
 
-error_code slots_list(call *c, error_info *err) {
-    arena *mem = c->mem;
-    const ls_engine_info *info = ls_engine_describe(c->served->engine);
+error_code slots_list(api_request *req, error_info *err) {
+    arena *mem = req->mem;
+    const ls_engine_info *info = ls_engine_describe(req->served->engine);
     ls_slot_info *slots = arena_alloc(mem, info->max_parallel, sizeof *slots);
     if (slots == NULL) {
         return error_memory(err);
     }
-    ls_scope_slots_describe(c->served->engine, c->who.scope, slots);
+    ls_scope_slots_describe(req->served->engine, req->who.scope, slots);
     const value list = value_list_create(mem);
     for (size_t i = 0; i < info->max_parallel; i++) {
         const value next = OBJECT(mem, {"has_next_token", value_bool(slots[i].is_running)},
@@ -93,7 +96,7 @@ error_code slots_list(call *c, error_info *err) {
                           {"n_prompt_tokens", fields_count(slots[i].n_tokens)},
                           {"next_token", fields_list_of(mem, next)}));
     }
-    return call_send_json(c, list, err);
+    return api_request_send_json(req, list, err);
 }
 
 static error_code read_slot(const char *path, size_t *slot, error_info *err) {
@@ -141,18 +144,19 @@ static error_code read_name(value body, str *name, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code run_on_file(call *c, const file_action *action, size_t slot, error_info *err) {
-    arena *mem = c->mem;
+static error_code run_on_file(api_request *req, const file_action *action, size_t slot,
+                              error_info *err) {
+    arena *mem = req->mem;
     str name = {0};
-    TRY(read_name(c->body, &name, err));
+    TRY(read_name(req->body, &name, err));
     const char *path = NULL;
-    TRY(action->find_path(c, name, &path, err));
+    TRY(action->find_path(req, name, &path, err));
     const uint64_t begin_ns = os_now_ns();
     ls_slot_result result;
     ls_error error;
-    TRY(code_of(action->run(c->served->engine, c->who.scope, slot, path, &result, &error), &error,
-                err));
-    strbuf_printf(&c->summary, ": %s, %zu tokens", action->name, result.n_tokens);
+    TRY(code_of(action->run(req->served->engine, req->who.scope, slot, path, &result, &error),
+                &error, err));
+    strbuf_printf(&req->summary, ": %s, %zu tokens", action->name, result.n_tokens);
     const value timings =
         OBJECT(mem, {action->time_field, value_float((double)(os_now_ns() - begin_ns) * 1e-6)});
     const value computed = fields_if(result.n_computed > 0, fields_count(result.n_computed));
@@ -160,36 +164,36 @@ static error_code run_on_file(call *c, const file_action *action, size_t slot, e
                               {action->tokens_field, fields_count(result.n_tokens)},
                               {action->bytes_field, fields_count(result.n_bytes)},
                               {"n_recomputed", computed}, {"timings", timings});
-    return call_send_json(c, body, err);
+    return api_request_send_json(req, body, err);
 }
 
-static error_code erase(call *c, size_t slot, error_info *err) {
+static error_code erase(api_request *req, size_t slot, error_info *err) {
     ls_slot_result result;
     ls_error error;
-    TRY(code_of(ls_scope_slot_erase(c->served->engine, c->who.scope, slot, &result, &error), &error,
-                err));
-    strbuf_printf(&c->summary, ": erase, %zu tokens", result.n_tokens);
-    const value body = OBJECT(c->mem, {"id_slot", fields_count(slot)},
+    TRY(code_of(ls_scope_slot_erase(req->served->engine, req->who.scope, slot, &result, &error),
+                &error, err));
+    strbuf_printf(&req->summary, ": erase, %zu tokens", result.n_tokens);
+    const value body = OBJECT(req->mem, {"id_slot", fields_count(slot)},
                               {"n_erased", fields_count(result.n_tokens)});
-    return call_send_json(c, body, err);
+    return api_request_send_json(req, body, err);
 }
 
-error_code slots_act(call *c, error_info *err) {
-    if (c->served->slot_folder == NULL) {
+error_code slots_act(api_request *req, error_info *err) {
+    if (req->served->slot_folder == NULL) {
         return error_set(err, ERROR_UNSUPPORTED,
                          "actions on slots need a server started with --slot-save-path");
     }
     size_t slot = 0;
-    TRY(read_slot(c->request->path, &slot, err));
-    const str action = read_action(c->request->query);
+    TRY(read_slot(req->http->path, &slot, err));
+    const str action = read_action(req->http->query);
     for (size_t i = 0; i < COUNT_OF(FILE_ACTIONS); i++) {
         if (str_is(action, FILE_ACTIONS[i].name)) {
-            return run_on_file(c, &FILE_ACTIONS[i], slot, err);
+            return run_on_file(req, &FILE_ACTIONS[i], slot, err);
         }
     }
     if (!str_is(action, "erase")) {
         return error_set(err, ERROR_INPUT, "'action' must be save, restore or erase, not '%.*s'",
                          (int)size_min(action.len, 40), action.ptr);
     }
-    return erase(c, slot, err);
+    return erase(req, slot, err);
 }

@@ -8,15 +8,15 @@
 #include "server/fields.h"
 #include "server/routes.h"
 
-static value id_with_piece(const call *c, ls_token id) {
-    const str piece = tokenizer_piece(engine_tokenizer(c->served->engine), id);
+static value id_with_piece(const api_request *req, ls_token id) {
+    const str piece = tokenizer_piece(engine_tokenizer(req->served->engine), id);
     return OBJECT(
-        c->mem, {"id", value_int(id)},
-        {"piece", utf8_is_valid(piece) ? value_str(piece) : logprobs_bytes(c->mem, piece)});
+        req->mem, {"id", value_int(id)},
+        {"piece", utf8_is_valid(piece) ? value_str(piece) : logprobs_bytes(req->mem, piece)});
 }
 
 /* As values, the ids would take thirty times their size. */
-static error_code send_ids(call *c, job_prompt tokens, error_info *err) {
+static error_code send_ids(api_request *req, generation_prompt tokens, error_info *err) {
     strbuf text = {0};
     strbuf_add(&text, STR("{\"tokens\":["));
     for (size_t i = 0; i < tokens.n_ids; i++) {
@@ -26,51 +26,53 @@ static error_code send_ids(call *c, job_prompt tokens, error_info *err) {
     strbuf_add(&text, STR("]}"));
     const bool is_whole = !text.failed;
     if (is_whole) {
-        c->status = 200;
-        http_begin(c->exchange, c->status, "application/json; charset=utf-8", false);
-        http_write(c->exchange, strbuf_str(&text));
+        req->status = 200;
+        http_begin(req->exchange, req->status, "application/json; charset=utf-8", false);
+        http_write(req->exchange, strbuf_str(&text));
     }
     strbuf_free(&text);
     return is_whole ? ERROR_NONE : error_memory(err);
 }
 
-error_code text_tokenize(call *c, error_info *err) {
+error_code text_tokenize(api_request *req, error_info *err) {
     encode_options options = {.parse_special = true};
     bool with_pieces = false;
-    job_prompt tokens;
-    TRY(field_bool(c->body, "add_special", &options.add_special, err));
-    TRY(field_bool(c->body, "parse_special", &options.parse_special, err));
-    TRY(field_bool(c->body, "with_pieces", &with_pieces, err));
-    TRY(prompts_read_tokens(c, "content", &options, &tokens, err));
+    generation_prompt tokens;
+    TRY(field_bool(req->body, "add_special", &options.add_special, err));
+    TRY(field_bool(req->body, "parse_special", &options.parse_special, err));
+    TRY(field_bool(req->body, "with_pieces", &with_pieces, err));
+    TRY(prompts_read_tokens(req, "content", &options, &tokens, err));
     if (!with_pieces) {
-        return send_ids(c, tokens, err);
+        return send_ids(req, tokens, err);
     }
-    const value list = value_list_create(c->mem);
-    for (size_t i = 0; i < tokens.n_ids && !arena_failed(c->mem); i++) {
-        value_push(c->mem, list, id_with_piece(c, tokens.ids[i]));
+    const value list = value_list_create(req->mem);
+    for (size_t i = 0; i < tokens.n_ids && !arena_failed(req->mem); i++) {
+        value_push(req->mem, list, id_with_piece(req, tokens.ids[i]));
     }
-    return call_send_json(c, OBJECT(c->mem, {"tokens", list}), err);
+    return api_request_send_json(req, OBJECT(req->mem, {"tokens", list}), err);
 }
 
-error_code text_detokenize(call *c, error_info *err) {
+error_code text_detokenize(api_request *req, error_info *err) {
     value list = {0};
-    job_prompt tokens;
-    TRY(field_list(c->body, "tokens", &list, err));
-    TRY(prompts_read_tokens(c, "tokens", NULL, &tokens, err));
+    generation_prompt tokens;
+    TRY(field_list(req->body, "tokens", &list, err));
+    TRY(prompts_read_tokens(req, "tokens", NULL, &tokens, err));
     strbuf text = {0};
-    error_code code = tokenizer_decode(engine_tokenizer(c->served->engine), tokens.ids,
+    error_code code = tokenizer_decode(engine_tokenizer(req->served->engine), tokens.ids,
                                        tokens.n_ids, true, &text, err);
     if (code == ERROR_NONE) {
-        code = call_send_json(c, OBJECT(c->mem, {"content", value_str(strbuf_str(&text))}), err);
+        code = api_request_send_json(
+            req, OBJECT(req->mem, {"content", value_str(strbuf_str(&text))}), err);
     }
     strbuf_free(&text);
     return code;
 }
 
-error_code text_apply_template(call *c, error_info *err) {
-    dialog d;
+error_code text_apply_template(api_request *req, error_info *err) {
+    chat_builder builder;
     chat_turn turn;
-    TRY(openai_messages_read(c, &d, err));
-    TRY(dialog_prepare(&d, NULL, &turn, err));
-    return call_send_json(c, OBJECT(c->mem, {"prompt", value_str(turn.prompt.text)}), err);
+    TRY(openai_input_read(req, &builder, err));
+    TRY(chat_builder_prepare(&builder, NULL, &turn, err));
+    return api_request_send_json(req, OBJECT(req->mem, {"prompt", value_str(turn.prompt.text)}),
+                                 err);
 }

@@ -21,7 +21,7 @@ static error_code read_call(void *context, value source, error_info *err) {
     str name = {0};
     TRY(field_text(source, "id", &id, err));
     TRY(read_function(source, &function, &name, err));
-    dialog_add_call(context, id, name, value_get(function, "arguments"));
+    chat_builder_add_call(context, id, name, value_get(function, "arguments"));
     return ERROR_NONE;
 }
 
@@ -36,7 +36,7 @@ static error_code refuse_old_form(value owner, const char *old, const char *name
 }
 
 static error_code read_message(void *context, value source, error_info *err) {
-    dialog *d = context;
+    chat_builder *builder = context;
     str role = {0};
     str name = {0};
     str call_id = {0};
@@ -47,27 +47,27 @@ static error_code read_message(void *context, value source, error_info *err) {
     if (!str_is(role, "assistant") && !str_is(role, "tool")) {
         TRY(field_require(source, "content", err));
     }
-    TRY(dialog_begin(d, role, name, call_id, err));
-    TRY(content_add(d, source, "content", err));
-    TRY(content_add(d, source, "refusal", err));
+    TRY(chat_builder_begin(builder, role, name, call_id, err));
+    TRY(content_add(builder, source, "content", err));
+    TRY(content_add(builder, source, "refusal", err));
     if (value_is_set(value_get(source, "audio"))) {
-        dialog_note_loss(d, "content", STR("audio"));
+        chat_builder_note_loss(builder, "content", STR("audio"));
     }
 
     const value other_spelling = value_get(source, "reasoning");
     str reasoning = other_spelling.kind == VALUE_STRING ? other_spelling.string : STR("");
     TRY(field_text(source, "reasoning_content", &reasoning, err));
-    dialog_add_reasoning(d, reasoning);
-    return field_each(source, "tool_calls", read_call, d, err);
+    chat_builder_add_reasoning(builder, reasoning);
+    return field_each(source, "tool_calls", read_call, builder, err);
 }
 
 /* The template gets it as the client wrote it. */
 static error_code read_tool(void *context, value source, error_info *err) {
-    const dialog *d = context;
+    const chat_builder *builder = context;
     value function = {0};
     str name = {0};
     TRY(read_function(source, &function, &name, err));
-    value_push(d->c->mem, d->tools, source);
+    value_push(builder->req->mem, builder->tools, source);
     return ERROR_NONE;
 }
 
@@ -77,22 +77,22 @@ static error_code name_of_choice(void *context, value choice, str *name, error_i
     return read_function(choice, &function, name, err);
 }
 
-error_code openai_messages_read(call *c, dialog *out, error_info *err) {
-    TRY(dialog_init(out, c, err));
-    TRY(field_require(c->body, "messages", err));
-    TRY(dialog_read_each(out, "messages", read_message, out, err));
+error_code openai_input_read(api_request *req, chat_builder *out, error_info *err) {
+    TRY(chat_builder_init(out, req, err));
+    TRY(field_require(req->body, "messages", err));
+    TRY(chat_builder_read_each(out, "messages", read_message, out, err));
     if (out->n_messages == 0) {
         return error_set(err, ERROR_INPUT, "'messages' must not be empty");
     }
-    if (value_is_set(value_get(c->body, "system"))) { /* as Anthropic's API has it */
-        dialog_note_loss(out, "field", STR("system"));
+    if (value_is_set(value_get(req->body, "system"))) { /* as Anthropic's API has it */
+        chat_builder_note_loss(out, "field", STR("system"));
     }
-    TRY(refuse_old_form(c->body, "functions", "tools", err));
-    TRY(field_each(c->body, "tools", read_tool, out, err));
+    TRY(refuse_old_form(req->body, "functions", "tools", err));
+    TRY(field_each(req->body, "tools", read_tool, out, err));
     TRY(tool_choice_read(out, name_of_choice, NULL, err));
 
     /* A final assistant message is the start of the reply, unless the request says otherwise. */
-    TRY(field_bool(c->body, "add_generation_prompt", &out->add_generation_prompt, err));
-    out->continue_last = out->add_generation_prompt && dialog_can_continue(out);
-    return field_bool(c->body, "continue_final_message", &out->continue_last, err);
+    TRY(field_bool(req->body, "add_generation_prompt", &out->add_generation_prompt, err));
+    out->continue_last = out->add_generation_prompt && chat_builder_can_continue(out);
+    return field_bool(req->body, "continue_final_message", &out->continue_last, err);
 }

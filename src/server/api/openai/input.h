@@ -2,4 +2,4 @@
 #pragma once
 #include "server/api/chat_builder.h"
 
-MUST_USE error_code openai_messages_read(call *c, dialog *out, error_info *err);
+MUST_USE error_code openai_input_read(api_request *req, chat_builder *out, error_info *err);

@@ -38,23 +38,23 @@ value responses_action_of(arena *mem, tool_kind kind, value arguments) {
 }
 
 /* Clients reorder the keys and fill in defaults. Either would cost the cache. */
-value responses_action_arguments(const call *c, str tool_type, value action) {
+value responses_action_arguments(const api_request *req, str tool_type, value action) {
     client_tool tool = {0};
-    client_tools_find(c, tool_type, &tool);
+    client_tools_find(req, tool_type, &tool);
     const value properties = value_get(tool.parameters, "properties");
-    const value arguments = value_dict_create(c->mem);
+    const value arguments = value_dict_create(req->mem);
     for (size_t i = 0; i < value_count(properties); i++) {
         const value key = value_key_at(properties, i);
         const value given = value_get_str(action, key.string);
         if (value_is_set(given) && (given.kind != VALUE_DICT || value_count(given) > 0)) {
-            value_set_key(c->mem, arguments, key, given);
+            value_set_key(req->mem, arguments, key, given);
         }
     }
     return arguments;
 }
 
 static error_code add_command_output(void *context, value output, error_info *err) {
-    dialog *d = context;
+    chat_builder *builder = context;
     str printed = {0};
     str errors = {0};
     value outcome = {0};
@@ -64,27 +64,28 @@ static error_code add_command_output(void *context, value output, error_info *er
     TRY(field_dict(output, "outcome", &outcome, err));
     TRY(field_int(outcome, "exit_code", INT64_MIN, INT64_MAX, &exit_code, err));
     if (printed.len > 0) {
-        dialog_add_text(d, printed);
+        chat_builder_add_text(builder, printed);
     }
     if (errors.len > 0) {
-        dialog_add_text(d, STR("Standard error:"));
-        dialog_add_text(d, errors);
+        chat_builder_add_text(builder, STR("Standard error:"));
+        chat_builder_add_text(builder, errors);
     }
     if (value_is_text(value_get(outcome, "type"), "timeout")) {
-        dialog_add_text(d, STR("The command timed out."));
+        chat_builder_add_text(builder, STR("The command timed out."));
     } else if (value_is_set(value_get(outcome, "exit_code"))) {
-        const char *line = arena_printf(d->c->mem, "Exit code: %" PRId64, exit_code);
-        dialog_add_text(d, str_from(line != NULL ? line : ""));
+        const char *line = arena_printf(builder->req->mem, "Exit code: %" PRId64, exit_code);
+        chat_builder_add_text(builder, str_from(line != NULL ? line : ""));
     }
     return ERROR_NONE;
 }
 
-error_code responses_add_shell_output(dialog *d, value item, error_info *err) {
-    return field_each(item, "output", add_command_output, d, err);
+error_code responses_add_shell_output(chat_builder *builder, value item, error_info *err) {
+    return field_each(item, "output", add_command_output, builder, err);
 }
 
-error_code responses_add_patch_output(dialog *d, value item, error_info *err) {
+error_code responses_add_patch_output(chat_builder *builder, value item, error_info *err) {
     const bool has_failed = value_is_text(value_get(item, "status"), "failed");
-    dialog_add_text(d, has_failed ? STR("The patch failed.") : STR("The patch was applied."));
-    return content_add(d, item, "output", err);
+    chat_builder_add_text(builder,
+                          has_failed ? STR("The patch failed.") : STR("The patch was applied."));
+    return content_add(builder, item, "output", err);
 }

@@ -16,22 +16,22 @@ static error_code read_message(responses_tools *tools, value item, error_info *e
     str role = {0};
     TRY(field_required_text(item, "role", &role, err));
     TRY(field_require(item, "content", err));
-    TRY(str_is(role, "assistant") ? dialog_join_assistant(tools->d, err)
-                                  : dialog_begin_role(tools->d, role, err));
-    return content_add(tools->d, item, "content", err);
+    TRY(str_is(role, "assistant") ? chat_builder_join_assistant(tools->builder, err)
+                                  : chat_builder_begin_role(tools->builder, role, err));
+    return content_add(tools->builder, item, "content", err);
 }
 
 /* What another of Codex's agents has sent. */
 static error_code read_agent_message(responses_tools *tools, value item, error_info *err) {
-    TRY(dialog_begin_role(tools->d, STR("user"), err));
-    return content_add(tools->d, item, "content", err);
+    TRY(chat_builder_begin_role(tools->builder, STR("user"), err));
+    return content_add(tools->builder, item, "content", err);
 }
 
-static error_code read_thought(dialog *d, value block, void *context, error_info *err) {
+static error_code read_thought(chat_builder *builder, value block, void *context, error_info *err) {
     (void)context;
     str text = {0};
     TRY(field_text(block, "text", &text, err));
-    dialog_add_reasoning(d, text);
+    chat_builder_add_reasoning(builder, text);
     return ERROR_NONE;
 }
 
@@ -39,26 +39,27 @@ static error_code read_reasoning(responses_tools *tools, value item, error_info 
     const char *name = value_count(value_get(item, "content")) > 0 ? "content" : "summary";
     if (value_count(value_get(item, name)) == 0) {
         if (value_is_set(value_get(item, "encrypted_content"))) { /* only its maker can read it */
-            dialog_note_loss(tools->d, "item", STR("reasoning"));
+            chat_builder_note_loss(tools->builder, "item", STR("reasoning"));
         }
         return ERROR_NONE;
     }
-    TRY(dialog_join_assistant(tools->d, err));
-    return content_each(tools->d, item, name, read_thought, NULL, err);
+    TRY(chat_builder_join_assistant(tools->builder, err));
+    return content_each(tools->builder, item, name, read_thought, NULL, err);
 }
 
-static error_code add_call(dialog *d, value item, str name, value arguments, error_info *err) {
+static error_code add_call(chat_builder *builder, value item, str name, value arguments,
+                           error_info *err) {
     str call_id = {0};
     TRY(field_text(item, "call_id", &call_id, err));
-    TRY(dialog_join_assistant(d, err));
-    dialog_add_call(d, call_id, name, arguments);
+    TRY(chat_builder_join_assistant(builder, err));
+    chat_builder_add_call(builder, call_id, name, arguments);
     return ERROR_NONE;
 }
 
 static error_code read_function_call(responses_tools *tools, value item, error_info *err) {
     str name = {0};
     TRY(responses_tools_name(tools, item, &name, err));
-    return add_call(tools->d, item, name, value_get(item, "arguments"), err);
+    return add_call(tools->builder, item, name, value_get(item, "arguments"), err);
 }
 
 static error_code read_custom_call(responses_tools *tools, value item, error_info *err) {
@@ -66,12 +67,13 @@ static error_code read_custom_call(responses_tools *tools, value item, error_inf
     str input = STR("");
     TRY(responses_tools_name(tools, item, &name, err));
     TRY(field_text(item, "input", &input, err));
-    return add_call(tools->d, item, name, OBJECT(tools->d->c->mem, {"input", value_str(input)}),
-                    err);
+    return add_call(tools->builder, item, name,
+                    OBJECT(tools->builder->req->mem, {"input", value_str(input)}), err);
 }
 
 static error_code read_search_call(responses_tools *tools, value item, error_info *err) {
-    return add_call(tools->d, item, STR(RESPONSES_SEARCH_TOOL), value_get(item, "arguments"), err);
+    return add_call(tools->builder, item, STR(RESPONSES_SEARCH_TOOL), value_get(item, "arguments"),
+                    err);
 }
 
 static error_code read_action_call(responses_tools *tools, value item, error_info *err) {
@@ -81,65 +83,66 @@ static error_code read_action_call(responses_tools *tools, value item, error_inf
     value action = {0};
     TRY(field_require(item, key, err));
     TRY(field_dict(item, key, &action, err));
-    return add_call(tools->d, item, name, responses_action_arguments(tools->d->c, name, action),
-                    err);
+    return add_call(tools->builder, item, name,
+                    responses_action_arguments(tools->builder->req, name, action), err);
 }
 
-static error_code begin_result(dialog *d, value item, error_info *err) {
+static error_code begin_result(chat_builder *builder, value item, error_info *err) {
     str call_id = {0};
     if (value_is_text(value_get(item, "type"), "local_shell_call_output")) {
         TRY(field_text(item, "id", &call_id, err)); /* as its SDK has it */
     }
     TRY(field_text(item, "call_id", &call_id, err));
-    return dialog_begin_result(d, call_id, err);
+    return chat_builder_begin_result(builder, call_id, err);
 }
 
 static error_code read_output(responses_tools *tools, value item, error_info *err) {
-    TRY(begin_result(tools->d, item, err));
-    return content_add(tools->d, item, "output", err);
+    TRY(begin_result(tools->builder, item, err));
+    return content_add(tools->builder, item, "output", err);
 }
 
 static error_code read_shell_output(responses_tools *tools, value item, error_info *err) {
-    TRY(begin_result(tools->d, item, err));
-    return responses_add_shell_output(tools->d, item, err);
+    TRY(begin_result(tools->builder, item, err));
+    return responses_add_shell_output(tools->builder, item, err);
 }
 
 static error_code read_patch_output(responses_tools *tools, value item, error_info *err) {
-    TRY(begin_result(tools->d, item, err));
-    return responses_add_patch_output(tools->d, item, err);
+    TRY(begin_result(tools->builder, item, err));
+    return responses_add_patch_output(tools->builder, item, err);
 }
 
 static error_code read_time(responses_tools *tools, value item, error_info *err) {
-    TRY(dialog_begin_role(tools->d, STR("developer"), err));
-    dialog_add_text(tools->d, STR("The time is now:"));
-    return content_add(tools->d, item, "current_time", err);
+    TRY(chat_builder_begin_role(tools->builder, STR("developer"), err));
+    chat_builder_add_text(tools->builder, STR("The time is now:"));
+    return content_add(tools->builder, item, "current_time", err);
 }
 
 static error_code read_search_output(responses_tools *tools, value item, error_info *err) {
-    TRY(begin_result(tools->d, item, err));
+    TRY(begin_result(tools->builder, item, err));
     if (value_count(value_get(item, "tools")) == 0) {
-        dialog_add_text(tools->d, STR("No tool was found."));
+        chat_builder_add_text(tools->builder, STR("No tool was found."));
     }
     return responses_tools_read(tools, item, true, err);
 }
 
 static error_code read_additional_tools(responses_tools *tools, value item, error_info *err) {
-    const bool is_late = tools->d->n_messages > 0 && !dialog_is_in(tools->d, "system");
+    const bool is_late =
+        tools->builder->n_messages > 0 && !chat_builder_is_in(tools->builder, "system");
     if (is_late) {
-        TRY(dialog_begin_role(tools->d, STR("developer"), err));
+        TRY(chat_builder_begin_role(tools->builder, STR("developer"), err));
     }
     return responses_tools_read(tools, item, is_late, err);
 }
 
 /* What OpenAI's own tools did may be anywhere in a history. Any other item that cannot be read is
  * refused if it is what the model should answer. */
-static error_code pass_over(dialog *d, str type, error_info *err) {
-    if (d->is_in_newest && !str_ends_with(type, STR("_call")) &&
+static error_code pass_over(chat_builder *builder, str type, error_info *err) {
+    if (builder->is_in_newest && !str_ends_with(type, STR("_call")) &&
         !str_is(type, "configuration_update")) {
         return error_set(err, ERROR_UNSUPPORTED, "an item of type '%.*s' is not supported",
-                         DIALOG_NAME_ARG(type));
+                         CHAT_BUILDER_NAME_ARG(type));
     }
-    dialog_note_loss(d, "item", type);
+    chat_builder_note_loss(builder, "item", type);
     return ERROR_NONE;
 }
 
@@ -176,7 +179,7 @@ static error_code read_item(void *tools, value item, error_info *err) {
             return readers[i].read(tools, item, err);
         }
     }
-    return pass_over(((responses_tools *)tools)->d, type, err);
+    return pass_over(((responses_tools *)tools)->builder, type, err);
 }
 
 static error_code refuse_stored_state(value body, error_info *err) {
@@ -193,34 +196,35 @@ static error_code refuse_stored_state(value body, error_info *err) {
 }
 
 static error_code read_input(responses_tools *tools, value body, error_info *err) {
-    dialog *d = tools->d;
+    chat_builder *builder = tools->builder;
     str instructions = {0};
     TRY(field_text(body, "instructions", &instructions, err));
     if (instructions.len > 0) {
-        TRY(dialog_begin_role(d, STR("system"), err));
-        dialog_add_text(d, instructions);
+        TRY(chat_builder_begin_role(builder, STR("system"), err));
+        chat_builder_add_text(builder, instructions);
     }
     TRY(field_require(body, "input", err));
     if (value_get(body, "input").kind != VALUE_STRING) {
-        return dialog_read_each(d, "input", read_item, tools, err);
+        return chat_builder_read_each(builder, "input", read_item, tools, err);
     }
-    TRY(dialog_begin_role(d, STR("user"), err));
-    return content_add(d, body, "input", err);
+    TRY(chat_builder_begin_role(builder, STR("user"), err));
+    return content_add(builder, body, "input", err);
 }
 
-error_code responses_input_read(call *c, dialog *out, responses_tools *tools, error_info *err) {
-    *tools = (responses_tools){.d = out, .origins = value_dict_create(c->mem)};
+error_code responses_input_read(api_request *req, chat_builder *out, responses_tools *tools,
+                                error_info *err) {
+    *tools = (responses_tools){.builder = out, .origins = value_dict_create(req->mem)};
     value text = {0};
-    TRY(refuse_stored_state(c->body, err));
-    TRY(dialog_init(out, c, err));
-    TRY(field_dict(c->body, "text", &text, err));
-    TRY(constraint_read_format(c->mem, text, "format", &out->options, err));
-    TRY(responses_tools_read(tools, c->body, false, err));
-    TRY(read_input(tools, c->body, err));
-    const value included = value_get(c->body, "include");
+    TRY(refuse_stored_state(req->body, err));
+    TRY(chat_builder_init(out, req, err));
+    TRY(field_dict(req->body, "text", &text, err));
+    TRY(constraint_read_format(req->mem, text, "format", &out->options, err));
+    TRY(responses_tools_read(tools, req->body, false, err));
+    TRY(read_input(tools, req->body, err));
+    const value included = value_get(req->body, "include");
     for (size_t i = 0; i < value_count(included); i++) {
         if (value_is_text(value_at(included, i), "message.output_text.logprobs")) {
-            dialog_note_loss(out, "include", value_at(included, i).string);
+            chat_builder_note_loss(out, "include", value_at(included, i).string);
         }
     }
     return tool_choice_read(out, responses_tools_choose, tools, err);

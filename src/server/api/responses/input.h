@@ -3,5 +3,5 @@
 #include "server/api/responses/tools.h"
 
 /* `tools` borrows `out`. */
-MUST_USE error_code responses_input_read(call *c, dialog *out, responses_tools *tools,
-                                         error_info *err);
+MUST_USE error_code responses_input_read(api_request *req, chat_builder *out,
+                                         responses_tools *tools, error_info *err);

@@ -9,5 +9,5 @@ typedef struct {
     size_t n_quotes; /* among them, but for escaped ones */
 } raw_input;
 
-/* The text that `arguments` has gained since the last call, as a string in `mem`. */
+/* The text that `arguments` has gained since the last read, as a string in `mem`. */
 value raw_input_read(raw_input *input, arena *mem, str arguments);

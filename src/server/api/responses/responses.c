@@ -1,4 +1,4 @@
-/* responses.c: the adapter for OpenAI's Responses API. An answer's parts are its output items. */
+/* responses.c: the adapter for OpenAI's Responses API. A message's parts are its output items. */
 #include "server/api/response_writer.h"
 #include "server/api/responses/actions.h"
 #include "server/api/responses/input.h"
@@ -49,55 +49,57 @@ static bool is_action(item_kind kind) {
     return items[kind].text_field == NULL;
 }
 
-static tool_origin origin_of(const reply *r, const answer_part *part) {
-    return responses_tools_find(&((const state *)r->adapter)->tools, part->name);
+static tool_origin origin_of(const response_writer *writer, const message_part *part) {
+    return responses_tools_find(&((const state *)writer->adapter)->tools, part->name);
 }
 
-static item_kind kind_of(const reply *r, const answer_part *part) {
+static item_kind kind_of(const response_writer *writer, const message_part *part) {
     static const item_kind calls[] = {
         [TOOL_FUNCTION] = ITEM_FUNCTION,       [TOOL_CUSTOM] = ITEM_CUSTOM,
         [TOOL_SEARCH] = ITEM_SEARCH,           [TOOL_SHELL] = ITEM_SHELL,
         [TOOL_LOCAL_SHELL] = ITEM_LOCAL_SHELL, [TOOL_PATCH] = ITEM_PATCH};
     return part->kind == PART_TEXT        ? ITEM_MESSAGE
            : part->kind == PART_REASONING ? ITEM_REASONING
-                                          : calls[origin_of(r, part).kind];
+                                          : calls[origin_of(writer, part).kind];
 }
 
-static value id_of(const reply *r, const answer_part *part) {
-    const char *id = arena_printf(r->mem, "%s_%s_%zu", items[kind_of(r, part)].id_prefix,
-                                  r->id + strlen(r->format->id_prefix), part->index);
+static value id_of(const response_writer *writer, const message_part *part) {
+    const char *id = arena_printf(writer->mem, "%s_%s_%zu", items[kind_of(writer, part)].id_prefix,
+                                  writer->id + strlen(writer->hooks->id_prefix), part->index);
     return value_text(id != NULL ? id : "");
 }
 
-static value text_of(const reply *r, const answer_part *part) {
-    const item_kind kind = kind_of(r, part);
-    return kind == ITEM_CUSTOM   ? raw_input_read(&(raw_input){0}, r->mem, part->text)
-           : kind == ITEM_SEARCH ? fields_parse_object(r->mem, part->text)
+static value text_of(const response_writer *writer, const message_part *part) {
+    const item_kind kind = kind_of(writer, part);
+    return kind == ITEM_CUSTOM   ? raw_input_read(&(raw_input){0}, writer->mem, part->text)
+           : kind == ITEM_SEARCH ? fields_parse_object(writer->mem, part->text)
                                  : value_str(part->text);
 }
 
-static value content_of(const reply *r, const answer_part *part) {
-    const value none = fields_if(part->kind == PART_TEXT, value_list_create(r->mem));
-    return OBJECT(r->mem, {"type", value_text(items[kind_of(r, part)].part_type)},
+static value content_of(const response_writer *writer, const message_part *part) {
+    const value none = fields_if(part->kind == PART_TEXT, value_list_create(writer->mem));
+    return OBJECT(writer->mem, {"type", value_text(items[kind_of(writer, part)].part_type)},
                   {"text", value_str(part->text)}, {"annotations", none}, {"logprobs", none});
 }
 
-static value item_of(const reply *r, const answer_part *part, bool is_done) {
-    arena *mem = r->mem;
-    const item_kind kind = kind_of(r, part);
+static value item_of(const response_writer *writer, const message_part *part, bool is_done) {
+    arena *mem = writer->mem;
+    const item_kind kind = kind_of(writer, part);
     const char *cut_status =
         kind == ITEM_PATCH ? "in_progress" : "incomplete"; /* it has no other */
     const char *status = !is_done ? "in_progress" : part->is_cut_off ? cut_status : "completed";
-    const value item = OBJECT(mem, {"id", id_of(r, part)}, {"type", value_text(items[kind].type)},
-                              {"status", value_text(status)});
+    const value item =
+        OBJECT(mem, {"id", id_of(writer, part)}, {"type", value_text(items[kind].type)},
+               {"status", value_text(status)});
     if (part->kind != PART_CALL) {
         const value none = value_list_create(mem);
         value_set(mem, item, "role", fields_if(kind == ITEM_MESSAGE, value_text("assistant")));
         value_set(mem, item, "summary", fields_if(kind == ITEM_REASONING, none));
-        value_set(mem, item, "content", is_done ? fields_list_of(mem, content_of(r, part)) : none);
+        value_set(mem, item, "content",
+                  is_done ? fields_list_of(mem, content_of(writer, part)) : none);
         return item;
     }
-    const tool_origin origin = origin_of(r, part);
+    const tool_origin origin = origin_of(writer, part);
     value_set(mem, item, "call_id", value_str(part->call_id));
     if (is_action(kind)) {
         /* A shell's commands have events of their own. */
@@ -110,76 +112,81 @@ static value item_of(const reply *r, const answer_part *part, bool is_done) {
     value_set(mem, item, "namespace", origin.namespace_name);
     value_set(mem, item, "name", fields_if(kind != ITEM_SEARCH, value_str(origin.name)));
     value_set(mem, item, "execution", fields_if(kind == ITEM_SEARCH, value_text("client")));
-    value_set(mem, item, items[kind].text_field, text_of(r, part));
+    value_set(mem, item, items[kind].text_field, text_of(writer, part));
     return item;
 }
 
-static value echo(const reply *r, const char *name, value otherwise) {
-    const value given = value_get(r->c->body, name);
+static value echo(const response_writer *writer, const char *name, value otherwise) {
+    const value given = value_get(writer->req->body, name);
     return value_is_set(given) ? given : otherwise;
 }
 
-static value response_of(const reply *r, const char *status) {
-    arena *mem = r->mem;
+static value response_of(const response_writer *writer, const char *status) {
+    arena *mem = writer->mem;
     const value null = value_null();
-    return OBJECT(mem, {"id", value_text(r->id)}, {"object", value_text("response")},
-                  {"created_at", value_int(r->created_seconds)}, {"status", value_text(status)},
-                  {"model", value_text(r->c->served->name)}, {"output", value_list_create(mem)},
-                  {"error", null}, {"incomplete_details", null}, {"usage", null},
-                  {"store", value_bool(false)}, {"metadata", echo(r, "metadata", null)},
-                  {"max_output_tokens", echo(r, "max_output_tokens", null)},
-                  {"parallel_tool_calls", echo(r, "parallel_tool_calls", value_bool(true))},
-                  {"tool_choice", echo(r, "tool_choice", value_text("auto"))},
-                  {"tools", responses_tools_accepted(mem, value_get(r->c->body, "tools"))});
+    return OBJECT(mem, {"id", value_text(writer->id)}, {"object", value_text("response")},
+                  {"created_at", value_int(writer->created_seconds)},
+                  {"status", value_text(status)}, {"model", value_text(writer->req->served->name)},
+                  {"output", value_list_create(mem)}, {"error", null}, {"incomplete_details", null},
+                  {"usage", null}, {"store", value_bool(false)},
+                  {"metadata", echo(writer, "metadata", null)},
+                  {"max_output_tokens", echo(writer, "max_output_tokens", null)},
+                  {"parallel_tool_calls", echo(writer, "parallel_tool_calls", value_bool(true))},
+                  {"tool_choice", echo(writer, "tool_choice", value_text("auto"))},
+                  {"tools", responses_tools_accepted(mem, value_get(writer->req->body, "tools"))});
 }
 
-static value usage_of(const reply *r) {
-    const value input = OBJECT(r->mem, {"cached_tokens", fields_count(r->usage.n_reused)},
+static value usage_of(const response_writer *writer) {
+    const value input = OBJECT(writer->mem, {"cached_tokens", fields_count(writer->usage.n_reused)},
                                {"cache_write_tokens", value_int(0)});
-    const value output = OBJECT(r->mem, {"reasoning_tokens", fields_count(r->n_reasoning_tokens)});
+    const value output =
+        OBJECT(writer->mem, {"reasoning_tokens", fields_count(writer->n_reasoning_tokens)});
     return OBJECT(
-        r->mem, {"input_tokens", fields_count(r->usage.n_prompt)}, {"input_tokens_details", input},
-        {"output_tokens", fields_count(r->usage.n_generated)}, {"output_tokens_details", output},
-        {"total_tokens", fields_count(r->usage.n_prompt + r->usage.n_generated)});
+        writer->mem, {"input_tokens", fields_count(writer->usage.n_prompt)},
+        {"input_tokens_details", input}, {"output_tokens", fields_count(writer->usage.n_generated)},
+        {"output_tokens_details", output},
+        {"total_tokens", fields_count(writer->usage.n_prompt + writer->usage.n_generated)});
 }
 
-static value whole(const reply *r, const job_event *outputs, size_t n_outputs) {
+static value whole(const response_writer *writer, const generation_event *outputs,
+                   size_t n_outputs) {
     ASSERT(n_outputs == 1);
-    arena *mem = r->mem;
-    const bool is_complete = job_event_is_complete(outputs);
-    const value response = response_of(r, is_complete ? "completed" : "incomplete");
-    for (size_t i = 0; i < answer_part_count(outputs->answer); i++) {
-        const answer_part part = answer_part_at(outputs->answer, i);
-        value_push(mem, value_get(response, "output"), item_of(r, &part, true));
+    arena *mem = writer->mem;
+    const bool is_complete = generation_event_is_complete(outputs);
+    const value response = response_of(writer, is_complete ? "completed" : "incomplete");
+    for (size_t i = 0; i < message_parts_count(outputs->parts); i++) {
+        const message_part part = message_parts_at(outputs->parts, i);
+        value_push(mem, value_get(response, "output"), item_of(writer, &part, true));
     }
     if (!is_complete) {
         value_set(mem, response, "incomplete_details",
                   OBJECT(mem, {"reason", value_text("max_output_tokens")}));
     }
-    value_set(mem, response, "usage", usage_of(r));
-    value_set(mem, response, "timings", usage_timings(mem, &r->usage));
+    value_set(mem, response, "usage", usage_of(writer));
+    value_set(mem, response, "timings", usage_timings(mem, &writer->usage));
     return response;
 }
 
 /* Gives the event, which may still be added to. */
-static value send_event(reply *r, const char *type, const char *key, value item) {
-    state *s = r->adapter;
-    const value event = OBJECT(r->mem, {"type", value_text(type)},
+static value send_event(response_writer *writer, const char *type, const char *key, value item) {
+    state *s = writer->adapter;
+    const value event = OBJECT(writer->mem, {"type", value_text(type)},
                                {"sequence_number", fields_count(s->n_events++)}, {key, item});
-    reply_send(r, event);
+    response_writer_send(writer, event);
     return event;
 }
 
-static void send_item(reply *r, const char *type, const answer_part *part, bool is_done) {
-    const value event = send_event(r, type, "item", item_of(r, part, is_done));
-    value_set(r->mem, event, "output_index", fields_count(part->index));
+static void send_item(response_writer *writer, const char *type, const message_part *part,
+                      bool is_done) {
+    const value event = send_event(writer, type, "item", item_of(writer, part, is_done));
+    value_set(writer->mem, event, "output_index", fields_count(part->index));
 }
 
-static void send_inside(reply *r, const char *type, const answer_part *part, const char *key,
-                        value item) {
-    arena *mem = r->mem;
-    const value event = send_event(r, type, key, item);
-    value_set(mem, event, "item_id", id_of(r, part));
+static void send_inside(response_writer *writer, const char *type, const message_part *part,
+                        const char *key, value item) {
+    arena *mem = writer->mem;
+    const value event = send_event(writer, type, key, item);
+    value_set(mem, event, "item_id", id_of(writer, part));
     value_set(mem, event, "output_index", fields_count(part->index));
     value_set(mem, event, "content_index", fields_if(part->kind != PART_CALL, value_int(0)));
     value_set(
@@ -187,42 +194,43 @@ static void send_inside(reply *r, const char *type, const answer_part *part, con
         fields_if(part->kind == PART_TEXT && item.kind == VALUE_STRING, value_list_create(mem)));
 }
 
-static void send_command(reply *r, const char *type, const answer_part *part, size_t index,
-                         const char *key, value text) {
-    const value event = send_event(r, type, key, text);
-    value_set(r->mem, event, "output_index", fields_count(part->index));
-    value_set(r->mem, event, "command_index", fields_count(index));
+static void send_command(response_writer *writer, const char *type, const message_part *part,
+                         size_t index, const char *key, value text) {
+    const value event = send_event(writer, type, key, text);
+    value_set(writer->mem, event, "output_index", fields_count(part->index));
+    value_set(writer->mem, event, "command_index", fields_count(index));
 }
 
 /* Codex runs every call that is done, and only broken JSON would show it that one was cut. */
-static bool may_be_done(const reply *r, const answer_part *part) {
-    const item_kind kind = kind_of(r, part);
+static bool may_be_done(const response_writer *writer, const message_part *part) {
+    const item_kind kind = kind_of(writer, part);
     return !part->is_cut_off || (kind != ITEM_CUSTOM && !is_action(kind)) ||
-           ((const state *)r->adapter)->max_output_tokens >= 0;
+           ((const state *)writer->adapter)->max_output_tokens >= 0;
 }
 
 /* All at once, when it is whole: even its first event has the action. */
-static void send_action(reply *r, const answer_part *part) {
-    send_item(r, "response.output_item.added", part, false);
-    const value commands = value_get(value_get(item_of(r, part, true), "action"), "commands");
+static void send_action(response_writer *writer, const message_part *part) {
+    send_item(writer, "response.output_item.added", part, false);
+    const value commands = value_get(value_get(item_of(writer, part, true), "action"), "commands");
     for (size_t i = 0; i < value_count(commands); i++) {
         const value command = value_at(commands, i);
-        send_command(r, "response.shell_call_command.added", part, i, "command", value_text(""));
-        send_command(r, "response.shell_call_command.delta", part, i, "delta", command);
-        send_command(r, "response.shell_call_command.done", part, i, "command", command);
+        send_command(writer, "response.shell_call_command.added", part, i, "command",
+                     value_text(""));
+        send_command(writer, "response.shell_call_command.delta", part, i, "delta", command);
+        send_command(writer, "response.shell_call_command.done", part, i, "command", command);
     }
-    if (may_be_done(r, part)) {
-        send_item(r, "response.output_item.done", part, true);
+    if (may_be_done(writer, part)) {
+        send_item(writer, "response.output_item.done", part, true);
     }
 }
 
-static void send_step(reply *r, const answer_step *step) {
-    state *s = r->adapter;
-    const answer_part *part = &step->part;
-    const item_kind kind = kind_of(r, part);
+static void send_step(response_writer *writer, const part_step *step) {
+    state *s = writer->adapter;
+    const message_part *part = &step->part;
+    const item_kind kind = kind_of(writer, part);
     if (is_action(kind)) {
         if (step->kind == STEP_CLOSE) {
-            send_action(r, part);
+            send_action(writer, part);
         }
         return;
     }
@@ -230,88 +238,92 @@ static void send_step(reply *r, const answer_step *step) {
     const bool is_streamed = items[kind].delta_event != NULL;
     if (step->kind == STEP_OPEN) {
         s->input = (raw_input){0};
-        send_item(r, "response.output_item.added", part, false);
+        send_item(writer, "response.output_item.added", part, false);
         if (has_content) {
-            send_inside(r, "response.content_part.added", part, "part", content_of(r, part));
+            send_inside(writer, "response.content_part.added", part, "part",
+                        content_of(writer, part));
         }
     } else if (step->kind == STEP_ADD) {
-        const value added = kind == ITEM_CUSTOM ? raw_input_read(&s->input, r->mem, part->text)
+        const value added = kind == ITEM_CUSTOM ? raw_input_read(&s->input, writer->mem, part->text)
                                                 : value_str(step->added);
         if (is_streamed && added.string.len > 0) {
-            send_inside(r, items[kind].delta_event, part, "delta", added);
+            send_inside(writer, items[kind].delta_event, part, "delta", added);
         }
-    } else if (may_be_done(r, part)) {
+    } else if (may_be_done(writer, part)) {
         if (is_streamed) {
-            send_inside(r, items[kind].done_event, part, items[kind].text_field, text_of(r, part));
+            send_inside(writer, items[kind].done_event, part, items[kind].text_field,
+                        text_of(writer, part));
         }
         if (has_content) {
-            send_inside(r, "response.content_part.done", part, "part", content_of(r, part));
+            send_inside(writer, "response.content_part.done", part, "part",
+                        content_of(writer, part));
         }
-        send_item(r, "response.output_item.done", part, true);
+        send_item(writer, "response.output_item.done", part, true);
     }
 }
 
 /* Codex counts only events as signs of life. */
-static void on_silence(reply *r) {
-    send_event(r, "response.in_progress", "response", response_of(r, "in_progress"));
+static void on_silence(response_writer *writer) {
+    send_event(writer, "response.in_progress", "response", response_of(writer, "in_progress"));
 }
 
-static void on_begin(reply *r) {
-    send_event(r, "response.created", "response", response_of(r, "in_progress"));
-    on_silence(r);
+static void on_begin(response_writer *writer) {
+    send_event(writer, "response.created", "response", response_of(writer, "in_progress"));
+    on_silence(writer);
 }
 
-static void on_event(reply *r, const job_event *event) {
-    for (size_t i = 0; event->kind == JOB_TEXT && i < answer_step_count(event->answer); i++) {
-        const answer_step step = answer_step_at(event->answer, i);
-        send_step(r, &step);
+static void on_event(response_writer *writer, const generation_event *event) {
+    for (size_t i = 0; event->kind == GENERATION_TEXT && i < message_parts_step_count(event->parts);
+         i++) {
+        const part_step step = message_parts_step_at(event->parts, i);
+        send_step(writer, &step);
     }
-    if (event->kind == JOB_STOP) {
+    if (event->kind == GENERATION_STOP) {
         /* Codex sets no limit. It takes `response.incomplete` for a broken stream, and would ask
          * for the same reply again. */
-        const state *s = r->adapter;
-        const bool is_own_limit = s->max_output_tokens >= 0 && !job_event_is_complete(event);
-        send_event(r, is_own_limit ? "response.incomplete" : "response.completed", "response",
-                   whole(r, event, 1));
+        const state *s = writer->adapter;
+        const bool is_own_limit = s->max_output_tokens >= 0 && !generation_event_is_complete(event);
+        send_event(writer, is_own_limit ? "response.incomplete" : "response.completed", "response",
+                   whole(writer, event, 1));
     }
 }
 
-static void on_failure(reply *r, value error) {
-    const value response = response_of(r, "failed");
-    value_set(r->mem, response, "error", error);
-    send_event(r, "response.failed", "response", response);
+static void on_failure(response_writer *writer, value error) {
+    const value response = response_of(writer, "failed");
+    value_set(writer->mem, response, "error", error);
+    send_event(writer, "response.failed", "response", response);
 }
 
-error_code responses_create(call *c, error_info *err) {
-    static const reply_format format = {.id_prefix = "resp_",
-                                        .call_prefix = "call_",
-                                        .is_single = true,
-                                        .whole = whole,
-                                        .on_begin = on_begin,
-                                        .on_event = on_event,
-                                        .on_silence = on_silence,
-                                        .on_failure = on_failure};
-    reply r;
-    dialog d;
+error_code responses_create(api_request *req, error_info *err) {
+    static const response_hooks hooks = {.id_prefix = "resp_",
+                                         .call_prefix = "call_",
+                                         .is_single = true,
+                                         .whole = whole,
+                                         .on_begin = on_begin,
+                                         .on_event = on_event,
+                                         .on_silence = on_silence,
+                                         .on_failure = on_failure};
+    response_writer writer;
+    chat_builder builder;
     state s = {.max_output_tokens = -1};
-    TRY(reply_init(&r, c, &format, err));
-    r.adapter = &s;
-    TRY(field_int(c->body, "max_output_tokens", 0, INT64_MAX, &s.max_output_tokens, err));
+    TRY(response_writer_init(&writer, req, &hooks, err));
+    writer.adapter = &s;
+    TRY(field_int(req->body, "max_output_tokens", 0, INT64_MAX, &s.max_output_tokens, err));
     if (s.max_output_tokens >= 0) {
-        r.spec.options.max_tokens = (size_t)s.max_output_tokens;
+        writer.spec.options.max_tokens = (size_t)s.max_output_tokens;
     }
-    TRY(responses_input_read(c, &d, &s.tools, err));
-    TRY(reply_to_dialog(&r, &d, err));
-    return reply_run(&r, err);
+    TRY(responses_input_read(req, &builder, &s.tools, err));
+    TRY(response_writer_set_chat(&writer, &builder, err));
+    return response_writer_run(&writer, err);
 }
 
-error_code responses_count_tokens(call *c, error_info *err) {
-    dialog d;
+error_code responses_count_tokens(api_request *req, error_info *err) {
+    chat_builder builder;
     responses_tools tools;
     chat_turn turn;
-    TRY(responses_input_read(c, &d, &tools, err));
-    TRY(dialog_prepare(&d, NULL, &turn, err));
-    const value body = OBJECT(c->mem, {"object", value_text("response.input_tokens")},
+    TRY(responses_input_read(req, &builder, &tools, err));
+    TRY(chat_builder_prepare(&builder, NULL, &turn, err));
+    const value body = OBJECT(req->mem, {"object", value_text("response.input_tokens")},
                               {"input_tokens", fields_count(turn.n_tokens)});
-    return call_send_json(c, body, err);
+    return api_request_send_json(req, body, err);
 }

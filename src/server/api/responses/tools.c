@@ -77,7 +77,7 @@ value responses_tools_accepted(arena *mem, value tools) {
 error_code responses_tools_name(const responses_tools *tools, value item, str *name,
                                 error_info *err) {
     TRY(field_required_text(item, "name", name, err));
-    return flatten(tools->d->c->mem, value_get(item, "namespace"), *name, name, err);
+    return flatten(tools->builder->req->mem, value_get(item, "namespace"), *name, name, err);
 }
 
 error_code responses_tools_choose(void *tools, value choice, str *name, error_info *err) {
@@ -86,7 +86,7 @@ error_code responses_tools_choose(void *tools, value choice, str *name, error_in
     TRY(field_text(choice, "type", name, err));
     if (name->ptr != NULL && !find_kind(choice, &kind)) {
         return error_set(err, ERROR_UNSUPPORTED, "a tool of type '%.*s' cannot run here",
-                         DIALOG_NAME_ARG(*name));
+                         CHAT_BUILDER_NAME_ARG(*name));
     }
     return has_own_name(kind) ? responses_tools_name(tools, choice, name, err) : ERROR_NONE;
 }
@@ -107,7 +107,7 @@ static void add_paragraph(arena *mem, value paragraphs, value text) {
 }
 
 static value describe(reader *r, value source, value description) {
-    arena *mem = r->tools->d->c->mem;
+    arena *mem = r->tools->builder->req->mem;
     const value paragraphs = value_list_create(mem);
     if (!r->has_described_space) {
         add_paragraph(mem, paragraphs, value_get(r->space, "description"));
@@ -138,8 +138,8 @@ static value raw_input_schema(arena *mem) {
 }
 
 static error_code add_tool(reader *r, value source, tool_kind kind, error_info *err) {
-    dialog *d = r->tools->d;
-    arena *mem = d->c->mem;
+    chat_builder *builder = r->tools->builder;
+    arena *mem = builder->req->mem;
     const value space_name = value_get(r->space, "name");
     const str type = value_get(source, "type").string;
     str name = type;
@@ -162,15 +162,15 @@ static error_code add_tool(reader *r, value source, tool_kind kind, error_info *
     client_tool given = {value_get(source, "description"), kind == TOOL_CUSTOM
                                                                ? raw_input_schema(mem)
                                                                : value_get(source, "parameters")};
-    client_tools_find(d->c, type, &given);
-    const value tool =
-        dialog_make_tool(mem, flat_name, describe(r, source, given.description), given.parameters);
+    client_tools_find(builder->req, type, &given);
+    const value tool = chat_builder_make_tool(
+        mem, flat_name, describe(r, source, given.description), given.parameters);
     tools_copy_strict(mem, tool, source);
     /* Without a search of the client's, nothing would ever load a deferred tool. */
     if (r->is_late) {
-        dialog_add_late_tool(d, tool);
+        chat_builder_add_late_tool(builder, tool);
     } else if (!is_taken && !(is_deferred && r->tools->can_search)) {
-        value_push(mem, d->tools, tool);
+        value_push(mem, builder->tools, tool);
     }
     return ERROR_NONE;
 }
@@ -189,7 +189,7 @@ static error_code read_tool(void *context, value source, error_info *err) {
     if (is_run_by_client(source, &kind)) {
         return add_tool(r, source, kind, err);
     }
-    dialog_note_loss(r->tools->d, "tool", type);
+    chat_builder_note_loss(r->tools->builder, "tool", type);
     return ERROR_NONE;
 }
 

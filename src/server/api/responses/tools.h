@@ -22,7 +22,7 @@ typedef enum {
 } tool_kind;
 
 typedef struct {
-    dialog *d;
+    chat_builder *builder;
     value origins; /* by the function's name; starts as an empty dict */
     bool can_search;
 } responses_tools;
@@ -34,7 +34,7 @@ typedef struct {
     value namespace_name; /* or undefined */
 } tool_origin;
 
-/* The list `tools` of `owner`. Late ones are described in the dialog's last message. */
+/* The list `tools` of `owner`. Late ones are described in the conversation's last message. */
 MUST_USE error_code responses_tools_read(responses_tools *tools, value owner, bool is_late,
                                          error_info *err);
 /* Those of the list `tools` that the model is told of. */
