@@ -1,4 +1,4 @@
-/* api_request.c: JSON responses, server-sent events, and errors in each protocol's shape. */
+/* api_request.c: JSON responses, server-sent events, and errors. */
 #include "server/api_request.h"
 
 #include <stdio.h>
@@ -6,42 +6,12 @@
 #include "base/json.h"
 #include "base/os.h"
 #include "engine/introspect.h"
-#include "server/fields.h"
 
 #define JSON_TYPE "application/json; charset=utf-8"
 
-#define INVALID "invalid_request_error"
 #define MORE_LOSSES "..."
 
 enum { MAX_LOSS_BYTES = 80 };
-
-static const struct {
-    int status;
-    const char *type; /* llama-server's */
-    const char *anthropic_type;
-    const char *openai_code; /* or NULL */
-} faults[] = {
-    [FAULT_INVALID] = {400, INVALID, INVALID, NULL},
-    [FAULT_UNSUPPORTED] = {400, "not_supported_error", INVALID, "unsupported_parameter"},
-    [FAULT_CONTEXT] = {400, "exceed_context_size_error", INVALID, "context_length_exceeded"},
-    [FAULT_NOT_FOUND] = {404, "not_found_error", "not_found_error", "not_found"},
-    [FAULT_METHOD] = {405, INVALID, INVALID, "method_not_allowed"},
-    [FAULT_HUNG_UP] = {499, "client_closed_request", INVALID, NULL},
-    [FAULT_UNAVAILABLE] = {503, "unavailable_error", "overloaded_error", "server_error"},
-    [FAULT_SERVER] = {500, "server_error", "api_error", "server_error"},
-    [FAULT_NO_KEY] = {401, "authentication_error", "authentication_error", "invalid_api_key"},
-    [FAULT_FORBIDDEN] = {403, "permission_error", "permission_error", "permission_denied"},
-    [FAULT_TIMEOUT] = {408, "timeout_error", "timeout_error", "timeout"},
-    [FAULT_BODY_SIZE] = {413, "request_too_large", "request_too_large", "request_too_large"},
-    [FAULT_HEAD_SIZE] = {431, "request_too_large", "request_too_large", "request_too_large"},
-};
-
-static const fault_kind fault_of_code[] = {
-    [ERROR_INPUT] = FAULT_INVALID,           [ERROR_LIMIT] = FAULT_INVALID,
-    [ERROR_UNSUPPORTED] = FAULT_UNSUPPORTED, [ERROR_NOT_FOUND] = FAULT_NOT_FOUND,
-    [ERROR_MEMORY] = FAULT_UNAVAILABLE,      [ERROR_IO] = FAULT_SERVER,
-    [ERROR_INTERNAL] = FAULT_SERVER,
-};
 
 void api_request_note_loss(api_request *req, const char *what) {
     char name[MAX_LOSS_BYTES + 1] = "";
@@ -90,7 +60,7 @@ static bool send_value(api_request *req, int status, const arena *mem, value v) 
     }
     const bool is_event = req->status != 0;
     strbuf text = {0};
-    if (is_event && req->shape != SHAPE_LLAMA) {
+    if (is_event && req->protocol->names_events) {
         strbuf_printf(&text, "event: %.*s\n", STR_ARG(value_get(v, "type").string));
     }
     strbuf_add(&text, is_event ? STR("data: ") : STR(""));
@@ -119,18 +89,13 @@ error_code api_request_refuse_length(api_request *req, size_t n_prompt_tokens, e
     const size_t context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
     req->fault = FAULT_CONTEXT;
     req->n_prompt_tokens = n_prompt_tokens;
-    /* Agents know by these words that they should shorten the conversation. */
-    if (req->shape == SHAPE_ANTHROPIC) {
-        return error_set(err, ERROR_LIMIT, "prompt is too long: %zu tokens > %zu maximum",
-                         n_prompt_tokens, size_min(context_tokens, n_prompt_tokens - 1));
+    if (req->protocol->explain_length != NULL) {
+        req->protocol->explain_length(n_prompt_tokens, context_tokens, err);
+        return ERROR_LIMIT;
     }
     return error_set(err, ERROR_LIMIT,
                      "request (%zu tokens) exceeds the available context size (%zu tokens)",
                      n_prompt_tokens, context_tokens);
-}
-
-static fault_kind fault_of(const api_request *req, error_code code) {
-    return req->fault != FAULT_FROM_CODE ? req->fault : fault_of_code[code];
 }
 
 error_code api_request_check_model(api_request *req, error_info *err) {
@@ -147,7 +112,7 @@ void api_request_settle_fault(api_request *req, error_code code, error_info *err
     if (req->fault != FAULT_FROM_CODE) {
         return;
     }
-    req->fault = fault_of_code[code];
+    req->fault = fault_of_code(code);
     if (code == ERROR_MEMORY && req->mem != NULL && arena_reached_limit(req->mem)) {
         req->fault = FAULT_SERVER; /* to try again would not help */
         error_format(err, "the request needs more memory than the limit of %zu MiB",
@@ -161,60 +126,33 @@ void api_request_settle_fault(api_request *req, error_code code, error_info *err
     }
 }
 
-int api_request_fault_status(const api_request *req) {
-    return faults[req->fault].status;
+value api_request_describe_error(const api_request *req, arena *mem, const error_info *err) {
+    api_error error = {
+        .fault = req->fault, .message = err->message, .is_in_stream = req->status != 0};
+    if (req->fault == FAULT_CONTEXT) {
+        error.n_prompt_tokens = req->n_prompt_tokens;
+        error.context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
+    }
+    return req->protocol->describe_error(mem, &error);
 }
 
-const char *api_request_fault_name(const api_request *req) {
-    return faults[req->fault].type;
-}
-
-value api_request_describe_error(const api_request *req, arena *mem, error_code code,
-                                 const error_info *err) {
-    const fault_kind fault = fault_of(req, code);
-    const value message = value_text(err->message);
-    if (req->shape == SHAPE_ANTHROPIC) {
-        return OBJECT(mem, {"type", value_text(faults[fault].anthropic_type)},
-                      {"message", message});
-    }
-    if (req->shape == SHAPE_RESPONSES) {
-        const char *name = faults[fault].openai_code;
-        return OBJECT(mem, {"message", message},
-                      {"type", value_text(faults[fault].status < 500 ? INVALID : "server_error")},
-                      {"param", value_null()},
-                      {"code", name != NULL ? value_text(name) : value_null()});
-    }
-    const value details = OBJECT(mem, {"code", value_int(faults[fault].status)},
-                                 {"message", message}, {"type", value_text(faults[fault].type)});
-    if (fault == FAULT_CONTEXT) {
-        const size_t context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
-        value_set(mem, details, "n_prompt_tokens", fields_count(req->n_prompt_tokens));
-        value_set(mem, details, "n_ctx", fields_count(context_tokens));
-    }
-    return details;
-}
-
-static bool send_error(api_request *req, error_code code, const error_info *err) {
+static bool send_error(api_request *req, const error_info *err) {
     arena *mem = arena_create(); /* the request's own may be what ran out */
     if (mem == NULL) {
         return false;
     }
-    const bool is_typed =
-        req->shape == SHAPE_ANTHROPIC || (req->shape == SHAPE_RESPONSES && req->status != 0);
-    const value details = api_request_describe_error(req, mem, code, err);
-    const bool is_sent = send_value(
-        req, faults[fault_of(req, code)].status, mem,
-        OBJECT(mem, {"type", fields_if(is_typed, value_text("error"))}, {"error", details}));
+    const bool is_sent =
+        send_value(req, fault_status(req->fault), mem, api_request_describe_error(req, mem, err));
     arena_destroy(mem);
     return is_sent;
 }
 
-void api_request_send_error(api_request *req, error_code code, const error_info *err) {
-    if (req->status == 0 && fault_of(req, code) == FAULT_UNAVAILABLE) {
+void api_request_send_error(api_request *req, const error_info *err) {
+    if (req->status == 0 && req->fault == FAULT_UNAVAILABLE) {
         http_add_header(req->exchange, "Retry-After", STR("1"));
     }
-    if (!req->has_sent_error && !send_error(req, code, err)) {
-        req->status = req->status != 0 ? req->status : faults[FAULT_UNAVAILABLE].status;
+    if (!req->has_sent_error && !send_error(req, err)) {
+        req->status = req->status != 0 ? req->status : fault_status(FAULT_UNAVAILABLE);
         http_abandon(req->exchange);
     }
 }

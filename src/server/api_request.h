@@ -3,27 +3,8 @@
 #pragma once
 #include "http/server.h"
 #include "server/monitor/request_stats.h"
+#include "server/protocol.h"
 #include "server/server.h"
-
-typedef enum {
-    FAULT_FROM_CODE, /* whichever the error's code implies */
-    FAULT_INVALID,
-    FAULT_UNSUPPORTED,
-    FAULT_CONTEXT,
-    FAULT_NOT_FOUND,
-    FAULT_METHOD,
-    FAULT_HUNG_UP,
-    FAULT_UNAVAILABLE,
-    FAULT_SERVER,
-    FAULT_NO_KEY,
-    FAULT_FORBIDDEN,
-    FAULT_TIMEOUT,
-    FAULT_BODY_SIZE,
-    FAULT_HEAD_SIZE,
-} fault_kind;
-
-/* The protocol whose clients read a route's errors. */
-typedef enum { SHAPE_LLAMA, SHAPE_ANTHROPIC, SHAPE_RESPONSES } error_shape;
 
 /* How an output ended. */
 typedef enum {
@@ -55,13 +36,13 @@ typedef struct {
     request_stats *stats;
     requester who;
     const http_request *http;
-    const char *whole_path; /* with the prefix, which the request's lacks */
+    const char *whole_path; /* with the prefix, which that of `http` lacks */
     uint64_t number;        /* in the log, from 1, if it is to generate */
     uint64_t begin_ns;
     http_exchange *exchange;
     arena *mem; /* lives as long as the request */
     value body;
-    error_shape shape;
+    const protocol *protocol;
 
     int status; /* 0 until the response begins */
     uint64_t last_write_ns, last_progress_ns;
@@ -95,11 +76,7 @@ MUST_USE error_code api_request_refuse_length(api_request *req, size_t n_prompt_
 MUST_USE error_code api_request_check_model(api_request *req, error_info *err);
 /* Gives a request that has failed its fault, and the true cause if the model has changed. */
 void api_request_settle_fault(api_request *req, error_code code, error_info *err);
-/* These two need a settled fault. */
-int api_request_fault_status(const api_request *req);
-const char *api_request_fault_name(const api_request *req);
-/* What the protocol puts under "error". */
-value api_request_describe_error(const api_request *req, arena *mem, error_code code,
-                                 const error_info *err);
+/* In the protocol's shape. This and the next need a settled fault. */
+value api_request_describe_error(const api_request *req, arena *mem, const error_info *err);
 /* As the whole response or, once a stream has begun, as its last event. */
-void api_request_send_error(api_request *req, error_code code, const error_info *err);
+void api_request_send_error(api_request *req, const error_info *err);

@@ -46,7 +46,7 @@ static error_code send_file(api_request *req, __attribute__((unused)) error_info
 }
 
 const route *page_find_route(const char *path) {
-    static const route PAGE = {"GET", "/", send_file, SHAPE_LLAMA,
+    static const route PAGE = {"GET", "/", send_file, ROUTES_DEFAULT_PROTOCOL,
                                ROUTE_PUBLIC | ROUTE_POLLED | ROUTE_PAGE};
     return find_file(path) != NULL ? &PAGE : NULL;
 }

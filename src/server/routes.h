@@ -18,7 +18,7 @@ typedef struct {
     const char *method;
     const char *path; /* one that ends in a slash takes an argument after it */
     route_handler *handle;
-    error_shape shape;
+    const protocol *protocol;
     unsigned flags;
 } route;
 
@@ -27,6 +27,10 @@ const route *routes_find(const char *path);
 
 /* Fails, with the cause, if the model cannot run requests. */
 MUST_USE error_code health_check(api_request *req, error_info *err);
+
+extern const protocol openai_protocol, responses_protocol, anthropic_protocol, llama_protocol;
+/* For a path that no protocol has. */
+#define ROUTES_DEFAULT_PROTOCOL (&llama_protocol)
 
 route_handler health_report, info_models, info_props;
 route_handler metrics_list, live_view;

@@ -78,7 +78,7 @@ static void find_route(admission *adm) {
         adm->route = srv->options.has_page ? page_find_route(adm->http.path) : NULL;
         adm->route = adm->route != NULL ? adm->route : routes_find(adm->http.path);
     }
-    adm->req.shape = adm->route != NULL ? adm->route->shape : SHAPE_LLAMA;
+    adm->req.protocol = adm->route != NULL ? adm->route->protocol : ROUTES_DEFAULT_PROTOCOL;
 }
 
 static void identify(admission *adm) {
@@ -213,8 +213,7 @@ static void record(const admission *adm, const char *cause) {
     const bool is_polled = has_flag(adm, ROUTE_POLLED);
     request_stats_entry entry = {.generates = req->number > 0,
                                  .is_listed = req->number > 0 || (cause != NULL && !is_polled),
-                                 .status =
-                                     cause != NULL ? api_request_fault_status(req) : req->status,
+                                 .status = cause != NULL ? fault_status(req->fault) : req->status,
                                  .end_ns = end_ns,
                                  .duration_ns = end_ns - req->begin_ns,
                                  .usage = req->usage};
@@ -247,7 +246,7 @@ static void handle(void *context, const http_request *request, http_exchange *ex
     }
     if (code != ERROR_NONE) {
         api_request_settle_fault(&adm.req, code, &err);
-        api_request_send_error(&adm.req, code, &err);
+        api_request_send_error(&adm.req, &err);
     }
     if (adm.has_entered) {
         idle_unload_leave(srv->idle, needs_model(&adm));

@@ -91,7 +91,7 @@ error_code chat_settings_read(const api_request *req, chat_options *options, val
     TRY(read_thinking(req->body, own, options, err));
     TRY(read_reasoning_format(req->body, options, err));
     /* Blocks come one after another, so two that grow together would alternate at each token. */
-    if (req->shape != SHAPE_LLAMA && options->reasoning_format == CHAT_REASONING_BOTH) {
+    if (req->protocol->has_blocks && options->reasoning_format == CHAT_REASONING_BOTH) {
         options->reasoning_format = CHAT_REASONING_SEPARATE;
     }
     bool is_lazy = false;

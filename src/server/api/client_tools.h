@@ -3,6 +3,11 @@
 #pragma once
 #include "server/api_request.h"
 
+/* A type that ends in '_' stands for all its versions. The first row that matches counts. */
+struct client_tool_row {
+    const char *type, *description, *schema;
+};
+
 typedef struct {
     value description;
     value parameters; /* a JSON Schema */

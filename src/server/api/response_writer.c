@@ -59,7 +59,7 @@ error_code response_writer_init(response_writer *writer, api_request *req,
         return error_set(err, ERROR_UNSUPPORTED, "'post_sampling_probs' is not supported");
     }
 
-    const int64_t max_choices = hooks->is_single ? 1 : MAX_CHOICES;
+    const int64_t max_choices = req->protocol->has_choices ? MAX_CHOICES : 1;
     str any_model = {0};
     value stream_options = {0};
     int64_t n_choices = 1;
@@ -100,7 +100,7 @@ error_code response_writer_set_chat(response_writer *writer, chat_builder *build
     writer->spec.prompts = prompt;
     writer->spec.n_prompts = 1;
     writer->spec.turn = turn;
-    writer->spec.call_prefix = writer->hooks->call_prefix;
+    writer->spec.call_prefix = writer->req->protocol->call_prefix;
     return ERROR_NONE;
 }
 
@@ -197,10 +197,10 @@ static error_code run_hook(response_writer *writer, void (*hook)(response_writer
 }
 
 static error_code keep_alive(response_writer *writer, error_info *err) {
-    if (writer->hooks->on_silence == NULL) {
+    if (writer->req->protocol->keep_alive == NULL) {
         api_request_send_text(writer->req, STR(":\n\n"));
     }
-    return run_hook(writer, writer->hooks->on_silence, err);
+    return run_hook(writer, writer->req->protocol->keep_alive, err);
 }
 
 static void sum_up(response_writer *writer, const generation *gen) {
@@ -284,21 +284,22 @@ static error_code run_streamed(response_writer *writer, generation *gen, error_i
         TRY(send_batch(writer, err));
     }
     TRY(run_hook(writer, writer->hooks->on_end, err));
-    if (writer->hooks->stream_end != NULL) {
-        api_request_send_text(writer->req, str_from(writer->hooks->stream_end));
+    if (writer->req->protocol->stream_end != NULL) {
+        api_request_send_text(writer->req, str_from(writer->req->protocol->stream_end));
     }
     return ERROR_NONE;
 }
 
 /* Where this fails in turn, the caller's plain error event is all that the client gets. */
-static void report_in_stream(response_writer *writer, error_code code, const error_info *err) {
+static void report_in_stream(response_writer *writer, const error_info *err) {
     api_request *req = writer->req;
     error_info ignored;
-    const bool is_due = writer->stream && writer->hooks->on_failure != NULL &&
+    const bool is_due = writer->stream && req->protocol->fail_stream != NULL &&
                         (req->status != 0 || req->fault == FAULT_CONTEXT);
     if (is_due && (req->status != 0 || begin_stream(writer, &ignored) == ERROR_NONE) &&
         open_batch(writer, &ignored) == ERROR_NONE) {
-        writer->hooks->on_failure(writer, api_request_describe_error(req, writer->mem, code, err));
+        const value body = api_request_describe_error(req, writer->mem, err);
+        req->protocol->fail_stream(writer, value_get(body, "error"));
         req->has_sent_error = send_batch(writer, &ignored) == ERROR_NONE;
     }
 }
@@ -371,7 +372,7 @@ error_code response_writer_run(response_writer *writer, error_info *err) {
     const error_code code = run_generation(writer, err);
     if (code != ERROR_NONE) {
         api_request_settle_fault(writer->req, code, err);
-        report_in_stream(writer, code, err);
+        report_in_stream(writer, err);
     }
     return code;
 }

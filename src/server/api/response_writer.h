@@ -4,13 +4,9 @@
 #include "server/api/chat_builder.h"
 #include "server/generate/generation.h"
 
-typedef struct response_writer response_writer;
-
-/* What a protocol's adapter supplies. Its functions build values in the writer's `mem`. */
+/* What a generating route supplies. Its functions build values in the writer's `mem`. */
 typedef struct {
     const char *id_prefix;
-    const char *call_prefix; /* of the ids of tool calls */
-    bool is_single;          /* the protocol has no place for several choices */
     /* `outputs` has a GENERATION_STOP event for each output, with all its text and tokens. */
     value (*whole)(const response_writer *writer, const generation_event *outputs,
                    size_t n_outputs);
@@ -18,17 +14,13 @@ typedef struct {
     /* A stream is what these give to response_writer_send. All but `on_event` may be NULL. */
     void (*on_begin)(response_writer *writer);
     void (*on_event)(response_writer *writer, const generation_event *event);
-    void (*on_silence)(response_writer *writer); /* the keep-alive; NULL: a comment line */
     void (*on_end)(response_writer *writer);
-    /* With this, a prompt that is too long is reported inside the stream too. */
-    void (*on_failure)(response_writer *writer, value error);
-    const char *stream_end;
 } response_hooks;
 
 struct response_writer {
     api_request *req;
     const response_hooks *hooks;
-    void *adapter; /* the format's own state */
+    void *adapter; /* the hooks' own state */
     generation_spec spec;
     bool stream;
     bool include_usage;

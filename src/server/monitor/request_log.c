@@ -87,7 +87,7 @@ void request_log_end(const api_request *req, log_level level, const char *cause,
         APPEND(l.text, "; dropped: %s", req->dropped);
     }
     if (cause != NULL) {
-        APPEND(l.text, "; %s: %s", api_request_fault_name(req), cause);
+        APPEND(l.text, "; %s: %s", fault_name(req->fault), cause);
     }
     log_write(level, "%s", l.text);
 }

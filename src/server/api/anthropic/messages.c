@@ -1,4 +1,6 @@
 /* messages.c: the adapter for Anthropic's Messages API. A message's parts are its blocks. */
+#include "server/api/anthropic/messages.h"
+
 #include "engine/introspect.h"
 #include "server/api/anthropic/input.h"
 #include "server/api/params.h"
@@ -138,7 +140,7 @@ static void on_event(response_writer *writer, const generation_event *event) {
     }
 }
 
-static void on_silence(response_writer *writer) {
+void anthropic_keep_alive(response_writer *writer) {
     start_once(writer, &(ls_usage){.n_prompt = writer->spec.prompts->n_ids});
     response_writer_send(writer, OBJECT(writer->mem, {"type", value_text("ping")}));
 }
@@ -155,11 +157,9 @@ static error_code read_stops(response_writer *writer, error_info *err) {
 
 error_code anthropic_message(api_request *req, error_info *err) {
     static const response_hooks hooks = {.id_prefix = "msg_",
-                                         .call_prefix = "toolu_",
-                                         .is_single = true,
+
                                          .whole = whole,
-                                         .on_event = on_event,
-                                         .on_silence = on_silence};
+                                         .on_event = on_event};
     response_writer writer;
     chat_builder builder;
     bool has_started = false;

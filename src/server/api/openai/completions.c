@@ -10,8 +10,6 @@
 #include "server/generate/usage.h"
 #include "server/routes.h"
 
-#define STREAM_END "data: [DONE]\n\n"
-
 static const response_hooks chat_hooks;
 
 static bool is_chat(const response_writer *writer) {
@@ -198,16 +196,12 @@ static void on_end(response_writer *writer) {
 }
 
 static const response_hooks chat_hooks = {.id_prefix = "chatcmpl-",
-                                          .call_prefix = "call_",
+
                                           .whole = whole,
                                           .on_event = on_chat_event,
-                                          .on_end = on_end,
-                                          .stream_end = STREAM_END};
-static const response_hooks text_hooks = {.id_prefix = "cmpl-",
-                                          .whole = whole,
-                                          .on_event = on_text_event,
-                                          .on_end = on_end,
-                                          .stream_end = STREAM_END};
+                                          .on_end = on_end};
+static const response_hooks text_hooks = {
+    .id_prefix = "cmpl-", .whole = whole, .on_event = on_text_event, .on_end = on_end};
 
 /* A field that holds how many alternatives to list; to give it turns log-probabilities on. */
 static error_code read_top_count(response_writer *writer, const char *name, error_info *err) {

@@ -1,4 +1,6 @@
 /* responses.c: the adapter for OpenAI's Responses API. A message's parts are its output items. */
+#include "server/api/responses/responses.h"
+
 #include "server/api/response_writer.h"
 #include "server/api/responses/actions.h"
 #include "server/api/responses/input.h"
@@ -263,13 +265,13 @@ static void send_step(response_writer *writer, const part_step *step) {
 }
 
 /* Codex counts only events as signs of life. */
-static void on_silence(response_writer *writer) {
+void responses_keep_alive(response_writer *writer) {
     send_event(writer, "response.in_progress", "response", response_of(writer, "in_progress"));
 }
 
 static void on_begin(response_writer *writer) {
     send_event(writer, "response.created", "response", response_of(writer, "in_progress"));
-    on_silence(writer);
+    responses_keep_alive(writer);
 }
 
 static void on_event(response_writer *writer, const generation_event *event) {
@@ -288,7 +290,7 @@ static void on_event(response_writer *writer, const generation_event *event) {
     }
 }
 
-static void on_failure(response_writer *writer, value error) {
+void responses_fail_stream(response_writer *writer, value error) {
     const value response = response_of(writer, "failed");
     value_set(writer->mem, response, "error", error);
     send_event(writer, "response.failed", "response", response);
@@ -296,13 +298,10 @@ static void on_failure(response_writer *writer, value error) {
 
 error_code responses_create(api_request *req, error_info *err) {
     static const response_hooks hooks = {.id_prefix = "resp_",
-                                         .call_prefix = "call_",
-                                         .is_single = true,
+
                                          .whole = whole,
                                          .on_begin = on_begin,
-                                         .on_event = on_event,
-                                         .on_silence = on_silence,
-                                         .on_failure = on_failure};
+                                         .on_event = on_event};
     response_writer writer;
     chat_builder builder;
     state s = {.max_output_tokens = -1};
