@@ -31,14 +31,16 @@ static error_code state_create(drafter *d, const ledger *l, draft_state **out, e
     }
     fake_state *s = malloc(sizeof *s + (ledger_count(l) + ledger_room(l)) * sizeof *s->copy);
     ASSERT(s != NULL);
-    s->n_copied = 0;
+    s->n_copied = size_min(((fake_drafter *)d)->n_kept, ledger_pending(l).begin);
+    memcpy(s->copy, ledger_entries(l), s->n_copied * sizeof *s->copy);
     *out = &s->base;
     return ERROR_NONE;
 }
 
 static void state_destroy(drafter *d, draft_state *state, const ledger *l) {
-    (void)d;
+    fake_drafter *f = (fake_drafter *)d;
     const fake_state *s = (const fake_state *)state;
+    f->n_kept = f->keeps_states ? s->n_copied : 0;
     ASSERT(ledger_common_count(s->copy, ledger_entries(l), s->n_copied) == s->n_copied);
     free(state);
 }
@@ -95,10 +97,12 @@ static error_code guess_one(fake_drafter *f, const draft_job *job, fake_fault fa
     }
     out->tokens[i] = misbehaves(f) ? END_TOKEN : fake_habit(last);
     if (f->truth != NULL) {
-        const bool is_right = (float)(random_next(&f->luck) >> 40) * 0x1p-24f < f->skill;
-        out->tokens[i] = f->truth[n_before + i] ^ !is_right;
+        const float skill = i > 0 ? f->skill * (1 - f->decay) : f->skill;
+        const bool is_right = (float)(random_next(&f->luck) >> 40) * 0x1p-24f < skill;
+        out->tokens[i] = f->truth[n_before + i] ^ (is_right ? 0 : 2);
     }
-    out->confidences[out->n_tokens++] = f->confidence;
+    out->confidences[out->n_tokens++] =
+        f->confidences != NULL ? f->confidences[n_before + i] : f->confidence;
     return ERROR_NONE;
 }
 
@@ -133,7 +137,7 @@ static error_code propose(drafter *d, const draft_job *jobs, size_t n_jobs, erro
             n_longest = size_max(n_longest, size_min(job->out->n_tokens, job->max_tokens));
         }
     }
-    spend(f, n_longest * f->token_ns);
+    spend(f, n_longest * (f->token_ns + (n_jobs - 1) * f->job_ns));
     return ERROR_NONE;
 }
 

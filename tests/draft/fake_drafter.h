@@ -21,16 +21,21 @@ typedef struct {
     /* Set by tests. Without `truth` it guesses the fake model's habit, with a confidence of 1. */
     const ledger_entry *truth; /* what the ledger will be */
     float skill;               /* its chance of guessing a token of that */
+    float decay;               /* the chance that a guess after the first is wrong all the same */
     float confidence;
-    bool uses_logits; /* for the habit */
+    const float *confidences; /* in place of that, one for each entry of `truth`; or NULL */
+    bool keeps_states;        /* a new state starts where the last one ended, for the same text */
+    bool uses_logits;         /* for the habit */
     fake_fault fault;
     bool is_cured_by_reset;
-    bool is_erratic;    /* by turns well, wrong, short of memory and ill in each way */
+    bool is_erratic;    /* now and then wrong, short of memory or at fault in any way */
     size_t stumble_at;  /* it absorbs no further than this, once */
     uint64_t *clock_ns; /* or NULL */
     uint64_t call_ns, token_ns, entry_ns;
+    uint64_t job_ns; /* for each token, and each job after the first */
     /* Read by tests. */
     size_t n_proposals, n_resets, n_absorbed;
+    size_t n_kept;
     uint64_t luck;
 } fake_drafter;
 
