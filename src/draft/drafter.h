@@ -54,7 +54,7 @@ typedef struct {
     /* Both may be NULL, where following costs next to nothing. `backlog` counts the computed
      * entries that are still to be taken in, and `catch_up` takes in up to `max_entries` of them.
      * It may allocate, and may be called during the prompt too. ERROR_MEMORY is no fault: the state
-     * sits out until another one has gone. */
+     * is skipped until another one has gone. */
     size_t (*backlog)(const drafter *d, const draft_job *job);
     error_code (*catch_up)(drafter *d, const draft_job *job, size_t max_entries, error_info *err);
 
@@ -77,7 +77,7 @@ struct drafter {
     const char *name;
     size_t max_tokens; /* of a draft */
     bool is_free;      /* it takes next to no time, and is asked at every step */
-    /* The user's wishes, which the controller applies; 0 is none. */
+    /* The user's limits, which the controller applies; 0 is none. */
     size_t min_tokens;
     float min_confidence;
 };

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "draft/control/depth.h"
-#include "draft/control_world.h"
+#include "draft/control_workloads.h"
 #include "support/unit.h"
 
 static size_t n_misses;
@@ -181,6 +181,24 @@ TEST(test_a_drafter_that_keeps_failing_costs_next_to_nothing) {
     expect_no_misses();
 }
 
+static double speed_on(const char *name, drafter_costs costs) {
+    const workload *load = WORKLOADS;
+    while (strcmp(load->name, name) != 0) {
+        load++;
+    }
+    return workload_speed(load, CPU, costs, 0, 40);
+}
+
+TEST(test_one_very_slow_first_call_does_not_hide_a_good_drafter) {
+    expect_at_least(speed_on("cold-start", HEAD), 1.3, "a head");
+    expect_no_misses();
+}
+
+TEST(test_a_slow_drafter_does_not_read_a_long_first_prompt) {
+    expect_at_least(speed_on("useless-long-prompt", TWIN), 0.99, "a twin");
+    expect_no_misses();
+}
+
 TEST(test_scarce_rows_go_to_the_likeliest_drafts) {
     draft drafts[] = {{.n_tokens = 8}, {0}, {.n_tokens = 8}};
     for (size_t i = 0; i < 8; i++) {
@@ -207,6 +225,8 @@ int main(void) {
         cmocka_unit_test(test_long_and_short_contexts_each_get_their_own_depth),
         cmocka_unit_test(test_the_drafter_rests_while_a_copy_is_under_way_and_works_after_it),
         cmocka_unit_test(test_a_drafter_that_keeps_failing_costs_next_to_nothing),
+        cmocka_unit_test(test_one_very_slow_first_call_does_not_hide_a_good_drafter),
+        cmocka_unit_test(test_a_slow_drafter_does_not_read_a_long_first_prompt),
         cmocka_unit_test(test_scarce_rows_go_to_the_likeliest_drafts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

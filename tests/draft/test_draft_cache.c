@@ -47,7 +47,7 @@ static void enter(room *r, size_t request, size_t n_common, size_t n_tokens) {
     assert_ok(ledger_create(entries, n_tokens, CONTEXT_TOKENS, &r->ledgers[request], &err));
     ledger_commit(r->ledgers[request], n_tokens - 1);
     r->requests[request] = (request_drafts){.ledger = r->ledgers[request]};
-    assert_true(runner_wake(&r->runner, &r->requests[request]));
+    assert_true(runner_begin_step(&r->runner, &r->requests[request]));
 }
 
 static void leave(room *r, size_t request) {
@@ -67,7 +67,7 @@ static void room_close(room *r) {
 /* Returns the rows that it took. */
 static size_t catch_up(room *r, size_t request) {
     const size_t n_before = r->fake->n_rows_run;
-    assert_true(runner_wake(&r->runner, &r->requests[request]));
+    assert_true(runner_begin_step(&r->runner, &r->requests[request]));
     assert_true(runner_catch_up(&r->runner, &r->requests[request], SIZE_MAX));
     const draft_cache *state = (const draft_cache *)r->requests[request].links[0].state;
     const ledger *l = r->ledgers[request];

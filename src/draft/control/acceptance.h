@@ -1,34 +1,33 @@
-/* acceptance.h: how often one drafter is right, by what it claims and in general.
+/* acceptance.h: how often one drafter's tokens are accepted, overall and by the confidence that it
+ * claims for them.
  *
- * A guess is judged by the token that the ledger gets next, whether or not a step verified it. So
- * learning that a drafter is useless costs no row. A plain value, which starts as {0}. */
+ * A drafted token is compared with the one that the ledger gets next, whether or not a step
+ * verified it. So learning that a drafter is useless costs no row. A plain value, which starts as
+ * {0}. */
 #pragma once
 #include "draft/drafter.h"
 
 enum { N_CONFIDENCE_BINS = 12 };
 
+/* Moving sums. */
 typedef struct {
-    float n_hits, n_expected;
-} hit_tally;
-
-typedef enum { SPAN_RECENT, SPAN_USUAL, N_SPANS } hit_span;
+    float n_hits, n_trials;
+} hit_count;
 
 typedef struct {
-    hit_tally bins[N_CONFIDENCE_BINS]; /* by claimed confidence */
-    hit_tally trust;                   /* against all that it claimed */
-    hit_tally form;                    /* of late, against what the bins expected of first tokens */
-    hit_tally firsts[N_SPANS], laters[N_SPANS];
+    hit_count overall;
+    hit_count bins[N_CONFIDENCE_BINS]; /* by claimed confidence */
+    hit_count claims;                  /* in which a trial counts as much as its confidence */
 } acceptance;
 
-/* The chance of the token at `index` in a draft, for which the drafter claims `confidence`. */
-float acceptance_chance(const acceptance *c, size_t index, float confidence);
-/* The chances of a draft of `n_tokens` that has not been made yet. Its tokens are not set. */
-void acceptance_forecast(const acceptance *c, hit_span span, size_t n_tokens, draft *out);
-/* The chance of the tokens that the drafter is surest of. */
-float acceptance_best_chance(const acceptance *c);
+/* Each is a token's chance if those before it are accepted: that of any token, of one for which the
+ * drafter claims `confidence`, and of those in its best bin. */
+float acceptance_rate(const acceptance *a);
+float acceptance_chance(const acceptance *a, float confidence);
+float acceptance_best_chance(const acceptance *a);
 
 /* Of a draft as it was claimed, the first `n_hits` were right, and the next one, if `has_miss`,
  * was wrong. */
-void acceptance_observe(acceptance *c, const draft *claimed, size_t n_hits, bool has_miss);
-/* A step went by without a guess, so what is known counts for less. */
-void acceptance_age(acceptance *c);
+void acceptance_observe(acceptance *a, const draft *claimed, size_t n_hits, bool has_miss);
+/* A step went by without a draft, so what is known counts for less. */
+void acceptance_decay(acceptance *a);

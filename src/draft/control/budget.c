@@ -1,165 +1,164 @@
-/* budget.c: three ways for a resting drafter to get a turn, each with its own purse.
+/* budget.c: a drafter that rests must still run now and then, to show whether it has become good.
  *
- *   a probe   one short draft, from the request's credit: a share of its time, and what drafts
- * saved a loan    the next probe at once, after one that was right; the credit repays it a trial a
- * whole backlog and a few probes, from the runner's savings. The first is free, since nothing else
- * can show what a drafter with a long backlog is worth. */
+ * A probe is one short draft. Its time comes out of the request's credit, which is a share of the
+ * decoding time and what drafts have lately saved. A probe that was right is followed by another at
+ * once, even if that takes the credit below 0.
+ *
+ * A trial catches up with a whole backlog and makes a few probes. Its time comes out of the
+ * drafter's trial credit, which is a share of all time. The first is free, since nothing else can
+ * show what a drafter with a long backlog is worth. */
 #include "draft/control/budget.h"
 
 #include <math.h>
 
 enum {
-    FEW_ENTRIES = 16, /* that a proposal takes in by itself */
-    N_MEASURING_CALLS = 2,
-    N_TRIAL_PROBES = 6, /* not counting those that follow a hit */
-    MAX_LOANS = 3,
-    LOAN_TOKENS = 3,
-    DEEPER_EVERY = 8, /* so that the price of the next row can be learned */
-    MEASURED_ENTRIES = 8,
-    OUTCLASSED_MEMORY = 64,
-    LATER_TURNS = 4, /* that a conversation is thought to have, which all use the state */
+    FEW_ENTRIES = 16,    /* that a proposal takes in by itself */
+    N_WARM_UP_CALLS = 2, /* which may be slow for reasons that will not come again */
+    N_TRIAL_PROBES = 6,  /* not counting those that follow a hit */
+    N_FOLLOW_UPS = 3,    /* probes after hits that need no credit, and the tokens of each */
+    DEEPER_EVERY = 8,    /* so that the cost of one more token can be measured */
+    LATER_TURNS = 4,     /* that a conversation is thought to have, which all use the state */
 };
 
 /* Shares of the time. */
-static const double CREDIT_SHARE = 0.01, SAVINGS_SHARE = 0.005;
-/* Of the longest that the reply can take: a backlog that is tried with and without reason to hope.
- * Of its likely time: what a trial's probes may borrow. */
-static const double HOPEFUL_TRIAL_SHARE = 0.1, TRIAL_SHARE = 0.005, TRIAL_PROBES_SHARE = 0.012;
-/* In steps: what drafts have saved counts up to the first, and whatever its record promises, a
- * drafter that has lost the second rests. */
-static const double MAX_SAVED_STEPS = 6, MAX_LOST_STEPS = 6;
-/* A gain that is thought to be less than this may be none, so no backlog is staked on it. */
-static const double GAIN_MARGIN = 1.05;
+static const double PROBE_SHARE = 0.01, TRIAL_SHARE = 0.005;
+/* The most that a trial may take, of the longest that the reply can, for a drafter that is new or
+ * expected to pay. For any other it is TRIAL_SHARE. */
+static const double PROMISING_TRIAL_SHARE = 0.1;
+/* In steps: savings raise the credit only so far, and a drafter that has lost as much rests. */
+static const double MAX_CREDIT_STEPS = 6;
 /* The acceptance of a drafter at its best. */
-static const float BEST_CHANCE = 0.9f;
+static const float BEST_RATE = 0.9f;
 
-/* One request before one runner. */
+/* What decides about one drafter for one request. */
 typedef struct {
     drafter_runner *runner;
     budget_step *step;
     request_drafts *request;
     draft_link *link;
-    draft_price price;
+    draft_cost cost;
     size_t max_tokens;
-    double free_rate; /* without this drafter */
-    bool is_suspect;
+    bool is_failing;
+    depth_estimate without, with; /* this drafter */
 } budget_inputs;
 
-static depth_outlook outlook(const budget_inputs *h, hit_span span) {
-    draft likely;
-    acceptance_forecast(&h->runner->acceptance, span, h->max_tokens, &likely);
-    return depth_forecast(h->step->prices, &likely, h->price);
-}
-
-static bool could_ever_pay(const budget_inputs *h) {
-    draft best = {.n_tokens = h->max_tokens};
-    for (size_t i = 0; i < best.n_tokens; i++) {
-        best.confidences[i] = BEST_CHANCE;
+/* For drafts whose every token has this chance. */
+static depth_estimate estimate(const budget_inputs *in, float chance) {
+    draft likely = {.n_tokens = in->max_tokens};
+    for (size_t i = 0; i < likely.n_tokens; i++) {
+        likely.confidences[i] = chance;
     }
-    /* A first call is slow, and says little. */
-    const bool is_known = h->runner->n_judged >= N_MEASURING_CALLS || h->link->is_outclassed;
-    return !is_known || depth_forecast(h->step->prices, &best, h->price).rate > h->free_rate;
+    return depth_best(in->step->costs, &likely, in->cost);
 }
 
-static double plain_ns(const budget_inputs *h) {
-    return h->step->prices->ns[0] / (double)h->step->prices->n_sequences;
+static bool could_pay(const budget_inputs *in) {
+    return estimate(in, BEST_RATE).rate > in->without.rate;
+}
+
+static double plain_ns(const budget_inputs *in) {
+    return in->step->costs->ns[0] / (double)in->step->costs->n_sequences;
+}
+
+static double probe_ns(const budget_inputs *in) {
+    return in->cost.call_ns + in->cost.token_ns;
 }
 
 /* A reply that has already run long is likely to run as long again. */
-static double tokens_left(const budget_inputs *h) {
-    return fmin((double)ledger_room(h->request->ledger),
-                fmax(h->step->reply_tokens, (double)h->request->n_generated));
+static double tokens_left(const budget_inputs *in) {
+    return fmin((double)ledger_room(in->request->ledger),
+                fmax(in->step->reply_tokens, (double)in->request->n_generated));
 }
 
-/* What the drafter usually saves over the rest of the conversation, less the cost of following it
- * where a free drafter does better. */
-static double saving_ns(const budget_inputs *h) {
-    const double gain = outlook(h, SPAN_USUAL).rate * h->step->prices->ns[0];
-    const double outclassed = h->link->outclassed_share;
-    const double n_later = h->request->is_later_turn ? LATER_TURNS * h->step->reply_tokens : 0;
-    return (tokens_left(h) + n_later) * ((1 - outclassed) * (1 - GAIN_MARGIN / gain) * plain_ns(h) -
-                                         outclassed * runner_entry_ns(h->runner));
+/* What the drafter should save over the rest of the conversation. */
+static double saving_ns(const budget_inputs *in) {
+    const double gain = in->with.rate * in->step->costs->ns[0];
+    const double n_later = in->request->is_later_turn ? LATER_TURNS * in->step->reply_tokens : 0;
+    return (tokens_left(in) + n_later) * (1 - 1 / gain) * plain_ns(in);
 }
 
-static double probe_ns(const budget_inputs *h) {
-    return h->price.call_ns + h->price.token_ns;
+static bool fits_trial(const budget_inputs *in, double backlog_ns) {
+    const bool is_promising = in->runner->n_scored == 0 || saving_ns(in) > 0;
+    return backlog_ns <= (is_promising ? PROMISING_TRIAL_SHARE : TRIAL_SHARE) *
+                             (double)ledger_room(in->request->ledger) * plain_ns(in);
 }
 
-static bool start_trial(const budget_inputs *h, double backlog_ns) {
-    drafter_runner *r = h->runner;
-    const bool is_first = r->n_judged == 0 && !h->is_suspect;
-    const double cost_ns = is_first ? 0 : backlog_ns + N_TRIAL_PROBES * probe_ns(h);
-    if (h->link->has_had_trial || cost_ns > r->savings_ns) {
+static bool start_trial(const budget_inputs *in, double backlog_ns) {
+    drafter_runner *r = in->runner;
+    const bool is_first = r->n_scored == 0 && !in->is_failing;
+    const double cost_ns = is_first ? 0 : backlog_ns + N_TRIAL_PROBES * probe_ns(in);
+    if (in->link->has_had_trial || cost_ns > r->trial_credit_ns || !fits_trial(in, backlog_ns)) {
         return false;
     }
-    const double share = r->n_judged == 0 || saving_ns(h) > 0 ? HOPEFUL_TRIAL_SHARE : TRIAL_SHARE;
-    if (backlog_ns > share * (double)ledger_room(h->request->ledger) * plain_ns(h)) {
-        return false;
-    }
-    r->savings_ns -= cost_ns;
-    h->link->has_had_trial = true;
-    h->link->n_trial_probes = N_TRIAL_PROBES;
+    r->trial_credit_ns -= cost_ns;
+    in->link->has_had_trial = true;
+    in->link->n_trial_probes = N_TRIAL_PROBES;
     return true;
 }
 
-static bool should_catch_up(const budget_inputs *h, size_t backlog, bool pays_now) {
-    const size_t n_coming = ledger_range_count(ledger_pending(h->request->ledger));
-    const double backlog_ns = runner_entry_ns(h->runner) * (double)(backlog + n_coming);
-    draft_link *link = h->link;
-    if (link->is_catching_up || (pays_now && saving_ns(h) > backlog_ns)) {
+static bool should_catch_up(const budget_inputs *in, size_t backlog, bool pays) {
+    const size_t n_coming = ledger_range_count(ledger_pending(in->request->ledger));
+    const double backlog_ns = runner_entry_ns(in->runner) * (double)(backlog + n_coming);
+    draft_link *link = in->link;
+    /* The first trial began on a rough estimate, and ends if the rest turns out far too long. */
+    link->is_catching_up &= in->runner->n_scored > 0 || fits_trial(in, backlog_ns / 2);
+    if (link->is_catching_up || (pays && saving_ns(in) > backlog_ns)) {
         return true;
     }
-    link->is_catching_up = start_trial(h, backlog_ns);
-    if (!link->is_catching_up && link->credit_ns >= backlog_ns + probe_ns(h)) {
+    link->is_catching_up = start_trial(in, backlog_ns);
+    if (!link->is_catching_up && link->credit_ns >= backlog_ns + probe_ns(in)) {
         link->credit_ns -= backlog_ns;
         link->is_catching_up = true;
     }
     return link->is_catching_up;
 }
 
-/* Returns whether the request is near enough for a proposal. */
-static bool follow(const budget_inputs *h, bool pays_now) {
-    drafter_runner *r = h->runner;
-    size_t backlog = runner_backlog(r, h->request);
-    if (backlog > FEW_ENTRIES && r->costs.n_times < N_MEASURING_CALLS && r->n_judged == 0 &&
-        !h->is_suspect) {
-        if (!runner_catch_up(r, h->request, MEASURED_ENTRIES)) {
+/* Returns whether the drafter is near enough for a proposal. */
+static bool catch_up(const budget_inputs *in, bool pays) {
+    drafter_runner *r = in->runner;
+    size_t backlog = runner_backlog(r, in->request);
+    if (backlog > FEW_ENTRIES && r->costs.n_times < N_WARM_UP_CALLS && r->n_scored == 0 &&
+        !in->is_failing) {
+        /* A few entries tell what the whole backlog would take. */
+        if (!runner_catch_up(r, in->request, FEW_ENTRIES / 2)) {
             return false;
         }
-        backlog = runner_backlog(r, h->request);
+        backlog = runner_backlog(r, in->request);
     }
-    if (backlog > FEW_ENTRIES && h->step->slice_ns > 0 && should_catch_up(h, backlog, pays_now)) {
-        const double n_fitting = h->step->slice_ns / fmax(runner_entry_ns(r), 1);
+    if (backlog > FEW_ENTRIES && in->step->slice_ns > 0 && should_catch_up(in, backlog, pays)) {
+        const bool is_timed = r->costs.n_times > N_WARM_UP_CALLS;
+        const double n_fitting = !is_timed ? 0 : in->step->slice_ns / fmax(runner_entry_ns(r), 1);
         const double spent_ns = r->tools->spent_ns;
-        if (!runner_catch_up(r, h->request, size_max((size_t)n_fitting, (size_t)2 * FEW_ENTRIES))) {
+        if (!runner_catch_up(r, in->request,
+                             size_max((size_t)n_fitting, (size_t)2 * FEW_ENTRIES))) {
             return false;
         }
-        h->step->slice_ns -= r->tools->spent_ns - spent_ns;
-        backlog = runner_backlog(r, h->request);
+        in->step->slice_ns -= r->tools->spent_ns - spent_ns;
+        backlog = runner_backlog(r, in->request);
     }
-    h->link->is_catching_up &= backlog > FEW_ENTRIES || !h->request->is_decoding;
+    in->link->is_catching_up &= backlog > FEW_ENTRIES || !in->request->is_decoding;
     return backlog <= FEW_ENTRIES;
 }
 
 /* The tokens to probe with; or 0. */
-static size_t probe_tokens(const budget_inputs *h) {
-    draft_link *link = h->link;
-    const double backlog_ns =
-        runner_entry_ns(h->runner) * (double)runner_backlog(h->runner, h->request);
-    const bool is_promising = link->was_right && could_ever_pay(h);
-    const size_t n_tokens = is_promising ? LOAN_TOKENS : 1;
-    if (link->credit_ns >= backlog_ns + probe_ns(h) && h->runner->costs.n_times > 0) {
-        link->n_loans = 0;
+static size_t probe_tokens(const budget_inputs *in) {
+    const drafter_runner *r = in->runner;
+    draft_link *link = in->link;
+    const double backlog_ns = runner_entry_ns(r) * (double)runner_backlog(r, in->request);
+    const bool follows_hit = link->was_right && (r->n_scored < N_WARM_UP_CALLS || could_pay(in));
+    const size_t n_tokens = follows_hit ? N_FOLLOW_UPS : 1;
+    if (link->credit_ns >= backlog_ns + probe_ns(in) && r->costs.n_times > 0) {
+        link->n_follow_ups = 0;
         return n_tokens;
     }
-    if (is_promising && link->n_loans < MAX_LOANS) {
-        link->n_loans++;
+    if (follows_hit && link->n_follow_ups < N_FOLLOW_UPS) {
+        link->n_follow_ups++;
         return n_tokens;
     }
-    start_trial(h, backlog_ns);
-    const double advance_ns = TRIAL_PROBES_SHARE * tokens_left(h) * plain_ns(h);
-    const bool is_first = h->runner->n_judged == 0 && link->n_trial_probes == N_TRIAL_PROBES;
-    if (link->n_trial_probes > 0 && (is_first || link->credit_ns + advance_ns >= probe_ns(h))) {
+    start_trial(in, backlog_ns);
+    /* A trial's probes may use the credit that the rest of the reply will bring. */
+    const double coming_ns = PROBE_SHARE * tokens_left(in) * plain_ns(in);
+    const bool is_first = r->n_scored == 0 && link->n_trial_probes == N_TRIAL_PROBES;
+    if (link->n_trial_probes > 0 && (is_first || link->credit_ns + coming_ns >= probe_ns(in))) {
         link->n_trial_probes -= !link->was_right;
         return n_tokens;
     }
@@ -168,92 +167,71 @@ static size_t probe_tokens(const budget_inputs *h) {
 
 /* A draft may grow as long as would pay with the drafter at its surest, and ends sooner where
  * its confidence says so. */
-static runner_order order_paying(const budget_inputs *h, depth_outlook expected) {
-    const step_prices *prices = h->step->prices;
-    draft sure;
-    acceptance_forecast(&h->runner->acceptance, SPAN_RECENT, h->max_tokens, &sure);
-    const double next_chance = sure.confidences[sure.n_tokens - 1];
-    const float best_chance = acceptance_best_chance(&h->runner->acceptance);
-    for (size_t i = 0; i < sure.n_tokens; i++) {
-        sure.confidences[i] = best_chance;
-    }
-    const size_t depth = size_max(depth_forecast(prices, &sure, h->price).depth, expected.depth);
-    const size_t n_rows = size_min(depth * prices->n_sequences, prices->max_drafts);
-    const double token_ns =
-        (prices->ns[n_rows] - prices->ns[0]) / (double)depth + h->price.token_ns;
-    return (runner_order){h->request, depth + (h->request->n_generated % DEEPER_EVERY == 0),
-                          (float)fmin(expected.rate * token_ns / next_chance, 1)};
+static runner_order full_order(const budget_inputs *in) {
+    const step_costs *costs = in->step->costs;
+    const acceptance *a = &in->runner->acceptance;
+    const size_t depth = size_max(estimate(in, acceptance_best_chance(a)).depth, in->with.depth);
+    const size_t n_rows = size_min(depth * costs->n_sequences, costs->max_drafts);
+    const double token_ns = (costs->ns[n_rows] - costs->ns[0]) / (double)depth + in->cost.token_ns;
+    const size_t n_least = size_max(in->request->min_tokens, in->runner->drafter->min_tokens);
+    const bool goes_deeper = in->request->n_generated % DEEPER_EVERY == 0;
+    return (runner_order){in->request, size_max(depth + goes_deeper, n_least),
+                          (float)fmin(in->with.rate * token_ns / acceptance_rate(a), 1)};
 }
 
 /* The order's `max_tokens` is 0 if the drafter rests. */
-static runner_order order_for(budget_inputs *h) {
-    const step_prices *prices = h->step->prices;
-    runner_order order = {.request = h->request};
-    const depth_outlook without = depth_forecast(prices, h->request->chosen, (draft_price){0});
-    const depth_outlook with = outlook(h, h->request->is_decoding ? SPAN_RECENT : SPAN_USUAL);
-    const bool is_in_debt = h->link->credit_ns < -MAX_LOST_STEPS * prices->ns[0];
-    const bool pays = !h->is_suspect && !is_in_debt && with.rate > without.rate;
-    h->free_rate = without.rate;
-    h->link->is_outclassed = without.depth > 0 && !pays;
-    if (h->link->is_outclassed && !could_ever_pay(h)) {
-        return order;
+static runner_order order_for(const budget_inputs *in) {
+    const step_costs *costs = in->step->costs;
+    const bool has_lost = in->link->credit_ns < -MAX_CREDIT_STEPS * costs->ns[0];
+    const bool pays = !in->is_failing && !has_lost && in->with.rate > in->without.rate;
+    const bool is_beaten = in->without.depth > 0 && !pays && !could_pay(in);
+    if (is_beaten || !catch_up(in, pays) || !in->request->is_decoding || costs->max_drafts == 0) {
+        return (runner_order){0};
     }
-    if (!follow(h, pays) || !h->request->is_decoding || prices->max_drafts == 0) {
-        return order;
-    }
-    if (pays) {
-        order = order_paying(h, with);
-    } else {
-        order.max_tokens = probe_tokens(h);
-    }
-    if (order.max_tokens > 0) {
-        const size_t n_least = size_max(h->request->min_tokens, h->runner->drafter->min_tokens);
-        order.max_tokens = size_min(size_max(order.max_tokens, pays ? n_least : 1), h->max_tokens);
-    }
+    runner_order order = pays ? full_order(in) : (runner_order){in->request, probe_tokens(in), 0};
+    order.max_tokens = size_min(order.max_tokens, in->max_tokens);
     return order;
 }
 
 size_t draft_budget_order(drafter_runner *r, budget_step *step, request_drafts *const *requests,
                           size_t n_requests, runner_order *orders) {
     size_t n_orders = 0;
-    bool is_passed_over = false;
     for (size_t i = 0; i < n_requests; i++) {
         request_drafts *request = requests[i];
-        if (request->max_tokens == 0 || !runner_wake(r, request)) {
+        if (request->max_tokens == 0 || !runner_begin_step(r, request)) {
             continue;
         }
         draft_link *link = &request->links[r->index];
-        budget_inputs h = {r,
-                           step,
-                           request,
-                           link,
-                           runner_price(r, step->prices->n_sequences),
-                           size_min(request->max_tokens, r->drafter->max_tokens),
-                           .is_suspect = health_is_suspect(&r->health, &link->health)};
-        orders[n_orders] = order_for(&h);
+        budget_inputs in = {
+            .runner = r,
+            .step = step,
+            .request = request,
+            .link = link,
+            .cost = runner_cost(r, step->costs->n_sequences),
+            .max_tokens = size_min(request->max_tokens, r->drafter->max_tokens),
+            .is_failing = health_is_failing(&r->health, &link->health),
+            .without = depth_best(step->costs, request->chosen, (draft_cost){0}),
+        };
+        in.with = estimate(&in, acceptance_rate(&r->acceptance));
+        orders[n_orders] = order_for(&in);
         n_orders += orders[n_orders].max_tokens > 0;
-        is_passed_over |= request->is_decoding && !link->is_outclassed;
     }
-    if (n_orders == 0 && is_passed_over) {
-        acceptance_age(&r->acceptance);
+    if (n_orders == 0) {
+        acceptance_decay(&r->acceptance);
     }
     return n_orders;
 }
 
 void draft_budget_note_step(drafter_runner *r, double duration_ns) {
-    r->savings_ns += SAVINGS_SHARE * duration_ns;
+    r->trial_credit_ns += TRIAL_SHARE * duration_ns;
 }
 
-void draft_budget_note_request(const drafter_runner *r, request_drafts *request, size_t n_tokens,
-                               double plain_ns, double saved_ns) {
+void draft_budget_note_request(const drafter_runner *r, request_drafts *request, double plain_ns,
+                               double saved_ns) {
     draft_link *link = &request->links[r->index];
-    const double most_ns = fmax(link->credit_ns, MAX_SAVED_STEPS * plain_ns);
-    /* The first calls may be slow for reasons that will not come again. */
-    const bool is_cold = r->n_judged <= N_MEASURING_CALLS && link->claimed.n_tokens > 0;
+    const double most_ns = fmax(link->credit_ns, MAX_CREDIT_STEPS * plain_ns);
+    const bool is_cold = r->n_scored <= N_WARM_UP_CALLS && link->claimed.n_tokens > 0;
     const double spent_ns = is_cold ? fmin(link->spent_ns, plain_ns) : link->spent_ns;
-    link->credit_ns =
-        fmin(link->credit_ns + saved_ns - spent_ns, most_ns) + CREDIT_SHARE * plain_ns;
+    link->credit_ns = fmin(link->credit_ns + saved_ns - spent_ns, most_ns) + PROBE_SHARE * plain_ns;
     link->spent_ns = 0;
-    const float weight = fminf((float)n_tokens / OUTCLASSED_MEMORY, 1);
-    link->outclassed_share += weight * ((float)link->is_outclassed - link->outclassed_share);
 }

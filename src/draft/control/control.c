@@ -1,4 +1,4 @@
-/* control.c: a step's drafting: the free drafters guess, a draft model does if it may beat them,
+/* control.c: a step's drafting. The free drafters propose, a learned one does if it may beat them,
  * each request keeps its best draft, and the likeliest tokens of all get the rows that pay. */
 #include "draft/control/control.h"
 
@@ -28,7 +28,7 @@ struct draft_control {
     double last_step_ns;
 
     /* Of the step in hand. */
-    step_prices prices;
+    step_costs costs;
     runner_order *orders; /* [max_sequences] */
     depth_offer *offers;  /* [max_sequences] */
 
@@ -140,7 +140,7 @@ static size_t open_step(draft_control *c, request_drafts *const *requests, size_
     }
     c->tools.spent_ns = 0;
     step_times_select(c->times, n_requests, n_entries / size_max(n_requests, 1));
-    step_times_quote(c->times, max_drafts, &c->prices);
+    step_times_predict(c->times, max_drafts, &c->costs);
     return n_decoding;
 }
 
@@ -149,7 +149,7 @@ static size_t order_in_full(draft_control *c, drafter_runner *r, request_drafts 
     size_t n_orders = 0;
     for (size_t i = 0; i < n_requests; i++) {
         request_drafts *request = requests[i];
-        if (request->max_tokens == 0 || !runner_wake(r, request)) {
+        if (request->max_tokens == 0 || !runner_begin_step(r, request)) {
             continue;
         }
         const bool is_behind =
@@ -162,25 +162,16 @@ static size_t order_in_full(draft_control *c, drafter_runner *r, request_drafts 
     return n_orders;
 }
 
-/* Where two drafters agree, either draft is as likely as the surer of them says. */
-static void compare_notes(draft *a, draft *b) {
-    const size_t n_common =
-        ledger_common_count(a->tokens, b->tokens, size_min(a->n_tokens, b->n_tokens));
-    for (size_t i = 0; i < n_common; i++) {
-        a->confidences[i] = b->confidences[i] = fmaxf(a->confidences[i], b->confidences[i]);
-    }
-}
-
 static void keep_better(const draft_control *c, request_drafts *request, size_t index) {
-    draft *rival = &request->links[index].offered;
-    bool is_better = rival->n_tokens > 0;
+    draft *other = &request->links[index].offered;
+    bool is_better = other->n_tokens > 0;
     if (is_better && request->chosen->n_tokens > 0 && !c->options.is_fixed) {
-        compare_notes(&request->links[request->chosen_link].offered, rival);
-        is_better = depth_forecast(&c->prices, rival, (draft_price){0}).rate >
-                    depth_forecast(&c->prices, request->chosen, (draft_price){0}).rate;
+
+        is_better = depth_best(&c->costs, other, (draft_cost){0}).rate >
+                    depth_best(&c->costs, request->chosen, (draft_cost){0}).rate;
     }
     if (is_better) {
-        request->chosen = rival;
+        request->chosen = other;
         request->chosen_link = index;
     }
 }
@@ -191,10 +182,10 @@ static void choose_depths(draft_control *c, request_drafts *const *requests, siz
         c->offers[i].draft = requests[i]->chosen;
     }
     depth_ranking ranking;
-    depth_rank(c->offers, n_requests, c->options.is_fixed ? max_drafts : c->prices.max_drafts,
+    depth_rank(c->offers, n_requests, c->options.is_fixed ? max_drafts : c->costs.max_drafts,
                &ranking);
     if (!c->options.is_fixed) {
-        depth_take(&ranking, depth_choose(&c->explorer, c->times, &c->prices, &ranking, own_ns));
+        depth_take(&ranking, depth_choose(&c->explorer, c->times, &c->costs, &ranking, own_ns));
     }
     for (size_t i = 0; i < n_requests; i++) {
         requests[i]->n_drafts = c->offers[i].n_taken;
@@ -210,8 +201,8 @@ void draft_control_propose(draft_control *c, request_drafts *const *requests, si
     max_drafts = size_min(max_drafts, c->options.max_drafts);
     const size_t n_decoding = open_step(c, requests, n_requests, max_drafts);
     /* With no stream to keep smooth, a drafter may take as long as the prompt's step did. */
-    const double steps_ns = n_decoding > 0 ? SLICE_STEPS * c->prices.ns[0] : c->last_step_ns;
-    budget_step step = {&c->prices, c->reply_tokens, fmax(SLICE_NS, steps_ns)};
+    const double steps_ns = n_decoding > 0 ? SLICE_STEPS * c->costs.ns[0] : c->last_step_ns;
+    budget_step step = {&c->costs, c->reply_tokens, fmax(SLICE_NS, steps_ns)};
     double own_ns = 0;
     for (drafter_runner *r = c->runners; r < c->runners + c->n_runners; r++) {
         const size_t n_orders = r->drafter->is_free || c->options.is_fixed
@@ -229,12 +220,13 @@ void draft_control_propose(draft_control *c, request_drafts *const *requests, si
 }
 
 /* `n_drafts` are those of the whole step. */
-static void settle(draft_control *c, request_drafts *request, size_t n_requests, size_t n_drafts) {
+static void record_step(draft_control *c, request_drafts *request, size_t n_requests,
+                        size_t n_drafts) {
     const size_t n_tokens = ledger_count(request->ledger) - request->n_entries;
     const size_t n_accepted = ledger_common_count(
         request->chosen->tokens, ledger_entries(request->ledger) + request->n_entries,
         size_min(request->n_drafts, n_tokens));
-    const double *ns = c->prices.ns;
+    const double *ns = c->costs.ns;
     const double plain_ns = ns[0] / (double)n_requests;
     const double row_ns = n_drafts > 0 ? (ns[n_drafts] - ns[0]) / (double)n_drafts : 0;
     for (drafter_runner *r = c->runners; r < c->runners + c->n_runners; r++) {
@@ -244,8 +236,8 @@ static void settle(draft_control *c, request_drafts *request, size_t n_requests,
         r->n_accepted += n_own_accepted;
         r->depth += DEPTH_RATE * ((float)n_own - r->depth);
         r->depth = r->depth < 1e-3f ? 0 : r->depth;
-        runner_judge(r, request);
-        draft_budget_note_request(r, request, n_tokens, plain_ns,
+        runner_score(r, request);
+        draft_budget_note_request(r, request, plain_ns,
                                   (double)n_own_accepted * plain_ns - (double)n_own * row_ns);
     }
     request->plain_ns += (double)n_tokens * ns[0];
@@ -263,9 +255,9 @@ void draft_control_observe(draft_control *c, request_drafts *const *requests, si
         n_decoding += requests[i]->is_decoding;
         n_drafts += requests[i]->n_drafts;
     }
-    if (n_decoding == c->prices.n_sequences) {
+    if (n_decoding == c->costs.n_sequences) {
         step_times_observe(c->times, n_drafts, duration_ns);
-        step_times_quote(c->times, n_drafts, &c->prices);
+        step_times_predict(c->times, n_drafts, &c->costs);
     } else {
         step_times_observe_prompt(c->times, n_rows, duration_ns);
     }
@@ -275,7 +267,7 @@ void draft_control_observe(draft_control *c, request_drafts *const *requests, si
     }
     for (size_t i = 0; i < n_requests; i++) {
         if (requests[i]->is_decoding) {
-            settle(c, requests[i], n_requests, n_drafts);
+            record_step(c, requests[i], n_requests, n_drafts);
         }
     }
     publish(c);

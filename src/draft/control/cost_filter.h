@@ -8,13 +8,13 @@
 
 enum { MAX_COST_TERMS = 32 };
 
-/* What is believed before anything is timed, in units of the first two terms together. */
+/* What is assumed before anything is timed, in units of the first two terms together. */
 typedef struct {
     size_t n_terms;
     double shares[MAX_COST_TERMS];
-    double own_doubts[MAX_COST_TERMS]; /* standard deviations */
-    double common_doubt;               /* of an error that all terms but the first share */
-    double forgetting;                 /* the part of the doubt that comes back with each time */
+    double own_stddevs[MAX_COST_TERMS]; /* standard deviations */
+    double common_stddev;               /* of an error that all terms but the first share */
+    double forgetting;                  /* the share of uncertainty that each time brings back */
 } cost_prior;
 
 typedef struct {
@@ -22,16 +22,16 @@ typedef struct {
     size_t n_times;
     double costs_ns[MAX_COST_TERMS]; /* noise can take one below 0 */
     double covariance[MAX_COST_TERMS][MAX_COST_TERMS];
-    double jitter;   /* the usual relative error of a time */
-    double surprise; /* how far all costs may have moved since the last time, relatively */
+    double jitter; /* the usual relative error of a time */
+    double jump;   /* how far all costs may have moved since the last time, relatively */
 } cost_filter;
 
 /* `prior` must outlive it. Until the first time, all costs are 0. */
 void cost_filter_init(cost_filter *f, const cost_prior *prior);
 void cost_filter_observe(cost_filter *f, const double *amounts, double duration_ns);
-/* Brings back `share` of the first doubt about each cost. */
+/* Brings back `share` of the first uncertainty about each cost. */
 void cost_filter_forget(cost_filter *f, double share);
 
 double cost_filter_predict(const cost_filter *f, const double *amounts);
 /* The standard deviation of that prediction. */
-double cost_filter_doubt(const cost_filter *f, const double *amounts);
+double cost_filter_stddev(const cost_filter *f, const double *amounts);

@@ -3,18 +3,18 @@
 #pragma once
 #include "draft/control/step_times.h"
 
-/* What making a draft takes, where that is still to be paid. */
+/* What making a draft takes, where it is still to be made. */
 typedef struct {
     double call_ns, token_ns;
-} draft_price;
+} draft_cost;
 
 typedef struct {
     size_t depth;
     double rate; /* of one sequence, in tokens for each nanosecond */
-} depth_outlook;
+} depth_estimate;
 
 /* The best depth for a draft, if each of the step's sequences had one like it. */
-depth_outlook depth_forecast(const step_prices *prices, const draft *d, draft_price price);
+depth_estimate depth_best(const step_costs *costs, const draft *d, draft_cost cost);
 
 /* One sequence's part in a step's choice. */
 typedef struct {
@@ -38,10 +38,10 @@ void depth_take(const depth_ranking *ranking, size_t n_drafts);
 typedef struct {
     double credit; /* in steps */
     size_t n_turns;
-    bool has_just_probed;
+    bool has_just_explored;
 } depth_explorer;
 
 /* The best number of drafts for a step whose drafters took `own_ns`. While another number may be
  * better for all that is known, it is tried now and then. */
-size_t depth_choose(depth_explorer *e, const step_times *times, const step_prices *prices,
+size_t depth_choose(depth_explorer *e, const step_times *times, const step_costs *costs,
                     const depth_ranking *ranking, double own_ns);

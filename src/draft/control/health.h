@@ -1,25 +1,25 @@
-/* health.h: what is done about a drafter's faults, and what the log hears of them.
+/* health.h: what is done about a drafter's faults, and what is logged.
  *
- * A fault may be one sequence's alone, so each state is rebuilt and rested by itself. The log gets
- * one line when the drafter falls ill and one when it works again. Plain values, which start as
- * {0}. */
+ * A fault may be one sequence's alone, so each state is rebuilt and paused by itself. The log gets
+ * one line when the drafter starts to fail and one when it works again. Plain values, which start
+ * as {0}. */
 #pragma once
 #include "base/error.h"
 #include "lockstep.h"
 
 /* Of one sequence's state. */
 typedef struct {
-    unsigned n_faults; /* since it was last well */
+    unsigned n_faults; /* since it last worked */
     unsigned n_good;   /* proposals since the last fault */
-    size_t n_resting_steps;
+    size_t n_paused_steps;
 } state_health;
 
 /* Of the drafter. */
 typedef struct {
     ls_health health;
     uint64_t n_faults;
-    unsigned n_illnesses;
-    size_t n_good; /* proposals since the last fault */
+    unsigned n_episodes; /* of faults, each with its two lines in the log */
+    size_t n_good;       /* proposals since the last fault */
     error_info cause;
 } drafter_health;
 
@@ -28,4 +28,4 @@ void health_note_fault(drafter_health *h, state_health *s, const char *name,
                        const error_info *cause);
 void health_note_proposal(drafter_health *h, state_health *s, const char *name);
 /* Whether a rebuild has failed to help, and no proposal has been good since. */
-bool health_is_suspect(const drafter_health *h, const state_health *s);
+bool health_is_failing(const drafter_health *h, const state_health *s);

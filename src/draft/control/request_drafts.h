@@ -5,21 +5,20 @@
 
 /* What a request has to do with one drafter. */
 typedef struct {
-    draft_state *state;    /* NULL until it is needed, and while the request waits */
-    uint64_t n_departures; /* it sits out until so many of the drafter's states have gone */
+    draft_state *state;      /* NULL until it is needed, and while the request waits */
+    uint64_t n_states_freed; /* out of memory, it waits until the runner's count reaches this */
     state_health health;
     draft claimed;   /* in this step, with the drafter's own confidences */
-    draft offered;   /* the same, calibrated and cut to the user's wishes */
+    draft offered;   /* the same, with measured chances, cut to the user's limits */
     double spent_ns; /* its share of the time that they took */
 
-    /* The budget's. */
+    /* See budget.c. */
     double credit_ns;
-    float outclassed_share; /* of recent tokens, where a free drafter did better */
-    bool is_outclassed;
-    bool is_catching_up; /* and has paid for it */
+
+    bool is_catching_up; /* and the time for it is taken from a credit */
     bool has_had_trial;
     bool was_right; /* about the first token of its last draft */
-    unsigned n_trial_probes, n_loans;
+    unsigned n_trial_probes, n_follow_ups;
 } draft_link;
 
 typedef struct {
@@ -45,6 +44,6 @@ typedef struct {
     /* The controller's own. */
     draft_link links[LS_MAX_DRAFTERS];
     size_t chosen_link;
-    size_t n_entries;          /* of the ledger, when the step was planned */
+    size_t n_entries;          /* of the ledger, when the step began */
     double spent_ns, plain_ns; /* what its steps took, and what its tokens would have taken */
 } request_drafts;

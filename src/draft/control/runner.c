@@ -6,14 +6,14 @@
 
 #include "base/mem.h"
 
-/* A call pays once, for each token of its longest draft, for each entry of backlog, and for each
- * job after the first. */
-enum { TERM_CALL, TERM_TOKEN, TERM_ENTRY, TERM_JOB, N_TERMS };
+/* A call takes time once, for each token of its longest draft, and for each entry of backlog. */
+enum { TERM_CALL, TERM_TOKEN, TERM_ENTRY, N_TERMS };
 
-static const cost_prior COST_PRIOR = {N_TERMS, .shares = {0.5, 0.5, 0.04, 0.2},
-                                      .own_doubts = {0.5, 0.5, 0.06, 0.3}, .forgetting = 1e-3};
+static const cost_prior COST_PRIOR = {N_TERMS, .shares = {0.5, 0.5, 0.04},
+                                      .own_stddevs = {0.5, 0.5, 0.06}, .forgetting = 1e-3};
 
-/* A job's context. The drafter is shown calibrated confidences, which tell it when to stop. */
+/* A job's context. The drafter is shown each token's measured chance, which tells it when to stop.
+ */
 struct runner_pick {
     drafter_runner *runner;
     float min_confidence;
@@ -39,7 +39,7 @@ void runner_init(drafter_runner *r, drafter *d, size_t index, runner_tools *tool
     cost_filter_init(&r->costs, &COST_PRIOR);
 }
 
-static void treat(drafter_runner *r, request_drafts *request, const error_info *cause) {
+static void handle_fault(drafter_runner *r, request_drafts *request, const error_info *cause) {
     draft_link *link = &request->links[r->index];
     health_note_fault(&r->health, &link->health, r->drafter->name, cause);
     if (link->state != NULL) {
@@ -50,13 +50,13 @@ static void treat(drafter_runner *r, request_drafts *request, const error_info *
     link->n_trial_probes = 0;
 }
 
-/* Whether all went well. */
+/* Returns whether the call succeeded. */
 static bool take_result(drafter_runner *r, request_drafts *request, error_code code,
                         const error_info *err) {
     if (code == ERROR_MEMORY) {
-        request->links[r->index].n_departures = r->n_departures + 1;
+        request->links[r->index].n_states_freed = r->n_states_freed + 1;
     } else if (code != ERROR_NONE) {
-        treat(r, request, err);
+        handle_fault(r, request, err);
     }
     return code == ERROR_NONE;
 }
@@ -68,35 +68,37 @@ static draft_job job_for(const drafter_runner *r, const request_drafts *request)
                        .sampler = request->sampler};
 }
 
-bool runner_wake(drafter_runner *r, request_drafts *request) {
+bool runner_begin_step(drafter_runner *r, request_drafts *request) {
     draft_link *link = &request->links[r->index];
-    if (link->health.n_resting_steps > 0) {
-        link->health.n_resting_steps--;
+    if (link->health.n_paused_steps > 0) {
+        link->health.n_paused_steps--;
         return false;
     }
     const bool is_skipped = r->index > 0 && (request->skipped_drafters >> (r->index - 1) & 1);
-    if (is_skipped || r->n_departures < link->n_departures || r->drafter->max_tokens == 0) {
+    if (is_skipped || r->n_states_freed < link->n_states_freed || r->drafter->max_tokens == 0) {
         return false;
     }
     if (link->state != NULL && r->drafter->verbs->share != NULL) {
         const draft_job job = job_for(r, request);
         r->drafter->verbs->share(r->drafter, &job);
     }
+    if (link->state != NULL) {
+        return true;
+    }
     error_info err;
-    return link->state != NULL || take_result(r, request,
-                                              r->drafter->verbs->state_create(
-                                                  r->drafter, request->ledger, &link->state, &err),
-                                              &err);
+    const error_code code =
+        r->drafter->verbs->state_create(r->drafter, request->ledger, &link->state, &err);
+    return take_result(r, request, code, &err);
 }
 
 void runner_leave(drafter_runner *r, request_drafts *request) {
     draft_link *link = &request->links[r->index];
     if (link->state != NULL) {
         r->drafter->verbs->state_destroy(r->drafter, link->state, request->ledger);
-        r->n_departures++;
+        r->n_states_freed++;
     }
     link->state = NULL;
-    link->n_departures = 0;
+    link->n_states_freed = 0;
     link->is_catching_up = link->has_had_trial = false;
 }
 
@@ -111,10 +113,10 @@ static uint64_t now_ns(const drafter_runner *r) {
 
 /* Returns the time since `started_ns`, less any interruption by the system. */
 static double stop_clock(drafter_runner *r, uint64_t started_ns, const double *amounts,
-                         bool teaches) {
+                         bool is_sample) {
     const double duration_ns = (double)(now_ns(r) - started_ns);
     r->tools->spent_ns += duration_ns;
-    if (teaches && !r->drafter->is_free) {
+    if (is_sample && !r->drafter->is_free) {
         cost_filter_observe(&r->costs, amounts, duration_ns);
         return fmin(duration_ns, fmax(cost_filter_predict(&r->costs, amounts), 0));
     }
@@ -149,7 +151,7 @@ static error_code pick(const draft_job *job, const float *logits, error_info *er
     out->confidences[i] = p->shown[i] =
         p->claimed[i] < p->min_confidence
             ? 0
-            : acceptance_chance(&p->runner->acceptance, i, p->claimed[i]);
+            : acceptance_chance(&p->runner->acceptance, p->claimed[i]);
     p->n_picked = ++out->n_tokens;
     return ERROR_NONE;
 }
@@ -181,7 +183,7 @@ static void offer(const drafter_runner *r, request_drafts *request, const runner
     size_t n = 0;
     for (; n < claimed->n_tokens && claimed->confidences[n] >= p->min_confidence; n++) {
         offered->tokens[n] = claimed->tokens[n];
-        offered->confidences[n] = acceptance_chance(&r->acceptance, n, claimed->confidences[n]);
+        offered->confidences[n] = acceptance_chance(&r->acceptance, claimed->confidences[n]);
     }
     if (request->sampler != NULL) {
         n = sampler_count_allowed(request->sampler, request->ledger, offered->tokens, n);
@@ -191,7 +193,7 @@ static void offer(const drafter_runner *r, request_drafts *request, const runner
 
 static void call(drafter_runner *r, const runner_order *orders, size_t n_orders) {
     runner_tools *tools = r->tools;
-    double amounts[N_TERMS] = {[TERM_CALL] = 1, [TERM_JOB] = (double)(n_orders - 1)};
+    double amounts[N_TERMS] = {[TERM_CALL] = 1};
     for (size_t i = 0; i < n_orders; i++) {
         tools->jobs[i] = prepare(r, &orders[i], &tools->picks[i]);
         amounts[TERM_ENTRY] += (double)runner_backlog(r, orders[i].request);
@@ -212,7 +214,7 @@ static void call(drafter_runner *r, const runner_order *orders, size_t n_orders)
         link->spent_ns += duration_ns / (double)n_orders;
         if (code != ERROR_NONE ||
             draft_check(&link->claimed, orders[i].max_tokens, tools->n_vocab, &err) != ERROR_NONE) {
-            treat(r, request, &err);
+            handle_fault(r, request, &err);
         } else if (link->claimed.n_tokens > 0) {
             health_note_proposal(&r->health, &link->health, r->drafter->name);
             offer(r, request, &tools->picks[i]);
@@ -236,7 +238,7 @@ void runner_propose(drafter_runner *r, runner_order *orders, size_t n_orders) {
     }
 }
 
-void runner_judge(drafter_runner *r, request_drafts *request) {
+void runner_score(drafter_runner *r, request_drafts *request) {
     draft_link *link = &request->links[r->index];
     const size_t n_known =
         size_min(link->claimed.n_tokens, ledger_count(request->ledger) - request->n_entries);
@@ -245,17 +247,15 @@ void runner_judge(drafter_runner *r, request_drafts *request) {
             link->claimed.tokens, ledger_entries(request->ledger) + request->n_entries, n_known);
         acceptance_observe(&r->acceptance, &link->claimed, n_hits, n_hits < n_known);
         link->was_right = n_hits > 0;
-        r->n_judged++;
+        r->n_scored++;
     }
 }
 
-draft_price runner_price(const drafter_runner *r, size_t n_jobs) {
+draft_cost runner_cost(const drafter_runner *r, size_t n_jobs) {
     /* Each token that is gained comes back as an entry to take in. */
     const double *costs = r->costs.costs_ns;
     const double entries_ns = (double)n_jobs * runner_entry_ns(r);
-    return (draft_price){costs[TERM_CALL] + (double)(n_jobs - 1) * fmax(costs[TERM_JOB], 0) +
-                             entries_ns,
-                         fmax(costs[TERM_TOKEN], 0) + entries_ns / 2};
+    return (draft_cost){costs[TERM_CALL] + entries_ns, fmax(costs[TERM_TOKEN], 0) + entries_ns / 2};
 }
 
 double runner_entry_ns(const drafter_runner *r) {

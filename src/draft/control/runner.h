@@ -6,7 +6,7 @@
 #include "draft/control/depth.h"
 #include "draft/control/request_drafts.h"
 
-/* A request's wish for a draft. */
+/* The draft to make for one request. */
 typedef struct {
     request_drafts *request;
     size_t max_tokens;
@@ -37,27 +37,28 @@ typedef struct {
     acceptance acceptance;
     cost_filter costs;
     drafter_health health;
-    uint64_t n_departures;
-    uint64_t n_judged; /* drafts */
+    uint64_t n_states_freed;
+    uint64_t n_scored; /* drafts */
     uint64_t n_drafted, n_accepted;
     float depth;
-    double savings_ns; /* the budget's */
+    double trial_credit_ns; /* see budget.c */
 } drafter_runner;
 
 void runner_init(drafter_runner *r, drafter *d, size_t index, runner_tools *tools);
 
-/* Call it once for each step. False if the request sits this one out. It may allocate. */
-bool runner_wake(drafter_runner *r, request_drafts *request);
+/* Call it once for each step. False if the drafter skips the request in this one. It may allocate.
+ */
+bool runner_begin_step(drafter_runner *r, request_drafts *request);
 void runner_leave(drafter_runner *r, request_drafts *request);
 
 size_t runner_backlog(const drafter_runner *r, const request_drafts *request);
-/* False if the request must sit out after all. */
+/* False if the drafter must skip the request after all. */
 bool runner_catch_up(drafter_runner *r, request_drafts *request, size_t max_entries);
 /* Fills the requests' links with drafts, which a fault leaves empty. May reorder `orders`. */
 void runner_propose(drafter_runner *r, runner_order *orders, size_t n_orders);
 /* Learns from the tokens that the step gave the request. */
-void runner_judge(drafter_runner *r, request_drafts *request);
+void runner_score(drafter_runner *r, request_drafts *request);
 
-/* As learned; 0 until the drafter has been timed. */
-draft_price runner_price(const drafter_runner *r, size_t n_jobs);
+/* As measured; 0 until the drafter has been timed. */
+draft_cost runner_cost(const drafter_runner *r, size_t n_jobs);
 double runner_entry_ns(const drafter_runner *r);

@@ -16,15 +16,14 @@ enum {
     N_LENGTHS = 9,
     FIRST_LENGTH = 1024, /* each further class is twice as long */
     N_FIRST_PLAIN_STEPS = 2,
-    MIN_OFFERED_DRAFTS = 3,
+
     PROMPT_ROWS_PER_STEP = 8, /* that take about as long as a decode step */
 };
 
 /* In plain steps. */
 static const double FIRST_ROW_COST = 0.12, MIN_ROW_COST = 0.002;
-/* What a new class doubts of the curve that it starts from, and how far its level may be off. */
-static const double NEW_CLASS_DOUBT = 0.1, NEW_CLASS_SURPRISE = 0.7;
-static const double PAUSE_SURPRISE = 0.2;
+/* What a new class forgets of the curve that it starts from. */
+static const double NEW_CLASS_FORGETTING = 0.1;
 
 struct step_times {
     cost_prior prior;
@@ -32,7 +31,7 @@ struct step_times {
     bool is_started[N_LOADS * N_LENGTHS];
     cost_filter *curve;
     size_t n_sequences;
-    size_t most_drafts; /* of any step so far */
+
     double guessed_ns;
 };
 
@@ -52,10 +51,10 @@ error_code step_times_create(size_t max_drafts, step_times **out, error_info *er
         return error_memory(err);
     }
     t->prior = (cost_prior){1 + term_of(size_max(max_drafts, 1)), .shares = {1},
-                            .own_doubts = {0.1}, .common_doubt = 0.3, .forgetting = 1e-4};
+                            .own_stddevs = {0.1}, .common_stddev = 0.3, .forgetting = 1e-4};
     for (size_t i = 1; i < t->prior.n_terms; i++) {
         t->prior.shares[i] = FIRST_ROW_COST;
-        t->prior.own_doubts[i] = i <= N_SINGLE_DRAFTS ? 0.12 : 0.04;
+        t->prior.own_stddevs[i] = i <= N_SINGLE_DRAFTS ? 0.12 : 0.04;
     }
     t->curve = t->curves = curves;
     t->is_started[0] = true;
@@ -91,20 +90,17 @@ void step_times_select(step_times *t, size_t n_sequences, size_t n_entries) {
     if (!t->is_started[index] || (curve != t->curve && curve->n_times == 0)) {
         t->is_started[index] = true;
         *curve = *t->curve;
-        cost_filter_forget(curve, NEW_CLASS_DOUBT);
-        curve->surprise = NEW_CLASS_SURPRISE;
-    } else if (curve != t->curve || n_sequences != t->n_sequences) {
-        curve->surprise = fmax(curve->surprise, PAUSE_SURPRISE);
+        cost_filter_forget(curve, NEW_CLASS_FORGETTING);
     }
     t->curve = curve;
     t->n_sequences = n_sequences;
 }
 
-void step_times_quote(const step_times *t, size_t max_drafts, step_prices *out) {
+void step_times_predict(const step_times *t, size_t max_drafts, step_costs *out) {
     const cost_filter *curve = t->curve;
-    const size_t n_dared = 2 * t->most_drafts + MIN_OFFERED_DRAFTS;
+
     out->n_sequences = t->n_sequences;
-    out->max_drafts = curve->n_times >= N_FIRST_PLAIN_STEPS ? size_min(max_drafts, n_dared) : 0;
+    out->max_drafts = curve->n_times >= N_FIRST_PLAIN_STEPS ? max_drafts : 0;
     double sum_ns = out->ns[0] = curve->n_times > 0 ? curve->costs_ns[0] : t->guessed_ns;
     for (size_t n = 1; n <= max_drafts; n++) {
         sum_ns += curve->costs_ns[term_of(n)];
@@ -124,21 +120,19 @@ static double time_of(const cost_filter *curve, size_t n_drafts) {
     return fmax(cost_filter_predict(curve, amounts), curve->costs_ns[0]);
 }
 
-double step_times_doubt(const step_times *t, size_t n_drafts, size_t n_others) {
+double step_times_stddev(const step_times *t, size_t n_drafts, size_t n_others) {
     double slopes[MAX_COST_TERMS] = {0}; /* of the logarithm of the ratio */
     add_amounts(n_drafts, 1 / time_of(t->curve, n_drafts), slopes);
     add_amounts(n_others, -1 / time_of(t->curve, n_others), slopes);
-    return cost_filter_doubt(t->curve, slopes);
+    return cost_filter_stddev(t->curve, slopes);
 }
 
 void step_times_observe(step_times *t, size_t n_drafts, uint64_t duration_ns) {
     double amounts[MAX_COST_TERMS] = {0};
     add_amounts(n_drafts, 1, amounts);
     cost_filter_observe(t->curve, amounts, (double)duration_ns);
-    t->most_drafts = size_max(t->most_drafts, n_drafts);
 }
 
 void step_times_observe_prompt(step_times *t, size_t n_rows, uint64_t duration_ns) {
     t->guessed_ns = 1 + (double)duration_ns / (1 + (double)n_rows / PROMPT_ROWS_PER_STEP);
-    t->curve->surprise = fmax(t->curve->surprise, PAUSE_SURPRISE);
 }

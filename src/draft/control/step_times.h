@@ -10,7 +10,7 @@ typedef struct {
     size_t n_sequences;
     size_t max_drafts;               /* over all of them */
     double ns[DRAFT_MAX_TOKENS + 1]; /* by the number of drafts, up to `max_drafts`; rising */
-} step_prices;
+} step_costs;
 
 /* No step has more than `max_drafts`. */
 MUST_USE error_code step_times_create(size_t max_drafts, step_times **out, error_info *err);
@@ -18,11 +18,11 @@ void step_times_destroy(step_times *t);
 
 /* Turns to steps of this many sequences, of this mean length. The calls below are about those. */
 void step_times_select(step_times *t, size_t n_sequences, size_t n_entries);
-/* It offers fewer than `max_drafts` while so many would be a leap in the dark, and none until plain
- * steps have been timed. Before the first, the time of one is a guess from prompts. */
-void step_times_quote(const step_times *t, size_t max_drafts, step_prices *out);
+/* It allows no drafts until plain steps have been timed. Before the first of those, the time of one
+ * is a guess from prompts. */
+void step_times_predict(const step_times *t, size_t max_drafts, step_costs *out);
 /* The standard deviation of the time with `n_drafts` over that with `n_others`, relatively. */
-double step_times_doubt(const step_times *t, size_t n_drafts, size_t n_others);
+double step_times_stddev(const step_times *t, size_t n_drafts, size_t n_others);
 
 void step_times_observe(step_times *t, size_t n_drafts, uint64_t duration_ns);
 /* A step that was not all decoding. */
