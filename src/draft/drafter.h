@@ -31,8 +31,7 @@ struct draft_job {
     const ledger *ledger;
     const exec_sequence *source; /* the target's state of the ledger's computed entries */
     size_t max_tokens;           /* at least 1 */
-    /* Once a draft is less likely than this to be accepted whole, no further token is worth making.
-     */
+    /* No further token is worth making once the whole draft is less likely than this. */
     float min_chance;
     /* For a drafter that has logits, [n_vocab], where -INFINITY marks a token that it lacks: checks
      * them, and appends to `out` the token that the request would draw, with its confidence. */

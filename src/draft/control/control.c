@@ -166,7 +166,6 @@ static void keep_better(const draft_control *c, request_drafts *request, size_t 
     draft *other = &request->links[index].offered;
     bool is_better = other->n_tokens > 0;
     if (is_better && request->chosen->n_tokens > 0 && !c->options.is_fixed) {
-
         is_better = depth_best(&c->costs, other, (draft_cost){0}).rate >
                     depth_best(&c->costs, request->chosen, (draft_cost){0}).rate;
     }

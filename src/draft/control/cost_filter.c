@@ -86,7 +86,6 @@ void cost_filter_observe(cost_filter *f, const double *amounts, double duration_
 
     /* After an outlier, the next time tells an interruption from a lasting change. */
     const bool is_outlier = fabs(error) > limit;
-
     add_outer(f, gain, is_outlier ? 0 : -1 / variance);
     f->jump = f->n_times == 0 ? COLD_JUMP : is_outlier ? fmin(fabs(error) / size, 1) / 2 : 0;
     f->jitter *= 1 + JITTER_RATE * (clipped * clipped / variance - 1);

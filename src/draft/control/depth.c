@@ -1,5 +1,4 @@
-/* depth.c: the search along a step's ranked drafts, and the exploring that keeps step times true.
- */
+/* depth.c: the search along a step's ranked drafts, and the exploring of other depths. */
 #include "draft/control/depth.h"
 
 #include <math.h>

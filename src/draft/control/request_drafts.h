@@ -14,7 +14,6 @@ typedef struct {
 
     /* See budget.c. */
     double credit_ns;
-
     bool is_catching_up; /* and the time for it is taken from a credit */
     bool has_had_trial;
     bool was_right; /* about the first token of its last draft */

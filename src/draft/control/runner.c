@@ -12,8 +12,7 @@ enum { TERM_CALL, TERM_TOKEN, TERM_ENTRY, N_TERMS };
 static const cost_prior COST_PRIOR = {N_TERMS, .shares = {0.5, 0.5, 0.04},
                                       .own_stddevs = {0.5, 0.5, 0.06}, .forgetting = 1e-3};
 
-/* A job's context. The drafter is shown each token's measured chance, which tells it when to stop.
- */
+/* A job's context. The drafter is shown measured chances, which tell it when to stop. */
 struct runner_pick {
     drafter_runner *runner;
     float min_confidence;

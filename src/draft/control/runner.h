@@ -46,8 +46,7 @@ typedef struct {
 
 void runner_init(drafter_runner *r, drafter *d, size_t index, runner_tools *tools);
 
-/* Call it once for each step. False if the drafter skips the request in this one. It may allocate.
- */
+/* Once for each step. False if the drafter skips the request in this one. It may allocate. */
 bool runner_begin_step(drafter_runner *r, request_drafts *request);
 void runner_leave(drafter_runner *r, request_drafts *request);
 

@@ -16,7 +16,6 @@ enum {
     N_LENGTHS = 9,
     FIRST_LENGTH = 1024, /* each further class is twice as long */
     N_FIRST_PLAIN_STEPS = 2,
-
     PROMPT_ROWS_PER_STEP = 8, /* that take about as long as a decode step */
 };
 
@@ -31,7 +30,6 @@ struct step_times {
     bool is_started[N_LOADS * N_LENGTHS];
     cost_filter *curve;
     size_t n_sequences;
-
     double guessed_ns;
 };
 
@@ -98,7 +96,6 @@ void step_times_select(step_times *t, size_t n_sequences, size_t n_entries) {
 
 void step_times_predict(const step_times *t, size_t max_drafts, step_costs *out) {
     const cost_filter *curve = t->curve;
-
     out->n_sequences = t->n_sequences;
     out->max_drafts = curve->n_times >= N_FIRST_PLAIN_STEPS ? max_drafts : 0;
     double sum_ns = out->ns[0] = curve->n_times > 0 ? curve->costs_ns[0] : t->guessed_ns;

@@ -1,4 +1,4 @@
-/* chain.c: draft models that draft one token a step: models, MTP, EAGLE-3 and assistants.
+/* chain.c: one token at a time, from standalone models, MTP, EAGLE-3 and assistants.
  *
  * The first step takes in the backlog and the anchor, and is kept. The rows of drafts never are:
  * those that pass come back as backlog, then with the target's own features. */

@@ -1,5 +1,4 @@
-/* model_drafter.h: the drafter for every kind of draft model, which runs on a companion executor.
- */
+/* model_drafter.h: the drafter for every kind of draft model, on an executor of its own. */
 #pragma once
 #include "draft/drafter.h"
 #include "model/drafters/draft_model.h"
