@@ -46,7 +46,7 @@ install(FILES ${built}/lockstep.bash DESTINATION share/bash-completion/completio
 install(FILES ${built}/_lockstep DESTINATION share/zsh/site-functions)
 install(FILES ${built}/lockstep.fish DESTINATION share/fish/vendor_completions.d)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE
-              ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+              ${PROJECT_SOURCE_DIR}/CHANGELOG.md ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md
         DESTINATION share/doc/lockstep)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
         DESTINATION share/doc/lockstep)
