@@ -292,7 +292,7 @@ def test_a_draft_model_that_gives_nan_costs_one_log_line(depth, tmp_path):
     pair = tiny_drafter("dflash", DENSE)
     weights = shutil.copytree(pair.drafter, tmp_path / "drafter") / "model.safetensors"
     tensors = load_file(weights)
-    tensors["fc.weight"][0, 0] = float("nan")
+    tensors["fc.weight"][:] = 3e38  # finite, or it would not load; its sums overflow
     save_file(tensors, weights)
     with Server("-m", pair.target, "-md", weights.parent, "-t", 1, "-c", 2048, *depth) as server:
         for name, sampling in SAMPLINGS.items():
