@@ -317,6 +317,7 @@ typedef struct {
     /* LS_EVENT_TOKEN: the name of the drafter that guessed it, which lives as long as the engine;
      * or NULL. */
     const char *drafter;
+    ls_status status; /* LS_FINISH_ERROR: what kind of failure it is; otherwise LS_OK */
 } ls_event;
 
 /* Sampling starts from the model's own recommendations, then llama-server's defaults. */

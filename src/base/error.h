@@ -19,8 +19,7 @@ typedef struct {
 
 /* Fills `err` and yields `code`. A macro, so that static analysis sees the code. */
 #define error_set(err, code, ...) (error_format((err), __VA_ARGS__), (code))
-#define ERROR_MEMORY_TEXT "out of memory"
-#define error_memory(err) error_set((err), ERROR_MEMORY, ERROR_MEMORY_TEXT)
+#define error_memory(err) error_set((err), ERROR_MEMORY, "out of memory")
 /* Puts "<context>: " before the message that `err` holds, and yields `code`. */
 #define error_wrap(err, code, ...) (error_prefix((err), __VA_ARGS__), (code))
 

@@ -47,23 +47,6 @@ const char *ls_tier_name(ls_tier tier) {
     return (size_t)tier < COUNT_OF(NAMES) ? NAMES[tier] : "unknown";
 }
 
-ls_status engine_status(error_code code, const error_info *err, ls_error *error) {
-    static const ls_status STATUSES[] = {
-        [ERROR_NONE] = LS_OK,
-        [ERROR_INPUT] = LS_ERROR_INPUT,
-        [ERROR_LIMIT] = LS_ERROR_INPUT,
-        [ERROR_UNSUPPORTED] = LS_ERROR_INPUT,
-        [ERROR_NOT_FOUND] = LS_ERROR_IO,
-        [ERROR_MEMORY] = LS_ERROR_MEMORY,
-        [ERROR_IO] = LS_ERROR_IO,
-        [ERROR_INTERNAL] = LS_ERROR_INTERNAL,
-    };
-    if (code != ERROR_NONE && error != NULL) {
-        snprintf(error->message, sizeof error->message, "%s", err->message);
-    }
-    return STATUSES[code];
-}
-
 static error_code create_parts(ls_engine *engine, const engine_parts *parts, error_info *err) {
     engine->parts = *parts;
     engine->parts.activity = activity_create();

@@ -4,6 +4,7 @@
 #include "draft/control/choice.h"
 #include "engine/activity.h"
 #include "engine/scheduler.h"
+#include "engine/status.h"
 #include "exec/executor.h"
 #include "lockstep.h"
 #include "tokenizer/tokenizer.h"
@@ -48,6 +49,3 @@ MUST_USE error_code engine_model_key(const ls_engine *engine, tier_key *out, err
 
 /* The next event of a request that has not ended. An engine without a thread steps until then. */
 const ls_event *engine_await_event(ls_engine *engine, ls_request *request);
-
-/* Copies the message, if there is one and `error` is not NULL. */
-ls_status engine_status(error_code code, const error_info *err, ls_error *error);

@@ -5,6 +5,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
+#include "engine/status.h"
 
 /* However much a request wants to keep, a shift halves at least this many entries. */
 enum { MIN_SHIFTED_TOKENS = 4 };
@@ -221,8 +222,9 @@ error_code request_shift(ls_request *r, error_info *err) {
     return ERROR_NONE;
 }
 
-void request_fail(ls_request *r, const error_info *cause) {
+void request_fail(ls_request *r, error_code code, const error_info *cause) {
     r->finish = LS_FINISH_ERROR;
+    r->failure_code = code;
     r->failure = *cause;
 }
 
@@ -272,8 +274,9 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
         return false;
     }
     if (token == TOKEN_NONE) {
-        constraint_explain(r->constraint, &r->failure);
-        r->finish = LS_FINISH_ERROR;
+        error_info err;
+        constraint_explain(r->constraint, &err);
+        request_fail(r, ERROR_INPUT, &err);
         return false;
     }
     const event_buffers out = event_queue_add(r->events, LS_EVENT_TOKEN);
@@ -312,7 +315,7 @@ size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index
             if (r->rules->model_path != NULL) {
                 error_prefix(&err, "%s may be damaged", r->rules->model_path);
             }
-            request_fail(r, &err);
+            request_fail(r, ERROR_INTERNAL, &err);
             return 0;
         }
         if (r->next_scored < r->usage.n_prompt) {
@@ -350,6 +353,7 @@ void request_send_last_event(ls_request *r) {
     out.event->usage = r->usage;
     out.event->finish = r->finish;
     out.event->message = r->failure.message;
+    out.event->status = engine_status(r->failure_code, &r->failure, NULL);
     event_queue_flush(r->events);
 }
 

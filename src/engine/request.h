@@ -57,6 +57,7 @@ struct ls_request {
     bool has_started;
     uint64_t started_ns;
     ls_finish finish;
+    error_code failure_code;
     error_info failure;
 
     /* A draw that needs more work keeps its row's logits. Meanwhile no entry is pending. */
@@ -113,7 +114,7 @@ void request_resume_draw(ls_request *r, logit_row *row, uint64_t now_ns);
 bool request_needs_shift(const ls_request *r);
 /* Replaces the ledger of a request that has no sequence with a shorter one. */
 MUST_USE error_code request_shift(ls_request *r, error_info *err);
-void request_fail(ls_request *r, const error_info *cause);
+void request_fail(ls_request *r, error_code code, const error_info *cause);
 void request_send_last_event(ls_request *r);
 
 /* Starts as {0}. A request is on one list at a time. */

@@ -42,8 +42,9 @@ static void pause_youngest(scheduler *s) {
 static void shift_request(scheduler *s, ls_request *r) {
     stop_running(s, r, PLACE_INTERVAL);
     error_info err;
-    if (request_shift(r, &err) != ERROR_NONE) {
-        request_fail(r, &err);
+    const error_code code = request_shift(r, &err);
+    if (code != ERROR_NONE) {
+        request_fail(r, code, &err);
     }
     log_write(LOG_DEBUG, "shifted a request's context to %zu tokens", ledger_count(r->ledger));
     request_list_insert(&s->waiting, r, s->waiting.first);
@@ -177,9 +178,10 @@ static bool start(scheduler *s, ls_request *r, uint64_t now_ns) {
     r->lacks_memory = false;
     r->provider = NULL;
     error_info err;
-    if (resume_with_room(s, r, now_ns, &err) != ERROR_NONE) {
+    const error_code code = resume_with_room(s, r, now_ns, &err);
+    if (code != ERROR_NONE) {
         request_list_remove(&s->waiting, r);
-        request_fail(r, &err);
+        request_fail(r, code, &err);
         end(s, r);
         return true;
     }
@@ -276,7 +278,7 @@ bool scheduler_reserve(scheduler *s, ls_request *r, ledger_range rows) {
         code = evict_and_reserve(s, r, rows, false, &err);
     }
     if (code != ERROR_NONE) {
-        request_fail(r, &err);
+        request_fail(r, code, &err);
     }
     return code == ERROR_NONE;
 }

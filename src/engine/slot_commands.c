@@ -286,17 +286,19 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
     options.slot = c->slot;
     ls_request *request = NULL;
     ls_error error;
-    if (ls_submit(engine, &options, &request, &error) != LS_OK) {
-        return error_set(err, ERROR_INTERNAL, "%s", error.message);
+    const ls_status status = ls_submit(engine, &options, &request, &error);
+    if (status != LS_OK) {
+        return error_set(err, engine_failure_code(status), "%s", error.message);
     }
     const ls_event *event = NULL;
     do {
         event = engine_await_event(engine, request);
     } while (event->kind != LS_EVENT_DONE);
     c->result.n_computed = event->usage.n_computed;
-    const error_code code = event->finish == LS_FINISH_ERROR
-                                ? error_set(err, ERROR_INTERNAL, "%s", event->message)
-                                : ERROR_NONE;
+    const error_code code =
+        event->finish == LS_FINISH_ERROR
+            ? error_set(err, engine_failure_code(event->status), "%s", event->message)
+            : ERROR_NONE;
     ls_request_release(request);
     return code;
 }

@@ -125,7 +125,7 @@ static bool are_all_cancelled(void *context) {
 static void fail_all(const request_list *requests, const error_info *cause) {
     for (ls_request *r = requests->first; r != NULL; r = r->next) {
         if (r->finish == LS_FINISH_NONE) {
-            request_fail(r, cause);
+            request_fail(r, ERROR_IO, cause);
         }
     }
 }
@@ -166,7 +166,7 @@ static bool run(stepper *s, step_batch *batch, uint64_t *duration_ns) {
         activity_fail_step(s->parts->activity, &err);
         for (size_t i = 0; i < batch->n_items; i++) {
             if (++batch->requests[i]->n_failed_steps == MAX_FAILED_STEPS) {
-                request_fail(batch->requests[i], &err);
+                request_fail(batch->requests[i], code, &err);
             }
         }
     }

@@ -117,12 +117,9 @@ void api_request_settle_fault(api_request *req, error_code code, error_info *err
         req->fault = FAULT_SERVER; /* to try again would not help */
         error_format(err, "the request needs more memory than the limit of %zu MiB",
                      API_MAX_MEMORY_BYTES >> 20);
-    } else if (req->fault == FAULT_SERVER) {
-        /* An engine's event has a message, and no code. */
-        const bool lacks_memory = str_ends_with(str_from(err->message), STR(ERROR_MEMORY_TEXT));
-        if (api_request_check_model(req, err) != ERROR_NONE || lacks_memory) {
-            req->fault = FAULT_UNAVAILABLE;
-        }
+    } else if (req->fault == FAULT_SERVER && api_request_check_model(req, err) != ERROR_NONE) {
+        req->fault = FAULT_UNAVAILABLE;
+        req->log_cause = NULL;
     }
 }
 

@@ -49,6 +49,7 @@ typedef struct {
     unsigned endings;                /* a bit for each request_ending that its generation had */
     fault_kind fault;                /* a handler may set this before it fails */
     size_t n_prompt_tokens;          /* with FAULT_CONTEXT */
+    const char *log_cause;           /* stands in for an error's message that quotes the reply */
     bool has_sent_error;             /* in an event of the protocol's own; only the log is left */
     strbuf summary;                  /* the end of the log line; never prompt or reply text */
     ls_usage usage;                  /* of its generation, whether that ran to its end or not */

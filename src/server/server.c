@@ -251,7 +251,8 @@ static void handle(void *context, const http_request *request, http_exchange *ex
     if (adm.has_entered) {
         idle_unload_leave(srv->idle, needs_model(&adm));
     }
-    record(&adm, code != ERROR_NONE ? err.message : NULL);
+    const char *cause = adm.req.log_cause != NULL ? adm.req.log_cause : err.message;
+    record(&adm, code != ERROR_NONE ? cause : NULL);
     strbuf_free(&adm.req.summary);
     arena_destroy(adm.req.mem);
 }

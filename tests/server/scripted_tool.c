@@ -36,7 +36,8 @@ struct exec_checkpoint {
 typedef struct {
     executor base;
     ledger_entry end;
-    float *logits; /* [MAX_SEQUENCES][n_vocab] */
+    bool lacks_memory; /* is why a step fails */
+    float *logits;     /* [MAX_SEQUENCES][n_vocab] */
 } scripted;
 
 static void *allocate(size_t n_bytes) {
@@ -134,7 +135,8 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
             continue;
         }
         if (s->n_prompt == 0 && !ask(ex, s, rows.end)) {
-            return error_set(err, ERROR_INTERNAL, "the script has no reply");
+            return error_set(err, actor->lacks_memory ? ERROR_MEMORY : ERROR_INTERNAL,
+                             "the script has no reply");
         }
         predict(actor, s, rows.end, actor->logits + i * ex->n_vocab);
     }
@@ -310,6 +312,7 @@ static void run(value settings, value metadata, const tokenizer *tok) {
                                .entry_bytes = sizeof(ledger_entry),
                                .state_format = "tokens"},
                       .end = tokenizer_eos(tok),
+                      .lacks_memory = value_get(settings, "lacks_memory").boolean,
                       .logits = allocate(MAX_SEQUENCES * n_vocab * sizeof(float))};
     const engine_parts parts = {.ex = &actor.base,
                                 .tok = tok,

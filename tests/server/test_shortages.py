@@ -79,6 +79,11 @@ def test_without_memory_for_a_body_or_its_values(model):
         assert_recovers(server)
 
 
+def test_the_engines_lack_of_memory_is_known_whatever_its_message():
+    with ScriptedServer(settings_of("qwen3") | {"lacks_memory": True}) as server:
+        assert_unavailable(server.fetch("POST", "/completion", SHORT), "the script has no reply")
+
+
 def test_the_deepest_recursions_fit_in_a_requests_stack(model):
     template = "{% for a in [1] recursive %}{{ loop([1]) if deep }}{% endfor %}{{ messages }}"
     rules = {str(i): {"not": {"$ref": f"#/$defs/{i + 1}"}} for i in range(3000)} | {"3000": {}}

@@ -359,6 +359,10 @@ static error_code run_generation(response_writer *writer, error_info *err) {
         writer->req->endings |=
             1u << (writer->req->fault == FAULT_HUNG_UP ? ENDING_HANG_UP : ENDING_ERROR);
     }
+    if (generation_has_failed_check(gen)) {
+        writer->req->log_cause = "the reply fails the check of its schema or its strict tools; "
+                                 "only the client is told where";
+    }
     sum_up(writer, gen);
     writer->req->usage = writer->usage;
     generation_destroy(gen);

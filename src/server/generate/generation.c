@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "chat/reply_check.h"
 #include "engine/introspect.h"
+#include "engine/status.h"
 
 typedef struct {
     ls_request *request;  /* NULL once it has stopped */
@@ -26,6 +27,7 @@ struct generation {
     size_t turn; /* polled first, so that no output starves the others */
     generation_event event;
     generation_token token;
+    bool has_failed_check;
     output outputs[];
 };
 
@@ -51,7 +53,7 @@ static error_code submit(generation *gen, size_t index, error_info *err) {
     error_format(err, "%s", error.message);
     return status == LS_ERROR_CONTEXT ? ERROR_LIMIT
            : status == LS_ERROR_INPUT ? ERROR_INPUT
-                                      : ERROR_INTERNAL;
+                                      : engine_failure_code(status);
 }
 
 error_code generation_create(ls_engine *engine, const generation_spec *spec, generation **out,
@@ -171,6 +173,14 @@ static error_code check_text(const generation *gen, output *o, const ls_event *s
                : code;
 }
 
+static error_code read_text(const generation *gen, output *o, const ls_event *source,
+                            error_info *err) {
+    if (o->parts != NULL) {
+        TRY(message_parts_read(o->parts, source, err));
+    }
+    return value_is_set(gen->spec->schema) ? check_text(gen, o, source, err) : ERROR_NONE;
+}
+
 static error_code translate(generation *gen, size_t index, const ls_event *source,
                             error_info *err) {
     output *o = &gen->outputs[index];
@@ -181,17 +191,16 @@ static error_code translate(generation *gen, size_t index, const ls_event *sourc
         return ERROR_NONE;
     }
     if (source->kind == LS_EVENT_DONE && source->finish == LS_FINISH_ERROR) {
-        return error_set(err, ERROR_INTERNAL, "%s", source->message);
+        return error_set(err, engine_failure_code(source->status), "%s", source->message);
     }
     gen->event.kind = GENERATION_TEXT;
     gen->event.text = (str){source->text.bytes, source->text.n_bytes};
     gen->event.is_first = !o->has_begun;
     o->has_begun = true;
-    if (o->parts != NULL && o->held == NULL) {
-        TRY(message_parts_read(o->parts, source, err));
-    }
-    if (value_is_set(gen->spec->schema) && o->held == NULL) {
-        TRY(check_text(gen, o, source, err));
+    if (o->held == NULL) {
+        const error_code code = read_text(gen, o, source, err);
+        gen->has_failed_check = code != ERROR_NONE && code != ERROR_MEMORY;
+        TRY(code);
     }
     const bool is_stopped = o->parts != NULL && o->held == NULL && meet_stop(o);
     const bool has_news =
@@ -228,6 +237,10 @@ error_code generation_poll(generation *gen, const generation_event **out, error_
         }
     }
     return ERROR_NONE;
+}
+
+bool generation_has_failed_check(const generation *gen) {
+    return gen->has_failed_check;
 }
 
 ls_usage generation_usage(const generation *gen) {

@@ -69,6 +69,9 @@ bool generation_is_done(const generation *gen);
 /* Gives the next event, good until the next poll, or NULL if there is none yet. Then
  * `spec->options.on_ready` is called when there is. */
 MUST_USE error_code generation_poll(generation *gen, const generation_event **out, error_info *err);
+/* Whether the last poll failed because a reply breaks its schema or its strict tools. That error's
+ * message quotes the reply. */
+bool generation_has_failed_check(const generation *gen);
 /* Of all outputs so far. A prompt counts once, however many choices it has. The tier is the
  * slowest, and the miss is the first. */
 ls_usage generation_usage(const generation *gen);

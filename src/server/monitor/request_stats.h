@@ -1,5 +1,5 @@
 /* request_stats.h: the requests that have ended: their sums, and the latest ones. It holds no text
- * of any prompt or reply, but what names the cause of a failure. Any thread. */
+ * of a reply, and of a request only what names the cause of a failure. Any thread. */
 #pragma once
 #include "base/common.h"
 #include "lockstep.h"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 from support.server import Server, wait_for
+from support.voices import VOICES
 
 HELLO = {"messages": [{"role": "user", "content": "sesame"}]}
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
@@ -60,6 +61,41 @@ def test_a_refusal_has_the_cause_that_its_client_got(server, method, path, body,
     assert f" {status} in " in line and line.endswith(f"_error: {message}\n")
     assert (row["route"], row["status"], row["cause"]) == (path, status, message)
     server.wait_for_log(f"(?s)({re.escape(message)}.*){{2}}")
+
+
+# No grammar holds these, so the check of the finished reply fails.
+UNIQUE = {"type": "object", "additionalProperties": {"type": "array", "uniqueItems": True}}
+STRICT = {"tools": [{"function": {"name": "f", "parameters": UNIQUE, "strict": True}}]}
+TWICE = '{"a": ["zebra", "zebra"]}'
+
+
+def unheld_call(name, arguments):
+    call = f'{{"name": "{name}", "arguments": {arguments}}}'
+    return f"<think>\nHm.\n<tool_call>\n{call}\n</tool_call><|im_end|>"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("path", "fields", "reply"),
+    [
+        ("/completion", {"prompt": "Go.", "json_schema": UNIQUE}, TWICE),
+        ("/completion", {"prompt": "Go.", "json_schema": UNIQUE}, '{"zebra": [1, 1]}'),
+        ("/chat/completions", HELLO | {"json_schema": UNIQUE}, VOICES["qwen3"].reply(TWICE)),
+        ("/chat/completions", HELLO | STRICT, unheld_call("f", TWICE)),
+        ("/chat/completions", HELLO | STRICT, unheld_call("zebra", "{}")),
+    ],
+    ids=["value", "key", "chat", "arguments", "name"],
+)
+def test_only_the_client_is_quoted_what_is_wrong_with_a_reply(
+    scripted, path, fields, reply, stream
+):
+    server, body = scripted(), fields | {"stream": stream}
+    server.play(reply, reply)
+    line, row = line_and_row(server, path, body)
+    assert "zebra" not in line and "zebra" not in row["cause"]
+    assert "fails the check of its schema" in line and line.endswith(f": {row['cause']}\n")
+    last = server.fetch("POST", path, body).body.decode().strip().splitlines()[-1]
+    assert '"error"' in last and "zebra" in last
 
 
 def test_a_cause_cannot_steer_a_terminal_or_forge_a_line(server):
