@@ -23,6 +23,7 @@ ORDER = {
     "grammar": "schema",
     "draft": "suffix learned control",
     "jinja": "python builtins syntax eval",
+    "chat": "parse syntax",
     "server": "generate monitor api",
     "server/api": "openai responses anthropic llama",
     "cli": "flags load commands",
@@ -118,7 +119,7 @@ def test_only_the_os_files_call_the_c_library_beyond_the_standard():
     assert [file for file in callers if not file.startswith("base/os/")] == []
 
 
-@pytest.mark.parametrize("folder", ["cache/", "engine/"])
+@pytest.mark.parametrize("folder", ["cache/", "engine/", "chat/"])
 def test_files_do_not_call_each_other_in_a_ring(folder):
     homes = {name: file for file, name in object_symbols("T") if file.startswith(folder)}
     graph = TopologicalSorter()

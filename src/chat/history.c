@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const history_options *options;
     const chat_traits *traits;
+    const syntax_history *quirks;
     arena *mem;
     message_list in;
     message_list out;
@@ -83,8 +84,8 @@ bool history_split_reasoning(const reasoning_syntax *syntax, chat_message *messa
     if (syntax == NULL) {
         return false;
     }
-    if (syntax != &reasoning_tags && str_starts_with(text, str_from(reasoning_tags.open))) {
-        syntax = &reasoning_tags; /* from CHAT_REASONING_BOTH */
+    if (str_starts_with(text, str_from(REASONING_THINK.open))) {
+        syntax = &REASONING_THINK; /* from CHAT_REASONING_BOTH */
     }
     if (!str_strip_prefix(&text, syntax->open)) {
         return syntax->answer[0] != '\0' && str_strip_prefix(&message->content, syntax->answer);
@@ -178,7 +179,7 @@ static void clean_messages(adapter *a) {
             m->tool_call_id = m->tool_call_id.len == 0 && has_call
                                   ? caller->tool_calls[n_results].id
                                   : fitting_id(a, m->tool_call_id);
-            if (m->name.len == 0 && a->traits->calls == CALLS_GEMMA) {
+            if (m->name.len == 0 && a->quirks->needs_result_names) {
                 m->name = has_call ? caller->tool_calls[n_results].name : STR("unknown");
             }
             n_results++;
@@ -188,7 +189,7 @@ static void clean_messages(adapter *a) {
 
 /* Some clients send one reply as several messages: its reasoning, its text, each of its calls. */
 static void join_replies(adapter *a) {
-    const bool takes_two = !a->traits->needs_alternation && a->traits->calls != CALLS_GEMMA;
+    const bool takes_two = !a->traits->needs_alternation && !a->quirks->needs_joined_replies;
     for (size_t i = 0; i < a->in.count; i++) {
         const chat_message *m = &a->in.items[i];
         chat_message *last = last_out(a);
@@ -217,8 +218,7 @@ static void place_reasoning(adapter *a) {
         } else if (m->reasoning.ptr == NULL &&
                    str_find(m->content, str_from(syntax->close), 0) != SIZE_MAX) {
             m->reasoning = STR(""); /* or the template takes the text before it for reasoning */
-        } else if (m->reasoning.len > 0 && syntax == &reasoning_mistral &&
-                   !a->traits->reads_reasoning) {
+        } else if (m->reasoning.len > 0 && syntax->is_in_content && !a->traits->reads_reasoning) {
             strbuf_add(&a->scratch, str_from(syntax->open));
             strbuf_add(&a->scratch, m->reasoning);
             strbuf_add(&a->scratch, str_from(syntax->close));
@@ -237,9 +237,8 @@ static void place_late_instruction(adapter *a, size_t index, str *waiting) {
     chat_message *last = last_out(a);
     const bool is_amid_results =
         (last->n_tool_calls > 0 || has_role(last, "tool")) && has_role(in_at(a, index + 1), "tool");
-    /* Gemma's results are inside the model's turn, which is still open. */
     const bool has_place = a->traits->takes_late_system && !is_amid_results &&
-                           !(a->traits->calls == CALLS_GEMMA && has_role(last, "tool"));
+                           !(a->quirks->has_results_in_reply && has_role(last, "tool"));
     if (has_place) {
         m.role = a->traits->knows_late_developer ? m.role : STR("system");
         put(a, m);
@@ -371,7 +370,7 @@ static void open_with_user(adapter *a) {
     const bool moves_system = first > 0 && (!t->takes_system || may_lose_system);
     const bool must_open = moves_system || t->needs_alternation ||
                            (t->needs_user && (!has_user || has_role(in_at(a, first), "user"))) ||
-                           (t->calls == CALLS_LLAMA && has_tools);
+                           (a->quirks->needs_user_for_tools && has_tools);
     if (first > 0 && !moves_system) {
         put(a, a->in.items[0]);
     }
@@ -455,6 +454,7 @@ error_code history_adapt(const chat_message *messages, size_t n_messages,
     const chat_traits *traits = options->traits;
     adapter a = {.options = options,
                  .traits = traits,
+                 .quirks = &traits->syntax->history,
                  .mem = mem,
                  .out = {(chat_message *)messages, n_messages}, /* the first pass only reads */
                  .calls = arena_alloc(mem, n_calls + 1, sizeof *a.calls)};
@@ -462,7 +462,7 @@ error_code history_adapt(const chat_message *messages, size_t n_messages,
     run_pass(&a, join_replies, 0);
     run_pass(&a, place_reasoning, 0);
     run_pass(&a, place_instructions, 0);
-    run_pass(&a, traits->calls == CALLS_GENERIC ? spell_out_tools : pair_results, n_calls);
+    run_pass(&a, a.quirks->needs_tools_in_text ? spell_out_tools : pair_results, n_calls);
     run_pass(&a, open_with_user, 0);
     if (traits->needs_alternation) {
         run_pass(&a, alternate, 0);

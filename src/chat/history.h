@@ -4,6 +4,7 @@
  * So a longer history adapts to a longer list with the same start, and the cache goes on hitting.
  */
 #pragma once
+#include "chat/chat.h"
 #include "chat/traits.h"
 
 typedef struct {

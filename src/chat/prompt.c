@@ -1,33 +1,13 @@
 /* prompt.c: rendering, and three repairs around it.
  *
- * - A model writes its text before its calls. Gemma's template moves that text behind the results,
- *   where it ends the turn that the model is to go on with. gpt-oss's turns it into reasoning, or
- *   refuses it. Llama's and some of Mistral's drop it. So the text is kept from them, and put in
- * afterwards.
- * - gpt-oss's template refuses a reply that quotes its channel markers, so they are hidden from it.
+ * - The text before a message's calls is put in afterwards, where the template mistreats it.
+ * - A marker that the template refuses in a reply is hidden from it.
  * - A template that fails on a tool's schema gets a plainer one. */
 #include "chat/prompt.h"
 
-#include "chat/template.h"
 #include "chat/tools.h"
 
 #define HIDDEN '\xFF' /* stands for '<'; it is never part of UTF-8 */
-
-/* Where a message's first call begins, and what surrounds the text before it. */
-typedef struct {
-    const char *call;
-    const char *before;
-    const char *after;
-} preamble_syntax;
-
-static const preamble_syntax PREAMBLES[CALLS_MISTRAL + 1] = {
-    [CALLS_GEMMA] = {"<|tool_call>", "", ""},
-    [CALLS_HARMONY] = {"<|start|>assistant to=",
-                       "<|start|>assistant<|channel|>commentary<|message|>", "<|end|>"},
-    [CALLS_LLAMA] = {"{\"name\": \"", "", ""},
-    [CALLS_MISTRAL_LIST] = {"[TOOL_CALLS]", "", ""},
-    [CALLS_MISTRAL] = {"[TOOL_CALLS]", "", ""},
-};
 
 void prompt_add(prompt_buffer *prompt, str text, text_origin origin) {
     strbuf_add(&prompt->text, text);
@@ -54,8 +34,7 @@ void prompt_free(prompt_buffer *prompt) {
     strbuf_free(&prompt->origins);
 }
 
-static bool hide_channels(arena *mem, str *text) {
-    const str marker = STR("<|channel|>");
+static bool hide_marker(arena *mem, str marker, str *text) {
     size_t at = str_find(*text, marker, 0);
     char *copy = at != SIZE_MAX ? arena_copy(mem, text->ptr, text->len) : NULL;
     for (; copy != NULL && at != SIZE_MAX; at = str_find(*text, marker, at + 1)) {
@@ -65,7 +44,7 @@ static bool hide_channels(arena *mem, str *text) {
     return copy != NULL;
 }
 
-static void reveal_channels(prompt_buffer *prompt) {
+static void reveal_markers(prompt_buffer *prompt) {
     for (size_t i = 0; i < size_min(prompt->text.len, prompt->origins.len); i++) {
         if (prompt->text.ptr[i] == HIDDEN && prompt->origins.ptr[i] == ORIGIN_ASSISTANT) {
             prompt->text.ptr[i] = '<';
@@ -80,6 +59,12 @@ static size_t find_from_template(chat_prompt prompt, const char *marker, size_t 
         at = str_find(prompt.text, str_from(marker), at + 1);
     }
     return at;
+}
+
+static void add_markup(prompt_buffer *out, const char *text) {
+    if (text != NULL) {
+        prompt_add(out, str_from(text), ORIGIN_TEMPLATE);
+    }
 }
 
 /* `texts` has one for each call. False, adding nothing, if the prompt has other calls. */
@@ -98,9 +83,9 @@ static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
         add_rendered(out, prompt, n_added, at);
         n_added = at;
         if (texts[i].len > 0) {
-            prompt_add(out, str_from(syntax->before), ORIGIN_TEMPLATE);
+            add_markup(out, syntax->before);
             prompt_add(out, texts[i], ORIGIN_ASSISTANT);
-            prompt_add(out, str_from(syntax->after), ORIGIN_TEMPLATE);
+            add_markup(out, syntax->after);
         }
     }
     add_rendered(out, prompt, n_added, prompt.text.len);
@@ -108,19 +93,19 @@ static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
 }
 
 /* A list of calls counts as one. */
-static size_t count_calls(const chat_message *m, call_syntax calls) {
-    return size_min(m->n_tool_calls, calls == CALLS_MISTRAL_LIST ? 1 : SIZE_MAX);
+static size_t count_calls(const chat_message *m, const preamble_syntax *preamble) {
+    return size_min(m->n_tool_calls, preamble->is_one_list ? 1 : SIZE_MAX);
 }
 
 /* Exchanges the text of each message that has calls with the entry of its first call. */
-static void swap_preambles(message_list messages, call_syntax calls, str *texts) {
+static void swap_preambles(message_list messages, const preamble_syntax *preamble, str *texts) {
     for (size_t i = 0; i < messages.count; i++) {
         chat_message *m = &messages.items[i];
         if (m->n_tool_calls > 0) {
             const str text = m->content;
             m->content = *texts;
             *texts = text;
-            texts += count_calls(m, calls);
+            texts += count_calls(m, preamble);
         }
     }
 }
@@ -140,40 +125,41 @@ static error_code render(const chat_variant *variant, chat_conversation conversa
 
 error_code prompt_render(const chat_variant *variant, chat_conversation conversation,
                          message_list messages, arena *mem, prompt_buffer *out, error_info *err) {
-    const call_syntax calls = variant->traits.calls;
+    const syntax_history *quirks = &variant->traits.syntax->history;
+    const preamble_syntax *preamble = &quirks->preamble;
     conversation.messages = messages.items;
     conversation.n_messages = messages.count;
-    conversation.tools = calls == CALLS_GENERIC ? (value){0} : conversation.tools;
+    conversation.tools = quirks->needs_tools_in_text ? (value){0} : conversation.tools;
     size_t n_calls = 0;
     bool has_preamble = false;
     bool has_hidden = false;
     for (size_t i = 0; i < messages.count; i++) {
         chat_message *m = &messages.items[i];
-        n_calls += count_calls(m, calls);
+        n_calls += count_calls(m, preamble);
         has_preamble |= m->n_tool_calls > 0 && m->content.len > 0;
-        if (calls == CALLS_HARMONY && str_is(m->role, "assistant")) {
-            has_hidden |= hide_channels(mem, &m->content);
-            has_hidden |= hide_channels(mem, &m->reasoning);
+        if (quirks->refused_marker != NULL && str_is(m->role, "assistant")) {
+            has_hidden |= hide_marker(mem, str_from(quirks->refused_marker), &m->content);
+            has_hidden |= hide_marker(mem, str_from(quirks->refused_marker), &m->reasoning);
         }
     }
     chat_prompt prompt = {0};
     bool is_done = false;
-    if (has_preamble && PREAMBLES[calls].call != NULL) {
+    if (has_preamble && preamble->call != NULL) {
         str *texts = arena_alloc(mem, n_calls, sizeof *texts);
         if (texts == NULL) {
             return error_memory(err);
         }
-        swap_preambles(messages, calls, texts);
+        swap_preambles(messages, preamble, texts);
         TRY(render(variant, conversation, mem, &prompt, err));
-        is_done = add_with_preambles(out, prompt, &PREAMBLES[calls], texts, n_calls);
-        swap_preambles(messages, calls, texts);
+        is_done = add_with_preambles(out, prompt, preamble, texts, n_calls);
+        swap_preambles(messages, preamble, texts);
     }
     if (!is_done) {
         TRY(render(variant, conversation, mem, &prompt, err));
         add_rendered(out, prompt, 0, prompt.text.len);
     }
     if (has_hidden) {
-        reveal_channels(out);
+        reveal_markers(out);
     }
     return ERROR_NONE;
 }

@@ -1,6 +1,7 @@
 /* prompt.h: a prompt that can be added to, and the rendering of adapted messages into one. */
 #pragma once
 #include "chat/history.h"
+#include "chat/template.h"
 
 /* Starts as {0}. */
 typedef struct {

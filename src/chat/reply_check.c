@@ -2,7 +2,7 @@
 #include "chat/reply_check.h"
 
 #include "base/json.h"
-#include "chat/plan.h"
+#include "chat/reply_spec.h"
 #include "grammar/schema/schema.h"
 
 enum { MAX_SHOWN_NAME_BYTES = 64, MAX_REASONING_ENDS = 16 };
@@ -29,11 +29,11 @@ error_code reply_check_text(value schema, str text, error_info *err) {
 }
 
 error_code reply_check_call(const chat_turn *turn, str name, str arguments, error_info *err) {
-    const reply_plan *plan = turn->plan;
-    const value schema = value_get_str(plan->strict_tools, name);
+    const reply_spec *spec = turn->spec;
+    const value schema = value_get_str(spec->strict_tools, name);
     const int n_shown = (int)size_min(name.len, MAX_SHOWN_NAME_BYTES);
-    const size_t n_strict = value_count(plan->strict_tools);
-    if (schema.kind == VALUE_UNDEFINED && n_strict > 0 && n_strict == value_count(plan->tools)) {
+    const size_t n_strict = value_count(spec->strict_tools);
+    if (schema.kind == VALUE_UNDEFINED && n_strict > 0 && n_strict == value_count(spec->tools)) {
         return error_set(err, ERROR_INTERNAL, "the model called '%.*s', which is not in 'tools'",
                          n_shown, name.ptr);
     }
@@ -51,12 +51,12 @@ static bool is_json(str text) {
 }
 
 /* Where the reasoning stays in the text. It may itself hold the marker that is put after it. */
-static str after_reasoning(const reply_plan *plan, str text) {
-    const reasoning_syntax *syntax = plan->traits->reasoning;
-    if (syntax == NULL || plan->reasoning_format == CHAT_REASONING_SEPARATE) {
+static str after_reasoning(const reply_spec *spec, str text) {
+    const reasoning_syntax *syntax = spec->traits->reasoning;
+    if (syntax == NULL || spec->reasoning_format == CHAT_REASONING_SEPARATE) {
         return text;
     }
-    const bool is_inline = plan->reasoning_format == CHAT_REASONING_INLINE;
+    const bool is_inline = spec->reasoning_format == CHAT_REASONING_INLINE;
     const str end = str_from(is_inline ? syntax->close : "</think>");
     for (size_t i = 0; i < MAX_REASONING_ENDS && !is_json(text); i++) {
         const size_t found = str_find(text, end, 0);
@@ -72,19 +72,19 @@ static str after_reasoning(const reply_plan *plan, str text) {
 
 /* A continued message is the start of the value, if it could be. */
 error_code reply_check_answer(const chat_turn *turn, str text, error_info *err) {
-    const reply_plan *plan = turn->plan;
-    if (!value_is_set(plan->response_schema)) {
+    const reply_spec *spec = turn->spec;
+    if (!value_is_set(spec->response_schema)) {
         return ERROR_NONE;
     }
     strbuf whole = {0};
-    strbuf_add(&whole, plan->answer_start);
+    strbuf_add(&whole, spec->answer_start);
     strbuf_add(&whole, text);
-    const bool is_joined = plan->answer_start.len > 0 && is_json(strbuf_str(&whole));
+    const bool is_joined = spec->answer_start.len > 0 && is_json(strbuf_str(&whole));
     const error_code code =
         whole.failed
             ? error_memory(err)
-            : reply_check_text(plan->response_schema,
-                               is_joined ? strbuf_str(&whole) : after_reasoning(plan, text), err);
+            : reply_check_text(spec->response_schema,
+                               is_joined ? strbuf_str(&whole) : after_reasoning(spec, text), err);
     strbuf_free(&whole);
     return code;
 }

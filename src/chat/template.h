@@ -1,15 +1,16 @@
 /* template.h: the inside of a chat template, for the files of this folder. */
 #pragma once
+#include "chat/chat.h"
 #include "chat/traits.h"
 #include "jinja/jinja.h"
 
 /* One of a model's templates. */
-struct chat_variant {
+typedef struct {
     str source;
     const jinja_program *program; /* NULL if the model has no template */
     value special_tokens;         /* a dict of variables such as bos_token */
     chat_traits traits;
-};
+} chat_variant;
 
 struct chat_template {
     arena *mem;

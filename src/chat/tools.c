@@ -246,3 +246,17 @@ value tools_in_form(arena *mem, value tools, tools_form form) {
     }
     return out;
 }
+
+value tools_arguments_schema(arena *mem, value parameters, bool is_strict) {
+    const value schema = value_dict_create(mem);
+    for (size_t i = 0; parameters.kind == VALUE_DICT && i < value_count(parameters); i++) {
+        value_set_key(mem, schema, value_key_at(parameters, i), value_at(parameters, i));
+    }
+    value_set(mem, schema, "type", value_text("object"));
+    /* A key may be required and not declared. */
+    const bool may_close = !is_strict || value_count(value_get(parameters, "required")) == 0;
+    if (may_close && !tools_takes_other_keys(parameters)) {
+        value_set(mem, schema, "additionalProperties", value_bool(false));
+    }
+    return schema;
+}

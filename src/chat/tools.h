@@ -31,6 +31,8 @@ unsigned tools_parameter_types(value parameters, str name);
 /* Beside its `properties`. Unlike JSON Schema, one that lists some must ask for others. */
 bool tools_takes_other_keys(value schema);
 unsigned tools_value_type(value v);
+/* Arguments are an object, whatever a tool's `parameters` say. */
+value tools_arguments_schema(arena *mem, value parameters, bool is_strict);
 
 /* For a template that fails on the tools as they are. */
 typedef enum {

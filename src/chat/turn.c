@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "chat/plan.h"
 #include "chat/prompt.h"
 #include "chat/reply_grammar.h"
+#include "chat/reply_spec.h"
 #include "chat/template.h"
 #include "chat/tools.h"
 
@@ -15,15 +15,19 @@ typedef struct {
     const chat_options *options;
     arena *mem;
     chat_conversation conversation;
-    chat_message prefill; /* the start of the reply, if `plan->is_continued` */
+    chat_message continued; /* the start of the reply, if `spec->is_continued` */
     bool is_thinking_off;
-    reply_plan *plan;
+    reply_spec *spec;
     prompt_buffer prompt;
 } preparation;
 
+static const chat_syntax *syntax_of(const preparation *p) {
+    return p->variant->traits.syntax;
+}
+
 /* Thinking */
 
-/* With the nearest of the three that gpt-oss knows. */
+/* With the nearest of the three that some templates know. */
 static const char *const EFFORTS[][2] = {
     {"none", "low"},  {"minimal", "low"}, {"low", "low"},  {"medium", "medium"},
     {"high", "high"}, {"xhigh", "high"},  {"max", "high"},
@@ -51,10 +55,10 @@ static error_code settle_thinking(preparation *p, error_info *err) {
     p->conversation.variables = variables;
 
     const str effort = p->options->effort;
-    const bool is_harmony = p->variant->traits.calls == CALLS_HARMONY;
+    const bool has_three = syntax_of(p)->history.has_three_efforts;
     for (size_t i = 0; effort.ptr != NULL && i < COUNT_OF(EFFORTS); i++) {
         if (str_is(effort, EFFORTS[i][0])) {
-            const char *name = EFFORTS[i][is_harmony || i == 0];
+            const char *name = EFFORTS[i][has_three || i == 0];
             value_set(p->mem, variables, "reasoning_effort", value_text(name));
             return ERROR_NONE;
         }
@@ -71,29 +75,24 @@ static error_code settle_thinking(preparation *p, error_info *err) {
 
 /* The token without which no call can be made, or TOKEN_NONE. */
 static uint32_t call_token(const preparation *p) {
-    const call_syntax calls = p->variant->traits.calls;
-    const char *spelling = calls == CALLS_HERMES || calls == CALLS_XML ? "<tool_call>"
-                           : calls == CALLS_GEMMA                      ? "<|tool_call>"
-                           : calls >= CALLS_MISTRAL_LIST               ? "[TOOL_CALLS]"
-                                                                       : NULL;
+    const char *spelling = syntax_of(p)->grammar.call_token;
     return spelling != NULL ? tokenizer_find_special(p->tmpl->tok, str_from(spelling)) : TOKEN_NONE;
 }
 
 static error_code settle_tools(preparation *p, error_info *err) {
     const chat_options *options = p->options;
     if (options->tool_choice == CHAT_TOOLS_NONE) {
-        p->plan->bars_calls =
-            value_count(p->conversation.tools) > 0 && (p->variant->traits.calls == CALLS_HARMONY ||
-                                                       p->variant->traits.calls == CALLS_GENERIC);
-        if (call_token(p) == TOKEN_NONE && !p->plan->bars_calls) {
+        p->spec->bars_calls =
+            value_count(p->conversation.tools) > 0 && syntax_of(p)->grammar.bars_calls;
+        if (call_token(p) == TOKEN_NONE && !p->spec->bars_calls) {
             p->conversation.tools = (value){0};
             p->variant = &p->tmpl->plain;
-            p->plan->traits = &p->variant->traits;
+            p->spec->traits = &p->variant->traits;
         }
         return ERROR_NONE;
     }
-    const value tools = p->plan->tools = value_dict_create(p->mem);
-    const value strict = p->plan->strict_tools = value_dict_create(p->mem);
+    const value tools = p->spec->tools = value_dict_create(p->mem);
+    const value strict = p->spec->strict_tools = value_dict_create(p->mem);
     TRY(tools_index(p->mem, tools, strict, p->conversation.tools, err));
     TRY(tools_index(p->mem, tools, strict, options->late_tools, err));
     if (arena_failed(p->mem)) {
@@ -130,25 +129,25 @@ static void add_markup(preparation *p, const char *text) {
 }
 
 static void open_reasoning(preparation *p) {
-    if (p->plan->place == REPLY_AT_START) {
+    if (p->spec->place == REPLY_AT_START) {
         add_markup(p, p->variant->traits.reasoning->open);
         add_markup(p, p->variant->traits.reasoning->pad);
-        p->plan->place = REPLY_IN_REASONING;
+        p->spec->place = REPLY_IN_REASONING;
     }
 }
 
 static void close_reasoning(preparation *p) {
-    const reasoning_syntax *syntax = p->variant->traits.reasoning;
-    if (syntax != NULL && p->plan->place == REPLY_IN_REASONING) {
-        add_markup(p, syntax->pad);
-        add_markup(p, syntax->close);
-        add_markup(p, syntax->gap);
-        p->plan->place = REPLY_AFTER_REASONING;
+    const reasoning_syntax *reasoning = p->variant->traits.reasoning;
+    if (reasoning != NULL && p->spec->place == REPLY_IN_REASONING) {
+        add_markup(p, reasoning->pad);
+        add_markup(p, reasoning->close);
+        add_markup(p, reasoning->gap);
+        p->spec->place = REPLY_AFTER_REASONING;
     }
 }
 
 /* As in llama-server, a final assistant message follows the header of a reply. */
-static error_code take_prefill(preparation *p, error_info *err) {
+static error_code take_continued(preparation *p, error_info *err) {
     chat_conversation *c = &p->conversation;
     const chat_message *last = c->n_messages > 1 ? &c->messages[c->n_messages - 1] : NULL;
     if (!c->continue_last || last == NULL || !str_is(last->role, "assistant")) {
@@ -157,57 +156,57 @@ static error_code take_prefill(preparation *p, error_info *err) {
     if (last->n_tool_calls > 0) {
         return error_set(err, ERROR_INPUT, "cannot continue a message that has tool calls");
     }
-    p->prefill = *last;
-    p->plan->is_continued = last->content.len + last->reasoning.len > 0;
+    p->continued = *last;
+    p->spec->is_continued = last->content.len + last->reasoning.len > 0;
     c->n_messages--;
     c->continue_last = false;
     c->add_generation_prompt = true;
     return ERROR_NONE;
 }
 
-static void add_prefill(preparation *p) {
+static void add_continued(preparation *p) {
     const chat_traits *traits = &p->variant->traits;
-    chat_message *m = &p->prefill;
+    chat_message *m = &p->continued;
     const bool is_closed = history_split_reasoning(traits->reasoning, m) || m->content.len > 0;
-    /* Such a model begins every reply with the block, if only an empty one. */
-    const bool always_opens = traits->reasoning == &reasoning_tags && traits->has_thinking_switch;
+    const bool always_opens =
+        traits->reasoning != NULL && traits->reasoning->always_opens && traits->has_thinking_switch;
     if (traits->reasoning != NULL && (m->reasoning.len > 0 || always_opens || !is_closed)) {
         open_reasoning(p);
     }
-    if (p->plan->place == REPLY_IN_REASONING) {
+    if (p->spec->place == REPLY_IN_REASONING) {
         prompt_add(&p->prompt, m->reasoning, ORIGIN_ASSISTANT);
     }
     if (is_closed) {
         close_reasoning(p);
         add_markup(p, traits->reasoning != NULL ? traits->reasoning->answer : "");
         prompt_add(&p->prompt, m->content, ORIGIN_ASSISTANT);
-        p->plan->place = REPLY_IN_TEXT;
-        p->plan->answer_start = value_str_copy(p->mem, m->content).string;
+        p->spec->place = REPLY_IN_TEXT;
+        p->spec->answer_start = value_str_copy(p->mem, m->content).string;
     }
 }
 
 static void end_prompt(preparation *p) {
-    const reasoning_syntax *syntax = p->variant->traits.reasoning;
-    reply_plan *plan = p->plan;
+    const reasoning_syntax *reasoning = p->variant->traits.reasoning;
+    reply_spec *spec = p->spec;
     const bool has_header = p->conversation.add_generation_prompt && !p->conversation.continue_last;
     if (p->conversation.continue_last) {
-        plan->place = REPLY_IN_TEXT;
-    } else if (has_header && syntax != NULL && syntax != &reasoning_harmony) {
-        plan->place = prompt_ends_with(&p->prompt, syntax->open)    ? REPLY_IN_REASONING
-                      : prompt_ends_with(&p->prompt, syntax->close) ? REPLY_AFTER_REASONING
-                                                                    : REPLY_AT_START;
+        spec->place = REPLY_IN_TEXT;
+    } else if (has_header && reasoning != NULL && !reasoning->is_message) {
+        spec->place = prompt_ends_with(&p->prompt, reasoning->open)    ? REPLY_IN_REASONING
+                      : prompt_ends_with(&p->prompt, reasoning->close) ? REPLY_AFTER_REASONING
+                                                                       : REPLY_AT_START;
     }
-    if (plan->is_continued) {
-        add_prefill(p);
+    if (spec->is_continued) {
+        add_continued(p);
     }
     /* For the templates that have no switch. */
     if (p->is_thinking_off && has_header) {
-        if (syntax == &reasoning_harmony) {
+        if (reasoning != NULL && reasoning->is_message) {
             open_reasoning(p);
         }
         close_reasoning(p);
     }
-    plan->thinks = syntax != NULL && !p->is_thinking_off && plan->place <= REPLY_IN_REASONING;
+    spec->thinks = reasoning != NULL && !p->is_thinking_off && spec->place <= REPLY_IN_REASONING;
 }
 
 static error_code build_prompt(preparation *p, chat_turn *out, error_info *err) {
@@ -249,47 +248,47 @@ static ls_text text_of(const char *text) {
 }
 
 static void set_reasoning(const preparation *p, ls_request_options *request) {
-    const reasoning_syntax *syntax = p->variant->traits.reasoning;
-    const reply_plan *plan = p->plan;
+    const reasoning_syntax *reasoning = p->variant->traits.reasoning;
+    const reply_spec *spec = p->spec;
     const bool is_constrained = request->grammar.n_bytes > 0 && request->n_grammar_triggers == 0;
-    if (syntax == NULL || plan->place > REPLY_IN_REASONING || (is_constrained && !plan->thinks)) {
+    if (reasoning == NULL || spec->place > REPLY_IN_REASONING ||
+        (is_constrained && !spec->thinks)) {
         return;
     }
-    request->starts_in_reasoning = plan->place == REPLY_IN_REASONING;
-    request->reasoning_start = text_of(request->starts_in_reasoning ? NULL : syntax->open);
-    request->reasoning_end = text_of(syntax->close);
+    request->starts_in_reasoning = spec->place == REPLY_IN_REASONING;
+    request->reasoning_start = text_of(request->starts_in_reasoning ? NULL : reasoning->open);
+    request->reasoning_end = text_of(reasoning->close);
     /* A model that opens its reasoning though thinking is off has it closed at once. */
-    const str message = plan->thinks ? p->options->reasoning_budget_message : STR("");
-    request->has_reasoning_budget = !plan->thinks || p->options->has_reasoning_budget;
-    request->reasoning_budget_tokens = plan->thinks ? p->options->reasoning_budget_tokens : 0;
+    const str message = spec->thinks ? p->options->reasoning_budget_message : STR("");
+    request->has_reasoning_budget = !spec->thinks || p->options->has_reasoning_budget;
+    request->reasoning_budget_tokens = spec->thinks ? p->options->reasoning_budget_tokens : 0;
     request->reasoning_budget_message = text_of(arena_printf(
-        p->mem, "%.*s%s", (int)message.len, message.len > 0 ? message.ptr : "", syntax->pad));
+        p->mem, "%.*s%s", (int)message.len, message.len > 0 ? message.ptr : "", reasoning->pad));
 }
 
-/* A continued message is the start of what a schema or the client's grammar holds. One of harmony's
- * triggers begins in the reply's header. */
+/* A continued message is the start of what a schema or the client's grammar holds. A trigger may
+ * begin in the reply's header. */
 static ls_text grammar_prefix(const preparation *p, const ls_request_options *request) {
-    const reply_place place = p->plan->place;
+    const reply_place place = p->spec->place;
     if (request->n_grammar_triggers == 0) {
         const bool has_answer =
             value_is_set(p->options->response_schema) || p->options->grammar.len > 0;
-        const str given = has_answer && place == REPLY_IN_TEXT ? p->prefill.content : (str){0};
+        const str given = has_answer && place == REPLY_IN_TEXT ? p->continued.content : (str){0};
         return (ls_text){given.ptr, given.len};
     }
-    const bool is_in_header = p->variant->traits.calls == CALLS_HARMONY &&
-                              (place == REPLY_AT_START || place == REPLY_AFTER_REASONING);
-    return text_of(is_in_header ? reasoning_harmony.gap : NULL);
+    const bool is_in_header = place == REPLY_AT_START || place == REPLY_AFTER_REASONING;
+    return text_of(is_in_header ? syntax_of(p)->grammar.trigger_prefix : NULL);
 }
 
 static error_code fill_request(const preparation *p, const chat_turn *turn,
                                ls_request_options *request, error_info *err) {
     request->prompt = turn->tokens;
     request->n_prompt = turn->n_tokens;
-    request->show_control |= reply_has_control_markers(p->plan);
-    TRY(reply_grammar_set(p->plan, p->options, p->mem, request, err));
+    request->show_control |= reply_has_control_markers(p->spec);
+    TRY(reply_grammar_set(p->spec, p->options, p->mem, request, err));
     for (size_t i = 0; turn->has_more_than_text && i < request->n_stops; i++) {
         const str stop = {request->stops[i].bytes, request->stops[i].n_bytes};
-        p->plan->has_stop_in_space |=
+        p->spec->has_stop_in_space |=
             stop.len > 0 && str_trim(str_slice(stop, stop.len - 1, stop.len)).len == 0;
     }
     request->grammar_prefix = grammar_prefix(p, request);
@@ -304,10 +303,10 @@ static error_code prepare(preparation *p, ls_request_options *request, chat_turn
                           error_info *err) {
     TRY(settle_thinking(p, err));
     TRY(settle_tools(p, err));
-    TRY(take_prefill(p, err));
+    TRY(take_continued(p, err));
     TRY(build_prompt(p, turn, err));
     TRY(tokenize(p, turn, err));
-    turn->has_more_than_text = p->plan->thinks || p->variant->traits.calls == CALLS_HARMONY;
+    turn->has_more_than_text = p->spec->thinks || syntax_has_headers(syntax_of(p));
     TRY(request != NULL ? fill_request(p, turn, request, err) : ERROR_NONE);
     return arena_failed(p->mem) ? error_memory(err) : ERROR_NONE;
 }
@@ -316,23 +315,23 @@ error_code chat_prepare(const chat_template *tmpl, const chat_conversation *conv
                         const chat_options *options, arena *mem, ls_request_options *request,
                         chat_turn *out, error_info *err) {
     /* A template for tools is of no use if it is not going to get them. */
-    const bool has_tool_syntax = tmpl->with_tools.traits.calls != CALLS_GENERIC;
+    const bool has_tool_syntax = tmpl->with_tools.traits.syntax != &SYNTAX_GENERIC;
     preparation p = {.tmpl = tmpl,
                      .variant = has_tool_syntax ? template_variant(tmpl, conversation->tools)
                                                 : &tmpl->plain,
                      .options = options,
                      .mem = mem,
                      .conversation = *conversation,
-                     .plan = arena_alloc(mem, 1, sizeof *p.plan)};
-    if (p.plan == NULL) {
+                     .spec = arena_alloc(mem, 1, sizeof *p.spec)};
+    if (p.spec == NULL) {
         return error_memory(err);
     }
-    *p.plan = (reply_plan){.tok = tmpl->tok,
+    *p.spec = (reply_spec){.tok = tmpl->tok,
                            .traits = &p.variant->traits,
                            .response_schema = options->response_schema,
                            .single_call = options->single_call,
                            .reasoning_format = options->reasoning_format};
-    chat_turn turn = {.plan = p.plan};
+    chat_turn turn = {.spec = p.spec};
     ls_request_options filled = request != NULL ? *request : (ls_request_options){0};
     const error_code code = prepare(&p, request != NULL ? &filled : NULL, &turn, err);
     prompt_free(&p.prompt);

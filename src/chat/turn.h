@@ -48,13 +48,13 @@ typedef struct {
     size_t enough_tokens; /* as in encode_options */
 } chat_options;
 
-typedef struct reply_plan reply_plan;
+typedef struct reply_spec reply_spec;
 
 typedef struct {
     chat_prompt prompt;
     const ls_token *tokens;
     size_t n_tokens;
-    const reply_plan *plan;  /* for the parser */
+    const reply_spec *spec;  /* for the parser */
     bool has_more_than_text; /* reasoning or a header may come before the reply's text */
 } chat_turn;
 

@@ -13,7 +13,6 @@ from support.families import (
     MISTRAL,
     MISTRAL_LIST,
     PLAIN,
-    SYNTAXES,
     XML,
     calls_of,
     each_family,
@@ -45,7 +44,7 @@ def test_a_rendered_call_is_parsed_back_and_fits_the_grammar(family):
     replies = [family.thought("Hm.") + family.calls(*calls) for calls in batches]
     for choice in [{}, {"tool_choice": "required"}]:
         answer = family.turn(tools=tools, replies=replies, **choice)
-        assert SYNTAXES[answer["syntax"]] == family.syntax
+        assert answer["syntax"] == family.syntax
         for reply, calls in zip(answer["replies"], batches, strict=True):
             assert calls_of(reply) == calls
             assert (reply["content"], reply["reasoning"]) == ("", "Hm." if family.reasoning else "")

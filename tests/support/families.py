@@ -10,8 +10,6 @@ from support.conversations import ASK, TOOLS, say
 from support.places import ROOT, shared_data
 from support.rendering import CONTROL, METADATA, TOKENS, USER_DEFINED, reference, run_jobs
 
-# In the order of call_syntax.
-SYNTAXES = ["generic", "hermes", "xml", "gemma", "harmony", "llama", "mistral_list", "mistral"]
 ENDS = ["<|im_end|>", "<|tool_response>", "<turn|>", "<|call|>", "<|return|>", "<|eot_id|>", "</s>"]
 MARKERS = {
     USER_DEFINED: '</think> </tool_call> <|"|> <|tool_call> <tool_call|> <|channel> <channel|>',

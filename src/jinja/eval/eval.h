@@ -29,7 +29,6 @@ void frame_assign(jinja_vm *vm, const ast_node *target, value v);
 value eval_expression(jinja_vm *vm, const ast_node *node);
 /* Applies the filters of a block to its output. */
 value eval_block_filters(jinja_vm *vm, const ast_node *filter, value text);
-value eval_call_value(jinja_vm *vm, value callee, const call_arguments *arguments);
 eval_flow eval_statements(jinja_vm *vm, const ast_node *first);
 /* Between these two, output goes to a string of its own. */
 value eval_capture_begin(jinja_vm *vm);

@@ -47,7 +47,7 @@ static void eval_arguments(jinja_vm *vm, const ast_node *site, argument_buffer *
     vm->line = site->line;
 }
 
-value eval_call_value(jinja_vm *vm, value callee, const call_arguments *arguments) {
+static value call_value(jinja_vm *vm, value callee, const call_arguments *arguments) {
     switch (callee.flavor) {
     case FLAVOR_MACRO:
         return macro_call(vm, callee.object, arguments);
@@ -70,7 +70,7 @@ static __attribute__((noinline)) value eval_call(jinja_vm *vm, const ast_node *n
     if (node->a->kind != NODE_DOT) {
         const value callee = eval_expression(vm, node->a);
         eval_arguments(vm, node, &buffer);
-        return eval_call_value(vm, callee, &buffer.all);
+        return call_value(vm, callee, &buffer.all);
     }
     const value owner = eval_expression(vm, node->a->a);
     const builtin *method = objects_find_method(owner, node->a->literal.string);
@@ -78,7 +78,7 @@ static __attribute__((noinline)) value eval_call(jinja_vm *vm, const ast_node *n
     if (method != NULL && method->run != NULL) {
         return builtin_call(vm, method, owner, &buffer.all);
     }
-    return eval_call_value(vm, py_dot(vm, owner, node->a->literal), &buffer.all);
+    return call_value(vm, py_dot(vm, owner, node->a->literal), &buffer.all);
 }
 
 /* A filter or a test. */

@@ -1,14 +1,7 @@
-/* traits.c: asks a template questions, each a small conversation. */
-#include "chat/traits.h"
+/* probe.c: asks a template questions, each a small conversation. */
+#include "chat/probe.h"
 
 #include "base/json.h"
-#include "chat/template.h"
-
-const reasoning_syntax reasoning_tags = {"<think>", "\n", "</think>", "\n\n", ""};
-const reasoning_syntax reasoning_gemma = {"<|channel>thought", "\n", "<channel|>", "", ""};
-const reasoning_syntax reasoning_harmony = {"<|channel|>analysis<|message|>", "", "<|end|>",
-                                            "<|start|>assistant", "<|channel|>final<|message|>"};
-const reasoning_syntax reasoning_mistral = {"[THINK]", "", "[/THINK]", "", ""};
 
 static const char TOOLS[] =
     "[{\"type\": \"function\", \"function\": {\"name\": \"zq_tool\", \"description\": \"zq_about\","
@@ -50,21 +43,6 @@ static const struct {
       .content = TEXT("zq_result"),
       .name = TEXT("zq_tool"),
       .tool_call_id = TEXT("zqid00001")}},
-};
-
-/* Found in the rendering of a call, without its white space. The first that matches counts. */
-static const struct {
-    const char *text;
-    call_syntax syntax;
-} SIGNATURES[] = {
-    {"<tool_call><function=zq_tool><parameter=zq_key>", CALLS_XML},
-    {"<tool_call>{\"name\":\"zq_tool\",\"arguments\":", CALLS_HERMES},
-    {"<|tool_call>call:zq_tool{", CALLS_GEMMA},
-    {"to=functions.zq_tool<|channel|>", CALLS_HARMONY},
-    {"<|channel|>commentaryto=functions.zq_tool", CALLS_HARMONY},
-    {"{\"name\":\"zq_tool\",\"parameters\":{\"zq_key\":\"zq_first\"", CALLS_LLAMA},
-    {"[TOOL_CALLS][{\"name\":\"zq_tool\"", CALLS_MISTRAL_LIST},
-    {"[TOOL_CALLS]zq_tool[", CALLS_MISTRAL},
 };
 
 typedef struct {
@@ -114,7 +92,7 @@ static str after(str text, const char *part) {
     return begin != SIZE_MAX ? str_slice(text, begin + strlen(part), text.len) : STR("");
 }
 
-static call_syntax find_call_syntax(prober *p) {
+static const chat_syntax *find_syntax(prober *p) {
     const str text = render(p, "ucr");
     char *dense = arena_alloc(p->mem, text.len + 1, 1);
     size_t len = 0;
@@ -123,25 +101,7 @@ static call_syntax find_call_syntax(prober *p) {
         len += text.ptr[i] != ' ' && text.ptr[i] != '\n';
     }
     const bool has_loop = contains(text, "zq_about") && contains(text, "zq_result");
-    for (size_t i = 0; has_loop && i < COUNT_OF(SIGNATURES); i++) {
-        if (contains((str){dense, len}, SIGNATURES[i].text)) {
-            return SIGNATURES[i].syntax;
-        }
-    }
-    return CALLS_GENERIC;
-}
-
-static const reasoning_syntax *find_reasoning_syntax(str source, call_syntax calls) {
-    if (calls == CALLS_HARMONY) {
-        return &reasoning_harmony;
-    }
-    if (contains(source, "<|channel>")) {
-        return &reasoning_gemma;
-    }
-    if (contains(source, "[THINK]")) {
-        return &reasoning_mistral;
-    }
-    return contains(source, "<think>") || contains(source, "</think>") ? &reasoning_tags : NULL;
+    return has_loop ? syntax_find((str){dense, len}) : &SYNTAX_GENERIC;
 }
 
 static str find_call_gap(prober *p) {
@@ -170,7 +130,7 @@ static bool shows_late(prober *p, const char *letters, const char *earlier) {
 }
 
 static void probe_roles(prober *p, chat_traits *t) {
-    const bool has_calls = t->calls != CALLS_GENERIC;
+    const bool has_calls = t->syntax != &SYNTAX_GENERIC;
     t->takes_system = shows(p, "su", "zq_system");
     t->knows_developer = knows_developer(p, "du", "xu");
     t->knows_late_developer = knows_developer(p, "uadu", "uaxu");
@@ -195,23 +155,23 @@ static void probe_calls(prober *p, chat_traits *t) {
                                str_starts_with(after(render(p, "ubr"), "zq_user"), header);
 }
 
-error_code traits_probe(chat_variant *variant, arena *mem, error_info *err) {
+error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
     prober p = {.variant = variant, .mem = arena_create()};
     if (p.mem == NULL) {
         return error_memory(err);
     }
     p.out_of_memory = json_parse(p.mem, str_from(TOOLS), &p.tools, err) != ERROR_NONE;
     p.variables = value_dict_create(p.mem);
-    variant->traits = (chat_traits){.knows_developer = true}; /* so that the role reaches it */
+    /* So that the developer's role reaches the template. */
+    variant->traits = (chat_traits){.syntax = &SYNTAX_GENERIC, .knows_developer = true};
 
-    chat_traits t = {
-        .source = variant->source, .calls = find_call_syntax(&p), .call_gap = STR("\n")};
-    t.reasoning = find_reasoning_syntax(variant->source, t.calls);
+    chat_traits t = {.source = variant->source, .syntax = find_syntax(&p), .call_gap = STR("\n")};
+    t.reasoning = syntax_find_reasoning(t.syntax, variant->source);
     t.has_thinking_switch = contains(variant->source, "enable_thinking");
     t.reads_reasoning = contains(variant->source, "reasoning_content");
     t.takes_parallel_calls = t.takes_orphan_result = true;
     probe_roles(&p, &t);
-    if (t.calls != CALLS_GENERIC) {
+    if (t.syntax != &SYNTAX_GENERIC) {
         probe_calls(&p, &t);
     }
     t.call_gap = value_str_copy(mem, t.call_gap).string;

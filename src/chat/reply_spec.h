@@ -1,4 +1,5 @@
-/* plan.h: what a prepared turn expects of its reply. The grammar and the parser both follow it. */
+/* reply_spec.h: what a prepared turn expects of its reply. The grammar and the parser both follow
+ * it. */
 #pragma once
 #include "chat/traits.h"
 #include "chat/turn.h"
@@ -11,7 +12,7 @@ typedef enum {
     REPLY_IN_TEXT, /* of a message that is continued */
 } reply_place;
 
-struct reply_plan {
+struct reply_spec {
     const tokenizer *tok;
     const chat_traits *traits;
     value tools; /* from tools_index; empty if the reply cannot call any */

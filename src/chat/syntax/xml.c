@@ -1,9 +1,131 @@
-/* xml_grammar.c: parameters in any order, each with a raw string or a JSON value. */
-#include "chat/xml_grammar.h"
-
+/* xml.c: <tool_call><function=NAME><parameter=KEY>VALUE</parameter>...</function></tool_call>
+ *
+ * A value is raw text between two newlines, and only the schema gives its type. It ends at a
+ * </parameter> that the next tag confirms, so it can hold that tag itself. */
+#include "chat/parse/call.h"
+#include "chat/parse/json_call.h"
+#include "chat/parse/raw_value.h"
+#include "chat/syntax/hermes.h"
 #include "chat/tools.h"
 #include "grammar/gbnf_write.h"
 #include "grammar/grammar.h"
+
+/* The parser */
+
+static const char *const TAGS[] = {"<parameter=", "</function>", NULL};
+
+static bool in_value(chat_parser *p);
+
+static bool end_function(chat_parser *p) {
+    raw_value_end_call(p);
+    p->step = call_after;
+    return true;
+}
+
+static bool before_value(chat_parser *p) {
+    if (input_match(p, (const char *const[]){"\n", NULL}) == MATCH_WAIT) {
+        return false;
+    }
+    p->step = in_value;
+    return true;
+}
+
+static bool in_key(chat_parser *p) {
+    const int found = call_read_name(p, (const char *const[]){">", NULL}, &p->call.key);
+    if (found < 0) {
+        return found == MATCH_NONE && call_abandon(p);
+    }
+    input_take(p, 1);
+    raw_value_begin(p);
+    p->step = before_value;
+    return true;
+}
+
+static bool follow_tag(chat_parser *p, int tag) {
+    strbuf_truncate(&p->call.key, 0);
+    p->step = in_key;
+    return tag == 0 || end_function(p);
+}
+
+static bool after_closing_tag(chat_parser *p) {
+    const str rest = p->input;
+    input_skip(p, INPUT_SPACE);
+    strbuf_add(&p->call.ending, str_slice(rest, 0, rest.len - p->input.len));
+    const bool is_at_end = p->input.len == 0 && p->is_last;
+    const int tag = is_at_end ? 1 : input_match(p, TAGS);
+    if (tag == MATCH_WAIT) {
+        return false;
+    }
+    if (tag >= 0) {
+        return raw_value_end(p) ? follow_tag(p, tag) : call_abandon(p);
+    }
+    /* Its last newline may be the one before the real closing tag. */
+    str ending = strbuf_str(&p->call.ending);
+    const int closing = input_match(p, (const char *const[]){"</parameter>", NULL});
+    if (closing == MATCH_WAIT) {
+        return false;
+    }
+    str_strip_suffix(&ending, closing == 0 ? "\n" : "");
+    const bool had_newline = ending.len < p->call.ending.len;
+    raw_value_add(p, ending);
+    strbuf_truncate(&p->call.ending, 0);
+    strbuf_printf(&p->call.ending, "%s</parameter>", had_newline ? "\n" : "");
+    p->step = closing == 0 ? after_closing_tag : in_value;
+    return true;
+}
+
+static bool in_value(chat_parser *p) {
+    static const char *const ends[] = {"\n</parameter>", "</parameter>", NULL};
+    str before = {0};
+    const int found = input_scan(p, ends, &before);
+    raw_value_add(p, before);
+    if (found == MATCH_WAIT) {
+        return false;
+    }
+    if (p->call.json.state == JSON_IN_STRING) {
+        raw_value_add(p, input_take(p, strlen(ends[found])));
+        return true;
+    }
+    strbuf_truncate(&p->call.ending, 0);
+    strbuf_add(&p->call.ending, input_take(p, strlen(ends[found])));
+    p->step = after_closing_tag;
+    return true;
+}
+
+static bool before_parameters(chat_parser *p) {
+    const int tag = input_skip(p, INPUT_SPACE) ? input_match(p, TAGS) : MATCH_WAIT;
+    if (tag < 0) {
+        return tag == MATCH_NONE && call_abandon(p);
+    }
+    return follow_tag(p, tag);
+}
+
+static bool in_name(chat_parser *p) {
+    const int found = call_read_name(p, (const char *const[]){">", NULL}, &p->call.name);
+    if (found == MATCH_WAIT) {
+        return false;
+    }
+    if (found == MATCH_NONE || (!p->call.is_wrapped && !call_is_known(p))) {
+        return call_reject(p);
+    }
+    input_take(p, 1);
+    raw_value_begin_call(p);
+    p->step = before_parameters;
+    return true;
+}
+
+/* A call in JSON is read too. */
+static bool before_function(chat_parser *p) {
+    static const char *const starts[] = {"<function=", NULL};
+    const int found = input_skip(p, INPUT_SPACE) ? input_match(p, starts) : MATCH_WAIT;
+    if (found < 0) {
+        return found == MATCH_NONE && json_call_body(p);
+    }
+    p->step = in_name;
+    return true;
+}
+
+/* The grammar: parameters in any order, each with a raw string or a JSON value. */
 
 #define INTEGER_TEXT "^-?(0|[1-9]\\d*)$"
 #define NUMBER_TEXT "^-?(0|[1-9]\\d*)(\\.\\d+)?([eE][-+]?\\d+)?$"
@@ -23,7 +145,7 @@ static void write_word(strbuf *out, const char *name, const char *word, const ch
 }
 
 /* xml-text is any text in which no </parameter> is followed by one of the two tags. */
-void xml_grammar_write_shared(strbuf *out) {
+static void write_shared(strbuf *out) {
     strbuf_add(out, STR("xml-text ::= [^<]* (\"<\" xml-close0)?\n"
                         "xml-closed ::= [ \\t\\r\\n]* (\"<\" xml-tag | [^< \\t\\r\\n] xml-text)?\n"
                         "xml-tag ::= (\"p\" xml-next0 | \"/\" xml-slash | \"<\" xml-close0 | "
@@ -125,8 +247,9 @@ static error_code list_properties(value schema, bool is_loose, arena *mem, value
     return ERROR_NONE;
 }
 
-error_code xml_grammar_write_parameters(strbuf *out, str name, const schema_options *options,
-                                        size_t max_effort, arena *mem, error_info *err) {
+/* The rule `name` for what is between <function=...> and </function>. */
+static error_code write_parameters(strbuf *out, str name, const schema_options *options,
+                                   size_t max_effort, arena *mem, error_info *err) {
     size_t *effort = options->effort;
     const value schema = tools_resolve(options->root, options->root);
     value properties;
@@ -173,3 +296,39 @@ error_code xml_grammar_write_parameters(strbuf *out, str name, const schema_opti
     strbuf_free(&others);
     return code;
 }
+
+static error_code write_arguments(const arguments_writer *w, error_info *err) {
+    if (!w->options.is_loose) { /* the rules cannot show that nothing satisfies the whole */
+        const schema_options options = {.root = w->options.root, .effort = w->options.effort};
+        strbuf discarded = {0};
+        const error_code code = schema_write_rules(
+            &discarded, w->rule, tools_arguments_schema(w->mem, options.root, true), &options, err);
+        w->out->failed |= discarded.failed;
+        strbuf_free(&discarded);
+        TRY(code);
+    }
+    return write_parameters(w->out, w->rule, &w->options, w->max_effort, w->mem, err);
+}
+
+#define CALL_END "chat-tool \"</function>\\n\" chat-close"
+
+/* Qwen3-Coder sometimes leaves out the first tag. */
+const chat_syntax SYNTAX_XML = {
+    .name = "xml",
+    .signatures = {HERMES_OPEN "<function=zq_tool><parameter=zq_key>"},
+    .parser = {.openers = {HERMES_OPEN},
+               .bare_openers = {"<function="},
+               .body = before_function,
+               .closers = {HERMES_CLOSE}},
+    .grammar = {.markers = {{"chat-open", HERMES_OPEN}, {"chat-close", HERMES_CLOSE}},
+                .before = "<function=",
+                .after = ">\n",
+                .first = "(chat-open chat-gap)? " CALL_END,
+                .more = "\"\\n\" chat-open \"\\n\" " CALL_END,
+                .last = "chat-gap",
+                .triggers = {HERMES_OPEN "\n", HERMES_OPEN "<f"},
+                .names_trigger = true,
+                .write_arguments = write_arguments,
+                .write_shared = write_shared,
+                .call_token = HERMES_OPEN},
+};

@@ -1,0 +1,59 @@
+/* input.c: a marker that the input ends inside is waited for, unless no more will come. */
+#include "chat/parse/input.h"
+
+void marker_list_add(marker_list *list, const char *const *markers, size_t max_count) {
+    for (size_t i = 0; i < max_count && markers[i] != NULL; i++) {
+        ASSERT(list->count + 1 < COUNT_OF(list->items));
+        list->items[list->count++] = markers[i];
+    }
+}
+
+str input_take(chat_parser *p, size_t n_bytes) {
+    const str taken = str_slice(p->input, 0, n_bytes);
+    p->input = str_slice(p->input, n_bytes, p->input.len);
+    if (p->call.is_tentative) {
+        strbuf_add(&p->call.raw, taken);
+    }
+    return taken;
+}
+
+static int marker_at(const chat_parser *p, const char *const *markers, size_t offset) {
+    const str rest = str_slice(p->input, offset, p->input.len);
+    int found = MATCH_NONE;
+    for (int i = 0; markers[i] != NULL; i++) {
+        if (rest.len > 0 && rest.ptr[0] != markers[i][0]) {
+            continue;
+        }
+        if (str_starts_with(rest, str_from(markers[i]))) {
+            return i;
+        }
+        found = !p->is_last && str_starts_with(str_from(markers[i]), rest) ? MATCH_WAIT : found;
+    }
+    return found;
+}
+
+int input_match(chat_parser *p, const char *const *markers) {
+    const int found = marker_at(p, markers, 0);
+    input_take(p, found >= 0 ? strlen(markers[found]) : 0);
+    return found;
+}
+
+int input_scan(chat_parser *p, const char *const *markers, str *before) {
+    size_t offset = 0;
+    int found = MATCH_NONE;
+    while (offset < p->input.len && (found = marker_at(p, markers, offset)) == MATCH_NONE) {
+        offset++;
+    }
+    *before = input_take(p, offset);
+    return found >= 0 ? found : MATCH_WAIT;
+}
+
+bool input_skip(chat_parser *p, const char *characters) {
+    size_t len = 0;
+    while (len < p->input.len && p->input.ptr[len] != '\0' &&
+           strchr(characters, p->input.ptr[len]) != NULL) {
+        len++;
+    }
+    input_take(p, len);
+    return p->input.len > 0;
+}

@@ -1,0 +1,17 @@
+/* hermes.c: <tool_call>{"name": "f", "arguments": {}}</tool_call> */
+#include "chat/syntax/hermes.h"
+
+#include "chat/parse/json_call.h"
+
+const chat_syntax SYNTAX_HERMES = {
+    .name = "hermes",
+    .signatures = {HERMES_OPEN "{\"name\":\"zq_tool\",\"arguments\":"},
+    .parser = {.openers = {HERMES_OPEN}, .body = json_call_body, .closers = {HERMES_CLOSE}},
+    .grammar = {.markers = {{"chat-open", HERMES_OPEN}, {"chat-close", HERMES_CLOSE}},
+                .json_key = "arguments",
+                .first = HERMES_CALL,
+                .more = "\"\\n\" " HERMES_CALL,
+                .last = "chat-gap",
+                .triggers = {HERMES_TRIGGERS},
+                .call_token = HERMES_OPEN},
+};

@@ -1,0 +1,7 @@
+/* hermes.h: the parts of Hermes' syntax that others borrow. */
+#pragma once
+
+#define HERMES_OPEN "<tool_call>"
+#define HERMES_CLOSE "</tool_call>"
+#define HERMES_CALL "chat-open [ \\n]? chat-tool \"}\" chat-gap chat-close"
+#define HERMES_TRIGGERS HERMES_OPEN "\n", HERMES_OPEN "{", HERMES_OPEN " {"

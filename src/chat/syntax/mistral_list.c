@@ -1,0 +1,20 @@
+/* mistral_list.c: [TOOL_CALLS][{"name": "f", "arguments": {}, "id": "..."}]
+ * Some of the templates drop the text before the calls. */
+#include "chat/parse/json_call.h"
+
+#define OPEN "[TOOL_CALLS]"
+#define CALL "chat-tool (\", \\\"id\\\": \\\"\" chat-id \"\\\"\")? \"}\""
+
+const chat_syntax SYNTAX_MISTRAL_LIST = {
+    .name = "mistral_list",
+    .signatures = {OPEN "[{\"name\":\"zq_tool\""},
+    .parser = {.openers = {OPEN}, .body = json_call_body},
+    .grammar = {.markers = {{"chat-open", OPEN}},
+                .json_key = "arguments",
+                .first = "chat-open \" \"? \"[\" " CALL,
+                .more = "\", \" " CALL,
+                .last = "\"]\"",
+                .triggers = {OPEN "[", OPEN " ["},
+                .call_token = OPEN},
+    .history = {.preamble = {.call = OPEN, .is_one_list = true}},
+};
