@@ -13,7 +13,7 @@ static error_code gather_settings(hf_import *in, value config) {
     const char *defaults = in->family->defaults != NULL ? in->family->defaults : "{}";
     TRY(json_parse(mem, str_from(defaults), &in->config, in->err));
     hf_copy_settings(mem, config, in->config);
-    hf_copy_settings(mem, value_get(config, "text_config"), in->config);
+    hf_copy_settings(mem, hf_get_dict(in, config, "text_config"), in->config);
     for (size_t i = 0; i < COUNT_OF(outer_wins); i++) {
         if (value_is_set(value_get(config, outer_wins[i]))) {
             value_set(mem, in->config, outer_wins[i], value_get(config, outer_wins[i]));
@@ -57,7 +57,7 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
               value_text(in.family->architecture));
     import_list(&in, layout->settings);
     hf_model model = {in.family, in.config,
-                      .is_tied = hf_get_flag(in.config, "tie_word_embeddings", false)};
+                      .is_tied = hf_get_flag(&in, in.config, "tie_word_embeddings", false)};
     if (layout->has_rope) {
         hf_import_layers(&in, &model);
     } else {
@@ -85,13 +85,19 @@ static const hf_setting SAMPLING[] = {
     {"mirostat_eta", "general.sampling.mirostat_eta", true, 0},
 };
 
-void hf_config_import_sampling(model_file *file, value generation_config) {
+error_code hf_config_import_sampling(model_file *file, value generation_config, error_info *err) {
+    hf_import in = {.file = file, .err = err};
     for (const hf_setting *s = SAMPLING; s < SAMPLING + COUNT_OF(SAMPLING); s++) {
         const value v = value_get(generation_config, s->setting);
         double real = 0;
         if (value_to_double(v, &real) && fabs(real) <= INT32_MAX &&
-            (s->is_real || v.kind == VALUE_INT)) {
-            value_set(file->mem, file->metadata, s->key, s->is_real ? value_float((float)real) : v);
+            (s->is_real || real == floor(real))) {
+            value_set(file->mem, file->metadata, s->key,
+                      s->is_real ? value_float((float)real) : value_int((int64_t)real));
+        } else if (value_is_set(v)) {
+            hf_refuse(&in, ERROR_INPUT, s->setting, v,
+                      s->is_real ? "not a number within 32 bits" : "not a 32-bit integer");
         }
     }
+    return in.code;
 }

@@ -18,5 +18,6 @@ typedef struct {
 /* Adds the architecture's keys, and the tensor `rope_freqs` where the scaling calls for it. */
 MUST_USE error_code hf_config_import(model_file *file, hf_family_table *families, value config,
                                      hf_model *out, error_info *err);
-/* Adds the `general.sampling.*` keys. Settings of the wrong type are passed over. */
-void hf_config_import_sampling(model_file *file, value generation_config);
+/* Adds the `general.sampling.*` keys. */
+MUST_USE error_code hf_config_import_sampling(model_file *file, value generation_config,
+                                              error_info *err);

@@ -103,15 +103,15 @@ static void import_count(hf_import *in, const char *setting, const char *key) {
 }
 
 static void import_real(hf_import *in, const char *setting, const char *key) {
-    double real = 0;
-    if (value_to_double(value_get(in->config, setting), &real) && real != 0) {
-        hf_put_real(in, key, hf_get_real(in, in->config, setting, 0));
+    const double real = hf_get_real_or_zero(in, in->config, setting);
+    if (real > 0) {
+        hf_put_real(in, key, real);
     }
 }
 
-static void import_flag(const hf_import *in, const char *setting, const char *key) {
-    if (value_get(in->config, setting).kind == VALUE_BOOL) {
-        hf_put(in, key, value_get(in->config, setting));
+static void import_flag(hf_import *in, const char *setting, const char *key) {
+    if (has(in->config, setting)) {
+        hf_put(in, key, value_bool(hf_get_flag(in, in->config, setting, false)));
     }
 }
 
@@ -133,8 +133,8 @@ static void import_taps(hf_import *in, value dict, const char *setting, int64_t 
     hf_put(in, "target_layers", layers);
 }
 
-static void settle_window(const hf_import *in) {
-    if (hf_get_flag(in->config, "use_swa", false)) {
+static void settle_window(hf_import *in) {
+    if (hf_get_flag(in, in->config, "use_swa", false)) {
         set(in, "use_sliding_window", value_bool(true));
         set(in, "layer_types", value_null());
         set(in, "max_window_layers", value_int(0));
@@ -147,9 +147,9 @@ static void settle_window(const hf_import *in) {
 }
 
 static void import_dflash(hf_import *in, value config) {
-    hf_copy_settings(in->file->mem, value_get(config, "dflash_config"), in->config);
+    hf_copy_settings(in->file->mem, hf_get_dict(in, config, "dflash_config"), in->config);
     refuse_if(in, "attention_value_scale", has(in->config, "attention_value_scale"));
-    refuse_if(in, "rope_is_neox_style", !hf_get_flag(in->config, "rope_is_neox_style", true));
+    refuse_if(in, "rope_is_neox_style", !hf_get_flag(in, in->config, "rope_is_neox_style", true));
     import_taps(in, in->config, "target_layer_ids", 1);
     import_taps(in, in->config, "aux_hidden_state_layer_ids", 0);
     import_count(in, "block_size", "block_size");
@@ -162,16 +162,16 @@ static void import_dflash(hf_import *in, value config) {
                               !has(config, "transformer_layer_config") &&
                               !has(config, "aux_hidden_state_layer_ids");
     hf_put(in, "sample_from_anchor",
-           value_bool(hf_get_flag(in->config, "sample_from_anchor", is_deepspecs)));
+           value_bool(hf_get_flag(in, in->config, "sample_from_anchor", is_deepspecs)));
     value_set(in->file->mem, in->file->metadata, "tokenizer.ggml.mask_token_id",
               value_get(in->config, "mask_token_id"));
 }
 
 static void import_eagle3(hf_import *in, value config) {
-    const value nested = value_get(config, "eagle_config");
+    const value nested = hf_get_dict(in, config, "eagle_config");
     hf_copy_settings(in->file->mem, nested, in->config);
-    refuse_if(in, "fc_norm", hf_get_flag(in->config, "fc_norm", false));
-    refuse_if(in, "norm_output", hf_get_flag(in->config, "norm_output", false));
+    refuse_if(in, "fc_norm", hf_get_flag(in, in->config, "fc_norm", false));
+    refuse_if(in, "norm_output", hf_get_flag(in, in->config, "norm_output", false));
     import_taps(in, nested, "eagle_aux_hidden_state_layer_ids", 1);
     import_taps(in, config, "eagle_aux_hidden_state_layer_ids", 0);
     import_taps(in, config, "target_layer_ids", 1);
@@ -181,7 +181,8 @@ static void import_eagle3(hf_import *in, value config) {
 }
 
 void hf_drafter_import(hf_import *in, value config) {
-    hf_copy_settings(in->file->mem, value_get(config, "transformer_layer_config"), in->config);
+    hf_copy_settings(in->file->mem, hf_get_dict(in, config, "transformer_layer_config"),
+                     in->config);
     set(in, "tie_word_embeddings", value_bool(false));
     import_count(in, "vocab_size", "vocab_size");
     if (in->family->architecture == ASSISTANT) {

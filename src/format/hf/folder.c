@@ -80,7 +80,9 @@ static error_code read_settings(hf_tensors *f, hf_family_table *families, arena 
     if (os_path_kind_of(sampling_path) != OS_PATH_MISSING) {
         value generation_config;
         TRY(model_store_read_json(scratch, sampling_path, &generation_config, err));
-        hf_config_import_sampling(file, generation_config);
+        if (hf_config_import_sampling(file, generation_config, err) != ERROR_NONE) {
+            return error_wrap(err, ERROR_INPUT, "%s", sampling_path);
+        }
     }
     return ERROR_NONE;
 }

@@ -45,9 +45,30 @@ double hf_get_real(hf_import *in, value dict, const char *setting, double fallba
     return real;
 }
 
-bool hf_get_flag(value dict, const char *setting, bool fallback) {
+double hf_get_real_or_zero(hf_import *in, value dict, const char *setting) {
     const value v = value_get(dict, setting);
+    double real = 1;
+    const bool is_zero = !value_is_set(v) || (value_to_double(v, &real) && real == 0);
+    return is_zero ? 0 : hf_get_real(in, dict, setting, 0);
+}
+
+bool hf_get_flag(hf_import *in, value dict, const char *setting, bool fallback) {
+    const value v = value_get(dict, setting);
+    if (v.kind == VALUE_INT && (v.integer == 0 || v.integer == 1)) {
+        return v.integer == 1;
+    }
+    if (value_is_set(v) && v.kind != VALUE_BOOL) {
+        hf_refuse(in, ERROR_INPUT, setting, v, "not true or false");
+    }
     return v.kind == VALUE_BOOL ? v.boolean : fallback;
+}
+
+value hf_get_dict(hf_import *in, value dict, const char *setting) {
+    const value v = value_get(dict, setting);
+    if (value_is_set(v) && v.kind != VALUE_DICT) {
+        hf_refuse(in, ERROR_INPUT, setting, v, "not an object");
+    }
+    return v;
 }
 
 void hf_copy_settings(arena *mem, value from, value to) {

@@ -19,7 +19,12 @@ void hf_check_constraints(hf_import *in, value dict);
 /* Both are positive. A fallback of 0 makes a setting required. */
 size_t hf_get_count(hf_import *in, value dict, const char *setting, size_t fallback);
 double hf_get_real(hf_import *in, value dict, const char *setting, double fallback);
-bool hf_get_flag(value dict, const char *setting, bool fallback);
+/* 0 if it is absent. */
+double hf_get_real_or_zero(hf_import *in, value dict, const char *setting);
+/* As in Python, 0 and 1 are flags too. A string is refused: "false" would count as true there. */
+bool hf_get_flag(hf_import *in, value dict, const char *setting, bool fallback);
+/* A nested object, which may be absent. */
+value hf_get_dict(hf_import *in, value dict, const char *setting);
 
 void hf_copy_settings(arena *mem, value from, value to);
 

@@ -66,7 +66,7 @@ static size_t period_of(value flags) {
 /* Returns a flag for each layer, or nothing if there is no window. */
 static value import_window(hf_import *in) {
     const bool on_request = hf_family_has(in->family, HF_WINDOW_ON_REQUEST);
-    const bool wanted = on_request ? hf_get_flag(in->config, "use_sliding_window", false)
+    const bool wanted = on_request ? hf_get_flag(in, in->config, "use_sliding_window", false)
                                    : hf_family_has(in->family, HF_WINDOW);
     if (!wanted || !value_is_set(value_get(in->config, "sliding_window"))) {
         return value_null();
@@ -101,7 +101,7 @@ static void put_for_each_layer(hf_import *in, const char *key, value flags, size
 static void import_shared_layers(hf_import *in, size_t n_layers) {
     const size_t n_sharing = get_count_or_zero(in, "num_kv_shared_layers");
     const size_t n_hidden = get_count(in, "intermediate_size", 0);
-    const bool doubles = hf_get_flag(in->config, "use_double_wide_mlp", false);
+    const bool doubles = hf_get_flag(in, in->config, "use_double_wide_mlp", false);
     const value shares = value_list_create(in->file->mem);
     for (size_t layer = 0; layer < n_layers; layer++) {
         value_push(in->file->mem, shares, value_bool(layer + n_sharing >= n_layers));
@@ -115,11 +115,16 @@ static void import_shared_layers(hf_import *in, size_t n_layers) {
 static size_t import_two_kinds(hf_import *in, value windowed, size_t width, size_t n_kv_heads) {
     const value overrides = value_get(in->config, "per_layer_config");
     size_t global_width = get_count(in, "global_head_dim", GLOBAL_HEAD_WIDTH);
-    size_t n_global_heads = hf_get_flag(in->config, "attention_k_eq_v", false)
+    size_t n_global_heads = hf_get_flag(in, in->config, "attention_k_eq_v", false)
                                 ? get_count(in, "num_global_key_value_heads", n_kv_heads)
                                 : n_kv_heads;
     if (value_is_set(overrides)) {
         const value first = value_at(overrides, 0);
+        if ((overrides.kind != VALUE_DICT && overrides.kind != VALUE_LIST) ||
+            (value_is_set(first) && first.kind != VALUE_DICT)) {
+            hf_refuse(in, ERROR_INPUT, "per_layer_config", overrides,
+                      "not an object for each layer");
+        }
         global_width = hf_get_count(in, first, "head_dim", width);
         n_global_heads = hf_get_count(in, first, "num_key_value_heads", n_kv_heads);
     }
@@ -201,7 +206,7 @@ void hf_import_layers(hf_import *in, hf_model *model) {
     if (hf_family_has(in->family, HF_DELTA_NET)) {
         import_delta_net(in, model);
     }
-    if (is_routed || hf_get_flag(in->config, "enable_moe_block", false)) {
+    if (is_routed || hf_get_flag(in, in->config, "enable_moe_block", false)) {
         import_experts(in, model);
     }
     const char *cap = "final_logit_softcapping";

@@ -55,13 +55,14 @@ static void import_yarn(hf_import *in, const rope_settings *r) {
     hf_put_count(in, "rope.scaling.original_context_length", original_tokens(in, r->rope));
     hf_put_real(in, "rope.scaling.yarn_beta_fast", hf_get_real(in, r->rope, "beta_fast", 32));
     hf_put_real(in, "rope.scaling.yarn_beta_slow", hf_get_real(in, r->rope, "beta_slow", 1));
-    hf_put(in, "rope.scaling.yarn_truncate", value_bool(hf_get_flag(r->rope, "truncate", true)));
+    /* To transformers it is true if it is absent, and false if it is null. */
+    const bool is_absent = value_get(r->rope, "truncate").kind == VALUE_UNDEFINED;
+    hf_put(in, "rope.scaling.yarn_truncate",
+           value_bool(hf_get_flag(in, r->rope, "truncate", is_absent)));
     /* transformers' settings replace the usual magnitude, while GGUF's key multiplies it. */
     const double usual = yarn_magnitude(factor, 1);
-    double strength = 0;
-    double all_strength = 0;
-    (void)value_to_double(value_get(r->rope, "mscale"), &strength);
-    (void)value_to_double(value_get(r->rope, "mscale_all_dim"), &all_strength);
+    const double strength = hf_get_real_or_zero(in, r->rope, "mscale");
+    const double all_strength = hf_get_real_or_zero(in, r->rope, "mscale_all_dim");
     const double implied =
         strength > 0 && all_strength > 0
             ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, all_strength)
@@ -119,10 +120,10 @@ static void refuse_scaling(hf_import *in, value type) {
 
 /* The settings of the layers that see all keys. Those of the others are imported here. */
 static value split_by_layer(hf_import *in) {
-    const value all = value_get(in->config, "rope_parameters");
-    const value global = value_get(all, "full_attention");
+    const value all = hf_get_dict(in, in->config, "rope_parameters");
+    const value global = hf_get_dict(in, all, "full_attention");
     if (hf_family_has(in->family, HF_LOCAL_ROPE)) {
-        const value local = value_get(all, "sliding_attention");
+        const value local = hf_get_dict(in, all, "sliding_attention");
         const double old_base = hf_get_real(in, in->config, "rope_local_base_freq", 10000);
         hf_put_real(in, "rope.freq_base_swa", hf_get_real(in, local, "rope_theta", old_base));
         refuse_scaling(in, type_of(local));
@@ -135,10 +136,14 @@ static value split_by_layer(hf_import *in) {
 /* Text needs no sections, but llama.cpp requires four. */
 static void import_sections(hf_import *in, value rope) {
     static const int64_t usual[] = {11, 11, 10, 0};
+    const value given = value_get(rope, "mrope_section");
     const value sections = value_list_create(in->file->mem);
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
-        const value v = value_at(value_get(rope, "mrope_section"), i);
+        const value v = value_at(given, i);
         const bool is_count = v.kind == VALUE_INT && v.integer >= 0 && v.integer <= INT32_MAX;
+        if (value_is_set(given) && (given.kind != VALUE_LIST || (value_is_set(v) && !is_count))) {
+            hf_refuse(in, ERROR_INPUT, "mrope_section", given, "not a list of counts");
+        }
         value_push(in->file->mem, sections, is_count ? v : value_int(usual[i]));
     }
     hf_put(in, "rope.dimension_sections", sections);
@@ -146,7 +151,7 @@ static void import_sections(hf_import *in, value rope) {
 
 void hf_import_rope(hf_import *in, size_t head_width) {
     const value parameters = split_by_layer(in);
-    const value old_scaling = value_get(in->config, "rope_scaling");
+    const value old_scaling = hf_get_dict(in, in->config, "rope_scaling");
     rope_settings r = {value_is_set(old_scaling) ? old_scaling : parameters, 0, head_width};
     hf_check_constraints(in, r.rope);
     const double old_base = hf_get_real(in, in->config, "rope_theta", 10000);

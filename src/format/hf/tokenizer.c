@@ -7,6 +7,7 @@
 #include "base/os.h"
 #include "format/hf/tokenizer_pipeline.h"
 #include "format/hf/tokenizer_rules.h"
+#include "format/hf/tokenizer_types.h"
 #include "format/model_store.h"
 
 #define ID_NONE UINT32_MAX
@@ -447,15 +448,6 @@ static error_code import_suppressed_ids(importer *im, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code check_flag(const importer *im, const char *key, error_info *err) {
-    const value flag = value_get(im->settings, key);
-    if (value_is_set(flag) && flag.kind != VALUE_BOOL) {
-        return error_set(err, ERROR_INPUT, "%s/tokenizer_config.json: %s is %s, not true or false",
-                         im->folder, key, value_kind_name(flag));
-    }
-    return ERROR_NONE;
-}
-
 static error_code import(importer *im, error_info *err) {
     TRY(read_json(im, "tokenizer.json", &im->root, err));
     if (im->root.kind == VALUE_UNDEFINED) {
@@ -464,10 +456,10 @@ static error_code import(importer *im, error_info *err) {
                          im->folder);
     }
     TRY(read_json(im, "tokenizer_config.json", &im->settings, err));
-    TRY(check_flag(im, "add_bos_token", err));
-    TRY(check_flag(im, "add_eos_token", err));
     TRY(read_json(im, "special_tokens_map.json", &im->special_map, err));
     TRY(read_json(im, "generation_config.json", &im->generation, err));
+    TRY(hf_tokenizer_check_types(im->folder, im->root, im->settings, im->config, im->generation,
+                                 err));
     const error_code code = import_vocabulary(im, err);
     if (code != ERROR_NONE) {
         return error_wrap(err, code, "%s/tokenizer.json", im->folder);

@@ -8,6 +8,7 @@ import pytest
 from support.model_tools import convert, edited_model, facts, refusal
 
 Value = gguf.GGUFValueType
+YARN = {"rope_type": "yarn", "factor": 4}
 
 
 def edit_header(path, change):
@@ -32,6 +33,14 @@ def edit_header(path, change):
         ("llama", {"rope_parameters": {"rope_type": "dynamic"}}, 'rope_type is "dynamic"'),
         ("llama", {"rope_scaling": {"type": "linear"}}, "factor is missing"),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ("llama", {"tie_word_embeddings": "true"}, 'tie_word_embeddings is "true", which is not'),
+        ("qwen3", {"use_sliding_window": "false"}, 'use_sliding_window is "false"'),
+        ("llama", {"rope_scaling": "yarn"}, 'rope_scaling is "yarn", which is not an object'),
+        ("llama", {"rope_parameters": [1]}, "rope_parameters is [1]"),
+        ("llama", {"text_config": "llama"}, 'text_config is "llama"'),
+        ("llama", {"rope_scaling": YARN | {"mscale": "0.7"}}, 'mscale is "0.7"'),
+        ("llama", {"rope_scaling": YARN | {"truncate": 2}}, "truncate is 2"),
+        ("llama", {"eos_token_id": [2, "3"]}, "config.json: eos_token_id is"),
         ("llama", {"head_dim": 33}, "head_dim is 33"),
         ("llama", {"head_dim": 48}, "for heads of 48"),
         ("llama", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
@@ -136,7 +145,7 @@ def test_only_learned_positions_end_a_sequence(tmp_path):
 
 def test_sampling_defaults_get_the_keys_and_types_of_the_gguf_package(tmp_path):
     folder = edited_model("qwen3", tmp_path)
-    settings = {"temperature": 1, "top_k": 20, "top_p": 0.5, "repetition_penalty": 1.25}
+    settings = {"temperature": 1, "top_k": 20.0, "top_p": 0.5, "repetition_penalty": 1.25}
     (folder / "generation_config.json").write_text(json.dumps(settings | {"min_p": None}))
     fields = gguf.GGUFReader(convert(folder, tmp_path / "m.gguf")).fields
     found = {k: (f.contents(), f.types[0]) for k, f in fields.items() if ".sampling." in k}
@@ -147,6 +156,35 @@ def test_sampling_defaults_get_the_keys_and_types_of_the_gguf_package(tmp_path):
         keys.SAMPLING_TOP_P: (0.5, Value.FLOAT32),
         keys.SAMPLING_PENALTY_REPEAT: (1.25, Value.FLOAT32),
     }
+
+
+@pytest.mark.parametrize(("given", "meant"), [(1, True), (0, False), (None, False)])
+def test_a_flag_is_read_as_python_reads_it(given, meant, tmp_path):
+    folder = edited_model("llama", tmp_path, rope_scaling=YARN | {"truncate": given})
+    fields = gguf.GGUFReader(convert(folder, tmp_path / "m.gguf")).fields
+    assert fields["llama.rope.scaling.yarn_truncate"].contents() is meant
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "value"),
+    [
+        ("generation_config.json", ["temperature"], "0.6"),
+        ("generation_config.json", ["top_k"], 20.5),
+        ("generation_config.json", ["top_p"], True),
+        ("generation_config.json", ["eos_token_id"], "2"),
+        ("tokenizer.json", ["model", "ignore_merges"], 1),
+        ("tokenizer.json", ["added_tokens", 0, "special"], "true"),
+        ("tokenizer.json", ["pre_tokenizer", "use_regex"], 0),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_refused_with_its_key(name, path, value, tmp_path):
+    file = edited_model("qwen3", tmp_path) / name
+    inner = root = json.loads(file.read_text()) if file.exists() else {}
+    for key in path[:-1]:
+        inner = inner[key]
+    inner[path[-1]] = value
+    file.write_text(json.dumps(root))
+    assert refusal(file.parent).startswith(f"{file}: {path[-1]} is ")
 
 
 def test_a_model_in_the_hub_cache_is_named_after_its_repository(tmp_path):
