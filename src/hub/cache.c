@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/os.h"
+#include "hub/flat_cache.h"
 #include "hub/select.h"
 
 /* The variable's value, or else `name` in `parent`. NULL when memory runs out. */
@@ -33,6 +34,7 @@ error_code hub_cache_locate(arena *mem, const char *repo, hub_cache *out, error_
     const bool prefers_llama = os_env("LLAMA_CACHE") != NULL;
     const char *root = prefers_llama ? llama_root : hf_root;
     *out = (hub_cache){
+        .repo = repo,
         .folders = {arena_printf(mem, "%s/%s", root, name),
                     prefers_llama ? arena_printf(mem, "%s/%s", hf_root, name) : NULL},
         .lock_folder = arena_printf(mem, "%s/.locks/%s", root, name),
@@ -53,7 +55,7 @@ typedef struct {
     arena *mem;
     const char *tag;
     hub_query query;
-    bool settle;
+    hub_match match;
     const char *base;
     const hub_listing *recorded; /* the revision's own listing, or NULL */
     hub_model *out;
@@ -81,12 +83,24 @@ static bool search_listing(search *s, const hub_listing *listing, bool cautious)
     return hub_select(s->mem, &selection, s->out, &s->ignored) == ERROR_NONE;
 }
 
-static bool search_folder(search *s, const char *folder, const char *prefix) {
-    hub_listing present = {0};
+static bool list_folder(search *s, const char *folder, const char *prefix, hub_listing *out) {
     s->base = arena_printf(s->mem, "%s/%s", folder, prefix);
     return s->base != NULL &&
-           hub_listing_from_folder(s->mem, folder, prefix, &present, &s->ignored) == ERROR_NONE &&
-           search_listing(s, &present, !s->settle);
+           hub_listing_from_folder(s->mem, folder, prefix, out, &s->ignored) == ERROR_NONE;
+}
+
+static bool search_folder(search *s, const char *folder) {
+    hub_listing present = {0};
+    return list_folder(s, folder, "", &present) &&
+           search_listing(s, &present, s->match == HUB_MATCH_AS_HUB);
+}
+
+static bool search_flat(search *s, const hub_cache *cache) {
+    hub_listing present = {0};
+    return list_folder(s, cache->flat_folder, cache->flat_prefix, &present) &&
+           (s->match == HUB_MATCH_NAME_ONLY ||
+            hub_flat_keep_recorded(s->mem, cache, &present, &s->ignored) == ERROR_NONE) &&
+           search_listing(s, &present, false);
 }
 
 static bool search_snapshot(search *s, const char *repo_folder, const char *commit) {
@@ -101,8 +115,9 @@ static bool search_snapshot(search *s, const char *repo_folder, const char *comm
     const bool has_tree = json_parse_file(s->mem, tree_path, &tree, &s->ignored) == ERROR_NONE &&
                           hub_listing_from_tree(s->mem, tree, &recorded, &s->ignored) == ERROR_NONE;
     s->recorded = has_tree ? &recorded : NULL;
-    const bool found =
-        has_tree && !s->settle ? search_listing(s, &recorded, false) : search_folder(s, folder, "");
+    const bool found = has_tree && s->match == HUB_MATCH_AS_HUB
+                           ? search_listing(s, &recorded, false)
+                           : search_folder(s, folder);
     s->recorded = NULL;
     return found;
 }
@@ -139,15 +154,15 @@ static bool search_repo(search *s, const char *folder) {
 }
 
 bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_query query,
-                    bool settle, hub_model *out) {
-    search s = {.mem = mem, .tag = tag, .query = query, .settle = settle, .out = out};
+                    hub_match match, hub_model *out) {
+    search s = {.mem = mem, .tag = tag, .query = query, .match = match, .out = out};
     for (size_t i = 0; i < COUNT_OF(cache->folders) && cache->folders[i] != NULL; i++) {
         if (search_repo(&s, cache->folders[i])) {
             return true;
         }
     }
-    /* A flat name could belong to another repository, so only the hub's hash makes it certain. */
-    return settle && search_folder(&s, cache->flat_folder, cache->flat_prefix);
+    /* While the hub can be asked, its hash decides whether a flat file is used. */
+    return match != HUB_MATCH_AS_HUB && search_flat(&s, cache);
 }
 
 error_code hub_cache_write(arena *mem, const hub_cache *cache, const char *subfolder,

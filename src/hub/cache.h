@@ -13,8 +13,9 @@
 #include "hub/listing.h"
 
 typedef struct {
-    const char
-        *folders[2]; /* the repository's; downloads go to the first. The second may be NULL. */
+    const char *repo;
+    /* The repository's. Downloads go to the first, and the second may be NULL. */
+    const char *folders[2];
     const char *lock_folder;
     const char *flat_folder, *flat_prefix;
     const char *token_path;
@@ -23,10 +24,15 @@ typedef struct {
 /* `repo` is a checked "owner/name". Creates nothing. */
 MUST_USE error_code hub_cache_locate(arena *mem, const char *repo, hub_cache *out, error_info *err);
 
-/* Whether a complete model is cached. It takes the one that the hub would have given at that
- * revision, or with `settle` any that fits the tag. */
+typedef enum {
+    HUB_MATCH_AS_HUB,    /* the model that the hub would have given at that revision */
+    HUB_MATCH_ANY,       /* any of the repository's that fits the tag */
+    HUB_MATCH_NAME_ONLY, /* also a flat file that may be another repository's; only for messages */
+} hub_match;
+
+/* Whether a complete model is cached. */
 bool hub_cache_find(arena *mem, const hub_cache *cache, const char *tag, hub_query query,
-                    bool settle, hub_model *out);
+                    hub_match match, hub_model *out);
 /* Whether `path` is there, and has the file's size where that is known. */
 bool hub_cache_holds(const char *path, const hub_file *file);
 

@@ -75,15 +75,19 @@ static error_code load_token(hub_http *http, const char *own, const char *token_
     return http->authorization != NULL ? ERROR_NONE : error_memory(err);
 }
 
-static error_code load_endpoint(hub_http *http, error_info *err) {
+str hub_http_endpoint(void) {
     const char *given = first_env((const char *[]){"MODEL_ENDPOINT", "HF_ENDPOINT", NULL});
     str endpoint = str_from(given != NULL ? given : "https://huggingface.co");
+    while (str_strip_suffix(&endpoint, "/")) {
+    }
+    return endpoint;
+}
+
+static error_code load_endpoint(hub_http *http, error_info *err) {
+    const str endpoint = hub_http_endpoint();
     if (!str_starts_with(endpoint, STR("https://")) && !str_starts_with(endpoint, STR("http://"))) {
         return error_set(err, ERROR_INPUT, "the hub's endpoint \"%s\" is not an http(s) address",
                          endpoint.ptr);
-    }
-    while (str_ends_with(endpoint, STR("/"))) {
-        endpoint.len--;
     }
     http->endpoint = arena_printf(http->mem, "%.*s/", STR_ARG(endpoint));
     return http->endpoint != NULL ? ERROR_NONE : error_memory(err);

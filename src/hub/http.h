@@ -13,6 +13,9 @@ typedef struct {
     void *context;
 } hub_sink;
 
+/* The hub's address or its mirror's, without a final slash. */
+str hub_http_endpoint(void);
+
 /* Without `token`, or one in the environment, it reads `token_path`, the client's token file, which
  * need not exist. Borrows `mem` until destroyed. */
 MUST_USE error_code hub_http_create(arena *mem, const char *token, const char *token_path,

@@ -10,6 +10,7 @@
 #include "base/os.h"
 #include "hub/check.h"
 #include "hub/download.h"
+#include "hub/names.h"
 #include "hub/select.h"
 
 /* An owner's or a repository's name. "--" would be ambiguous in the cache's folder names. */
@@ -24,12 +25,17 @@ static bool is_name(str name) {
            str_find(name, STR("--"), 0) == SIZE_MAX;
 }
 
+bool hub_is_spec(const char *spec) {
+    const str name = {spec, strcspn(spec, ":")};
+    const size_t slash = str_find(name, STR("/"), 0);
+    return slash != SIZE_MAX && is_name(str_slice(name, 0, slash)) &&
+           is_name(str_slice(name, slash + 1, name.len));
+}
+
 static error_code parse_spec(arena *mem, const char *spec, const char **repo, const char **tag,
                              error_info *err) {
     const str name = {spec, strcspn(spec, ":")};
-    const size_t slash = str_find(name, STR("/"), 0);
-    if (slash == SIZE_MAX || !is_name(str_slice(name, 0, slash)) ||
-        !is_name(str_slice(name, slash + 1, name.len))) {
+    if (!hub_is_spec(spec)) {
         return error_set(err, ERROR_INPUT, "\"%s\" is not of the form owner/repo[:quant]", spec);
     }
     const char *rest = spec + name.len + (spec[name.len] == ':');
@@ -90,10 +96,13 @@ static error_code record_tree(const hub_revision *r, value tree, const hub_listi
 static error_code obtain(void *revision, const hub_file *file, error_info *err) {
     const hub_revision *r = revision;
     TRY(hub_download(r, file, err));
-    if (strcmp(file->path, "config.json") != 0) {
+    const str name = hub_name_of(file->path);
+    if (!str_is(name, "config.json")) {
         return ERROR_NONE;
     }
-    const char *folder = arena_copy(r->mem, r->snapshot, strlen(r->snapshot) - 1);
+    const char *path = arena_printf(r->mem, "%s%s", r->snapshot, file->path);
+    const char *folder =
+        path != NULL ? arena_copy(r->mem, path, strlen(path) - name.len - 1) : NULL;
     return folder != NULL ? hub_check_folder(r->mem, r->options, folder, err) : error_memory(err);
 }
 
@@ -116,7 +125,8 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
 static error_code resolve(hub_revision *r, const char *tag, hub_model *out, error_info *err) {
     const bool offline = r->options->offline || offline_by_environment();
     hub_model cached = {0};
-    const bool is_cached = hub_cache_find(r->mem, r->cache, tag, r->options->query, false, &cached);
+    const hub_query query = r->options->query;
+    const bool is_cached = hub_cache_find(r->mem, r->cache, tag, query, HUB_MATCH_AS_HUB, &cached);
     if (is_cached && (offline || !r->options->update)) {
         *out = cached;
         return ERROR_NONE;
@@ -129,9 +139,14 @@ static error_code resolve(hub_revision *r, const char *tag, hub_model *out, erro
     if (hub_answers) {
         code = download_model(r, tree, tag, out, err);
     }
-    if (code == ERROR_NONE ||
-        !(is_cached || (!hub_answers &&
-                        hub_cache_find(r->mem, r->cache, tag, r->options->query, true, &cached)))) {
+    if (code == ERROR_NONE || (hub_answers && !is_cached)) {
+        return code;
+    }
+    if (!is_cached && !hub_cache_find(r->mem, r->cache, tag, query, HUB_MATCH_ANY, &cached)) {
+        if (hub_cache_find(r->mem, r->cache, tag, query, HUB_MATCH_NAME_ONLY, &cached)) {
+            error_format(err, "%s; %s may be another repository's, so give its path if you mean it",
+                         err->message, cached.path);
+        }
         return code;
     }
     if (!offline || !is_cached) {

@@ -37,7 +37,8 @@ typedef struct {
     const char *quant; /* the tag, when the repository holds safetensors; otherwise NULL */
 } hub_model;
 
-/* `spec` is "owner/repo", "owner/repo:quant" or "owner/repo:file.gguf". The result lives in `mem`.
- */
+/* Whether it is "owner/repo", alone or with a colon and a quant, a model's file or a "folder/". */
+bool hub_is_spec(const char *spec);
+/* The result lives in `mem`. */
 MUST_USE error_code hub_fetch(arena *mem, const char *spec, const hub_options *options,
                               hub_model *out, error_info *err);

@@ -26,6 +26,11 @@ str hub_name_of(const char *path) {
     return str_from(slash != NULL ? slash + 1 : path);
 }
 
+bool hub_name_is_safetensors(const char *path) {
+    const str name = hub_name_of(path);
+    return str_starts_with(name, STR("model")) && str_ends_with(name, STR(".safetensors"));
+}
+
 /* In `shape`, '#' is any digit. */
 static bool starts_as(const char *text, const char *shape) {
     for (; *shape != '\0'; text++, shape++) {

@@ -33,6 +33,9 @@ bool hub_name_has_imatrix(const char *path);
 enum { HUB_FIT_MIXED = 4, HUB_FIT_NONE = 8 };
 unsigned hub_name_fit(const char *path, const char *tag);
 
+/* "model.safetensors" or one of its shards, in any folder. */
+bool hub_name_is_safetensors(const char *path);
+
 str hub_name_of(const char *path); /* without its folders */
 /* Where "-00002-of-00003.gguf" starts at the end of `path`, or NULL. */
 const char *hub_name_part_suffix(const char *path);

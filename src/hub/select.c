@@ -278,7 +278,8 @@ static error_code explain_no_match(const chooser *c, error_info *err) {
     return ERROR_NOT_FOUND;
 }
 
-error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_info *err) {
+static error_code select_model(arena *mem, const hub_selection *s, hub_model *out,
+                               error_info *err) {
     const chooser c = chooser_for(s);
     const char *gguf = choose_gguf(&c);
     if (gguf != NULL) {
@@ -292,4 +293,60 @@ error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_
         return select_folder(mem, s, out, err);
     }
     return explain_no_match(&c, err);
+}
+
+/* A folder of the repository */
+
+typedef struct {
+    const hub_selection *whole;
+    size_t n_folder_bytes;
+} subfolder;
+
+static error_code obtain_in_subfolder(void *context, const hub_file *file, error_info *err) {
+    const subfolder *sub = context;
+    /* list_subfolder left the folder's name in front of the path. */
+    return obtain(sub->whole, file->path - sub->n_folder_bytes, err);
+}
+
+static hub_listing list_subfolder(arena *mem, const hub_listing *listing, str folder) {
+    hub_file *files = arena_alloc(mem, listing->n_files + 1, sizeof *files);
+    size_t n_files = 0;
+    for (size_t i = 0; files != NULL && i < listing->n_files; i++) {
+        if (str_starts_with(str_from(listing->files[i].path), folder)) {
+            files[n_files] = listing->files[i];
+            files[n_files++].path += folder.len;
+        }
+    }
+    return (hub_listing){files, n_files};
+}
+
+/* The tag is "folder/", which is searched as a repository is, or the path of its safetensors. */
+static error_code select_in_subfolder(arena *mem, const hub_selection *s, hub_model *out,
+                                      error_info *err) {
+    const str name = hub_name_of(s->tag);
+    const str folder = {s->tag, strlen(s->tag) - name.len};
+    const hub_listing listing = list_subfolder(mem, s->listing, folder);
+    const hub_listing known = list_subfolder(mem, s->known, folder);
+    subfolder context = {s, folder.len};
+    const hub_selection inner = {.listing = &listing,
+                                 .known = &known,
+                                 .base = arena_printf(mem, "%s%.*s", s->base, STR_ARG(folder)),
+                                 .query = s->query,
+                                 .cautious = s->cautious,
+                                 .obtain = obtain_in_subfolder,
+                                 .context = &context};
+    if (arena_failed(mem)) {
+        return error_memory(err);
+    }
+    if (name.len > 0 ? hub_listing_find(&listing, name.ptr) == NULL : listing.n_files == 0) {
+        return error_set(err, ERROR_NOT_FOUND, "the repository lacks %s", s->tag);
+    }
+    return name.len > 0 ? select_folder(mem, &inner, out, err)
+                        : select_model(mem, &inner, out, err);
+}
+
+error_code hub_select(arena *mem, const hub_selection *s, hub_model *out, error_info *err) {
+    const bool names_folder = s->tag != NULL && s->query.role != HUB_COMPANION &&
+                              (hub_name_of(s->tag).len == 0 || hub_name_is_safetensors(s->tag));
+    return names_folder ? select_in_subfolder(mem, s, out, err) : select_model(mem, s, out, err);
 }

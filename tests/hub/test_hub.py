@@ -484,9 +484,32 @@ def test_llama_cpps_flat_cache_is_reused_if_its_checksum_holds(hub, user, is_cur
     flat = user.home / ".cache/llama.cpp/owner_repo_sub_m-Q4_K_M.gguf"
     flat.parent.mkdir(parents=True)
     flat.write_bytes(WEIGHTS if is_current else WEIGHTS[::-1])
-    assert user.fetch("", "offline").path == flat
+    assert f"{flat} may be another repository's" in user.failure("", "offline")
     assert user.fetch().path.read_bytes() == WEIGHTS
     assert len(hub.downloads()) == (not is_current)
+
+
+@pytest.mark.parametrize("record", ["url", "manifest=owner=", "manifest=owner_"])
+@pytest.mark.parametrize(("repo", "other"), [("repo", "repo_x"), ("repo_x", "repo")])
+def test_a_flat_file_serves_only_the_repository_that_it_is_recorded_for(user, record, repo, other):
+    folder = user.home / ".cache/llama.cpp"
+    folder.mkdir(parents=True)
+    paths = [f"{'x/' * (repo == 'repo')}m-Q4_K_M-0000{n}-of-00002.gguf" for n in (1, 2)]
+    flat = [folder / f"owner_{repo}_{path.replace('/', '_')}" for path in paths]
+    for path, file in zip(paths, flat, strict=True):
+        file.write_bytes(WEIGHTS)
+        if record == "url":
+            url = f"https://huggingface.co/owner/{repo}/resolve/main/{path}"
+            Path(f"{file}.json").write_text(json.dumps({"url": url}))
+    if record != "url":
+        manifest = {"ggufFile": {"rfilename": paths[0]}}
+        (folder / f"{record}{repo}=latest.json").write_text(json.dumps(manifest))
+
+    assert "may be another" in user.failure("", "offline", repo=f"owner/{other}")
+    if record + repo == "manifest=owner_repo_x":  # which owner_repo/x would also write
+        assert "may be another" in user.failure("", "offline", repo=f"owner/{repo}")
+    else:
+        assert user.fetch("", "offline", repo=f"owner/{repo}").path == flat[0]
 
 
 @pytest.mark.parametrize(
