@@ -45,15 +45,17 @@ static error_code start_log(const command *c, const flags *f, error_info *err) {
     return ERROR_NONE;
 }
 
-static int run_command(arena *mem, const command *c, char **args, size_t n_args) {
+/* Programs that launch llama-server look for flags in its --help, so under that name it has all. */
+static int run_command(arena *mem, const command *c, bool is_llama_server, char **args,
+                       size_t n_args) {
     flags f;
     error_info err;
     if (flags_parse(mem, c->id, args, n_args, &f, &err) != ERROR_NONE) {
         log_write(LOG_ERROR, "%s (see 'lockstep %s --help')", err.message, c->name);
         return EXIT_USAGE;
     }
-    if (f.help) {
-        help_print_flags(c, stdout);
+    if (f.help || f.help_all) {
+        help_print_flags(c, f.help_all || is_llama_server, stdout);
         return 0;
     }
     if (f.version) {
@@ -74,28 +76,31 @@ static int run_command(arena *mem, const command *c, char **args, size_t n_args)
     return 0;
 }
 
-static int start(const command *c, char **args, int n_args) {
+static int start(const command *c, bool is_llama_server, char **args, int n_args) {
     arena *mem = arena_create();
-    const int status = mem != NULL ? run_command(mem, c, args, (size_t)n_args) : EXIT_FAILED;
+    const int status =
+        mem != NULL ? run_command(mem, c, is_llama_server, args, (size_t)n_args) : EXIT_FAILED;
     arena_destroy(mem);
     return status;
 }
 
-static bool is_llama_server(const char *path) {
+static bool names_llama_server(const char *path) {
     const char *slash = strrchr(path, '/');
     return str_starts_with(str_from(slash != NULL ? slash + 1 : path), STR("llama-server"));
 }
 
 int main(int argc, char **argv) {
-    if (argc > 0 && is_llama_server(argv[0])) {
-        return start(&commands[0], argv + 1, argc - 1);
+    if (argc > 0 && names_llama_server(argv[0])) {
+        return start(&commands[0], true, argv + 1, argc - 1);
     }
     if (argc < 2) {
         help_print_commands(stderr);
         return EXIT_USAGE;
     }
-    words_guess guess = {.typed = str_from(argv[1])};
-    if (words_include("-h, --help, help", ", ", guess.typed)) {
+    const bool is_help = words_include("help, -h, --help, --help-all", ", ", str_from(argv[1]));
+    const char *name = is_help && argc > 2 ? argv[2] : argv[1];
+    words_guess guess = {.typed = str_from(name)};
+    if (is_help && (name[0] == '-' || str_is(guess.typed, "help"))) {
         help_print_commands(stdout);
         return 0;
     }
@@ -104,19 +109,26 @@ int main(int argc, char **argv) {
         return 0;
     }
     for (const command *c = commands; c < commands + commands_count; c++) {
+        if (str_is(guess.typed, c->name) && is_help) {
+            help_print_flags(c,
+                             str_is(str_from(argv[1]), "--help-all") ||
+                                 str_is(str_from(argv[argc - 1]), "--help-all"),
+                             stdout);
+            return 0;
+        }
         if (str_is(guess.typed, c->name)) {
-            return start(c, argv + 2, argc - 2);
+            return start(c, false, argv + 2, argc - 2);
         }
         words_consider(&guess, c->name);
     }
     if (guess.nearest.ptr != NULL) {
-        log_write(LOG_ERROR, "unknown command '%s'; did you mean '%.*s'?", argv[1],
+        log_write(LOG_ERROR, "unknown command '%s'; did you mean '%.*s'?", name,
                   STR_ARG(guess.nearest));
     } else if (argv[1][0] == '-') {
         log_write(LOG_ERROR, "a command comes before the flags, as in 'lockstep serve %s'",
                   argv[1]);
     } else {
-        log_write(LOG_ERROR, "unknown command '%s' (see 'lockstep --help')", argv[1]);
+        log_write(LOG_ERROR, "unknown command '%s' (see 'lockstep --help')", name);
     }
     return EXIT_USAGE;
 }

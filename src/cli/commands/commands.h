@@ -14,6 +14,9 @@ typedef struct {
     command_main *run;
     const char *usage;
     const char *summary;
+    /* The first name of each flag that --help shows, separated by ", "; NULL shows all. */
+    const char *common_flags;
+    const char *examples[2]; /* what follows "lockstep"; may be NULL */
 } command;
 
 /* `serve` is the first. */

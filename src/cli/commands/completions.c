@@ -62,14 +62,18 @@ static void print_bash(void) {
          "    if [[ $1 == *llama-server ]]; then\n        command=serve\n"
          "    elif ((COMP_CWORD == 1)); then\n        command=\n    fi\n"
          "    case $command:$3 in");
-    printf("    :*) words='--help --version");
+    printf("    :* | help:help) words='--help --version help");
     for (const command *c = commands; c < commands + commands_count; c++) {
         printf(" %s", c->name);
     }
     puts("' ;;\n    completions:completions) words='bash zsh fish' ;;");
     for (const command *c = commands; c < commands + commands_count; c++) {
         for_each_name(c, bash_value);
-        printf("    %s:*) words='", c->name);
+        if (strstr(c->usage, "MODEL") != NULL) {
+            printf("    %s:*) [[ $2 == -* ]] && words='", c->name); /* or else the model's file */
+        } else {
+            printf("    %s:*) words='", c->name);
+        }
         for_each_name(c, bash_name);
         puts("' ;;");
     }
@@ -104,9 +108,9 @@ static void print_zsh(void) {
          "case $words[1] in");
     for (const command *c = commands; c < commands + commands_count; c++) {
         printf("%s) _arguments%s", c->name,
-               c->id == COMMAND_COMPLETIONS ? " '1:shell:(bash zsh fish)'"
-               : c->id == COMMAND_CONVERT   ? " '*:path:_files'"
-                                            : "");
+               c->id == COMMAND_COMPLETIONS        ? " '1:shell:(bash zsh fish)'"
+               : strstr(c->usage, "MODEL") != NULL ? " '*:path:_files'"
+                                                   : "");
         for_each_name(c, zsh_name);
         puts(" ;;");
     }

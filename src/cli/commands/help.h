@@ -3,4 +3,5 @@
 #include "cli/commands/commands.h"
 
 void help_print_commands(FILE *out);
-void help_print_flags(const command *c, FILE *out);
+/* The common flags, or with `shows_all` every flag, name and variable. */
+void help_print_flags(const command *c, bool shows_all, FILE *out);

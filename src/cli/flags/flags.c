@@ -6,6 +6,7 @@
 #include "cli/flags/foreign.h"
 #include "cli/flags/table.h"
 #include "cli/flags/words.h"
+#include "hub/url.h"
 
 /* Those that get llama.cpp's command lines. */
 enum { TAKES_FOREIGN_FLAGS = COMMAND_SERVE | COMMAND_RUN | COMMAND_BENCH | COMMAND_PERPLEXITY };
@@ -18,6 +19,7 @@ typedef struct {
     size_t next;
     bool *given; /* [flag_table_count] */
     flags *out;
+    const char *bare_model;
 } parser;
 
 static const flag *find_flag(unsigned commands, str name) {
@@ -125,6 +127,15 @@ static error_code parse_flag(parser *p, error_info *err) {
     return set(p, f, name, rest.ptr != NULL ? rest.ptr : p->args[p->next++], err);
 }
 
+static error_code refuse_bare(const parser *p, const char *text, error_info *err) {
+    const char *advice = strpbrk(text, "{}") != NULL
+                             ? "; put JSON in single quotes, so that the shell keeps it whole"
+                         : p->command == COMMAND_RUN
+                             ? "; name one model, and give a prompt with -p TEXT"
+                             : "";
+    return error_set(err, ERROR_INPUT, "unexpected argument '%s'%s", text, advice);
+}
+
 static error_code parse_bare(parser *p, error_info *err) {
     const char *text = p->args[p->next++];
     flags *out = p->out;
@@ -137,11 +148,11 @@ static error_code parse_bare(parser *p, error_info *err) {
                os_path_kind_of(text) == OS_PATH_MISSING) {
         /* Only a new file, so that a glob of a split model's parts destroys none. */
         out->output = text;
+    } else if (p->command != COMMAND_CONVERT && p->bare_model == NULL &&
+               find_flag(p->command, STR("-m")) != NULL) {
+        p->bare_model = text;
     } else {
-        const bool is_json = strpbrk(text, "{}") != NULL;
-        return error_set(err, ERROR_INPUT, "unexpected argument '%s'%s", text,
-                         is_json ? "; put JSON in single quotes, so that the shell keeps it whole"
-                                 : "");
+        return refuse_bare(p, text, err);
     }
     return ERROR_NONE;
 }
@@ -171,6 +182,14 @@ static bool is_given(const parser *p, const flag *f) {
         }
     }
     return false;
+}
+
+/* Beside -m or -hf a bare argument is a mistake, such as a value after a switch. */
+static error_code take_bare_model(parser *p, error_info *err) {
+    const flag *model = find_flag(p->command, STR("-m"));
+    return is_given(p, model) || p->out->hf_repo != NULL
+               ? refuse_bare(p, p->bare_model, err)
+               : set(p, model, STR("the model"), p->bare_model, err);
 }
 
 static bool is_off(const char *text) {
@@ -227,20 +246,39 @@ static error_code read_environment(parser *p, error_info *err) {
     return ERROR_NONE;
 }
 
+static error_code resolve_url(arena *mem, const char **path, const char **repo, error_info *err) {
+    /* `wget -x` makes a folder whose path reads as an address. */
+    if (*repo == NULL && *path != NULL && hub_is_url(*path) &&
+        os_path_kind_of(*path) == OS_PATH_MISSING) {
+        *repo = *path;
+        *path = NULL;
+    }
+    return *repo != NULL && hub_is_url(*repo) ? hub_spec_from_url(mem, *repo, repo, err)
+                                              : ERROR_NONE;
+}
+
+error_code flags_resolve_urls(arena *mem, flags *f, error_info *err) {
+    TRY(resolve_url(mem, &f->model, &f->hf_repo, err));
+    return resolve_url(mem, &f->draft_model, &f->draft_hf_repo, err);
+}
+
 error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args, flags *out,
                        error_info *err) {
     *out = (flags){.request = value_dict_create(mem),
                    .notices = value_list_create(mem),
                    .key_texts = value_list_create(mem)};
     parser p = {mem, command, args, n_args, 0, arena_alloc(mem, flag_table_count, sizeof(bool)),
-                out};
+                out, NULL};
     if (arena_failed(mem)) {
         return error_memory(err);
     }
     while (p.next < n_args) {
         TRY(args[p.next][0] == '-' ? parse_flag(&p, err) : parse_bare(&p, err));
     }
-    if (command == COMMAND_SERVE && !out->help && !out->version) {
+    if (p.bare_model != NULL) {
+        TRY(take_bare_model(&p, err));
+    }
+    if (command == COMMAND_SERVE && !out->help && !out->help_all && !out->version) {
         TRY(read_environment(&p, err));
     }
     for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
@@ -248,7 +286,7 @@ error_code flags_parse(arena *mem, command_id command, char **args, size_t n_arg
             TRY(flag_apply(mem, f, f->fallback, out, err));
         }
     }
-    return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
+    return arena_failed(mem) ? error_memory(err) : flags_resolve_urls(mem, out, err);
 }
 
 void flags_wipe_keys(const flags *f) {

@@ -21,7 +21,7 @@ enum { FLAG_AUTO = -1, FLAG_ALL = -2 }; /* what those words are, where a number 
 
 /* A text that was not given, and has no default, is NULL. */
 typedef struct {
-    bool help, version, completion_bash, list_devices, verbose, quiet, no_effect;
+    bool help, help_all, version, completion_bash, list_devices, verbose, quiet, no_effect;
     int64_t verbosity;
     const char *log_file;
     value notices; /* a list of lines about flags that were ignored */
@@ -85,5 +85,8 @@ typedef struct {
  * environment. */
 MUST_USE error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args,
                                 flags *out, error_info *err);
+/* Turns an address on the hub, given for the model or the drafter, into the name that -hf or -hfd
+ * takes. flags_parse does so for all but the models that bench sweeps. */
+MUST_USE error_code flags_resolve_urls(arena *mem, flags *f, error_info *err);
 /* Overwrites the API keys, also in `args` and the environment, where others could read them. */
 void flags_wipe_keys(const flags *f);

@@ -31,6 +31,19 @@ static error_code fetch(arena *mem, const flags *f, const char *spec, hub_query 
     return code;
 }
 
+/* A path that does not exist may be a repository's name. */
+static error_code suggest_hub(const char *path, const char *hub_flag, error_info *err) {
+    const bool is_file_name =
+        str_ends_with(str_from(path), STR(".gguf")) && strchr(path, ':') == NULL;
+    if (is_file_name || !hub_is_spec(path) || os_path_kind_of(path) != OS_PATH_MISSING) {
+        return ERROR_NONE;
+    }
+    return error_set(
+        err, ERROR_NOT_FOUND,
+        "%s: there is no such file or folder; to download it from the Hugging Face hub, use %s %s",
+        path, hub_flag, path);
+}
+
 error_code load_locate(arena *mem, const flags *f, hub_model *out, error_info *err) {
     const hub_query query = {.role = HUB_MODEL};
     *out = (hub_model){.path = f->model};
@@ -40,9 +53,13 @@ error_code load_locate(arena *mem, const flags *f, hub_model *out, error_info *e
         TRY(fetch(mem, f, arena_printf(mem, "%.*s:%s", n_repo_bytes, f->hf_repo, f->hf_file), query,
                   out, err));
     } else if ((f->model == NULL) == (f->hf_repo == NULL)) {
-        return error_set(err, ERROR_INPUT, "name one model, with -m PATH or -hf OWNER/REPO");
+        return error_set(err, ERROR_INPUT,
+                         "name one model: a file, a folder, an address on the Hugging Face hub, or "
+                         "-hf OWNER/REPO");
     } else if (f->hf_repo != NULL) {
         TRY(fetch(mem, f, f->hf_repo, query, out, err));
+    } else {
+        TRY(suggest_hub(f->model, "-hf", err));
     }
     out->quant = f->quant != NULL ? f->quant : out->quant;
     return ERROR_NONE;
@@ -157,6 +174,8 @@ static error_code set_draft_options(arena *mem, const flags *f, ls_engine_option
     hub_model source = {.path = f->draft_model};
     if (f->draft_model == NULL) {
         TRY(fetch_drafter(mem, f, options->model_path, &source, err));
+    } else {
+        TRY(suggest_hub(f->draft_model, "-hfd", err));
     }
     options->draft_path = source.path;
     return ERROR_NONE;

@@ -18,6 +18,7 @@ CASES = [
     ("lockstep se", ["serve"]),
     ("lockstep serve --no-mm", ["--no-mmap"]),
     ("lockstep run -ctk q5", ["q5_0", "q5_1"]),
+    ("lockstep run --help-", ["--help-all"]),
     ("lockstep bench --rep", ["--repetitions"]),
 ]
 
@@ -46,7 +47,7 @@ def test_zsh(lockstep):
         words=(lockstep serve -) CURRENT=3
         {lockstep("completions", "zsh").stdout}"""
     offered = read_by("zsh", "-f", stdin=script).splitlines()
-    assert "*-m[a GGUF file or a Hugging Face folder]:path:_files" in offered
+    assert "*-m[the model\\: a file, a folder or an address]:path:_files" in offered
     assert "*-a[the model's name in the API]:value: " in offered
 
 

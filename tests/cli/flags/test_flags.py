@@ -18,7 +18,7 @@ def test_version_and_the_list_of_commands(lockstep):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, command):
-    text = lockstep(command, "--help").stdout
+    text = lockstep(command, "--help-all").stdout
     rows = [row.split(", ") for row in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", text, re.M)]
     names = [name for row in rows for name in row]
     assert "--help" in names and len(names) == len(set(names))
@@ -58,7 +58,12 @@ def test_each_flag_in_the_help_has_one_meaning_and_is_documented(lockstep, comma
         ("serve --top-p 2", "--top-p: 'top_p' must be from 0 to 1, not 2"),
         ("serve --chat-template-kwargs {a:1}", "expected a JSON object"),
         ("serve -l 5", "expected ID+BIAS"),
-        ("serve model.gguf", "unexpected argument 'model.gguf'"),
+        ("serve a.gguf b.gguf", "unexpected argument 'b.gguf'"),
+        ("serve a.gguf -m b.gguf", "unexpected argument 'a.gguf'"),
+        ("serve -hf a/b -hff m.gguf --mlock off", "unexpected argument 'off'"),
+        ("run a.gguf Hello", "give a prompt with -p TEXT"),
+        ("worker a.gguf", "unexpected argument 'a.gguf'"),
+        ("help sreve", "unknown command 'sreve'; did you mean 'serve'?"),
         ("bench -p 1,,2", "not ''"),
         ("bench -o xml", "not 'xml'"),
     ],

@@ -104,7 +104,7 @@ def parsed(*args, env=None):
 @pytest.mark.heavy
 def test_every_flag_and_variable_of_llama_server_is_known():
     text = run(llama_cpp("llama-server"), "--help").stdout.decode()
-    own = run(LOCKSTEP, "serve", "--help").stdout.decode()
+    own = run(LOCKSTEP, "serve", "--help-all").stdout.decode()
     manual = (ROOT / "docs" / "guides" / "llama-server.md").read_text()
     entries = re.findall(r"^(-[\w.-]+(?:, +-[\w.-]+)*)(?: (\S.*?))?(?:  |$)", text, re.M)
     assert len(entries) > 200

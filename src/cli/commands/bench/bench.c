@@ -170,7 +170,9 @@ static bool pick_engine(flags *f, size_t combination) {
 static error_code sweep_engines(bench *b, error_info *err) {
     flags *f = &b->f;
     for (size_t index = 0; pick_engine(f, index); index++) {
-        TRY(load_engine(b->mem, f, &b->engine, err));
+        flags picked = *f;
+        TRY(flags_resolve_urls(b->mem, &picked, err));
+        TRY(load_engine(b->mem, &picked, &b->engine, err));
         const error_code code = run_tests(b, err);
         ls_engine_close(b->engine);
         TRY(code);
@@ -184,6 +186,7 @@ static error_code compare_drafters(arena *mem, flags f, error_info *err) {
                          "with -f, give each flag one value, and -n one of at least 2");
     }
     pick_engine(&f, 0);
+    TRY(flags_resolve_urls(mem, &f, err));
     return bench_drafters(mem, &f, largest(f.sweep.n_gen), err);
 }
 
