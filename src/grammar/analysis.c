@@ -50,7 +50,8 @@ static uint32_t link_needs(analysis *a, uint32_t at, bool may_read) {
     add_edge(&a->links, in->op == GRAMMAR_SET ? in->operand : in->next, at);
     if (in->op == GRAMMAR_FORK) {
         add_edge(&a->links, in->operand, at);
-    } else if (in->op == GRAMMAR_CALL || (in->op == GRAMMAR_REPEAT && in->low > 0)) {
+    } else if (in->op == GRAMMAR_CALL || in->op == GRAMMAR_NEXT ||
+               (in->op == GRAMMAR_REPEAT && in->low > 0)) {
         add_edge(&a->links, a->g->routines[in->operand].entry, at);
         return 2;
     }
@@ -93,7 +94,7 @@ static void link_first_calls(analysis *a, uint32_t caller) {
         bool goes_on = !reads(in);
         if (in->op == GRAMMAR_FORK) {
             visit(a, in->operand, &n_queued);
-        } else if (in->op == GRAMMAR_CALL || in->op == GRAMMAR_REPEAT) {
+        } else if (in->op == GRAMMAR_CALL || in->op == GRAMMAR_NEXT || in->op == GRAMMAR_REPEAT) {
             add_edge(&a->links, in->operand, caller);
             a->n_awaited[caller]++;
             goes_on = a->g->routines[in->operand].is_nullable ||

@@ -109,7 +109,7 @@ static automaton_state finish(automaton *a) {
 }
 
 automaton_state automaton_start(automaton *a) {
-    closure_add(a->closure, (item){GRAMMAR_AT_START, 0, ITEM_SET_EMPTY});
+    closure_add(a->closure, (item){GRAMMAR_AT_START, ITEM_SET_EMPTY, 0});
     return finish(a);
 }
 
@@ -129,7 +129,7 @@ static void add_after_byte(automaton *a, automaton_state from, uint8_t byte) {
         } else {
             first = size_max(first, in->low);
             last = size_min(last, in->high);
-            closure_add(a->closure, (item){in->next, it->count, it->context});
+            closure_add(a->closure, (item){in->next, it->context, it->count});
         }
     }
     a->n_steps += automaton_count_items(a, from) / ITEMS_PER_STEP;
@@ -174,7 +174,7 @@ static bool add_after_token(automaton *a, automaton_state from, uint32_t token,
             a->n_steps += 1 + (in->high - in->low) / ITEMS_PER_STEP;
         }
         if (is_match) {
-            closure_add(a->closure, (item){in->next, it->count, it->context});
+            closure_add(a->closure, (item){in->next, it->context, it->count});
             has_match = true;
         }
     }

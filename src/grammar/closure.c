@@ -73,7 +73,7 @@ static bool is_same(item a, item b) {
 }
 
 void closure_add(closure *c, item it) {
-    const uint64_t hash = random_mix(((uint64_t)it.at << 32 | it.context) + it.count * 0x9e3779b9u);
+    const uint64_t hash = random_mix(((uint64_t)it.at << 32 | it.context) + random_mix(it.count));
     const uint32_t bucket = (uint32_t)(hash & (c->n_buckets - 1));
     uint32_t first = c->buckets[bucket];
     first = first < c->n_seen && c->seen[first].bucket == bucket ? first : UINT32_MAX;
@@ -143,17 +143,28 @@ static void call(closure *c, uint32_t routine, item after) {
 
 static void repeat(closure *c, const grammar_instruction *in, item it) {
     if (it.count >= in->low) {
-        closure_add(c, (item){in->next, 0, it.context});
+        closure_add(c, (item){in->next, it.context, 0});
     }
     if (it.count < in->high) {
         const bool is_counting = in->high != GRAMMAR_UNBOUNDED || it.count < in->low;
-        call(c, in->operand, (item){it.at, it.count + is_counting, it.context});
+        call(c, in->operand, (item){it.at, it.context, it.count + is_counting});
+    }
+}
+
+static void guard(closure *c, const grammar_instruction *in, item next) {
+    const uint64_t bits = (uint64_t)in->high << 32 | in->low;
+    const uint32_t n_set = (uint32_t)__builtin_popcountll(next.count & bits);
+    if (in->op == GRAMMAR_WITHIN     ? next.count >= in->low && next.count <= in->high
+        : in->op == GRAMMAR_AT_LEAST ? n_set >= in->operand
+                                     : n_set < in->operand) {
+        next.count |= in->op == GRAMMAR_MARK ? bits : 0;
+        closure_add(c, next);
     }
 }
 
 static void expand(closure *c, item it, bool may_return) {
     const grammar_instruction *in = &c->g->code[it.at];
-    const item next = {in->next, it.count, it.context};
+    const item next = {in->next, it.context, it.count};
     switch (in->op) {
     case GRAMMAR_FAIL:
         break;
@@ -164,7 +175,7 @@ static void expand(closure *c, item it, bool may_return) {
         }
         break;
     case GRAMMAR_FORK:
-        closure_add(c, (item){in->operand, it.count, it.context});
+        closure_add(c, (item){in->operand, it.context, it.count});
         closure_add(c, next);
         break;
     case GRAMMAR_JUMP:
@@ -181,14 +192,17 @@ static void expand(closure *c, item it, bool may_return) {
         repeat(c, in, it);
         break;
     case GRAMMAR_MARK:
-        if ((it.count & in->operand) == 0) {
-            closure_add(c, (item){in->next, it.count | in->operand, it.context});
-        }
+    case GRAMMAR_AT_LEAST:
+    case GRAMMAR_FEWER:
+    case GRAMMAR_WITHIN:
+        guard(c, in, next);
         break;
-    case GRAMMAR_NEED:
-        if ((it.count & in->operand) == in->operand) {
-            closure_add(c, (item){in->next, 0, it.context});
-        }
+    case GRAMMAR_CLEAR:
+        closure_add(c, (item){in->next, it.context, 0});
+        break;
+    case GRAMMAR_NEXT:
+        closure_add(c, (item){c->g->routines[in->operand].entry, it.context,
+                              it.count + (it.count < in->high)});
         break;
     default:
         push(c, (waiting_item){RANK_OF_RESULTS, 0, it});
@@ -223,7 +237,7 @@ bool closure_finish(closure *c, uint64_t *n_steps, uint64_t max_steps, uint32_t 
             expand(c, c->seen[c->n_expanded++].it, !c->has_entered);
         } else {
             const uint32_t entry = c->g->routines[c->heap[0].routine].entry;
-            closure_add(c, (item){entry, 0, pop_set(c)});
+            closure_add(c, (item){entry, pop_set(c), 0});
             c->has_entered = true;
         }
         *n_steps += c->n_steps;

@@ -3,6 +3,7 @@
 #include "grammar/emitter.h"
 
 #include "base/utf8.h"
+#include "grammar/gbnf_write.h"
 
 static bool has_failed(const emitter *e) {
     return e->is_too_large || e->code.failed || e->routines.failed || e->token_ranges.failed;
@@ -184,23 +185,76 @@ fragment emit_repeat(emitter *e, str name, fragment body, uint32_t min, uint32_t
     return single(e, GRAMMAR_REPEAT, routine, min, max);
 }
 
-fragment emit_set(emitter *e, uint32_t separator, const set_member *members, size_t n_members) {
-    const uint32_t exit = emit_empty(e).exit;
-    const uint32_t after_member = emit_empty(e).exit;
-    uint32_t first = GRAMMAR_AT_FAIL, later = GRAMMAR_AT_FAIL, shortest = exit, required = 0;
-    for (size_t i = 0; i < n_members; i++) {
-        const uint32_t bit = members[i].can_repeat ? 0 : 1u << i;
-        const uint32_t call = add_op(e, GRAMMAR_CALL, members[i].routine, after_member);
-        const uint32_t separated = add_op(e, GRAMMAR_CALL, separator, call);
-        first = add_fork(e, first, add_op(e, GRAMMAR_MARK, bit, call));
-        later = add_fork(e, later, add_op(e, GRAMMAR_MARK, bit, separated));
-        if (!members[i].is_optional) {
-            shortest = required != 0 ? add_op(e, GRAMMAR_CALL, separator, shortest) : shortest;
-            shortest = add_op(e, GRAMMAR_CALL, members[i].routine, shortest);
-            required |= bit;
+fragment emit_within(emitter *e, uint32_t min, uint32_t max) {
+    return single(e, GRAMMAR_WITHIN, 0, min, max);
+}
+
+fragment emit_next(emitter *e, uint32_t routine, uint32_t max) {
+    return single(e, GRAMMAR_NEXT, routine, 0, max);
+}
+
+static uint32_t add_guard(emitter *e, grammar_op op, uint64_t bits, uint32_t count, uint32_t next) {
+    return add(e, (grammar_instruction){op, next, count, (uint32_t)bits, (uint32_t)(bits >> 32)});
+}
+
+static uint32_t add_before(emitter *e, uint32_t routine, uint32_t separator, uint32_t path,
+                           uint32_t exit) {
+    return add_op(e, GRAMMAR_CALL, routine,
+                  path != exit ? add_op(e, GRAMMAR_CALL, separator, path) : path);
+}
+
+/* For the analysis: the required members, and any `n_optional` of the others. */
+static uint32_t add_shortest(emitter *e, uint32_t separator, const set_member *members,
+                             size_t n_members, size_t n_optional, uint32_t exit) {
+    uint32_t paths[GBNF_MAX_SET_MEMBERS + 1] = {exit}; /* through so many of the members so far */
+    for (size_t n = 1; n <= n_optional; n++) {
+        paths[n] = GRAMMAR_AT_FAIL;
+    }
+    for (const set_member *m = members; m < members + n_members; m++) {
+        for (size_t n = m->is_optional && !m->can_repeat ? n_optional : 0; n > 0; n--) {
+            paths[n] =
+                add_fork(e, paths[n], add_before(e, m->routine, separator, paths[n - 1], exit));
         }
     }
-    connect(e, after_member, add_fork(e, later, add_op(e, GRAMMAR_NEED, required, exit)));
-    first = required == 0 ? add_fork(e, first, exit) : first;
-    return (fragment){add_op(e, GRAMMAR_SET, shortest, first), exit};
+    uint32_t path = paths[n_optional];
+    for (const set_member *m = members; m < members + n_members; m++) {
+        if (!m->is_optional) {
+            path = add_before(e, m->routine, separator, path, exit);
+        }
+    }
+    return path;
+}
+
+fragment emit_set(emitter *e, uint32_t separator, const set_member *members, size_t n_members,
+                  uint32_t min, uint32_t max) {
+    uint64_t required = 0;
+    uint32_t n_required = 0, n_counted = 0;
+    for (size_t i = 0; i < n_members; i++) {
+        required |= (uint64_t)!members[i].is_optional << i;
+        n_required += !members[i].is_optional;
+        n_counted += !members[i].can_repeat;
+    }
+    if (min > n_counted || max < n_required) {
+        return single(e, GRAMMAR_FAIL, 0, 0, 0);
+    }
+    const uint32_t exit = single(e, GRAMMAR_CLEAR, 0, 0, 0).exit;
+    const uint32_t after_member = emit_empty(e).exit;
+    const uint32_t end = add_guard(e, GRAMMAR_AT_LEAST, required, n_required,
+                                   add_guard(e, GRAMMAR_AT_LEAST, UINT64_MAX, min, exit));
+    /* Of the first member, and of a later one. */
+    uint32_t starts[2] = {n_required == 0 && min == 0 ? exit : GRAMMAR_AT_FAIL, end};
+    for (size_t i = 0; i < 2 * n_members; i++) {
+        const set_member *m = &members[i / 2];
+        uint32_t at = add_op(e, GRAMMAR_CALL, m->routine, after_member);
+        at = i % 2 == 1 ? add_op(e, GRAMMAR_CALL, separator, at) : at;
+        at = m->can_repeat ? at : add_guard(e, GRAMMAR_MARK, 1ULL << i / 2, 1, at);
+        if (m->is_optional && !m->can_repeat && max < n_counted) {
+            at = add_guard(e, GRAMMAR_FEWER, ~required, max - n_required, at);
+        }
+        starts[i % 2] = add_fork(e, starts[i % 2], at);
+    }
+    connect(e, after_member, starts[1]);
+    const uint32_t shortest =
+        add_shortest(e, separator, members, n_members, min - size_min(min, n_required), exit);
+    return (fragment){add_op(e, GRAMMAR_SET, shortest, starts[0]), exit};
 }

@@ -42,4 +42,8 @@ fragment emit_sequence(emitter *e, fragment first, fragment second);
 fragment emit_choice(emitter *e, fragment first, fragment second);
 /* `name` is that of the rule around it. */
 fragment emit_repeat(emitter *e, str name, fragment body, uint32_t min, uint32_t max);
-fragment emit_set(emitter *e, uint32_t separator, const set_member *members, size_t n_members);
+/* The bounds are on the number of members, without those that can repeat. */
+fragment emit_set(emitter *e, uint32_t separator, const set_member *members, size_t n_members,
+                  uint32_t min, uint32_t max);
+fragment emit_within(emitter *e, uint32_t min, uint32_t max);
+fragment emit_next(emitter *e, uint32_t routine, uint32_t max);

@@ -237,7 +237,26 @@ static error_code read_as_routine(parser *p, uint32_t *routine) {
     return ERROR_NONE;
 }
 
+static error_code read_bounds(parser *p, uint32_t *min, uint32_t *max) {
+    skip_space(p, p->depth > 0);
+    TRY(read_number(p, min));
+    skip_space(p, p->depth > 0);
+    *max = *min;
+    if (take(p, ",")) {
+        skip_space(p, p->depth > 0);
+        *max = GRAMMAR_UNBOUNDED;
+        if (is_digit(peek(p))) {
+            TRY(read_number(p, max));
+            skip_space(p, p->depth > 0);
+        }
+    }
+    return *max >= *min ? expect(p, "}") : FAIL(p, "the upper bound is below the lower one");
+}
+
 static error_code read_set(parser *p, fragment *out) {
+    uint32_t min = 0, max = GRAMMAR_UNBOUNDED;
+    TRY(take(p, "{") ? read_bounds(p, &min, &max) : ERROR_NONE);
+    TRY(expect(p, "("));
     uint32_t separator = 0;
     set_member members[GBNF_MAX_SET_MEMBERS];
     size_t n_members = 0;
@@ -252,7 +271,7 @@ static error_code read_set(parser *p, fragment *out) {
         member->is_optional = member->can_repeat || take(p, "?");
         skip_space(p, true);
     }
-    *out = emit_set(&p->e, separator, members, n_members);
+    *out = emit_set(&p->e, separator, members, n_members, min, max);
     return ERROR_NONE;
 }
 
@@ -263,6 +282,19 @@ static error_code read_group(parser *p, bool is_set, fragment *out) {
     TRY(is_set ? read_set(p, out) : read_choice(p, out));
     p->depth--;
     return expect(p, ")");
+}
+
+static error_code read_count(parser *p, fragment *out) {
+    uint32_t min = 0, max = 0;
+    const bool is_guard = take(p, "@within{");
+    TRY(is_guard ? ERROR_NONE : expect(p, "@next{"));
+    TRY(read_bounds(p, &min, &max));
+    const str name = is_guard ? STR("") : read_name(p);
+    if (!is_guard && name.len == 0) {
+        return FAIL(p, "expected the name of a rule");
+    }
+    *out = is_guard ? emit_within(&p->e, min, max) : emit_next(&p->e, routine_named(p, name), max);
+    return ERROR_NONE;
 }
 
 static bool is_at_item(const parser *p) {
@@ -283,25 +315,12 @@ static error_code read_item(parser *p, fragment *out) {
     if (peek(p) == '<' || peek(p) == '!') {
         return read_token(p, out);
     }
-    const bool is_set = take(p, "@set(");
+    if (is_next(p, "@within{") || is_next(p, "@next{")) {
+        return read_count(p, out);
+    }
+    const bool is_set = take(p, "@set");
     return is_set || take(p, "(") ? read_group(p, is_set, out)
                                   : FAIL(p, "expected a rule, a literal, a class or a group");
-}
-
-static error_code read_bounds(parser *p, uint32_t *min, uint32_t *max) {
-    skip_space(p, p->depth > 0);
-    TRY(read_number(p, min));
-    skip_space(p, p->depth > 0);
-    *max = *min;
-    if (take(p, ",")) {
-        skip_space(p, p->depth > 0);
-        *max = GRAMMAR_UNBOUNDED;
-        if (is_digit(peek(p))) {
-            TRY(read_number(p, max));
-            skip_space(p, p->depth > 0);
-        }
-    }
-    return *max >= *min ? expect(p, "}") : FAIL(p, "the upper bound is below the lower one");
 }
 
 static error_code read_repeats(parser *p, fragment *item) {

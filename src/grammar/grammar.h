@@ -1,7 +1,8 @@
 /* grammar.h: a grammar, compiled from GBNF to routines of small instructions over bytes and tokens.
  *
  * No routine calls itself before it has read something, and every instruction that can be reached
- * has a way to the end. So whatever has been matched so far can be completed. */
+ * has a way to the end. So whatever has been matched so far can be completed, unless a guard on
+ * a count bars the way: whoever writes those answers for them. */
 #pragma once
 #include "base/error.h"
 #include "tokenizer/tokenizer.h"
@@ -15,7 +16,7 @@ enum {
 
 #define GRAMMAR_UNBOUNDED UINT32_MAX
 
-/* Each goes on at `next`. A routine has one register, which is 0 outside a repeat or a set. */
+/* Each goes on at `next`. A routine has one register, which starts at 0. */
 typedef enum {
     GRAMMAR_FAIL,
     GRAMMAR_ACCEPT,
@@ -27,9 +28,13 @@ typedef enum {
     GRAMMAR_NOT_TOKEN, /* in none of them */
     GRAMMAR_CALL,      /* the routine `operand` */
     GRAMMAR_REPEAT,    /* calls it from `low` to `high` times, counting in the register */
-    GRAMMAR_SET,       /* a jump; at `operand` is a path through the required members alone */
-    GRAMMAR_MARK,      /* sets the register's bits `operand`, which must be clear */
-    GRAMMAR_NEED,      /* they must all be set; clears the register */
+    GRAMMAR_SET,       /* a jump; at `operand` is a path through as few members as will do */
+    GRAMMAR_MARK,      /* sets the register's bits `high`:`low`, if fewer than `operand` are set */
+    GRAMMAR_AT_LEAST,  /* `operand` of those bits must be set */
+    GRAMMAR_FEWER,     /* fewer than `operand` may be */
+    GRAMMAR_CLEAR,     /* the register */
+    GRAMMAR_WITHIN,    /* the register must be from `low` to `high` */
+    GRAMMAR_NEXT,      /* goes on in the routine `operand` instead, and counts, up to `high` */
 } grammar_op;
 
 typedef struct {

@@ -10,8 +10,8 @@ enum { ITEM_SETS_MAX_SETS = 1 << 17, ITEM_SETS_MAX_ITEMS = 1 << 20, ITEM_SET_EMP
 
 typedef struct {
     uint32_t at;
-    uint32_t count; /* the routine's register */
     uint32_t context;
+    uint64_t count; /* the routine's register */
 } item;
 
 typedef struct {

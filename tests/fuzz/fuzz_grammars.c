@@ -63,8 +63,11 @@ bool fuzz_gbnf(arena *mem, str input) {
         return false;
     }
     strbuf reply = {0};
-    /* A token literal can ask for the end of the reply, and then for more. */
-    walk(m, input, str_find(source, STR("<"), 0) != SIZE_MAX, &reply);
+    /* A token literal can ask for the end of the reply, and then for more. Guards on a count
+     * can ask for what cannot be. */
+    const bool may_stick = str_find(source, STR("<"), 0) != SIZE_MAX ||
+                           str_find(source, STR("@within"), 0) != SIZE_MAX;
+    walk(m, input, may_stick, &reply);
     strbuf_free(&reply);
     matcher_destroy(m);
     return true;

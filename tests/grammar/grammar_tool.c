@@ -3,7 +3,7 @@
  *   grammar_tool MODEL JOBS
  *
  * JOBS is a JSON file with a list, and each job prints a line. A job has a `grammar`, or a `schema`
- * with perhaps `loose`, `any_order` and `quote`, or a list of `tools`.
+ * with perhaps `loose`, `any_order`, `quote` and `free_lines`, or a list of `tools`.
  * The line has an `error`, or the `grammar`, whether it `accepts` each of the job's `texts`, and
  * `n_replies` from the engine, whose logits get the job's `biases`: [[token, bias], ...]. */
 #include <stdio.h>
@@ -26,7 +26,9 @@ typedef struct {
 static error_code write_rules(context *c, value schemas, error_info *err) {
     const schema_options options = {.is_loose = value_get(c->job, "loose").boolean,
                                     .any_order = value_get(c->job, "any_order").boolean,
-                                    .quote = value_get(c->job, "quote").string};
+                                    .quote = value_get(c->job, "quote").string,
+                                    .free_lines = value_get(c->job, "free_lines").string.ptr,
+                                    .text_end = STR("</parameter>")};
     for (size_t i = 0; i < value_count(schemas); i++) {
         const str name = str_from(arena_printf(c->mem, "tool%zu", i));
         TRY(schema_write_rules(&c->grammar, name, value_at(schemas, i), &options, err));

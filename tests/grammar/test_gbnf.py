@@ -125,6 +125,16 @@ def test_a_set_has_its_members_in_any_order():
     assert_languages(
         [
             ({"grammar": 'root ::= @set(",", "a", "b"?, "c"*)'}, good, [*bad, "a,", "ab"]),
+            (
+                {"grammar": 'root ::= @set{2,2}("", "a"?, "b"?, "c")'},
+                ["ca", "bc"],
+                ["c", "ab", "abc"],
+            ),
+            (
+                {"grammar": 'root ::= @within{2,} | @within{0,2} "a" @next{3}root'},
+                ["aaa"],
+                ["a", "aaaa"],
+            ),
             ({"grammar": 'root ::= @set("", "a"?, "b"?)'}, ["", "a", "ba"], ["aa", "aba"]),
         ]
     )
@@ -149,7 +159,7 @@ def test_faults_are_named():
         ("root ::= <[512]>", "there is no token 512"),
         ('root ::= "a"{1000000001}', "limit of 1000000000"),
         ("root ::= " + "(" * 257 + ")" * 257, "limit of 256"),
-        ('root ::= @set(""' + ', "a"' * 33 + ")", "limit of 32"),
+        ('root ::= @set(""' + ', "a"' * 65 + ")", "limit of 64"),
         ("root ::= " + "." * 300_000, "limit of 8388608 instructions"),
         ('root ::= "a"' + " " * (4 << 20), "the limit is 4194304"),
     ]

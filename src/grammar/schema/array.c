@@ -21,82 +21,24 @@ static error_code item_at(schema_writer *w, const conjunction *c, size_t index, 
 
 /* Distinct items, where they come from a short list */
 
-enum { MAX_DISTINCT = 62, BYTES_PER_EDGE = 64 };
-
-typedef struct {
-    schema_writer *w;
-    const char *name;
-    size_t n_values, min, max;
-} distinct;
-
-static bool has_few_subsets(const distinct *d) {
-    double n_edges = 0, n_subsets = 1;
-    for (size_t size = 0; size < size_min(d->max, d->n_values); size++) {
-        n_edges += n_subsets * (double)(d->n_values - size);
-        n_subsets = n_subsets * (double)(d->n_values - size) / (double)(size + 1);
-    }
-    return n_edges * BYTES_PER_EDGE <= (double)schema_spare_bytes(d->w);
-}
-
-/* The rule for the next items after those in `used`, and for each set that adds later values. */
-static void write_subsets(const distinct *d, unsigned long long used, size_t n_used, size_t first) {
-    strbuf *out = d->w->out;
-    const bool has_more = n_used + 1 < size_min(d->max, d->n_values);
-    strbuf_printf(out, "%su%llx ::= json-none", d->name, used);
-    for (size_t i = 0; i < d->n_values; i++) {
-        if (used >> i & 1) {
-            continue;
-        }
-        strbuf_printf(out, "|%sv%zu", d->name, i);
-        if (has_more) {
-            strbuf_printf(out, "(%s %su%llx)%s", d->w->comma, d->name, used | 1ULL << i,
-                          n_used + 1 < d->min ? "" : "?");
-        }
-    }
-    strbuf_add_char(out, '\n');
-    for (size_t i = first; has_more && i < d->n_values; i++) {
-        write_subsets(d, used | 1ULL << i, n_used + 1, i + 1);
-    }
-}
-
-/* A set cannot count. One that is not empty has some value as its first, in the list's order. */
-static void write_sets(const distinct *d) {
-    strbuf *out = d->w->out;
-    strbuf_printf(out, "%su0 ::= json-none", d->name);
-    for (size_t first = 0; first < (d->min > 0 ? d->n_values : 1); first++) {
-        strbuf_printf(out, " | @set(%s", d->w->comma);
-        for (size_t i = first; i < d->n_values; i++) {
-            strbuf_printf(out, ", %sv%zu%s", d->name, i, i == first && d->min > 0 ? "" : "?");
-        }
-        strbuf_add_char(out, ')');
-    }
-    strbuf_add_char(out, '\n');
-}
-
 static error_code write_distinct(schema_writer *w, conjunction *item, size_t min, size_t max,
                                  bool *is_written) {
     value values;
-    TRY(schema_list_values(w, item, MAX_DISTINCT, &values));
-    const distinct d = {w, schema_new_name(w), value_count(values), min, max};
-    const bool is_set = d.n_values <= GBNF_MAX_SET_MEMBERS && max >= d.n_values && min <= 1;
-    const bool is_counted = !(is_set && min == 0) && has_few_subsets(&d);
-    *is_written = d.n_values > 0 && (is_set || is_counted || min > d.n_values);
-    if (!*is_written || min > d.n_values) {
+    TRY(schema_list_values(w, item, GBNF_MAX_SET_MEMBERS, &values));
+    const size_t n_values = value_count(values);
+    *is_written = n_values > 0;
+    if (!*is_written || min > n_values) {
         strbuf_add(w->body, *is_written ? STR("json-none") : STR(""));
         return ERROR_NONE;
     }
-    for (size_t i = 0; i < d.n_values; i++) {
-        strbuf_printf(w->out, "%sv%zu ::= ", d.name, i);
-        schema_write_constant(w, w->out, value_at(values, i));
-        strbuf_add_char(w->out, '\n');
+    strbuf_printf(w->body, "\"[\" %s @set{%zu,%zu}(%s", w->space, min, size_min(max, n_values),
+                  w->comma);
+    for (size_t i = 0; i < n_values; i++) {
+        strbuf_add(w->body, STR(", ("));
+        schema_write_constant(w, w->body, value_at(values, i));
+        strbuf_add(w->body, STR(")?"));
     }
-    if (is_counted) {
-        write_subsets(&d, 0, 0, 0);
-    } else {
-        write_sets(&d);
-    }
-    strbuf_printf(w->body, "\"[\" %s %su0%s %s \"]\"", w->space, d.name,
-                  min == 0 && is_counted ? "?" : "", w->space);
+    strbuf_printf(w->body, ") %s \"]\"", w->space);
     return ERROR_NONE;
 }
 

@@ -6,8 +6,8 @@
 
 enum { MIN_BUCKETS = 256, MAX_BUCKETS = 1 << 20, MAX_DEPTH = 1000 };
 
-/* A symbol is a character or the end, and may have the bit that says that it is the first. */
-enum { SYMBOL_END = CHAR_MAX_POINT + 1, SYMBOL_FIRST = 1 << 24 };
+/* A symbol is a character or the end, with its pattern_context above it. */
+enum { SYMBOL_END = CHAR_MAX_POINT + 1, CONTEXT_UNIT = 1 << 24 };
 
 /* Places count from 1. At this one the pattern has matched, whatever follows. */
 enum { MATCHED = 0 };
@@ -196,7 +196,8 @@ static term derive_repeat(term_store *s, place p, uint32_t symbol) {
 }
 
 static term derive_by_kind(term_store *s, place p, uint32_t symbol) {
-    const uint32_t point = symbol & ~(uint32_t)SYMBOL_FIRST;
+    const uint32_t point = symbol % CONTEXT_UNIT;
+    const pattern_context before = (pattern_context)(symbol / CONTEXT_UNIT);
     const pattern *child = p.node->first;
     term found = TERM_FALSE;
     switch (p.node->kind) {
@@ -214,9 +215,15 @@ static term derive_by_kind(term_store *s, place p, uint32_t symbol) {
     case PATTERN_REPEAT:
         return derive_repeat(s, p, symbol);
     case PATTERN_START:
-        return symbol != point ? derive_place(s, p.next, symbol) : TERM_FALSE;
+        return before == PATTERN_AT_START ? derive_place(s, p.next, symbol) : TERM_FALSE;
     case PATTERN_END:
         return point == SYMBOL_END ? derive_place(s, p.next, symbol) : TERM_FALSE;
+    case PATTERN_BOUNDARY:
+    case PATTERN_NOT_BOUNDARY:
+        return (pattern_has_char(p.node, point) != (before == PATTERN_AFTER_WORD)) ==
+                       (p.node->kind == PATTERN_BOUNDARY)
+                   ? derive_place(s, p.next, symbol)
+                   : TERM_FALSE;
     default:
         found = derive_node(s, (place){.node = child, .next = MATCHED}, symbol);
         return p.node->kind == PATTERN_AHEAD
@@ -268,10 +275,10 @@ term term_require(term_store *store, term rest, const pattern *tree, bool is_neg
     return choose(store, found, is_negated ? TERM_FALSE : rest, is_negated ? rest : TERM_FALSE);
 }
 
-term term_derive(term_store *store, term t, uint32_t point, bool is_start) {
-    return derive(store, t, point | (is_start ? SYMBOL_FIRST : 0));
+term term_derive(term_store *store, term t, uint32_t point, pattern_context before) {
+    return derive(store, t, point + (uint32_t)before * CONTEXT_UNIT);
 }
 
-bool term_may_end(term_store *store, term t, bool is_start) {
-    return term_derive(store, t, SYMBOL_END, is_start) == TERM_TRUE;
+bool term_may_end(term_store *store, term t, pattern_context before) {
+    return term_derive(store, t, SYMBOL_END, before) == TERM_TRUE;
 }

@@ -27,6 +27,5 @@ void term_store_free(term_store *store);
 
 /* `rest`, and that `tree` is found somewhere in the string; or that it is not. */
 term term_require(term_store *store, term rest, const pattern *tree, bool is_negated);
-/* `is_start` says that no character has been read. */
-term term_derive(term_store *store, term t, uint32_t point, bool is_start);
-bool term_may_end(term_store *store, term t, bool is_start);
+term term_derive(term_store *store, term t, uint32_t point, pattern_context before);
+bool term_may_end(term_store *store, term t, pattern_context before);

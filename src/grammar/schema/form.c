@@ -1,6 +1,7 @@
 /* form.c: checks that each keyword which can decide a value's validity has a value of its type. */
 #include <math.h>
 
+#include "grammar/schema/lark.h"
 #include "grammar/schema/schema.h"
 #include "grammar/schema/validator.h"
 
@@ -12,6 +13,7 @@ typedef enum {
     FORM_BOOLEAN,
     FORM_TEXT,
     FORM_PATTERN,
+    FORM_LARK,
     FORM_REFERENCE,
     FORM_TYPES,
     FORM_LIST,
@@ -31,6 +33,7 @@ static const char *const WANTED[] = {
     [FORM_BOOLEAN] = "a boolean",
     [FORM_TEXT] = "a string",
     [FORM_PATTERN] = "a string",
+    [FORM_LARK] = "a string",
     [FORM_REFERENCE] = "a string",
     [FORM_TYPES] = "a string or an array of strings",
     [FORM_LIST] = "an array",
@@ -55,6 +58,7 @@ static const struct {
     {{"uniqueItems"}, .own = FORM_BOOLEAN},
     {{"format"}, .own = FORM_TEXT},
     {{"pattern"}, .own = FORM_PATTERN},
+    {{"x-lark"}, .own = FORM_LARK},
     {{"$ref", "$dynamicRef", "$recursiveRef"}, .own = FORM_REFERENCE},
     {{"type"}, .own = FORM_TYPES},
     {{"enum"}, .own = FORM_LIST},
@@ -131,6 +135,13 @@ static error_code check_types(walk *w, value types) {
     return ERROR_NONE;
 }
 
+static error_code check_lark(walk *w, str source) {
+    TRY(lark_check(source, &w->patterns.n_steps, w->err));
+    return w->patterns.n_steps <= w->patterns.max_steps
+               ? ERROR_NONE
+               : error_set(w->err, ERROR_INPUT, "its grammars take more steps than the limit");
+}
+
 static error_code add_reference(walk *w, str reference) {
     w->patterns.n_steps += schema_follow_steps(reference);
     if (w->patterns.n_steps > w->patterns.max_steps) {
@@ -172,6 +183,7 @@ static error_code check_value(walk *w, value key, value v, form wanted, form ent
     }
     TRY(wanted == FORM_TYPES       ? check_types(w, v)
         : wanted == FORM_PATTERN   ? regex_compile(&w->patterns, v.string, w->err)
+        : wanted == FORM_LARK      ? check_lark(w, v.string)
         : wanted == FORM_REFERENCE ? add_reference(w, v.string)
         : wanted != FORM_MAP       ? check_schema(w, v)
                                    : ERROR_NONE);

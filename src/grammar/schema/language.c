@@ -1,11 +1,11 @@
-/* language.c: explores the conditions' derivatives, and writes a rule for each state and length. */
+/* language.c: explores the conditions' derivatives, and writes a rule for each state. */
 #include "grammar/schema/language.h"
 
-#include "base/json.h"
 #include "grammar/grammar.h"
 #include "grammar/schema/derivative.h"
+#include "grammar/schema/spelling.h"
 
-enum { MAX_INTERVALS = 512, MAX_STATES = 4096, MAX_STEPS = 1 << 20, BYTES_PER_EDGE = 48 };
+enum { MAX_INTERVALS = 4096, MAX_STATES = 4096, MAX_STEPS = 1 << 20, BYTES_PER_EDGE = 64 };
 
 typedef struct {
     size_t target;
@@ -14,11 +14,13 @@ typedef struct {
 
 typedef struct {
     term rest;
+    pattern_context before;
     bool may_end;
     uint16_t *targets; /* [n_classes] */
-    bool is_live;      /* some string leads from here to an end */
     edge *edges;
     size_t n_edges;
+    size_t distance;   /* to the nearest end; SIZE_MAX if there is none */
+    const char *guard; /* on the length so far, for an edge that leads here; NULL if none may */
 } state;
 
 typedef struct {
@@ -28,62 +30,14 @@ typedef struct {
     /* Characters that no pattern tells apart form a class. A class is a union of intervals. */
     uint32_t starts[MAX_INTERVALS + 1];
     uint16_t classes[MAX_INTERVALS];
+    uint16_t halves[2 * MAX_INTERVALS]; /* while classes are split: their new numbers, from 1 */
     size_t n_intervals, n_classes;
     state *states[MAX_STATES]; /* the first is the start, which is never entered again */
     size_t n_states, n_edges;
-    value numbers; /* of the other states, by their terms */
+    bool has_boundary;
+    value numbers; /* of the other states, by their terms and contexts */
     value chars;   /* the names of rules, by their text */
 } automaton;
-
-static bool needs_escape(uint32_t point) {
-    return point < ' ' || point == '"' || point == '\\';
-}
-
-static void write_raw_chars(strbuf *to, const char_range *ranges, size_t n_ranges) {
-    strbuf_add_char(to, '[');
-    for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
-        gbnf_write_char(to, range->low);
-        strbuf_add_char(to, '-');
-        gbnf_write_char(to, range->high);
-    }
-    strbuf_add_char(to, ']');
-}
-
-/* Control characters that have no short escape are offered only if there is nothing else. */
-void language_write_chars(strbuf *to, const char_range *ranges, size_t n_ranges, bool is_raw) {
-    if (is_raw) {
-        write_raw_chars(to, ranges, n_ranges);
-        return;
-    }
-    const bool is_all_control = n_ranges == 0 || ranges[n_ranges - 1].high < ' ';
-    strbuf_add(to, STR("( ["));
-    for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
-        for (uint32_t low = range->low; low <= range->high; low++) {
-            const uint32_t stop = low < '"' ? '"' - 1 : low < '\\' ? '\\' - 1 : CHAR_MAX_POINT;
-            const uint32_t high = stop < range->high ? stop : range->high;
-            if (!needs_escape(low)) {
-                gbnf_write_char(to, low);
-                if (high > low) {
-                    strbuf_add_char(to, '-');
-                    gbnf_write_char(to, high);
-                }
-                low = high;
-            }
-        }
-    }
-    strbuf_add_char(to, ']');
-    for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
-        for (uint32_t point = range->low; point <= range->high && point <= '\\'; point++) {
-            char escape[JSON_ESCAPE_BYTES];
-            const size_t n_bytes = needs_escape(point) ? json_escape(point, false, escape) : 0;
-            if (n_bytes == 2 || (n_bytes > 0 && is_all_control)) {
-                strbuf_add(to, STR(" | "));
-                gbnf_write_literal(to, (str){escape, n_bytes});
-            }
-        }
-    }
-    strbuf_add(to, STR(" )"));
-}
 
 /* Classes */
 
@@ -94,12 +48,12 @@ static bool spend(automaton *a, size_t n_steps) {
 }
 
 static void split_at(automaton *a, uint32_t point) {
-    size_t i = a->n_intervals;
-    while (a->starts[i] > point) {
-        i--;
+    size_t i = 0;
+    for (size_t stride = MAX_INTERVALS; stride > 0; stride /= 2) {
+        i += i + stride <= a->n_intervals && a->starts[i + stride] <= point ? stride : 0;
     }
     a->store.is_exhausted |= a->n_intervals == MAX_INTERVALS;
-    if (spend(a, 1 + a->n_intervals / 32) && a->starts[i] != point) {
+    if (spend(a, 1) && a->starts[i] != point && spend(a, (a->n_intervals - i) / 32)) {
         memmove(&a->starts[i + 1], &a->starts[i], (a->n_intervals + 1 - i) * sizeof *a->starts);
         memmove(&a->classes[i + 1], &a->classes[i], (a->n_intervals - i) * sizeof *a->classes);
         a->starts[i + 1] = point;
@@ -111,14 +65,15 @@ static void refine_classes(automaton *a, const pattern *node) {
     for (const pattern *child = node->first; child != NULL; child = child->next) {
         refine_classes(a, child);
     }
-    if (node->kind != PATTERN_CHARS || !spend(a, 1 + a->n_intervals / 4)) {
+    a->has_boundary |= node->kind == PATTERN_BOUNDARY || node->kind == PATTERN_NOT_BOUNDARY;
+    if (node->n_ranges == 0 || !spend(a, 1 + a->n_intervals / 4)) {
         return;
     }
     for (size_t i = 0; i < node->n_ranges; i++) {
         split_at(a, node->ranges[i].low);
         split_at(a, node->ranges[i].high + 1);
     }
-    uint16_t numbers[2 * MAX_INTERVALS] = {0}; /* from 1, for each half of each class */
+    uint16_t *numbers = memset(a->halves, 0, 2 * a->n_classes * sizeof *a->halves);
     a->n_classes = 0;
     for (size_t i = 0; i < a->n_intervals; i++) {
         uint16_t *number = &numbers[2 * a->classes[i] + pattern_has_char(node, a->starts[i])];
@@ -129,7 +84,7 @@ static void refine_classes(automaton *a, const pattern *node) {
 
 /* States */
 
-static size_t add_state(automaton *a, term rest) {
+static size_t add_state(automaton *a, term rest, pattern_context before) {
     state *s = arena_alloc(a->mem, 1, sizeof *s);
     uint16_t *targets = arena_alloc(a->mem, a->n_classes, sizeof *targets);
     a->store.is_exhausted |= a->n_states == MAX_STATES;
@@ -137,19 +92,24 @@ static size_t add_state(automaton *a, term rest) {
         return 0;
     }
     *s = (state){.rest = rest,
-                 .may_end = term_may_end(&a->store, rest, a->n_states == 0),
+                 .before = before,
+                 .may_end = term_may_end(&a->store, rest, before),
+                 .distance = SIZE_MAX,
                  .targets = targets};
     a->states[a->n_states] = s;
     return a->n_states++;
 }
 
-static size_t state_for(automaton *a, term rest) {
-    const size_t index = value_find_key(a->numbers, value_int(rest));
+static size_t state_after(automaton *a, const state *from, uint32_t point) {
+    const term rest = term_derive(&a->store, from->rest, point, from->before);
+    const pattern_context before = a->has_boundary ? pattern_after(point) : PATTERN_AFTER_OTHER;
+    const value key = value_int(2 * (int64_t)rest + (before == PATTERN_AFTER_WORD));
+    const size_t index = value_find_key(a->numbers, key);
     if (index != SIZE_MAX) {
         return index + 1;
     }
-    value_set_key(a->mem, a->numbers, value_int(rest), value_null());
-    return add_state(a, rest);
+    value_set_key(a->mem, a->numbers, key, value_null());
+    return add_state(a, rest, before);
 }
 
 static void explore(automaton *a, const string_language *language) {
@@ -159,27 +119,28 @@ static void explore(automaton *a, const string_language *language) {
         refine_classes(a, condition->tree);
         all = term_require(&a->store, all, condition->tree, condition->is_negated);
     }
-    add_state(a, all);
+    add_state(a, all, PATTERN_AT_START);
     for (size_t from = 0; from < a->n_states && spend(a, 1); from++) {
         /* Classes are numbered in the order of their first intervals. */
         for (size_t i = 0, n_done = 0; n_done < a->n_classes && spend(a, 0); i++) {
             if (a->classes[i] == n_done) {
-                const term rest =
-                    term_derive(&a->store, a->states[from]->rest, a->starts[i], from == 0);
-                a->states[from]->targets[n_done++] = (uint16_t)state_for(a, rest);
+                state *s = a->states[from];
+                s->targets[n_done++] = (uint16_t)state_after(a, s, a->starts[i]);
             }
         }
     }
 }
 
-static void find_live_states(automaton *a) {
-    for (bool has_grown = true; has_grown && spend(a, a->n_states * a->n_classes / 16);) {
-        has_grown = false;
+static void find_distances(automaton *a) {
+    for (bool has_changed = true; has_changed && spend(a, a->n_states * a->n_classes / 16);) {
+        has_changed = false;
         for (size_t i = a->n_states; i-- > 0;) {
             state *s = a->states[i];
-            for (size_t k = 0; k < a->n_classes && !s->is_live; k++) {
-                s->is_live = s->may_end || a->states[s->targets[k]]->is_live;
-                has_grown |= s->is_live;
+            for (size_t k = 0; k < a->n_classes; k++) {
+                const size_t rest = a->states[s->targets[k]]->distance;
+                const size_t distance = s->may_end ? 0 : rest + (rest < SIZE_MAX);
+                has_changed |= distance < s->distance;
+                s->distance = size_min(s->distance, distance);
             }
         }
     }
@@ -197,8 +158,7 @@ static const char *chars_leading_to(automaton *a, const state *from, size_t targ
         }
     }
     char_set_settle(&set, false);
-    language_write_chars(&text, char_set_ranges(&set), char_set_count(&set),
-                         w->spelling != SPELLING_JSON);
+    spell_chars(&text, char_set_ranges(&set), char_set_count(&set), w->spelling != SPELLING_JSON);
     value name = value_get_str(a->chars, strbuf_str(&text));
     if (!value_is_set(name)) {
         name = value_text(schema_new_name(w));
@@ -218,7 +178,7 @@ static void list_edges(automaton *a, state *s) {
         while (i < s->n_edges && s->edges[i].target != s->targets[k]) {
             i++;
         }
-        if (i == s->n_edges && a->states[s->targets[k]]->is_live &&
+        if (i == s->n_edges && a->states[s->targets[k]]->distance < SIZE_MAX &&
             spend(a, a->n_intervals / 4 + 16)) {
             s->edges[s->n_edges++] = (edge){s->targets[k], chars_leading_to(a, s, s->targets[k])};
         }
@@ -226,40 +186,118 @@ static void list_edges(automaton *a, state *s) {
     a->n_edges += s->n_edges + 1;
 }
 
-/* Lengths are counted up to `max`; without one, only up to `min`. */
-static void write_state(const automaton *a, const char *name, size_t index, size_t length,
-                        size_t min, size_t max) {
+/* Lengths. A state *fits* a length if, after so many characters, it can end within the bounds. */
+
+typedef struct {
+    size_t min, max; /* `max` is SIZE_MAX or at most GRAMMAR_MAX_REPEATS */
+    bool *table;     /* [min][n_states]; from `min` on, the distance decides */
+} lengths;
+
+static bool fits(const automaton *a, const lengths *l, size_t index, size_t length) {
+    const size_t distance = a->states[index]->distance;
+    return length < l->min ? l->table[length * a->n_states + index]
+                           : distance < SIZE_MAX && length + distance <= l->max;
+}
+
+static void fill_table(automaton *a, lengths *l) {
+    l->table = arena_alloc(a->mem, l->min, a->n_states);
+    a->store.n_steps += l->min * a->n_edges / 4;
+    l->min = l->table != NULL ? l->min : 0;
+    for (size_t length = l->min; length-- > 0;) {
+        for (size_t i = 0; i < a->n_states; i++) {
+            const state *s = a->states[i];
+            for (const edge *e = s->edges; e < s->edges + s->n_edges; e++) {
+                l->table[length * a->n_states + i] |= fits(a, l, e->target, length + 1);
+            }
+        }
+    }
+}
+
+/* A choice of the runs of lengths from which one more character may lead to this state. */
+static const char *guard_for(automaton *a, const lengths *l, size_t index) {
+    strbuf text = {0};
+    const size_t top = size_max(l->min, 1);
+    for (size_t length = 1; length <= top; length++) {
+        if (!fits(a, l, index, length)) {
+            continue;
+        }
+        strbuf_printf(&text, "%s@within{%zu,", text.len > 0 ? "|" : "", length - 1);
+        while (length < top && fits(a, l, index, length + 1)) {
+            length++;
+        }
+        if (length < top || l->max < SIZE_MAX) {
+            const size_t last = length < top ? length : l->max - a->states[index]->distance;
+            strbuf_printf(&text, "%zu", last - 1);
+        }
+        strbuf_add_char(&text, '}');
+    }
+    const char *guard = text.len > 0 ? arena_copy(a->mem, text.ptr, text.len) : NULL;
+    a->w->out->failed |= text.failed;
+    strbuf_free(&text);
+    return guard;
+}
+
+static void write_counting_state(const automaton *a, const lengths *l, const char *name,
+                                 size_t index) {
     strbuf *out = a->w->out;
     const state *s = a->states[index];
-    const size_t n_edges = length < max ? s->n_edges : 0;
-    const size_t next = length + (max < SIZE_MAX || length < min);
-    strbuf_printf(out, "%ss%zun%zu ::=", name, index, length);
-    for (const edge *e = s->edges; e < s->edges + n_edges; e++) {
-        if (e->target == index && next == length) {
+    strbuf_printf(out, "%ss%zu ::= json-none", name, index);
+    if (s->may_end && (index > 0 || l->min == 0)) {
+        strbuf_printf(out, "|@within{%zu,}", l->min);
+    }
+    for (const edge *e = s->edges; e < s->edges + s->n_edges; e++) {
+        const char *guard = a->states[e->target]->guard;
+        if (guard != NULL) {
+            strbuf_printf(out, "|(%s)%s @next{%zu}%ss%zu", guard, e->chars,
+                          l->max < SIZE_MAX ? l->max : l->min, name, e->target);
+        }
+    }
+    strbuf_add_char(out, '\n');
+}
+
+static void write_state(const automaton *a, const char *name, size_t index) {
+    strbuf *out = a->w->out;
+    const state *s = a->states[index];
+    strbuf_printf(out, "%ss%zu ::=", name, index);
+    for (const edge *e = s->edges; e < s->edges + s->n_edges; e++) {
+        if (e->target == index) {
             strbuf_printf(out, " %s*", e->chars);
         }
     }
-    strbuf_add(out, s->may_end && length >= min ? STR(" (\"\"") : STR(" (json-none"));
-    for (const edge *e = s->edges; e < s->edges + n_edges; e++) {
-        if (e->target != index || next != length) {
-            strbuf_printf(out, "|%s %ss%zun%zu", e->chars, name, e->target, next);
+    strbuf_add(out, s->may_end ? STR(" (\"\"") : STR(" (json-none"));
+    for (const edge *e = s->edges; e < s->edges + s->n_edges; e++) {
+        if (e->target != index) {
+            strbuf_printf(out, "|%s %ss%zu", e->chars, name, e->target);
         }
     }
     strbuf_add(out, STR(")\n"));
 }
 
-static const char *write_states(automaton *a, size_t min, size_t max, size_t max_lengths) {
-    max = max < max_lengths ? max : SIZE_MAX;
-    min = min < max_lengths ? min : 0;
+/* A language with gaps in its lengths, as that of (ab)*, can need many runs below `min`. */
+static language_outcome write_states(automaton *a, lengths l, size_t spare_bytes,
+                                     const char **rule) {
+    const size_t n_bytes = a->w->out->len;
     const char *name = schema_new_name(a->w);
-    for (size_t length = 0; length <= (max < SIZE_MAX ? max : min); length++) {
-        for (size_t i = length > 0; i < a->n_states; i++) {
-            if (a->states[i]->is_live) {
-                write_state(a, name, i, length, min, max);
-            }
+    fill_table(a, &l);
+    if (!fits(a, &l, 0, 0)) {
+        return LANGUAGE_EMPTY;
+    }
+    for (size_t i = 0; i < a->n_states; i++) {
+        a->states[i]->guard = guard_for(a, &l, i);
+    }
+    for (size_t i = 0; i < a->n_states; i++) {
+        if (l.min > 0 || l.max < SIZE_MAX) {
+            write_counting_state(a, &l, name, i);
+        } else {
+            write_state(a, name, i);
+        }
+        if (l.min > 0 && a->w->out->len - n_bytes > spare_bytes) {
+            strbuf_truncate(a->w->out, n_bytes);
+            return write_states(a, (lengths){.max = l.max}, spare_bytes, rule);
         }
     }
-    return arena_printf(a->w->mem, "%ss0n0", name);
+    *rule = arena_printf(a->w->mem, "%ss0", name);
+    return LANGUAGE_WRITTEN;
 }
 
 static language_outcome write_automaton(automaton *a, const string_language *language,
@@ -267,19 +305,18 @@ static language_outcome write_automaton(automaton *a, const string_language *lan
     const size_t spare_bytes = schema_spare_bytes(a->w), n_bytes = a->w->out->len;
     a->store.max_steps = size_min(MAX_STEPS, 4 * spare_bytes);
     explore(a, language);
-    find_live_states(a);
+    find_distances(a);
     for (size_t i = 0; i < a->n_states && spend(a, 0); i++) {
         list_edges(a, a->states[i]);
     }
-    const size_t max_lengths = spare_bytes / (size_max(a->n_edges, 1) * BYTES_PER_EDGE);
-    if (!spend(a, 0) || max_lengths == 0 || a->w->out->len - n_bytes > spare_bytes) {
+    if (!spend(a, 0) || a->w->out->len - n_bytes + a->n_edges * BYTES_PER_EDGE > spare_bytes) {
         return LANGUAGE_TOO_LARGE;
     }
-    if (!a->states[0]->is_live) {
-        return LANGUAGE_EMPTY;
-    }
-    *rule = write_states(a, language->min, language->max, max_lengths);
-    return LANGUAGE_WRITTEN;
+    const lengths l = {
+        .min = language->min <= a->store.max_steps / size_max(a->n_edges, 1) ? language->min : 0,
+        .max = language->max <= GRAMMAR_MAX_REPEATS ? language->max : SIZE_MAX,
+    };
+    return write_states(a, l, spare_bytes, rule);
 }
 
 error_code language_write(schema_writer *w, const string_language *language, const char **rule,

@@ -16,10 +16,7 @@ typedef struct {
 
 typedef enum { LANGUAGE_WRITTEN, LANGUAGE_EMPTY, LANGUAGE_TOO_LARGE } language_outcome;
 
-/* Gives the rule for the characters, without quotes, in the writer's spelling. Lengths that would
- * make it too large are left out. */
+/* Gives the rule for the characters, without quotes, in the writer's spelling. A least length that
+ * would make it too large is left out. */
 MUST_USE error_code language_write(schema_writer *w, const string_language *language,
                                    const char **rule, language_outcome *outcome);
-
-/* One character of these, as it stands in a JSON string or, with `is_raw`, as itself. */
-void language_write_chars(strbuf *to, const char_range *ranges, size_t n_ranges, bool is_raw);

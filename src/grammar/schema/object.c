@@ -291,11 +291,12 @@ static void write_in_order(schema_writer *w, const member *members, size_t n_mem
 
 /* A set is of limited size. Beyond it, the required members get its places first, and the others
  * share one that may repeat. */
-static void write_in_any_order(schema_writer *w, const member *members, size_t n_members) {
+static void write_in_any_order(schema_writer *w, const member *members, size_t n_members,
+                               const char *bounds) {
     const bool fits = n_members <= GBNF_MAX_SET_MEMBERS;
     const char *shared = schema_new_name(w);
     size_t n_placed = 0;
-    strbuf_printf(w->body, "@set(%s", w->comma);
+    strbuf_printf(w->body, "@set%s(%s", bounds, w->comma);
     strbuf_printf(w->out, "%s ::= json-none", shared);
     for (const member *m = members; m < members + n_members; m++) {
         if (fits || (m->repeat[0] == '\0' && n_placed + 1 < GBNF_MAX_SET_MEMBERS)) {
@@ -325,8 +326,51 @@ static error_code write_map(schema_writer *w, const conjunction *c, const char *
     return ERROR_NONE;
 }
 
+/* A map whose keys come from a short list gets them as optional properties, so that none repeats.
+ */
+static error_code add_listed_keys(schema_writer *w, const conjunction *c, value keys,
+                                  bool *is_listed) {
+    conjunction names = {0};
+    value listed = {0};
+    TRY(w->options.is_loose ? ERROR_NONE : add_name_schemas(w, c, &names));
+    if (names.count > 0 && !names.is_false && value_count(conjunction_get(c, "properties")) == 0) {
+        TRY(conjunction_add(w, &names, w->key_part));
+        TRY(schema_list_values(w, &names, GBNF_MAX_SET_MEMBERS, &listed));
+    }
+    *is_listed = value_is_set(listed);
+    add_optional_keys(w, listed, keys);
+    return ERROR_NONE;
+}
+
+/* Only a set can count its members, and only if none of them may repeat. */
+static error_code write_members(schema_writer *w, const conjunction *c, const member *members,
+                                size_t n_members, bool is_map) {
+    size_t min = 0, max = SIZE_MAX, n_required = 0;
+    for (size_t i = 0; i < n_members; i++) {
+        n_required += members[i].repeat[0] == '\0';
+    }
+    if (!w->options.is_loose && n_members <= GBNF_MAX_SET_MEMBERS &&
+        members[n_members - 1].repeat[0] != '*') {
+        TRY(conjunction_counts(w, c, "minProperties", "maxProperties", &min, &max));
+    }
+    if (min > size_min(max, n_members)) {
+        strbuf_add(w->body, STR("json-none"));
+    } else if (min > n_required || max < n_members) {
+        write_in_any_order(w, members, n_members,
+                           arena_printf(w->mem, "{%zu,%zu}", min, size_min(max, n_members)));
+    } else if ((w->options.any_order || (is_map && n_required < n_members)) &&
+               (w->options.is_loose || n_required < GBNF_MAX_SET_MEMBERS)) {
+        write_in_any_order(w, members, n_members, "");
+    } else {
+        write_in_order(w, members, n_members);
+    }
+    return ERROR_NONE;
+}
+
 error_code schema_write_object(schema_writer *w, const conjunction *c) {
     const value keys = collect_keys(w, c);
+    bool is_listed = false;
+    TRY(add_listed_keys(w, c, keys, &is_listed));
     const size_t n_keys = value_count(keys);
     TRY(schema_spend(w, n_keys + value_count(conjunction_get(c, "required"))));
     member *members = arena_alloc(w->mem, n_keys + 1, sizeof *members);
@@ -337,18 +381,12 @@ error_code schema_write_object(schema_writer *w, const conjunction *c) {
         members[i].repeat = value_at(keys, i).boolean ? "" : "?";
         TRY(write_property(w, c, value_key_at(keys, i).string, &members[i]));
     }
-    TRY(write_others(w, c, keys, &members[n_keys]));
+    TRY(is_listed ? ERROR_NONE : write_others(w, c, keys, &members[n_keys]));
     const size_t n_members = n_keys + (members[n_keys].rule != NULL);
 
     strbuf_printf(w->body, "\"{\" %s ", w->space);
-    size_t n_required = 0;
-    for (size_t i = 0; i < n_keys; i++) {
-        n_required += value_at(keys, i).boolean;
-    }
     if (n_keys > 0) {
-        const bool is_set =
-            w->options.any_order && (w->options.is_loose || n_required < GBNF_MAX_SET_MEMBERS);
-        (is_set ? write_in_any_order : write_in_order)(w, members, n_members);
+        TRY(write_members(w, c, members, n_members, is_listed));
     } else if (n_members > 0) {
         TRY(write_map(w, c, members[0].rule));
     }

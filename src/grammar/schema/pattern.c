@@ -3,11 +3,20 @@
 
 #include "base/utf8.h"
 #include "grammar/grammar.h"
+#include "grammar/schema/unicode.h"
+
+enum { STEPS_PER_UNICODE_CLASS = 1 << 10, MAX_READ_STEPS = 1 << 20 };
+
+typedef struct {
+    bool is_caseless, is_dot_all;
+} flags;
 
 typedef struct {
     arena *mem;
     str rest;
     size_t depth;
+    flags mode;
+    bool is_terminal;
     pattern spare; /* stands in for nodes once memory has run out */
     error_info *err;
 } reader;
@@ -87,6 +96,28 @@ static bool read_unicode(reader *r, uint32_t *point) {
     return true;
 }
 
+static void add_literal(const reader *r, char_set *set, uint32_t low, uint32_t high) {
+    char_set_add(set, low, high);
+    if (r->mode.is_caseless && low != NO_POINT) {
+        unicode_add_other_cases(set, low, high);
+    }
+}
+
+static error_code read_category(reader *r, char_set *set, bool is_negated) {
+    const bool has_braces = take(r, "{");
+    const size_t n_bytes = has_braces ? str_find(r->rest, STR("}"), 0) : 1;
+    if (n_bytes > r->rest.len) {
+        return refuse(r, "it ends inside a class or an escape");
+    }
+    str name = str_slice(r->rest, 0, n_bytes);
+    skip(r, n_bytes + has_braces);
+    str_strip_prefix(&name, "General_Category=");
+    str_strip_prefix(&name, "gc=");
+    return unicode_add_category(set, name, is_negated)
+               ? ERROR_NONE
+               : refuse(r, "of the Unicode properties, only general categories are supported");
+}
+
 /* A class such as \d goes into `set`, and gives NO_POINT. */
 static error_code read_char(reader *r, bool in_class, char_set *set, uint32_t *point) {
     const bool is_escape = take(r, "\\");
@@ -97,6 +128,11 @@ static error_code read_char(reader *r, bool in_class, char_set *set, uint32_t *p
     const uint32_t letter = *point | 0x20;
     if (!is_escape || !((letter >= 'a' && letter <= 'z') || (*point >= '0' && *point <= '9'))) {
         return ERROR_NONE;
+    }
+    if (letter == 'p') {
+        const bool is_negated = *point != letter;
+        *point = NO_POINT;
+        return read_category(r, set, is_negated);
     }
     if (letter == 'd' || letter == 'w' || letter == 's') {
         add_ranges(set,
@@ -143,7 +179,7 @@ static error_code read_class(reader *r, char_set *set) {
                 high = low;
             }
         }
-        char_set_add(set, low, high);
+        add_literal(r, set, low, high);
     }
     return ERROR_NONE;
 }
@@ -155,11 +191,12 @@ static error_code read_chars(reader *r, pattern **out) {
     if (is_negated || take(r, "[")) {
         code = read_class(r, &set);
     } else if (take(r, ".")) {
-        add_ranges(&set, LINE_ENDS, COUNT_OF(LINE_ENDS), true);
+        const size_t n_ends = r->is_terminal ? 1 : COUNT_OF(LINE_ENDS);
+        add_ranges(&set, LINE_ENDS, r->mode.is_dot_all ? 0 : n_ends, true);
     } else {
         uint32_t point = NO_POINT;
         code = read_char(r, false, &set, &point);
-        char_set_add(&set, point, point);
+        add_literal(r, &set, point, point);
     }
     char_set_settle(&set, is_negated);
     *out = create(r, (pattern){.kind = PATTERN_CHARS,
@@ -172,7 +209,31 @@ static error_code read_chars(reader *r, pattern **out) {
 
 static error_code read_choice(reader *r, pattern **out);
 
+/* Takes `opener`, flags such as `i-s` and `closer`, or else nothing. Patterns are always Unicode's,
+ * as `u` asks. */
+static bool take_flags(reader *r, const char *opener, const char *closer) {
+    const str before = r->rest;
+    flags mode = r->mode;
+    const bool opens = take(r, opener);
+    for (bool is_on = true; opens;) {
+        if (take(r, "i")) {
+            mode.is_caseless = is_on;
+        } else if (take(r, "s")) {
+            mode.is_dot_all = is_on;
+        } else if (take(r, "-")) {
+            is_on = false;
+        } else if (!is_on || !take(r, "u")) {
+            break;
+        }
+    }
+    const bool found = opens && take(r, closer);
+    r->rest = found ? r->rest : before;
+    r->mode = found ? mode : r->mode;
+    return found;
+}
+
 static error_code read_group(reader *r, pattern **out) {
+    const flags outer = r->mode;
     if (is_next(r, "?<=") || is_next(r, "?<!")) {
         return refuse(r, "look-behind is not supported");
     }
@@ -183,8 +244,8 @@ static error_code read_group(reader *r, pattern **out) {
     } else if (take(r, "?<") || take(r, "?P<")) {
         skip(r, size_min(str_find(r->rest, STR(">"), 0), r->rest.len));
         take(r, ">");
-    } else if (!take(r, "?:") && is_next(r, "?")) {
-        return refuse(r, "flags are not supported");
+    } else if (!take_flags(r, "?", ":") && is_next(r, "?")) {
+        return refuse(r, "of the flags, only i and s are supported");
     }
     if (++r->depth > PATTERN_MAX_DEPTH) {
         return error_set(r->err, ERROR_INPUT, "groups nest deeper than the limit of %d",
@@ -192,6 +253,7 @@ static error_code read_group(reader *r, pattern **out) {
     }
     TRY(read_choice(r, out));
     r->depth--;
+    r->mode = outer;
     if (is_look) {
         append(&look, *out);
         *out = create(r, look);
@@ -239,6 +301,10 @@ static error_code read_term(reader *r, pattern **out) {
         *out = create(r, (pattern){.kind = PATTERN_START});
     } else if (take(r, "$") || take(r, "\\Z") || take(r, "\\z")) {
         *out = create(r, (pattern){.kind = PATTERN_END});
+    } else if (is_next(r, "\\b") || is_next(r, "\\B")) {
+        const pattern_kind kind = is_next(r, "\\b") ? PATTERN_BOUNDARY : PATTERN_NOT_BOUNDARY;
+        skip(r, 2);
+        *out = create(r, (pattern){.kind = kind, .ranges = WORD, .n_ranges = COUNT_OF(WORD)});
     } else {
         TRY(take(r, "(") ? read_group(r, out) : read_chars(r, out));
     }
@@ -258,8 +324,10 @@ static error_code read_choice(reader *r, pattern **out) {
         pattern sequence = {.kind = PATTERN_SEQUENCE};
         while (r->rest.len > 0 && !is_next(r, "|") && !is_next(r, ")")) {
             pattern *term = NULL;
-            TRY(read_term(r, &term));
-            append(&sequence, term);
+            if (!take_flags(r, "(?", ")")) {
+                TRY(read_term(r, &term));
+                append(&sequence, term);
+            }
         }
         append(&choice, create(r, sequence));
     } while (take(r, "|"));
@@ -296,24 +364,62 @@ static void open_edge(reader *r, pattern *node, pattern_kind anchor) {
     }
 }
 
-error_code pattern_read(arena *mem, str text, pattern **out, error_info *err) {
-    if (text.len > PATTERN_MAX_BYTES) {
-        return error_set(err, ERROR_INPUT, "it is longer than the limit of %d bytes",
+/* A category, or a range whose other cases are wanted, is a walk through one of Unicode's tables.
+ */
+size_t pattern_read_steps(str text) {
+    text = str_slice(text, 0, size_min(text.len, PATTERN_MAX_BYTES));
+    size_t n_classes = 0;
+    bool has_flags = false;
+    for (size_t i = 1; i < text.len; i++) {
+        const char before = text.ptr[i - 1], c = text.ptr[i];
+        has_flags |= before == '?' && strchr("isu-", c) != NULL;
+        n_classes += (before == '\\' && (c | 0x20) == 'p') ||
+                     (has_flags && before == '-' && (c == '\\' || (uint8_t)c > 0x7F));
+    }
+    return text.len + n_classes * STEPS_PER_UNICODE_CLASS;
+}
+
+static error_code read_whole(reader *r, pattern **out) {
+    if (r->rest.len > PATTERN_MAX_BYTES) {
+        return error_set(r->err, ERROR_INPUT, "it is longer than the limit of %d bytes",
                          PATTERN_MAX_BYTES);
     }
-    reader r = {.mem = mem, .rest = text, .err = err};
-    TRY(read_choice(&r, out));
-    if (r.rest.len > 0) {
-        return refuse(&r, "a ')' closes no group");
+    if (pattern_read_steps(r->rest) > MAX_READ_STEPS) {
+        return refuse(r, "it has more Unicode classes than the limit");
     }
-    return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
+    TRY(read_choice(r, out));
+    if (r->rest.len > 0) {
+        return refuse(r, "a ')' closes no group");
+    }
+    return arena_failed(r->mem) ? error_memory(r->err) : ERROR_NONE;
+}
+
+error_code pattern_read(arena *mem, str text, pattern **out, error_info *err) {
+    return read_whole(&(reader){.mem = mem, .rest = text, .err = err}, out);
+}
+
+/* Of `kind`, or of one that comes later in pattern_kind. */
+static bool has_kind_from(const pattern *node, pattern_kind kind) {
+    bool found = node->kind >= kind;
+    for (const pattern *child = node->first; child != NULL && !found; child = child->next) {
+        found = has_kind_from(child, kind);
+    }
+    return found;
+}
+
+error_code pattern_read_terminal(arena *mem, str text, pattern **out, error_info *err) {
+    reader r = {.mem = mem, .rest = text, .is_terminal = true, .err = err};
+    TRY(read_whole(&r, out));
+    return has_kind_from(*out, PATTERN_START)
+               ? refuse(&r, "anchors, look-ahead and word boundaries are not supported")
+               : ERROR_NONE;
 }
 
 error_code pattern_read_plain(arena *mem, str text, pattern **out, error_info *err) {
     TRY(pattern_read(mem, text, out, err));
     reader r = {.mem = mem, .err = err};
-    if (has_kind(*out, PATTERN_AHEAD) || has_kind(*out, PATTERN_NOT_AHEAD)) {
-        return refuse(&r, "it looks ahead");
+    if (has_kind_from(*out, PATTERN_AHEAD)) {
+        return refuse(&r, "it looks ahead, or for a word boundary");
     }
     for (pattern_kind anchor = PATTERN_START; anchor <= PATTERN_END; anchor++) {
         if (!arena_failed(mem)) {
@@ -359,4 +465,9 @@ bool pattern_has_char(const pattern *chars, uint32_t point) {
         }
     }
     return begin < chars->n_ranges && chars->ranges[begin].low <= point;
+}
+
+pattern_context pattern_after(uint32_t point) {
+    const pattern word = {.ranges = WORD, .n_ranges = COUNT_OF(WORD)};
+    return pattern_has_char(&word, point) ? PATTERN_AFTER_WORD : PATTERN_AFTER_OTHER;
 }

@@ -93,8 +93,10 @@ static error_code find(regex_context *context, str source, regex **out, error_in
         *out = known.object;
         return ERROR_NONE;
     }
-    TRY(spend(context, size_min(source.len, PATTERN_MAX_BYTES) * STEPS_PER_SOURCE_BYTE, source,
-              err));
+    TRY(spend(context,
+              size_min(source.len, PATTERN_MAX_BYTES) * STEPS_PER_SOURCE_BYTE +
+                  pattern_read_steps(source),
+              source, err));
     regex *r = *out = arena_alloc(mem, 1, sizeof *r);
     if (r == NULL) {
         return error_memory(err);
@@ -151,12 +153,14 @@ error_code regex_search(regex_context *context, str source, str text, bool *is_f
         /* Half is left for PCRE2, which is better at long counted repeats. */
         term_store store = {.max_steps = (context->max_steps - context->n_steps) / 2};
         term rest = term_require(&store, TERM_TRUE, r->tree, false);
+        pattern_context before = PATTERN_AT_START;
         for (size_t at = 0, n_bytes = 0; at < text.len && rest > TERM_TRUE; at += n_bytes) {
             uint32_t point = 0;
             n_bytes = utf8_decode(text, at, &point);
-            rest = term_derive(&store, rest, point, at == 0);
+            rest = term_derive(&store, rest, point, before);
+            before = pattern_after(point);
         }
-        *is_found = term_may_end(&store, rest, text.len == 0);
+        *is_found = term_may_end(&store, rest, before);
         context->n_steps += store.n_steps;
         term_store_free(&store);
         if (!store.is_exhausted) {

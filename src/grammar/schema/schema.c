@@ -12,13 +12,13 @@ enum { N_KEYWORDS = 40 }; /* roughly, that are looked up in each part */
 static const struct {
     const char *name;
     unsigned bits;
-    const char *hints[5]; /* keywords that imply it, where no type is given */
+    const char *hints[6]; /* keywords that imply it, where no type is given */
 } TYPES[] = {
     {"object",
      TYPE_OBJECT,
      {"properties", "required", "additionalProperties", "patternProperties"}},
     {"array", TYPE_ARRAY, {"items", "prefixItems", "minItems", "maxItems"}},
-    {"string", TYPE_STRING, {"pattern", "format", "minLength", "maxLength"}},
+    {"string", TYPE_STRING, {"pattern", "format", "minLength", "maxLength", "x-lark"}},
     {"integer", TYPE_INTEGER, {NULL}},
     {"number",
      TYPE_INTEGER | TYPE_FRACTION,
@@ -213,6 +213,11 @@ static error_code list_branch(schema_writer *w, const conjunction *c, void *cont
             value_push(w->mem, integers, value_int((int64_t)n));
         }
         TRY(keep_allowed(w, c, integers, TYPE_INTEGER, b.constants));
+    } else if (b.types == TYPE_STRING) {
+        value texts;
+        TRY(schema_list_strings(w, c, &texts));
+        TRY(keep_allowed(w, c, texts, TYPE_STRING, b.constants));
+        l->values = value_is_set(texts) ? l->values : texts;
     } else if (b.types != 0) {
         l->values = (value){0};
     }

@@ -1,5 +1,6 @@
 /* schema.h: JSON Schema to GBNF, as a whole grammar or as rules for a larger one, and the check of
  * a finished value, for what a grammar cannot hold. Any thread.
+ * A string may also have `x-lark`: a grammar in Lark's syntax that all of it must match.
  * Every writer appends to `out`; check `out->failed` once, at the end. */
 #pragma once
 #include "base/error.h"

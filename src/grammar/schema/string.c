@@ -5,26 +5,13 @@
 #include "grammar/grammar.h"
 #include "grammar/schema/formats.h"
 #include "grammar/schema/language.h"
+#include "grammar/schema/lark.h"
+#include "grammar/schema/listing.h"
+#include "grammar/schema/spelling.h"
 
-enum { MAX_CONDITIONS = 256, MAX_EXCLUDED_BYTES = 256 };
+enum { MAX_CONDITIONS = 256, MAX_EXCLUDED_BYTES = 256, MAX_LISTED_LENGTH = 64 };
 
 #define BARE_KEY "^[^\\x00-\\x20:,{}<\"'\\[\\]]+$"
-
-static void write_pattern(strbuf *to, const pattern *node) {
-    if (node->kind == PATTERN_CHARS) {
-        language_write_chars(to, node->ranges, node->n_ranges, false);
-        return;
-    }
-    strbuf_add_char(to, '(');
-    for (const pattern *child = node->first; child != NULL; child = child->next) {
-        write_pattern(to, child);
-        strbuf_add(to, child->next != NULL && node->kind == PATTERN_CHOICE ? STR("|") : STR(""));
-    }
-    strbuf_add_char(to, ')');
-    if (node->kind == PATTERN_REPEAT) {
-        gbnf_write_bounds(to, node->min, node->max);
-    }
-}
 
 /* In characters. Lengths stop growing at LONG. */
 typedef struct {
@@ -89,7 +76,7 @@ static const string_format *format_of(const schema_writer *w, value schema) {
 static error_code choose_pattern(schema_writer *w, const conjunction *c, pattern **out) {
     const value given = conjunction_get(c, "pattern");
     if (given.kind == VALUE_STRING) {
-        TRY(schema_spend(w, size_min(given.string.len, PATTERN_MAX_BYTES)));
+        TRY(schema_spend(w, pattern_read_steps(given.string)));
         const error_code code = pattern_read_plain(w->mem, given.string, out, w->err);
         if (code != ERROR_INPUT) {
             return code;
@@ -125,7 +112,7 @@ static error_code add_pattern(schema_writer *w, condition_list *list, value sour
         return ERROR_NONE;
     }
     pattern *tree = NULL;
-    TRY(schema_spend(w, size_min(source.string.len, PATTERN_MAX_BYTES)));
+    TRY(schema_spend(w, pattern_read_steps(source.string)));
     const error_code code = pattern_read(w->mem, source.string, &tree, w->err);
     add_tree(list, code == ERROR_NONE ? tree : NULL, is_negated);
     return code == ERROR_INPUT ? ERROR_NONE : code;
@@ -214,8 +201,37 @@ static void write_raw(schema_writer *w, const char *rule) {
     }
 }
 
+error_code schema_list_strings(schema_writer *w, const conjunction *c, value *out) {
+    pattern *plain = NULL;
+    TRY(value_is_set(conjunction_get(c, "pattern")) ? choose_pattern(w, c, &plain) : ERROR_NONE);
+    *out = plain != NULL && measure(plain).max <= MAX_LISTED_LENGTH
+               ? pattern_list(w->mem, plain, &w->n_steps)
+               : (value){0};
+    return schema_spend(w, 1);
+}
+
+/* The other keywords are left to the check of the finished value. */
+static error_code write_lark(schema_writer *w, str source) {
+    const char *rule = schema_new_name(w);
+    const bool is_raw = w->spelling != SPELLING_JSON;
+    size_t n_steps = 0;
+    TRY(rule != NULL ? lark_check(source, &n_steps, w->err) : error_memory(w->err));
+    TRY(schema_spend(w, n_steps));
+    TRY(lark_write(w->out, rule, source, is_raw, w->err));
+    if (is_raw) {
+        write_raw(w, rule);
+    } else {
+        strbuf_printf(w->body, "\"\\\"\" %s \"\\\"\"", rule);
+    }
+    return ERROR_NONE;
+}
+
 error_code schema_write_string(schema_writer *w, const conjunction *c) {
     const bool is_json = w->spelling == SPELLING_JSON;
+    const value lark = conjunction_get(c, "x-lark");
+    if (lark.kind == VALUE_STRING && w->spelling != SPELLING_KEY) {
+        return write_lark(w, lark.string);
+    }
     if (!is_json && w->options.is_loose) {
         write_raw(w, NULL);
         return ERROR_NONE;
@@ -241,7 +257,7 @@ error_code schema_write_string(schema_writer *w, const conjunction *c) {
     if (rule != NULL) {
         strbuf_add(w->body, str_from(rule));
     } else if (plain != NULL) {
-        write_pattern(w->body, plain);
+        spell_pattern(w->body, plain, false);
     } else {
         strbuf_add(w->body, STR("json-char"));
         gbnf_write_bounds(w->body, wanted.min, wanted.max);

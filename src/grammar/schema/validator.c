@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "grammar/schema/formats.h"
+#include "grammar/schema/lark.h"
 #include "grammar/schema/schema.h"
 
 /* Of schemas inside each other: a few for each level of the deepest value. */
@@ -198,6 +199,16 @@ static bool matches(validator *v, str source, str text) {
 static bool check_pattern(const use *u) {
     return u->argument.kind != VALUE_STRING ||
            matches(u->v, u->argument.string, u->at->instance.string) || fail(u);
+}
+
+static bool check_lark(const use *u) {
+    validator *v = u->v;
+    bool is_match = u->argument.kind != VALUE_STRING;
+    if (!is_match && v->code == ERROR_NONE) {
+        v->code = lark_match(u->argument.string, u->at->instance.string, &v->work.n_steps,
+                             v->work.max_steps, &is_match, v->err);
+    }
+    return is_match || fail(u);
 }
 
 /* A pattern beside it says what the format means to the client: zod's times may lack a zone. */
@@ -482,6 +493,7 @@ static const struct {
     {"minLength", TYPE_STRING, check_length},
     {"maxLength", TYPE_STRING, check_length},
     {"pattern", TYPE_STRING, check_pattern},
+    {"x-lark", TYPE_STRING, check_lark},
     {"format", TYPE_STRING, check_format},
     {"minItems", TYPE_ARRAY, check_count},
     {"maxItems", TYPE_ARRAY, check_count},

@@ -77,6 +77,9 @@ void schema_write_constants(schema_writer *w, value list);
 void schema_write_constant(schema_writer *w, strbuf *to, value constant);
 void schema_write_key(schema_writer *w, strbuf *to, str key);
 
+/* The strings that the conjunction's first pattern matches, if they are few. Otherwise undefined.
+ */
+MUST_USE error_code schema_list_strings(schema_writer *w, const conjunction *c, value *out);
 /* The integers within the conjunction's bounds, both included. */
 void schema_integer_range(const conjunction *c, fixed *low, fixed *high);
 
