@@ -115,6 +115,31 @@ str chat_template_source(const chat_template *tmpl) {
     return tmpl->plain.source;
 }
 
+value chat_template_caps(const chat_template *tmpl, arena *mem) {
+    const bool exists = tmpl->plain.program != NULL;
+    const chat_traits *plain = &tmpl->plain.traits;
+    const bool has_parallel_calls = tmpl->with_tools.traits.syntax->grammar.more != NULL;
+    const struct {
+        const char *name;
+        bool is_supported;
+    } rows[] = {
+        {"supports_object_arguments", true},
+        {"supports_parallel_tool_calls", has_parallel_calls},
+        {"supports_preserve_reasoning", plain->can_keep_reasoning},
+        {"supports_reasoning_effort", plain->reads_effort},
+        {"supports_string_content", true},
+        {"supports_system_role", true},
+        {"supports_tool_calls", true},
+        {"supports_tools", true},
+        {"supports_typed_content", true},
+    };
+    const value caps = value_dict_create(mem);
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        value_set(mem, caps, rows[i].name, value_bool(exists && rows[i].is_supported));
+    }
+    return caps;
+}
+
 error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation, arena *mem,
                        chat_prompt *out, error_info *err) {
     return template_render(template_variant(tmpl, conversation->tools), conversation,

@@ -52,6 +52,9 @@ MUST_USE error_code chat_template_create(str source, value metadata, const token
                                          chat_template **out, error_info *err);
 void chat_template_destroy(chat_template *tmpl);
 str chat_template_source(const chat_template *tmpl);
+/* llama-server's `chat_template_caps`: what a request may hold, once it is adapted to the template.
+ * A dict of booleans in `mem`. */
+value chat_template_caps(const chat_template *tmpl, arena *mem);
 
 /* The result lives in `mem`. A template's own refusal is ERROR_INPUT, with its message. */
 MUST_USE error_code chat_render(const chat_template *tmpl, const chat_conversation *conversation,

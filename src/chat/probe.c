@@ -28,6 +28,7 @@ static const struct {
     {'x', {.role = TEXT("zq_nobody"), .content = TEXT("zq_late")}},
     {'u', {.role = TEXT("user"), .content = TEXT("zq_user")}},
     {'a', {.role = TEXT("assistant"), .content = TEXT("zq_text")}},
+    {'h', {.role = TEXT("assistant"), .content = TEXT("zq_text"), .reasoning = TEXT("zq_thought")}},
     {'c', {.role = TEXT("assistant"), .tool_calls = CALLS, .n_tool_calls = 1}},
     {'p', {.role = TEXT("assistant"), .tool_calls = CALLS, .n_tool_calls = 2}},
     {'i', {.role = TEXT("assistant"), .tool_calls = CALLS + 2, .n_tool_calls = 1}},
@@ -143,6 +144,41 @@ static void probe_roles(prober *p, chat_traits *t) {
     t->needs_alternation = render(p, "uu").len == 0;
 }
 
+static str render_with_effort(prober *p, const char *effort) {
+    value_set(p->mem, p->variables, "reasoning_effort", value_text(effort));
+    return render(p, "u");
+}
+
+/* A template may refuse a level that it does not know, print it, or pass over it. */
+static void probe_efforts(prober *p, chat_traits *t) {
+    const str with_unknown = render_with_effort(p, "zq_effort");
+    const bool is_echo = contains(with_unknown, "zq_effort");
+    bool is_known[N_EFFORTS];
+    for (size_t level = 0; level < N_EFFORTS; level++) {
+        const str text = render_with_effort(p, EFFORT_NAMES[level]);
+        const bool is_of_three = level >= EFFORT_LOW && level <= EFFORT_HIGH;
+        t->takes_effort[level] =
+            text.len > 0 && (is_of_three || !t->syntax->history.has_three_efforts);
+        is_known[level] = text.len > 0 && !str_equal(text, with_unknown);
+        t->reads_effort |= is_known[level];
+    }
+    /* A level that is passed over gets the default, which must not lie on its other side. */
+    t->takes_effort[EFFORT_NONE] &= is_known[EFFORT_NONE] && !is_echo;
+    t->takes_effort[EFFORT_MINIMAL] &= is_known[EFFORT_MINIMAL] || !is_known[EFFORT_LOW];
+    t->takes_effort[EFFORT_XHIGH] &= is_known[EFFORT_XHIGH] || !is_known[EFFORT_HIGH];
+    t->takes_effort[EFFORT_MAX] &= is_known[EFFORT_MAX] || !is_known[EFFORT_HIGH];
+}
+
+static void probe_thinking(prober *p, chat_traits *t) {
+    value_set(p->mem, p->variables, "enable_thinking", value_bool(true));
+    value_set(p->mem, p->variables, "preserve_thinking", value_bool(true));
+    value_set(p->mem, p->variables, "clear_thinking", value_bool(false));
+    value_set(p->mem, p->variables, "truncate_history_thinking", value_bool(false));
+    t->can_keep_reasoning = shows(p, "uhu", "zq_thought");
+    probe_efforts(p, t);
+    p->variables = value_dict_create(p->mem);
+}
+
 static void probe_calls(prober *p, chat_traits *t) {
     t->call_gap = find_call_gap(p);
     t->needs_short_ids = render(p, "uir").len == 0;
@@ -171,6 +207,7 @@ error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
     t.reads_reasoning = contains(variant->source, "reasoning_content");
     t.takes_parallel_calls = t.takes_orphan_result = true;
     probe_roles(&p, &t);
+    probe_thinking(&p, &t);
     if (t.syntax != &SYNTAX_GENERIC) {
         probe_calls(&p, &t);
     }

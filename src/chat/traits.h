@@ -1,6 +1,7 @@
 /* traits.h: what a template accepts, and the syntax in which it writes reasoning and tool calls.
  * probe.h finds them. */
 #pragma once
+#include "chat/effort.h"
 #include "chat/syntax.h"
 
 typedef struct {
@@ -10,6 +11,9 @@ typedef struct {
     const reasoning_syntax *reasoning; /* or NULL */
     bool has_thinking_switch;          /* reads `enable_thinking` */
     bool reads_reasoning;              /* from a field of the message */
+    bool can_keep_reasoning;           /* of earlier turns, at least if a variable asks for it */
+    bool reads_effort;
+    bool takes_effort[N_EFFORTS];
     /* A call made with thinking off is rendered as it was generated only if it has reasoning. */
     bool needs_blank_reasoning;
     bool knows_developer;

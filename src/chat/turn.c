@@ -27,12 +27,6 @@ static const chat_syntax *syntax_of(const preparation *p) {
 
 /* Thinking */
 
-/* With the nearest of the three that some templates know. */
-static const char *const EFFORTS[][2] = {
-    {"none", "low"},  {"minimal", "low"}, {"low", "low"},  {"medium", "medium"},
-    {"high", "high"}, {"xhigh", "high"},  {"max", "high"},
-};
-
 static bool is_thinking_off(const chat_options *options, value variables) {
     if (options->has_reasoning_budget && options->reasoning_budget_tokens == 0) {
         return true;
@@ -42,6 +36,19 @@ static bool is_thinking_off(const chat_options *options, value variables) {
     }
     const value given = value_get(variables, "enable_thinking");
     return given.kind == VALUE_BOOL && !given.boolean;
+}
+
+/* A variable that names no level is the template's own word, and stays. */
+static void set_effort(const preparation *p) {
+    const value variables = p->conversation.variables;
+    const value given = p->options->effort.ptr != NULL ? value_str(p->options->effort)
+                                                       : value_get(variables, "reasoning_effort");
+    const effort_level wanted = given.kind == VALUE_STRING ? effort_find(given.string) : N_EFFORTS;
+    if (wanted != N_EFFORTS) {
+        const effort_level level = effort_nearest(wanted, p->variant->traits.takes_effort);
+        value_set(p->mem, variables, "reasoning_effort",
+                  level != N_EFFORTS ? value_text(EFFORT_NAMES[level]) : (value){0});
+    }
 }
 
 static error_code settle_thinking(preparation *p, error_info *err) {
@@ -55,20 +62,14 @@ static error_code settle_thinking(preparation *p, error_info *err) {
     p->conversation.variables = variables;
 
     const str effort = p->options->effort;
-    const bool has_three = syntax_of(p)->history.has_three_efforts;
-    for (size_t i = 0; effort.ptr != NULL && i < COUNT_OF(EFFORTS); i++) {
-        if (str_is(effort, EFFORTS[i][0])) {
-            const char *name = EFFORTS[i][has_three || i == 0];
-            value_set(p->mem, variables, "reasoning_effort", value_text(name));
-            return ERROR_NONE;
-        }
+    if (effort.ptr != NULL && effort_find(effort) == N_EFFORTS) {
+        return error_set(err, ERROR_INPUT,
+                         "unknown reasoning effort '%.*s': use none, minimal, low, medium, high, "
+                         "xhigh or max",
+                         STR_ARG(effort));
     }
-    return effort.ptr == NULL
-               ? ERROR_NONE
-               : error_set(err, ERROR_INPUT,
-                           "unknown reasoning effort '%.*s': use none, minimal, low, medium, high, "
-                           "xhigh or max",
-                           STR_ARG(effort));
+    set_effort(p);
+    return ERROR_NONE;
 }
 
 /* Tools */
@@ -301,8 +302,8 @@ static error_code fill_request(const preparation *p, const chat_turn *turn,
 
 static error_code prepare(preparation *p, ls_request_options *request, chat_turn *turn,
                           error_info *err) {
+    TRY(settle_tools(p, err)); /* first, as it may choose another of the model's templates */
     TRY(settle_thinking(p, err));
-    TRY(settle_tools(p, err));
     TRY(take_continued(p, err));
     TRY(build_prompt(p, turn, err));
     TRY(tokenize(p, turn, err));

@@ -165,6 +165,7 @@ static error_code run_turn(arena *mem, const chat_template *tmpl, value job, val
     report_text(mem, answer, s.turn.prompt.text, s.turn.prompt.origins);
     report_tokens(mem, answer, s.turn.tokens, s.turn.n_tokens);
     value_set(mem, answer, "syntax", value_text(tmpl->with_tools.traits.syntax->name));
+    value_set(mem, answer, "caps", chat_template_caps(tmpl, mem));
     if (s.request.n_biases > 0) {
         const str spelling = tokenizer_piece(s.tok, s.request.biases[0].token);
         value_set(mem, answer, "banned", value_str_copy(mem, spelling));

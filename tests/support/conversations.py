@@ -107,3 +107,102 @@ def agent_session(n_turns, n_result_bytes):
             result(number, "é" * (n_result_bytes // 2)),
         ]
     return messages
+
+
+def described(name, **schema):
+    return schema | {"description": f"mk_about_{name}"}
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def marked_tool(parameters):
+    function = {"name": "mk_tool", "description": "mk_about_tool", "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def agent_schemas():
+    """Parameters as pydantic, zod and MCP servers write them. Words with mk_ must be shown."""
+    text, null = {"type": "string"}, {"type": "null"}
+    street = record(mk_street=described("street", **text))
+    choice = {"type": "string", "enum": ["mk_fast", "mk_slow"]}
+    task = record(mk_what=described("what", **text), mk_state=choice, mk_a_longer_name=text)
+    node = record(mk_label=described("label", **text), mk_below={"$ref": "#/$defs/Node"})
+    doubling = {
+        f"L{i}": record(**{f"mk_{i}_{k}": {"$ref": f"#/$defs/L{i + 1}"} for k in "ab"})
+        for i in range(40)
+    }
+    parameters = {
+        "reference": {"$ref": "#/$defs/Street"},
+        "described reference": described("outer", allOf=[{"$ref": "#/$defs/Street"}]),
+        "list of references": {"type": "array", "items": {"$ref": "#/$defs/Street"}},
+        "optional reference": {"anyOf": [{"$ref": "#/$defs/Street"}, null], "default": None},
+    }
+    schemas = {k: record(mk_p=v) | {"$defs": {"Street": street}} for k, v in parameters.items()}
+    parameters = {
+        "choice": described("p", **choice),
+        "optional choice": {"anyOf": [choice, null], "default": None},
+        "choice with null": {"type": ["string", "null"], "enum": ["mk_on", None], "default": None},
+        "choice without type": {"enum": ["mk_left", "mk_right"]},
+        "constant": {"type": "string", "const": "mk_only"},
+        "described constants": {"oneOf": [described(k, const=f"mk_{k}") for k in "xy"]},
+        "list of choices": {"type": "array", "items": described("item", **choice)},
+        "list of records": {"type": "array", "items": task},
+        "nested": described("p", **record(mk_inner=described("inner", **task))),
+        "union of records": {"anyOf": [street, task]},
+        "union of types": {"anyOf": [described("s", **text), {"type": "array", "items": task}]},
+        "map": {"type": "object", "additionalProperties": task},
+        "tuple": {"type": "array", "prefixItems": [choice, street]},
+        "anything": True,
+    }
+    return (
+        schemas
+        | {name: record(mk_p=schema) for name, schema in parameters.items()}
+        | {
+            "keywords as names": record(type=choice, description=described("text", **text)),
+            "recursive": record(mk_top={"$ref": "#/$defs/Node"}) | {"$defs": {"Node": node}},
+            "doubling": {"$ref": "#/$defs/L0", "$defs": doubling | {"L40": choice}},
+            "union at the root": {"type": "object", "oneOf": [street, task]},
+            "described root": described("root", **street),
+        }
+    )
+
+
+def agent_requests():
+    """Jobs for turn_tool, by name. Each word that begins with mk_ must reach the model."""
+
+    def call(*keys, content=None, **fields):
+        functions = {k: {"name": "now", "arguments": f'{{"k": "mk_call_{k}"}}'} for k in keys}
+        calls = [{"id": f"toolu_01{k * 22}", "function": f} for k, f in functions.items()]
+        return say("assistant", content, tool_calls=calls, **fields)
+
+    def done(key):
+        return say("tool", f"mk_result_{key}", tool_call_id=f"toolu_01{key * 22}")
+
+    system, ask, more = say("system", "mk_system"), say("user", "mk_ask"), say("user", "mk_more")
+    reply, late = say("assistant", "mk_reply"), say("system", "mk_late")
+    developer = say("developer", "mk_developer")
+    quoting = "mk_a <think> mk_b </think> mk_c <|channel> mk_d <channel|> mk_e <|channel|> mk_f"
+    chats = {
+        "question": [ask],
+        "chat": [system, ask, reply, more],
+        "instructions": [system, developer, ask, more, reply, late, say("user", "mk_last")],
+        "speakers": [ask | {"name": "mk_ann"}, reply, more | {"name": "mk_bob"}],
+        "named reply": [system | {"name": "mk_rules"}, ask, reply | {"name": "mk_critic"}, more],
+        "quoted markers": [ask, say("assistant", quoting), more],
+    }
+    loops = {
+        "loop": [system, ask, call("a", content="mk_text", reasoning_content="Hm."), done("a")],
+        "parallel": [system, ask, call("a", "b"), done("a"), done("b"), reply, more],
+        "reminders": [system, ask, late, call("a"), done("a"), developer, call("b"), done("b")],
+        "interrupted": [system, ask, call("a"), more, done("a")],
+    }
+    tools = [marked_tool(record(mk_key=described("key", type="string"))), tool("now", {})]
+    efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+    return (
+        {name: {"messages": messages} for name, messages in (chats | loops).items()}
+        | {f"{k}, tools": {"messages": m, "tools": tools} for k, m in (chats | loops).items()}
+        | {f"effort {k}": {"messages": [system, ask], "effort": k} for k in efforts}
+        | {k: {"messages": [ask], "tools": [marked_tool(v)]} for k, v in agent_schemas().items()}
+    )
