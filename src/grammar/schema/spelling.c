@@ -11,21 +11,21 @@ static bool needs_escape(uint32_t point) {
 
 static void write_raw_chars(strbuf *to, const char_range *ranges, size_t n_ranges) {
     strbuf_add_char(to, '[');
-    for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
-        gbnf_write_char(to, range->low);
+    for (size_t i = 0; i < n_ranges; i++) {
+        gbnf_write_char(to, ranges[i].low);
         strbuf_add_char(to, '-');
-        gbnf_write_char(to, range->high);
+        gbnf_write_char(to, ranges[i].high);
     }
     strbuf_add_char(to, ']');
 }
 
 /* Control characters that have no short escape are offered only if there is nothing else. */
 void spell_chars(strbuf *to, const char_range *ranges, size_t n_ranges, bool is_raw) {
-    if (is_raw) {
+    if (is_raw || n_ranges == 0) {
         write_raw_chars(to, ranges, n_ranges);
         return;
     }
-    const bool is_all_control = n_ranges == 0 || ranges[n_ranges - 1].high < ' ';
+    const bool is_all_control = ranges[n_ranges - 1].high < ' ';
     strbuf_add(to, STR("( ["));
     for (const char_range *range = ranges; range < ranges + n_ranges; range++) {
         for (uint32_t low = range->low; low <= range->high; low++) {
