@@ -15,6 +15,8 @@ libpcre2-dev          pkg-config --exists libpcre2-8
 libutf8proc-dev       pkg-config --exists libutf8proc
 libxxhash-dev         pkg-config --exists libxxhash
 nettle-dev            pkg-config --exists nettle
+zlib1g-dev            pkg-config --exists zlib
+libzstd-dev           pkg-config --exists libzstd
 ca-certificates       has_certificates"
 TEST_NEEDS="
 libcmocka-dev         pkg-config --exists cmocka

@@ -35,7 +35,7 @@ ISO_HEADERS = [
     *["stdarg", "stdatomic", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string", "time"],
 ]
 PORTABLE = re.compile(
-    r"curl/|event2/|ggml|nettle/|pcre2|utf8proc|xxhash|immintrin|arm_neon|cpuid|strings"
+    r"curl/|event2/|ggml|nettle/|pcre2|utf8proc|xxhash|zlib|zstd|immintrin|arm_neon|cpuid|strings"
 )
 EVERYWHERE = {"memmem", "strcasecmp", "strncasecmp"}  # POSIX, and a few lines on Windows
 SRC = ROOT / "src"

@@ -2,11 +2,54 @@
  * and rings the loop. */
 #include "http/exchange.h"
 
-enum { STATUS_NO_CONTENT = 204 };
+#include "http/encoding.h"
+
+enum { STATUS_NO_CONTENT = 204, MAX_HELD_BODY_BYTES = 1 << 30 /* of all connections */ };
+
+void http_exchange_hold(http_exchange *x, size_t n_bytes, http_flaw *flaw) {
+    const size_t change = n_bytes - x->n_held_bytes; /* which wraps, to subtract */
+    const size_t n_all = atomic_fetch_add(x->n_held_by_all, change) + change;
+    if (n_bytes > x->n_held_bytes && n_all > MAX_HELD_BODY_BYTES) {
+        http_flaw_set(flaw, 503, "the requests in progress exceed the limit of %d MiB",
+                      MAX_HELD_BODY_BYTES >> 20);
+    }
+    x->n_held_bytes = n_bytes;
+}
+
+static void hold_decoding(void *exchange, size_t n_bytes, http_flaw *flaw) {
+    http_exchange *x = exchange;
+    http_exchange_hold(x, x->message.body.len + n_bytes, flaw);
+}
+
+static void decode_body(http_exchange *x, http_encoding encoding) {
+    http_message *m = &x->message;
+    strbuf decoded = {0};
+    http_decode(encoding, strbuf_str(&m->body), hold_decoding, x, &decoded, &m->body_flaw);
+    strbuf_free(&m->body);
+    if (m->body_flaw.status != 0) {
+        strbuf_free(&decoded);
+    }
+    m->body = decoded;
+    http_exchange_hold(x, m->body.len, &m->body_flaw);
+}
+
+static const http_flaw *refuse_encoding(http_exchange *x) {
+    http_message *m = &x->message;
+    const str name = http_header(&m->request, "content-encoding");
+    http_add_header(x, "Accept-Encoding", STR(HTTP_ENCODINGS));
+    http_flaw_set(&m->body_flaw, 415,
+                  "the Content-Encoding '%.*s' is not supported; send none, or one of %s",
+                  STR_ARG(str_slice(name, 0, size_min(name.len, 40))), HTTP_ENCODINGS);
+    return &m->body_flaw;
+}
 
 const http_flaw *http_read_body(http_exchange *exchange) {
     static const http_flaw STOPPING = {503, {"the server is shutting down"}};
     static const http_flaw GONE = {499, {"the client hung up"}};
+    const http_encoding encoding = http_encoding_of(&exchange->message.request);
+    if (encoding == HTTP_UNKNOWN_ENCODING) {
+        return refuse_encoding(exchange);
+    }
     http_progress *shared = &exchange->shared;
     os_monitor_lock(exchange->monitor);
     shared->wants_body = true;
@@ -23,6 +66,9 @@ const http_flaw *http_read_body(http_exchange *exchange) {
         return state == HTTP_GONE ? &GONE : &STOPPING;
     }
     http_message *m = &exchange->message;
+    if (encoding != HTTP_IDENTITY && m->body.len > 0 && m->body_flaw.status == 0) {
+        decode_body(exchange, encoding);
+    }
     m->request.body = strbuf_str(&m->body);
     return m->body_flaw.status != 0 ? &m->body_flaw : NULL;
 }
@@ -108,6 +154,7 @@ static const char *reason_of(int status) {
         {405, "Method Not Allowed"},
         {408, "Request Timeout"},
         {413, "Content Too Large"},
+        {415, "Unsupported Media Type"},
         {431, "Request Header Fields Too Large"},
         {500, "Internal Server Error"},
         {503, "Service Unavailable"},

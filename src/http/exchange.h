@@ -1,6 +1,8 @@
 /* exchange.h: what a handler's thread and the event loop share, for the two files that make
  * up the HTTP server. */
 #pragma once
+#include <stdatomic.h>
+
 #include "base/os.h"
 #include "http/server.h"
 
@@ -24,7 +26,13 @@ struct http_exchange {
     void *context;
     os_monitor *monitor;
     http_progress shared; /* under the monitor */
+    /* Bytes of bodies. Its own count belongs to the thread that has the message's body. */
+    atomic_size_t *n_held_by_all;
+    size_t n_held_bytes;
 };
+
+/* Sets the exchange's count. Sets the flaw if it grew, and that of all is past its limit. */
+void http_exchange_hold(http_exchange *x, size_t n_bytes, http_flaw *flaw);
 
 /* The status line and headers of a response that has begun. Needs the monitor. */
 void http_exchange_write_head(const http_exchange *x, bool keeps_alive, strbuf *out);

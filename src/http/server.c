@@ -24,9 +24,8 @@ enum { HANDLER_STACK_BYTES = 4 << 20 };
 
 enum {
     MAX_UNREAD_BYTES = 64 << 10,
-    MAX_HELD_BODY_BYTES = 1 << 30, /* of all connections */
-    MAX_SURPLUS = 64,              /* connections past the limit, which are only told so */
-    MIN_IDLE_NS = 1000000000,      /* before a connection makes way for a new one */
+    MAX_SURPLUS = 64,         /* connections past the limit, which are only told so */
+    MIN_IDLE_NS = 1000000000, /* before a connection makes way for a new one */
     LINGER_SECONDS = 2,
     MAX_LINGER_SECONDS = 30,
     STOP_GRACE_US = 500000, /* for the last responses to leave */
@@ -57,7 +56,6 @@ struct connection {
     http_exchange exchange;
     bool has_handler;
     os_thread *thread; /* the handler's, if it has one */
-    size_t n_held_bytes;
     bool has_begun_body, has_begun_response;
     bool keeps_alive, must_linger;
 };
@@ -70,7 +68,8 @@ struct http_server {
     struct event *stop, *resume, *close_refused;
     http_reserve reserve;
     connection *connections;
-    size_t n_connections, n_handlers, n_held_bytes;
+    size_t n_connections, n_handlers;
+    atomic_size_t n_held_bytes; /* of bodies; handlers change it too */
     bool is_stopping, is_exiting;
 };
 
@@ -135,8 +134,7 @@ static void clear_request(connection *c) {
     strbuf_free(&c->exchange.shared.headers);
     strbuf_free(&c->exchange.shared.unsent);
     c->exchange.shared = (http_progress){0};
-    c->server->n_held_bytes -= c->n_held_bytes;
-    c->n_held_bytes = 0;
+    http_exchange_hold(&c->exchange, 0, &c->exchange.message.body_flaw);
     c->has_begun_body = false;
     c->has_begun_response = false;
 }
@@ -193,12 +191,7 @@ static void hand_over_body(connection *c) {
 static size_t read_body(connection *c, str bytes) {
     http_message *m = &c->exchange.message;
     const size_t n_taken = http_message_read_body(m, bytes);
-    c->server->n_held_bytes += m->body.len - c->n_held_bytes;
-    c->n_held_bytes = m->body.len;
-    if (c->server->n_held_bytes > MAX_HELD_BODY_BYTES) {
-        http_flaw_set(&m->body_flaw, 503, "the requests in progress exceed the limit of %d MiB",
-                      MAX_HELD_BODY_BYTES >> 20);
-    }
+    http_exchange_hold(&c->exchange, m->body.len, &m->body_flaw);
     if (m->is_whole || m->body_flaw.status != 0) {
         hand_over_body(c);
     }
@@ -482,7 +475,10 @@ static void on_accept(__attribute__((unused)) struct evconnlistener *listener,
                       .wire = wire,
                       .is_surplus = took_spare || server->n_connections >= limit,
                       .took_spare = took_spare,
-                      .exchange = {.ring = ring, .context = c, .monitor = monitor}};
+                      .exchange = {.ring = ring,
+                                   .context = c,
+                                   .monitor = monitor,
+                                   .n_held_by_all = &server->n_held_bytes}};
     if (c->next != NULL) {
         c->next->previous = c;
     }

@@ -33,8 +33,8 @@ typedef enum {
     HTTP_GONE,     /* the client hung up: writes are dropped */
 } http_state;
 
-/* Waits for the body, and sets the request's. Returns NULL, or why there is none. Until this is
- * called no body takes any memory, and a response without it closes the connection. */
+/* Waits for the body, decodes it, and sets the request's. Returns NULL, or why there is none. Until
+ * this is called no body takes any memory, and a response without it closes the connection. */
 const http_flaw *http_read_body(http_exchange *exchange);
 
 /* Before http_begin. `text` has no line break. */

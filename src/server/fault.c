@@ -18,6 +18,7 @@ static const struct {
     [FAULT_TIMEOUT] = {408, "timeout_error"},
     [FAULT_BODY_SIZE] = {413, "request_too_large"},
     [FAULT_HEAD_SIZE] = {431, "request_too_large"},
+    [FAULT_ENCODING] = {415, "invalid_request_error"},
 };
 
 fault_kind fault_of_code(error_code code) {

@@ -17,6 +17,7 @@ typedef enum {
     FAULT_TIMEOUT,
     FAULT_BODY_SIZE,
     FAULT_HEAD_SIZE,
+    FAULT_ENCODING,
     FAULT_COUNT,
 } fault_kind;
 

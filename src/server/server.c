@@ -56,6 +56,8 @@ static error_code refuse_flaw(admission *adm, const http_flaw *flaw, error_info 
         return refuse(adm, FAULT_TIMEOUT);
     case 413:
         return refuse(adm, FAULT_BODY_SIZE);
+    case 415:
+        return refuse(adm, FAULT_ENCODING);
     case 431:
         return refuse(adm, FAULT_HEAD_SIZE);
     case 499:
