@@ -332,6 +332,24 @@ void ls_request_cancel(ls_request *request);
 /* Cancels it if need be, without waiting. Accepts NULL. */
 void ls_request_release(ls_request *request);
 
+/* Computing ahead */
+
+/* What a conversation's next prompt will likely begin with. */
+typedef struct {
+    const ls_token *tokens;
+    size_t n_tokens;
+    /* Its last prompt, or NULL. From where that differs, its state may be evicted to make room. */
+    const ls_token *earlier;
+    size_t n_earlier;
+    uint64_t scope;
+    uint64_t delay_ms; /* before it is of any use */
+} ls_forecast;
+
+void ls_forecast_init(ls_forecast *forecast);
+/* Copies the forecast, and computes it into the cache while no request is waiting or running. It
+ * changes no result. The newest goes first, and replaces one of the same conversation. */
+ls_status ls_precompute(ls_engine *engine, const ls_forecast *forecast, ls_error *error);
+
 /* Drafters. The one called "grammar" drafts what a grammar or a reasoning budget forces. */
 
 #define LS_MAX_DRAFTERS 3

@@ -8,6 +8,10 @@
  * decode steps if that is more: a slow model would otherwise make no headway with the prompt. */
 enum { SLICE_NS = 100000000, SLICE_DECODE_STEPS = 3, MIN_SLICE_ROWS = 8, FIRST_SLICE_ROWS = 32 };
 
+/* A step that can be abandoned between its stages may last this long. It is the most work that an
+ * arrival wastes, and no stage of a real model takes a tenth of it. */
+enum { ABANDONED_STEP_NS = 750000000 };
+
 /* Sampling that is quicker than this is never costly. An unfinished draw gets one more allowance
  * for each such time that a decode step lasts. */
 enum { CHEAP_SAMPLING_NS = 5000000, MAX_ALLOWANCES = 16 };
@@ -221,6 +225,17 @@ step_batch batcher_fill(batcher *p, const request_list *running) {
     return batch;
 }
 
+size_t batcher_forecast_rows(const batcher *p) {
+    const uint64_t step_ns = p->options.ex->abandons_steps ? ABANDONED_STEP_NS : SLICE_NS;
+    return size_min(size_max(step_ns / p->prompt_row_ns, MIN_SLICE_ROWS), p->options.batch_tokens);
+}
+
+void batcher_observe_prefill(batcher *p, size_t n_rows, uint64_t duration_ns) {
+    if (n_rows >= MIN_SLICE_ROWS) {
+        p->prompt_row_ns = duration_ns / n_rows + 1;
+    }
+}
+
 void batcher_observe(batcher *p, const step_batch *batch, uint64_t duration_ns) {
     size_t n_rows = 0;
     size_t n_prompt_rows = 0;
@@ -236,7 +251,6 @@ void batcher_observe(batcher *p, const step_batch *batch, uint64_t duration_ns) 
     }
     if (n_prompt_rows == 0) {
         p->decode_ns = duration_ns;
-    } else if (n_prompt_rows >= MIN_SLICE_ROWS) {
-        p->prompt_row_ns = duration_ns / n_prompt_rows + 1;
     }
+    batcher_observe_prefill(p, n_prompt_rows, duration_ns);
 }

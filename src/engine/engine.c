@@ -9,10 +9,9 @@
 #include "base/mem.h"
 #include "base/os.h"
 #include "engine/introspect.h"
+#include "engine/precompute.h"
 #include "engine/step.h"
 #include "sample/settings.h"
-
-enum { DISK_POLL_NS = 20000000 };
 
 typedef struct {
     void (*run)(scheduler *s, void *context);
@@ -99,10 +98,17 @@ error_code engine_create(const engine_parts *parts, ls_engine **out, error_info 
 
 bool engine_step(ls_engine *engine) {
     os_monitor_lock(engine->monitor);
-    stepper_take(engine->stepper, &engine->inbox);
+    request_list arrivals = engine->inbox;
+    engine->inbox = (request_list){0};
+    stepper_clear_interrupt(engine->stepper);
     const engine_command *command = engine->command;
+    const bool is_closing = engine->is_closing;
     engine->has_news = false;
     os_monitor_unlock(engine->monitor);
+    stepper_take(engine->stepper, &arrivals);
+    if (is_closing) {
+        precompute_drop_all(stepper_scheduler(engine->stepper));
+    }
     if (command != NULL) {
         command->run(stepper_scheduler(engine->stepper), command->context);
         os_monitor_lock(engine->monitor);
@@ -147,8 +153,9 @@ static void run_steps(void *context) {
         }
         os_monitor_lock(engine->monitor);
         while (!engine->has_news && !engine->is_closing) {
-            if (stepper_awaits_disk(engine->stepper)) {
-                os_monitor_wait_until(engine->monitor, os_now_ns() + DISK_POLL_NS);
+            const uint64_t idle_ns = stepper_idle_ns(engine->stepper);
+            if (idle_ns < UINT64_MAX) {
+                os_monitor_wait_until(engine->monitor, os_now_ns() + idle_ns);
                 break;
             }
             os_monitor_wait(engine->monitor);
@@ -167,6 +174,7 @@ static void tell(ls_engine *engine, ls_request *arrival) {
     os_monitor_lock(engine->monitor);
     if (arrival != NULL) {
         request_list_insert(&engine->inbox, arrival, NULL);
+        stepper_interrupt(engine->stepper);
     }
     engine->has_news = true;
     os_monitor_unlock(engine->monitor);
@@ -179,6 +187,7 @@ void engine_empty(ls_engine *engine) {
     }
     os_monitor_lock(engine->monitor);
     engine->is_closing = true;
+    stepper_interrupt(engine->stepper);
     os_monitor_unlock(engine->monitor);
     os_monitor_wake_all(engine->monitor);
     os_thread_join(engine->thread);
@@ -309,6 +318,24 @@ ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_req
     if (code == ERROR_NONE) {
         (*out)->engine = engine;
         tell(engine, *out);
+    }
+    const ls_status status = engine_status(code, &err, error);
+    return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;
+}
+
+void ls_forecast_init(ls_forecast *forecast) {
+    *forecast = (ls_forecast){0};
+}
+
+ls_status ls_precompute(ls_engine *engine, const ls_forecast *forecast, ls_error *error) {
+    if (ls_engine_check(engine, error) != LS_OK) {
+        return LS_ERROR_IO;
+    }
+    ls_request *request = NULL;
+    error_info err;
+    const error_code code = precompute_create(&engine->rules, forecast, &request, &err);
+    if (code == ERROR_NONE) {
+        tell(engine, request);
     }
     const ls_status status = engine_status(code, &err, error);
     return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;

@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "engine/introspect.h"
+#include "engine/precompute.h"
 
 /* `s` is NULL for an engine that has been emptied. */
 static void copy_memory(const scheduler *s, live_state *state) {
@@ -35,6 +36,7 @@ static void copy_state(scheduler *s, void *context) {
     for (const ls_request *r = s->waiting.first; r != NULL; r = r->next) {
         state->n_waiting += r->scope == state->scope;
     }
+    state->n_forecasts = precompute_count(s, state->scope, state->now_ns);
     prefix_outline_take(s->tree, state->scope, &state->tree);
 }
 
@@ -47,13 +49,14 @@ const live_state *live_read(ls_engine *engine, ledger_scope scope, size_t max_br
     }
     state->scope = scope;
     state->tree = (prefix_outline){.branches = branches, .capacity = max_branches};
+    const engine_parts *parts = engine_parts_of(engine);
+    state->now_ns = parts->now_ns(parts->context);
     if (engine_is_empty(engine)) {
         copy_memory(NULL, state);
     } else {
         engine_run(engine, copy_state, state);
         prefix_outline_order(&state->tree);
     }
-    const engine_parts *parts = engine_parts_of(engine);
     activity_read(parts->activity, &state->activity);
     state->now_ns = parts->now_ns(parts->context);
     return state;

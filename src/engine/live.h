@@ -19,6 +19,7 @@ typedef struct {
     live_use memory[LIVE_USES];
     size_t n_all_running, n_all_waiting; /* in all scopes */
     size_t n_running, n_waiting;
+    size_t n_forecasts;                 /* that are due, and not yet computed */
     ls_usage running[LIVE_MAX_RUNNING]; /* the oldest */
     prefix_outline tree;
 } live_state;

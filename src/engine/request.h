@@ -27,6 +27,14 @@ typedef struct {
     turn_starts turn_starts;
 } request_rules;
 
+typedef struct {
+    prefix_branch_point superseded; /* the branch of the cache that it takes the place of */
+    size_t n_identifying;           /* a forecast that shares these is of the same conversation */
+    uint64_t due_ns;                /* until the engine has it: the delay */
+    uint64_t n_earlier_requests;
+    size_t n_resumed;
+} forecast_terms;
+
 struct ls_request {
     ls_engine *engine;
     event_queue *events;
@@ -45,6 +53,9 @@ struct ls_request {
     size_t named_slot;
     size_t max_draft_tokens;
     turn_starts turn_starts;
+
+    bool is_forecast; /* precompute.h */
+    forecast_terms forecast;
 
     ledger *ledger;
     size_t n_given; /* entries that the ledger began with: the prompt, or what a shift kept */

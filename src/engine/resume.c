@@ -154,6 +154,7 @@ static void find_places(scheduler *s, ls_request *r, size_t n_shared) {
         .n_turn_starts = r->turn_starts.count,
         .is_users = is_users,
         .context = r,
+        .goes_on = r->is_forecast,
     };
     r->places.count = r->next_place = 0;
     r->n_awaited = SIZE_MAX;
@@ -194,7 +195,9 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
         resume_keep(s, r, PLACE_AWAITED);
     }
     const size_t n_shared = size_min(hit.parting.n_shared, ledger_count(r->ledger) - 1);
-    r->turn = prefix_tree_begin_turn(s->tree, key, size_max(n_shared, hit.n_reused));
+    r->turn = r->is_forecast
+                  ? prefix_tree_last_turn(s->tree, key, n_shared)
+                  : prefix_tree_begin_turn(s->tree, key, size_max(n_shared, hit.n_reused));
     find_places(s, r, n_shared);
     return ERROR_NONE;
 }

@@ -17,6 +17,10 @@ typedef struct {
     request_list waiting; /* in order of arrival; the paused go first */
     request_list running; /* by rank: oldest first */
     uint64_t n_ranks;
+    /* precompute.h */
+    request_list forecasts;      /* newest first */
+    ls_request *active_forecast; /* the one that has a sequence; or NULL */
+    uint64_t n_arrivals;         /* of requests */
 } scheduler;
 
 /* Ends the requests that have finished, failed or been cancelled, and caches their state. One

@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "cache/tiers/slot.h"
 #include "engine/engine.h"
+#include "engine/precompute.h"
 #include "engine/resume.h"
 
 /* A file's latest checkpoints are those of its last turn: the reply's end, and the two before the
@@ -324,6 +325,7 @@ static error_code erase(slot_command *c, error_info *err) {
     const size_t n_opening = turns_count_opening(c->tok, ledger_entries(last), ledger_count(last));
     prefix_tree_erase(s->tree, last, n_opening, others, n_others);
     mem_free(others);
+    precompute_drop_scope(s, c->scope);
     draft_control_forget(s->drafting, c->scope);
     slot_table_set(&s->slots, &c->slots[c->slot], NULL);
     return ERROR_NONE;
@@ -344,6 +346,7 @@ static error_code run_in_scope(slot_command *c, error_info *err) {
 static void run_command(scheduler *s, void *context) {
     slot_command *c = context;
     c->s = s;
+    precompute_yield(s);
     c->code = run_in_scope(c, &c->err);
     end_sequence(c);
 }

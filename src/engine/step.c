@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "engine/batch.h"
+#include "engine/precompute.h"
 #include "engine/resume.h"
 
 /* A step's failure may be another request's doing, or may pass; a second one, alone, is final. */
@@ -12,12 +13,16 @@ enum { MAX_FAILED_STEPS = 2 };
 /* Finished turns go to the disk when nothing runs, or once they have waited this long. */
 static const uint64_t MAX_UNWRITTEN_NS = 10000000000;
 
+static const uint64_t DISK_POLL_NS = 20000000;
+
 struct stepper {
     const engine_parts *parts;
     scheduler scheduler;
     batcher *batcher;
     logit_row *row;
     size_t *n_kept_rows; /* [max_sequences] */
+    atomic_bool is_interrupted;
+    bool has_failed; /* the weights have changed */
     write_through writing;
     size_t n_doubts;     /* of the weights, when the step began; odd during one */
     uint64_t written_ns; /* when the last finished turn had been offered */
@@ -72,6 +77,7 @@ static bool prepare_disk(const stepper *s, bool waits) {
 
 void stepper_destroy(stepper *s) {
     if (s != NULL) {
+        precompute_drop_all(&s->scheduler);
         scheduler_retire(&s->scheduler);
         ASSERT(s->scheduler.running.count == 0 && s->scheduler.waiting.count == 0);
         if (prepare_disk(s, true)) {
@@ -87,16 +93,22 @@ void stepper_destroy(stepper *s) {
     }
 }
 
+static uint64_t now_ns(const stepper *s) {
+    return s->parts->now_ns(s->parts->context);
+}
+
 void stepper_take(stepper *s, request_list *arrivals) {
     while (arrivals->first != NULL) {
         ls_request *r = arrivals->first;
         request_list_remove(arrivals, r);
-        request_list_insert(&s->scheduler.waiting, r, NULL);
+        if (r->is_forecast) {
+            precompute_add(&s->scheduler, r, now_ns(s));
+        } else {
+            precompute_yield(&s->scheduler);
+            s->scheduler.n_arrivals++;
+            request_list_insert(&s->scheduler.waiting, r, NULL);
+        }
     }
-}
-
-static uint64_t now_ns(const stepper *s) {
-    return s->parts->now_ns(s->parts->context);
 }
 
 /* Drops the items of requests that were paused, or failed. */
@@ -140,6 +152,7 @@ static bool check_weights(stepper *s) {
         fail_all(&s->scheduler.running, &err);
         fail_all(&s->scheduler.waiting, &err);
         s->n_doubts = 0;
+        s->has_failed = true;
         return false;
     }
     return s->n_doubts == n_earlier && s->n_doubts % 2 == 0;
@@ -223,8 +236,45 @@ static void write_turn(stepper *s) {
     }
 }
 
+static bool is_interrupted(void *context) {
+    return atomic_load(&((stepper *)context)->is_interrupted);
+}
+
+static bool is_idle(const stepper *s) {
+    return s->scheduler.running.count + s->scheduler.waiting.count == 0;
+}
+
+/* Runs some rows of a forecast. False if there is none. */
+static bool precompute(stepper *s) {
+    scheduler *sched = &s->scheduler;
+    executor *ex = s->parts->ex;
+    if (s->has_failed) {
+        precompute_drop_all(sched);
+    }
+    exec_item item;
+    if (!is_idle(s) ||
+        !precompute_reserve(sched, batcher_forecast_rows(s->batcher), now_ns(s), &item)) {
+        return false;
+    }
+    error_info err;
+    mem_forbid(true);
+    const uint64_t begin_ns = now_ns(s);
+    const error_code code = ex->verbs->step(ex, &item, 1, is_interrupted, s, &err);
+    const uint64_t end_ns = now_ns(s);
+    const size_t n_rows =
+        check_weights(s) && code == ERROR_NONE ? ledger_range_count(item.rows) : 0;
+    mem_forbid(false);
+    batcher_observe_prefill(s->batcher, n_rows, end_ns - begin_ns);
+    precompute_commit(sched, n_rows, end_ns);
+    if (code != ERROR_NONE && !is_interrupted(s)) {
+        precompute_fail(sched);
+    }
+    return true;
+}
+
 bool stepper_step(stepper *s) {
     if (s->parts->ex->has_lost_spans) {
+        precompute_drop_all(&s->scheduler);
         prefix_tree_clear(s->scheduler.tree);
         s->parts->ex->has_lost_spans = false;
     }
@@ -239,7 +289,7 @@ bool stepper_step(stepper *s) {
     step_batch batch = batcher_fill(s->batcher, &s->scheduler.running);
     if (batch.n_items == 0) {
         write_turn(s);
-        return has_costly || s->writing == WRITE_THROUGH_MORE;
+        return has_costly || s->writing == WRITE_THROUGH_MORE || precompute(s);
     }
     reserve(s, &batch);
 
@@ -268,8 +318,19 @@ bool stepper_step(stepper *s) {
     return true;
 }
 
-bool stepper_awaits_disk(const stepper *s) {
-    return s->writing == WRITE_THROUGH_BLOCKED || s->n_doubts % 2 == 1;
+uint64_t stepper_idle_ns(const stepper *s) {
+    if (s->writing == WRITE_THROUGH_BLOCKED || s->n_doubts % 2 == 1) {
+        return DISK_POLL_NS;
+    }
+    return is_idle(s) ? precompute_wait_ns(&s->scheduler, now_ns(s)) : UINT64_MAX;
+}
+
+void stepper_interrupt(stepper *s) {
+    atomic_store(&s->is_interrupted, true);
+}
+
+void stepper_clear_interrupt(stepper *s) {
+    atomic_store(&s->is_interrupted, false);
 }
 
 scheduler *stepper_scheduler(stepper *s) {

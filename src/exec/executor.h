@@ -185,7 +185,8 @@ struct executor {
     exec_limits limits;
     size_t n_vocab;
     bool needs_checkpoints;
-    size_t entry_bytes; /* of a span, exported; may be 0 */
+    bool abandons_steps; /* it asks `cancelled` all through a step, and not only before it */
+    size_t entry_bytes;  /* of a span, exported; may be 0 */
     /* Names all but the model that exported state depends on: "cpu numerics 1, f16, f16". */
     const char *state_format;
     /* Names the drafter whose features that state holds. Zero until its creator sets it. */

@@ -94,8 +94,13 @@ static void add_thinned(const place_query *q, size_t later, checkpoint_places *p
 }
 
 void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
-    const size_t header = header_start(query);
     out->count = 0;
+    add(out, first_message_end(query), PLACE_FIRST_END);
+    if (query->goes_on) {
+        add_thinned(query, query->n_prompt - 1, out);
+        return;
+    }
+    const size_t header = header_start(query);
     if (query->n_room > 2) { /* the header and the reply's end come first */
         add(out, query->n_prompt - 1, PLACE_LAST_TOKEN);
     }
@@ -104,7 +109,6 @@ void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
     }
     add(out, header, PLACE_HEADER);
     add(out, first_answer(query), PLACE_FIRST_ANSWER);
-    add(out, first_message_end(query), PLACE_FIRST_END);
     if (query->n_shared > query->n_resumed) {
         add(out, query->n_shared, PLACE_BRANCH);
     }

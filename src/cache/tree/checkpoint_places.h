@@ -42,6 +42,7 @@ typedef struct {
     /* Whether the message at `index` is a user's, and not a tool's result. */
     bool (*is_users)(const void *context, size_t index);
     const void *context;
+    bool goes_on; /* the entries are only the start of a prompt, so their end has no places */
 } place_query;
 
 /* In time linear in the prompt. */

@@ -78,15 +78,14 @@ static float chance_of(const prefix_tree *tree, const node *n) {
            share_after(is_promised ? 0 : e->n_bypasses);
 }
 
-/* The recent nodes head the list in order of use, so each one's parent is among them. */
-static bool is_recent(const prefix_tree *tree, const node *n) {
+bool node_is_recent(const prefix_tree *tree, const node *n) {
     return n != &tree->root && tree->n_turns - n->used_turn <= RECENT_TURNS;
 }
 
 /* Of the recent nodes. Counts `candidate`, which may be NULL, as if it had a checkpoint. */
 static void survey(prefix_tree *tree, const node *candidate) {
     node *oldest = &tree->root;
-    for (node *n = tree->root.older; is_recent(tree, n); n = n->older) {
+    for (node *n = tree->root.older; node_is_recent(tree, n); n = n->older) {
         const node *up = n->parent;
         const bool resumes = up->checkpoint != NULL || up == candidate;
         n->survey = (node_survey){.demand = chance_of(tree, n),
@@ -103,7 +102,7 @@ static void survey(prefix_tree *tree, const node *candidate) {
 /* After a survey. */
 static float worth_of(const prefix_tree *tree, const node *n, size_t n_bytes) {
     const node_survey found =
-        is_recent(tree, n)
+        node_is_recent(tree, n)
             ? n->survey
             : (node_survey){chance_of(tree, n), node_resumable_count(n->parent), false};
     return found.demand * (float)(n->range.end - found.n_before + CUT_TOKENS) / (float)n_bytes;
@@ -139,7 +138,7 @@ bool checkpoint_is_awaited(const node *n) {
 
 /* Counts a request against all that descends from the first turn of its conversation. */
 static void bypass(prefix_tree *tree, const node *first_turn) {
-    for (node *n = tree->root.older; is_recent(tree, n); n = n->older) {
+    for (node *n = tree->root.older; node_is_recent(tree, n); n = n->older) {
         n->survey.is_related = n == first_turn || n->parent->survey.is_related;
         n->expected.n_bypasses += n->survey.is_related;
     }
@@ -165,6 +164,14 @@ prefix_turn prefix_tree_begin_turn(prefix_tree *tree, ledger_key key, size_t n_s
         e->last_hit_turn = tree->n_turns;
     }
     return (prefix_turn){tree->n_turns, first_turn != NULL};
+}
+
+prefix_turn prefix_tree_last_turn(const prefix_tree *tree, ledger_key key, size_t n_shared) {
+    prefix_turn latest = {0};
+    for (const node *n = node_find_path(tree, key, n_shared).last; n != NULL; n = n->parent) {
+        latest = n->expected.turn.number > latest.number ? n->expected.turn : latest;
+    }
+    return latest;
 }
 
 node *checkpoint_expect(prefix_tree *tree, ledger_key key, checkpoint_place place,

@@ -2,6 +2,8 @@
 #pragma once
 #include "cache/tree/node.h"
 
+/* The recent nodes head the list in order of use, so each one's parent is among them. */
+bool node_is_recent(const prefix_tree *tree, const node *n);
 /* As prefix_tree_expect, and returns the node that ends at the place; or NULL. */
 node *checkpoint_expect(prefix_tree *tree, ledger_key key, checkpoint_place place,
                         prefix_turn turn);

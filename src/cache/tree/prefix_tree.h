@@ -55,6 +55,19 @@ void prefix_tree_touch(prefix_tree *tree, exec_sequence *sequence, ledger_key ke
  * recently used branch. False if there is none. */
 bool prefix_tree_evict(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before);
 
+/* The branches that leave a key after `n_shared` entries: all, or the one that goes on with `next`.
+ */
+typedef struct {
+    size_t n_shared;
+    bool has_next;
+    ledger_entry next;
+} prefix_branch_point;
+
+/* As prefix_tree_evict, but it takes only what is worth less than a guess: an unusable tail, else
+ * what has gone unused for many requests, else the newest of the `superseded` branches. */
+bool prefix_tree_evict_stale(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before,
+                             ledger_key key, prefix_branch_point superseded);
+
 /* Forgets a conversation, in the tiers too, and its other versions: those that share more than its
  * first `n_opening` entries. What `spared` ledgers and other conversations
  * share with them stays. */
@@ -80,6 +93,8 @@ typedef struct {
 
 /* A new request shares the first `n_shared` of its entries with the tree. */
 prefix_turn prefix_tree_begin_turn(prefix_tree *tree, ledger_key key, size_t n_shared);
+/* The latest request that made a place among the first `n_shared` entries. It is not a new one. */
+prefix_turn prefix_tree_last_turn(const prefix_tree *tree, ledger_key key, size_t n_shared);
 /* Notes that a later prompt may leave `key` at a place, which may have a checkpoint or not. */
 void prefix_tree_expect(prefix_tree *tree, ledger_key key, checkpoint_place place,
                         prefix_turn turn);

@@ -280,6 +280,7 @@ static error_code create(const program *prog, const exec_limits *limits, const c
         .limits = *limits,
         .n_vocab = prog->logits.width,
         .needs_checkpoints = state_needs_checkpoints(&cpu->store),
+        .abandons_steps = true,
         .entry_bytes = cpu->store.entry_bytes[POOL_GLOBAL],
         .state_format = cpu->state_format,
     };
