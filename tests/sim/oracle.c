@@ -8,7 +8,7 @@
 #include "base/log.h"
 
 enum {
-    MAX_RECORDS = 2048,
+    MAX_RECORDS = 4096,
     MAX_DRAFTS = 8,
     NATIVE_PAGE_TOKENS = 64,
     HEADER_TOKENS = 64,
@@ -28,6 +28,10 @@ typedef struct {
     size_t n_computed, n_reused;
     bool has_turn_starts, is_from_tree;
     size_t n_unexcused_steps;
+    /* A forecast lasts until the engine has none left. It may evict what goes on from `kept`. */
+    bool is_forecast;
+    ls_token *kept;
+    size_t n_kept;
 } record;
 
 struct oracle {
@@ -45,6 +49,7 @@ oracle_tally oracle_destroy(oracle *o) {
     const oracle_tally tally = o->tally;
     for (size_t i = 0; i < o->n_records; i++) {
         free(o->records[i].tokens);
+        free(o->records[i].kept);
     }
     free(o);
     return tally;
@@ -70,6 +75,15 @@ void oracle_note_submit(oracle *o, const sim_request *c) {
     };
 }
 
+void oracle_note_forecast(oracle *o, const ls_forecast *forecast) {
+    ASSERT(o->n_records < MAX_RECORDS);
+    const size_t n_kept = ledger_common_count(forecast->tokens, forecast->earlier, size_min(forecast->n_tokens, forecast->n_earlier));
+    ls_token *kept = malloc((n_kept + 1) * sizeof *kept);
+    ASSERT(kept != NULL);
+    memcpy(kept, forecast->tokens, n_kept * sizeof *kept);
+    o->records[o->n_records++] = (record){.submitted_at = ++o->now, .ended_at = UINT64_MAX, .scope = forecast->scope, .n_most = forecast->n_tokens, .is_forecast = true, .kept = kept, .n_kept = n_kept};
+}
+
 /* Reuse */
 
 static size_t common_count(const record *r, const ls_token *tokens, size_t n_tokens) {
@@ -92,6 +106,9 @@ static bool must_have_stayed(const oracle *o, const record *kept, const record *
     for (const record *other = o->records; other < o->records + o->n_records; other++) {
         if (other != kept && other != asking && other->ended_at > kept->submitted_at) {
             n_pages += pages_beside(o, kept, other);
+            if (other->n_kept > 0 && other->scope == kept->scope && common_count(kept, other->kept, other->n_kept) == other->n_kept) {
+                return false;
+            }
         }
     }
     return kept->submitted_at > o->lost_at &&
@@ -225,7 +242,12 @@ static void log_queues(const scheduler *s) {
 
 static void check_waits(scheduler *s, void *context) {
     oracle *o = context;
+    ASSERT(s->active_forecast == NULL || s->running.count + s->waiting.count == 0);
+    o->tally.n_forecast_steps += s->active_forecast != NULL;
     for (record *r = o->records; r < o->records + o->n_records; r++) {
+        if (r->is_forecast && r->ended_at == UINT64_MAX && s->forecasts.count == 0) {
+            r->ended_at = ++o->now;
+        }
         if (r->open == NULL) {
             continue;
         }
@@ -257,7 +279,7 @@ static void watch(void *context) {
 void oracle_note_step(oracle *o, bool has_worked) {
     note_crowding(o);
     for (record *r = o->records; r < o->records + o->n_records; r++) {
-        r->ended_at = r->open == NULL && r->ended_at == UINT64_MAX ? ++o->now : r->ended_at;
+        r->ended_at = r->open == NULL && !r->is_forecast && r->ended_at == UINT64_MAX ? ++o->now : r->ended_at;
     }
     for (size_t i = 0; !has_worked && i <= MAX_UNEXCUSED_STEPS; i++) {
         watch(o); /* nothing will change by itself */

@@ -10,6 +10,7 @@ typedef struct oracle oracle;
 
 typedef struct {
     size_t n_promised_tokens; /* that requests had to reuse, and did */
+    size_t n_forecast_steps;
     size_t n_excused_waits;   /* steps that a request sat out, for a stated reason */
 } oracle_tally;
 
@@ -20,6 +21,7 @@ oracle_tally oracle_destroy(oracle *o);
 void oracle_note_submit(oracle *o, const sim_request *c);
 /* Its user is done with it, whether or not it has ended. */
 void oracle_note_end(oracle *o, const sim_request *c);
+void oracle_note_forecast(oracle *o, const ls_forecast *forecast);
 /* A fault or a slot's command may have cost any state that is cached or being computed. */
 void oracle_note_loss(oracle *o);
 void oracle_note_step(oracle *o, bool has_worked);

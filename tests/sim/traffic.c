@@ -145,6 +145,14 @@ sim_request *traffic_next_aside(const machine *m, uint64_t *seed) {
     return sim_request_create(m, a.talk.tokens, a.talk.n_tokens, 2);
 }
 
+void traffic_foresee(conversation *talk, const machine *m, uint64_t *seed) {
+    author a = {*talk, talk, seed};
+    a.talk.n_tokens = below(&a, 2) ? pick_place(&a) : a.talk.n_prompt;
+    add_message(&a, below(&a, 120));
+    a.talk.n_prompt = a.talk.n_tokens = size_min(a.talk.n_tokens, m->options.context_tokens);
+    *talk = a.talk;
+}
+
 void traffic_remember(conversation *talk, const sim_request *c) {
     talk->n_prompt = c->options.n_prompt;
     talk->n_tokens = size_min(c->n_tokens, TRAFFIC_MAX_TOKENS);

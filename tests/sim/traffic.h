@@ -16,4 +16,6 @@ sim_request *traffic_next(const conversation *talk, const conversation *other, c
 sim_request *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed);
 /* A short request that shares next to nothing. */
 sim_request *traffic_next_aside(const machine *m, uint64_t *seed);
+/* Rewrites the end of `talk` as a template would, for the next request to go on from. */
+void traffic_foresee(conversation *talk, const machine *m, uint64_t *seed);
 void traffic_remember(conversation *talk, const sim_request *c);

@@ -48,6 +48,7 @@ typedef struct {
     machine *machine;
     oracle *oracle;
     size_t n_scopes;
+    bool foresees;
     bool is_steady; /* one conversation that only grows, and side requests */
     user users[MAX_USERS];
     size_t n_users;
@@ -160,11 +161,15 @@ static bool risk_memory(world *w) {
     return is_faulty;
 }
 
+static ledger_scope scope_of(const world *w, const user *u) {
+    return w->is_steady ? 0 : (size_t)(u->talk - w->talks) % w->n_scopes;
+}
+
 static void compose_request(world *w, user *u) {
     if (!w->is_steady) {
         u->talk = &PICK(w, w->talks);
         u->request = traffic_next(u->talk, &PICK(w, w->talks), w->machine, &w->seed);
-        u->request->options.scope = (size_t)(u->talk - w->talks) % w->n_scopes;
+        u->request->options.scope = scope_of(w, u);
     } else if (below(w, 4) == 0) {
         u->talk = &w->talks[1];
         u->request = traffic_next_aside(w->machine, &w->seed);
@@ -192,6 +197,25 @@ static void begin_request(world *w, user *u) {
     }
 }
 
+static void foresee(world *w, const user *u) {
+    const conversation earlier = *u->talk;
+    traffic_foresee(u->talk, w->machine, &w->seed);
+    ls_forecast forecast;
+    ls_forecast_init(&forecast);
+    forecast.tokens = u->talk->tokens;
+    forecast.n_tokens = u->talk->n_tokens;
+    forecast.earlier = earlier.tokens;
+    forecast.n_earlier = earlier.n_prompt;
+    forecast.scope = scope_of(w, u);
+    forecast.delay_ms = below(w, 8) ? 0 : below(w, 100);
+    log_write(LOG_INFO, "sim %zu: a forecast of %zu tokens", w->round, forecast.n_tokens);
+    const bool is_faulty = risk_memory(w);
+    const ls_status status = ls_precompute(w->machine->engine, &forecast, NULL);
+    mem_fail_after(-1);
+    ASSERT(status == LS_OK || (is_faulty && status == LS_ERROR_MEMORY));
+    oracle_note_forecast(w->oracle, &forecast);
+}
+
 static void act(world *w, user *u) {
     const size_t luck = below(w, 200);
     if (u->request == NULL) {
@@ -202,6 +226,9 @@ static void act(world *w, user *u) {
         u->wakes_at = w->round + below(w, MAX_NAP_ROUNDS);
     } else if (luck == 2 || sim_request_read(u->request, luck)) {
         end_request(w, u);
+        if (w->foresees && below(w, 2)) {
+            foresee(w, u);
+        }
     }
 }
 
@@ -310,6 +337,7 @@ static void stop_machine(world *w) {
     w->tally->steps += w->machine->n_steps;
     const oracle_tally checked = oracle_destroy(w->oracle);
     w->tally->promised_tokens += checked.n_promised_tokens;
+    w->tally->forecast_steps += checked.n_forecast_steps;
     w->tally->excused_waits += checked.n_excused_waits;
     const tiers_options sizes = w->machine->tier_sizes;
     machine_stop(w->machine);
@@ -386,6 +414,7 @@ void world_run(const sim_model *source, uint64_t seed, const char *folder, world
     }
     w->kind = PICK(w, KINDS);
     w->is_steady = below(w, 6) == 0;
+    w->foresees = below(w, 2);
     w->n_scopes = 1 + (below(w, 3) == 0);
     w->n_users = w->is_steady ? 1 : 1 + below(w, MAX_USERS);
     w->fault_rarity = PICK(w, FAULT_RARITIES);
