@@ -33,6 +33,7 @@ typedef struct {
     value variables; /* a dict of further template variables, or undefined */
     bool add_generation_prompt;
     bool continue_last; /* the last message is the start of the reply: the prompt ends inside it */
+    int64_t later_seconds; /* than now, as the date in the prompt has it */
 } chat_conversation;
 
 typedef struct {

@@ -1,6 +1,7 @@
 /* template.c: renders a conversation, as it is, with one of a model's templates. */
 #include "chat/template.h"
 
+#include "base/os.h"
 #include "chat/variables.h"
 #include "jinja/python/str.h"
 
@@ -14,7 +15,8 @@ static error_code render_with(const chat_variant *variant, const chat_conversati
     value variables = {0};
     error_code code = chat_variables(conversation, variant, form, scratch, &variables, err);
     if (code == ERROR_NONE) {
-        code = jinja_render(variant->program, variables, limits, mem, out, err);
+        code = jinja_render(variant->program, variables, limits,
+                            os_unix_seconds() + conversation->later_seconds, mem, out, err);
     }
     arena_destroy(scratch);
     return code;

@@ -51,9 +51,13 @@ static error_code copy_output(value output, arena *mem, value *out, error_info *
 }
 
 error_code jinja_render(const jinja_program *program, value variables, jinja_limits limits,
-                        arena *mem, value *out, error_info *err) {
-    jinja_vm vm = {
-        .mem = arena_create(), .limits = limits, .line = 1, .err = err, .output = PYSTR("")};
+                        int64_t unix_seconds, arena *mem, value *out, error_info *err) {
+    jinja_vm vm = {.mem = arena_create(),
+                   .limits = limits,
+                   .unix_seconds = unix_seconds,
+                   .line = 1,
+                   .err = err,
+                   .output = PYSTR("")};
     if (vm.mem == NULL) {
         return error_memory(err);
     }

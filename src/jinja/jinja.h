@@ -20,6 +20,6 @@ MUST_USE error_code jinja_compile(arena *mem, str source, const jinja_program **
 
 /* Each string in the dict `variables` has a single `origin`, and no `origins`. Lists there may be
  * sliced and pushed to, so they must serve this rendering only. The result is a string in `mem`,
- * with `origins` and a NUL byte after it. */
+ * with `origins` and a NUL byte after it. `unix_seconds` is the time that strftime_now shows. */
 MUST_USE error_code jinja_render(const jinja_program *program, value variables, jinja_limits limits,
-                                 arena *mem, value *out, error_info *err);
+                                 int64_t unix_seconds, arena *mem, value *out, error_info *err);

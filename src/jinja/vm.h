@@ -50,6 +50,7 @@ typedef struct {
 struct jinja_vm {
     arena *mem;
     jinja_limits limits;
+    int64_t unix_seconds;
     uint64_t n_steps; /* taken */
     size_t line;
     size_t depth;

@@ -15,6 +15,7 @@ typedef struct {
     value template_variables; /* a dict or undefined; a request's own keys win */
     uint64_t heartbeat_ns;    /* the longest silence in a stream; 0: no heartbeats */
     uint64_t progress_ns;     /* between log lines about a request that runs; 0: none */
+    bool precomputes;         /* the likely next prompt of a chat, while idle */
     const char *slot_folder;  /* or NULL */
     /* Thinking, effort, budget, reasoning format, and a grammar or schema: a request's own win.
      * Raw completions get the grammar or schema too. */

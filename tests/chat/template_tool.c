@@ -33,7 +33,7 @@ static error_code run_engine(arena *mem, value job, value answer, error_info *er
     value out = {0};
     TRY(jinja_compile(mem, text_of(job, "template"), &program, err));
     const value variables = as_user_text(mem, value_get(job, "variables"));
-    TRY(jinja_render(program, variables, limits, mem, &out, err));
+    TRY(jinja_render(program, variables, limits, os_unix_seconds(), mem, &out, err));
     report_text(mem, answer, out.string, out.origins);
     return ERROR_NONE;
 }

@@ -27,7 +27,7 @@ bool fuzz_jinja(arena *mem, str input) {
     value_set(mem, variables, "s", text);
 
     value out = {0};
-    if (jinja_render(program, variables, LIMITS, mem, &out, &fuzz_err) != ERROR_NONE) {
+    if (jinja_render(program, variables, LIMITS, 0, mem, &out, &fuzz_err) != ERROR_NONE) {
         return false;
     }
     ASSERT(out.string.len <= LIMITS.string_bytes && out.string.ptr[out.string.len] == '\0');

@@ -283,6 +283,7 @@ static void serve(ls_engine *engine, const chat_template *tmpl, value settings) 
     served_model served = {.engine = engine,
                            .tmpl = tmpl,
                            .name = "scripted",
+                           .precomputes = value_is_set(value_get(settings, "precomputes")),
                            .heartbeat_ns = (uint64_t)value_get(settings, "heartbeat_ns").integer};
     ls_request_options_init(engine, &served.defaults);
     server_options options;

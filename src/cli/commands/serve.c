@@ -109,6 +109,7 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
     served->name = model_name(mem, f);
     served->template_variables = h->chat.variables;
     served->chat_defaults = h->chat.options;
+    served->precomputes = f->precomputes;
     served->heartbeat_ns = f->heartbeat_seconds > 0 ? (uint64_t)(f->heartbeat_seconds * 1e9) : 0;
     served->progress_ns = (uint64_t)(f->progress_seconds * 1e9);
     if (served->name == NULL) {

@@ -50,6 +50,7 @@ typedef struct {
     const char *cache_type_k, *cache_type_v, *cache_dir, *slot_folder, *load_mode;
     int64_t max_checkpoints, cache_ram_mib, cache_dir_mib, fit_margin_mib;
     bool mmap, mlock, fit, context_shift;
+    bool precomputes;
 
     value request; /* the sampler flags, as the fields of a request */
     bool escape, show_control;

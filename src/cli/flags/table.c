@@ -245,6 +245,8 @@ const flag flag_table[] = {
      ENV("CACHE_PROMPT")},
     {"--slot-save-path", "FOLDER", SERVE, FLAG_TEXT, AT(slot_folder),
      .help = "allow /slots to save, restore and erase; its files go here", ENV("SLOT_SAVE_PATH")},
+    {"--precompute", NULL, SERVE, FLAG_BOOL, AT(precomputes), "on",
+     .help = "while idle, compute the start of a chat's likely next prompt", .opposites = "--no-precompute"},
     {"--context-shift", NULL, GENERATE, FLAG_BOOL, AT(context_shift), "off",
      .help = "when a reply fills the context, drop older tokens and go on",
      .opposites = "--no-context-shift", ENV("CONTEXT_SHIFT")},

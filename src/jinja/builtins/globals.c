@@ -83,7 +83,7 @@ static value strftime_now(const function_call *c) {
     const value format = py_as_string(c->vm, c->args[0]);
     const char *terminated = pystr_copy(c->vm, format.string, ORIGIN_TEMPLATE).string.ptr;
     char text[MAX_TIME_BYTES];
-    const size_t n_bytes = os_format_local_time(os_unix_seconds(), terminated, text, sizeof text);
+    const size_t n_bytes = os_format_local_time(c->vm->unix_seconds, terminated, text, sizeof text);
     return pystr_copy(c->vm, (str){text, n_bytes}, pystr_least_trusted(format));
 }
 

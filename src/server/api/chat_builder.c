@@ -262,7 +262,7 @@ error_code chat_builder_prepare(chat_builder *builder, ls_request_options *reque
     if (n_messages == 0) {
         return error_set(err, ERROR_INPUT, "the conversation has no messages");
     }
-    const chat_conversation conversation = {
+    builder->conversation = (chat_conversation){
         .messages = messages,
         .n_messages = n_messages,
         .tools = fields_if(value_count(builder->tools) > 0, builder->tools),
@@ -270,6 +270,6 @@ error_code chat_builder_prepare(chat_builder *builder, ls_request_options *reque
         .add_generation_prompt = builder->add_generation_prompt && !builder->continue_last,
         .continue_last = builder->continue_last,
     };
-    return chat_prepare(builder->req->served->tmpl, &conversation, &builder->options, mem, request,
-                        out, err);
+    return chat_prepare(builder->req->served->tmpl, &builder->conversation, &builder->options, mem,
+                        request, out, err);
 }

@@ -22,9 +22,10 @@ typedef struct {
 
     builder_message *first, *last;
     size_t n_messages;
-    value late_tools;  /* by name */
-    value call_names;  /* a list, of all calls so far */
-    value call_places; /* in that list, by the call's id */
+    value late_tools;               /* by name */
+    value call_names;               /* a list, of all calls so far */
+    value call_places;              /* in that list, by the call's id */
+    chat_conversation conversation; /* once it is prepared */
 } chat_builder;
 
 /* Starts from the server's defaults and the settings that all chat protocols share. */

@@ -8,6 +8,7 @@
 
 #include "base/os.h"
 #include "engine/introspect.h"
+#include "server/api/next_turn.h"
 #include "server/api/params.h"
 #include "server/api/prompts.h"
 #include "server/fields.h"
@@ -100,6 +101,7 @@ error_code response_writer_set_chat(response_writer *writer, chat_builder *build
     writer->spec.prompts = prompt;
     writer->spec.n_prompts = 1;
     writer->spec.turn = turn;
+    writer->chat = builder;
     writer->spec.call_prefix = writer->req->protocol->call_prefix;
     return ERROR_NONE;
 }
@@ -365,6 +367,11 @@ static error_code run_generation(response_writer *writer, error_info *err) {
     }
     sum_up(writer, gen);
     writer->req->usage = writer->usage;
+    const generation_spec *spec = &writer->spec;
+    if (code == ERROR_NONE && writer->chat != NULL && spec->n_choices == 1 &&
+        spec->options.reuse_cache && writer->req->served->precomputes) {
+        next_turn_forecast(writer->chat, spec->turn, generation_parts(gen, 0), spec->options.scope);
+    }
     generation_destroy(gen);
     strbuf_add(&writer->req->summary, STR(": "));
     usage_summarize(&writer->usage, &writer->req->summary);

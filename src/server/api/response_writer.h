@@ -22,6 +22,7 @@ struct response_writer {
     const response_hooks *hooks;
     void *adapter; /* the hooks' own state */
     generation_spec spec;
+    const chat_builder *chat; /* or NULL */
     bool stream;
     bool include_usage;
     bool return_progress;
@@ -42,7 +43,8 @@ struct response_writer {
 /* Reads the fields that all generating routes share. The adapter adds the prompts. */
 MUST_USE error_code response_writer_init(response_writer *writer, api_request *req,
                                          const response_hooks *hooks, error_info *err);
-/* Makes the conversation's next turn the generation's one prompt. */
+/* Makes the conversation's next turn the generation's one prompt. `builder` must outlive the run.
+ */
 MUST_USE error_code response_writer_set_chat(response_writer *writer, chat_builder *builder,
                                              error_info *err);
 /* Nothing is sent until the engine has accepted every prompt. */

@@ -277,3 +277,7 @@ size_t generation_reasoning_tokens(const generation *gen) {
     }
     return n_tokens;
 }
+
+const message_parts *generation_parts(const generation *gen, size_t index) {
+    return gen->outputs[index].parts;
+}

@@ -76,3 +76,4 @@ bool generation_has_failed_check(const generation *gen);
  * slowest, and the miss is the first. */
 ls_usage generation_usage(const generation *gen);
 size_t generation_reasoning_tokens(const generation *gen);
+const message_parts *generation_parts(const generation *gen, size_t index); /* in a chat */

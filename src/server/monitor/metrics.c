@@ -64,6 +64,8 @@ static void write_work(exposition *e, const request_stats_record *record, const 
          (double)(is_of_all ? live->n_all_running : live->n_running)},
         {"gauge", "llamacpp:requests_deferred", "Requests that wait.",
          (double)(is_of_all ? live->n_all_waiting : live->n_waiting)},
+        {"gauge", "lockstep:forecasts_pending", "Next prompts that are still to be computed ahead.",
+         (double)live->n_forecasts},
         {"counter", "llamacpp:spec_decode_num_draft_tokens_total", "Drafts that were verified.",
          (double)record->n_drafted},
         {"counter", "llamacpp:spec_decode_num_accepted_tokens_total", "Drafts that were right.",
