@@ -167,7 +167,8 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("flags", nargs="*", help="more flags for the servers, after --")
     options = parser.parse_args()
-    programs = {"lockstep": [options.lockstep, "serve"]}
+    # What is computed ahead is in no request's count.
+    programs = {"lockstep": [options.lockstep, "serve", "--no-precompute"]}
     if options.llama_server:
         programs["llama-server"] = [options.llama_server]
     is_met = True

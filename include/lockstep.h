@@ -237,6 +237,9 @@ typedef struct {
      * from that scope's replies, and runs in one of that scope's slots. `cache_dir` keeps the
      * value. */
     uint64_t scope;
+    /* Requests with the same value, other than 0, are one client's, such as the choices of one
+     * prompt. They may fill `max_parallel`, but make way for other clients. */
+    uint64_t group;
 } ls_request_options;
 
 typedef enum {

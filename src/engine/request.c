@@ -112,6 +112,7 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     atomic_init(&r->n_owners, 2);
     r->rules = rules;
     r->scope = options->scope;
+    r->group = options->group;
     r->max_tokens = options->max_tokens;
     r->max_reused_tokens = options->reuse_cache ? options->max_reused_tokens : 0;
     r->wants_logprobs = options->logprobs;

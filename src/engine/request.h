@@ -43,6 +43,7 @@ struct ls_request {
 
     const request_rules *rules;
     ledger_scope scope;
+    uint64_t group;
     size_t max_tokens;
     size_t max_reused_tokens;
     size_t n_top;

@@ -154,6 +154,35 @@ static bool pause_one_held_back(scheduler *s) {
     return false;
 }
 
+static size_t count_running_in(const scheduler *s, uint64_t group) {
+    size_t count = 0;
+    for (const ls_request *r = s->running.first; group != 0 && r != NULL; r = r->next) {
+        count += r->group == group;
+    }
+    return count;
+}
+
+/* The youngest of the group that has most places; NULL if none has more than one. */
+static ls_request *find_crowding(const scheduler *s) {
+    ls_request *found = NULL;
+    size_t n_most = 1;
+    for (ls_request *r = s->running.last; r != NULL; r = r->previous) {
+        const size_t count = found == NULL || r->group != found->group ? count_running_in(s, r->group) : 0;
+        found = count > n_most ? r : found;
+        n_most = size_max(n_most, count);
+    }
+    return found;
+}
+
+/* Takes a place for `r` from a group that has at least two more than its own. */
+static bool pause_one_crowding(scheduler *s, const ls_request *r, ls_request *crowding) {
+    if (crowding == NULL || count_running_in(s, crowding->group) < count_running_in(s, r->group) + 2) {
+        return false;
+    }
+    pause_request(s, crowding, "its group has more than its share of places");
+    return true;
+}
+
 /* What the tiers hold of `r` may not fit. It waits for older requests, but not for younger ones. */
 static error_code resume_with_room(scheduler *s, ls_request *r, uint64_t now_ns, error_info *err) {
     for (;;) {
@@ -223,20 +252,24 @@ void scheduler_admit(scheduler *s, uint64_t now_ns) {
     bool is_memory_short = false;
     size_t n_spare = 0;
     bool is_full = false;
+    uint64_t refused_group = 0; /* of the last request that found no place */
     for (ls_request *r = s->waiting.first, *next = NULL; r != NULL; r = next) {
         next = r->next;
         /* One whose events go unread would be held back again at once. */
-        if (awaits_prefix(s, r) || is_full || !event_queue_is_half_empty(r->events)) {
+        if (awaits_prefix(s, r) || is_full || (r->group != 0 && r->group == refused_group) ||
+            !event_queue_is_half_empty(r->events)) {
             continue;
         }
         const bool has_place = s->running.count < s->ex->limits.max_sequences;
         bool fits = !r->lacks_memory && !(is_memory_short && ledger_count(r->ledger) >= n_spare);
-        if ((has_place && fits) || pause_one_held_back(s)) {
+        ls_request *crowding = has_place ? NULL : find_crowding(s);
+        if ((has_place && fits) || pause_one_held_back(s) || (fits && pause_one_crowding(s, r, crowding))) {
             gather_prefix(s, r);
             fits = awaits_prefix(s, r) || start(s, r, now_ns);
             n_spare = is_memory_short ? spare_tokens(s) : 0;
-        } else {
-            is_full = !has_place;
+        } else if (!has_place) {
+            is_full = crowding == NULL;
+            refused_group = r->group;
         }
         if (!fits && !is_memory_short) {
             is_memory_short = true;

@@ -97,6 +97,29 @@ TEST(test_a_stream_of_short_requests_does_not_starve_a_paused_one) {
     rig_destroy(r);
 }
 
+TEST(test_the_choices_of_one_request_make_way_for_another_client) {
+    for (fake_kind kind = 0; kind < FAKE_KIND_COUNT; kind++) {
+        rig *r = rig_of(kind);
+        client *choices[6];
+        for (size_t i = 0; i < COUNT_OF(choices); i++) {
+            choices[i] = client_create(r, 1, 50, 100);
+            choices[i]->options.choice = (uint32_t)i;
+            choices[i]->options.group = 7;
+            client_start(choices[i]);
+        }
+        run_steps(r, 10);
+        assert_int_equal(r->fake->n_sequences, 4);
+        assert_short_request_ends_at_once(r, 2);
+        for (size_t i = 0; i < COUNT_OF(choices); i++) {
+            client_finish(choices[i]);
+            assert_int_equal(choices[i]->usage.n_generated, 100);
+            client_destroy(choices[i]);
+        }
+        assert_in_range(r->fake->n_rows_run, 0, 50 + 20 + 100 * COUNT_OF(choices));
+        rig_destroy(r);
+    }
+}
+
 static client *start_in(rig *r, uint64_t scope) {
     client *c = client_create(r, 1, 200, 60);
     c->options.scope = scope;
@@ -147,6 +170,7 @@ int main(void) {
         cmocka_unit_test(test_a_waiting_request_gets_its_checkpoint_while_all_places_are_taken),
         cmocka_unit_test(test_a_request_that_is_paused_for_memory_keeps_out_none_that_fits),
         cmocka_unit_test(test_a_stream_of_short_requests_does_not_starve_a_paused_one),
+        cmocka_unit_test(test_the_choices_of_one_request_make_way_for_another_client),
         cmocka_unit_test(test_a_scope_finds_nothing_of_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

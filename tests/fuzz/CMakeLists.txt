@@ -16,8 +16,7 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash
 get_filename_component(root ../.. ABSOLUTE)
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER modules INCLUDE REGEX
-     "/src/(base|format|tokenizer|ledger|model|cache|sample|jinja|chat)/|/http_message\\.c$")
-list(FILTER modules EXCLUDE REGEX "/format/hub[^/]*$")
+     "/src/(base|quant|format|tokenizer|ledger|program|model|cache|grammar|sample|jinja|chat)/|/http/message\\.c$")
 add_library(parsers STATIC ${modules})
 target_include_directories(parsers PUBLIC ${root}/include ${root}/src ${root}/tests)
 target_link_libraries(parsers PUBLIC PkgConfig::DEPS m)

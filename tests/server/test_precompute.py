@@ -26,6 +26,9 @@ def pause(server):
         metrics = server.fetch("GET", "/metrics").body.decode()
         return re.search(r"^lockstep:forecasts_pending 0$", metrics, re.MULTILINE)
 
+    # A client may have its whole stream before the request ends, with its forecast and its line.
+    n_requests = len(getattr(server, "turns", []))
+    wait_for(lambda: len(re.findall(r"POST /v1/\S+ 200", server.log())) >= n_requests, "the log")
     wait_for(is_idle, "the forecasts")
 
 

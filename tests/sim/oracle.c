@@ -209,10 +209,19 @@ static bool computes_prefix_of(const ls_request *running, const ls_request *wait
            n_common >= ledger_pending(running->ledger).begin;
 }
 
+static size_t count_in_group(const scheduler *s, uint64_t group) {
+    size_t count = 0;
+    for (const ls_request *r = s->running.first; r != NULL; r = r->next) {
+        count += group != 0 && r->group == group;
+    }
+    return count;
+}
+
 /* A running request whose events go unread gives up its place and its memory, so it is no excuse.
  */
 static bool may_wait(const oracle *o, const scheduler *s, const ls_request *waiting) {
     size_t n_places = 0;
+    size_t n_own = 0, n_most = 0; /* places of its group, and of the largest */
     size_t n_pages = pages_of_request(o, waiting);
     for (const ls_request *r = s->running.first; r != NULL; r = r->next) {
         if (event_queue_room(r->events) > 0) {
@@ -220,11 +229,13 @@ static bool may_wait(const oracle *o, const scheduler *s, const ls_request *wait
                 return true;
             }
             n_places++;
+            n_own += r->group != 0 && r->group == waiting->group;
+            n_most = size_max(n_most, count_in_group(s, r->group));
             n_pages += pages_of_request(o, r);
         }
     }
     const machine_options *limits = &o->m->options;
-    return !event_queue_is_half_empty(waiting->events) || n_places == limits->max_parallel ||
+    return !event_queue_is_half_empty(waiting->events) || (n_places == limits->max_parallel && n_most < n_own + 2) ||
            (n_places > 0 && n_pages * o->page_tokens > limits->context_tokens);
 }
 

@@ -6,7 +6,8 @@ from support.places import LOCKSTEP
 
 
 def ratio(kind, *flags):
-    tally = run([LOCKSTEP, "serve", *flags], kind, traffic(seed=1, system_tokens=2000, n_turns=10))
+    command = [LOCKSTEP, "serve", "--no-precompute", *flags]
+    tally = run(command, kind, traffic(seed=1, system_tokens=2000, n_turns=10))
     assert len(tally.requests) == 6  # every kind of request
     assert all(tally.computed[name] >= tally.least[name] for name in tally.least)
     # A question drops the reasoning of the tool rounds before it, so any cache computes them again.

@@ -100,6 +100,7 @@ static void choose_options(author *a, const machine *m, ls_request_options *o) {
     o->n_turn_starts = below(a, 8) ? o->n_turn_starts : 0;
     o->context_shift = o->max_tokens < SIZE_MAX && below(a, 2);
     o->n_keep = below(a, 4) ? below(a, m->options.context_tokens) : SIZE_MAX;
+    o->group = below(a, 3);
     o->slot = below(a, 3) ? LS_SLOT_ANY : below(a, m->options.max_parallel);
 }
 

@@ -37,6 +37,7 @@ static error_code submit(generation *gen, size_t index, error_info *err) {
     options.prompt = prompt->ids;
     options.n_prompt = prompt->n_ids;
     options.choice = (uint32_t)(index % gen->spec->n_choices);
+    options.group = (uintptr_t)gen;
     if (gen->spec->turn != NULL) {
         /* The engine cannot tell a message's text from the reasoning before it. */
         const size_t n_stops = gen->spec->turn->has_more_than_text ? options.n_stops : 0;
