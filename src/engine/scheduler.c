@@ -167,7 +167,8 @@ static ls_request *find_crowding(const scheduler *s) {
     ls_request *found = NULL;
     size_t n_most = 1;
     for (ls_request *r = s->running.last; r != NULL; r = r->previous) {
-        const size_t count = found == NULL || r->group != found->group ? count_running_in(s, r->group) : 0;
+        const size_t count =
+            found == NULL || r->group != found->group ? count_running_in(s, r->group) : 0;
         found = count > n_most ? r : found;
         n_most = size_max(n_most, count);
     }
@@ -176,7 +177,8 @@ static ls_request *find_crowding(const scheduler *s) {
 
 /* Takes a place for `r` from a group that has at least two more than its own. */
 static bool pause_one_crowding(scheduler *s, const ls_request *r, ls_request *crowding) {
-    if (crowding == NULL || count_running_in(s, crowding->group) < count_running_in(s, r->group) + 2) {
+    if (crowding == NULL ||
+        count_running_in(s, crowding->group) < count_running_in(s, r->group) + 2) {
         return false;
     }
     pause_request(s, crowding, "its group has more than its share of places");
@@ -263,7 +265,8 @@ void scheduler_admit(scheduler *s, uint64_t now_ns) {
         const bool has_place = s->running.count < s->ex->limits.max_sequences;
         bool fits = !r->lacks_memory && !(is_memory_short && ledger_count(r->ledger) >= n_spare);
         ls_request *crowding = has_place ? NULL : find_crowding(s);
-        if ((has_place && fits) || pause_one_held_back(s) || (fits && pause_one_crowding(s, r, crowding))) {
+        if ((has_place && fits) || pause_one_held_back(s) ||
+            (fits && pause_one_crowding(s, r, crowding))) {
             gather_prefix(s, r);
             fits = awaits_prefix(s, r) || start(s, r, now_ns);
             n_spare = is_memory_short ? spare_tokens(s) : 0;

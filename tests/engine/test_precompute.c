@@ -1,5 +1,5 @@
-/* test_precompute.c: forecasts spare the next request its prefill, and cost nobody anything. The rig's
- * clients compare every token with a cold run. */
+/* test_precompute.c: forecasts spare the next request its prefill, and cost nobody anything. The
+ * rig's clients compare every token with a cold run. */
 #include "support/unit.h"
 
 #include "base/mem.h"

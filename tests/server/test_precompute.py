@@ -43,7 +43,9 @@ def test_after_a_pause_the_next_question_computes_only_itself(family, protocol):
     voice = VOICES[family]
     calls = [voice.reply("", ("read", {"path": f"{n}.c"}), thought="I should read.") for n in "abc"]
     with scripted(family) as server:
-        server.play(*calls, *[voice.reply("It is all in order, as far as I see.", thought="So.")] * 2)
+        server.play(
+            *calls, *[voice.reply("It is all in order, as far as I see.", thought="So.")] * 2
+        )
         with CLIENTS[protocol](server, True, TOOLS, **(THINK if voice.thinks else {})) as client:
             reply = client.say("Read the code.")
             while reply.calls:

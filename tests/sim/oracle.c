@@ -77,11 +77,18 @@ void oracle_note_submit(oracle *o, const sim_request *c) {
 
 void oracle_note_forecast(oracle *o, const ls_forecast *forecast) {
     ASSERT(o->n_records < MAX_RECORDS);
-    const size_t n_kept = ledger_common_count(forecast->tokens, forecast->earlier, size_min(forecast->n_tokens, forecast->n_earlier));
+    const size_t n_kept = ledger_common_count(forecast->tokens, forecast->earlier,
+                                              size_min(forecast->n_tokens, forecast->n_earlier));
     ls_token *kept = malloc((n_kept + 1) * sizeof *kept);
     ASSERT(kept != NULL);
     memcpy(kept, forecast->tokens, n_kept * sizeof *kept);
-    o->records[o->n_records++] = (record){.submitted_at = ++o->now, .ended_at = UINT64_MAX, .scope = forecast->scope, .n_most = forecast->n_tokens, .is_forecast = true, .kept = kept, .n_kept = n_kept};
+    o->records[o->n_records++] = (record){.submitted_at = ++o->now,
+                                          .ended_at = UINT64_MAX,
+                                          .scope = forecast->scope,
+                                          .n_most = forecast->n_tokens,
+                                          .is_forecast = true,
+                                          .kept = kept,
+                                          .n_kept = n_kept};
 }
 
 /* Reuse */
@@ -106,7 +113,8 @@ static bool must_have_stayed(const oracle *o, const record *kept, const record *
     for (const record *other = o->records; other < o->records + o->n_records; other++) {
         if (other != kept && other != asking && other->ended_at > kept->submitted_at) {
             n_pages += pages_beside(o, kept, other);
-            if (other->n_kept > 0 && other->scope == kept->scope && common_count(kept, other->kept, other->n_kept) == other->n_kept) {
+            if (other->n_kept > 0 && other->scope == kept->scope &&
+                common_count(kept, other->kept, other->n_kept) == other->n_kept) {
                 return false;
             }
         }
@@ -235,7 +243,8 @@ static bool may_wait(const oracle *o, const scheduler *s, const ls_request *wait
         }
     }
     const machine_options *limits = &o->m->options;
-    return !event_queue_is_half_empty(waiting->events) || (n_places == limits->max_parallel && n_most < n_own + 2) ||
+    return !event_queue_is_half_empty(waiting->events) ||
+           (n_places == limits->max_parallel && n_most < n_own + 2) ||
            (n_places > 0 && n_pages * o->page_tokens > limits->context_tokens);
 }
 
@@ -290,7 +299,8 @@ static void watch(void *context) {
 void oracle_note_step(oracle *o, bool has_worked) {
     note_crowding(o);
     for (record *r = o->records; r < o->records + o->n_records; r++) {
-        r->ended_at = r->open == NULL && !r->is_forecast && r->ended_at == UINT64_MAX ? ++o->now : r->ended_at;
+        r->ended_at = r->open == NULL && !r->is_forecast && r->ended_at == UINT64_MAX ? ++o->now
+                                                                                      : r->ended_at;
     }
     for (size_t i = 0; !has_worked && i <= MAX_UNEXCUSED_STEPS; i++) {
         watch(o); /* nothing will change by itself */

@@ -11,7 +11,7 @@ typedef struct oracle oracle;
 typedef struct {
     size_t n_promised_tokens; /* that requests had to reuse, and did */
     size_t n_forecast_steps;
-    size_t n_excused_waits;   /* steps that a request sat out, for a stated reason */
+    size_t n_excused_waits; /* steps that a request sat out, for a stated reason */
 } oracle_tally;
 
 /* It watches the machine's steps from then on. Destroy it after the last one. */
