@@ -83,13 +83,14 @@ def prose(rng: random.Random, n_tokens: int) -> str:
     return " ".join(rng.choices(WORDS, k=max(n_tokens - 3, 1)))
 
 
-def add_vocabulary(writer: gguf.GGUFWriter) -> int:
+def add_vocabulary(writer: gguf.GGUFWriter, n_least: int = 0) -> int:
     """Each word, after a space, is merged letter by letter into one token."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     pieces = [chr(code) for code in printable + list(range(256, 512 - len(printable)))]
     merged = sorted({SPACE + word[:n] for word in WORDS for n in range(1, len(word) + 1)})
     types = [gguf.TokenType.CONTROL] * len(CONTROLS) + [gguf.TokenType.USER_DEFINED] * len(MARKERS)
     tokens = CONTROLS + MARKERS + pieces + merged
+    tokens += [f"w{index}" for index in range(len(tokens), n_least)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen2")
     writer.add_token_list(tokens)

@@ -86,7 +86,7 @@ def add_setting(writer: gguf.GGUFWriter, key: str, setting: Setting) -> None:
 def write_model(
     shape: Shape,
     path: Path,
-    add_tokens: Callable[[gguf.GGUFWriter, int], None] = add_vocabulary,
+    add_tokens: Callable[[gguf.GGUFWriter, int], object] = add_vocabulary,
 ) -> None:
     unfinished = path.with_suffix(".part")
     writer = gguf.GGUFWriter(unfinished, shape.architecture)

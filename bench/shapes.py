@@ -104,20 +104,23 @@ DELTA_NET_SETTINGS: dict[str, Setting] = {
 }
 
 
-def hybrid_layers(n_embd: int, a: Attention, gates: Tensors, second_half: Tensors) -> list[Layer]:
-    """Three of DeltaNet, and one of attention."""
+def hybrid_layers(
+    n_embd: int, a: Attention, gates: Tensors, second_half: Tensors, n_heads: int = 32
+) -> list[Layer]:
+    """Three of DeltaNet, with `n_heads` of values, and one of attention."""
+    n_values = 128 * n_heads
     delta_net: Tensors = {
         "attn_norm.weight": (n_embd,),
-        "attn_qkv.weight": (8192, n_embd),
-        "attn_gate.weight": (4096, n_embd),
-        "ssm_conv1d.weight": (8192, 4),
-        "ssm_dt.bias": (32,),
-        "ssm_a": (32,),
+        "attn_qkv.weight": (4096 + n_values, n_embd),
+        "attn_gate.weight": (n_values, n_embd),
+        "ssm_conv1d.weight": (4096 + n_values, 4),
+        "ssm_dt.bias": (n_heads,),
+        "ssm_a": (n_heads,),
         "ssm_norm.weight": (128,),
-        "ssm_out.weight": (n_embd, 4096),
+        "ssm_out.weight": (n_embd, n_values),
     }
     rest = {"post_attention_norm.weight": (n_embd,)} | second_half
-    recurrent = Layer(delta_net | gates | rest, n_recurrent=32 * 128 * 128)
+    recurrent = Layer(delta_net | gates | rest, n_recurrent=n_values * 128)
     return [*[recurrent] * 3, Layer(attention(n_embd, a, gated=True) | rest, a)]
 
 
@@ -128,6 +131,18 @@ def qwen35_4b() -> Shape:
     settings = head_settings(a) | DELTA_NET_SETTINGS
     settings |= {"feed_forward_length": 9216, "rope.dimension_sections": [11, 11, 10, 0]}
     return Shape("qwen35", 248320, n_embd, layers, Recipe.MOSTLY_Q4_K_M, q4_k_m(32), settings)
+
+
+def qwen35_08b() -> Shape:
+    n_embd, a = 1024, Attention(8, 2, 256)
+    gates: Tensors = {"ssm_alpha.weight": (16, n_embd), "ssm_beta.weight": (16, n_embd)}
+    layers = hybrid_layers(n_embd, a, gates, feed_forward(n_embd, 3584), n_heads=16) * 6
+    settings = head_settings(a) | DELTA_NET_SETTINGS
+    settings |= {"ssm.time_step_rank": 16, "ssm.inner_size": 2048}
+    settings |= {"feed_forward_length": 3584, "rope.dimension_sections": [11, 11, 10, 0]}
+    return Shape(
+        "qwen35", 248320, n_embd, layers, Recipe.MOSTLY_Q8_0, lambda *_: Type.Q8_0, settings
+    )
 
 
 def ud_q4_k_xl(name: str, layer: int) -> Type:
