@@ -123,8 +123,9 @@ static void allow_origin(const access_rules *a, const http_request *request,
     if (headers.len > 0) {
         http_add_header(exchange, "Access-Control-Allow-Headers", headers);
     }
-    http_add_header(exchange, "Access-Control-Allow-Methods",
-                    str_from(options->cors_methods != NULL ? options->cors_methods : "GET, POST"));
+    http_add_header(
+        exchange, "Access-Control-Allow-Methods",
+        str_from(options->cors_methods != NULL ? options->cors_methods : "GET, POST, DELETE"));
     http_add_header(exchange, "Access-Control-Allow-Private-Network", STR("true"));
     http_add_header(exchange, "Access-Control-Max-Age", STR("600"));
 }

@@ -4,6 +4,7 @@
 #include "http/server.h"
 #include "server/monitor/request_stats.h"
 #include "server/protocol.h"
+#include "server/response_store.h"
 #include "server/server.h"
 
 /* How an output ended. */
@@ -35,6 +36,7 @@ typedef struct {
     const served_model *served; /* NULL in an error before the model has loaded */
     request_stats *stats;
     requester who;
+    response_store *responses; /* its key's */
     const http_request *http;
     const char *whole_path; /* with the prefix, which that of `http` lacks */
     uint64_t number;        /* in the log, from 1, if it is to generate */

@@ -23,16 +23,22 @@ static const route routes[] = {
     {"POST", "/responses", responses_create, &responses_protocol, ROUTE_GENERATES},
     {"POST", "/v1/responses", responses_create, &responses_protocol, ROUTE_GENERATES},
     {"POST", "/v1/responses/input_tokens", responses_count_tokens, &responses_protocol, 0},
+    {"GET", "/responses/", responses_retrieve, &responses_protocol, 0},
+    {"DELETE", "/responses/", responses_delete, &responses_protocol, 0},
+    {"GET", "/v1/responses/", responses_retrieve, &responses_protocol, 0},
+    {"DELETE", "/v1/responses/", responses_delete, &responses_protocol, 0},
     {"POST", "/v1/messages", anthropic_message, &anthropic_protocol, ROUTE_GENERATES},
     {"POST", "/v1/messages/count_tokens", anthropic_count_tokens, &anthropic_protocol, 0},
 };
 
-const route *routes_find(const char *path) {
+const route *routes_find(const char *method, const char *path) {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         const str own = str_from(routes[i].path);
         if (str_is(own, path) ||
             (str_ends_with(own, STR("/")) && str_starts_with(str_from(path), own))) {
-            return &routes[i];
+            const bool is_next = i + 1 < COUNT_OF(routes) && str_is(own, routes[i + 1].path) &&
+                                 strcmp(method, routes[i + 1].method) == 0;
+            return &routes[i + is_next];
         }
     }
     return NULL;

@@ -22,8 +22,8 @@ typedef struct {
     unsigned flags;
 } route;
 
-/* NULL if there is none. */
-const route *routes_find(const char *path);
+/* NULL if there is none. Of two rows for one path, the second needs its own method. */
+const route *routes_find(const char *method, const char *path);
 
 /* Fails, with the cause, if the model cannot run requests. */
 MUST_USE error_code health_check(api_request *req, error_info *err);
@@ -39,4 +39,4 @@ route_handler llama_completion, llama_infill;
 route_handler slots_list, slots_act;
 route_handler openai_chat, openai_completion;
 route_handler anthropic_message, anthropic_count_tokens;
-route_handler responses_create, responses_count_tokens;
+route_handler responses_create, responses_count_tokens, responses_retrieve, responses_delete;

@@ -21,6 +21,7 @@ struct server {
     keys *keys;
     access_rules *access;
     request_stats *stats;
+    response_stores *responses;
     str prefix; /* with a slash at its start and none at its end; or empty */
     http_server *http;
     _Atomic(const served_model *) served;
@@ -78,7 +79,8 @@ static void find_route(admission *adm) {
     if (str_starts_with(str_from(adm->original->path), srv->prefix)) {
         adm->http.path += srv->prefix.len;
         adm->route = srv->options.has_page ? page_find_route(adm->http.path) : NULL;
-        adm->route = adm->route != NULL ? adm->route : routes_find(adm->http.path);
+        adm->route =
+            adm->route != NULL ? adm->route : routes_find(adm->http.method, adm->http.path);
     }
     adm->req.protocol = adm->route != NULL ? adm->route->protocol : ROUTES_DEFAULT_PROTOCOL;
 }
@@ -90,6 +92,8 @@ static void identify(admission *adm) {
     const bool has_scope = key != KEYS_NONE && !srv->options.shares_cache;
     const bool is_isolated = has_scope && keys_are_several(srv->keys);
     adm->lacks_key = has_keys && key == KEYS_NONE;
+    adm->req.responses =
+        adm->lacks_key ? NULL : response_stores_at(srv->responses, has_keys ? key : 0);
     adm->req.who = (requester){.scope = has_scope ? keys_scope(srv->keys, key) : 0,
                                .owner = is_isolated ? key : REQUEST_STATS_ALL,
                                .is_isolated = is_isolated,
@@ -285,7 +289,8 @@ static error_code start(server *srv, error_info *err) {
     srv->mem = arena_create();
     TRY(srv->mem != NULL ? keys_create(srv->mem, options, &srv->keys, err) : error_memory(err));
     srv->stats = request_stats_create(keys_count(srv->keys));
-    if (srv->stats == NULL) {
+    srv->responses = response_stores_create(keys_count(srv->keys));
+    if (srv->stats == NULL || srv->responses == NULL) {
         return error_memory(err);
     }
     TRY(read_prefix(srv, err));
@@ -319,6 +324,7 @@ void server_destroy(server *srv) {
         http_server_destroy(srv->http);
         idle_unload_destroy(srv->idle);
         request_stats_destroy(srv->stats);
+        response_stores_destroy(srv->responses);
         arena_destroy(srv->mem);
         mem_free(srv);
     }

@@ -159,7 +159,11 @@ class Messages(Client):
         return [{"role": "user", "content": blocks}]
 
     def ask(self, **fields):
-        fields = {"messages": self.history, "max_tokens": 4000} | fields
+        fields = {
+            "messages": self.history,
+            "max_tokens": 4000,
+            "thinking": {"type": "adaptive"},
+        } | fields
         if self.is_streamed:
             with self.sdk.messages.stream(**fields) as stream:
                 message = stream.get_final_message()

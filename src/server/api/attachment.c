@@ -59,6 +59,10 @@ static size_t decode_base64(char *bytes, size_t len) {
 error_code attachment_read(arena *mem, str data, str media_type, text_file *out, error_info *err) {
     *out = (text_file){0};
     const bool is_url = attachment_is_data_url(data);
+    if (has_at(data, 0, "https://") || has_at(data, 0, "http://") || has_at(data, 0, "file://") ||
+        has_at(data, 0, "gs://") || has_at(data, 0, "s3://")) {
+        return ERROR_NONE;
+    }
     if (is_url) {
         const size_t comma = str_find(data, STR(","), 0);
         if (comma == SIZE_MAX) {

@@ -44,10 +44,10 @@ static error_code read_next(void *context, value source, error_info *err) {
     return walk->read(walk->context, source, err);
 }
 
-error_code chat_builder_read_each(chat_builder *builder, const char *name, field_reader *read,
-                                  void *context, error_info *err) {
+error_code chat_builder_read_each(chat_builder *builder, value owner, const char *name,
+                                  field_reader *read, void *context, error_info *err) {
     message_walk walk = {.builder = builder, .read = read, .context = context};
-    const value messages = value_get(builder->req->body, name);
+    const value messages = value_get(owner, name);
     for (size_t i = 0; i < value_count(messages); i++) {
         const value role = value_get(value_at(messages, i), "role");
         if (!value_is_text(role, "system") && !value_is_text(role, "developer") &&
@@ -55,7 +55,7 @@ error_code chat_builder_read_each(chat_builder *builder, const char *name, field
             walk.newest = i;
         }
     }
-    return field_each(builder->req->body, name, read_next, &walk, err);
+    return field_each(owner, name, read_next, &walk, err);
 }
 
 void chat_builder_note_loss(chat_builder *builder, const char *kind, str name) {

@@ -31,9 +31,9 @@ typedef struct {
 /* Starts from the server's defaults and the settings that all chat protocols share. */
 MUST_USE error_code chat_builder_init(chat_builder *builder, api_request *req, error_info *err);
 
-/* Calls `read` on each message of the request's list `name`. The newest is the last that is a
+/* Calls `read` on each message of the list `name` of `owner`. The newest is the last that is a
  * user's or a tool's, with those that follow it. */
-MUST_USE error_code chat_builder_read_each(chat_builder *builder, const char *name,
+MUST_USE error_code chat_builder_read_each(chat_builder *builder, value owner, const char *name,
                                            field_reader *read, void *context, error_info *err);
 /* As api_request_note_loss, for "KIND NAME". */
 void chat_builder_note_loss(chat_builder *builder, const char *kind, str name);

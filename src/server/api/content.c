@@ -187,6 +187,22 @@ error_code content_add_block(chat_builder *builder, value block, void *context, 
     return ERROR_NONE;
 }
 
+void content_note_field(chat_builder *builder, value owner, const char *name, const char *label) {
+    const value given = value_get(owner, name);
+    if (value_is_set(given) && !value_is_text(given, "")) {
+        chat_builder_note_loss(builder, "field", str_from(label));
+    }
+}
+
+error_code content_add_images(chat_builder *builder, value message, error_info *err) {
+    value images = {0};
+    TRY(field_list(message, "images", &images, err));
+    for (size_t i = 0; i < value_count(images); i++) {
+        leave_note(builder, STR("images"), NOTE("An image"));
+    }
+    return ERROR_NONE;
+}
+
 error_code content_add(chat_builder *builder, value owner, const char *name, error_info *err) {
     return content_each(builder, owner, name, content_add_block, NULL, err);
 }

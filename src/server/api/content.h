@@ -13,6 +13,10 @@ typedef error_code content_reader(chat_builder *builder, value block, void *cont
  * a string as a text block. */
 MUST_USE error_code content_each(chat_builder *builder, value owner, const char *name,
                                  content_reader *read, void *context, error_info *err);
+/* Names the field `name` of `owner` as the loss "field `label`", unless it is absent or empty. */
+void content_note_field(chat_builder *builder, value owner, const char *name, const char *label);
+/* Ollama's list of images beside a message's content. */
+MUST_USE error_code content_add_images(chat_builder *builder, value message, error_info *err);
 /* Text, or a note. It takes no context. */
 content_reader content_add_block;
 MUST_USE error_code content_add(chat_builder *builder, value owner, const char *name,

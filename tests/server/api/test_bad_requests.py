@@ -70,7 +70,6 @@ WRONG = [
 ]
 UNSUPPORTED = [
     (NATIVE, "post_sampling_probs", True),
-    (CHAT, "tools", [{"type": "custom", "custom": {"name": "patch"}}]),
     (TEXT, "echo", True),
     (TEXT, "suffix", "end"),
     (TEXT, "best_of", 2),

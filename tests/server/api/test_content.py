@@ -182,3 +182,36 @@ def test_no_more_context_is_advertised_than_the_model_can_use(model, flags, n_us
         assert entry["meta"]["n_ctx"] == entry["max_input_tokens"] == n_usable
         assert server.get("/props")["default_generation_settings"]["n_ctx"] == n_usable
         server.wait_for_log(f"tell agents: +{n_usable} tokens")
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_read", "dropped"),
+    [
+        ({"reasoning_details": [{"text": "Hm"}, {"text": "m."}]}, True, None),
+        ({"reasoning_details": [{"summary": "Hmm."}], "reasoning_content": ""}, True, None),
+        ({"thinking_blocks": [{"type": "thinking", "thinking": "Hmm."}]}, True, None),
+        ({"thinking_blocks": [{"thinking": "Hmm."}], "reasoning": "Hmm."}, True, None),
+        ({"reasoning_details": [{"data": "Hmm."}]}, False, "content reasoning_details"),
+    ],
+)
+def test_a_gateways_reasoning_reaches_the_model_once(scripted, fields, is_read, dropped):
+    call, result = tool_turn(CHAT, {"type": "text", "text": "ok"})
+    prompt, named = ask(scripted(), CHAT, body_of(CHAT, user(), call | fields, result))
+    assert (prompt.count("Hmm."), named) == (is_read, dropped)
+
+
+def test_images_addresses_and_a_formats_description_are_named(scripted):
+    server = scripted()
+    prompt, named = ask(server, CHAT, body_of(CHAT, user() | {"images": ["AAAA"]}))
+    assert "An image was here" in prompt and named == "content images"
+    file = {"type": "file", "file": {"file_data": "https://example.com/a.pdf"}}
+    prompt, named = ask(server, CHAT, body_of(CHAT, user(file)))
+    assert "A document was here" in prompt and named == "content file"
+    described = {"description": "A number.", "schema": {"type": "integer"}}
+    for path, fields, name in (
+        (CHAT, {"response_format": {"json_schema": described}}, "json_schema"),
+        (RESPONSES, {"text": {"format": described}}, "text.format"),
+    ):
+        server.play(VOICES["qwen3"].reply("1"))
+        response = server.fetch("POST", path, body_of(path, user()) | fields)
+        assert response.getheader("Lockstep-Dropped") == f"field {name}.description"

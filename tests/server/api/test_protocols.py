@@ -53,8 +53,12 @@ def message_of(path, reply):
         (RESPONSES, {"input": None}, "'input'"),
         (RESPONSES, {"input": []}, "no messages"),
         (RESPONSES, {"input": [{"type": "function_call"}]}, "input[0]: 'name'"),
-        (RESPONSES, {"input": [{"type": "item_reference"}]}, "send the whole conversation"),
-        (RESPONSES, {"previous_response_id": "resp_1"}, "'previous_response_id'"),
+        (
+            RESPONSES,
+            {"input": [{"type": "item_reference", "id": "a"}]},
+            "send the whole conversation",
+        ),
+        (RESPONSES, {"previous_response_id": "resp_1"}, "'resp_1' not found"),
         (RESPONSES, {"background": True}, "'background'"),
         (RESPONSES, {"max_output_tokens": "9"}, "'max_output_tokens'"),
         (RESPONSES, {"tools": [{"type": "namespace", "tools": []}]}, "tools[0]: 'name'"),
@@ -210,7 +214,7 @@ def test_thinking_can_be_turned_off_and_given_a_budget(scripted, path):
         RESPONSES: {"reasoning": {"effort": "none"}},
         MESSAGES: {"thinking": {"type": "disabled"}, "output_config": {"effort": "high"}},
     }
-    assert prompt_for(server, path, request_for(path)).endswith("<think>\n")
+    assert prompt_for(server, path, request_for(path)).endswith("<think>\n") == (path != MESSAGES)
     assert prompt_for(server, path, request_for(path) | off[path]).endswith("</think>\n\n")
     server.play(" hm" * 50)
     reply = server.post(path, request_for(path, thinking={"type": "enabled", "budget_tokens": 8}))

@@ -15,6 +15,7 @@ SCHEMA = record(ids={"type": "array", "items": {"type": "integer"}, "uniqueItems
 GOOD, BAD = {"ids": [1, 2]}, {"ids": [1, 1, 1, 1]}
 CAUSE = '[1,1,1,1] at /ids breaks "uniqueItems": true'
 ASK = [{"role": "user", "content": "Go."}]
+THINK = {"thinking": {"type": "adaptive"}}
 QWEN = VOICES["qwen3"]
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 
@@ -41,7 +42,9 @@ def failure_of(server, path, status=500, **body):
 
 
 def conversation(protocol):
-    return {"input": ASK} if protocol == "responses" else {"messages": ASK, "max_tokens": 500}
+    return (
+        {"input": ASK} if protocol == "responses" else {"messages": ASK, "max_tokens": 500} | THINK
+    )
 
 
 @each_way

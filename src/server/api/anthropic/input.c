@@ -215,6 +215,20 @@ static error_code read_tool_choice(value choice, chat_options *options, error_in
                                     : ERROR_NONE;
 }
 
+/* At Anthropic, a model thinks only if it is asked to. Clients that do not ask set limits on tokens
+ * that leave no room for it. */
+static void settle_thinking(chat_builder *builder) {
+    const api_request *req = builder->req;
+    chat_options *options = &builder->options;
+    const bool has_own_effort =
+        options->effort.len > 0 && options->effort.ptr != req->served->chat_defaults.effort.ptr;
+    if (options->thinking == CHAT_THINKING_DEFAULT && !has_own_effort &&
+        !value_is_set(value_get(req->body, "thinking")) &&
+        !value_is_set(value_get(builder->variables, "enable_thinking"))) {
+        options->thinking = CHAT_THINKING_OFF;
+    }
+}
+
 static error_code read_options(const api_request *req, chat_options *options, error_info *err) {
     value config = {0};
     value choice = {0};
@@ -240,6 +254,7 @@ static error_code refuse_web_search(const api_request *req, error_info *err) {
 error_code anthropic_input_read(api_request *req, chat_builder *out, error_info *err) {
     TRY(chat_builder_init(out, req, err));
     TRY(read_options(req, &out->options, err));
+    settle_thinking(out);
     reader r = {.builder = out,
                 .deferred = value_dict_create(req->mem),
                 .can_defer = !has_hosted_search(value_get(req->body, "tools"))};
@@ -249,7 +264,7 @@ error_code anthropic_input_read(api_request *req, chat_builder *out, error_info 
         TRY(chat_builder_begin_role(out, STR("system"), err));
         TRY(content_add(out, req->body, "system", err));
     }
-    TRY(chat_builder_read_each(out, "messages", read_message, &r, err));
+    TRY(chat_builder_read_each(out, req->body, "messages", read_message, &r, err));
     if (value_count(value_get(req->body, "messages")) == 0) {
         return error_set(err, ERROR_INPUT, "'messages' must hold at least one message");
     }

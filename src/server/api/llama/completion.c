@@ -2,7 +2,7 @@
 #include "engine/introspect.h"
 #include "server/api/constraint.h"
 #include "server/api/foreign_fields.h"
-#include "server/api/llama/infill.h"
+#include "server/api/infill.h"
 #include "server/api/logprobs.h"
 #include "server/api/params.h"
 #include "server/api/prompts.h"

@@ -2,13 +2,17 @@
 #include "engine/introspect.h"
 #include "server/api/constraint.h"
 #include "server/api/foreign_fields.h"
+#include "server/api/infill.h"
 #include "server/api/logprobs.h"
 #include "server/api/openai/input.h"
 #include "server/api/prompts.h"
+#include "server/api/raw_input.h"
 #include "server/api/response_writer.h"
 #include "server/fields.h"
 #include "server/generate/usage.h"
 #include "server/routes.h"
+
+enum { MAX_GAPS = 128 };
 
 static const response_hooks chat_hooks;
 
@@ -75,11 +79,15 @@ static value choice_of(const response_writer *writer, const generation_event *ev
 }
 
 static value tool_call_of(const response_writer *writer, const message_part *part) {
-    const value function =
-        OBJECT(writer->mem, {"name", value_str(part->name)}, {"arguments", value_str(part->text)});
-    return OBJECT(writer->mem, {"index", fields_if(writer->stream, fields_count(part->call_index))},
-                  {"id", value_str(part->call_id)}, {"type", value_text("function")},
-                  {"function", function});
+    arena *mem = writer->mem;
+    const bool is_custom = openai_input_is_custom(writer->req, part->name);
+    const char *type = is_custom ? "custom" : "function";
+    const value text =
+        is_custom ? raw_input_read(&(raw_input){0}, mem, part->text) : value_str(part->text);
+    const value call =
+        OBJECT(mem, {"name", value_str(part->name)}, {is_custom ? "input" : "arguments", text});
+    return OBJECT(mem, {"index", fields_if(writer->stream, fields_count(part->call_index))},
+                  {"id", value_str(part->call_id)}, {"type", value_text(type)}, {type, call});
 }
 
 static value message_of(const response_writer *writer, const message_parts *parts) {
@@ -147,21 +155,32 @@ static void on_text_event(response_writer *writer, const generation_event *event
     }
 }
 
-/* Undefined for a step that this protocol does not show. */
-static value delta_of(const response_writer *writer, const part_step *step) {
+/* Undefined if the step adds nothing that the client sees. */
+static value call_piece_of(const response_writer *writer, const part_step *step, size_t output) {
     arena *mem = writer->mem;
-    const value added = value_str(step->added);
+    raw_input *input = (raw_input *)writer->adapter + output;
+    if (step->kind == STEP_OPEN) {
+        *input = (raw_input){0};
+        return tool_call_of(writer, &step->part);
+    }
+    const bool is_custom = openai_input_is_custom(writer->req, step->part.name);
+    const value added =
+        is_custom ? raw_input_read(input, mem, step->part.text) : value_str(step->added);
+    const value call = OBJECT(mem, {is_custom ? "input" : "arguments", added});
+    return fields_if(step->kind == STEP_ADD && added.string.len > 0,
+                     OBJECT(mem, {"index", fields_count(step->part.call_index)},
+                            {is_custom ? "custom" : "function", call}));
+}
+
+/* Undefined for a step that this protocol does not show. */
+static value delta_of(const response_writer *writer, const part_step *step, size_t output) {
+    arena *mem = writer->mem;
     if (step->part.kind != PART_CALL) {
         const char *key = step->part.kind == PART_TEXT ? "content" : "reasoning_content";
-        return fields_if(step->kind == STEP_ADD, OBJECT(mem, {key, added}));
+        return fields_if(step->kind == STEP_ADD, OBJECT(mem, {key, value_str(step->added)}));
     }
-    const value function = OBJECT(mem, {"arguments", added});
-    const value piece =
-        step->kind == STEP_OPEN
-            ? tool_call_of(writer, &step->part)
-            : OBJECT(mem, {"index", fields_count(step->part.call_index)}, {"function", function});
-    const value calls = fields_list_of(mem, piece);
-    return fields_if(step->kind != STEP_CLOSE, OBJECT(mem, {"tool_calls", calls}));
+    const value piece = call_piece_of(writer, step, output);
+    return fields_if(value_is_set(piece), OBJECT(mem, {"tool_calls", fields_list_of(mem, piece)}));
 }
 
 static void on_chat_event(response_writer *writer, const generation_event *event) {
@@ -177,7 +196,7 @@ static void on_chat_event(response_writer *writer, const generation_event *event
     for (size_t i = 0; event->kind == GENERATION_TEXT && i < message_parts_step_count(event->parts);
          i++) {
         const part_step step = message_parts_step_at(event->parts, i);
-        const value delta = delta_of(writer, &step);
+        const value delta = delta_of(writer, &step, event->output);
         if (value_is_set(delta) && value_is_set(held)) {
             response_writer_send(writer, chunk_of(writer, &bare, held));
         }
@@ -221,6 +240,10 @@ error_code openai_chat(api_request *req, error_info *err) {
     writer.spec.options.logprobs = writer.spec.options.n_top_logprobs > 0;
     TRY(field_bool(req->body, "logprobs", &writer.spec.options.logprobs, err));
 
+    /* For each choice, how far its open call of a custom tool has been sent. */
+    writer.adapter = arena_alloc(req->mem, writer.spec.n_choices, sizeof(raw_input));
+    TRY(writer.adapter != NULL ? ERROR_NONE : error_memory(err));
+
     chat_builder builder;
     TRY(openai_input_read(req, &builder, err));
     TRY(response_writer_set_chat(&writer, &builder, err));
@@ -229,17 +252,36 @@ error_code openai_chat(api_request *req, error_info *err) {
 
 static error_code refuse_legacy_modes(const response_writer *writer, error_info *err) {
     bool echo = false;
-    str suffix = {0};
     int64_t best_of = 1;
     TRY(field_bool(writer->req->body, "echo", &echo, err));
-    TRY(field_text(writer->req->body, "suffix", &suffix, err));
     TRY(field_int(writer->req->body, "best_of", 1, INT32_MAX, &best_of, err));
-    const char *name = echo                                       ? "echo"
-                       : suffix.len > 0                           ? "suffix"
-                       : (size_t)best_of > writer->spec.n_choices ? "best_of"
-                                                                  : NULL;
+    const char *name = echo ? "echo" : (size_t)best_of > writer->spec.n_choices ? "best_of" : NULL;
     return name == NULL ? ERROR_NONE
                         : error_set(err, ERROR_UNSUPPORTED, "'%s' is not supported", name);
+}
+
+/* With a suffix, the model fills the gap between it and each prompt, as in /infill. */
+static error_code read_gaps(api_request *req, str suffix, generation_spec *spec, error_info *err) {
+    const value body = req->body;
+    const value given = value_get(body, "prompt");
+    TRY(field_require(body, "prompt", err));
+    const bool is_list =
+        given.kind == VALUE_LIST && value_count(given) > 0 && value_at(given, 0).kind != VALUE_INT;
+    const size_t n_prompts = is_list ? value_count(given) : 1;
+    if (n_prompts > MAX_GAPS) {
+        return error_set(err, ERROR_LIMIT, "'suffix' takes at most %d prompts", MAX_GAPS);
+    }
+    generation_prompt *prompts = arena_alloc(req->mem, n_prompts, sizeof *prompts);
+    error_code code = prompts != NULL ? ERROR_NONE : error_memory(err);
+    for (size_t i = 0; i < n_prompts && code == ERROR_NONE; i++) {
+        req->body = OBJECT(req->mem, {"input_prefix", is_list ? value_at(given, i) : given},
+                           {"input_suffix", value_str(suffix)});
+        code = infill_read_prompt(req, spec->options.max_tokens, &prompts[i], &(bool){false}, err);
+    }
+    req->body = body;
+    spec->prompts = prompts;
+    spec->n_prompts = n_prompts;
+    return code == ERROR_NONE ? code : error_wrap(err, code, "'prompt' with 'suffix'");
 }
 
 error_code openai_completion(api_request *req, error_info *err) {
@@ -249,6 +291,9 @@ error_code openai_completion(api_request *req, error_info *err) {
     TRY(foreign_fields_check(req, err));
     TRY(read_top_count(&writer, "logprobs", err));
     TRY(constraint_apply(req, &writer.spec, err));
-    TRY(prompts_read_raw(req, &writer.spec, err));
+    str suffix = {0};
+    TRY(field_text(req->body, "suffix", &suffix, err));
+    TRY(suffix.len > 0 ? read_gaps(req, suffix, &writer.spec, err)
+                       : prompts_read_raw(req, &writer.spec, err));
     return response_writer_run(&writer, err);
 }

@@ -4,11 +4,10 @@
 
 #include "server/api/constraint.h"
 #include "server/api/content.h"
+#include "server/api/custom_tool.h"
 #include "server/api/responses/actions.h"
 #include "server/api/tool_choice.h"
 #include "server/fields.h"
-
-#define NOTHING_STORED "is not supported: no response is stored, so send the whole conversation"
 
 typedef error_code item_reader(responses_tools *tools, value item, error_info *err);
 
@@ -64,11 +63,10 @@ static error_code read_function_call(responses_tools *tools, value item, error_i
 
 static error_code read_custom_call(responses_tools *tools, value item, error_info *err) {
     str name = {0};
-    str input = STR("");
+    value arguments = {0};
     TRY(responses_tools_name(tools, item, &name, err));
-    TRY(field_text(item, "input", &input, err));
-    return add_call(tools->builder, item, name,
-                    OBJECT(tools->builder->req->mem, {"input", value_str(input)}), err);
+    TRY(custom_tool_arguments(tools->builder->req->mem, item, &arguments, err));
+    return add_call(tools->builder, item, name, arguments, err);
 }
 
 static error_code read_search_call(responses_tools *tools, value item, error_info *err) {
@@ -171,9 +169,6 @@ static error_code read_item(void *tools, value item, error_info *err) {
     };
     str type = STR("message");
     TRY(field_text(item, "type", &type, err));
-    if (str_is(type, "item_reference")) {
-        return error_set(err, ERROR_UNSUPPORTED, "an 'item_reference' " NOTHING_STORED);
-    }
     for (size_t i = 0; i < COUNT_OF(readers); i++) {
         if (str_is(type, readers[i].type)) {
             return readers[i].read(tools, item, err);
@@ -182,11 +177,14 @@ static error_code read_item(void *tools, value item, error_info *err) {
     return pass_over(((responses_tools *)tools)->builder, type, err);
 }
 
-static error_code refuse_stored_state(value body, error_info *err) {
-    static const char *const names[] = {"previous_response_id", "conversation", "prompt"};
+static error_code refuse_hosted_state(value body, error_info *err) {
+    static const char *const names[] = {"conversation", "prompt"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (value_is_set(value_get(body, names[i]))) {
-            return error_set(err, ERROR_UNSUPPORTED, "'%s' " NOTHING_STORED, names[i]);
+            return error_set(
+                err, ERROR_UNSUPPORTED,
+                "'%s' is not supported: send the whole conversation, or 'previous_response_id'",
+                names[i]);
         }
     }
     bool is_background = false;
@@ -195,32 +193,33 @@ static error_code refuse_stored_state(value body, error_info *err) {
                          : ERROR_NONE;
 }
 
-static error_code read_input(responses_tools *tools, value body, error_info *err) {
+static error_code read_input(responses_tools *tools, responses_items items, error_info *err) {
     chat_builder *builder = tools->builder;
+    arena *mem = builder->req->mem;
     str instructions = {0};
-    TRY(field_text(body, "instructions", &instructions, err));
+    TRY(field_text(builder->req->body, "instructions", &instructions, err));
     if (instructions.len > 0) {
         TRY(chat_builder_begin_role(builder, STR("system"), err));
         chat_builder_add_text(builder, instructions);
     }
-    TRY(field_require(body, "input", err));
-    if (value_get(body, "input").kind != VALUE_STRING) {
-        return chat_builder_read_each(builder, "input", read_item, tools, err);
-    }
-    TRY(chat_builder_begin_role(builder, STR("user"), err));
-    return content_add(builder, body, "input", err);
+    const value earlier = value_list_slice(mem, items.list, 0, items.n_earlier);
+    const value own = value_list_slice(mem, items.list, items.n_earlier, value_count(items.list));
+    const value lists = OBJECT(mem, {"the previous response's items", earlier}, {"input", own});
+    TRY(field_each(lists, "the previous response's items", read_item, tools, err));
+    return chat_builder_read_each(builder, lists, "input", read_item, tools, err);
 }
 
-error_code responses_input_read(api_request *req, chat_builder *out, responses_tools *tools,
-                                error_info *err) {
+error_code responses_input_read(api_request *req, responses_items items, chat_builder *out,
+                                responses_tools *tools, error_info *err) {
     *tools = (responses_tools){.builder = out, .origins = value_dict_create(req->mem)};
     value text = {0};
-    TRY(refuse_stored_state(req->body, err));
+    TRY(refuse_hosted_state(req->body, err));
     TRY(chat_builder_init(out, req, err));
     TRY(field_dict(req->body, "text", &text, err));
     TRY(constraint_read_format(req->mem, text, "format", &out->options, err));
+    content_note_field(out, value_get(text, "format"), "description", "text.format.description");
     TRY(responses_tools_read(tools, req->body, false, err));
-    TRY(read_input(tools, req->body, err));
+    TRY(read_input(tools, items, err));
     const value included = value_get(req->body, "include");
     for (size_t i = 0; i < value_count(included); i++) {
         if (value_is_text(value_at(included, i), "message.output_text.logprobs")) {

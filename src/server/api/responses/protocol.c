@@ -2,6 +2,7 @@
 #include "server/api/client_tool_schema.h"
 #include "server/api/client_tools.h"
 #include "server/api/responses/responses.h"
+#include "server/api/responses/stored.h"
 #include "server/fields.h"
 #include "server/routes.h"
 
@@ -47,7 +48,9 @@ static value describe_error(arena *mem, const api_error *error) {
         [FAULT_BODY_SIZE] = "request_too_large",
         [FAULT_HEAD_SIZE] = "request_too_large",
     };
-    const char *code = CODES[error->fault];
+    const bool lacks_previous =
+        str_starts_with(str_from(error->message), STR(RESPONSES_NO_PREVIOUS));
+    const char *code = lacks_previous ? "previous_response_not_found" : CODES[error->fault];
     const char *type = fault_status(error->fault) < 500 ? "invalid_request_error" : "server_error";
     const value details =
         OBJECT(mem, {"message", value_text(error->message)}, {"type", value_text(type)},

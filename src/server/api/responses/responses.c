@@ -1,10 +1,11 @@
 /* responses.c: the adapter for OpenAI's Responses API. A message's parts are its output items. */
 #include "server/api/responses/responses.h"
 
+#include "server/api/raw_input.h"
 #include "server/api/response_writer.h"
 #include "server/api/responses/actions.h"
 #include "server/api/responses/input.h"
-#include "server/api/responses/raw_input.h"
+#include "server/api/responses/truncation.h"
 #include "server/fields.h"
 #include "server/generate/usage.h"
 #include "server/routes.h"
@@ -12,6 +13,8 @@
 typedef struct {
     responses_tools tools;
     int64_t max_output_tokens; /* the request's own, or -1 */
+    bool is_stored;
+    value input_items; /* to store */
     size_t n_events;
     raw_input input; /* of the custom call that is open */
 } state;
@@ -130,7 +133,11 @@ static value response_of(const response_writer *writer, const char *status) {
                   {"created_at", value_int(writer->created_seconds)},
                   {"status", value_text(status)}, {"model", value_text(writer->req->served->name)},
                   {"output", value_list_create(mem)}, {"error", null}, {"incomplete_details", null},
-                  {"usage", null}, {"store", value_bool(false)},
+                  {"usage", null},
+                  {"store", value_bool(((const state *)writer->adapter)->is_stored)},
+                  {"previous_response_id", echo(writer, "previous_response_id", null)},
+                  {"truncation", echo(writer, "truncation", value_text("disabled"))},
+                  {"instructions", echo(writer, "instructions", null)},
                   {"metadata", echo(writer, "metadata", null)},
                   {"max_output_tokens", echo(writer, "max_output_tokens", null)},
                   {"parallel_tool_calls", echo(writer, "parallel_tool_calls", value_bool(true))},
@@ -166,6 +173,11 @@ static value whole(const response_writer *writer, const generation_event *output
     }
     value_set(mem, response, "usage", usage_of(writer));
     value_set(mem, response, "timings", usage_timings(mem, &writer->usage));
+    /* Before the client hears of the end, since its next request may come at once. */
+    const state *s = writer->adapter;
+    const bool is_stored = s->is_stored && !arena_failed(mem) &&
+                           response_store_add(writer->req->responses, response, s->input_items);
+    value_set(mem, response, "store", value_bool(is_stored));
     return response;
 }
 
@@ -304,14 +316,21 @@ error_code responses_create(api_request *req, error_info *err) {
                                          .on_event = on_event};
     response_writer writer;
     chat_builder builder;
-    state s = {.max_output_tokens = -1};
+    state s = {.max_output_tokens = -1, .is_stored = true};
     TRY(response_writer_init(&writer, req, &hooks, err));
     writer.adapter = &s;
     TRY(field_int(req->body, "max_output_tokens", 0, INT64_MAX, &s.max_output_tokens, err));
     if (s.max_output_tokens >= 0) {
         writer.spec.options.max_tokens = (size_t)s.max_output_tokens;
     }
-    TRY(responses_input_read(req, &builder, &s.tools, err));
+    TRY(field_bool(req->body, "store", &s.is_stored, err));
+    responses_items input;
+    TRY(responses_items_read(req, &input, err));
+    const value all = input.list;
+    TRY(responses_truncate(req, writer.spec.options.max_tokens, &input, err));
+    /* A chain forgets what was cut, and so can go on for ever. Other clients may refer to it. */
+    s.input_items = value_is_set(value_get(req->body, "previous_response_id")) ? input.list : all;
+    TRY(responses_input_read(req, input, &builder, &s.tools, err));
     TRY(response_writer_set_chat(&writer, &builder, err));
     return response_writer_run(&writer, err);
 }
@@ -320,7 +339,10 @@ error_code responses_count_tokens(api_request *req, error_info *err) {
     chat_builder builder;
     responses_tools tools;
     chat_turn turn;
-    TRY(responses_input_read(req, &builder, &tools, err));
+    responses_items input;
+    TRY(responses_items_read(req, &input, err));
+    TRY(responses_truncate(req, req->served->defaults.max_tokens, &input, err));
+    TRY(responses_input_read(req, input, &builder, &tools, err));
     TRY(chat_builder_prepare(&builder, NULL, &turn, err));
     const value body = OBJECT(req->mem, {"object", value_text("response.input_tokens")},
                               {"input_tokens", fields_count(turn.n_tokens)});

@@ -3,6 +3,7 @@
 
 #include "chat/tools.h"
 #include "server/api/client_tools.h"
+#include "server/api/custom_tool.h"
 #include "server/fields.h"
 
 enum { MAX_NAMESPACE_BYTES = 1024 };
@@ -120,21 +121,7 @@ static value describe(reader *r, value source, value description) {
                       value_text("To use one of these skills, first read SKILL.md in its path:"));
         add_paragraph(mem, paragraphs, fields_json(mem, skills));
     }
-    const value grammar = value_get(value_get(source, "format"), "definition");
-    if (grammar.kind == VALUE_STRING) {
-        add_paragraph(mem, paragraphs, value_text("The text of `input` must follow this grammar:"));
-        add_paragraph(mem, paragraphs, grammar);
-    }
     return fields_join(mem, paragraphs, STR("\n\n"));
-}
-
-static value raw_input_schema(arena *mem) {
-    const value input = OBJECT(mem, {"type", value_text("string")},
-                               {"description", value_text("The tool's input, as plain text")});
-    const value properties = OBJECT(mem, {"input", input});
-    return OBJECT(mem, {"type", value_text("object")}, {"properties", properties},
-                  {"required", fields_list_of(mem, value_text("input"))},
-                  {"additionalProperties", value_bool(false)});
 }
 
 static error_code add_tool(reader *r, value source, tool_kind kind, error_info *err) {
@@ -159,13 +146,16 @@ static error_code add_tool(reader *r, value source, tool_kind kind, error_info *
     value_set_str(mem, r->tools->origins, flat_name,
                   OBJECT(mem, {"kind", value_int(kind)}, {"name", value_str(name)},
                          {"namespace", space_name}));
-    client_tool given = {value_get(source, "description"), kind == TOOL_CUSTOM
-                                                               ? raw_input_schema(mem)
-                                                               : value_get(source, "parameters")};
+    client_tool given = {value_get(source, "description"), value_get(source, "parameters")};
+    bool is_bound = false;
+    if (kind == TOOL_CUSTOM) {
+        TRY(custom_tool_read(builder, source, &given.description, &given.parameters, &is_bound,
+                             err));
+    }
     client_tools_find(builder->req, type, &given);
     const value tool = chat_builder_make_tool(
         mem, flat_name, describe(r, source, given.description), given.parameters);
-    tools_copy_strict(mem, tool, source);
+    tools_copy_strict(mem, tool, is_bound ? OBJECT(mem, {"strict", value_bool(true)}) : source);
     /* Without a search of the client's, nothing would ever load a deferred tool. */
     if (r->is_late) {
         chat_builder_add_late_tool(builder, tool);

@@ -1,10 +1,13 @@
 """What is particular to the Messages API, and to what Claude Code sends."""
 
 import pytest
+from support.places import shared_data
+from support.server import Server
 from support.voices import VOICES, each_family
 
 PATH = "/v1/messages"
 USER = {"role": "user", "content": "Hi"}
+THINK = {"thinking": {"type": "adaptive"}}
 QWEN = VOICES["qwen3"]
 COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}}
 
@@ -47,7 +50,7 @@ def test_a_stop_sequence_is_named(scripted):
 def test_a_stop_sequence_ends_only_the_answer(scripted, family):
     server, voice = scripted(family), VOICES[family]
     thought = "I will write END.\n\nThen more."
-    body = {"messages": [USER], "stop_sequences": ["END", "\n\n", "final", "think"]}
+    body = {"messages": [USER], "stop_sequences": ["END", "\n\n", "final", "think"]} | THINK
     for said, kept, stop in [("One END two", "One ", "END"), ("One EN", "One EN", None)]:
         server.play(*[voice.reply(said, thought=thought)] * 2)
         reply = server.post(PATH, body)
@@ -61,7 +64,7 @@ def test_a_stop_sequence_ends_only_the_answer(scripted, family):
 def test_a_stop_sequence_of_white_space_ends_the_answer_at_once(scripted):
     server = scripted()
     server.play(QWEN.reply("One" + "\n" * 400 + "two"))
-    reply = server.post(PATH, messages=[USER], stop_sequences=["\n\n"])
+    reply = server.post(PATH, THINK, messages=[USER], stop_sequences=["\n\n"])
     assert reply["content"][-1] == text("One") and reply["usage"]["output_tokens"] < 20
 
 
@@ -69,7 +72,7 @@ def test_text_that_might_begin_a_stop_sequence_comes_before_the_call(scripted):
     server = scripted()
     server.play(QWEN.reply("One EN", ("count", {"n": 5})))
     tools = [{"name": "count", "input_schema": COUNT}]
-    reply = server.post(PATH, messages=[USER], tools=tools, stop_sequences=["END", "5"])
+    reply = server.post(PATH, THINK, messages=[USER], tools=tools, stop_sequences=["END", "5"])
     assert reply["content"][1] == text("One EN") and reply["content"][2]["input"] == {"n": 5}
 
 
@@ -172,3 +175,17 @@ def test_blocks_from_anthropics_own_models_are_accepted(scripted):
 def test_the_sdk_lists_the_model(scripted):
     with scripted().anthropic() as client:
         assert [model.display_name for model in client.models.list()] == ["scripted"]
+
+
+def test_a_request_thinks_only_if_it_or_the_flag_asks(model):
+    template = shared_data(f"templates/{VOICES['qwen3'].template}.jinja")
+    cases = [{}, THINK, {"reasoning_effort": "low"}]
+    for flag, expected in ("auto", [False, True, True]), ("on", [True] * 3):
+        flags = "--chat-template-file", template, "--reasoning", flag
+        with Server("-m", model, "-c", 256, "-t", 1, *flags) as server:
+
+            def count(fields):
+                return server.post("/v1/messages/count_tokens", fields, messages=[USER])
+
+            off = count({"thinking": {"type": "disabled"}})
+            assert [count(fields) != off for fields in cases] == expected

@@ -1,5 +1,7 @@
 """/infill lays out its prompt as llama-server does, and fits it to the context."""
 
+import pytest
+
 FILES = [{"filename": "a.py", "text": "import os\n"}, {"text": "x = 1\n"}]
 
 
@@ -50,3 +52,19 @@ def test_an_editor_can_cut_the_reply_short(scripted):
     chunks = server.stream("/infill", body, n_indent=2)
     assert "".join(chunk["content"] for chunk in chunks) == "b()\n    c()\n  d()\n"
     assert server.post("/infill", body, t_max_predict_ms=1)["content"] == " b" * 200 + "\n"
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_completion_with_a_suffix_fills_the_gap(scripted):
+    server = scripted()
+    server.play(*["b<|file_sep|>never"] * 4)
+    server.post("/infill", input_prefix="a", input_suffix="c")
+    with server.openai() as client:
+        create = client.completions.create
+        assert create(model="m", prompt="a", suffix="c").choices[0].text == "b"
+        assert len(create(model="m", prompt=["a", "a"], suffix="c").choices) == 2
+    assert [turn.prompt for turn in server.turns] == [server.turns[0].prompt] * 4
+    status, reply = scripted("llama3").request(
+        "POST", "/v1/completions", {"prompt": "a", "suffix": "c"}
+    )
+    assert status == 400 and "'suffix'" in reply["error"]["message"]

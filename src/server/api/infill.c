@@ -2,7 +2,7 @@
  *
  *   [REPO myproject \n]  [FILE name \n text]...  [FILE filename \n]
  *   PREFIX input_prefix prompt  SUFFIX input_suffix  MIDDLE */
-#include "server/api/llama/infill.h"
+#include "server/api/infill.h"
 
 #include "engine/introspect.h"
 #include "server/api/info.h"

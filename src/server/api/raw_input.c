@@ -1,5 +1,5 @@
 /* raw_input.c: the text is the second JSON string of the arguments, after the key. */
-#include "server/api/responses/raw_input.h"
+#include "server/api/raw_input.h"
 
 #include "base/json.h"
 #include "server/fields.h"
