@@ -137,6 +137,16 @@ static double strain(world *w, const workload *load) {
     return one_reply(w, load);
 }
 
+/* Rows cost 0.6 steps more, which they reach in `size` stages of 20 tokens. */
+static double creeping(world *w, const workload *load) {
+    one_reply(w, &(workload){.skill = load->skill, .size = 600});
+    for (size_t i = 0; i < load->size; i++) {
+        w->machine.row += 0.6 / (double)load->size;
+        add_new_reply(w, (job){10, .n_reply = 20}, load->skill, &(account){0});
+    }
+    return add_new_reply(w, (job){10, .n_reply = 600}, load->skill, &(account){0});
+}
+
 /* Rows cost a whole step from the start. */
 static double dear_rows(world *w, const workload *load) {
     w->machine.row += 1;
@@ -224,6 +234,8 @@ const workload WORKLOADS[] = {
     {"contexts", contexts, 0.75f, .size = 50000},
     {"relief", relief, 0.8f, .size = 800},
     {"strain", strain, 0.8f, .size = 600},
+    {"mild-strain", creeping, 0.55f, .size = 1},
+    {"slow-strain", creeping, 0.55f, .size = 40},
     {"dear-rows", dear_rows, 0.85f, .size = 100},
     {"decaying", decaying, 0.8f, .size = 1000},
     {"good-long-prompt", long_prompt, 0.8f, .size = 20000},

@@ -181,12 +181,16 @@ TEST(test_a_drafter_that_keeps_failing_costs_next_to_nothing) {
     expect_no_misses();
 }
 
-static double speed_on(const char *name, drafter_costs costs) {
+static const workload *workload_named(const char *name) {
     const workload *load = WORKLOADS;
     while (strcmp(load->name, name) != 0) {
         load++;
     }
-    return workload_speed(load, CPU, costs, 0, 40);
+    return load;
+}
+
+static double speed_on(const char *name, drafter_costs costs) {
+    return workload_speed(workload_named(name), CPU, costs, 0, 40);
 }
 
 TEST(test_one_very_slow_first_call_does_not_hide_a_good_drafter) {
@@ -196,6 +200,27 @@ TEST(test_one_very_slow_first_call_does_not_hide_a_good_drafter) {
 
 TEST(test_a_slow_drafter_does_not_read_a_long_first_prompt) {
     expect_at_least(speed_on("useless-long-prompt", TWIN), 0.99, "a twin");
+    expect_no_misses();
+}
+
+TEST(test_drafting_stops_when_rows_become_dear) {
+    const drafter_costs drafters[] = {HEAD, BLOCK, MODEL};
+    for (size_t n = 0; n < COUNT_OF(drafters); n++) {
+        expect_at_least(speed_on("strain", drafters[n]), 0.97, "drafter %zu", n);
+        for (uint64_t seed = 0; seed < 10; seed++) {
+            expect_at_least(workload_speed(workload_named("strain"), GPU, drafters[n], seed, 1),
+                            0.9, "drafter %zu, one reply with deep drafts", n);
+        }
+    }
+    expect_at_least(speed_on("mild-strain", BLOCK), 0.97, "a little dearer");
+    expect_at_least(speed_on("slow-strain", BLOCK), 0.97, "dearer by degrees");
+    expect_no_misses();
+}
+
+TEST(test_finding_that_a_drafter_does_not_pay_costs_little) {
+    expect_at_least(speed_on("good-first", TWIN), 0.95, "a twin's first reply");
+    expect_at_least(speed_on("decline", HEAD), 0.96, "a head that turns useless");
+    expect_at_least(speed_on("useless-long-prompt", HEAD), 0.94, "a head on a long first prompt");
     expect_no_misses();
 }
 
@@ -227,6 +252,8 @@ int main(void) {
         cmocka_unit_test(test_a_drafter_that_keeps_failing_costs_next_to_nothing),
         cmocka_unit_test(test_one_very_slow_first_call_does_not_hide_a_good_drafter),
         cmocka_unit_test(test_a_slow_drafter_does_not_read_a_long_first_prompt),
+        cmocka_unit_test(test_drafting_stops_when_rows_become_dear),
+        cmocka_unit_test(test_finding_that_a_drafter_does_not_pay_costs_little),
         cmocka_unit_test(test_scarce_rows_go_to_the_likeliest_drafts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

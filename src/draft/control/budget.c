@@ -22,11 +22,13 @@ enum {
 
 /* Shares of the time. */
 static const double PROBE_SHARE = 0.01, TRIAL_SHARE = 0.005;
-/* The most that a trial may take, of the longest that the reply can, for a drafter that is new or
- * expected to pay. For any other it is TRIAL_SHARE. */
+/* The most that a trial may take, of the longest that the reply can, for a drafter that is new
+ * and small, or expected to pay. For any other it is TRIAL_SHARE. */
 static const double PROMISING_TRIAL_SHARE = 0.1;
+/* In steps: a drafter that takes longer to read one entry is about half as large as the model. */
+static const double MAX_ENTRY_STEPS = 0.06;
 /* In steps: savings raise the credit only so far, and a drafter that has lost as much rests. */
-static const double MAX_CREDIT_STEPS = 6;
+static const double MAX_CREDIT_STEPS = 4;
 /* The acceptance of a drafter at its best. */
 static const float BEST_RATE = 0.9f;
 
@@ -77,7 +79,8 @@ static double saving_ns(const budget_inputs *in) {
 }
 
 static bool fits_trial(const budget_inputs *in, double backlog_ns) {
-    const bool is_promising = in->runner->n_scored == 0 || saving_ns(in) > 0;
+    const bool is_small = runner_entry_ns(in->runner) < MAX_ENTRY_STEPS * in->step->costs->ns[0];
+    const bool is_promising = in->runner->n_scored == 0 ? is_small : saving_ns(in) > 0;
     return backlog_ns <= (is_promising ? PROMISING_TRIAL_SHARE : TRIAL_SHARE) *
                              (double)ledger_room(in->request->ledger) * plain_ns(in);
 }

@@ -40,12 +40,13 @@ void cost_filter_forget(cost_filter *f, double share) {
     }
 }
 
-static void start(cost_filter *f, const double *amounts, double duration_ns) {
+void cost_filter_restart(cost_filter *f, const double *amounts, double duration_ns) {
     const cost_prior *p = f->prior;
     const double unit = duration_ns / dot(p->shares, amounts, p->n_terms);
     for (size_t i = 0; i < p->n_terms; i++) {
         f->costs_ns[i] = unit * p->shares[i];
     }
+    f->jump = 0;
     cost_filter_forget(f, 1);
 }
 
@@ -63,7 +64,7 @@ void cost_filter_observe(cost_filter *f, const double *amounts, double duration_
     duration_ns = fmax(duration_ns, 1);
     /* A second time that is far shorter shows that the first was mostly warm-up. */
     if (f->n_times == 0 || (f->n_times == 1 && duration_ns < cost_filter_predict(f, amounts) / 2)) {
-        start(f, amounts, duration_ns);
+        cost_filter_restart(f, amounts, duration_ns);
     }
     const double drift = DRIFT_PER_JITTER * f->jitter;
     cost_filter_forget(f, f->prior->forgetting);

@@ -29,6 +29,8 @@ typedef struct {
 /* `prior` must outlive it. Until the first time, all costs are 0. */
 void cost_filter_init(cost_filter *f, const cost_prior *prior);
 void cost_filter_observe(cost_filter *f, const double *amounts, double duration_ns);
+/* Goes back to the prior, scaled to fit this time. */
+void cost_filter_restart(cost_filter *f, const double *amounts, double duration_ns);
 /* Brings back `share` of the first uncertainty about each cost. */
 void cost_filter_forget(cost_filter *f, double share);
 

@@ -1,7 +1,10 @@
 /* step_times.c: one learned curve for each class of load and of length.
  *
  * Each of the first drafts has a cost of its own, since kernels work on tiles of rows; later ones
- * share costs in groups. A class starts from the curve that was last in use. */
+ * share costs in groups. A class starts from the curve that was last in use.
+ *
+ * When steps with drafts slow down, their times cannot tell whether plain steps did too, and the
+ * filter assumes so. A plain step checks that, and if it was wrong the curve is learned anew. */
 #include "draft/control/step_times.h"
 
 #include <math.h>
@@ -23,13 +26,23 @@ enum {
 static const double FIRST_ROW_COST = 0.12, MIN_ROW_COST = 0.002;
 /* What a new class forgets of the curve that it starts from. */
 static const double NEW_CLASS_FORGETTING = 0.1;
+/* Two times differ if they are this many times the usual jitter apart. */
+static const double N_JITTERS = 4;
+/* After a step that took this many times its prediction, the next has half the drafts. */
+static const double SLOW_STEP = 2;
+
+typedef struct {
+    cost_filter filter;
+    double checked_ns; /* the estimate of a plain step, when one last agreed with it */
+} step_curve;
 
 struct step_times {
     cost_prior prior;
-    cost_filter *curves; /* [N_LOADS * N_LENGTHS], touched only as they are used */
+    step_curve *curves; /* [N_LOADS * N_LENGTHS], touched only as they are used */
     bool is_started[N_LOADS * N_LENGTHS];
-    cost_filter *curve;
+    step_curve *curve;
     size_t n_sequences;
+    size_t max_drafts; /* of the next step */
     double guessed_ns;
 };
 
@@ -42,7 +55,7 @@ static size_t term_of(size_t n_drafts) {
 error_code step_times_create(size_t max_drafts, step_times **out, error_info *err) {
     ASSERT(max_drafts <= DRAFT_MAX_TOKENS);
     step_times *t = mem_alloc(1, sizeof *t);
-    cost_filter *curves = mem_resize(NULL, COUNT_OF(t->is_started), sizeof *curves);
+    step_curve *curves = mem_resize(NULL, COUNT_OF(t->is_started), sizeof *curves);
     if (t == NULL || curves == NULL) {
         mem_free(t);
         mem_free(curves);
@@ -57,7 +70,8 @@ error_code step_times_create(size_t max_drafts, step_times **out, error_info *er
     t->curve = t->curves = curves;
     t->is_started[0] = true;
     t->guessed_ns = 1;
-    cost_filter_init(t->curve, &t->prior);
+    t->curve->checked_ns = 0;
+    cost_filter_init(&t->curve->filter, &t->prior);
     *out = t;
     return ERROR_NONE;
 }
@@ -84,20 +98,21 @@ static size_t class_of(size_t n_sequences, size_t n_entries) {
 
 void step_times_select(step_times *t, size_t n_sequences, size_t n_entries) {
     const size_t index = class_of(n_sequences, n_entries);
-    cost_filter *curve = &t->curves[index];
-    if (!t->is_started[index] || (curve != t->curve && curve->n_times == 0)) {
+    step_curve *curve = &t->curves[index];
+    if (!t->is_started[index] || (curve != t->curve && curve->filter.n_times == 0)) {
         t->is_started[index] = true;
         *curve = *t->curve;
-        cost_filter_forget(curve, NEW_CLASS_FORGETTING);
+        cost_filter_forget(&curve->filter, NEW_CLASS_FORGETTING);
     }
     t->curve = curve;
     t->n_sequences = n_sequences;
 }
 
 void step_times_predict(const step_times *t, size_t max_drafts, step_costs *out) {
-    const cost_filter *curve = t->curve;
+    const cost_filter *curve = &t->curve->filter;
     out->n_sequences = t->n_sequences;
-    out->max_drafts = curve->n_times >= N_FIRST_PLAIN_STEPS ? max_drafts : 0;
+    out->max_drafts =
+        curve->n_times >= N_FIRST_PLAIN_STEPS ? size_min(max_drafts, t->max_drafts) : 0;
     double sum_ns = out->ns[0] = curve->n_times > 0 ? curve->costs_ns[0] : t->guessed_ns;
     for (size_t n = 1; n <= max_drafts; n++) {
         sum_ns += curve->costs_ns[term_of(n)];
@@ -119,17 +134,36 @@ static double time_of(const cost_filter *curve, size_t n_drafts) {
 
 double step_times_stddev(const step_times *t, size_t n_drafts, size_t n_others) {
     double slopes[MAX_COST_TERMS] = {0}; /* of the logarithm of the ratio */
-    add_amounts(n_drafts, 1 / time_of(t->curve, n_drafts), slopes);
-    add_amounts(n_others, -1 / time_of(t->curve, n_others), slopes);
-    return cost_filter_stddev(t->curve, slopes);
+    add_amounts(n_drafts, 1 / time_of(&t->curve->filter, n_drafts), slopes);
+    add_amounts(n_others, -1 / time_of(&t->curve->filter, n_others), slopes);
+    return cost_filter_stddev(&t->curve->filter, slopes);
+}
+
+static bool is_longer(const cost_filter *f, double ns, double other_ns) {
+    return ns > (1 + N_JITTERS * f->jitter) * other_ns;
+}
+
+static bool needs_check(const step_curve *curve) {
+    return is_longer(&curve->filter, curve->filter.costs_ns[0], curve->checked_ns);
 }
 
 void step_times_observe(step_times *t, size_t n_drafts, uint64_t duration_ns) {
     double amounts[MAX_COST_TERMS] = {0};
     add_amounts(n_drafts, 1, amounts);
-    cost_filter_observe(t->curve, amounts, (double)duration_ns);
+    step_curve *curve = t->curve;
+    cost_filter *f = &curve->filter;
+    const double ns = (double)duration_ns;
+    const bool is_slow = n_drafts > 0 && ns > SLOW_STEP * time_of(f, n_drafts);
+    if (n_drafts == 0 && needs_check(curve) && is_longer(f, f->costs_ns[0], ns)) {
+        cost_filter_restart(f, amounts, ns);
+    }
+    cost_filter_observe(f, amounts, ns);
+    const bool agrees = n_drafts == 0 && !is_longer(f, ns, f->costs_ns[0]);
+    curve->checked_ns = agrees ? f->costs_ns[0] : fmin(curve->checked_ns, f->costs_ns[0]);
+    t->max_drafts = needs_check(curve) ? 0 : is_slow ? n_drafts / 2 : SIZE_MAX;
 }
 
 void step_times_observe_prompt(step_times *t, size_t n_rows, uint64_t duration_ns) {
     t->guessed_ns = 1 + (double)duration_ns / (1 + (double)n_rows / PROMPT_ROWS_PER_STEP);
+    t->max_drafts = SIZE_MAX; /* such steps can check nothing */
 }

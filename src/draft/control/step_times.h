@@ -18,8 +18,8 @@ void step_times_destroy(step_times *t);
 
 /* Turns to steps of this many sequences, of this mean length. The calls below are about those. */
 void step_times_select(step_times *t, size_t n_sequences, size_t n_entries);
-/* It allows no drafts until plain steps have been timed. Before the first of those, the time of one
- * is a guess from prompts. */
+/* It allows no drafts while a plain step must be timed, and fewer after a slow step. Before the
+ * first plain step, its time is a guess from prompts. */
 void step_times_predict(const step_times *t, size_t max_drafts, step_costs *out);
 /* The standard deviation of the time with `n_drafts` over that with `n_others`, relatively. */
 double step_times_stddev(const step_times *t, size_t n_drafts, size_t n_others);
