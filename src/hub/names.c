@@ -20,6 +20,8 @@ static const kind_word UNCERTAIN[] = {
     {"eagle", HUB_FILE_EAGLE3},      {"lora", HUB_FILE_OTHER},
     {"adapter", HUB_FILE_OTHER},     {"projector", HUB_FILE_OTHER},
     {"draft", HUB_FILE_DRAFT_MODEL}, {"drafter", HUB_FILE_DRAFT_MODEL}};
+enum { ADAPTER_WORDS = 1 << 3 | 1 << 4 };
+enum { MAX_SHRINK = 8 }; /* from 16 bits for a weight to 2 */
 
 str hub_name_of(const char *path) {
     const char *slash = strrchr(path, '/');
@@ -101,7 +103,9 @@ hub_words hub_name_words(const char *text) {
     for (size_t i = 0; i < COUNT_OF(UNCERTAIN); i++) {
         words |= (hub_words)has_word(text, UNCERTAIN[i].word) << i;
     }
-    return words;
+    /* An adapter that was merged into its model is a model. */
+    const bool is_merged = has_word(text, "merged") || has_word(text, "merge");
+    return is_merged ? words & ~(hub_words)ADAPTER_WORDS : words;
 }
 
 hub_file_kind hub_name_kind(const char *path, hub_words ignored) {
@@ -129,11 +133,31 @@ hub_file_kind hub_name_kind(const char *path, hub_words ignored) {
     return HUB_FILE_MODEL;
 }
 
+/* The converter's default, which says nothing of the model's name. */
+static bool is_unnamed(const char *path) {
+    return starts_as(hub_name_of(path).ptr, "ggml-model");
+}
+
+static bool is_model_or_doubtful(const hub_file *file) {
+    return hub_name_kind(file->path, ~0u) == HUB_FILE_MODEL;
+}
+
+/* Whether a file with a name is large enough to be the same model. */
+static bool has_named_quant(const hub_listing *listing, const hub_file *unnamed) {
+    for (const hub_file *f = listing->files; f < listing->files + listing->n_files; f++) {
+        if (is_model_or_doubtful(f) && !is_unnamed(f->path) && names_quantised_type(f->path) &&
+            f->size_bytes > unnamed->size_bytes / MAX_SHRINK) {
+            return true;
+        }
+    }
+    return false;
+}
+
 hub_words hub_name_shared_words(const hub_listing *listing) {
     hub_words shared = ~0u;
-    for (size_t i = 0; i < listing->n_files; i++) {
-        if (hub_name_kind(listing->files[i].path, ~0u) == HUB_FILE_MODEL) {
-            shared &= hub_name_words(listing->files[i].path);
+    for (const hub_file *f = listing->files; f < listing->files + listing->n_files; f++) {
+        if (is_model_or_doubtful(f) && !(is_unnamed(f->path) && has_named_quant(listing, f))) {
+            shared &= hub_name_words(f->path);
         }
     }
     return shared;

@@ -138,6 +138,12 @@ def test_the_tag_picks_one_file(hub, user, tag, left_out, wanted):
         (":Q8_0", "m-q8_0-imatrix.gguf", "m-imatrix.gguf"),
         ("", "m-lora-q4_k_m.gguf", "m-lora-f16.gguf m-lora-draft-q4_k_m.gguf"),
         (":lora-q8_0", "m-lora-q8_0.gguf", "m-q8_0.gguf"),
+        (":Q4_K_M", "m-LoRA-merged.Q4_K_M.gguf", "ggml-model-f16.gguf"),
+        ("", "m-LoRA-merged.Q4_K_M.gguf", "ggml-model-f16.gguf"),
+        ("", "m-LoRA-merged.Q4_K_M.gguf", "m-f16.gguf a-lora-q4_k_m.gguf"),
+        ("", "Code-Assistant-Q4_K_M.gguf", "ggml-model-f16.gguf"),
+        ("", "ggml-model-f16.gguf", "a-lora-f16.gguf"),
+        ("", f"ggml-model-{'large' * 30}-f16.gguf", "a-lora-q8_0.gguf"),
         ("", "beagle-flora-q4_k_m.gguf", "m-q8_0.gguf"),
     ],
 )
