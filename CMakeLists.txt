@@ -33,7 +33,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   libevent libevent_pthreads libcurl libpcre2-8 libutf8proc libxxhash nettle
-                  zlib libzstd)
+                  zlib libzstd libedit)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$|/src/exec/ggml/plugin/")

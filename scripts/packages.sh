@@ -11,6 +11,7 @@ cmake                 has cmake
 pkg-config            has pkg-config
 libevent-dev          pkg-config --exists libevent libevent_pthreads
 libcurl4-openssl-dev  pkg-config --exists libcurl
+libedit-dev           pkg-config --exists libedit
 libpcre2-dev          pkg-config --exists libpcre2-8
 libutf8proc-dev       pkg-config --exists libutf8proc
 libxxhash-dev         pkg-config --exists libxxhash

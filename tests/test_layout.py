@@ -31,11 +31,23 @@ ORDER = {
 }
 PUBLIC_HEADER = "lockstep.h"  # it stands alone, so any folder may use its types
 ISO_HEADERS = [
-    *["assert", "ctype", "errno", "float", "inttypes", "limits", "math", "setjmp", "stdalign"],
+    *[
+        "assert",
+        "ctype",
+        "errno",
+        "float",
+        "inttypes",
+        "limits",
+        "locale",
+        "math",
+        "setjmp",
+        "stdalign",
+    ],
     *["stdarg", "stdatomic", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string", "time"],
 ]
 PORTABLE = re.compile(
-    r"curl/|event2/|ggml|nettle/|pcre2|utf8proc|xxhash|zlib|zstd|immintrin|arm_neon|cpuid|strings"
+    r"curl/|event2/|ggml|histedit|nettle/|pcre2|utf8proc|xxhash|zlib|zstd"
+    r"|immintrin|arm_neon|cpuid|strings"
 )
 EVERYWHERE = {"memmem", "strcasecmp", "strncasecmp"}  # POSIX, and a few lines on Windows
 SRC = ROOT / "src"

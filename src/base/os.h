@@ -134,6 +134,10 @@ const char *os_env(const char *name);   /* NULL if unset or empty */
 bool os_env_is_empty(const char *name); /* and set */
 typedef enum { OS_STDIN, OS_STDOUT, OS_STDERR } os_stream;
 bool os_is_terminal(os_stream stream);
+/* Standard input, past stdio's buffer. Waiting gives false if it is still open and silent. */
+bool os_input_wait(unsigned timeout_ms);
+/* Appends what has come, or waits for some. At the end it appends nothing. */
+MUST_USE error_code os_input_read(strbuf *out, error_info *err);
 
 /* The path of `name` in the folder of the program or library that holds this code. */
 bool os_path_beside_code(const char *name, char *out, size_t n_bytes);

@@ -1,14 +1,22 @@
 /* run.c: `lockstep run`: one reply, or a chat with a line of standard input for each turn. */
-#include <errno.h>
-
 #include "base/log.h"
 #include "base/os.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/input.h"
 #include "cli/commands/request.h"
 #include "cli/load/load.h"
 #include "engine/introspect.h"
+#include "server/api/info.h"
 #include "server/generate/usage.h"
 #include "tokenizer/markers.h"
+
+#define HELP                                                                                       \
+    "/help   Show this\n"                                                                          \
+    "/clear  Start a new chat\n"                                                                   \
+    "/exit   Quit, as does Ctrl-D\n"                                                               \
+    "Ctrl-C stops a reply. Up and Down recall earlier lines, and Ctrl-R searches them.\n"
+
+enum { TURN_BYTES = 2 * sizeof(chat_message) };
 
 typedef struct {
     arena *mem;
@@ -17,7 +25,7 @@ typedef struct {
     ls_engine *engine;
     chat_template *tmpl; /* NULL for raw completions */
     ls_request_options defaults;
-    strbuf history; /* of chat_message */
+    strbuf history; /* of chat_message: the system's, if any, then two for each turn */
     strbuf reply;
     ls_finish finish;
 } session;
@@ -29,31 +37,70 @@ static error_code remember(session *s, const char *role, str content, error_info
     return s->history.failed || arena_failed(s->mem) ? error_memory(err) : ERROR_NONE;
 }
 
-static error_code tokenize_history(const session *s, token_list *ids, error_info *err) {
-    const chat_conversation conversation = {.messages = (const void *)s->history.ptr,
-                                            .n_messages = s->history.len / sizeof(chat_message),
-                                            .variables = s->chat.variables,
-                                            .add_generation_prompt = true};
-    arena *scratch = arena_create();
-    if (scratch == NULL) {
-        return error_memory(err);
+static size_t system_bytes(const session *s) {
+    return s->f->system_prompt != NULL ? sizeof(chat_message) : 0;
+}
+
+static size_t count_turns(const session *s) {
+    return (s->history.len - system_bytes(s)) / TURN_BYTES;
+}
+
+/* Removes the oldest turns from `history`, which is the session's or a copy. */
+static void drop_turns(const session *s, size_t n_turns, strbuf *history) {
+    if (n_turns > 0) {
+        const size_t begin = system_bytes(s), end = begin + n_turns * TURN_BYTES;
+        memmove(history->ptr + begin, history->ptr + end, history->len - end);
+        strbuf_truncate(history, history->len - (end - begin));
     }
+}
+
+static error_code tokenize_history(const session *s, size_t n_dropped, token_list *ids,
+                                   error_info *err) {
+    strbuf kept = {0};
+    strbuf_add(&kept, strbuf_str(&s->history));
+    arena *scratch = arena_create();
+    error_code code = scratch == NULL || kept.failed ? error_memory(err) : ERROR_NONE;
     chat_prompt prompt;
-    error_code code = chat_render_adapted(s->tmpl, &conversation, scratch, &prompt, err);
     if (code == ERROR_NONE) {
+        drop_turns(s, n_dropped, &kept);
+        const chat_conversation conversation = {.messages = (const void *)kept.ptr,
+                                                .n_messages = kept.len / sizeof(chat_message),
+                                                .variables = s->chat.variables,
+                                                .add_generation_prompt = true};
+        code = chat_render_adapted(s->tmpl, &conversation, scratch, &prompt, err);
+    }
+    if (code == ERROR_NONE) {
+        ids->n_ids = 0;
         code = chat_tokenize(s->tmpl, &prompt, ids, err);
     }
     arena_destroy(scratch);
+    strbuf_free(&kept);
     return code;
 }
 
-static error_code tokenize_turn(session *s, str text, token_list *ids, error_info *err) {
+/* Once the reply would lack room, old turns are left out until half the context is free. What
+ * stays is then computed again, so that should not happen at every turn. */
+static error_code tokenize_turn(session *s, str text, token_list *ids, size_t *n_dropped,
+                                error_info *err) {
     if (s->tmpl == NULL) {
         const encode_options options = {.add_special = true, .parse_special = true};
         return tokenizer_encode(engine_tokenizer(s->engine), text, &options, ids, err);
     }
     TRY(remember(s, "user", text, err));
-    return tokenize_history(s, ids, err);
+    TRY(tokenize_history(s, 0, ids, err));
+    const size_t context_tokens = info_usable_context(s->engine);
+    if (ids->n_ids + size_min(s->defaults.max_tokens, context_tokens / 4) < context_tokens) {
+        return ERROR_NONE;
+    }
+    while (ids->n_ids > context_tokens / 2 && *n_dropped < count_turns(s)) {
+        TRY(tokenize_history(s, ++*n_dropped, ids, err));
+    }
+    if (*n_dropped > 0 && ids->n_ids < context_tokens) {
+        log_write(LOG_WARNING,
+                  "the context is full, so the chat forgets the oldest %zu of %zu turns",
+                  *n_dropped, count_turns(s));
+    }
+    return ERROR_NONE;
 }
 
 static bool print_event(void *context, const ls_event *event) {
@@ -101,7 +148,8 @@ static error_code generate(session *s, const token_list *ids, error_info *err) {
 static error_code take_turn(session *s, str text, error_info *err) {
     const size_t history_bytes = s->history.len;
     token_list ids = {0};
-    error_code code = tokenize_turn(s, text, &ids, err);
+    size_t n_dropped = 0;
+    error_code code = tokenize_turn(s, text, &ids, &n_dropped, err);
     if (code == ERROR_NONE) {
         code = generate(s, &ids, err);
     }
@@ -110,60 +158,49 @@ static error_code take_turn(session *s, str text, error_info *err) {
         strbuf_truncate(&s->history, history_bytes);
         return code;
     }
+    drop_turns(s, n_dropped, &s->history);
     return s->tmpl != NULL ? remember(s, "assistant", strbuf_str(&s->reply), err) : ERROR_NONE;
 }
 
-static bool read_line(strbuf *line) {
-    strbuf_truncate(line, 0);
-    int c = getchar();
-    for (; c != EOF && c != '\n'; c = getchar()) {
-        strbuf_add_char(line, (char)c);
+/* Other words after a slash are for the model, as a path or Qwen's /no_think is. */
+static error_code take_typed_line(session *s, str text, error_info *err) {
+    if (str_is(str_trim(text), "/help")) {
+        fputs(HELP, stderr);
+    } else if (str_is(str_trim(text), "/clear")) {
+        drop_turns(s, count_turns(s), &s->history);
+        fputs("This is a new chat.\n", stderr);
+    } else {
+        const error_code code = take_turn(s, text, err);
+        if (code != ERROR_LIMIT) {
+            return code;
+        }
+        log_write(LOG_ERROR, "%s", err->message); /* a person can try a shorter message */
     }
-    if (str_ends_with(strbuf_str(line), STR("\r"))) {
-        strbuf_truncate(line, line->len - 1);
-    }
-    return c != EOF || line->len > 0;
+    return ERROR_NONE;
 }
 
 static error_code converse(session *s, error_info *err) {
-    const bool is_terminal = os_is_terminal(OS_STDIN);
-    const char *cue = is_terminal ? "\n> " : "";
-    if (is_terminal) {
-        fputs("Type a message. Ctrl-C stops a reply, and Ctrl-D quits.\n", stderr);
+    input_editor *editor = NULL;
+    if (os_is_terminal(OS_STDIN)) {
+        TRY(input_editor_create(s->mem, &editor, err));
+        fputs("Type a message, or /help. Ctrl-C stops a reply, and Ctrl-D quits.\n", stderr);
     }
     strbuf line = {0};
     error_code code = ERROR_NONE;
-    for (fputs(cue, stderr); code == ERROR_NONE && read_line(&line); fputs(cue, stderr)) {
+    while (code == ERROR_NONE && input_read_line(editor, &line)) {
         str text = strbuf_str(&line);
         str_strip_prefix(&text, "\xEF\xBB\xBF");
         if (line.failed) {
             code = error_memory(err);
+        } else if (editor != NULL && str_is(str_trim(text), "/exit")) {
+            break;
         } else if (str_trim(text).len > 0) {
-            code = take_turn(s, text, err);
-        }
-        if (is_terminal && code == ERROR_LIMIT) { /* a person can try a shorter message */
-            log_write(LOG_ERROR, "%s", err->message);
-            code = ERROR_NONE;
+            code = editor != NULL ? take_typed_line(s, text, err) : take_turn(s, text, err);
         }
     }
-    fputs(is_terminal ? "\n" : "", stderr);
+    fputs(editor != NULL ? "\n" : "", stderr);
+    input_editor_destroy(editor);
     strbuf_free(&line);
-    return code;
-}
-
-static error_code read_piped(arena *mem, str *out, error_info *err) {
-    strbuf bytes = {0};
-    char block[1 << 14];
-    while (!feof(stdin) && !ferror(stdin) && !bytes.failed) {
-        strbuf_add(&bytes, (str){block, fread(block, 1, sizeof block, stdin)});
-    }
-    /* nohup leaves an input that cannot be read. */
-    const error_code code =
-        ferror(stdin) && errno != EBADF
-            ? error_set(err, ERROR_IO, "cannot read standard input: %s", strerror(errno))
-        : bytes.failed ? error_memory(err)
-                       : load_decode(mem, "standard input", strbuf_str(&bytes), out, err);
-    strbuf_free(&bytes);
     return code;
 }
 
@@ -177,7 +214,7 @@ static error_code read_prompt(arena *mem, const flags *f, str *out, error_info *
         return ERROR_NONE;
     }
     str piped;
-    TRY(read_piped(mem, &piped, err));
+    TRY(input_read_all(mem, &piped, err));
     const bool is_same = f->prompt_file != NULL && str_equal(piped, *out); /* -f /dev/stdin <FILE */
     if (str_trim(piped).len == 0 || is_same) {
         return ERROR_NONE;
