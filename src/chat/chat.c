@@ -2,8 +2,8 @@
 #include "chat/chat.h"
 
 #include "base/utf8.h"
-#include "chat/history.h"
 #include "chat/probe.h"
+#include "chat/prompt.h"
 #include "chat/template.h"
 
 const char chat_chatml_source[] =
@@ -148,15 +148,21 @@ error_code chat_render(const chat_template *tmpl, const chat_conversation *conve
 
 error_code chat_render_adapted(const chat_template *tmpl, const chat_conversation *conversation,
                                arena *mem, chat_prompt *out, error_info *err) {
-    const history_options options = {.traits = &template_variant(tmpl, conversation->tools)->traits,
-                                     .tools = conversation->tools};
+    const chat_variant *variant = template_variant(tmpl, conversation->tools);
+    const history_options options = {.traits = &variant->traits, .tools = conversation->tools};
     message_list messages;
     TRY(history_adapt(conversation->messages, conversation->n_messages, &options, mem, &messages,
                       err));
-    chat_conversation adapted = *conversation;
-    adapted.messages = messages.items;
-    adapted.n_messages = messages.count;
-    return chat_render(tmpl, &adapted, mem, out, err);
+    prompt_buffer prompt = {0};
+    const error_code code = prompt_render(variant, *conversation, messages, mem, &prompt, err);
+    const chat_prompt kept = {value_str_copy(mem, strbuf_str(&prompt.text)).string,
+                              arena_copy(mem, prompt.origins.ptr, prompt.origins.len)};
+    const bool failed = prompt.text.failed || prompt.origins.failed || arena_failed(mem);
+    prompt_free(&prompt);
+    TRY(code);
+    TRY(failed ? error_memory(err) : ERROR_NONE);
+    *out = kept;
+    return ERROR_NONE;
 }
 
 error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, token_list *out,

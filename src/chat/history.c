@@ -187,20 +187,57 @@ static void clean_messages(adapter *a) {
     }
 }
 
+static void put_name_in_text(adapter *a, chat_message *m) {
+    const str rest = m->content;
+    const bool has_label = str_starts_with(rest, m->name) &&
+                           str_starts_with(str_slice(rest, m->name.len, rest.len), STR(":"));
+    if (m->name.len > 0 && !has_label) {
+        strbuf_add(&a->scratch, m->name);
+        strbuf_add(&a->scratch, rest.len > 0 ? STR(": ") : STR(":"));
+        strbuf_add(&a->scratch, rest);
+        m->content = keep_scratch(a);
+    }
+    m->name = (str){0};
+}
+
 /* Some clients send one reply as several messages: its reasoning, its text, each of its calls. */
 static void join_replies(adapter *a) {
     const bool takes_two = !a->traits->needs_alternation && !a->quirks->needs_joined_replies;
+    str speaker = {0};
     for (size_t i = 0; i < a->in.count; i++) {
         const chat_message *m = &a->in.items[i];
         chat_message *last = last_out(a);
         if (!has_role(last, "assistant") || !has_role(m, "assistant") ||
             (takes_two && last->content.len > 0 && last->n_tool_calls + m->n_tool_calls == 0)) {
             put(a, *m);
+            speaker = m->name;
             continue;
         }
-        append_content(a, last, m->content);
+        chat_message part = *m;
+        if (!str_equal(part.name, speaker)) {
+            put_name_in_text(a, &part);
+        }
+        speaker = m->name;
+        append_content(a, last, part.content);
         last->reasoning = join(a, &a->reasoning, last->reasoning, m->reasoning);
         last->n_tool_calls += m->n_tool_calls;
+    }
+}
+
+/* A name stays a field only where the template shows it and no later pass joins the message to
+ * another. A result's name is its tool's, which the call has told. */
+static void place_names(adapter *a) {
+    const chat_traits *t = a->traits;
+    for (size_t i = 0; i < a->in.count; i++) {
+        put(a, a->in.items[i]);
+        chat_message *m = last_out(a);
+        const bool is_shown =
+            is_instruction(m) ? t->shows_system_name && i == 0 && t->keeps_system_in_tool_loop
+            : has_role(m, "assistant") ? t->shows_assistant_name
+                                       : t->shows_user_name && !t->needs_alternation;
+        if (!is_shown && !has_role(m, "tool")) {
+            put_name_in_text(a, m);
+        }
     }
 }
 
@@ -343,6 +380,17 @@ static void pair_results(adapter *a) {
     }
 }
 
+static void separate_text_from_calls(adapter *a) {
+    for (size_t i = 0; i < a->in.count; i++) {
+        chat_message m = a->in.items[i];
+        if (m.n_tool_calls > 0 && m.content.len > 0) {
+            put(a, (chat_message){.role = m.role, .content = m.content, .name = m.name});
+            m.content = (str){0};
+        }
+        put(a, m);
+    }
+}
+
 /* The order of turns */
 
 /* Qwen's templates take a user's message in these tags for a tool's. */
@@ -460,9 +508,13 @@ error_code history_adapt(const chat_message *messages, size_t n_messages,
                  .calls = arena_alloc(mem, n_calls + 1, sizeof *a.calls)};
     run_pass(&a, clean_messages, 0);
     run_pass(&a, join_replies, 0);
+    run_pass(&a, place_names, 0);
     run_pass(&a, place_reasoning, 0);
     run_pass(&a, place_instructions, 0);
     run_pass(&a, a.quirks->needs_tools_in_text ? spell_out_tools : pair_results, n_calls);
+    if (traits->drops_text_before_calls) {
+        run_pass(&a, separate_text_from_calls, 0);
+    }
     run_pass(&a, open_with_user, 0);
     if (traits->needs_alternation) {
         run_pass(&a, alternate, 0);

@@ -2,90 +2,20 @@
 #include "chat/probe.h"
 
 #include "base/json.h"
+#include "chat/probe_schemas.h"
+#include "chat/prober.h"
 
 static const char TOOLS[] =
     "[{\"type\": \"function\", \"function\": {\"name\": \"zq_tool\", \"description\": \"zq_about\","
     "\"parameters\": {\"type\": \"object\", \"properties\": {\"zq_key\": {\"type\": \"string\","
     "\"description\": \"A key\"}}, \"required\": [\"zq_key\"]}}}]";
 
-#define TEXT(literal)                                                                              \
-    { literal, sizeof(literal) - 1 }
-
-static const chat_tool_call CALLS[] = {
-    {TEXT("zqid00001"), TEXT("zq_tool"), TEXT("{\"zq_key\": \"zq_first\"}")},
-    {TEXT("zqid00002"), TEXT("zq_tool"), TEXT("{\"zq_key\": \"zq_second\"}")},
-    {TEXT("zq_a_longer_id"), TEXT("zq_tool"), TEXT("{\"zq_key\": \"zq_first\"}")},
-};
-
-/* A probe is a string, in which each letter stands for a message. */
-static const struct {
-    char letter;
-    chat_message message;
-} MESSAGES[] = {
-    {'s', {.role = TEXT("system"), .content = TEXT("zq_system")}},
-    {'l', {.role = TEXT("system"), .content = TEXT("zq_late")}},
-    {'d', {.role = TEXT("developer"), .content = TEXT("zq_late")}},
-    {'x', {.role = TEXT("zq_nobody"), .content = TEXT("zq_late")}},
-    {'u', {.role = TEXT("user"), .content = TEXT("zq_user")}},
-    {'a', {.role = TEXT("assistant"), .content = TEXT("zq_text")}},
-    {'h', {.role = TEXT("assistant"), .content = TEXT("zq_text"), .reasoning = TEXT("zq_thought")}},
-    {'c', {.role = TEXT("assistant"), .tool_calls = CALLS, .n_tool_calls = 1}},
-    {'p', {.role = TEXT("assistant"), .tool_calls = CALLS, .n_tool_calls = 2}},
-    {'i', {.role = TEXT("assistant"), .tool_calls = CALLS + 2, .n_tool_calls = 1}},
-    {'t',
-     {.role = TEXT("assistant"),
-      .content = TEXT("zq_text"),
-      .tool_calls = CALLS,
-      .n_tool_calls = 1}},
-    {'b',
-     {.role = TEXT("assistant"), .reasoning = TEXT("\n"), .tool_calls = CALLS, .n_tool_calls = 1}},
-    {'r',
-     {.role = TEXT("tool"),
-      .content = TEXT("zq_result"),
-      .name = TEXT("zq_tool"),
-      .tool_call_id = TEXT("zqid00001")}},
-};
-
-typedef struct {
-    const chat_variant *variant;
-    arena *mem;
-    value tools;
-    value variables;
-    bool out_of_memory;
-} prober;
-
 static bool contains(str text, const char *part) {
     return str_find(text, str_from(part), 0) != SIZE_MAX;
 }
 
-/* Empty if the template refuses. */
-static str render(prober *p, const char *letters) {
-    chat_message messages[8];
-    size_t n_messages = 0;
-    bool has_tools = false;
-    for (const char *letter = letters; *letter != '\0'; letter++) {
-        for (size_t i = 0; i < COUNT_OF(MESSAGES); i++) {
-            if (MESSAGES[i].letter == *letter) {
-                messages[n_messages++] = MESSAGES[i].message;
-                has_tools |= MESSAGES[i].message.n_tool_calls > 0;
-            }
-        }
-    }
-    const chat_conversation conversation = {.messages = messages,
-                                            .n_messages = n_messages,
-                                            .tools = has_tools ? p->tools : (value){0},
-                                            .variables = p->variables,
-                                            .add_generation_prompt = true};
-    const jinja_limits limits = {.n_steps = 1000000, (size_t)32 << 20, (size_t)1 << 20};
-    chat_prompt prompt = {STR(""), NULL};
-    error_info ignored;
-    p->out_of_memory |= template_render(p->variant, &conversation, limits, p->mem, &prompt,
-                                        &ignored) == ERROR_MEMORY;
-    return prompt.text;
-}
-
 static bool shows(prober *p, const char *letters, const char *text) {
-    return contains(render(p, letters), text);
+    return contains(prober_render(p, letters), text);
 }
 
 static str after(str text, const char *part) {
@@ -94,7 +24,7 @@ static str after(str text, const char *part) {
 }
 
 static const chat_syntax *find_syntax(prober *p) {
-    const str text = render(p, "ucr");
+    const str text = prober_render(p, "ucr");
     char *dense = arena_alloc(p->mem, text.len + 1, 1);
     size_t len = 0;
     for (size_t i = 0; dense != NULL && i < text.len; i++) {
@@ -106,7 +36,7 @@ static const chat_syntax *find_syntax(prober *p) {
 }
 
 static str find_call_gap(prober *p) {
-    const str rest = after(render(p, "utr"), "zq_text");
+    const str rest = after(prober_render(p, "utr"), "zq_text");
     size_t len = 0;
     while (len < rest.len && rest.ptr[len] == '\n') {
         len++;
@@ -116,8 +46,8 @@ static str find_call_gap(prober *p) {
 
 /* Many templates print whatever role they get: that is not knowing it. */
 static bool knows_developer(prober *p, const char *letters, const char *with_unknown_role) {
-    const str text = render(p, letters);
-    const str other = render(p, with_unknown_role);
+    const str text = prober_render(p, letters);
+    const str other = prober_render(p, with_unknown_role);
     const size_t role = str_find(other, STR("zq_nobody"), 0);
     const bool is_echo = role != SIZE_MAX && str_starts_with(text, str_slice(other, 0, role)) &&
                          str_ends_with(text, after(other, "zq_nobody")) && text.len == other.len;
@@ -126,7 +56,7 @@ static bool knows_developer(prober *p, const char *letters, const char *with_unk
 }
 
 static bool shows_late(prober *p, const char *letters, const char *earlier) {
-    const str text = render(p, letters);
+    const str text = prober_render(p, letters);
     return contains(text, "zq_system") && contains(after(text, earlier), "zq_late");
 }
 
@@ -138,15 +68,15 @@ static void probe_roles(prober *p, chat_traits *t) {
     t->takes_late_system =
         shows_late(p, "sualu", "zq_text") && (!has_calls || shows_late(p, "sucrl", "zq_result"));
     t->keeps_system_in_tool_loop = !has_calls || shows(p, "sucr", "zq_system");
-    const str with_unknown_role = render(p, "uaxu");
+    const str with_unknown_role = prober_render(p, "uaxu");
     t->loses_unknown_role = with_unknown_role.len > 0 && !contains(with_unknown_role, "zq_late");
-    t->needs_user = render(p, "s").len == 0;
-    t->needs_alternation = render(p, "uu").len == 0;
+    t->needs_user = prober_render(p, "s").len == 0;
+    t->needs_alternation = prober_render(p, "uu").len == 0;
 }
 
 static str render_with_effort(prober *p, const char *effort) {
     value_set(p->mem, p->variables, "reasoning_effort", value_text(effort));
-    return render(p, "u");
+    return prober_render(p, "u");
 }
 
 /* A template may refuse a level that it does not know, print it, or pass over it. */
@@ -179,16 +109,63 @@ static void probe_thinking(prober *p, chat_traits *t) {
     p->variables = value_dict_create(p->mem);
 }
 
+static void probe_names(prober *p, chat_traits *t) {
+    t->shows_system_name = shows(p, "Su", "zq_name");
+    t->shows_user_name = shows(p, "U", "zq_name");
+    t->shows_assistant_name = shows(p, "uAu", "zq_name");
+}
+
+static str first_tag(const char *markup) {
+    const str text = str_from(markup);
+    const size_t end = str_find(text, STR(">"), 0);
+    return markup[0] == '<' && end != SIZE_MAX ? str_slice(text, 0, end + 1) : STR("");
+}
+
+/* Many templates cut reasoning out of a reply's text, wherever its markers are. */
+static void probe_markers(prober *p, const chat_traits *t, const reasoning_syntax *syntax,
+                          str lost[2]) {
+    const str open = first_tag(syntax->open), close = first_tag(syntax->close);
+    const char *text = arena_printf(p->mem, "a %.*s b %.*s c %.*s d", STR_ARG(open), STR_ARG(close),
+                                    STR_ARG(open));
+    if (text == NULL) {
+        return;
+    }
+    const chat_message question = {.role = STR("user"), .content = STR("zq_user")};
+    const chat_message reply = {.role = STR("assistant"),
+                                .content = str_from(text),
+                                .reasoning = syntax == t->reasoning ? STR("") : (str){0}};
+    const chat_message messages[] = {question, reply, question};
+    if (shows(p, "uau", "zq_text") &&
+        !contains(prober_render_messages(p, messages, COUNT_OF(messages), (value){0}), text)) {
+        lost[0] = open;
+        lost[1] = close;
+    }
+}
+
+/* What the template needs before it renders anything, and so before the other probes. */
+static void probe_needs(prober *p, chat_traits *in_use) {
+    if (prober_render(p, "u").len == 0) {
+        in_use->needs_tool_list = true;
+        in_use->needs_tool_list = prober_render(p, "u").len > 0;
+    }
+    in_use->needs_reasoning_field =
+        prober_render(p, "uau").len == 0 && prober_render(p, "uhu").len > 0;
+}
+
 static void probe_calls(prober *p, chat_traits *t) {
     t->call_gap = find_call_gap(p);
-    t->needs_short_ids = render(p, "uir").len == 0;
+    t->drops_text_before_calls =
+        t->syntax->history.preamble.call == NULL && !shows(p, "utr", "zq_text");
+    t->schemas = probe_schemas(p);
+    t->needs_short_ids = prober_render(p, "uir").len == 0;
     t->takes_parallel_calls = shows(p, "uprr", "zq_second");
     t->takes_orphan_result = shows(p, "uar", "zq_result") && !t->needs_alternation;
 
     value_set(p->mem, p->variables, "enable_thinking", value_bool(false));
-    const str header = after(render(p, "u"), "zq_user");
-    t->needs_blank_reasoning = !str_starts_with(after(render(p, "ucr"), "zq_user"), header) &&
-                               str_starts_with(after(render(p, "ubr"), "zq_user"), header);
+    const str header = after(prober_render(p, "u"), "zq_user");
+    t->needs_blank_reasoning =
+        !str_starts_with(after(prober_render(p, "ucr"), "zq_user"), header) &&
+        str_starts_with(after(prober_render(p, "ubr"), "zq_user"), header);
 }
 
 error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
@@ -200,14 +177,23 @@ error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
     p.variables = value_dict_create(p.mem);
     /* So that the developer's role reaches the template. */
     variant->traits = (chat_traits){.syntax = &SYNTAX_GENERIC, .knows_developer = true};
+    probe_needs(&p, &variant->traits);
 
-    chat_traits t = {.source = variant->source, .syntax = find_syntax(&p), .call_gap = STR("\n")};
+    chat_traits t = variant->traits;
+    t.source = variant->source;
+    t.syntax = find_syntax(&p);
+    t.call_gap = STR("\n");
     t.reasoning = syntax_find_reasoning(t.syntax, variant->source);
     t.has_thinking_switch = contains(variant->source, "enable_thinking");
     t.reads_reasoning = contains(variant->source, "reasoning_content");
     t.takes_parallel_calls = t.takes_orphan_result = true;
     probe_roles(&p, &t);
+    probe_names(&p, &t);
     probe_thinking(&p, &t);
+    probe_markers(&p, &t, &REASONING_THINK, t.lost_markers);
+    if (t.reasoning != NULL && t.reasoning != &REASONING_THINK && !t.reasoning->is_message) {
+        probe_markers(&p, &t, t.reasoning, t.lost_markers + 2);
+    }
     if (t.syntax != &SYNTAX_GENERIC) {
         probe_calls(&p, &t);
     }

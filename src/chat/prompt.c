@@ -1,11 +1,10 @@
-/* prompt.c: rendering, and three repairs around it.
+/* prompt.c: rendering, and the repairs around it.
  *
  * - The text before a message's calls is put in afterwards, where the template mistreats it.
- * - A marker that the template refuses in a reply is hidden from it.
- * - A template that fails on a tool's schema gets a plainer one. */
+ * - The effort becomes the nearest that the template takes.
+ * - A marker that the template refuses or loses in a reply is hidden from it.
+ * - A template that fails on a tool's schema, or shows only part of it, gets it reshaped. */
 #include "chat/prompt.h"
-
-#include "chat/tools.h"
 
 #define HIDDEN '\xFF' /* stands for '<'; it is never part of UTF-8 */
 
@@ -35,7 +34,7 @@ void prompt_free(prompt_buffer *prompt) {
 }
 
 static bool hide_marker(arena *mem, str marker, str *text) {
-    size_t at = str_find(*text, marker, 0);
+    size_t at = marker.len > 0 ? str_find(*text, marker, 0) : SIZE_MAX;
     char *copy = at != SIZE_MAX ? arena_copy(mem, text->ptr, text->len) : NULL;
     for (; copy != NULL && at != SIZE_MAX; at = str_find(*text, marker, at + 1)) {
         copy[at] = HIDDEN;
@@ -51,6 +50,30 @@ static void reveal_markers(prompt_buffer *prompt) {
             prompt->origins.ptr[i] = ORIGIN_USER;
         }
     }
+}
+
+static void remove_name_guards(prompt_buffer *prompt) {
+    size_t len = 0;
+    for (size_t i = 0; i < size_min(prompt->text.len, prompt->origins.len); i++) {
+        prompt->origins.ptr[len] = prompt->origins.ptr[i];
+        prompt->text.ptr[len] = prompt->text.ptr[i];
+        len += prompt->text.ptr[i] != RESHAPE_NAME_GUARD;
+    }
+    strbuf_truncate(&prompt->text, len);
+    strbuf_truncate(&prompt->origins, len);
+}
+
+static bool hide_markers(arena *mem, const chat_traits *traits, chat_message *reply) {
+    const char *refused = traits->syntax->history.refused_marker;
+    bool has_hidden = false;
+    if (refused != NULL) {
+        has_hidden |= hide_marker(mem, str_from(refused), &reply->content);
+        has_hidden |= hide_marker(mem, str_from(refused), &reply->reasoning);
+    }
+    for (size_t i = 0; i < COUNT_OF(traits->lost_markers); i++) {
+        has_hidden |= hide_marker(mem, traits->lost_markers[i], &reply->content);
+    }
+    return has_hidden;
 }
 
 static size_t find_from_template(chat_prompt prompt, const char *marker, size_t from) {
@@ -114,13 +137,41 @@ static error_code render(const chat_variant *variant, chat_conversation conversa
                          chat_prompt *out, error_info *err) {
     const jinja_limits limits = JINJA_DEFAULT_LIMITS;
     const value tools = conversation.tools;
-    error_code code = template_render(variant, &conversation, limits, mem, out, err);
-    for (int form = TOOLS_COMPLETED;
-         form <= TOOLS_BARE && code == ERROR_INPUT && value_count(tools) > 0; form++) {
-        conversation.tools = tools_in_form(mem, tools, (tools_form)form);
-        code = template_render(variant, &conversation, limits, mem, out, err);
+    if (value_count(tools) == 0) {
+        return template_render(variant, &conversation, limits, mem, out, err);
+    }
+    /* As the template shows them best; if it fails on that, in ever plainer forms. */
+    schema_support forms[] = {variant->traits.schemas, variant->traits.schemas, {0}};
+    forms[1].everything = false;
+    error_code code = ERROR_INPUT;
+    /* A macro that recurses for ever on an odd type ends at a limit. */
+    for (size_t i = 0; i < COUNT_OF(forms) && (code == ERROR_INPUT || code == ERROR_LIMIT); i++) {
+        if (i == 1 && !forms[0].everything) {
+            continue;
+        }
+        code = reshape_tools(mem, tools, &forms[i], &conversation.tools)
+                   ? template_render(variant, &conversation, limits, mem, out, err)
+                   : error_memory(err);
     }
     return code;
+}
+
+/* An effort that names no level is the template's own word, and stays. */
+static value with_nearest_effort(arena *mem, const chat_traits *traits, value given) {
+    const value effort = value_get(given, "reasoning_effort");
+    const effort_level wanted =
+        effort.kind == VALUE_STRING ? effort_find(effort.string) : N_EFFORTS;
+    if (wanted == N_EFFORTS) {
+        return given;
+    }
+    const value variables = value_dict_create(mem);
+    for (size_t i = 0; i < value_count(given); i++) {
+        value_set_key(mem, variables, value_key_at(given, i), value_at(given, i));
+    }
+    const effort_level level = effort_nearest(wanted, traits->takes_effort);
+    value_set(mem, variables, "reasoning_effort",
+              level != N_EFFORTS ? value_text(EFFORT_NAMES[level]) : (value){0});
+    return variables;
 }
 
 error_code prompt_render(const chat_variant *variant, chat_conversation conversation,
@@ -130,6 +181,7 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     conversation.messages = messages.items;
     conversation.n_messages = messages.count;
     conversation.tools = quirks->needs_tools_in_text ? (value){0} : conversation.tools;
+    conversation.variables = with_nearest_effort(mem, &variant->traits, conversation.variables);
     size_t n_calls = 0;
     bool has_preamble = false;
     bool has_hidden = false;
@@ -137,10 +189,7 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
         chat_message *m = &messages.items[i];
         n_calls += count_calls(m, preamble);
         has_preamble |= m->n_tool_calls > 0 && m->content.len > 0;
-        if (quirks->refused_marker != NULL && str_is(m->role, "assistant")) {
-            has_hidden |= hide_marker(mem, str_from(quirks->refused_marker), &m->content);
-            has_hidden |= hide_marker(mem, str_from(quirks->refused_marker), &m->reasoning);
-        }
+        has_hidden |= str_is(m->role, "assistant") && hide_markers(mem, &variant->traits, m);
     }
     chat_prompt prompt = {0};
     bool is_done = false;
@@ -160,6 +209,9 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     }
     if (has_hidden) {
         reveal_markers(out);
+    }
+    if (value_count(conversation.tools) > 0 && !variant->traits.schemas.keyword_names) {
+        remove_name_guards(out);
     }
     return ERROR_NONE;
 }

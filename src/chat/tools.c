@@ -1,4 +1,4 @@
-/* tools.c: names, types and plainer forms of tools. */
+/* tools.c: the names and types of tools. */
 #include "chat/tools.h"
 
 #include "grammar/schema/schema.h"
@@ -16,7 +16,7 @@ static const struct {
     {"null", TYPE_NULL},
 };
 
-static value function_of(value tool) {
+value tools_function(value tool) {
     const value function = value_get(tool, "function");
     return function.kind == VALUE_DICT ? function : tool;
 }
@@ -27,7 +27,7 @@ static bool is_off(value flag) {
 
 error_code tools_index(arena *mem, value index, value strict, value tools, error_info *err) {
     for (size_t i = 0; i < value_count(tools); i++) {
-        const value function = function_of(value_at(tools, i));
+        const value function = tools_function(value_at(tools, i));
         const value name = value_get(function, "name"), given = value_get(function, "parameters");
         const value parameters = value_is_set(given) ? given : value_null();
         const value own_flag = value_get(function, "strict");
@@ -52,7 +52,7 @@ error_code tools_index(arena *mem, value index, value strict, value tools, error
 
 void tools_copy_strict(arena *mem, value tool, value source) {
     if (!is_off(value_get(source, "strict"))) {
-        value_set(mem, function_of(tool), "strict", value_get(source, "strict"));
+        value_set(mem, tools_function(tool), "strict", value_get(source, "strict"));
     }
 }
 
@@ -177,74 +177,16 @@ bool tools_takes_other_keys(value schema) {
     return value_is_set(others) || value_get(schema, "properties").kind != VALUE_DICT;
 }
 
-static value text_or_empty(value v) {
-    return v.kind == VALUE_STRING ? v : value_text("");
-}
-
-static value copy_without(arena *mem, value dict, const char *key) {
-    const value copy = value_dict_create(mem);
-    for (size_t i = 0; dict.kind == VALUE_DICT && i < value_count(dict); i++) {
-        if (!value_is_text(value_key_at(dict, i), key)) {
-            value_set_key(mem, copy, value_key_at(dict, i), value_at(dict, i));
+value tools_type_names(arena *mem, unsigned types) {
+    const value names = value_list_create(mem);
+    for (size_t i = 0; i < COUNT_OF(TYPE_NAMES); i++) {
+        const unsigned named = TYPE_NAMES[i].types;
+        const bool is_in_number = named == TYPE_INTEGER && (types & TYPE_FRACTION) != 0;
+        if (!is_in_number && (types & (named & TYPE_FRACTION ? TYPE_FRACTION : named)) != 0) {
+            value_push(mem, names, value_text(TYPE_NAMES[i].name));
         }
     }
-    return copy;
-}
-
-static value bare_property(arena *mem, value schema, value root) {
-    const unsigned types = tools_schema_types(schema, root);
-    size_t i = 0;
-    while (i + 1 < COUNT_OF(TYPE_NAMES) && ((types & TYPE_NAMES[i].types) != TYPE_NAMES[i].types ||
-                                            (i == 1 && (types & TYPE_FRACTION) != 0))) {
-        i++;
-    }
-    const value property = value_dict_create(mem);
-    value_set(mem, property, "type", value_text(TYPE_NAMES[i].name));
-    value_set(mem, property, "description", text_or_empty(value_get(schema, "description")));
-    return property;
-}
-
-static value parameters_in_form(arena *mem, value root, tools_form form) {
-    const value schema = tools_resolve(root, root);
-    const value given = value_get(schema, "properties");
-    const value listed = value_get(schema, "required");
-    const value properties = value_dict_create(mem);
-    const value required = value_list_create(mem);
-    for (size_t i = 0; given.kind == VALUE_DICT && i < value_count(given); i++) {
-        value_set_key(mem, properties, value_key_at(given, i),
-                      form == TOOLS_BARE ? bare_property(mem, value_at(given, i), root)
-                                         : copy_without(mem, value_at(given, i), "default"));
-    }
-    for (size_t i = 0; i < value_count(listed); i++) {
-        if (value_at(listed, i).kind == VALUE_STRING) {
-            value_push(mem, required, value_at(listed, i));
-        }
-    }
-    const value out = copy_without(mem, form == TOOLS_BARE ? value_null() : schema, "$ref");
-    value_set(mem, out, "type", value_text("object"));
-    value_set(mem, out, "properties", properties);
-    value_set(mem, out, "required", required);
-    return out;
-}
-
-value tools_in_form(arena *mem, value tools, tools_form form) {
-    if (form == TOOLS_AS_GIVEN) {
-        return tools;
-    }
-    const value out = value_list_create(mem);
-    for (size_t i = 0; i < value_count(tools); i++) {
-        const value given = function_of(value_at(tools, i));
-        const value function = value_dict_create(mem);
-        value_set(mem, function, "name", text_or_empty(value_get(given, "name")));
-        value_set(mem, function, "description", text_or_empty(value_get(given, "description")));
-        value_set(mem, function, "parameters",
-                  parameters_in_form(mem, value_get(given, "parameters"), form));
-        const value tool = value_dict_create(mem);
-        value_set(mem, tool, "type", value_text("function"));
-        value_set(mem, tool, "function", function);
-        value_push(mem, out, tool);
-    }
-    return out;
+    return names;
 }
 
 value tools_arguments_schema(arena *mem, value parameters, bool is_strict) {

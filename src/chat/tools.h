@@ -14,6 +14,9 @@ enum {
     TYPE_ANY = 127,
 };
 
+/* The dict that has the name, description and parameters. */
+value tools_function(value tool);
+
 /* Adds to a dict from each name to its parameters' schema. The first tool of a name counts. The
  * strict ones are also added to `strict`. Fails if a tool's `strict` is not a boolean. */
 MUST_USE error_code tools_index(arena *mem, value index, value strict, value tools,
@@ -31,14 +34,7 @@ unsigned tools_parameter_types(value parameters, str name);
 /* Beside its `properties`. Unlike JSON Schema, one that lists some must ask for others. */
 bool tools_takes_other_keys(value schema);
 unsigned tools_value_type(value v);
+/* A list of JSON Schema's names for the TYPE_ bits. */
+value tools_type_names(arena *mem, unsigned types);
 /* Arguments are an object, whatever a tool's `parameters` say. */
 value tools_arguments_schema(arena *mem, value parameters, bool is_strict);
-
-/* For a template that fails on the tools as they are. */
-typedef enum {
-    TOOLS_AS_GIVEN,
-    TOOLS_COMPLETED, /* each has a description and parameters; no parameter has a default */
-    TOOLS_BARE,      /* and a parameter has only a type and a description */
-} tools_form;
-
-value tools_in_form(arena *mem, value tools, tools_form form);

@@ -2,6 +2,7 @@
  * probe.h finds them. */
 #pragma once
 #include "chat/effort.h"
+#include "chat/reshape.h"
 #include "chat/syntax.h"
 
 typedef struct {
@@ -16,6 +17,15 @@ typedef struct {
     bool takes_effort[N_EFFORTS];
     /* A call made with thinking off is rendered as it was generated only if it has reasoning. */
     bool needs_blank_reasoning;
+    bool needs_reasoning_field; /* in each reply, even if it is empty */
+    /* Tags in a reply's text that it would drop, or take for reasoning. Unused ones are empty. */
+    str lost_markers[4];
+    bool needs_tool_list; /* even an empty one */
+    schema_support schemas;
+    bool drops_text_before_calls;
+    bool shows_system_name;
+    bool shows_user_name;
+    bool shows_assistant_name;
     bool knows_developer;
     bool knows_late_developer;
     bool loses_unknown_role; /* leaves such a message out, and says nothing */

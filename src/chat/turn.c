@@ -38,19 +38,6 @@ static bool is_thinking_off(const chat_options *options, value variables) {
     return given.kind == VALUE_BOOL && !given.boolean;
 }
 
-/* A variable that names no level is the template's own word, and stays. */
-static void set_effort(const preparation *p) {
-    const value variables = p->conversation.variables;
-    const value given = p->options->effort.ptr != NULL ? value_str(p->options->effort)
-                                                       : value_get(variables, "reasoning_effort");
-    const effort_level wanted = given.kind == VALUE_STRING ? effort_find(given.string) : N_EFFORTS;
-    if (wanted != N_EFFORTS) {
-        const effort_level level = effort_nearest(wanted, p->variant->traits.takes_effort);
-        value_set(p->mem, variables, "reasoning_effort",
-                  level != N_EFFORTS ? value_text(EFFORT_NAMES[level]) : (value){0});
-    }
-}
-
 static error_code settle_thinking(preparation *p, error_info *err) {
     const value given = p->conversation.variables;
     const value variables = value_dict_create(p->mem);
@@ -68,7 +55,9 @@ static error_code settle_thinking(preparation *p, error_info *err) {
                          "xhigh or max",
                          STR_ARG(effort));
     }
-    set_effort(p);
+    if (effort.ptr != NULL) {
+        value_set(p->mem, variables, "reasoning_effort", value_str(effort));
+    }
     return ERROR_NONE;
 }
 
@@ -302,8 +291,8 @@ static error_code fill_request(const preparation *p, const chat_turn *turn,
 
 static error_code prepare(preparation *p, ls_request_options *request, chat_turn *turn,
                           error_info *err) {
-    TRY(settle_tools(p, err)); /* first, as it may choose another of the model's templates */
     TRY(settle_thinking(p, err));
+    TRY(settle_tools(p, err));
     TRY(take_continued(p, err));
     TRY(build_prompt(p, turn, err));
     TRY(tokenize(p, turn, err));

@@ -2,6 +2,7 @@
 #include "chat/variables.h"
 
 #include "base/json.h"
+#include "base/os.h"
 
 static value text_from(str text, text_origin origin) {
     return (value){.kind = VALUE_STRING, .origin = (uint8_t)origin, .string = text};
@@ -51,7 +52,7 @@ static value role_value(str role, bool knows_developer) {
 typedef struct {
     arena *mem;
     chat_arguments_form form;
-    bool knows_developer;
+    const chat_traits *traits;
     bool out_of_memory;
 } builder;
 
@@ -99,10 +100,12 @@ static value message_value(builder *b, const chat_message *message, bool is_cont
     const str content = or_empty(message->content);
     const value out = value_dict_create(b->mem);
     set_if_present(b->mem, out, "thinking", message->reasoning, origin);
-    value_set(b->mem, out, "role", role_value(message->role, b->knows_developer));
+    value_set(b->mem, out, "role", role_value(message->role, b->traits->knows_developer));
     value_set(b->mem, out, "content",
               text_from(is_continued ? with_continue_mark(b->mem, content) : content, origin));
-    set_if_present(b->mem, out, "reasoning_content", message->reasoning, origin);
+    const bool needs_reasoning = b->traits->needs_reasoning_field && origin == ORIGIN_ASSISTANT;
+    set_if_present(b->mem, out, "reasoning_content",
+                   needs_reasoning ? or_empty(message->reasoning) : message->reasoning, origin);
     set_if_present(b->mem, out, "name", message->name, ORIGIN_USER);
     set_if_present(b->mem, out, "tool_call_id", message->tool_call_id, ORIGIN_USER);
     if (message->n_tool_calls > 0) {
@@ -117,23 +120,37 @@ static void set_all(arena *mem, value variables, value source) {
     }
 }
 
+/* Without `date_string`, Llama 3.1 and 3.3 say that it is July 2024. */
+static void set_defaults(const builder *b, value variables, int64_t unix_seconds) {
+    char text[32];
+    const size_t len = os_format_local_time(unix_seconds, "%d %b %Y", text, sizeof text);
+    const value date = value_str_copy(b->mem, (str){text, len});
+    value_set(b->mem, variables, "date_string", date);
+    value_set(b->mem, variables, "documents", value_null());
+    if (b->traits->needs_tool_list) { /* FireFunction's names for the two */
+        value_set(b->mem, variables, "functions", value_text("[]"));
+        value_set(b->mem, variables, "datetime", date);
+    }
+}
+
 error_code chat_variables(const chat_conversation *conversation, const chat_variant *variant,
                           chat_arguments_form form, arena *mem, value *out, error_info *err) {
-    builder b = {.mem = mem, .form = form, .knows_developer = variant->traits.knows_developer};
+    builder b = {.mem = mem, .form = form, .traits = &variant->traits};
     const value messages = value_list_create(mem);
     for (size_t i = 0; i < conversation->n_messages; i++) {
         const bool is_continued = conversation->continue_last && i + 1 == conversation->n_messages;
         value_push(mem, messages, message_value(&b, &conversation->messages[i], is_continued));
     }
     const value variables = value_dict_create(mem);
-    value_set(mem, variables, "documents", value_null());
+    set_defaults(&b, variables, os_unix_seconds() + conversation->later_seconds);
     set_all(mem, variables, variant->special_tokens);
     set_all(mem, variables, marked(mem, conversation->variables, ORIGIN_USER));
     value_set(mem, variables, "messages", messages);
     /* Some templates announce tools whenever the list is not none, even if it is empty. */
     const bool has_tools = value_count(conversation->tools) > 0;
+    const value none = variant->traits.needs_tool_list ? value_list_create(mem) : value_null();
     value_set(mem, variables, "tools",
-              has_tools ? marked(mem, conversation->tools, ORIGIN_USER) : value_null());
+              has_tools ? marked(mem, conversation->tools, ORIGIN_USER) : none);
     value_set(mem, variables, "add_generation_prompt",
               value_bool(conversation->add_generation_prompt && !conversation->continue_last));
     if (b.out_of_memory || arena_failed(mem)) {

@@ -3,6 +3,7 @@
  * A job with "messages" goes through chat.h, with the tokenizer in its "metadata". Any other gives
  * its "variables" to the engine, as a user's text. The answer has "text", "origins" (a digit a
  * byte) and "tokens", or "error" and "code". */
+#include "base/os.h"
 #include "chat/jobs.h"
 #include "jinja/jinja.h"
 

@@ -6,6 +6,7 @@ import pytest
 from support.conversations import (
     ARGUMENTS,
     ASK,
+    PARAMETERS,
     REPLY,
     SYSTEM,
     TOOLS,
@@ -13,6 +14,7 @@ from support.conversations import (
     calling,
     result,
     say,
+    tool,
 )
 from support.families import (
     ADDED,
@@ -79,7 +81,10 @@ def test_each_prompt_of_a_tool_loop_extends_the_last_prompt_and_reply(family, th
 @for_each([family for family in FAMILIES if family.syntax != "generic"])
 def test_an_ordinary_conversation_renders_as_in_transformers(family):
     messages = [ASK, REPLY, say("user", "And?"), calling(1), result(1)]
-    job = {"template": family.source, "messages": messages, "tools": TOOLS}
+    shown_by_all = {name: PARAMETERS[name] for name in ["city", "tags"]}
+    unit = {"type": "string", "enum": ["°C", "°F"], "description": "Scale"}
+    tools = [tool("weather", shown_by_all | {"unit": unit}, ["city"]), tool("now", {})]
+    job = {"template": family.source, "messages": messages, "tools": tools}
     wanted = reference(
         job | {"add_generation_prompt": True, "variables": {"enable_thinking": True}}
     )
