@@ -179,6 +179,7 @@ def test_codex_uses_custom_namespaced_and_late_tools(task):
     assert_computed_once(turns)
     assert "multi_agent_v1__close_agent" in turns[1].computed
     assert "invalid agent id 404" in turns[2].computed
+    assert "x-lark" in turns[0].prompt and "format of tool" not in task.log
 
 
 COUNT = VOICES["qwen3-coder"].reply("", ("exec_command", {"cmd": "seq 2000"}))
