@@ -240,6 +240,11 @@ typedef struct {
     /* Requests with the same value, other than 0, are one client's, such as the choices of one
      * prompt. They may fill `max_parallel`, but make way for other clients. */
     uint64_t group;
+    /* A trigger or reasoning marker is only text where ordinary tokens spell a special token of
+     * it, or inside Markdown's code. The end marker is quoted only if inline code ends with it, and
+     * never under a grammar that is not lazy. */
+    bool skips_quoted_markers;
+    ls_text markdown_prefix; /* the text that the reply continues, which may leave code open */
 } ls_request_options;
 
 typedef enum {

@@ -47,8 +47,9 @@ void chat_parser_destroy(chat_parser *parser);
  * These three fail only when memory runs out. */
 MUST_USE error_code chat_parser_read(chat_parser *parser, const ls_event *event, chat_events *out,
                                      error_info *err);
-/* The same for bare text, in whole characters and without the token that ends the reply.
- * `is_complete` says that the model ended the reply itself. */
+/* The same for bare text, in whole characters and without the token that ends the reply. Here
+ * a marker's spelling counts as its token. `is_complete` says that the model ended the reply
+ * itself. */
 MUST_USE error_code chat_parser_add(chat_parser *parser, str text, chat_events *out,
                                     error_info *err);
 MUST_USE error_code chat_parser_finish(chat_parser *parser, bool is_complete, chat_events *out,

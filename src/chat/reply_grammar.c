@@ -13,6 +13,9 @@ enum { MAX_SCHEMA_RULE_BYTES = GRAMMAR_MAX_BYTES / 2, MAX_SCHEMA_EFFORT = 4 * GR
 
 enum { MAX_STRICT_EFFORT = 2 * MAX_SCHEMA_EFFORT }; /* past it, the request is refused */
 
+/* Arguments that come before the name are matched against all tools at once. */
+enum { MAX_TOOLS_NAMED_LAST = 64 };
+
 typedef struct {
     const reply_spec *spec;
     const chat_options *options;
@@ -54,8 +57,9 @@ static void write_markers(writer *w) {
     for (size_t i = 0; i < count_markers(w->rules); i++) {
         const str spelling = str_from(w->rules->markers[i].spelling);
         strbuf_printf(&w->out, "%s ::= ", w->rules->markers[i].rule);
-        if (is_control(w->spec->tok, spelling.ptr)) {
-            strbuf_printf(&w->out, "<[%u]>", tokenizer_find_special(w->spec->tok, spelling));
+        const uint32_t token = tokenizer_find_special(w->spec->tok, spelling);
+        if (token != TOKEN_NONE) {
+            strbuf_printf(&w->out, "<[%u]>", token);
         } else {
             gbnf_write_literal(&w->out, spelling);
         }
@@ -66,14 +70,14 @@ static void write_markers(writer *w) {
 
 /* Calls */
 
-/* The start of a call, up to and with the tool's name. It is in `scratch`. */
+/* The start of a call as the template writes it, with the tool's name. It is in `scratch`. */
 static str call_head(writer *w, str name) {
     const syntax_grammar *rules = w->rules;
     strbuf_truncate(&w->scratch, 0);
     if (rules->json_key != NULL) {
         strbuf_add(&w->scratch, STR("{\"name\": "));
         json_write(&w->scratch, value_str(name));
-        strbuf_printf(&w->scratch, ", \"%s\": ", rules->json_key);
+        strbuf_printf(&w->scratch, ", \"%s\":", rules->json_key);
     } else {
         strbuf_printf(&w->scratch, "%s%.*s%s", or_empty(rules->before), STR_ARG(name),
                       or_empty(rules->after));
@@ -154,8 +158,59 @@ static error_code write_tools(writer *w, bool is_strict, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code write_calls(writer *w, error_info *err) {
+typedef enum { NAME_FIRST, NAME_LAST, NAME_ALONE } choice_order;
+
+/* A choice of each tool's name and its arguments, with `middle` between them. */
+static void write_choices(writer *w, const char *middle, choice_order order) {
     const value tools = w->spec->tools;
+    for (size_t i = 0, n_written = 0; i < value_count(tools); i++) {
+        if (!is_offered(w, i)) {
+            continue;
+        }
+        strbuf_add(&w->out, n_written++ > 0 ? STR(" | ") : STR("("));
+        if (order == NAME_LAST) {
+            strbuf_printf(&w->out, "chat-tool%zu %s ", i, middle);
+        }
+        str name = value_key_at(tools, i).string;
+        if (w->rules->json_key != NULL || order == NAME_ALONE) {
+            strbuf_truncate(&w->scratch, 0);
+            json_write(&w->scratch, value_str(name));
+            name = strbuf_str(&w->scratch);
+        }
+        gbnf_write_literal(&w->out, name);
+        if (order == NAME_FIRST) {
+            strbuf_printf(&w->out, " %s chat-tool%zu", middle, i);
+        }
+    }
+    strbuf_add_char(&w->out, ')');
+}
+
+static const char SHARED_RULES[] =
+    "chat-space ::= [ \\t\\r\\n]{0,16}\n"
+    "chat-id ::= [a-zA-Z0-9]{9}\n"
+    "chat-colon ::= \" \"? \":\" chat-space\n"
+    "chat-comma ::= \",\" chat-space\n"
+    "chat-type ::= \"\\\"type\\\"\" chat-colon \"\\\"function\\\"\" chat-comma\n"
+    "chat-name ::= \"\\\"name\\\"\" chat-colon\n"
+    "chat-key ::= \"\\\"\" (\"arguments\" | \"parameters\") \"\\\"\" chat-colon\n";
+
+static void write_tool_rule(writer *w) {
+    if (w->rules->json_key == NULL) {
+        strbuf_printf(&w->out, "chat-tool ::= %s ", or_empty(w->rules->head));
+        write_choices(w, or_empty(w->rules->middle), NAME_FIRST);
+        strbuf_add_char(&w->out, '\n');
+        return;
+    }
+    strbuf_add(&w->out, STR("chat-tool ::= \"{\" chat-space chat-type? (chat-name "));
+    write_choices(w, "chat-comma chat-key", NAME_FIRST);
+    if (value_count(w->spec->tools) <= MAX_TOOLS_NAMED_LAST) {
+        strbuf_add(&w->out, STR(" | chat-key "));
+        write_choices(w, "chat-comma chat-name", NAME_LAST);
+    }
+    strbuf_add(&w->out, STR(")\n"));
+}
+
+static error_code write_calls(writer *w, error_info *err) {
     const syntax_grammar *rules = w->rules;
     const bool takes_more = rules->more != NULL && !w->options->single_call &&
                             w->options->tool_choice != CHAT_TOOLS_NAMED;
@@ -163,16 +218,16 @@ static error_code write_calls(writer *w, error_info *err) {
     if (takes_more) {
         strbuf_printf(&w->out, " (%s)*", rules->more);
     }
-    strbuf_printf(&w->out, " %s\n", or_empty(rules->last));
-    strbuf_add(&w->out, STR("chat-gap ::= \"\\n\"?\nchat-id ::= [a-zA-Z0-9]{9}\nchat-tool ::="));
-    for (size_t i = 0, n_written = 0; i < value_count(tools); i++) {
-        if (is_offered(w, i)) {
-            strbuf_add(&w->out, n_written++ > 0 ? STR(" | ") : STR(" "));
-            gbnf_write_literal(&w->out, call_head(w, value_key_at(tools, i).string));
-            strbuf_printf(&w->out, " %s chat-tool%zu", or_empty(rules->middle), i);
-        }
+    strbuf_printf(&w->out, " %s", or_empty(rules->last));
+    if (rules->json_call != NULL && w->options->tool_choice == CHAT_TOOLS_AUTO &&
+        value_count(w->spec->strict_tools) == 0) {
+        strbuf_printf(&w->out, " | (%s)%s\nchat-json ::= \"{\" chat-space chat-name ",
+                      rules->json_call, takes_more ? "+" : "");
+        write_choices(w, "", NAME_ALONE);
+        strbuf_add(&w->out, STR(" chat-comma chat-key json-object chat-space \"}\""));
     }
-    strbuf_add_char(&w->out, '\n');
+    strbuf_printf(&w->out, "\n%s", SHARED_RULES);
+    write_tool_rule(w);
     if (rules->write_shared != NULL) {
         rules->write_shared(&w->out);
     }
@@ -190,8 +245,6 @@ static void set_triggers(writer *w, ls_request_options *request) {
     size_t n = 0;
     for (size_t i = 0; triggers != NULL && i < n_named; i++) {
         str head = call_head(w, value_key_at(w->spec->tools, i).string);
-        str_strip_suffix(&head, " "); /* which the next token begins with */
-        str_strip_suffix(&head, "\n");
         head.len = size_min(head.len, CONSTRAINT_MAX_MARKER_BYTES);
         triggers[n++] = (ls_text){arena_copy(w->mem, head.ptr, head.len), head.len};
     }

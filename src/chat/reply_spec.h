@@ -22,6 +22,7 @@ struct reply_spec {
     bool bars_calls;       /* by the grammar, as they have no token of their own to ban */
     bool single_call;
     bool has_stop_in_space; /* a stop string ends in white space, so text holds none back */
+    bool shows_control;     /* the events' text has the spellings of control tokens */
     reply_place place;
     bool is_continued;
     bool thinks; /* the reply may open reasoning, or is inside it */

@@ -14,8 +14,6 @@ const reasoning_syntax REASONING_THINK = {
     .gap = "\n\n",
     .answer = "",
     .signatures = {"<think>", "</think>"},
-    .call_open = "<tool_call>",
-    .call_close = "</tool_call>",
     .always_opens = true,
 };
 

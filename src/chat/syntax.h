@@ -22,11 +22,9 @@ typedef struct {
     /* A template whose source holds one of these uses it, whatever its calls. Without any, it goes
      * with the syntax that names it. */
     const char *signatures[SYNTAX_MAX_SPELLINGS];
-    /* A reply that ends in its reasoning, with a call between these, has only omitted `close`. */
-    const char *call_open;
-    const char *call_close;
-    bool is_message;    /* `open` is a message's header, and `close` ends any message */
-    bool may_recur;     /* anywhere in a reply; otherwise `open` is text, except at the start */
+    const char *short_open; /* the start of `open`, if that alone opens it too */
+    bool is_message;        /* `open` is a message's header, and `close` ends any message */
+    bool may_recur;         /* anywhere in a reply; otherwise `open` is text, except at the start */
     bool always_opens;  /* if the template can turn thinking off, which leaves the block empty */
     bool is_in_content; /* a template that reads no field for it expects it in the message's text */
 } reasoning_syntax;
@@ -38,6 +36,7 @@ typedef struct {
     const char *closers[SYNTAX_MAX_SPELLINGS];      /* one is dropped after a call */
     const char *separators;                         /* characters between calls, beside space */
     parser_step *header; /* at the start of each message, if a reply is a series of them */
+    const char *header_starts[SYNTAX_MAX_SPELLINGS]; /* they end a message that was not closed */
     /* Only a known name and arguments tell a call from other JSON (parse/json_call.h). */
     bool is_plain_json;
 } syntax_parser;
@@ -52,8 +51,8 @@ typedef struct {
     arena *mem;
 } arguments_writer;
 
-/* The rule `chat-tool` is any tool's head, then `middle`, then its arguments. The rules `chat-gap`
- * (a newline or nothing) and `chat-id` (nine letters or digits) are also given. */
+/* The rule `chat-tool` is `head`, any tool's name, `middle` and its arguments. The rules
+ * `chat-space` (some white space or none) and `chat-id` (nine letters or digits) are also given. */
 typedef struct {
     /* Each becomes a rule, since the vocabulary decides whether it is a token or text. */
     struct {
@@ -61,21 +60,28 @@ typedef struct {
         const char *spelling;
     } markers[SYNTAX_MAX_MARKERS];
 
-    const char *json_key; /* the head is {"name": NAME, "`json_key`": */
-    const char *before;   /* or else the name between these two */
-    const char *after;
+    /* In place of that, `chat-tool` is a JSON object with the name and the arguments, up to its
+     * closing brace. This is the template's key for the arguments. */
+    const char *json_key;
 
     /* GBNF */
+    const char *head;
     const char *middle;
     const char *first; /* call */
     const char *more;  /* each further one; NULL if a reply has one at most */
     const char *last;  /* after them all: a newline must not commit the model to another call */
+    /* A call in another spelling than the template's, around `chat-json`: a JSON call of any tool
+     * with any arguments. It is allowed where the model is free to choose and no tool is strict. */
+    const char *json_call;
     const char *answer_header; /* before an answer; it also tells that from a call */
     const char *rules;         /* whole rules, for the above to use */
 
     /* A marker alone is no trigger, since prose may mention it, unless any name may follow it. */
     const char *triggers[SYNTAX_MAX_SPELLINGS];
-    bool names_trigger;         /* each tool's head is one too */
+    /* Each tool's name is one too: between these two, or at the start of its JSON object. */
+    bool names_trigger;
+    const char *before;
+    const char *after;
     const char *trigger_prefix; /* the part of a trigger that the prompt ends with */
 
     /* Unless arguments are a JSON object. A loose schema fails only when memory runs out. */

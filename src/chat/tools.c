@@ -25,11 +25,17 @@ static bool is_off(value flag) {
     return !value_is_set(flag) || (flag.kind == VALUE_BOOL && !flag.boolean);
 }
 
+static value no_parameters(arena *mem) {
+    const value schema = value_dict_create(mem);
+    value_set(mem, schema, "properties", value_dict_create(mem));
+    value_set(mem, schema, "additionalProperties", value_bool(false));
+    return schema;
+}
+
 error_code tools_index(arena *mem, value index, value strict, value tools, error_info *err) {
     for (size_t i = 0; i < value_count(tools); i++) {
         const value function = tools_function(value_at(tools, i));
         const value name = value_get(function, "name"), given = value_get(function, "parameters");
-        const value parameters = value_is_set(given) ? given : value_null();
         const value own_flag = value_get(function, "strict");
         const value flag =
             value_is_set(own_flag) ? own_flag : value_get(value_at(tools, i), "strict");
@@ -42,6 +48,9 @@ error_code tools_index(arena *mem, value index, value strict, value tools, error
                              "the tool '%.*s': 'strict' must be a boolean, not %s",
                              STR_ARG(name.string), value_kind_name(flag));
         }
+        const value parameters = value_is_set(given) ? given
+                                 : is_off(flag)      ? value_null()
+                                                     : no_parameters(mem);
         value_set_key(mem, index, name, parameters);
         if (!is_off(flag)) {
             value_set_key(mem, strict, name, parameters);

@@ -18,7 +18,8 @@ enum {
 value tools_function(value tool);
 
 /* Adds to a dict from each name to its parameters' schema. The first tool of a name counts. The
- * strict ones are also added to `strict`. Fails if a tool's `strict` is not a boolean. */
+ * strict ones are also added to `strict`; one without a schema takes no arguments.
+ * Fails if a tool's `strict` is not a boolean. */
 MUST_USE error_code tools_index(arena *mem, value index, value strict, value tools,
                                 error_info *err);
 

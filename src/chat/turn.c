@@ -275,6 +275,9 @@ static error_code fill_request(const preparation *p, const chat_turn *turn,
     request->prompt = turn->tokens;
     request->n_prompt = turn->n_tokens;
     request->show_control |= reply_has_control_markers(p->spec);
+    p->spec->shows_control = request->show_control;
+    request->skips_quoted_markers = true;
+    request->markdown_prefix = (ls_text){p->spec->answer_start.ptr, p->spec->answer_start.len};
     TRY(reply_grammar_set(p->spec, p->options, p->mem, request, err));
     for (size_t i = 0; turn->has_more_than_text && i < request->n_stops; i++) {
         const str stop = {request->stops[i].bytes, request->stops[i].n_bytes};

@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "grammar/automaton.h"
 #include "grammar/matcher.h"
+#include "sample/markdown_code.h"
 
 enum { TAIL_BYTES = 2 * CONSTRAINT_MAX_MARKER_BYTES };
 
@@ -32,6 +33,9 @@ typedef struct {
     size_t n_spelled;   /* tokens of the opening or the closing */
     size_t n_reasoning; /* tokens, in all of the reply's reasoning */
     bool was_overloaded;
+    markdown_code code, code_before; /* after the tail's last byte, and before it */
+    bool is_end_in_doubt;            /* the end marker is quoted if a backtick comes next */
+    size_t imitation_end;            /* in the tail, of the last trigger that was none; or 0 */
     size_t n_tail;
     char tail[TAIL_BYTES];       /* the last bytes of this phase */
     uint32_t starts[TAIL_BYTES]; /* the token that begins at each, or TOKEN_NONE */
@@ -42,11 +46,13 @@ struct constraint {
     arena *mem;
     matcher *matcher; /* or NULL */
     bool is_eager;    /* there is a grammar, and no trigger */
+    bool skips_quoted;
     str *triggers;
     size_t n_triggers;
     str reasoning_start, reasoning_end;
     size_t budget_tokens;
     token_list opening, closing;
+    size_t n_message_tokens; /* of `closing`, before the end marker */
 
     position followed, looked;
     position confirmed;               /* after the token that is being confirmed */
@@ -66,13 +72,15 @@ static str text_of(ls_text text) {
 
 static bool enter(position *p, phase next) {
     p->phase = next;
-    p->n_spelled = p->n_tail = 0;
+    p->n_spelled = p->n_tail = p->imitation_end = 0;
+    p->code = (markdown_code){0};
+    p->is_end_in_doubt = false;
     return next != PHASE_STUCK;
 }
 
 /* A character that the budget would cut may be finished first. */
 static void check_budget(const constraint *c, position *p) {
-    if (p->phase == PHASE_REASONING && p->n_reasoning >= c->budget_tokens &&
+    if (p->phase == PHASE_REASONING && !p->is_end_in_doubt && p->n_reasoning >= c->budget_tokens &&
         (utf8_incomplete_bytes((str){p->tail, p->n_tail}) == 0 ||
          p->n_reasoning - c->budget_tokens >= UTF8_MAX_BYTES - 1)) {
         enter(p, PHASE_CLOSING);
@@ -110,21 +118,70 @@ static bool replay(constraint *c, position *p, str trigger) {
     return is_alive;
 }
 
-/* Text that only looks like a trigger, as when plain tokens spell a control token, is none. */
-static void watch(constraint *c, position *p) {
-    const str tail = {p->tail, p->n_tail};
-    if (p->phase == PHASE_REASONING) {
-        if (str_ends_with(tail, c->reasoning_end)) {
-            leave_reasoning(c, p);
+/* Whether the tail ends with the marker, whose tokens are those of `tokens` from `first` on. */
+static bool ends_with_marker(const constraint *c, const position *p, str marker,
+                             const token_list *tokens, size_t first) {
+    if (marker.len == 0 || !str_ends_with((str){p->tail, p->n_tail}, marker)) {
+        return false;
+    }
+    const tokenizer *tok = c->index->alphabet.tok;
+    for (size_t i = first; c->skips_quoted && i < tokens->n_ids; i++) {
+        const str piece = tokenizer_piece(tok, tokens->ids[i]);
+        const size_t at = str_find(marker, piece, 0);
+        if (at != SIZE_MAX && tokenizer_find_special(tok, piece) == tokens->ids[i] &&
+            p->starts[p->n_tail - marker.len + at] != tokens->ids[i]) {
+            return false;
         }
-    } else if (c->reasoning_start.len > 0 && str_ends_with(tail, c->reasoning_start)) {
+    }
+    return true;
+}
+
+/* Whether the marker that the tail ends with is in code, which may then go on over lines. */
+static bool pass_quoted(const constraint *c, position *p) {
+    if (!c->skips_quoted || p->code_before.place == MARKDOWN_PROSE) {
+        return false;
+    }
+    p->code = p->code_before;
+    p->code.spans_lines = true;
+    markdown_code_add(&p->code, (str){p->tail + p->n_tail - 1, 1});
+    return true;
+}
+
+static bool starts_special(const constraint *c, const position *p, str trigger) {
+    const tokenizer *tok = c->index->alphabet.tok;
+    const uint32_t token = p->starts[p->n_tail - trigger.len];
+    return token != TOKEN_NONE && tokenizer_find_special(tok, tokenizer_piece(tok, token)) == token;
+}
+
+/* Ordinary tokens that spell a special one are no trigger, nor is the text that they introduce. */
+static void try_trigger(constraint *c, position *p, str trigger) {
+    if (!str_ends_with((str){p->tail, p->n_tail}, trigger) || pass_quoted(c, p) ||
+        (p->imitation_end > 0 && p->imitation_end < p->n_tail &&
+         p->n_tail - trigger.len <= p->imitation_end && !starts_special(c, p, trigger))) {
+        return;
+    }
+    if (replay(c, p, trigger)) {
+        enter(p, PHASE_GRAMMAR);
+    } else if (c->skips_quoted && !constraint_is_paused(c)) {
+        p->imitation_end = p->n_tail;
+    }
+}
+
+static void watch(constraint *c, position *p) {
+    if (p->phase == PHASE_REASONING) {
+        if (ends_with_marker(c, p, c->reasoning_end, &c->closing, c->n_message_tokens)) {
+            p->is_end_in_doubt =
+                c->skips_quoted && !c->is_eager && p->code.place == MARKDOWN_INLINE;
+            if (!p->is_end_in_doubt) {
+                leave_reasoning(c, p);
+            }
+        }
+    } else if (ends_with_marker(c, p, c->reasoning_start, &c->opening, 0) && !pass_quoted(c, p)) {
         enter(p, PHASE_REASONING);
     } else {
         for (; p->done.n_triggers < c->n_triggers && p->phase == PHASE_FREE; p->done.n_triggers++) {
-            const str trigger = c->triggers[p->done.n_triggers];
-            if (str_ends_with(tail, trigger) && replay(c, p, trigger)) {
-                enter(p, PHASE_GRAMMAR);
-            } else if (constraint_is_paused(c)) {
+            try_trigger(c, p, c->triggers[p->done.n_triggers]);
+            if (constraint_is_paused(c)) {
                 return;
             }
         }
@@ -134,9 +191,12 @@ static void watch(constraint *c, position *p) {
 static void add_to_tail(position *p, char byte, uint32_t start) {
     if (p->n_tail == TAIL_BYTES) {
         p->n_tail = TAIL_BYTES / 2;
+        p->imitation_end -= size_min(p->imitation_end, p->n_tail);
         memcpy(p->tail, p->tail + p->n_tail, p->n_tail);
         memcpy(p->starts, p->starts + p->n_tail, p->n_tail * sizeof *p->starts);
     }
+    p->code_before = p->code;
+    markdown_code_add(&p->code, (str){&byte, 1});
     p->tail[p->n_tail] = byte;
     p->starts[p->n_tail++] = start;
 }
@@ -158,6 +218,10 @@ static bool take_unconstrained(constraint *c, position *p, uint32_t token) {
             }
             continue;
         }
+        if (p->is_end_in_doubt && byte != '`') {
+            leave_reasoning(c, p);
+        }
+        p->is_end_in_doubt = false;
         if (!done->is_in_tail) {
             add_to_tail(p, byte, done->n_bytes == 0 ? token : TOKEN_NONE);
             done->is_in_tail = true;
@@ -263,6 +327,7 @@ static error_code read_reasoning(constraint *c, const ls_request_options *option
     TRY(copy_marker(c, options->reasoning_end, &c->reasoning_end, err));
     TRY(spell(c, c->reasoning_start, true, &c->opening, err));
     TRY(spell(c, text_of(options->reasoning_budget_message), false, &c->closing, err));
+    c->n_message_tokens = c->closing.n_ids;
     TRY(spell(c, c->reasoning_end, true, &c->closing, err));
     if (options->has_reasoning_budget && c->closing.n_ids > 0) {
         c->budget_tokens = options->reasoning_budget_tokens;
@@ -306,6 +371,7 @@ static error_code create_parts(constraint *c, const ls_request_options *options,
                                error_info *err) {
     c->index = index;
     c->budget_tokens = SIZE_MAX;
+    c->skips_quoted = options->skips_quoted_markers;
     c->mem = arena_create();
     c->own_mask = c->mem != NULL ? arena_alloc(c->mem, 3 * index->n_words, sizeof(uint64_t)) : NULL;
     if (c->own_mask == NULL) {
@@ -322,6 +388,7 @@ static error_code create_parts(constraint *c, const ls_request_options *options,
         enter(&c->followed, c->opening.n_ids > 0 ? PHASE_OPENING : PHASE_GRAMMAR);
     }
     check_budget(c, &c->followed);
+    markdown_code_add(&c->followed.code, text_of(options->markdown_prefix));
     const str prefix = text_of(options->grammar_prefix);
     TRY(prefix.len > 0 ? follow_prefix(c, prefix, err) : ERROR_NONE);
     constraint_allow(c, UINT64_MAX);

@@ -151,3 +151,12 @@ def test_strict_tools_are_refused_where_others_would_be_loosened():
     answers = HERMES.turns([{"late_tools": many}, {"tools": tools_of({}, strict="yes")}])
     assert "larger than the limit" in answers[0]["error"]
     assert "'strict' must be a boolean" in answers[1]["error"]
+
+
+@for_each([family for family in FAMILIES if family.is_ours])
+def test_a_strict_tool_without_parameters_takes_none(family):
+    tools = [{"type": "function", "function": {"name": "t", "description": "", "strict": True}}]
+    texts = [family.calls(("t", arguments)) for arguments in [{}, {"made": "up"}]]
+    replies = family.play(*texts, tools=tools, thinking=False)
+    assert [reply["is_accepted"] for reply in replies] == [True, False]
+    assert calls_of(replies[0]) == [("t", {})]

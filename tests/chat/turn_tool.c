@@ -2,7 +2,10 @@
  *
  * A job is a conversation as for template_tool, with the fields of chat_options. Each of its
  * "replies" is put to the request's grammar and parsed, cut in every way. With "n_samples", replies
- * are also drawn at random from what the grammar allows, with a liking for the "phrases". */
+ * are also drawn at random from what the grammar allows, with a liking for the "phrases".
+ *
+ * No token spans a TOKEN_BREAK in a reply, so a marker with one inside is spelled in ordinary
+ * tokens. */
 #include "base/utf8.h"
 #include "chat/jobs.h"
 #include "chat/template.h"
@@ -11,6 +14,8 @@
 #include "sample/sampler.h"
 
 enum { MAX_SAMPLE_TOKENS = 3000, MAX_BYTES_TO_CUT = 2000 };
+
+#define TOKEN_BREAK "\xEF\xBF\xBE" /* U+FFFE */
 
 typedef struct {
     arena *mem;
@@ -61,7 +66,11 @@ static error_code is_allowed(const stage *s, const token_list *tokens, bool *out
 static token_list encode(const stage *s, str text) {
     token_list tokens = {0};
     const encode_options options = {.parse_special = true};
-    ASSERT(tokenizer_encode(s->tok, text, &options, &tokens, s->err) == ERROR_NONE);
+    for (size_t begin = 0, end = 0; begin < text.len; begin = end + strlen(TOKEN_BREAK)) {
+        end = size_min(str_find(text, STR(TOKEN_BREAK), begin), text.len);
+        const str part = str_slice(text, begin, end);
+        ASSERT(tokenizer_encode(s->tok, part, &options, &tokens, s->err) == ERROR_NONE);
+    }
     return tokens;
 }
 
@@ -83,13 +92,14 @@ static error_code play(const stage *s, str text, bool is_whole, value results) {
     const transcript from_tokens = parse_tokens(s, &tokens);
     const value result = value_dict_create(mem);
     value_set(mem, result, "reply", value_str_copy(mem, text));
-    value_set(mem, result, "content", value_str_copy(mem, strbuf_str(&t.text)));
-    value_set(mem, result, "reasoning", value_str_copy(mem, strbuf_str(&t.reasoning)));
-    value_set(mem, result, "calls", value_str_copy(mem, strbuf_str(&t.calls)));
+    const transcript *shown = str_find(text, STR(TOKEN_BREAK), 0) != SIZE_MAX ? &from_tokens : &t;
+    value_set(mem, result, "content", value_str_copy(mem, strbuf_str(&shown->text)));
+    value_set(mem, result, "reasoning", value_str_copy(mem, strbuf_str(&shown->reasoning)));
+    value_set(mem, result, "calls", value_str_copy(mem, strbuf_str(&shown->calls)));
     value_set(mem, result, "n_events", value_int((int64_t)t.n_events));
     value_set(mem, result, "n_reasoning_tokens",
               value_int((int64_t)from_tokens.outcome.n_reasoning_tokens));
-    value_set(mem, result, "is_cut_off", value_bool(t.outcome.is_cut_off));
+    value_set(mem, result, "is_cut_off", value_bool(shown->outcome.is_cut_off));
     value_set(mem, result, "is_accepted", value_bool(is_accepted));
     value_set(mem, result, "cuts_agree", value_bool(cuts_agree));
     value_set(mem, result, "tokens_agree", value_bool(transcript_agrees(&t, from_tokens)));

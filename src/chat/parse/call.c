@@ -5,9 +5,6 @@
 
 enum { MAX_NAME_BYTES = 512 };
 
-/* Models mix these up, so each is dropped after a call of any syntax. */
-static const char *const COMMON_CLOSERS[] = {"</tool_call>", "<tool_call|>", "<|call|>", "<|end|>"};
-
 void call_start(chat_parser *p) {
     call_state *c = &p->call;
     strbuf *const buffers[] = {&c->raw, &c->name, &c->id, &c->arguments};
@@ -43,11 +40,13 @@ void call_end(chat_parser *p) {
     output_emit(p, CHAT_EVENT_CALL_END, STR(""));
     p->call.is_open = false;
     p->is_after_call = true;
+    p->code = (markdown_code){0};
 }
 
 bool call_reject(chat_parser *p) {
     if (p->call.is_tentative) {
         p->call.is_tentative = false;
+        markdown_code_add(&p->code, strbuf_str(&p->call.raw));
         output_text(p, strbuf_str(&p->call.raw));
     }
     p->step = p->text_step;
@@ -135,7 +134,6 @@ bool call_after(chat_parser *p) {
     }
     marker_list closers = {0};
     marker_list_add(&closers, p->syntax->parser.closers, SYNTAX_MAX_SPELLINGS);
-    marker_list_add(&closers, COMMON_CLOSERS, COUNT_OF(COMMON_CLOSERS));
     const int found = skip_separators(p) ? input_match(p, closers.items) : MATCH_WAIT;
     if (found == MATCH_WAIT) {
         return false;

@@ -1,6 +1,8 @@
 /* input.c: a marker that the input ends inside is waited for, unless no more will come. */
 #include "chat/parse/input.h"
 
+enum { MAX_SPACE_BYTES = 64 };
+
 void marker_list_add(marker_list *list, const char *const *markers, size_t max_count) {
     for (size_t i = 0; i < max_count && markers[i] != NULL; i++) {
         ASSERT(list->count + 1 < COUNT_OF(list->items));
@@ -17,19 +19,42 @@ str input_take(chat_parser *p, size_t n_bytes) {
     return taken;
 }
 
+static bool is_one_of(char c, const char *characters) {
+    return c != '\0' && strchr(characters, c) != NULL;
+}
+
+/* 0 if `text` begins with the marker. */
+static int compare(str text, const char *marker) {
+    for (size_t at = 0; *marker != '\0'; marker++) {
+        if (*marker == INPUT_ANY_SPACE[0]) {
+            while (at < size_min(text.len, MAX_SPACE_BYTES) &&
+                   is_one_of(text.ptr[at], INPUT_SPACE)) {
+                at++;
+            }
+        } else if (at == text.len) {
+            return MATCH_WAIT;
+        } else if (text.ptr[at++] != *marker) {
+            return MATCH_NONE;
+        }
+    }
+    return 0;
+}
+
 static int marker_at(const chat_parser *p, const char *const *markers, size_t offset) {
     const str rest = str_slice(p->input, offset, p->input.len);
     int found = MATCH_NONE;
     for (int i = 0; markers[i] != NULL; i++) {
-        if (rest.len > 0 && rest.ptr[0] != markers[i][0]) {
-            continue;
-        }
-        if (str_starts_with(rest, str_from(markers[i]))) {
+        const int result = compare(rest, markers[i]);
+        if (result == 0) {
             return i;
         }
-        found = !p->is_last && str_starts_with(str_from(markers[i]), rest) ? MATCH_WAIT : found;
+        found = p->is_last || result == MATCH_NONE ? found : MATCH_WAIT;
     }
     return found;
+}
+
+int input_peek(const chat_parser *p, const char *const *markers) {
+    return marker_at(p, markers, 0);
 }
 
 int input_match(chat_parser *p, const char *const *markers) {
@@ -50,8 +75,7 @@ int input_scan(chat_parser *p, const char *const *markers, str *before) {
 
 bool input_skip(chat_parser *p, const char *characters) {
     size_t len = 0;
-    while (len < p->input.len && p->input.ptr[len] != '\0' &&
-           strchr(characters, p->input.ptr[len]) != NULL) {
+    while (len < p->input.len && is_one_of(p->input.ptr[len], characters)) {
         len++;
     }
     input_take(p, len);

@@ -1,15 +1,17 @@
 /* input.h: taking text and markers from the front of the parser's input.
- * A list of `markers` ends with NULL, and none of them begins another. */
+ * A list of `markers` ends with NULL, and none of them begins another. In one that is only
+ * looked for and never taken, INPUT_ANY_SPACE stands for some white space or none. */
 #pragma once
 #include "chat/parse/state.h"
 
 #define INPUT_SPACE " \t\r\n"
+#define INPUT_ANY_SPACE "\t"
 
 enum { MATCH_NONE = -1, MATCH_WAIT = -2 };
 
 /* Starts as {0}. */
 typedef struct {
-    const char *items[2 * SYNTAX_MAX_SPELLINGS + 3];
+    const char *items[3 * SYNTAX_MAX_SPELLINGS + 4];
     size_t count;
 } marker_list;
 
@@ -17,7 +19,8 @@ typedef struct {
 void marker_list_add(marker_list *list, const char *const *markers, size_t max_count);
 
 str input_take(chat_parser *p, size_t n_bytes);
-/* Takes the marker at the front of the input, and returns its index. */
+/* The index of the marker at the front of the input. The second also takes it. */
+int input_peek(const chat_parser *p, const char *const *markers);
 int input_match(chat_parser *p, const char *const *markers);
 /* Takes what comes before the first marker. Returns that one's index, or MATCH_WAIT. */
 int input_scan(chat_parser *p, const char *const *markers, str *before);

@@ -6,7 +6,8 @@
 
 static bool before_member(chat_parser *p);
 
-static value parsed(chat_parser *p, const strbuf *json) {
+static value parsed(chat_parser *p, strbuf *json) {
+    spelling_restore(json, 0);
     value v = {0};
     error_info ignored;
     const error_code code = json_parse(p->mem, strbuf_str(json), &v, &ignored);
@@ -93,7 +94,13 @@ static bool end_object(chat_parser *p) {
 }
 
 static bool before_member(chat_parser *p) {
-    if (!input_skip(p, "," INPUT_SPACE)) {
+    const bool has_more = input_skip(p, "," INPUT_SPACE);
+    const bool lacks_brace =
+        has_more ? p->input.ptr[0] == '<' || p->input.ptr[0] == ';' : p->is_complete;
+    if (lacks_brace && p->call.arguments.len > 0) {
+        return end_object(p);
+    }
+    if (!has_more) {
         return false;
     }
     if (p->input.ptr[0] == '}') {

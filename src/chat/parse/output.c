@@ -9,10 +9,13 @@ chat_event *output_events(const chat_parser *p, size_t *n_events) {
 /* Events hold lengths only, until `out` has stopped moving. */
 void output_emit(chat_parser *p, chat_event_kind kind, str text) {
     const bool joins = kind != CHAT_EVENT_CALL_BEGIN && kind != CHAT_EVENT_CALL_END;
+    const size_t begin = p->out.len;
+    strbuf_add(&p->out, text);
+    spelling_restore(&p->out, begin);
+    text.len = p->out.len - begin;
     if (joins && text.len == 0) {
         return;
     }
-    strbuf_add(&p->out, text);
     size_t n_events = 0;
     chat_event *events = output_events(p, &n_events);
     if (joins && n_events > 0 && events[n_events - 1].kind == kind) {
@@ -22,6 +25,7 @@ void output_emit(chat_parser *p, chat_event_kind kind, str text) {
     chat_event event = {.kind = kind, .text.len = text.len};
     event.call_index = kind >= CHAT_EVENT_CALL_BEGIN ? p->outcome.n_calls - 1 : 0;
     if (kind == CHAT_EVENT_CALL_BEGIN) {
+        spelling_restore(&p->call.id, 0);
         strbuf_add(&p->out, strbuf_str(&p->call.id));
         event.call_id.len = p->call.id.len;
     }

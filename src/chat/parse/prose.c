@@ -1,11 +1,45 @@
-/* prose.c: finds the markers at which text and reasoning end. */
+/* prose.c: finds the markers at which text and reasoning end.
+ *
+ * A call in reasoning, and any marker in Markdown's code, is in doubt: the model may only show it,
+ * or may have forgotten to close what it stands in. It is held until what follows tells which. */
 #include "chat/parse/prose.h"
 
 #include "chat/parse/call.h"
 #include "chat/parse/output.h"
 
-static bool has_tools(const chat_parser *p) {
-    return value_count(p->spec->tools) > 0;
+enum { MAX_FINAL_SPACE_BYTES = 64 };
+
+static void add_openers(const chat_parser *p, marker_list *markers) {
+    if (value_count(p->spec->tools) > 0) {
+        marker_list_add(markers, p->syntax->parser.openers, SYNTAX_MAX_SPELLINGS);
+        marker_list_add(markers, p->syntax->parser.bare_openers, SYNTAX_MAX_SPELLINGS);
+    }
+}
+
+static void add_prose(chat_parser *p, str text) {
+    markdown_code_add(&p->code, text);
+    if (p->is_in_doubt) {
+        strbuf_add(&p->doubted, text);
+    } else {
+        (p->is_reasoning ? output_reasoning : output_text)(p, text);
+    }
+}
+
+/* What was in doubt is only prose. */
+static void release(chat_parser *p) {
+    (p->is_reasoning ? output_reasoning : output_text)(p, strbuf_str(&p->doubted));
+    strbuf_truncate(&p->doubted, 0);
+    p->is_in_doubt = false;
+}
+
+/* The marker at the front of the input is none. */
+static bool pass_marker(chat_parser *p) {
+    add_prose(p, input_take(p, 1));
+    return true;
+}
+
+static markdown_place marker_place(const chat_parser *p) {
+    return p->is_settled ? MARKDOWN_PROSE : markdown_code_peek(p->code, p->input.ptr[0]);
 }
 
 /* Reasoning */
@@ -19,51 +53,54 @@ static bool after_reasoning(chat_parser *p) {
     return true;
 }
 
-static bool close_reasoning(chat_parser *p) {
-    input_take(p, strlen(p->spec->traits->reasoning->close));
+static bool end_reasoning(chat_parser *p) {
+    release(p);
     output_end_reasoning(p, true);
+    p->code = (markdown_code){0};
     p->step = after_reasoning;
     return true;
 }
 
-/* A call inside reasoning is only thought of if that is closed later. If the reply ends with it,
- * the model has only forgotten to close. */
-static bool in_reasoned_call(chat_parser *p) {
-    const reasoning_syntax *reasoning = p->spec->traits->reasoning;
-    const char *const markers[] = {reasoning->close, NULL};
-    str before = {0};
-    const bool is_closed = input_scan(p, markers, &before) >= 0;
-    strbuf_add(&p->reasoned_call, before);
-    if (!is_closed && !p->is_last) {
+/* A budget may close the reasoning in the middle of code, so the marker is quoted only where
+ * inline code ends with it. */
+static bool at_close(chat_parser *p) {
+    const size_t n_bytes = strlen(p->spec->traits->reasoning->close);
+    const str rest = str_slice(p->input, n_bytes, p->input.len);
+    const bool is_inline = marker_place(p) == MARKDOWN_INLINE;
+    if (is_inline && str_starts_with(rest, STR("`"))) {
+        return pass_marker(p);
+    }
+    const bool may_be_last = rest.len <= MAX_FINAL_SPACE_BYTES && str_trim(rest).len == 0;
+    if ((is_inline && rest.len == 0 && !p->is_last) || (p->is_in_doubt && may_be_last)) {
         return false;
     }
-    const str text = strbuf_str(&p->reasoned_call);
-    if (is_closed || !p->is_complete ||
-        !str_ends_with(str_trim(text), str_from(reasoning->call_close))) {
-        output_reasoning(p, text);
-        return is_closed && close_reasoning(p);
-    }
-    output_end_reasoning(p, true);
-    p->input = text;
-    p->step = prose_text;
-    return true;
+    input_take(p, n_bytes);
+    return end_reasoning(p);
 }
 
 static bool in_reasoning(chat_parser *p) {
-    const reasoning_syntax *reasoning = p->spec->traits->reasoning;
-    const char *const markers[] = {reasoning->close, has_tools(p) ? reasoning->call_open : NULL,
-                                   NULL};
-    str before = {0};
-    const int found = input_scan(p, markers, &before);
-    output_reasoning(p, before);
-    if (found == 1) {
-        p->step = in_reasoned_call;
+    marker_list markers = {{p->spec->traits->reasoning->close}, 1};
+    marker_list_add(&markers, p->syntax->parser.header_starts, SYNTAX_MAX_SPELLINGS);
+    const int n_ends = (int)markers.count;
+    if (!p->is_in_doubt && !p->is_settled) {
+        add_openers(p, &markers);
     }
-    return found == 0 ? close_reasoning(p) : found == 1;
+    str before = {0};
+    const int found = input_scan(p, markers.items, &before);
+    add_prose(p, before);
+    if (found <= 0) {
+        return found == 0 && at_close(p);
+    }
+    if (found < n_ends) {
+        return marker_place(p) == MARKDOWN_PROSE ? end_reasoning(p) : pass_marker(p);
+    }
+    p->is_in_doubt = marker_place(p) != MARKDOWN_INLINE;
+    return pass_marker(p);
 }
 
 bool prose_open_reasoning(chat_parser *p) {
     output_begin_reasoning(p);
+    p->code = (markdown_code){0};
     p->step = in_reasoning;
     return true;
 }
@@ -83,40 +120,118 @@ static bool may_open_reasoning(const chat_parser *p) {
     return !reasoning->is_message && (reasoning->may_recur || is_at_start);
 }
 
+static bool at_open(chat_parser *p, const char *marker) {
+    const int found = input_match(p, (const char *const[]){p->spec->traits->reasoning->open, NULL});
+    input_take(p, found == MATCH_NONE ? strlen(marker) : 0);
+    return found != MATCH_WAIT && prose_open_reasoning(p);
+}
+
+static bool in_code(chat_parser *p) {
+    while (p->input.len > 0 && markdown_code_peek(p->code, p->input.ptr[0]) != MARKDOWN_PROSE) {
+        add_prose(p, input_take(p, 1));
+    }
+    if (p->input.len == 0 && !(p->is_last && markdown_code_peek(p->code, '\n') == MARKDOWN_PROSE)) {
+        return false;
+    }
+    release(p);
+    p->step = prose_text;
+    return true;
+}
+
+/* What an imitated opener stands before is no call either, though it could be one alone. */
+static bool after_imitation(chat_parser *p) {
+    const str rest = p->input;
+    const bool has_more = input_skip(p, INPUT_SPACE);
+    add_prose(p, str_slice(rest, 0, rest.len - p->input.len));
+    if (has_more) {
+        add_prose(p, input_take(p, p->input.ptr[0] == '<' || p->input.ptr[0] == '{'));
+        p->step = prose_text;
+    }
+    return has_more;
+}
+
+static bool end_message(chat_parser *p, size_t n_marker_bytes) {
+    input_take(p, n_marker_bytes);
+    strbuf_truncate(&p->text.held, p->text.has_begun ? p->text.held.len : 0);
+    p->code = (markdown_code){0};
+    p->step = parser_next_message(p);
+    return true;
+}
+
 bool prose_text(chat_parser *p) {
     const reasoning_syntax *reasoning = p->spec->traits->reasoning;
     const bool may_close = reasoning != NULL && (reasoning->is_message || reasoning->may_recur);
-    const char *open = reasoning != NULL && may_open_reasoning(p) ? reasoning->open : NULL;
+    const char *open = reasoning == NULL || !may_open_reasoning(p) ? NULL
+                       : reasoning->short_open != NULL             ? reasoning->short_open
+                                                                   : reasoning->open;
     const char *close = may_close ? reasoning->close : NULL;
     marker_list markers = {0};
+    marker_list_add(&markers, p->syntax->parser.header_starts, SYNTAX_MAX_SPELLINGS);
+    const int n_header_starts = (int)markers.count;
     marker_list_add(&markers, &open, 1);
     marker_list_add(&markers, &close, 1);
-    if (has_tools(p)) {
-        marker_list_add(&markers, p->syntax->parser.openers, SYNTAX_MAX_SPELLINGS);
-        marker_list_add(&markers, p->syntax->parser.bare_openers, SYNTAX_MAX_SPELLINGS);
-    }
+    marker_list_add(&markers, &p->imitated_opener, 1);
+    add_openers(p, &markers);
     str before = {0};
     const int found = input_scan(p, markers.items, &before);
-    output_text(p, before);
+    add_prose(p, before);
     if (found == MATCH_WAIT) {
         return false;
     }
-    if (markers.items[found] == open) {
-        return !may_open_reasoning(p) ||
-               (input_match(p, markers.items) >= 0 && prose_open_reasoning(p));
+    const char *marker = markers.items[found];
+    if (marker == open && !may_open_reasoning(p)) {
+        return true;
     }
-    if (markers.items[found] == close) {
-        input_match(p, markers.items);
-        p->step = parser_next_message(p);
-    } else {
-        call_open(p);
+    if (marker == p->imitated_opener) {
+        add_prose(p, input_take(p, strlen(marker)));
+        p->step = after_imitation;
+        return true;
     }
+    if (found < n_header_starts) {
+        return marker_place(p) == MARKDOWN_PROSE ? end_message(p, 0) : pass_marker(p);
+    }
+    if (marker_place(p) != MARKDOWN_PROSE) {
+        p->is_in_doubt = true;
+        pass_marker(p);
+        p->code.spans_lines = true;
+        p->step = in_code;
+        return true;
+    }
+    if (marker == open || marker == close) {
+        return marker == open ? at_open(p, marker) : end_message(p, strlen(marker));
+    }
+    if (p->is_settled && p->input.len > p->max_call_bytes) {
+        return pass_marker(p);
+    }
+    p->n_final_bytes = p->is_after_call ? p->n_final_bytes : p->input.len;
+    call_open(p);
     return true;
+}
+
+void prose_settle(chat_parser *p, size_t n_call_bytes) {
+    const str doubted = strbuf_str(&p->doubted);
+    p->is_in_doubt = false;
+    p->is_settled = true;
+    p->max_call_bytes = n_call_bytes;
+    if (p->is_reasoning) {
+        output_reasoning(p, str_slice(doubted, 0, doubted.len - n_call_bytes));
+    }
+    if (!p->is_reasoning || n_call_bytes > 0) {
+        strbuf_truncate(&p->pending, 0);
+        strbuf_add(&p->pending, str_slice(doubted, p->is_reasoning ? doubted.len - n_call_bytes : 0,
+                                          doubted.len));
+        if (p->is_reasoning) {
+            output_end_reasoning(p, true);
+        }
+        p->step = prose_text;
+    }
+    strbuf_truncate(&p->doubted, 0);
 }
 
 parser_step *prose_first_step(chat_parser *p) {
     const reply_spec *spec = p->spec;
     p->text.has_begun = spec->place == REPLY_IN_TEXT;
+    markdown_code_add(&p->code, spec->answer_start);
     if (spec->place == REPLY_IN_REASONING) {
         p->is_reasoning = true;
         p->reasoning.has_begun = spec->is_continued;

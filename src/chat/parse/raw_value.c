@@ -107,6 +107,7 @@ static bool emit_typed(chat_parser *p) {
         }
         json_stream_close(&c->json, &p->scratch);
     }
+    spelling_restore(&p->scratch, 0);
     value v = {0};
     error_info ignored;
     p->scratch.failed |= json_parse(p->mem, strbuf_str(&p->scratch), &v, &ignored) == ERROR_MEMORY;

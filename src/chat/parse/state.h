@@ -2,12 +2,14 @@
  * `input`, and returns false when it cannot go on without more. A step never decides on the
  * strength of where the input happens to end, so the cuts between pieces do not matter.
  *
- * Each file uses only those before it: input and output; call; json_call, raw_value and prose; the
- * syntaxes; parser.c. The way back is through the descriptor's steps and `text_step`. */
+ * Each file uses only those before it: spelling; input and output; call; json_call, raw_value and
+ * prose; the syntaxes; parser.c. The way back is through the descriptor's steps and `text_step`. */
 #pragma once
 #include "chat/json_stream.h"
+#include "chat/parse/spelling.h"
 #include "chat/parser.h"
 #include "chat/reply_spec.h"
+#include "sample/markdown_code.h"
 
 /* Text or reasoning, whose white space waits until it is known to be more than layout. */
 typedef struct {
@@ -46,14 +48,22 @@ struct chat_parser {
     strbuf pending;   /* input that no step could take yet */
     strbuf tail;      /* the text from the end token on */
     uint32_t end_token;
+    spelling_filter spelling;
+    const char *imitated_opener; /* as `spelling` leaves it, or NULL */
 
     prose text;
     prose reasoning;
     bool is_reasoning;
     bool has_reasoned;
     bool is_after_call;
-    strbuf header;        /* of a message */
-    strbuf reasoned_call; /* reasoning from a call's opening tag on */
+    strbuf header; /* of a message */
+    bool has_header_brace;
+    markdown_code code;
+    bool is_in_doubt; /* see prose.c */
+    strbuf doubted;
+    bool is_settled;       /* the rest of the reply is in the input, and nothing in it is quoted */
+    size_t max_call_bytes; /* then a call can open only so near the end */
+    size_t n_final_bytes;  /* of input, from where the last series of calls opened */
     call_state call;
     arena *mem;
 

@@ -7,6 +7,7 @@
 
 #define OPEN "<|tool_call>"
 #define CLOSE "<tool_call|>"
+#define CALL "chat-open chat-tool (chat-space chat-close)?"
 
 static const reasoning_syntax REASONING = {
     .open = "<|channel>thought",
@@ -15,6 +16,7 @@ static const reasoning_syntax REASONING = {
     .gap = "",
     .answer = "",
     .signatures = {"<|channel>"},
+    .short_open = "<|channel>",
     .may_recur = true,
 };
 
@@ -29,11 +31,18 @@ static bool in_name(chat_parser *p) {
 }
 
 static bool before_name(chat_parser *p) {
-    const int found = input_match(p, (const char *const[]){"call:", NULL});
+    const bool has_more = input_skip(p, " ");
+    p->step = has_more ? in_name : before_name;
+    return has_more;
+}
+
+static bool after_opener(chat_parser *p) {
+    static const char *const labels[] = {"call:", NULL};
+    const int found = input_skip(p, INPUT_SPACE) ? input_match(p, labels) : MATCH_WAIT;
     if (found < 0) {
         return found == MATCH_NONE && call_reject(p);
     }
-    p->step = in_name;
+    p->step = before_name;
     return true;
 }
 
@@ -55,14 +64,15 @@ const chat_syntax SYNTAX_GEMMA = {
     .name = "gemma",
     .signatures = {OPEN "call:zq_tool{"},
     .reasoning = &REASONING,
-    .parser = {.openers = {OPEN}, .body = before_name, .closers = {CLOSE}},
+    .parser = {.openers = {OPEN}, .body = after_opener, .closers = {CLOSE}},
     .grammar = {.markers = {{"chat-open", OPEN},
                             {"chat-close", CLOSE},
                             {"chat-quote", GEMMA_QUOTE}},
-                .before = "call:",
-                .first = "chat-open chat-tool chat-close",
-                .more = "chat-open chat-tool chat-close",
-                .triggers = {OPEN "c"},
+                .head = "chat-space \"call:\" \" \"?",
+                .first = CALL,
+                .more = "chat-space " CALL,
+                .last = "chat-space",
+                .triggers = {OPEN "c", OPEN " call:", OPEN "\ncall:"},
                 .write_arguments = write_arguments,
                 .call_token = OPEN},
     .history = {.preamble = {.call = OPEN},

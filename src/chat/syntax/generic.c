@@ -3,14 +3,17 @@
 #include "chat/parse/json_call.h"
 #include "chat/syntax/hermes.h"
 
+#define LIST "\"[\" chat-space chat-tool chat-space \"}\" chat-space \"]\""
+#define CALL "chat-open chat-space (" HERMES_OBJECT " | " LIST ") " HERMES_END
+
 const chat_syntax SYNTAX_GENERIC = {
     .name = "generic",
     .parser = {.openers = {HERMES_OPEN}, .body = json_call_body, .closers = {HERMES_CLOSE}},
     .grammar = {.markers = {{"chat-open", HERMES_OPEN}, {"chat-close", HERMES_CLOSE}},
                 .json_key = "arguments",
-                .first = "(" HERMES_CALL " | chat-open \"[\" chat-tool \"}]\" chat-close)",
-                .more = "\"\\n\" " HERMES_CALL,
-                .last = "chat-gap",
+                .first = CALL,
+                .more = "chat-space " CALL,
+                .last = "chat-space",
                 .triggers = {HERMES_TRIGGERS, HERMES_OPEN "["},
                 .bars_calls = true},
     .history = {.needs_tools_in_text = true},

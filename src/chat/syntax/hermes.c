@@ -3,15 +3,17 @@
 
 #include "chat/parse/json_call.h"
 
+#define CALL "chat-open chat-space " HERMES_OBJECT " " HERMES_END
+
 const chat_syntax SYNTAX_HERMES = {
     .name = "hermes",
     .signatures = {HERMES_OPEN "{\"name\":\"zq_tool\",\"arguments\":"},
     .parser = {.openers = {HERMES_OPEN}, .body = json_call_body, .closers = {HERMES_CLOSE}},
     .grammar = {.markers = {{"chat-open", HERMES_OPEN}, {"chat-close", HERMES_CLOSE}},
                 .json_key = "arguments",
-                .first = HERMES_CALL,
-                .more = "\"\\n\" " HERMES_CALL,
-                .last = "chat-gap",
+                .first = CALL,
+                .more = "chat-space " CALL,
+                .last = "chat-space",
                 .triggers = {HERMES_TRIGGERS},
                 .call_token = HERMES_OPEN},
 };

@@ -3,5 +3,6 @@
 
 #define HERMES_OPEN "<tool_call>"
 #define HERMES_CLOSE "</tool_call>"
-#define HERMES_CALL "chat-open [ \\n]? chat-tool \"}\" chat-gap chat-close"
+#define HERMES_OBJECT "chat-tool (chat-space \"}\")?"
+#define HERMES_END "(chat-space chat-close)?"
 #define HERMES_TRIGGERS HERMES_OPEN "\n", HERMES_OPEN "{", HERMES_OPEN " {"

@@ -1,7 +1,9 @@
 /* xml.c: <tool_call><function=NAME><parameter=KEY>VALUE</parameter>...</function></tool_call>
  *
  * A value is raw text between two newlines, and only the schema gives its type. It ends at a
- * </parameter> that the next tag confirms, so it can hold that tag itself. */
+ * </parameter> that the next tag confirms, so it can hold that tag itself. If the model leaves
+ * that out, it ends at the call's closing tags, once the reply's end or the next call confirms
+ * them. */
 #include "chat/parse/call.h"
 #include "chat/parse/json_call.h"
 #include "chat/parse/raw_value.h"
@@ -13,8 +15,10 @@
 /* The parser */
 
 static const char *const TAGS[] = {"<parameter=", "</function>", NULL};
+static const char *const NEXT_CALL[] = {HERMES_OPEN INPUT_ANY_SPACE "<function=", NULL};
 
 static bool in_value(chat_parser *p);
+static bool resume_value(chat_parser *p);
 
 static bool end_function(chat_parser *p) {
     raw_value_end_call(p);
@@ -47,10 +51,30 @@ static bool follow_tag(chat_parser *p, int tag) {
     return tag == 0 || end_function(p);
 }
 
-static bool after_closing_tag(chat_parser *p) {
+static void add_space_to_ending(chat_parser *p) {
     const str rest = p->input;
     input_skip(p, INPUT_SPACE);
     strbuf_add(&p->call.ending, str_slice(rest, 0, rest.len - p->input.len));
+}
+
+/* After a tag that closes the call, in a value that is still open. */
+static bool after_call_tag(chat_parser *p) {
+    add_space_to_ending(p);
+    const bool has_closed = str_ends_with(str_trim(strbuf_str(&p->call.ending)), STR(HERMES_CLOSE));
+    const int closer = input_peek(p, (const char *const[]){has_closed ? NULL : HERMES_CLOSE, NULL});
+    if (closer == 0) {
+        strbuf_add(&p->call.ending, input_take(p, strlen(HERMES_CLOSE)));
+        return true;
+    }
+    const int next = p->input.len == 0 && p->is_last ? 0 : input_peek(p, NEXT_CALL);
+    if (next == 0) {
+        return raw_value_end(p) ? end_function(p) : call_abandon(p);
+    }
+    return closer != MATCH_WAIT && next != MATCH_WAIT && resume_value(p);
+}
+
+static bool after_closing_tag(chat_parser *p) {
+    add_space_to_ending(p);
     const bool is_at_end = p->input.len == 0 && p->is_last;
     const int tag = is_at_end ? 1 : input_match(p, TAGS);
     if (tag == MATCH_WAIT) {
@@ -59,45 +83,74 @@ static bool after_closing_tag(chat_parser *p) {
     if (tag >= 0) {
         return raw_value_end(p) ? follow_tag(p, tag) : call_abandon(p);
     }
-    /* Its last newline may be the one before the real closing tag. */
-    str ending = strbuf_str(&p->call.ending);
-    const int closing = input_match(p, (const char *const[]){"</parameter>", NULL});
-    if (closing == MATCH_WAIT) {
-        return false;
+    const int closer = input_peek(p, (const char *const[]){HERMES_CLOSE, NULL});
+    if (closer == 0) {
+        p->step = after_call_tag;
+        return true;
     }
-    str_strip_suffix(&ending, closing == 0 ? "\n" : "");
-    const bool had_newline = ending.len < p->call.ending.len;
-    raw_value_add(p, ending);
-    strbuf_truncate(&p->call.ending, 0);
-    strbuf_printf(&p->call.ending, "%s</parameter>", had_newline ? "\n" : "");
-    p->step = closing == 0 ? after_closing_tag : in_value;
+    return closer == MATCH_NONE && resume_value(p);
+}
+
+/* Each is also found after a newline, which is then no part of the value. */
+static const char *const VALUE_ENDS[] = {"\n</parameter>",
+                                         "\n</function>",
+                                         ("\n" HERMES_CLOSE),
+                                         "</parameter>",
+                                         "</function>",
+                                         HERMES_CLOSE,
+                                         NULL};
+enum { N_END_TAGS = 3 };
+
+static bool take_end_tag(chat_parser *p, int found) {
+    strbuf_add(&p->call.ending, input_take(p, strlen(VALUE_ENDS[found])));
+    p->step = found % N_END_TAGS == 0 ? after_closing_tag : after_call_tag;
     return true;
 }
 
+/* `ending` was part of the value. Its last newline may be the one before the real closing tag. */
+static bool resume_value(chat_parser *p) {
+    const int found = input_peek(p, VALUE_ENDS + N_END_TAGS);
+    if (found == MATCH_WAIT) {
+        return false;
+    }
+    str ending = strbuf_str(&p->call.ending);
+    const bool had_newline = found >= 0 && str_strip_suffix(&ending, "\n");
+    raw_value_add(p, ending);
+    strbuf_truncate(&p->call.ending, 0);
+    strbuf_add(&p->call.ending, had_newline ? STR("\n") : STR(""));
+    p->step = in_value;
+    return found == MATCH_NONE || take_end_tag(p, found + N_END_TAGS);
+}
+
 static bool in_value(chat_parser *p) {
-    static const char *const ends[] = {"\n</parameter>", "</parameter>", NULL};
     str before = {0};
-    const int found = input_scan(p, ends, &before);
+    const int found = input_scan(p, VALUE_ENDS, &before);
     raw_value_add(p, before);
     if (found == MATCH_WAIT) {
         return false;
     }
     if (p->call.json.state == JSON_IN_STRING) {
-        raw_value_add(p, input_take(p, strlen(ends[found])));
+        raw_value_add(p, input_take(p, strlen(VALUE_ENDS[found])));
         return true;
     }
     strbuf_truncate(&p->call.ending, 0);
-    strbuf_add(&p->call.ending, input_take(p, strlen(ends[found])));
-    p->step = after_closing_tag;
-    return true;
+    return take_end_tag(p, found);
 }
 
+/* Without its opener, a call is certain only once a tag follows its name. */
 static bool before_parameters(chat_parser *p) {
-    const int tag = input_skip(p, INPUT_SPACE) ? input_match(p, TAGS) : MATCH_WAIT;
+    static const char *const tags[] = {"<parameter=", "</function>", "</parameter>", HERMES_CLOSE,
+                                       NULL};
+    const bool has_more = input_skip(p, INPUT_SPACE);
+    const bool is_at_end = !has_more && p->is_complete && p->call.is_open;
+    const int tag = is_at_end ? 1 : has_more ? input_match(p, tags) : MATCH_WAIT;
     if (tag < 0) {
-        return tag == MATCH_NONE && call_abandon(p);
+        return tag == MATCH_NONE && (p->call.is_open ? call_abandon(p) : call_reject(p));
     }
-    return follow_tag(p, tag);
+    if (!p->call.is_open) {
+        raw_value_begin_call(p);
+    }
+    return tag == 2 || follow_tag(p, tag);
 }
 
 static bool in_name(chat_parser *p) {
@@ -109,7 +162,9 @@ static bool in_name(chat_parser *p) {
         return call_reject(p);
     }
     input_take(p, 1);
-    raw_value_begin_call(p);
+    if (p->call.is_wrapped) {
+        raw_value_begin_call(p);
+    }
     p->step = before_parameters;
     return true;
 }
@@ -146,14 +201,16 @@ static void write_word(strbuf *out, const char *name, const char *word, const ch
 
 /* xml-text is any text in which no </parameter> is followed by one of the two tags. */
 static void write_shared(strbuf *out) {
-    strbuf_add(out, STR("xml-text ::= [^<]* (\"<\" xml-close0)?\n"
-                        "xml-closed ::= [ \\t\\r\\n]* (\"<\" xml-tag | [^< \\t\\r\\n] xml-text)?\n"
-                        "xml-tag ::= (\"p\" xml-next0 | \"/\" xml-slash | \"<\" xml-close0 | "
-                        "[^p/<] xml-text)?\n"
-                        "xml-slash ::= (\"f\" xml-last0 | \"p\" xml-close2 | \"<\" xml-close0 | "
-                        "[^fp<] xml-text)?\n"
-                        "xml-end ::= \"</parameter>\" [ \\t\\r\\n]{0,8}\n"
-                        "xml-any ::= \"<parameter=\" [^>\\n]{1,128} \">\\n\" xml-text xml-end\n"));
+    strbuf_add(
+        out, STR("xml-text ::= [^<]* (\"<\" xml-close0)?\n"
+                 "xml-closed ::= [ \\t\\r\\n]* (\"<\" xml-tag | [^< \\t\\r\\n] xml-text)?\n"
+                 "xml-tag ::= (\"p\" xml-next0 | \"/\" xml-slash | \"<\" xml-close0 | "
+                 "[^p/<] xml-text)?\n"
+                 "xml-slash ::= (\"f\" xml-last0 | \"p\" xml-close2 | \"<\" xml-close0 | "
+                 "[^fp<] xml-text)?\n"
+                 "xml-end ::= \"</parameter>\" chat-space\n"
+                 "xml-finish ::= xml-end? (\"</function>\" (chat-space chat-close)? | chat-close)\n"
+                 "xml-any ::= \"<parameter=\" [^>\\n]{1,128} \">\" xml-text\n"));
     write_word(out, "xml-close", "/parameter>", "xml-closed");
     write_word(out, "xml-next", "arameter=", NULL);
     write_word(out, "xml-last", "unction>", NULL);
@@ -187,7 +244,7 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
     const value choices = value_get(tools_resolve(schema, options->root), "enum");
     strbuf_printf(out, "%s ::= \"<parameter=\" ", rule);
     gbnf_write_literal(out, key);
-    strbuf_add(out, STR(" \">\\n\" "));
+    strbuf_add(out, options->is_loose ? STR(" \">\" ") : STR(" \">\\n\" "));
     const char *json = arena_printf(mem, "%sv", rule);
     if (json == NULL) {
         return error_memory(err);
@@ -200,26 +257,26 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
                          : types & TYPE_FRACTION ? NUMBER_TEXT
                          : types & TYPE_INTEGER  ? INTEGER_TEXT
                                                  : NULL;
-        strbuf_printf(out, "%s xml-end\n", json);
+        strbuf_printf(out, "%s\n", json);
         return schema_write_rules(out, str_from(json), schema, &lines, err);
     }
     if ((types & ~(unsigned)TYPE_NULL) == TYPE_STRING && value_count(choices) > 0) {
         for (size_t i = 0; i < value_count(choices); i++) {
             const value choice = value_at(choices, i);
-            strbuf_add(out, i > 0 ? STR(" | ") : STR("("));
+            strbuf_add(out, i > 0 ? STR(" | ") : STR("\"\\n\"? ("));
             gbnf_write_literal(out, choice.kind == VALUE_STRING ? choice.string : STR("null"));
         }
         write_literals(out, types);
-        strbuf_add(out, STR(") \"\\n\" xml-end\n"));
+        strbuf_add(out, STR(") \"\\n\"?\n"));
         return ERROR_NONE;
     }
     if (types & TYPE_STRING) {
-        strbuf_add(out, STR("xml-text xml-end\n"));
+        strbuf_add(out, STR("xml-text\n"));
         return ERROR_NONE;
     }
-    strbuf_printf(out, "(%s", json);
+    strbuf_printf(out, "\"\\n\"? (%s", json);
     write_literals(out, types);
-    strbuf_add(out, STR(") \"\\n\" xml-end\n"));
+    strbuf_add(out, STR(") \"\\n\"?\n"));
     return schema_write_rules(out, str_from(json), schema, options, err);
 }
 
@@ -247,7 +304,7 @@ static error_code list_properties(value schema, bool is_loose, arena *mem, value
     return ERROR_NONE;
 }
 
-/* The rule `name` for what is between <function=...> and </function>. */
+/* The rule `name` for the parameters. The last one's closing tag is no part of it. */
 static error_code write_parameters(strbuf *out, str name, const schema_options *options,
                                    size_t max_effort, arena *mem, error_info *err) {
     size_t *effort = options->effort;
@@ -260,7 +317,7 @@ static error_code write_parameters(strbuf *out, str name, const schema_options *
         !options->is_loose && value_count(value_get(schema, "required")) >= GBNF_MAX_SET_MEMBERS;
     /* What does not fit in the set may come any number of times; required ones fit first. */
     const bool all_fit = is_ordered || n_properties < GBNF_MAX_SET_MEMBERS;
-    const char *comma = is_ordered ? "" : ",";
+    bool has_needed = false;
     strbuf members = {0};
     strbuf others = {0};
     strbuf_add(&others, tools_takes_other_keys(schema) ? STR(" | xml-any") : STR(""));
@@ -276,7 +333,11 @@ static error_code write_parameters(strbuf *out, str name, const schema_options *
         const bool has_room = is_ordered || n_members + 1 < GBNF_MAX_SET_MEMBERS;
         const bool is_needed = has_room && is_required(schema, key);
         if (all_fit || is_needed) {
-            strbuf_printf(&members, "%s %s%s", comma, rule, is_needed ? "" : "?");
+            const bool is_joined = is_ordered && has_needed;
+            strbuf_printf(
+                &members, "%s (%s%s%s)%s", is_ordered ? "" : ",", is_joined ? "xml-end " : "", rule,
+                is_ordered && !has_needed && !is_needed ? " xml-end" : "", is_needed ? "" : "?");
+            has_needed |= is_needed;
             n_members++;
         } else {
             strbuf_printf(&others, " | %s", rule);
@@ -286,11 +347,12 @@ static error_code write_parameters(strbuf *out, str name, const schema_options *
     }
     if (others.len > 0) {
         strbuf_printf(out, "%.*sothers ::=%s\n", STR_ARG(name), others.ptr + 2);
-        strbuf_printf(&members, "%s %.*sothers*", comma, STR_ARG(name));
+        strbuf_printf(&members, is_ordered ? " (xml-end %.*sothers)*" : ", %.*sothers*",
+                      STR_ARG(name));
     }
-    strbuf_printf(out,
-                  members.len > 0 && !is_ordered ? "%.*s ::= @set(\"\"%s)\n" : "%.*s ::= \"\"%s\n",
-                  STR_ARG(name), strbuf_str(&members).ptr);
+    strbuf_printf(
+        out, members.len > 0 && !is_ordered ? "%.*s ::= @set(xml-end%s)\n" : "%.*s ::= \"\"%s\n",
+        STR_ARG(name), strbuf_str(&members).ptr);
     out->failed |= members.failed || others.failed;
     strbuf_free(&members);
     strbuf_free(&others);
@@ -310,8 +372,6 @@ static error_code write_arguments(const arguments_writer *w, error_info *err) {
     return write_parameters(w->out, w->rule, &w->options, w->max_effort, w->mem, err);
 }
 
-#define CALL_END "chat-tool \"</function>\\n\" chat-close"
-
 /* Qwen3-Coder sometimes leaves out the first tag. */
 const chat_syntax SYNTAX_XML = {
     .name = "xml",
@@ -321,13 +381,16 @@ const chat_syntax SYNTAX_XML = {
                .body = before_function,
                .closers = {HERMES_CLOSE}},
     .grammar = {.markers = {{"chat-open", HERMES_OPEN}, {"chat-close", HERMES_CLOSE}},
-                .before = "<function=",
-                .after = ">\n",
-                .first = "(chat-open chat-gap)? " CALL_END,
-                .more = "\"\\n\" chat-open \"\\n\" " CALL_END,
-                .last = "chat-gap",
+                .head = "\"<function=\"",
+                .middle = "\">\" chat-space",
+                .first = "(chat-open chat-space)? chat-tool",
+                .more = "xml-finish chat-space chat-open chat-space chat-tool",
+                .last = "(xml-finish chat-space | xml-end)",
+                .json_call = "chat-open chat-space chat-json " HERMES_END " chat-space",
                 .triggers = {HERMES_OPEN "\n", HERMES_OPEN "<f"},
                 .names_trigger = true,
+                .before = "<function=",
+                .after = ">\n<",
                 .write_arguments = write_arguments,
                 .write_shared = write_shared,
                 .call_token = HERMES_OPEN},

@@ -1,0 +1,155 @@
+"""Replies that stray from their template's form, in every syntax, and what the client must get."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from support.conversations import tool
+
+TOOLS = [tool("bash", {"command": {"type": "string"}, "timeout": {"type": "integer"}}, ["command"])]
+LS, PWD = ("bash", {"command": "ls"}), ("bash", {"command": "pwd"})
+REMOVE = ("bash", {"command": "rm -r out"})
+TOKEN_BREAK = "\ufffe"  # no token spans it
+NEXT = "<|start|>assistant"
+CLOSERS = ["</tool_call>", "<tool_call|>"]
+
+
+@dataclass
+class Case:
+    name: str
+    reply: str  # without its end token
+    content: str = ""
+    calls: tuple = ()
+    reasoning: str = ""
+
+
+def imitated(text):
+    """With each marker spelled in ordinary tokens."""
+    return re.sub(r"<|\[(?=[A-Z/])", lambda found: found[0] + TOKEN_BREAK, text)
+
+
+def spelled(family, *calls):
+    text = family.calls(*calls, tools=TOOLS)
+    return NEXT + text if family.syntax == "harmony" else text
+
+
+def text_cases(family):
+    example, call = spelled(family, REMOVE), spelled(family, LS)
+    unknown = example.replace("command", "other")  # which a grammar would refuse
+    texts = {
+        "fenced": f"A call looks so:\n```\n{example}\n```\nNothing was run.",
+        "fenced last": f"So:\n\n```xml\n{unknown}\n```",
+        "tildes": f"So:\n  ~~~\n  {unknown}\n  ~~~\nNothing was run.",
+        "nested": f"````\n```\n{unknown}\n```\n````\n```md\n```sh\n{unknown}\n```\n{unknown}\n```",
+        "inline": f"It writes `{unknown}` or `` {example} `` to call.",
+        "inline last": f"It writes `{example}`",
+        "unclosed": f"So:\n```\n{example}\nNothing was run.",
+        "tag": "The parser looks for `<function=bash>` in the text, or <function=bash> alone.",
+        "reasoning markers": "Use `<|channel>thought`, `<channel|>`, `<|end|>` or `<think>` so.",
+    }
+    for name, text in texts.items():
+        yield Case(name, family.answer(text), text)
+    if family.syntax != "llama":  # whose calls need no marker
+        text = f"So: {imitated(unknown)} Nothing was run."
+        yield Case("ordinary tokens", family.answer(text), text.replace(TOKEN_BREAK, ""))
+    for name, text in {
+        "after a fence": "Run:\n```sh\nls\n```",
+        "after an example": f"Not this:\n```\n{example}\n```\nBut:",
+        "in an unclosed fence": "Run:\n```sh\nls",
+        "after an example in an unclosed fence": f"Not this:\n```\n{example}\nBut:",
+        "after a stray backtick": "Run `ls",
+        "after a mentioned backtick": "The ` key and ``` fences.",
+    }.items():
+        if family.syntax == "harmony":
+            yield Case(name, f"<|channel|>commentary<|message|>{text}<|end|>{call}", text, (LS,))
+        else:
+            yield Case(name, text + call, text, (LS,))
+
+
+def call_cases(family):
+    call, other = (family.calls(each, tools=TOOLS) for each in [LS, PWD])
+    one = {"newline after": call + "\n\n"}
+    two = {"blank line": f"{call}\n\n{other}"} if family.has_parallel_calls else {}
+    for closer in filter(call.endswith, CLOSERS):
+        one["no closer"] = call.removesuffix(closer)
+        two["no closer between"] = call.removesuffix(closer) + other
+    if family.syntax in ["hermes", "generic", "llama", "mistral_list"]:
+        members = {"name": LS[0], "parameters" if family.syntax == "llama" else "arguments": LS[1]}
+        form = {"llama": "{}", "mistral_list": "[TOOL_CALLS][\n{}\n]"}.get(
+            family.syntax, "<tool_call>\n{}\n</tool_call>"
+        )
+        one["indented"] = form.format(json.dumps(members, indent=4))
+        one["compact"] = form.format(json.dumps(members, separators=",:"))
+        one["name last"] = form.format(json.dumps(dict(reversed(members.items()))))
+        one["typed"] = form.format(json.dumps({"type": "function"} | members))
+    if family.syntax == "xml":
+        for tags in [["</parameter>"], ["</function>"], ["</parameter>", "</function>"]]:
+            short = re.sub("|".join(tag + "\n" for tag in tags), "", call)
+            one[f"no {tags}"], two[f"no {tags} between"] = short, f"{short}\n{other}"
+        one["JSON"] = (
+            f"<tool_call>\n{json.dumps({'name': LS[0], 'arguments': LS[1]})}\n</tool_call>"
+        )
+        one["one line"] = call.replace("\n", "")
+        one["blank lines"] = call.replace(">\n<", ">\n\n<")
+    if family.syntax == "gemma":
+        one["space before the name"] = call.replace("call:", "call: ")
+    if family.syntax == "mistral":
+        one["no [ARGS]"] = '[TOOL_CALLS]bash{"command": "ls"}'
+        one["spaces"] = '[TOOL_CALLS] bash[ARGS] {"command": "ls"}'
+    if family.syntax == "mistral_list":
+        one["no bracket"] = call.removesuffix("]")
+    if family.syntax == "harmony":
+        one["no <|message|>"] = call.replace("<|message|>", "")
+        one["no namespace"] = call.replace("functions.", "")
+        one["indented"] = f"{call.split('{')[0]}\n{json.dumps(LS[1], indent=2)}"
+    yield from (Case(name, text, calls=(LS,)) for name, text in one.items())
+    yield from (Case(name, text, calls=(LS, PWD)) for name, text in two.items())
+    if family.syntax == "gemma":
+        text = call.replace("ls", imitated('a<|"|>b'))
+        yield Case("imitated quote", text, calls=(("bash", {"command": 'a<|"|>b'}),))
+
+
+def reasoning_cases(family):
+    call, answer = spelled(family, LS), family.answer("Yes.")
+    opening, closing = family.thought("\0").split("\0")
+    marker = closing.strip().removesuffix(NEXT)
+    yield Case("unclosed reasoning", f"{opening}Look.{call}", "", (LS,), "Look.")
+    if family.syntax != "harmony":
+        yield Case("call, then close", f"{opening}Look.\n{call}{closing}", "", (LS,), "Look.")
+        draft = f"Like {spelled(family, REMOVE)}, no."
+        yield Case("draft, then call", opening + draft + call, "", (LS,), draft)
+        yield Case("draft, then answer", family.thought(call) + answer, "Yes.", (), call)
+        fenced = f"So:\n```\n{call}\n```"
+        yield Case("fenced in reasoning", family.thought(fenced), "", (), fenced)
+    for name, text in {
+        "quoted close": f"It ends at `{marker}`. {call.replace('command', 'other')}"
+        if family.syntax != "harmony"
+        else f"It ends at `{marker}` or `<|start|>`.",
+        "imitated close": f"It ends at {imitated(marker)} always.",
+        "closed in a fence": "So:\n```\nls",
+        "closed in inline code": "So `ls",
+    }.items():
+        yield Case(name, family.thought(text) + answer, "Yes.", (), text.replace(TOKEN_BREAK, ""))
+    good = family.thought("Hm.") + answer
+    garbled = {
+        "harmony": {
+            "empty message": f"<|channel|>commentary?<|end|>{NEXT}{good}",
+            "header anew": f"<|channel|>commentary{NEXT}{good}",
+            "two channels": f"<|channel|>commentary{good}",
+            "odd channel": good.replace("analysis", "analysis?"),
+            "no <|end|>": good.replace("<|end|>", ""),
+            "only a channel": good.replace(closing, ""),
+            "no <|message|>": good.replace("<|message|>", " ", 1),
+        },
+        "gemma": {"no label": good.replace("thought", "")},
+    }
+    for name, text in garbled.get(family.syntax, {}).items():
+        yield Case(name, text, "Yes.", (), "Hm.")
+
+
+def cases_of(family):
+    for case in [*text_cases(family), *call_cases(family)]:
+        case.reply = family.thought("Hm.") + case.reply
+        case.reasoning = "Hm." if family.reasoning else ""
+        yield case
+    yield from reasoning_cases(family) if family.reasoning else []
