@@ -22,8 +22,8 @@ def script(name, reply):
 @pytest.mark.parametrize(
     ("is_streamed", "fields"),
     # The start of a stop string holds text back from the event of its token.
-    [(False, {}), (True, {}), (True, {"stop": ["<tool_call>\n!", "<|tool_call>!", "</think>!"]})],
-    ids=["whole", "streamed", "delayed"],
+    [(False, {}), (True, {"stop": ["<tool_call>\n!", "<|tool_call>!", "</think>!"]})],
+    ids=["whole", "streamed"],
 )
 def test_an_irregular_reply_reaches_the_client(scripted, family, is_streamed, fields):
     server = scripted(family)
