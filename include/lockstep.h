@@ -245,6 +245,11 @@ typedef struct {
      * never under a grammar that is not lazy. */
     bool skips_quoted_markers;
     ls_text markdown_prefix; /* the text that the reply continues, which may leave code open */
+    /* The context of this request alone. It starts as the engine's, which it cannot pass. */
+    size_t context_tokens;
+    /* `logprobs` of sampled tokens are those that the draw had, after the whole sampler. Tokens
+     * that could not be drawn are not listed. */
+    bool logprobs_after_sampler;
 } ls_request_options;
 
 typedef enum {

@@ -305,6 +305,7 @@ void ls_request_options_init(const ls_engine *engine, ls_request_options *option
         .max_reused_tokens = SIZE_MAX,
         .slot = LS_SLOT_ANY,
         .max_draft_tokens = engine->parts.max_draft_tokens,
+        .context_tokens = engine->rules.context_tokens,
     };
 }
 

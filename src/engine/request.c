@@ -10,14 +10,19 @@
 /* However much a request wants to keep, a shift halves at least this many entries. */
 enum { MIN_SHIFTED_TOKENS = 4 };
 
+static size_t context_of(const request_rules *rules, const ls_request_options *options) {
+    const size_t n_asked = options->context_tokens > 0 ? options->context_tokens : SIZE_MAX;
+    return size_min(size_max(n_asked, MIN_SHIFTED_TOKENS + 1), rules->context_tokens);
+}
+
 static error_code check_prompt(const request_rules *rules, const ls_request_options *options,
                                error_info *err) {
     if (options->n_prompt == 0) {
         return error_set(err, ERROR_INPUT, "the prompt is empty");
     }
-    if (options->n_prompt > rules->context_tokens - (options->max_tokens > 0)) {
+    if (options->n_prompt > context_of(rules, options) - (options->max_tokens > 0)) {
         return error_set(err, ERROR_LIMIT, "the prompt has %zu tokens, but the context holds %zu%s",
-                         options->n_prompt, rules->context_tokens,
+                         options->n_prompt, context_of(rules, options),
                          options->max_tokens > 0 ? ", the reply included" : "");
     }
     for (size_t i = 0; i < options->n_prompt; i++) {
@@ -52,7 +57,7 @@ static error_code check_options(const request_rules *rules, const ls_request_opt
 static error_code create_ledger(const ls_request *r, const ledger_entry *entries, size_t n_entries,
                                 size_t n_given, ledger **out, error_info *err) {
     const size_t n_reply =
-        size_min(r->max_tokens - r->usage.n_generated, r->rules->context_tokens - n_given);
+        size_min(r->max_tokens - r->usage.n_generated, r->context_tokens - n_given);
     TRY(ledger_create(entries, n_entries, n_given + n_reply, out, err));
     ledger_set_scope(*out, r->scope);
     return ERROR_NONE;
@@ -113,9 +118,11 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     r->rules = rules;
     r->scope = options->scope;
     r->group = options->group;
+    r->context_tokens = context_of(rules, options);
     r->max_tokens = options->max_tokens;
     r->max_reused_tokens = options->reuse_cache ? options->max_reused_tokens : 0;
     r->wants_logprobs = options->logprobs;
+    r->wants_drawn_logprobs = options->logprobs_after_sampler;
     r->n_top = options->logprobs ? size_min(options->n_top_logprobs, rules->n_vocab) : 0;
     r->shows_control = options->show_control;
     r->next_scored = options->n_prompt - size_min(options->n_scored, options->n_prompt - 1);
@@ -266,6 +273,15 @@ static ls_finish finish_after(const ls_request *r, ls_token token) {
     return ledger_room(r->ledger) == 0 && !r->shifts_context ? LS_FINISH_CONTEXT : LS_FINISH_NONE;
 }
 
+/* Lists the alternatives, and returns the token's log-probability. */
+static float weigh_draw(ls_request *r, logit_row *row, ls_token token, event_buffers out) {
+    if (r->wants_drawn_logprobs) {
+        return sampler_drawn_logprob(r->sampler, token, out.top, &out.event->n_top);
+    }
+    logit_row_undo_edits(row);
+    return logit_row_logprob(row, logit_row_softmax(row, out.top, r->n_top), token);
+}
+
 /* Returns whether the token is the `guess`, which may be NULL. */
 static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
     const ls_token token =
@@ -281,10 +297,8 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
         return false;
     }
     const event_buffers out = event_queue_add(r->events, LS_EVENT_TOKEN);
-    if (r->wants_logprobs) {
-        logit_row_undo_edits(row);
-    }
-    const double log_total = r->wants_logprobs ? logit_row_softmax(row, out.top, r->n_top) : 0;
+    out.event->n_top = r->n_top;
+    out.event->logprob = r->wants_logprobs ? weigh_draw(r, row, token, out) : 0;
     const bool was_guessed = guess != NULL && *guess == token;
     ledger_append(r->ledger, token);
     r->usage.n_generated++;
@@ -296,8 +310,6 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
     }
     out.event->token = token;
     out.event->drafter = was_guessed ? r->drafts.drafter : NULL;
-    out.event->logprob = r->wants_logprobs ? logit_row_logprob(row, log_total, token) : 0;
-    out.event->n_top = r->n_top;
     out.event->usage = r->usage;
     r->finish = finish_after(r, token);
     return was_guessed;

@@ -44,10 +44,11 @@ struct ls_request {
     const request_rules *rules;
     ledger_scope scope;
     uint64_t group;
+    size_t context_tokens;
     size_t max_tokens;
     size_t max_reused_tokens;
     size_t n_top;
-    bool wants_logprobs;
+    bool wants_logprobs, wants_drawn_logprobs;
     bool shows_control;
     bool shifts_context;
     size_t n_keep;

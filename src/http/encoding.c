@@ -3,6 +3,8 @@
 #include "http/encoding.h"
 
 #define ZLIB_CONST
+#include <event2/http.h>
+#include <stdlib.h>
 #include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -15,6 +17,17 @@ typedef struct {
     str rest;
     bool is_at_end; /* of a member or frame */
 } decoder;
+
+const char *http_unescape(arena *mem, const char *text) {
+    size_t n_bytes = 0;
+    char *plain = evhttp_uridecode(text, 0, &n_bytes);
+    /* A zero byte would cut the text short, so then it stays as it came. */
+    const char *copy = plain == NULL             ? NULL
+                       : strlen(plain) < n_bytes ? text
+                                                 : arena_copy(mem, plain, n_bytes);
+    free(plain);
+    return copy;
+}
 
 http_encoding http_encoding_of(const http_request *request) {
     static const struct {

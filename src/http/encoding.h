@@ -1,10 +1,14 @@
-/* encoding.h: decodes a request's body by its Content-Encoding. Any thread. */
+/* encoding.h: decodes a request's body by its Content-Encoding, and its path. Any thread. */
 #pragma once
+#include "base/arena.h"
 #include "http/message.h"
 
 #define HTTP_ENCODINGS "gzip, deflate, zstd"
 
 typedef enum { HTTP_IDENTITY, HTTP_ZLIB, HTTP_ZSTD, HTTP_UNKNOWN_ENCODING } http_encoding;
+
+/* Part of a path, without its percent-encoding. NULL for want of memory. */
+const char *http_unescape(arena *mem, const char *text);
 
 http_encoding http_encoding_of(const http_request *request);
 

@@ -1,4 +1,4 @@
-/* server.c: the HTTP server's event loop, and the only file that knows libevent.
+/* server.c: the HTTP server's event loop, on libevent.
  *
  * Only the loop's thread touches libevent's objects, but for ringing a connection's `deliver`
  * event. A connection serves one request at a time, and lives until its handler has returned, even

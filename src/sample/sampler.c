@@ -45,6 +45,8 @@ struct sampler {
     /* Of the latest draw. */
     bool has_looked;
     size_t n_pauses;
+    shortlist finalists; /* of the latest pick; those below the floor had no chance */
+    double floor;
 };
 
 /* The tokens before a row. */
@@ -315,17 +317,20 @@ static const char *adjust(sampler *s, const past *p, size_t n_biases, logit_row 
     return step;
 }
 
-static uint32_t pick_plain(const ls_sampling *settings, uint64_t key, logit_row *row) {
+static uint32_t pick_plain(sampler *s, uint64_t key, logit_row *row) {
+    const ls_sampling *settings = &s->settings;
     const double top = logit_row_top(row);
-    shortlist list = {.temperature = settings->temperature};
+    shortlist *list = &s->finalists;
     if (settings->temperature <= 0) {
-        logit_row_at_least(row, top, &list.items);
-        return list.items[0].token;
+        logit_row_at_least(row, top, &list->items);
+        list->n_items = 1;
+        return list->items[0].token;
     }
+    list->temperature = settings->temperature;
     /* Min-p is a floor relative to the top, so it does not matter that it comes after top-p. */
-    const double floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
-    list.n_items = truncate_row(settings, row, floor, &list.items);
-    return draw_among(key, &list, top, floor);
+    s->floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
+    list->n_items = truncate_row(settings, row, s->floor, &list->items);
+    return draw_among(key, list, top, s->floor);
 }
 
 static double temperature_for(const ls_sampling *settings, shortlist *list) {
@@ -379,15 +384,16 @@ static uint64_t key_of(const sampler *s, const past *p) {
 
 static uint32_t pick(sampler *s, const char *steps, const past *p, logit_row *row) {
     const uint64_t key = key_of(s, p);
+    s->finalists = (shortlist){row, (size_t)s->settings.min_keep, .temperature = 1};
+    s->floor = -INFINITY;
     if (s->is_plain) {
-        return pick_plain(&s->settings, key, row);
+        return pick_plain(s, key, row);
     }
-    shortlist list = {row, (size_t)s->settings.min_keep, .temperature = 1};
     for (const char *step = steps; *step != '\0'; step++) {
-        run_step(s, *step, p, key, &list);
+        run_step(s, *step, p, key, &s->finalists);
     }
-    const double top = shortlist_top(&list);
-    return draw_among(key, &list, top, -INFINITY);
+    const double top = shortlist_top(&s->finalists);
+    return draw_among(key, &s->finalists, top, s->floor);
 }
 
 static bool is_paused(const sampler *s) {
@@ -494,6 +500,10 @@ uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
     s->has_looked = false;
     s->n_pauses = 0;
     return sampler_resume(s, l, row);
+}
+
+float sampler_drawn_logprob(sampler *s, uint32_t token, ls_logprob *top, size_t *n_top) {
+    return shortlist_softmax(&s->finalists, s->floor, token, top, n_top);
 }
 
 /* The winner's share in a softmax of logit + temperature * noise. Another model's logits differ by

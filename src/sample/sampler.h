@@ -48,6 +48,10 @@ uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
 /* Goes on with an unfinished draw, which must have been the last call. `row` has been loaded with
  * the same logits again. */
 uint32_t sampler_resume(sampler *s, const ledger *l, logit_row *row);
+/* Right after the draw that gave `token`, with its row untouched: its log-probability in that
+ * draw. `top` gets up to `*n_top` of the likeliest that could be drawn, and `*n_top` their count.
+ */
+float sampler_drawn_logprob(sampler *s, uint32_t token, ls_logprob *top, size_t *n_top);
 /* For drafters: the token that sampler_draw would give from these logits if `drafts` had been
  * appended to `l`, which is the ledger of the draws. It changes no later draw, edits `row`, and
  * never allocates. `*confidence`, in [0, 1], is how likely a model with similar logits is to draw

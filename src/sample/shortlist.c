@@ -134,6 +134,24 @@ void shortlist_heat(shortlist *list, double temperature) {
     }
 }
 
+float shortlist_softmax(shortlist *list, double floor, uint32_t token, ls_logprob *top,
+                        size_t *n_top) {
+    list->n_items = gather(list, floor);
+    double best = 0;
+    const double log_total = fp_log(weigh(list, &best));
+    *n_top = size_min(*n_top, list->n_items);
+    if (*n_top > 0) {
+        candidates_sort(list->items, candidates_keep(list->items, list->n_items, *n_top, INFINITY));
+    }
+    size_t n_listed = 0;
+    for (const candidate *c = list->items; c < list->items + *n_top && c->weight > 0; c++) {
+        top[n_listed++] =
+            (ls_logprob){c->token, (float)((c->logit - best) / list->temperature - log_total)};
+    }
+    *n_top = n_listed;
+    return (float)((logit_row_at(list->row, token) - best) / list->temperature - log_total);
+}
+
 void shortlist_store(shortlist *list) {
     if (list->temperature != 1) {
         shortlist_top(list);

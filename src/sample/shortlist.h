@@ -26,6 +26,11 @@ void shortlist_heat(shortlist *list, double temperature);
 /* As a share of the most that this many tokens can have. */
 double shortlist_entropy(shortlist *list);
 
+/* The softmax of the tokens at or above `floor`, of which `token` is one: returns its
+ * log-probability, and lists up to `*n_top` of the best, setting that to their count. */
+float shortlist_softmax(shortlist *list, double floor, uint32_t token, ls_logprob *top,
+                        size_t *n_top);
+
 /* Around edits of the row: the first applies the temperature to it, and the second reads it. */
 void shortlist_store(shortlist *list);
 void shortlist_reload(shortlist *list);

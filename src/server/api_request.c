@@ -86,16 +86,19 @@ error_code api_request_send_event(api_request *req, const arena *mem, value data
 }
 
 error_code api_request_refuse_length(api_request *req, size_t n_prompt_tokens, error_info *err) {
-    const size_t context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
+    const size_t context_tokens = req->served->defaults.context_tokens;
     req->fault = FAULT_CONTEXT;
     req->n_prompt_tokens = n_prompt_tokens;
+    error_info plain;
     if (req->protocol->explain_length != NULL) {
-        req->protocol->explain_length(n_prompt_tokens, context_tokens, err);
-        return ERROR_LIMIT;
-    }
-    return error_set(err, ERROR_LIMIT,
-                     "request (%zu tokens) exceeds the available context size (%zu tokens)",
+        req->protocol->explain_length(n_prompt_tokens, context_tokens, &plain);
+    } else {
+        error_format(&plain, "request (%zu tokens) exceeds the available context size (%zu tokens)",
                      n_prompt_tokens, context_tokens);
+    }
+    const bool is_models = context_tokens < ls_engine_describe(req->served->engine)->context_tokens;
+    return error_set(err, ERROR_LIMIT, "%s%s", plain.message,
+                     is_models ? "; that is the model's limit: for more, " API_STRETCH_ADVICE : "");
 }
 
 error_code api_request_check_model(api_request *req, error_info *err) {
@@ -128,7 +131,7 @@ value api_request_describe_error(const api_request *req, arena *mem, const error
         .fault = req->fault, .message = err->message, .is_in_stream = req->status != 0};
     if (req->fault == FAULT_CONTEXT) {
         error.n_prompt_tokens = req->n_prompt_tokens;
-        error.context_tokens = ls_engine_describe(req->served->engine)->context_tokens;
+        error.context_tokens = req->served->defaults.context_tokens;
     }
     return req->protocol->describe_error(mem, &error);
 }

@@ -29,6 +29,7 @@ typedef struct {
 } requester;
 
 #define API_DROPPED_HEADER "Lockstep-Dropped"
+#define API_STRETCH_ADVICE "stretch the model with --rope-scaling yarn --rope-scale N"
 #define API_MAX_MEMORY_BYTES ((size_t)2 << 30)
 enum { API_DROPPED_BYTES = 512 };
 

@@ -32,9 +32,9 @@ extern const protocol openai_protocol, responses_protocol, anthropic_protocol, l
 /* For a path that no protocol has. */
 #define ROUTES_DEFAULT_PROTOCOL (&llama_protocol)
 
-route_handler health_report, info_models, info_props;
+route_handler health_report, info_models, info_model, info_props;
 route_handler metrics_list, live_view;
-route_handler text_tokenize, text_detokenize, text_apply_template;
+route_handler text_tokenize, text_detokenize, text_apply_template, text_count_chat;
 route_handler llama_completion, llama_infill;
 route_handler slots_list, slots_act;
 route_handler openai_chat, openai_completion;

@@ -11,6 +11,7 @@ typedef struct {
     ls_engine *engine;
     const chat_template *tmpl;
     const char *name;
+    const char *aliases; /* separated by commas; or NULL */
     ls_request_options defaults;
     value template_variables; /* a dict or undefined; a request's own keys win */
     uint64_t heartbeat_ns;    /* the longest silence in a stream; 0: no heartbeats */

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 from support.places import LOCKSTEP, hub_folder
-from support.server import Server, read_events
+from support.server import Server, long_context, read_events
 from support.tiny_models import TRAINING_TEXT, tiny_model
 
 NO_DRAFTS = ("--spec-type", "none")
@@ -125,7 +125,7 @@ def test_a_hit_on_generated_tokens(case):
 
 
 def test_three_other_running_requests(case):
-    with case.serve("-c", 16384, "-np", 4) as server, contextlib.ExitStack() as stack:
+    with case.serve(*long_context(16384), "-np", 4) as server, contextlib.ExitStack() as stack:
         streams = []
         for n in range(3):
             prompt = case.prompt[: 1 + 20 * n] + [100 + n]

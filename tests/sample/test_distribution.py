@@ -100,6 +100,9 @@ def test_draws_follow_llama_servers_probabilities(name, server, ask_llama_server
     top = theirs[0]["top_probs"]
     expected = {entry["id"]: entry["prob"] * N_DRAWS for entry in top if entry["prob"] > 0}
     assert 3 < len(expected) <= 60
+    ours = server.post("/completion", request, n_probs=N_TOKENS, post_sampling_probs=True)
+    listed = ours["completion_probabilities"][0]["top_probs"]
+    assert {t["id"]: t["prob"] * N_DRAWS for t in listed} == pytest.approx(expected, rel=0.02)
 
     replies = [server.post("/completion", request, seed=seed) for seed in range(N_DRAWS)]
     counts = collections.Counter(reply["tokens"][0] for reply in replies)

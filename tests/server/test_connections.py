@@ -13,7 +13,7 @@ from contextlib import closing
 
 import pytest
 from support.places import LOCKSTEP
-from support.server import TIMEOUT_SECONDS, Server, read_events, wait_for
+from support.server import TIMEOUT_SECONDS, Server, long_context, read_events, wait_for
 
 CONTEXT = 200_000
 SHORT = {"prompt": "Hello", "n_predict": 8, "seed": 1, "ignore_eos": True, "return_tokens": True}
@@ -25,7 +25,7 @@ BULKY = SHORT | {"n_predict": 400, "n_probs": 512, "stream": True}
 @pytest.fixture(scope="module")
 def single(model):
     """Runs one request at a time, in a context that takes very long to fill."""
-    flags = ["-np", 1, "-c", CONTEXT, "-ub", 32, "--sse-ping-interval", 0.01]
+    flags = ["-np", 1, *long_context(CONTEXT), "-ub", 32, "--sse-ping-interval", 0.01]
     with Server("-m", model, "-t", 1, "--spec-type", "none", *flags) as running:
         yield running
 
@@ -246,7 +246,10 @@ def test_every_route_is_unavailable_while_loading(model, tmp_path):
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_running_requests_cleanly(model, signal_number):
-    with Server("-m", model, "-t", 1, "-c", CONTEXT) as server, ThreadPoolExecutor(1) as reader:
+    with (
+        Server("-m", model, "-t", 1, *long_context(CONTEXT)) as server,
+        ThreadPoolExecutor(1) as reader,
+    ):
         idle = server.connect()
         idle.connect()
         stalled, _ = start_stream(server, BULKY | ENDLESS)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from minimal_model import model_path
-from support.server import Server, wait_for
+from support.server import Server, long_context, wait_for
 
 A, B, C = "ann-7f3e91c4d2a8b650", "bob-52d0c7e9a1f4b386", "cy-0c9d4e7b2f6a1853"
 PREAMBLE, DIGITS = list(range(300, 380)), list(range(20, 30))
@@ -87,7 +87,7 @@ def test_nothing_that_a_key_can_read_changes_with_anothers_requests(model, tmp_p
             del item["age_seconds"]
         return views | {"/metrics": metrics}
 
-    with serve(model, "--slot-save-path", tmp_path, "-np", 1, "-c", 200_000) as server:
+    with serve(model, "--slot-save-path", tmp_path, "-np", 1, *long_context(200_000)) as server:
         complete(server, B, PREAMBLE)
         server.wait_for_log(r"\(key 2\) POST")
         before = seen_by(B)

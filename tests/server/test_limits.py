@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, closing
 
 import pytest
-from support.server import TIMEOUT_SECONDS, Server, wait_for
+from support.server import TIMEOUT_SECONDS, Server, long_context, wait_for
 
 POST = b"POST /detokenize HTTP/1.1\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -96,7 +96,10 @@ def test_a_request_may_come_a_byte_at_a_time(server):
 
 
 def test_a_silent_client_is_dropped_and_a_waiting_one_is_not(model):
-    with Server("-m", model, "-t", 1, "-c", 200_000, "-to", 0.4) as server, ExitStack() as stack:
+    with (
+        Server("-m", model, "-t", 1, *long_context(200_000), "-to", 0.4) as server,
+        ExitStack() as stack,
+    ):
         waiting = server.send("POST", "/completion", {"prompt": "Hello", "ignore_eos": True})
         stack.callback(waiting.close)
         stack.callback(server.send("POST", "/completion", ENDLESS).close)
@@ -112,7 +115,7 @@ def test_a_silent_client_is_dropped_and_a_waiting_one_is_not(model):
 
 
 def test_a_full_queue_refuses_at_once_and_takes_more_later(model):
-    with Server("-m", model, "-t", 1, "-c", 200_000, "-np", 1, "--max-queue", 2) as server:
+    with Server("-m", model, "-t", 1, *long_context(200_000), "-np", 1, "--max-queue", 2) as server:
         with ExitStack() as stack:
             for _ in range(3):
                 connection = stack.enter_context(

@@ -11,7 +11,7 @@ import pytest
 from minimal_model import model_path
 from support.places import LOCKSTEP
 from support.scripted import ScriptedServer, settings_of
-from support.server import TIMEOUT_SECONDS, Server, wait_for
+from support.server import TIMEOUT_SECONDS, Server, long_context, wait_for
 
 SHORT = {"prompt": "Hello", "n_predict": 2}
 ENDLESS = {"prompt": "Hello", "ignore_eos": True, "stream": True}
@@ -51,7 +51,7 @@ def crowd_statuses(server, stack, n_requests):
 @pytest.mark.heavy  # sanitizers map terabytes, as for the next two
 def test_forty_requests_fit_in_a_gigabyte_and_more_are_refused(model):
     program = ("bash", "-c", 'ulimit -v 1024000; exec "$@"', "-", LOCKSTEP, "serve")
-    with Server("-m", model, "-t", 1, "-c", 100_000, "-np", 1, program=program) as server:
+    with Server("-m", model, "-t", 1, *long_context(100_000), "-np", 1, program=program) as server:
         with ExitStack() as stack:
             assert crowd_statuses(server, stack, 40) == [200] * 40
             assert set(crowd_statuses(server, stack, 210)) == {200, 503}

@@ -16,6 +16,11 @@ from support.places import LOCKSTEP
 TIMEOUT_SECONDS = 300
 
 
+def long_context(n_tokens):
+    """Flags by which one request may have that context, whatever the model was trained for."""
+    return ["-c", str(n_tokens), "--override-kv", f".context_length=int:{n_tokens}"]
+
+
 def wait_for(probe, what):
     """The first true value that `probe` returns."""
     deadline = time.monotonic() + TIMEOUT_SECONDS

@@ -107,6 +107,7 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
     }
     TRY(hosting_load(h, mem, f, err));
     served->name = model_name(mem, f);
+    served->aliases = f->alias;
     served->template_variables = h->chat.variables;
     served->chat_defaults = h->chat.options;
     served->precomputes = f->precomputes;

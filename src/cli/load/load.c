@@ -223,6 +223,9 @@ static error_code set_overrides(arena *mem, const flags *f, ls_engine_options *o
         strbuf_printf(&list, ".rope.scaling.type=str:%s,", f->rope.scaling);
     }
     override_if(factor > 0, "scaling.factor", factor, &list);
+    if (factor > 1) { /* a file's own linear factor is part of its trained length */
+        strbuf_add(&list, STR(".rope.scaling.extends_context=bool:true,"));
+    }
     override_if(f->rope.base > 0, "freq_base", f->rope.base, &list);
     override_if(has_rope_flags && f->rope.extrapolation >= 0, "scaling.yarn_ext_factor",
                 f->rope.extrapolation, &list);

@@ -1,11 +1,14 @@
 /* request_defaults.c: the flags that are defaults of requests: sampling, templates and reasoning.
  */
 #include "base/json.h"
+#include "base/log.h"
 #include "base/os.h"
 #include "base/text_file.h"
 #include "cli/load/load.h"
 #include "engine/introspect.h"
+#include "server/api/info.h"
 #include "server/api/params.h"
+#include "server/api_request.h"
 
 error_code load_decode(arena *mem, const char *name, str bytes, str *out, error_info *err) {
     const text_file file = text_file_decode(mem, bytes, false);
@@ -194,6 +197,13 @@ static value finished_request(arena *mem, const flags *f) {
 error_code load_defaults(arena *mem, const flags *f, const ls_engine *engine,
                          ls_request_options *out, error_info *err) {
     ls_request_options_init(engine, out);
+    out->context_tokens = info_usable_context(engine);
+    if (out->context_tokens < ls_engine_describe(engine)->context_tokens) {
+        log_write(LOG_INFO,
+                  "one conversation holds %zu tokens, and the rest of -c is room for others; "
+                  "for longer ones, " API_STRETCH_ADVICE,
+                  out->context_tokens);
+    }
     out->context_shift = f->context_shift;
     out->show_control = f->show_control;
     out->min_draft_tokens = (size_t)f->min_draft_tokens;

@@ -28,8 +28,10 @@ static error_code read_switch(value body, value variables, chat_options *own, er
     if (type.ptr != NULL) { /* Anthropic's effort does not turn thinking on by itself */
         TRY(field_text(value_get(body, "output_config"), "effort", &own->effort, err));
     }
-    const value enabled = value_get(variables, "enable_thinking");
+    TRY(field_bool(body, "enable_thinking", &(bool){false}, err));
     TRY(field_bool(variables, "enable_thinking", &(bool){false}, err));
+    const value inner = value_get(variables, "enable_thinking");
+    const value enabled = value_is_set(inner) ? inner : value_get(body, "enable_thinking");
     if (str_is(own->effort, "default") || str_is(own->effort, "auto")) {
         own->effort = (str){0};
     }

@@ -2,6 +2,7 @@
 #include "server/api/foreign_fields.h"
 
 #include "server/fields.h"
+#include "server/routes.h"
 
 static const char NO_SAMPLER[] = "there is no such sampler";
 static const char OWN_CONSTRAINTS[] = "use 'grammar' or 'response_format'";
@@ -55,7 +56,10 @@ error_code foreign_fields_check(api_request *req, error_info *err) {
     TRY(field_each(req->body, "lora", refuse_adapter, NULL, err));
     for (size_t i = 0; i < COUNT_OF(foreign); i++) {
         const char *name = foreign[i].name;
-        if (!is_in_use(value_get(req->body, name), foreign[i].off_min, foreign[i].off_max)) {
+        const bool is_read =
+            req->protocol == &llama_protocol && strcmp(name, "response_fields") == 0;
+        if (is_read ||
+            !is_in_use(value_get(req->body, name), foreign[i].off_min, foreign[i].off_max)) {
             continue;
         }
         if (foreign[i].refusal != NULL) {

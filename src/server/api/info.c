@@ -6,6 +6,7 @@
 
 #include "base/os.h"
 #include "engine/introspect.h"
+#include "http/encoding.h"
 #include "server/api/params.h"
 #include "server/fields.h"
 #include "server/routes.h"
@@ -19,8 +20,10 @@ static value rope_scaling(const ls_engine *engine, const char *name) {
 size_t info_usable_context(const ls_engine *engine) {
     const ls_engine_info *info = ls_engine_describe(engine);
     const value type = rope_scaling(engine, "type");
-    /* A linear factor alone is part of the trained length, as in Gemma 3. */
-    double original_tokens = value_is_text(type, "yarn") ? (double)info->trained_tokens : 0;
+    /* A file's linear factor alone is part of the trained length, as in Gemma 3. */
+    const bool extends =
+        value_is_text(type, "yarn") || value_is_set(rope_scaling(engine, "extends_context"));
+    double original_tokens = extends ? (double)info->trained_tokens : 0;
     double factor = 1;
     value_to_double(rope_scaling(engine, "original_context_length"), &original_tokens);
     value_to_double(rope_scaling(engine, "factor"), &factor);
@@ -30,7 +33,16 @@ size_t info_usable_context(const ls_engine *engine) {
                                                                   : info->context_tokens;
 }
 
-error_code info_models(api_request *req, error_info *err) {
+static value aliases_of(const api_request *req) {
+    const value names = value_list_create(req->mem);
+    str rest = str_from(req->served->aliases != NULL ? req->served->aliases : "");
+    for (str name; http_next_item(&rest, ',', &name);) {
+        value_push(req->mem, names, value_str(name));
+    }
+    return names;
+}
+
+static value model_entry(const api_request *req) {
     arena *mem = req->mem;
     const ls_engine_info *info = ls_engine_describe(req->served->engine);
     const value n_usable = fields_count(info_usable_context(req->served->engine));
@@ -40,12 +52,38 @@ error_code info_models(api_request *req, error_info *err) {
                               {"n_embd", fields_count(info->n_embd)},
                               {"n_params", fields_count(info->n_parameters)},
                               {"size", fields_count(info->weights_bytes)});
-    const value entry = OBJECT(mem, {"id", name}, {"object", value_text("model")},
-                               {"created", value_int(os_unix_seconds())},
-                               {"owned_by", value_text("lockstep")}, {"meta", meta},
-                               /* For Anthropic's clients. */
-                               {"type", value_text("model")}, {"display_name", name},
-                               {"max_input_tokens", n_usable});
+    return OBJECT(mem, {"id", name}, {"aliases", aliases_of(req)}, {"object", value_text("model")},
+                  {"created", value_int(os_unix_seconds())}, {"owned_by", value_text("lockstep")},
+                  {"meta", meta},
+                  /* For Anthropic's clients. */
+                  {"type", value_text("model")}, {"display_name", name},
+                  {"max_input_tokens", n_usable});
+}
+
+error_code info_model(api_request *req, error_info *err) {
+    const char *after_route = strstr(req->http->path, "/models/") + strlen("/models/");
+    const char *id = http_unescape(req->mem, after_route);
+    if (id == NULL) {
+        return error_memory(err);
+    }
+    const value entry = model_entry(req);
+    const value aliases = value_get(entry, "aliases");
+    bool is_ours = strcmp(id, req->served->name) == 0;
+    for (size_t i = 0; i < value_count(aliases); i++) {
+        is_ours |= value_is_text(value_at(aliases, i), id);
+    }
+    return is_ours ? api_request_send_json(req, entry, err)
+                   : error_set(err, ERROR_NOT_FOUND,
+                               "there is no model '%.100s'; this server has '%s', and --alias "
+                               "gives it other names",
+                               after_route, req->served->name);
+}
+
+error_code info_models(api_request *req, error_info *err) {
+    arena *mem = req->mem;
+    const ls_engine_info *info = ls_engine_describe(req->served->engine);
+    const value name = value_text(req->served->name);
+    const value entry = model_entry(req);
     /* Clients that were written for Ollama read "models". */
     const value details =
         OBJECT(mem, {"format", value_text("gguf")}, {"family", value_text(info->architecture)},
@@ -74,6 +112,7 @@ error_code info_props(api_request *req, error_info *err) {
                {"model_alias", value_text(req->served->name)},
                {"model_path", value_text(info->model_path)}, {"modalities", modalities},
                {"chat_template", value_str(chat_template_source(req->served->tmpl))},
+               {"chat_template_caps", chat_template_caps(req->served->tmpl, mem)},
                {"bos_token", value_str(tokenizer_piece(tok, tokenizer_bos(tok)))},
                {"eos_token", value_str(tokenizer_piece(tok, tokenizer_eos(tok)))},
                {"is_sleeping", value_bool(engine_is_empty(req->served->engine))},

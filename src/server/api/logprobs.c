@@ -1,6 +1,8 @@
 /* logprobs.c: the two shapes that clients know for log-probabilities. */
 #include "server/api/logprobs.h"
 
+#include <math.h>
+
 #include "base/utf8.h"
 #include "server/fields.h"
 
@@ -12,9 +14,10 @@ value logprobs_bytes(arena *mem, str piece) {
     return bytes;
 }
 
-static value entry_of(arena *mem, ls_token id, str piece, float logprob) {
+static value entry_of(arena *mem, ls_token id, str piece, float logprob, bool has_prob) {
     return OBJECT(mem, {"id", value_int(id)}, {"token", value_str(piece)},
-                  {"bytes", logprobs_bytes(mem, piece)}, {"logprob", value_float(logprob)});
+                  {"bytes", logprobs_bytes(mem, piece)}, {"logprob", value_float(logprob)},
+                  {"prob", fields_if(has_prob, value_float(exp((double)logprob)))});
 }
 
 value logprobs_content(arena *mem, const tokenizer *tok, const generation_event *event) {
@@ -25,10 +28,15 @@ value logprobs_content(arena *mem, const tokenizer *tok, const generation_event 
         for (size_t k = 0; k < token->n_top; k++) {
             const ls_token id = token->top[k].token;
             value_push(mem, top,
-                       entry_of(mem, id, tokenizer_piece(tok, id), token->top[k].logprob));
+                       entry_of(mem, id, tokenizer_piece(tok, id), token->top[k].logprob,
+                                token->is_after_sampler));
         }
-        const value entry = entry_of(mem, token->id, token->piece, token->logprob);
+        const value entry =
+            entry_of(mem, token->id, token->piece, token->logprob, token->is_after_sampler);
         value_set(mem, entry, "top_logprobs", top);
+        if (token->is_after_sampler) {
+            value_set(mem, entry, "top_probs", top);
+        }
         value_push(mem, content, entry);
     }
     return content;

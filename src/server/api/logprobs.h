@@ -4,7 +4,8 @@
 #include "server/generate/generation.h"
 #include "tokenizer/tokenizer.h"
 
-/* [{id, token, bytes, logprob, top_logprobs: [{id, token, bytes, logprob}]}] */
+/* [{id, token, bytes, logprob, top_logprobs: [{id, token, bytes, logprob}]}]. After the
+ * sampler, each entry also has "prob", and "top_probs" repeats the list. */
 value logprobs_content(arena *mem, const tokenizer *tok, const generation_event *event);
 /* The parallel arrays of OpenAI's text completions, and "content" as above. */
 value logprobs_columns(arena *mem, const tokenizer *tok, const generation_event *event);

@@ -221,10 +221,17 @@ value params_describe(arena *mem, const ls_request_options *options) {
         value_push(mem, stops,
                    value_str((str){options->stops[i].bytes, options->stops[i].n_bytes}));
     }
-    const value settings =
-        OBJECT(mem, {"seed", fields_count(seed == LS_SEED_RANDOM ? SEED_RANDOM_32 : seed)},
-               {"stop", stops}, {"n_probs", fields_count(options->n_top_logprobs)},
-               {"samplers", sampling_order_names(mem, &options->sampling)});
+    const value biases = value_list_create(mem);
+    for (size_t i = 0; i < options->n_biases; i++) {
+        const ls_logit_bias entry = options->biases[i];
+        value_push(mem, biases,
+                   OBJECT(mem, {"token", value_int(entry.token)},
+                          {"bias", isinf(entry.bias) ? value_null() : value_float(entry.bias)}));
+    }
+    const value settings = OBJECT(
+        mem, {"seed", fields_count(seed == LS_SEED_RANDOM ? SEED_RANDOM_32 : seed)},
+        {"stop", stops}, {"logit_bias", biases}, {"n_probs", fields_count(options->n_top_logprobs)},
+        {"samplers", sampling_order_names(mem, &options->sampling)});
     for (size_t i = 0; i < COUNT_OF(params); i++) {
         const value setting = describe_param(&params[i], (const char *)options + params[i].offset);
         value_set(mem, settings, params[i].name, setting);

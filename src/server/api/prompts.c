@@ -4,12 +4,12 @@
 #include "engine/introspect.h"
 #include "jinja/jinja.h"
 #include "server/api/params.h"
+#include "server/fields.h"
 
 enum { COUNTED_CONTEXTS = 2, MORE_COUNTED_TOKENS = 1 << 16 };
 
 size_t prompts_enough_tokens(const api_request *req) {
-    return COUNTED_CONTEXTS * ls_engine_describe(req->served->engine)->context_tokens +
-           MORE_COUNTED_TOKENS;
+    return COUNTED_CONTEXTS * req->served->defaults.context_tokens + MORE_COUNTED_TOKENS;
 }
 
 error_code prompts_check_count(api_request *req, size_t n_tokens, error_info *err) {
@@ -91,6 +91,18 @@ static bool is_list_of_prompts(value prompt) {
     return value_count(prompt) > 0;
 }
 
+/* llama-server's wrapper for a prompt that may come with images. */
+static error_code unwrap(value *prompt, error_info *err) {
+    value media = {0};
+    TRY(field_list(*prompt, "multimodal_data", &media, err));
+    if (value_count(media) > 0) {
+        return error_set(err, ERROR_UNSUPPORTED, "'multimodal_data' is not supported");
+    }
+    const value text = value_get(*prompt, "prompt_string");
+    *prompt = value_is_set(text) ? text : *prompt;
+    return ERROR_NONE;
+}
+
 error_code prompts_read_raw(api_request *req, generation_spec *spec, error_info *err) {
     const value source = value_get(req->body, "prompt");
     if (!value_is_set(source)) {
@@ -105,7 +117,8 @@ error_code prompts_read_raw(api_request *req, generation_spec *spec, error_info 
     const encode_options options = {
         .add_special = true, .parse_special = true, .enough_tokens = prompts_enough_tokens(req)};
     for (size_t i = 0; i < n_prompts; i++) {
-        const value parts = is_list ? value_at(source, i) : source;
+        value parts = is_list ? value_at(source, i) : source;
+        TRY(unwrap(&parts, err));
         TRY(read_parts(req, "prompt", parts, &options, &prompts[i], err));
         TRY(prompts_check_count(req, prompts[i].n_ids, err));
         if (prompts[i].n_ids == 0) {

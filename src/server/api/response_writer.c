@@ -54,11 +54,8 @@ error_code response_writer_init(response_writer *writer, api_request *req,
                     &writer->spec.options, err));
     TRY(read_speculation(req->body, &writer->spec.options, err));
 
-    bool post_sampling = false;
-    TRY(field_bool(req->body, "post_sampling_probs", &post_sampling, err));
-    if (post_sampling) {
-        return error_set(err, ERROR_UNSUPPORTED, "'post_sampling_probs' is not supported");
-    }
+    TRY(field_bool(req->body, "post_sampling_probs", &writer->spec.options.logprobs_after_sampler,
+                   err));
 
     const int64_t max_choices = req->protocol->has_choices ? MAX_CHOICES : 1;
     str any_model = {0};
@@ -158,7 +155,7 @@ static error_code start(response_writer *writer, generation **out, error_info *e
         n_longest = size_max(n_longest, writer->spec.prompts[i].n_ids);
     }
     /* A grammar can be too large as well. */
-    return n_longest >= info->context_tokens
+    return n_longest >= writer->spec.options.context_tokens
                ? api_request_refuse_length(writer->req, n_longest, err)
                : code;
 }

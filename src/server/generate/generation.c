@@ -16,7 +16,7 @@ typedef struct {
     line_state lines;
     ls_usage usage;
     size_t n_chars;
-    bool has_begun;
+    bool has_begun, has_new_line;
 } output;
 
 struct generation {
@@ -109,6 +109,7 @@ static void describe_token(generation *gen, output *o, const ls_event *source) {
                            .logprob = source->logprob,
                            .top = source->top,
                            .n_top = source->n_top,
+                           .is_after_sampler = gen->spec->options.logprobs_after_sampler,
                            .drafter = source->drafter};
     for (size_t i = 0; i < gen->token.piece.len; i++) {
         o->n_chars += (gen->token.piece.ptr[i] & 0xC0) != 0x80;
@@ -121,6 +122,7 @@ static void describe_stop(generation *gen, output *o, const ls_event *source) {
     gen->event.kind = GENERATION_STOP;
     gen->event.text = STR("");
     gen->event.finish = source->finish;
+    gen->event.has_new_line = o->has_new_line;
     if (source->finish == LS_FINISH_STOP) {
         const ls_text word = gen->spec->options.stops[source->stop_index];
         gen->event.stop_word = (str){word.bytes, word.n_bytes};
@@ -198,6 +200,7 @@ static error_code translate(generation *gen, size_t index, const ls_event *sourc
     gen->event.text = (str){source->text.bytes, source->text.n_bytes};
     gen->event.is_first = !o->has_begun;
     o->has_begun = true;
+    o->has_new_line |= str_find(gen->event.text, STR("\n"), 0) != SIZE_MAX;
     if (o->held == NULL) {
         const error_code code = read_text(gen, o, source, err);
         gen->has_failed_check = code != ERROR_NONE && code != ERROR_MEMORY;

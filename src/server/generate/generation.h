@@ -32,7 +32,8 @@ typedef struct {
     float logprob;
     const ls_logprob *top;
     size_t n_top;
-    const char *drafter; /* that guessed it, or NULL */
+    bool is_after_sampler; /* both are those of the draw, and not of the raw logits */
+    const char *drafter;   /* that guessed it, or NULL */
 } generation_token;
 
 typedef enum {
@@ -52,6 +53,7 @@ typedef struct {
     ls_usage usage;
     ls_finish finish; /* GENERATION_STOP; never an error */
     str stop_word;
+    bool has_new_line; /* anywhere in the output */
 } generation_event;
 
 /* Whether a GENERATION_STOP is that of a reply that came to its end, and not to a limit or a halt

@@ -48,7 +48,13 @@ static void write_work(exposition *e, const request_stats_record *record, const 
                        bool is_of_all) {
     const double prompt_seconds = (double)record->prompt_ns * 1e-9;
     const double reply_seconds = (double)record->generate_ns * 1e-9;
+    uint64_t n_reused = 0;
+    for (int tier = LS_TIER_MEMORY; tier < REQUEST_STATS_TIERS; tier++) {
+        n_reused += record->n_reused_by_tier[tier];
+    }
     const row rows[] = {
+        {"counter", "llamacpp:prompt_tokens_cached_total", "Prompt tokens from the cache.",
+         (double)n_reused},
         {"counter", "llamacpp:prompt_tokens_total", "Prompt tokens that were computed.",
          (double)record->n_computed},
         {"counter", "llamacpp:prompt_seconds_total", "Time spent on prompts.", prompt_seconds},

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from support.places import LOCKSTEP
-from support.server import Server
+from support.server import Server, long_context
 from support.tiny_models import tiny_model
 
 FLAGS = ["-t", 1, "-n", 12, "--seed", 5, "--ignore-eos"]
@@ -104,7 +104,7 @@ def test_a_prompt_that_is_too_long_fails(lockstep, model):
 
 
 def test_ctrl_c_stops_the_reply_and_the_chat_goes_on(model):
-    endless = ["-t", "1", "-c", "200000", "-no-cnv", "--ignore-eos", "-l", "90+100"]
+    endless = ["-t", "1", *long_context(200000), "-no-cnv", "--ignore-eos", "-l", "90+100"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([LOCKSTEP, "run", "-m", model, *endless], **pipes) as process:
         for _ in range(2):

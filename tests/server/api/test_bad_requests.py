@@ -62,6 +62,8 @@ WRONG = [
     (NATIVE, "json_schema", {"$ref": "#/nowhere"}),
     (NATIVE, "grammar", "root ::= missing"),
     (NATIVE, "grammar_lazy", True),
+    (NATIVE, "post_sampling_probs", "yes"),
+    (NATIVE, "response_fields", [1]),
     ("/tokenize", "content", 5),
     ("/tokenize", "with_pieces", "yes"),
     ("/detokenize", "tokens", "abc"),
@@ -69,7 +71,6 @@ WRONG = [
     ("/detokenize", "tokens", [512]),
 ]
 UNSUPPORTED = [
-    (NATIVE, "post_sampling_probs", True),
     (TEXT, "echo", True),
     (TEXT, "suffix", "end"),
     (TEXT, "best_of", 2),

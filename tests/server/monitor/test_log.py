@@ -5,7 +5,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from support.server import Server, wait_for
+from support.server import Server, long_context, wait_for
 from support.voices import VOICES
 
 HELLO = {"messages": [{"role": "user", "content": "sesame"}]}
@@ -130,7 +130,7 @@ def test_lines_have_the_local_time_and_no_control_characters(model, tmp_path):
 
 
 def test_long_requests_report_their_progress_and_a_hang_up(model):
-    flags = ["-c", 200_000, "-np", 1, "-ub", 32, "--log-progress", 0.02]
+    flags = [*long_context(200_000), "-np", 1, "-ub", 32, "--log-progress", 0.02]
     with Server("-m", model, "-t", 1, *flags) as server:
         with closing(server.send("POST", "/completion", {"prompt": [7] * 190_000})):
             done = server.wait_for_log(r"#1 POST /completion after \d+ s: prompt (\d+) of 190000 ")

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from minimal_model import model_path
 from prometheus_client.parser import text_string_to_metric_families
-from support.server import Server, wait_for
+from support.server import Server, long_context, wait_for
 
 SHARED = list(range(300, 400))
 PROMPTS = [SHARED + [10] * 20, SHARED + [11] * 50, [12] * 30]
@@ -89,7 +89,7 @@ def test_the_live_view_has_the_tree_the_speed_and_the_requests(used):
 
 def test_requests_in_progress_are_counted_and_a_hang_up_is_listed(model):
     endless = {"prompt": "Hello", "ignore_eos": True}
-    with Server("-m", model, "-t", 1, "-c", 200_000, "-np", 1) as server:
+    with Server("-m", model, "-t", 1, *long_context(200_000), "-np", 1) as server:
         with closing(server.send("POST", "/completion", endless)):
             wait_for(lambda: scrape(server)["llamacpp:requests_processing"] == 1, "one to run")
             with closing(server.send("POST", "/completion", endless)):

@@ -3,6 +3,7 @@
 #include "server/api/constraint.h"
 #include "server/api/foreign_fields.h"
 #include "server/api/infill.h"
+#include "server/api/llama/response_fields.h"
 #include "server/api/logprobs.h"
 #include "server/api/params.h"
 #include "server/api/prompts.h"
@@ -37,6 +38,7 @@ static void add_ending(const response_writer *writer, const generation_event *ev
     value_set(mem, result, "generation_settings", params_describe(mem, &settings));
     value_set(mem, result, "stop_type", value_text(stop_type(event->finish)));
     value_set(mem, result, "stopping_word", value_str(event->stop_word));
+    value_set(mem, result, "has_new_line", value_bool(event->has_new_line));
     value_set(mem, result, "truncated",
               value_bool(event->finish == LS_FINISH_CONTEXT || event->usage.n_shifts > 0 ||
                          (is_prompt_cut != NULL && *is_prompt_cut)));
@@ -73,7 +75,8 @@ static value result_of(const response_writer *writer, const generation_event *ev
     if (event->kind == GENERATION_STOP || writer->timings_per_token) {
         value_set(mem, result, "timings", usage_timings(mem, &event->usage));
     }
-    return result;
+    return event->kind == GENERATION_STOP ? response_fields_pick(mem, writer->req->body, result)
+                                          : result;
 }
 
 static value whole(const response_writer *writer, const generation_event *outputs,
@@ -95,6 +98,7 @@ static error_code begin(response_writer *writer, api_request *req, error_info *e
     static const response_hooks hooks = {.id_prefix = "", .whole = whole, .on_event = on_event};
     TRY(response_writer_init(writer, req, &hooks, err));
     TRY(foreign_fields_check(req, err));
+    TRY(response_fields_check(req->body, err));
     int64_t n_indent = 0;
     int64_t max_ms = 0;
     TRY(field_int(req->body, "n_indent", 0, INT32_MAX, &n_indent, err));

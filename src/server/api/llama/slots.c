@@ -90,7 +90,7 @@ error_code slots_list(api_request *req, error_info *err) {
                                   {"n_decoded", fields_count(slots[i].n_generated)});
         value_push(mem, list,
                    OBJECT(mem, {"id", fields_count(i)},
-                          {"n_ctx", fields_count(info->context_tokens)},
+                          {"n_ctx", fields_count(req->served->defaults.context_tokens)},
                           {"speculative", value_bool(strcmp(info->drafter, "none") != 0)},
                           {"is_processing", value_bool(slots[i].is_running)},
                           {"n_prompt_tokens", fields_count(slots[i].n_tokens)},

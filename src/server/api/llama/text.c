@@ -68,11 +68,23 @@ error_code text_detokenize(api_request *req, error_info *err) {
     return code;
 }
 
-error_code text_apply_template(api_request *req, error_info *err) {
+static error_code render_chat(api_request *req, chat_turn *turn, error_info *err) {
     chat_builder builder;
-    chat_turn turn;
     TRY(openai_input_read(req, &builder, err));
-    TRY(chat_builder_prepare(&builder, NULL, &turn, err));
+    return chat_builder_prepare(&builder, NULL, turn, err);
+}
+
+error_code text_count_chat(api_request *req, error_info *err) {
+    chat_turn turn;
+    TRY(render_chat(req, &turn, err));
+    const value body = OBJECT(req->mem, {"object", value_text("response.input_tokens")},
+                              {"input_tokens", fields_count(turn.n_tokens)});
+    return api_request_send_json(req, body, err);
+}
+
+error_code text_apply_template(api_request *req, error_info *err) {
+    chat_turn turn;
+    TRY(render_chat(req, &turn, err));
     return api_request_send_json(req, OBJECT(req->mem, {"prompt", value_str(turn.prompt.text)}),
                                  err);
 }

@@ -59,7 +59,8 @@ static value finish_reason(const generation_event *event) {
 }
 
 static value logprobs_of(const response_writer *writer, const generation_event *event) {
-    if (!writer->spec.options.logprobs || event->n_tokens == 0) {
+    const bool is_delta = event->kind == GENERATION_TEXT; /* clients read its list unchecked */
+    if (!writer->spec.options.logprobs || (event->n_tokens == 0 && !is_delta)) {
         return value_null();
     }
     const tokenizer *tok = engine_tokenizer(writer->req->served->engine);
