@@ -88,7 +88,9 @@ MUST_USE error_code os_file_lock(os_file *file, error_info *err);
 /* As that, but it does not wait: ERROR_LIMIT if another has the lock. */
 MUST_USE error_code os_file_try_lock(os_file *file, error_info *err);
 
-/* Any write changes a file's stamp, as do touch, chmod, a link and a rename. */
+/* Any write changes a file's stamp, as do touch, chmod, a link and a rename. But through a mapping,
+ * only the first write to a page does, until os_file_sync; and none need if the file is in memory.
+ */
 typedef struct {
     uint64_t device, inode, n_links, size_bytes;
     uint64_t modified_ns;
@@ -103,6 +105,7 @@ os_file_stamp os_file_stamp_of(const os_file *file); /* zeroed if the file is ou
 bool os_file_stamp_equal(os_file_stamp a, os_file_stamp b);
 /* False where `changed_ns` may be made up, as on FAT or in a disk image. */
 bool os_file_keeps_change_time(const os_file *file);
+bool os_file_is_in_memory(const os_file *file); /* as on tmpfs */
 
 /* A read-only view of part of a file, which the system pages in and out. */
 typedef struct {

@@ -124,6 +124,17 @@ static error_code measure(const void *loaded, const exec_limits *limits, exec_me
     return learned_measure(&parts->learned, parts->where, limits, out, err);
 }
 
+/* A mapped file in memory can be edited with no new stamp, so it is read in if there is room. */
+static bool needs_copy(const model_file *file) {
+    bool is_in_memory = false;
+    uint64_t n_bytes = 0;
+    for (const model_source_file *s = model_file_sources(file); s != NULL; s = s->next) {
+        is_in_memory |= os_file_is_in_memory(s->file);
+        n_bytes += s->stamp.size_bytes;
+    }
+    return is_in_memory && n_bytes <= os_available_memory_bytes() / 2;
+}
+
 /* Gives the limits that fit the devices, if there are any. */
 static error_code choose_site(const ls_engine_options *options, loaded_parts *parts,
                               exec_limits *out, error_info *err) {
@@ -134,6 +145,9 @@ static error_code choose_site(const ls_engine_options *options, loaded_parts *pa
     };
     TRY(read_cache_type(options->cache_type_k, &request.limits.key_type, err));
     TRY(read_cache_type(options->cache_type_v, &request.limits.value_type, err));
+    const model_file *drafter_file = learned_own_file(&parts->learned, parts->model);
+    request.limits.no_mapping |= needs_copy(model_source(parts->model)) ||
+                                 (drafter_file != NULL && needs_copy(drafter_file));
     learned_place(&parts->learned, &request);
     TRY(exec_select_open(options, &request, &parts->where, err));
     *out = request.limits;

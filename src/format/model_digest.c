@@ -45,7 +45,17 @@ static bool is_hashed(const stored_tensor *t) {
     return t->digest->n_rows == tensor_row_count(&t->info);
 }
 
+/* An editor that maps a file can change a dirty page and leave no mark. Once the page is written
+ * back, its next change gives the file a new stamp. A read-only file system may refuse. */
+static void write_back(const model_file *file) {
+    for (const model_source_file *s = file->sources; s != NULL; s = s->next) {
+        error_info ignored;
+        __attribute__((unused)) const error_code code = os_file_sync(s->file, &ignored);
+    }
+}
+
 error_code model_digest_create(const model_file *file, model_digest **out, error_info *err) {
+    write_back(file);
     size_t n_bytes = sizeof(model_digest) + file->n_tensors * sizeof(tensor_digest);
     for (size_t i = 0; i < file->n_tensors; i++) {
         n_bytes += word_count(&file->tensors[i]) * sizeof(uint64_t);
@@ -244,6 +254,7 @@ error_code model_digest_finish(model_digest *d, digest_work work, error_info *er
 
 error_code model_digest_verify(const model_digest *d, bool wants_all, digest_work work,
                                error_info *err) {
+    write_back(d->file);
     hasher h = {.work = work};
     error_code code = ERROR_NONE;
     for (size_t i = 0; i < d->file->n_tensors && code == ERROR_NONE; i++) {

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import struct
+import tempfile
 import time
 from pathlib import Path
 
@@ -244,6 +245,49 @@ def test_a_digest_is_remembered_only_while_the_file_is_the_same(model, tmp_path)
     assert [start(), start()] == [(key, True), (key, False)]
     end_with(path, 1)
     assert start() == (saved_state.model_key(path), True) != (key, True)
+
+
+def mapped_row(path):
+    """As an editor holds it, with its page dirty."""
+    [tensor] = [t for t in gguf.GGUFReader(path, "r+").tensors if t.name == EMBEDDING]
+    row = tensor.data[PROMPT[1]]
+    row *= 1
+    return row
+
+
+@pytest.mark.parametrize("is_held_first", [True, False])
+def test_an_edit_through_a_mapping_is_seen(model, right, is_held_first):
+    row = mapped_row(model) if is_held_first else None
+    with serve(model) as server:
+        row = row if is_held_first else mapped_row(model)
+        assert bits(server) == right
+        row *= -1
+        assert "changed while it was in use" in refusal(server)
+
+
+@pytest.fixture
+def in_memory():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+def test_a_model_in_memory_is_read_in(model, right, in_memory):
+    path = shutil.copyfile(model, in_memory / "m.gguf")
+    row = mapped_row(path)
+    with serve(path) as server:
+        row *= -1
+        assert bits(server) == right
+
+
+def test_no_digest_outlives_an_edit_through_a_mapping(model, cache, in_memory, tmp_path):
+    on_disk = with_table(model, 16)
+    rows = {path: mapped_row(path) for path in (on_disk, shutil.copy(on_disk, in_memory))}
+    time.sleep(SETTLED_SECONDS)
+    for path, row in rows.items():
+        for _ in range(2):
+            with serve(path, *cache) as server:
+                assert saved_key(server, tmp_path) == saved_state.model_key(path)
+            row *= -1
 
 
 def test_a_file_that_changes_during_the_load_is_loaded_again(model, right):

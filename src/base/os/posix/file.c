@@ -135,8 +135,23 @@ bool os_file_stamp_equal(os_file_stamp a, os_file_stamp b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }
 
-bool os_file_keeps_change_time(__attribute__((unused)) const os_file *file) {
+static bool is_on_one_of(const os_file *file, const uint32_t *types, size_t n_types) {
+    uint32_t type = 0;
 #ifdef __linux__
+    struct statfs facts;
+    type = fstatfs(file->descriptor, &facts) == 0 ? (uint32_t)facts.f_type : 0;
+#else
+    (void)file;
+#endif
+    for (size_t i = 0; i < n_types; i++) {
+        if (type == types[i]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool os_file_keeps_change_time(const os_file *file) {
     static const uint32_t TYPES[] = {
         0xEF53,     /* ext4 */
         0x58465342, /* XFS */
@@ -144,19 +159,19 @@ bool os_file_keeps_change_time(__attribute__((unused)) const os_file *file) {
         0x2FC12FC1, /* ZFS */
         0xF2F52010, /* F2FS */
         0xCA451A4E, /* bcachefs */
-        0x01021994, /* tmpfs */
         0x794C7630, /* overlay */
         0x6969,     /* NFS */
     };
-    struct statfs facts;
-    const uint32_t type = fstatfs(file->descriptor, &facts) == 0 ? (uint32_t)facts.f_type : 0;
-    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
-        if (type == TYPES[i]) {
-            return true;
-        }
-    }
-#endif
-    return false;
+    return is_on_one_of(file, TYPES, COUNT_OF(TYPES));
+}
+
+bool os_file_is_in_memory(const os_file *file) {
+    static const uint32_t TYPES[] = {
+        0x01021994, /* tmpfs */
+        0x858458F6, /* ramfs */
+        0x958458F6, /* hugetlbfs */
+    };
+    return is_on_one_of(file, TYPES, COUNT_OF(TYPES));
 }
 
 error_code os_file_map(const os_file *file, uint64_t offset_bytes, size_t n_bytes,
