@@ -24,6 +24,7 @@ struct ls_engine {
     ls_sampling default_sampling;
     stepper *stepper;
     os_thread *thread;
+    slot_table left_slots; /* once it is empty */
 
     os_monitor *monitor; /* guards the rest */
     request_list inbox;
@@ -76,6 +77,7 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
 static void destroy(ls_engine *engine) {
     if (engine != NULL) {
         stepper_destroy(engine->stepper);
+        slot_table_free(&engine->left_slots);
         activity_destroy(engine->parts.activity);
         os_monitor_destroy(engine->monitor);
         token_list_free(&engine->rules.end_tokens);
@@ -194,6 +196,9 @@ void engine_empty(ls_engine *engine) {
     engine->thread = NULL;
 
     stepper_take(engine->stepper, &engine->inbox);
+    scheduler *s = stepper_scheduler(engine->stepper);
+    scheduler_retire(s);
+    slot_table_swap(&s->slots, &engine->left_slots);
     stepper_destroy(engine->stepper);
     engine->stepper = NULL;
     engine->parts.ex = NULL;
@@ -208,8 +213,17 @@ bool engine_is_empty(const ls_engine *engine) {
     return engine->stepper == NULL;
 }
 
-void engine_inherit_counts(ls_engine *engine, const ls_engine *earlier) {
+static void take_slots(scheduler *s, void *left_slots) {
+    slot_table_swap(&s->slots, left_slots);
+}
+
+void engine_inherit(ls_engine *engine, ls_engine *earlier) {
     activity_inherit(engine->parts.activity, earlier->parts.activity);
+    /* The model's file may have been replaced by one in which the tokens mean nothing. */
+    if (engine->rules.n_vocab == earlier->rules.n_vocab &&
+        engine->rules.n_slots == earlier->left_slots.n_slots) {
+        engine_run(engine, take_slots, &earlier->left_slots);
+    }
 }
 
 void ls_engine_close(ls_engine *engine) {

@@ -11,5 +11,5 @@ value engine_metadata(const ls_engine *engine);
  */
 void engine_empty(ls_engine *engine);
 bool engine_is_empty(const ls_engine *engine);
-/* The counts of steps go on from those of `earlier`. Before the first request. */
-void engine_inherit_counts(ls_engine *engine, const ls_engine *earlier);
+/* Takes over the counts of steps and the slots of an empty engine. Before the first request. */
+void engine_inherit(ls_engine *engine, ls_engine *earlier);

@@ -123,9 +123,34 @@ static error_code save_state(slot_command *c, error_info *err) {
     return s->ex->needs_checkpoints ? save_checkpoints(c, rest.begin, err) : ERROR_NONE;
 }
 
+/* Whether the command's file is whole, and holds the first `n_entries` of `last`, or all. */
+static bool is_saved(slot_command *c, const ledger *last, size_t n_entries) {
+    tier_slot file = {0};
+    error_info err;
+    bool is_same =
+        tier_slot_open(&file, c->s->ex, c->model, c->path, &err) == ERROR_NONE &&
+        !file.is_outdated && file.n_entries >= n_entries && file.n_entries <= ledger_count(last) &&
+        ledger_common_count(file.entries, ledger_entries(last), file.n_entries) == file.n_entries;
+    for (tier_header next = {0}; is_same && next.kind != TIER_END;) {
+        is_same = tier_slot_read(&file, &next, &err) == ERROR_NONE;
+    }
+    c->result = (ls_slot_result){.n_tokens = file.n_entries, .n_bytes = file.n_bytes};
+    tier_slot_close(&file);
+    return is_same;
+}
+
 static error_code save(slot_command *c, error_info *err) {
     const ledger *last = c->slots[c->slot].last;
     const size_t n_entries = last != NULL ? absorbed_count(c->s, last) : 0;
+    if (n_entries == 0 && tier_slot_may_hold_tokens(c->path)) {
+        return error_set(err, ERROR_INPUT,
+                         "slot %zu is empty, so it does not replace what is saved in %s", c->slot,
+                         c->path);
+    }
+    if (n_entries > 0 && resumable_count(c->s, ledger_key_of(last), n_entries) < n_entries &&
+        is_saved(c, last, n_entries)) {
+        return ERROR_NONE; /* the file may have the state that the cache has lost */
+    }
     TRY(tier_slot_create(&c->file, c->s->ex, c->model, c->path,
                          last != NULL ? ledger_entries(last) : NULL, n_entries, err));
     if (n_entries > 0) {
@@ -306,6 +331,12 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
 
 /* Erasing */
 
+/* A reply that came back changed, or a tool loop that lost its reasoning, has no user's message. */
+static bool is_another_chat(const void *tok, const ledger_entry *entries, size_t n_entries,
+                            size_t n_shared) {
+    return turns_has_users_from(tok, entries, n_entries, n_shared);
+}
+
 static error_code erase(slot_command *c, error_info *err) {
     scheduler *s = c->s;
     const ledger *last = c->slots[c->slot].last;
@@ -323,7 +354,8 @@ static error_code erase(slot_command *c, error_info *err) {
     }
     c->result.n_tokens = absorbed_count(s, last);
     const size_t n_opening = turns_count_opening(c->tok, ledger_entries(last), ledger_count(last));
-    prefix_tree_erase(s->tree, last, n_opening, others, n_others);
+    prefix_tree_erase(s->tree, last, (prefix_versions){n_opening, is_another_chat, c->tok}, others,
+                      n_others);
     mem_free(others);
     precompute_drop_scope(s, c->scope);
     draft_control_forget(s->drafting, c->scope);

@@ -20,6 +20,12 @@ void slot_table_free(slot_table *c) {
     }
 }
 
+void slot_table_swap(slot_table *a, slot_table *b) {
+    const slot_table was_a = *a;
+    *a = *b;
+    *b = was_a;
+}
+
 slot_state *slot_table_find(const slot_table *c, ledger_scope scope) {
     scope_slots *found = c->scopes;
     while (found != NULL && found->scope != scope) {

@@ -20,6 +20,7 @@ typedef struct {
 } slot_table;
 
 void slot_table_free(slot_table *c);
+void slot_table_swap(slot_table *a, slot_table *b); /* while no request has entered either */
 
 /* A scope's slots, or NULL if it has never used any. They live as long as `c`. */
 slot_state *slot_table_find(const slot_table *c, ledger_scope scope);

@@ -29,24 +29,48 @@ str turns_spell(const tokenizer *tok, const uint32_t *ids, size_t n_ids, char *b
 bool turns_is_users(const tokenizer *tok, const uint32_t *ids, size_t n_ids) {
     char buffer[ROLE_BYTES];
     const str role = str_trim(turns_spell(tok, ids + 1, n_ids - 1, buffer, sizeof buffer));
-    return str_starts_with(role, STR("user")) &&
-           !str_starts_with(str_trim(str_slice(role, strlen("user"), role.len)),
-                            STR("<tool_response>"));
+    if (!str_starts_with(role, STR("user"))) {
+        return false;
+    }
+    /* Stored tokens can end anywhere, so also before they show whose the message is. */
+    const str text = str_trim(str_slice(role, strlen("user"), role.len));
+    const str result = STR("<tool_response>");
+    return !str_starts_with(text, result) && !str_starts_with(result, text);
+}
+
+static bool is_start(const turn_starts *starts, uint32_t id) {
+    for (size_t i = 0; i < starts->count; i++) {
+        if (id == starts->ids[i]) {
+            return true;
+        }
+    }
+    return false;
 }
 
 size_t turns_count_opening(const tokenizer *tok, const uint32_t *ids, size_t n_ids) {
     const turn_starts starts = turns_find_starts(tok);
     bool follows_user = false;
     for (size_t i = 0; i < n_ids; i++) {
-        for (size_t k = 0; k < starts.count; k++) {
-            if (ids[i] == starts.ids[k]) {
-                const bool is_users = turns_is_users(tok, ids + i, n_ids - i);
-                if (follows_user && !is_users) {
-                    return i;
-                }
-                follows_user = is_users;
+        if (is_start(&starts, ids[i])) {
+            const bool is_users = turns_is_users(tok, ids + i, n_ids - i);
+            if (follows_user && !is_users) {
+                return i;
             }
+            follows_user = is_users;
         }
     }
     return n_ids;
+}
+
+bool turns_has_users_from(const tokenizer *tok, const uint32_t *ids, size_t n_ids, size_t index) {
+    const turn_starts starts = turns_find_starts(tok);
+    while (index > 0 && !is_start(&starts, ids[index])) {
+        index--;
+    }
+    for (; index < n_ids; index++) {
+        if (is_start(&starts, ids[index]) && turns_is_users(tok, ids + index, n_ids - index)) {
+            return true;
+        }
+    }
+    return false;
 }

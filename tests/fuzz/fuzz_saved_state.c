@@ -102,7 +102,8 @@ static void read_tier(tier_slot *slot) {
         MUST(tiers_read_checkpoint(t, (ledger_key){slot->entries, 0}, range.end, take_state, slot,
                                    &fuzz_err));
     }
-    tiers_select(t, (ledger_key){slot->entries, 0}, slot->n_entries, slot->n_entries / 2);
+    tiers_select(t, (ledger_key){slot->entries, 0}, slot->n_entries, slot->n_entries / 2, NULL,
+                 NULL);
     tiers_erase_selected(t);
     tiers_destroy(t);
 }

@@ -239,7 +239,8 @@ static ls_status save_slot(world *w, size_t slot, slot_file *file, ls_error *err
         *file = (slot_file){file->path, true, result.n_tokens, w->slot_talks[slot]};
         w->tally->slot_saves++;
     }
-    return status;
+    const bool is_empty = status == LS_ERROR_INPUT && strstr(error->message, "is empty") != NULL;
+    return is_empty ? LS_OK : status;
 }
 
 /* A refusal counts as success if the file gave cause for one. */

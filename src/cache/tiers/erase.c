@@ -19,23 +19,66 @@ size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries) {
     return n_needed;
 }
 
-static void select_block(tiers *t, const tier_block *block, size_t n_kept) {
+static void select_block(tiers *t, const tier_block *block, size_t n_kept,
+                         const tier_item *found_after) {
     for (tier_item *item = NULL; (item = tier_block_any_item(&t->index, block, item)) != NULL;) {
         if (!item->is_selected &&
             (block->range.begin > n_kept || tier_block_shared(block, item) > n_kept)) {
             item->is_selected = true;
             item->n_needed = n_kept;
+            item->found_after = found_after;
             tier_list_insert(&t->index, TIER_LIST_SELECTED, item, NULL);
         }
     }
 }
 
-void tiers_select(tiers *t, ledger_key key, size_t n_entries, size_t n_kept) {
+static void spare(tiers *t, ledger_key key, size_t n_entries) {
+    tier_block block = tier_block_at(key, n_entries, 0);
+    do {
+        for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
+            item->n_needed = size_max(item->n_needed, tier_block_shared(&block, item));
+        }
+    } while (tier_block_advance(&block));
+}
+
+/* All entries up to the end of an item that was found from `key`. NULL if memory is short. */
+static ledger_entry *entries_of(const tier_item *item, ledger_key key) {
+    size_t n_left = item->header.range.end;
+    ledger_entry *entries = mem_resize(NULL, n_left, sizeof *entries);
+    if (entries == NULL) {
+        return NULL;
+    }
+    for (; item != NULL; item = item->found_after) {
+        const ledger_range listed = tier_record_listed(&item->header);
+        memcpy(entries + listed.begin, item->tokens, ledger_range_count(listed) * sizeof *entries);
+        n_left = listed.begin;
+    }
+    memcpy(entries, key.entries, n_left * sizeof *entries);
+    return entries;
+}
+
+/* The last first: a branch's end spares all that precedes it. */
+static void spare_since(tiers *t, ledger_key key, const tier_item *last_before, tier_sparer *spares,
+                        void *context) {
+    for (const tier_item *item = t->index.lists[TIER_LIST_SELECTED].last; item != last_before;
+         item = item->links[TIER_LIST_SELECTED].before) {
+        const size_t n_entries = item->header.range.end;
+        ledger_entry *entries = item->n_needed < n_entries ? entries_of(item, key) : NULL;
+        const ledger_key branch = {entries, key.scope};
+        if (entries != NULL && spares(context, branch, n_entries)) {
+            spare(t, branch, n_entries);
+        }
+        mem_free(entries);
+    }
+}
+
+void tiers_select(tiers *t, ledger_key key, size_t n_entries, size_t n_kept, tier_sparer *spares,
+                  void *context) {
     os_monitor_lock(t->monitor);
     const tier_item *last_before = t->index.lists[TIER_LIST_SELECTED].last;
     tier_block block = tier_block_at(key, n_entries, n_kept);
     do {
-        select_block(t, &block, n_kept);
+        select_block(t, &block, n_kept, NULL);
     } while (tier_block_advance(&block));
 
     /* A record that ends its block gives the prefix of the next, on a branch that `key` leaves. */
@@ -46,20 +89,18 @@ void tiers_select(tiers *t, ledger_key key, size_t n_entries, size_t n_kept) {
         if (ledger_range_count(listed) == TIER_BLOCK_TOKENS) {
             block.range = (ledger_range){listed.end, listed.end};
             block.prefix = tier_next_prefix(item->header.prefix, item->tokens);
-            select_block(t, &block, n_kept);
+            select_block(t, &block, n_kept, item);
         }
+    }
+    if (spares != NULL) {
+        spare_since(t, key, last_before, spares, context);
     }
     os_monitor_unlock(t->monitor);
 }
 
 void tiers_spare(tiers *t, ledger_key key, size_t n_entries) {
-    tier_block block = tier_block_at(key, n_entries, 0);
     os_monitor_lock(t->monitor);
-    do {
-        for (tier_item *item = NULL; (item = tier_block_item(&t->index, &block, item)) != NULL;) {
-            item->n_needed = size_max(item->n_needed, tier_block_shared(&block, item));
-        }
-    } while (tier_block_advance(&block));
+    spare(t, key, n_entries);
     os_monitor_unlock(t->monitor);
 }
 

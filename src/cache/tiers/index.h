@@ -28,7 +28,8 @@ struct tier_item {
     bool is_in_ram, is_unwritten, is_on_disk, has_job;
     bool is_selected; /* to be erased, but for the entries before `n_needed` */
     size_t n_needed;
-    uint64_t serial; /* in order of adding, from 1 */
+    const tier_item *found_after; /* while it is being selected: has the block before; or NULL */
+    uint64_t serial;              /* in order of adding, from 1 */
     tier_link links[TIER_LIST_COUNT];
     ledger_entry tokens[];
 };

@@ -94,6 +94,20 @@ error_code tier_slot_finish(tier_slot *slot, const char *path, error_info *err) 
     return ERROR_NONE;
 }
 
+bool tier_slot_may_hold_tokens(const char *path) {
+    if (!os_path_is_regular(path) || os_path_size_bytes(path) == 0) {
+        return false;
+    }
+    os_file *file = NULL;
+    tier_header header;
+    error_info err;
+    const bool is_empty = os_file_open(path, OS_FILE_READ, &file, &err) == ERROR_NONE &&
+                          tier_record_read_header(file, 0, &header, &err) == ERROR_NONE &&
+                          header.kind == TIER_CONVERSATION && header.range.end == 0;
+    os_file_close(file);
+    return !is_empty;
+}
+
 error_code tier_slot_open(tier_slot *slot, executor *ex, tier_key model, const char *path,
                           error_info *err) {
     *slot = (tier_slot){.ex = ex, .origin = tier_origin_of(ex, model)};

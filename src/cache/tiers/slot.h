@@ -21,6 +21,8 @@ typedef struct {
 
 /* Whatever happened before. A file that was not finished is removed. Accepts {0}. */
 void tier_slot_close(tier_slot *slot);
+/* False if there is no file, an empty one, or that of an empty slot of any model. */
+bool tier_slot_may_hold_tokens(const char *path);
 
 /* `entries` are borrowed. The file appears at `path`, replacing any other, only when finished. */
 MUST_USE error_code tier_slot_create(tier_slot *slot, executor *ex, tier_key model,

@@ -53,13 +53,15 @@ static void set_on_disk(tiers *t, tier_item *item, bool is_on_disk) {
     item->is_on_disk = is_on_disk;
 }
 
-/* It goes last, so that a prefix is marked as used before its tail looks for room. */
+/* A write goes last and a touch first, so that a prefix is marked as used before its tail looks
+ * for room. */
 static void add_job(tiers *t, tier_item *item) {
     if (item->has_job) {
         tier_list_remove(&t->index, TIER_LIST_JOBS, item);
     }
     item->has_job = true;
-    tier_list_insert(&t->index, TIER_LIST_JOBS, item, NULL);
+    tier_list_insert(&t->index, TIER_LIST_JOBS, item,
+                     item->is_unwritten ? NULL : t->index.lists[TIER_LIST_JOBS].first);
 }
 
 void tier_store_tick(tiers *t) {
@@ -261,9 +263,13 @@ void tier_store_dispatch(tiers *t) {
     }
 }
 
+bool tier_store_is_busy(const tiers *t) {
+    return has_jobs(t) || t->busy != NULL;
+}
+
 void tier_store_flush(tiers *t) {
     tier_store_dispatch(t);
-    while (has_jobs(t) || t->busy != NULL) {
+    while (tier_store_is_busy(t)) {
         os_monitor_wait(t->monitor);
     }
 }

@@ -47,6 +47,7 @@ tier_item *tier_store_add(tiers *t, const tier_header *header, const ledger_entr
                           unsigned places, bool *is_deferred);
 /* Lets the disk's thread, or without one this thread, do the jobs that wait. */
 void tier_store_dispatch(tiers *t);
+bool tier_store_is_busy(const tiers *t);
 void tier_store_flush(tiers *t); /* waits for them */
 /* As that, and tries failed writes again. Afterwards the buffer is empty, whatever became of them.
  */

@@ -223,6 +223,40 @@ size_t tiers_find(tiers *t, ledger_key key, size_t n_entries, size_t n_held) {
     return t->ex->needs_checkpoints ? n_checkpoint : n_held;
 }
 
+bool tiers_disk_is_busy(tiers *t) {
+    os_monitor_lock(t->monitor);
+    const bool is_busy = tier_store_is_busy(t);
+    os_monitor_unlock(t->monitor);
+    return is_busy;
+}
+
+static size_t count_on_disk(const tiers *t, ledger_key key, size_t n_entries) {
+    size_t n_spanned = 0;
+    tier_block block = tier_block_at(key, n_entries, 0);
+    do {
+        coverage held;
+        survey(t, &block, &held);
+        while (n_spanned < block.range.end &&
+               (held.places[n_spanned - block.range.begin] & TIER_TO_DISK) != 0) {
+            n_spanned++;
+        }
+    } while (n_spanned == block.range.end && tier_block_advance(&block));
+    return n_spanned;
+}
+
+tiers_on_disk tiers_find_on_disk(tiers *t, ledger_key key, size_t n_entries) {
+    if (t->folder.path == NULL) {
+        return (tiers_on_disk){n_entries, true};
+    }
+    const tier_block last = tier_block_at(key, n_entries, n_entries - 1);
+    unsigned places = 0;
+    os_monitor_lock(t->monitor);
+    final_checkpoint(t, &last, &places);
+    const size_t n_spanned = t->ex->entry_bytes > 0 ? count_on_disk(t, key, n_entries) : n_entries;
+    os_monitor_unlock(t->monitor);
+    return (tiers_on_disk){n_spanned, (places & TIER_TO_DISK) != 0};
+}
+
 /* `item` may be NULL. */
 static void compare_parting(const tier_block *block, const tier_item *item, tiers_parting *best) {
     if (item == NULL) {

@@ -56,6 +56,16 @@ bool tiers_offer_checkpoint(tiers *t, ledger_key key, size_t n_entries,
 /* Waits until the disk has taken, or has once more refused, all that was offered. */
 void tiers_flush(tiers *t);
 
+/* An offer trusts the files that it knows of. Which of them are gone is known once the disk is no
+ * longer busy, and then these two tell what to offer again. Neither is a use. */
+bool tiers_disk_is_busy(tiers *t);
+typedef struct {
+    size_t n_spanned;    /* entries from 0, without a gap */
+    bool has_checkpoint; /* at the end */
+} tiers_on_disk;
+/* What waits to be written counts. Without a disk tier, nothing is lacking. */
+tiers_on_disk tiers_find_on_disk(tiers *t, ledger_key key, size_t n_entries);
+
 /* The longest prefix of `key` at which a sequence can resume, given that the caller has the
  * spans of the first `n_held`. Where checkpoints are needed it is the length of a stored one, which
  * may be below `n_held`, or 0; elsewhere it is at least `n_held`. This is not a use. */
@@ -93,9 +103,12 @@ MUST_USE error_code tiers_read_checkpoint(tiers *t, ledger_key key, size_t n_ent
 size_t tiers_count_needed(tiers *t, ledger_key key, size_t n_entries);
 /* Erasing takes these three in order, the first two any number of times, with no offer between. */
 
+/* Whether a stored ledger is to stay. It must not call the tiers. */
+typedef bool tier_sparer(void *context, ledger_key key, size_t n_entries);
 /* Selects the state past the first `n_kept` entries, of this conversation and of all that share
- * more than those with it. */
-void tiers_select(tiers *t, ledger_key key, size_t n_entries, size_t n_kept);
+ * more than those with it; but not what those need that `spares`, which may be NULL, says so of. */
+void tiers_select(tiers *t, ledger_key key, size_t n_entries, size_t n_kept, tier_sparer *spares,
+                  void *context);
 /* Takes what this conversation needs out of the selection. */
 void tiers_spare(tiers *t, ledger_key key, size_t n_entries);
 void tiers_erase_selected(tiers *t); /* its files are gone on return */

@@ -1,10 +1,14 @@
 /* erase.c: takes a conversation out of the prefix tree and the tiers. */
+#include <string.h>
+
+#include "base/mem.h"
 #include "cache/tree/node.h"
 
 typedef struct {
     prefix_tree *tree;
     ledger_key key;
     size_t n_entries;
+    prefix_versions versions;
     const ledger *const *spared;
     size_t n_spared;
 } erasure;
@@ -20,22 +24,56 @@ static void relate(const erasure *e, size_t n_kept) {
     }
 }
 
-/* The tiers may hold the tail of a branch whose head only the tree has. */
-static void erase_from_tiers(const erasure *e, size_t n_kept) {
-    prefix_tree *tree = e->tree;
-    tiers_select(tree->lower, e->key, e->n_entries, n_kept);
-    for (const node *n = tree->root.older; n != &tree->root; n = n->older) {
-        if (n->survey.is_related && n->n_children == 0) {
-            tiers_select(tree->lower, node_key(tree, n), n->range.end, n_kept);
-        }
+/* If the branch is another conversation, unmarks the nodes that it needs. */
+static bool spare_if_another(void *context, ledger_key branch, size_t n_entries) {
+    const erasure *e = context;
+    const size_t n_shared =
+        ledger_common_count(branch.entries, e->key.entries, size_min(n_entries, e->n_entries));
+    if (n_shared == n_entries ||
+        !e->versions.is_another(e->versions.context, branch.entries, n_entries, n_shared)) {
+        return false;
     }
-    for (size_t i = 0; i < e->n_spared; i++) {
-        tiers_spare(tree->lower, ledger_key_of(e->spared[i]), ledger_count(e->spared[i]));
+    for (node *n = node_open_path(e->tree, branch, n_entries).last; n != NULL; n = n->parent) {
+        n->survey.is_related = false;
     }
-    tiers_erase_selected(tree->lower);
+    return true;
 }
 
-static void erase_after(const erasure *e, size_t n_kept) {
+/* The tiers may hold the tail of a branch whose head only the tree has. */
+static void select_branch(erasure *e, const node *leaf, size_t n_kept) {
+    tiers *lower = e->tree->lower;
+    const size_t n_entries = leaf->range.end;
+    ledger_entry *entries = mem_resize(NULL, n_entries, sizeof *entries);
+    if (entries == NULL) {
+        if (lower != NULL) {
+            tiers_select(lower, node_key(e->tree, leaf), n_entries, n_kept, NULL, NULL);
+        }
+        return;
+    }
+    for (const node *n = leaf; n->parent != NULL; n = n->parent) {
+        memcpy(entries + n->range.begin, n->entries,
+               ledger_range_count(n->range) * sizeof *entries);
+    }
+    const ledger_key branch = {entries, leaf->scope};
+    if (lower != NULL) {
+        tiers_select(lower, branch, n_entries, n_kept, spare_if_another, e);
+    }
+    if (spare_if_another(e, branch, n_entries) && lower != NULL) {
+        tiers_spare(lower, branch, n_entries);
+    }
+    mem_free(entries);
+}
+
+static void erase_from_tiers(erasure *e, size_t n_kept) {
+    tiers *lower = e->tree->lower;
+    tiers_select(lower, e->key, e->n_entries, n_kept, spare_if_another, e);
+    for (size_t i = 0; i < e->n_spared; i++) {
+        tiers_spare(lower, ledger_key_of(e->spared[i]), ledger_count(e->spared[i]));
+    }
+    tiers_erase_selected(lower);
+}
+
+static void erase_after(erasure *e, size_t n_kept) {
     prefix_tree *tree = e->tree;
     if (n_kept >= e->n_entries) {
         return;
@@ -45,6 +83,11 @@ static void erase_after(const erasure *e, size_t n_kept) {
         node_open(tree, ledger_key_of(e->spared[i]), ledger_count(e->spared[i]));
     }
     relate(e, n_kept);
+    for (const node *n = tree->root.older; n != &tree->root; n = n->older) {
+        if (n->survey.is_related && n->n_children == 0) {
+            select_branch(e, n, n_kept);
+        }
+    }
     if (tree->lower != NULL) {
         erase_from_tiers(e, n_kept);
     }
@@ -69,9 +112,9 @@ static size_t count_needed(const erasure *e) {
                                       : 0);
 }
 
-void prefix_tree_erase(prefix_tree *tree, const ledger *erased, size_t n_opening,
+void prefix_tree_erase(prefix_tree *tree, const ledger *erased, prefix_versions versions,
                        const ledger *const *spared, size_t n_spared) {
-    const erasure e = {tree, ledger_key_of(erased), ledger_count(erased), spared, n_spared};
-    erase_after(&e, n_opening);
+    erasure e = {tree, ledger_key_of(erased), ledger_count(erased), versions, spared, n_spared};
+    erase_after(&e, versions.n_opening);
     erase_after(&e, count_needed(&e));
 }

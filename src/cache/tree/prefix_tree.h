@@ -68,10 +68,17 @@ typedef struct {
 bool prefix_tree_evict_stale(prefix_tree *tree, size_t n_tokens, prefix_tree_mark used_before,
                              ledger_key key, prefix_branch_point superseded);
 
-/* Forgets a conversation, in the tiers too, and its other versions: those that share more than its
- * first `n_opening` entries. What `spared` ledgers and other conversations
- * share with them stays. */
-void prefix_tree_erase(prefix_tree *tree, const ledger *erased, size_t n_opening,
+/* Tells a conversation's other versions from other conversations. */
+typedef struct {
+    size_t n_opening; /* a version shares more entries than these */
+    /* Of a branch that does, and leaves the conversation after `n_shared` entries. */
+    bool (*is_another)(const void *context, const ledger_entry *entries, size_t n_entries,
+                       size_t n_shared);
+    const void *context;
+} prefix_versions;
+/* Forgets a conversation and its other versions, in the tiers too. What `spared` ledgers and other
+ * conversations share with them stays. */
+void prefix_tree_erase(prefix_tree *tree, const ledger *erased, prefix_versions versions,
                        const ledger *const *spared, size_t n_spared);
 /* Shows the shared part of `key` a span at a time, in order, until `visit` says false.
  * `checkpoint` is NULL, or has absorbed `range.end` entries. It must not change the tree. */

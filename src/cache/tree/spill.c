@@ -1,7 +1,10 @@
 /* spill.c: the prefix tree's offers to the tiers: what it evicts, and finished turns.
  *
  * An eviction waits for a disk that has fallen behind, which costs less than computing the state
- * again. A finished turn is still in the tree, so it is offered again later. */
+ * again. A finished turn is still in the tree, so it is offered again later.
+ *
+ * A turn passes through SET_UNWRITTEN twice. First its new state is offered, which also has the
+ * disk look for the older files. Once the disk is idle, whatever it lacks is offered again. */
 #include "cache/tree/spill.h"
 
 #include "cache/tree/checkpoint_worth.h"
@@ -47,9 +50,18 @@ void spill_span(prefix_tree *tree, const node *n) {
     }
 }
 
+/* The last node at which the turn can resume, or the root. */
+static node *resumable_end(const prefix_tree *tree, node *n) {
+    while (tree->ex->needs_checkpoints && n != &tree->root && n->checkpoint == NULL) {
+        n = n->parent;
+    }
+    return n;
+}
+
 void prefix_tree_end_turn(prefix_tree *tree, ledger_key key, size_t n_entries) {
     node *last = tree->lower != NULL ? node_open(tree, key, n_entries) : NULL;
     if (last != NULL) {
+        resumable_end(tree, last)->was_offered = false;
         node_set_add(tree, SET_UNWRITTEN, last);
     }
 }
@@ -82,43 +94,60 @@ static bool offer_checkpoints(prefix_tree *tree, ledger_key key, const node *las
     return true;
 }
 
-static bool offer_turn(prefix_tree *tree, node *last) {
+static bool offer_news(prefix_tree *tree, node *last) {
     const ledger_key key = node_key(tree, last);
-    const size_t end = last->range.end;
-    if (!offer_checkpoints(tree, key, last) || !offer_spans(tree, key, last)) {
-        return false;
-    }
-    const tiers_usage usage = tiers_measure(tree->lower);
-    if (usage.disk_bytes + usage.buffered_bytes == 0 ||
-        tiers_find(tree->lower, key, end, 0) == end) {
+    return offer_checkpoints(tree, key, last) && offer_spans(tree, key, last);
+}
+
+/* From the start, which is what a cap that is too small keeps. */
+static bool offer_missing(prefix_tree *tree, const node *last) {
+    const ledger_key key = node_key(tree, last);
+    const tiers_on_disk held = tiers_find_on_disk(tree->lower, key, last->range.end);
+    if (held.n_spanned == last->range.end && (held.has_checkpoint || last->checkpoint == NULL)) {
         return true;
     }
-    /* The disk has dropped spans that it was once offered. */
-    for (const node *n = last; n != &tree->root; n = n->parent) {
-        if (!tiers_offer_span(tree->lower, key, n->span, n->range, TIER_STAYING)) {
+    for (node *n = &tree->root; n != last;) {
+        n = node_find_child(tree, n, key);
+        if (n->range.end > held.n_spanned &&
+            !tiers_offer_span(tree->lower, key, n->span, n->range, TIER_STAYING)) {
             return false;
         }
+        n->was_offered = true;
     }
-    return true;
+    return offer_checkpoints(tree, key, last);
+}
+
+/* The first that need not wait for the disk, or the root. */
+static node *next_turn(prefix_tree *tree) {
+    node *end = tree->root.sets[SET_UNWRITTEN].next;
+    if (tiers_disk_is_busy(tree->lower)) {
+        while (end != &tree->root && resumable_end(tree, end)->was_offered) {
+            end = end->sets[SET_UNWRITTEN].next;
+        }
+    }
+    return end;
 }
 
 write_through prefix_tree_write_through(prefix_tree *tree) {
     if (tree->n_blocked_tries > 0 && tiers_measure(tree->lower).buffered_bytes > 0) {
         return WRITE_THROUGH_BLOCKED;
     }
-    node *end = tree->root.sets[SET_UNWRITTEN].next;
-    if (end == &tree->root) {
+    if (tree->root.sets[SET_UNWRITTEN].next == &tree->root) {
         return WRITE_THROUGH_DONE;
     }
-    node *last = end;
-    while (tree->ex->needs_checkpoints && last != &tree->root && last->checkpoint == NULL) {
-        last = last->parent;
+    node *end = next_turn(tree);
+    if (end == &tree->root) {
+        return WRITE_THROUGH_BLOCKED;
     }
-    if (last != &tree->root && !offer_turn(tree, last) &&
+    node *last = resumable_end(tree, end);
+    const bool is_new = !last->was_offered;
+    if (last != &tree->root && !(is_new ? offer_news(tree, last) : offer_missing(tree, last)) &&
         ++tree->n_blocked_tries < SPARE_TRIES + last->range.end / PIECE_TOKENS) {
         return WRITE_THROUGH_BLOCKED;
     }
     tree->n_blocked_tries = 0;
-    node_set_remove(SET_UNWRITTEN, end);
+    if (!is_new || !last->was_offered) {
+        node_set_remove(SET_UNWRITTEN, end);
+    }
     return WRITE_THROUGH_MORE;
 }

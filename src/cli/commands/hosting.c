@@ -19,7 +19,7 @@ static error_code prepare(void *context, error_info *err) {
 static void resume(void *context) {
     hosting *h = context;
     if (h->served.engine != NULL) {
-        engine_inherit_counts(h->next_engine, h->served.engine);
+        engine_inherit(h->next_engine, h->served.engine);
         hosting_unload(h);
     }
     h->served.engine = h->next_engine;

@@ -68,3 +68,29 @@ def test_an_idle_server_tries_again_by_itself(serve, tmp_path):
         server.wait_for_log("the disk cache keeps less")
         lock.rmdir()
         wait_for(lambda: list(lock.parent.glob("*-0.state")), "the first segment")
+
+
+@pytest.mark.parametrize("lost", ["*.state", "*-256.state"])
+def test_one_turn_writes_again_what_the_folder_has_lost(serve, lost, tmp_path):
+    folder = tmp_path / "cache"
+    with serve() as server:
+        n_cached(server, FIRST)
+        wait_for(lambda: all(list(folder.glob(f"*-{at}.state")) for at in (0, 256, 512)), "writes")
+        for path in folder.glob(lost):
+            path.unlink()
+        n_cached(server, SECOND)
+    with serve() as server:
+        assert n_cached(server, [*SECOND, 7]) == len(SECOND)
+
+
+@pytest.mark.parametrize("n_others", [8, 16])
+def test_one_turn_brings_back_what_the_cap_has_pushed_out(n_others, tmp_path):
+    flags = ["-m", model_path("recurrent", tmp_path), "-c", 65536, "-t", 1]
+    flags += ["--cache-dir", tmp_path / "cache", "--cache-dir-size", 2]
+    with Server(*flags) as server:
+        n_cached(server, FIRST * 4)
+        for other in range(n_others):
+            n_cached(server, [20 + other, *OTHER * 5])
+        n_cached(server, FIRST * 4 + OTHER)
+    with Server(*flags) as server:
+        assert n_cached(server, [*FIRST * 4, *OTHER, 7]) == 4 * len(FIRST) + len(OTHER)

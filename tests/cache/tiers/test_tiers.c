@@ -150,7 +150,8 @@ static void offer(bench *b, const talk *c, size_t begin, size_t end, tier_offer 
 /* One conversation, and none of those that branch from it. */
 static void erase(tiers *t, ledger_key key, size_t n_entries, size_t n_kept) {
     tiers_select(t, key, n_entries,
-                 size_max(size_min(n_kept, n_entries), tiers_count_needed(t, key, n_entries)));
+                 size_max(size_min(n_kept, n_entries), tiers_count_needed(t, key, n_entries)), NULL,
+                 NULL);
     tiers_erase_selected(t);
 }
 

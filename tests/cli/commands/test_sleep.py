@@ -1,10 +1,13 @@
 """--sleep-idle-seconds."""
 
 import concurrent.futures
+import json
 import re
 import shutil
 import urllib.request
 
+import pytest
+from minimal_model import model_path
 from support.server import Server, wait_for
 from support.tiny_drafters import tiny_drafter
 
@@ -66,3 +69,31 @@ def test_a_model_that_is_gone_is_reported_until_it_is_back(model, tmp_path):
         assert status == 503 and str(tmp_path / "model") in reply["error"]["message"]
         (tmp_path / "away").rename(tmp_path / "model")
         assert server.post("/completion", ASK)["tokens_predicted"] == 8
+
+
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_the_slots_of_each_key_outlast_sleep(has_disk, tmp_path):
+    flags = ["-m", model_path("recurrent", tmp_path), "-t", 1, "--slot-save-path", tmp_path]
+    flags += ["--cache-dir", tmp_path / "cache"] if has_disk else []
+    with Server(*flags, "--api-key", "a,b", "--sleep-idle-seconds", 0.5) as server:
+
+        def post(key, path, **body):
+            response = server.fetch("POST", path, body, {"Authorization": f"Bearer {key}"})
+            return json.loads(response.body)
+
+        def save(key):
+            reply = post(key, "/slots/0?action=save", filename="talk")
+            return reply.get("error") or (reply["n_saved"], reply["n_written"])
+
+        saved = {}
+        for key, n_tokens in [("a", 100), ("b", 200)]:
+            post(key, "/completion", prompt=ASK["prompt"][:n_tokens], n_predict=1, id_slot=0)
+            saved[key] = save(key)
+        server.wait_for_log("asleep", since=len(server.log()))
+        for key, n_tokens in [("a", 100), ("b", 200)]:
+            n_saved, n_bytes = save(key)
+            assert n_saved == n_tokens and n_bytes >= saved[key][1]
+            assert post(key, "/slots/0?action=erase")["n_erased"] == n_tokens
+        assert not list(tmp_path.glob("cache/*.state"))
+        assert "slot 0 is empty" in save("a")["message"]
+        assert post("a", "/slots/0?action=restore", filename="talk")["n_restored"] == 100

@@ -180,14 +180,15 @@ def test_another_cache_type_is_computed_from_the_tokens(model, saved, folder):
 
 
 def test_a_slot_is_saved_from_whichever_tier_has_it(model, saved, folder, tmp_path):
-    for cache_ram, n_recomputed in ((64, 0), (0, 303)):
+    """If none has it, a file that does is kept."""
+    for cache_ram, name, n_recomputed in ((64, "talk", 0), (0, "talk", 0), (0, "tokens", 303)):
         with serve(model, tmp_path, "--cache-ram", cache_ram) as server:
             complete(server, PROMPT, id_slot=0)
             for token in (5, 6, 7):
                 complete(server, [token] * 500, id_slot=1)
-            assert act(server, "save", filename="talk")["n_saved"] == 303
+            assert act(server, "save", filename=name)["n_saved"] == 303
         with serve(model, tmp_path) as server:
-            assert act(server, "restore", filename="talk").get("n_recomputed", 0) == n_recomputed
+            assert act(server, "restore", filename=name).get("n_recomputed", 0) == n_recomputed
             reply = complete(server, PROMPT)
         assert reply["timings"]["cache_n"] == len(PROMPT) - 1
         assert reply["completion_probabilities"] == saved["completion_probabilities"]
