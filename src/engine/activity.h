@@ -39,5 +39,5 @@ void activity_end_step(activity *a, ls_request *const *requests, size_t n_reques
 void activity_read(activity *a, activity_record *out);
 void activity_inherit(activity *a, activity *earlier); /* its record */
 /* Fails, with the cause, from the second step in a row that has failed until one succeeds,
- * or for a minute: a balancer sends a sick server no request that could show it to be well. */
+ * or for a minute: a balancer sends a failing server no request that could show it to work. */
 MUST_USE error_code activity_check(activity *a, error_info *err);
