@@ -89,6 +89,11 @@ def call_cases(family):
         one["JSON"] = (
             f"<tool_call>\n{json.dumps({'name': LS[0], 'arguments': LS[1]})}\n</tool_call>"
         )
+        for arguments in [LS[1] | {"timeout": 5}, {"timeout": 5} | LS[1]]:
+            text = spelled(family, ("bash", arguments)).replace("</parameter>\n", "")
+            yield Case("no tag between parameters", text, calls=(("bash", arguments),))
+        tags = ("bash", {"command": "a\n<parameter=command>\nb\n<parameter=other>\nc"})
+        yield Case("tags in a value", spelled(family, tags), calls=(tags,))
         one["one line"] = call.replace("\n", "")
         one["blank lines"] = call.replace(">\n<", ">\n\n<")
     if family.syntax == "gemma":

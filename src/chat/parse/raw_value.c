@@ -20,6 +20,7 @@ static void emit_escaped(chat_parser *p, str text) {
 void raw_value_begin_call(chat_parser *p) {
     call_begin(p);
     emit(p, STR("{"));
+    p->call.given = value_dict_create(p->mem);
 }
 
 void raw_value_end_call(chat_parser *p) {
@@ -34,9 +35,18 @@ void raw_value_begin(chat_parser *p) {
     emit_escaped(p, key);
     emit(p, STR("\": "));
     c->types = tools_parameter_types(value_get_str(p->spec->tools, strbuf_str(&c->name)), key);
+    value_set_key(p->mem, c->given, value_str_copy(p->mem, key), value_null());
     c->is_string_open = false;
     strbuf_truncate(&c->member, 0);
     json_stream_reset(&c->json);
+}
+
+bool raw_value_may_follow(const chat_parser *p, str key) {
+    const value root = value_get_str(p->spec->tools, strbuf_str(&p->call.name));
+    const value declared = value_get(tools_resolve(root, root), "properties");
+    return !(p->call.types & TYPE_STRING) ||
+           (value_is_set(value_get_str(declared, key)) &&
+            value_get_str(p->call.given, key).kind == VALUE_UNDEFINED);
 }
 
 /* Whether a value that begins so can only be a string. */

@@ -7,6 +7,9 @@
 void raw_value_begin_call(chat_parser *p);
 /* Begins the value of `call.key`. */
 void raw_value_begin(chat_parser *p);
+/* Whether the open value can give way to `key`: it is no string, or the tool declares that key and
+ * the call has not had it. */
+bool raw_value_may_follow(const chat_parser *p, str key);
 void raw_value_add(chat_parser *p, str text);
 /* False if the value cannot be made valid. */
 bool raw_value_end(chat_parser *p);

@@ -33,6 +33,7 @@ typedef struct {
     json_stream json;
     parser_step *after_arguments;
     size_t n_parameters;
+    value given;    /* a dict of their keys */
     unsigned types; /* of the raw value */
     bool is_string_open;
 } call_state;

@@ -12,6 +12,8 @@
 #include "grammar/gbnf_write.h"
 #include "grammar/grammar.h"
 
+#define PARAMETER "<parameter="
+
 /* The parser */
 
 static const char *const TAGS[] = {"<parameter=", "</function>", NULL};
@@ -91,25 +93,21 @@ static bool after_closing_tag(chat_parser *p) {
     return closer == MATCH_NONE && resume_value(p);
 }
 
-/* Each is also found after a newline, which is then no part of the value. */
-static const char *const VALUE_ENDS[] = {"\n</parameter>",
-                                         "\n</function>",
-                                         ("\n" HERMES_CLOSE),
-                                         "</parameter>",
-                                         "</function>",
-                                         HERMES_CLOSE,
-                                         NULL};
-enum { N_END_TAGS = 3 };
+/* A newline before a tag is no part of the value. */
+static const char *const VALUE_ENDS[] = {
+    ("\n" PARAMETER), "\n</parameter>", "\n</function>", ("\n" HERMES_CLOSE),
+    "</parameter>",   "</function>",    HERMES_CLOSE,    NULL};
+enum { NEXT_PARAMETER, N_END_TAGS = 3, FIRST_BARE_TAG = 4, MAX_KEY_BYTES = 128 };
 
 static bool take_end_tag(chat_parser *p, int found) {
     strbuf_add(&p->call.ending, input_take(p, strlen(VALUE_ENDS[found])));
-    p->step = found % N_END_TAGS == 0 ? after_closing_tag : after_call_tag;
+    p->step = found % N_END_TAGS == 1 ? after_closing_tag : after_call_tag;
     return true;
 }
 
 /* `ending` was part of the value. Its last newline may be the one before the real closing tag. */
 static bool resume_value(chat_parser *p) {
-    const int found = input_peek(p, VALUE_ENDS + N_END_TAGS);
+    const int found = input_peek(p, VALUE_ENDS + FIRST_BARE_TAG);
     if (found == MATCH_WAIT) {
         return false;
     }
@@ -119,7 +117,23 @@ static bool resume_value(chat_parser *p) {
     strbuf_truncate(&p->call.ending, 0);
     strbuf_add(&p->call.ending, had_newline ? STR("\n") : STR(""));
     p->step = in_value;
-    return found == MATCH_NONE || take_end_tag(p, found + N_END_TAGS);
+    return found == MATCH_NONE || take_end_tag(p, found + FIRST_BARE_TAG);
+}
+
+/* A line that opens a parameter ends the open value, if the tool still lacks that parameter. */
+static bool at_next_parameter(chat_parser *p) {
+    const size_t begin = strlen(VALUE_ENDS[NEXT_PARAMETER]);
+    const str rest = str_slice(p->input, begin, size_min(p->input.len, begin + MAX_KEY_BYTES));
+    const size_t end = str_find(rest, STR(">"), 0);
+    if (end == SIZE_MAX && rest.len < MAX_KEY_BYTES && !p->is_last) {
+        return false;
+    }
+    if (end == SIZE_MAX || !raw_value_may_follow(p, str_slice(rest, 0, end))) {
+        raw_value_add(p, input_take(p, begin));
+        return true;
+    }
+    input_take(p, begin);
+    return raw_value_end(p) ? follow_tag(p, 0) : call_abandon(p);
 }
 
 static bool in_value(chat_parser *p) {
@@ -134,7 +148,7 @@ static bool in_value(chat_parser *p) {
         return true;
     }
     strbuf_truncate(&p->call.ending, 0);
-    return take_end_tag(p, found);
+    return found == NEXT_PARAMETER ? at_next_parameter(p) : take_end_tag(p, found);
 }
 
 /* Without its opener, a call is certain only once a tag follows its name. */
@@ -209,6 +223,7 @@ static void write_shared(strbuf *out) {
                  "xml-slash ::= (\"f\" xml-last0 | \"p\" xml-close2 | \"<\" xml-close0 | "
                  "[^fp<] xml-text)?\n"
                  "xml-end ::= \"</parameter>\" chat-space\n"
+                 "xml-between ::= \"\\n\"? xml-end | \"\\n\"\n"
                  "xml-finish ::= xml-end? (\"</function>\" (chat-space chat-close)? | chat-close)\n"
                  "xml-any ::= \"<parameter=\" [^>\\n]{1,128} \">\" xml-text\n"));
     write_word(out, "xml-close", "/parameter>", "xml-closed");
@@ -267,7 +282,7 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
             gbnf_write_literal(out, choice.kind == VALUE_STRING ? choice.string : STR("null"));
         }
         write_literals(out, types);
-        strbuf_add(out, STR(") \"\\n\"?\n"));
+        strbuf_add(out, STR(")\n"));
         return ERROR_NONE;
     }
     if (types & TYPE_STRING) {
@@ -276,7 +291,7 @@ static error_code write_parameter(strbuf *out, const char *rule, str key, value 
     }
     strbuf_printf(out, "\"\\n\"? (%s", json);
     write_literals(out, types);
-    strbuf_add(out, STR(") \"\\n\"?\n"));
+    strbuf_add(out, STR(")\n"));
     return schema_write_rules(out, str_from(json), schema, options, err);
 }
 
@@ -350,9 +365,11 @@ static error_code write_parameters(strbuf *out, str name, const schema_options *
         strbuf_printf(&members, is_ordered ? " (xml-end %.*sothers)*" : ", %.*sothers*",
                       STR_ARG(name));
     }
-    strbuf_printf(
-        out, members.len > 0 && !is_ordered ? "%.*s ::= @set(xml-end%s)\n" : "%.*s ::= \"\"%s\n",
-        STR_ARG(name), strbuf_str(&members).ptr);
+    /* A strict tool's values end with their newline. */
+    const char *form = members.len == 0 || is_ordered ? "%.*s ::= \"\"%s\n"
+                       : options->is_loose            ? "%.*s ::= @set(xml-between%s) \"\\n\"?\n"
+                                                      : "%.*s ::= @set((xml-end | \"\")%s)\n";
+    strbuf_printf(out, form, STR_ARG(name), strbuf_str(&members).ptr);
     out->failed |= members.failed || others.failed;
     strbuf_free(&members);
     strbuf_free(&others);
