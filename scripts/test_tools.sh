@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# test_tools.sh python|llama.cpp: installs one of the tests' outside references under build/.
+# test_tools.sh python|llama.cpp|aider: installs one of the tests' outside references under build/.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -33,7 +33,14 @@ install_llama_cpp() {
     echo "SKIPPED installing llama.cpp: there is no micromamba, mamba or conda"
 }
 
+# Its pins conflict with the tests' own, and it is large, so `make test` does not install it.
+install_aider() {
+    python3 -m venv build/aider
+    build/aider/bin/python -m pip install --quiet --disable-pip-version-check aider-chat==0.86.2
+}
+
 case $1 in
+aider) install_aider ;;
 python) install_python ;;
 llama.cpp) install_llama_cpp ;;
 *) echo "unknown tool: $1" >&2 && exit 2 ;;

@@ -1,10 +1,12 @@
-// app.js: starts the page, switches between its two views, and keeps in touch with the server.
+// app.js: starts the page, switches between its views, and keeps in touch with the server.
+import { refreshAgents } from "./agents.js";
 import { get } from "./api.js";
 import { startChat } from "./chat.js";
 import { byId, count } from "./dom.js";
 import { refreshLive, startLive } from "./live.js";
 import { showDefaults, startSettings } from "./settings.js";
 
+const VIEWS = ["chat", "live", "agents"];
 const WELL_PERIOD_MS = 10000;
 const UNWELL_PERIOD_MS = 1500;
 
@@ -24,6 +26,7 @@ async function introduce() {
   const { n_ctx: context, params } = props.default_generation_settings;
   showStatus("well", props.model_alias);
   showDefaults(params);
+  refreshAgents();
   byId("welcome-model").textContent = props.model_alias;
   byId("welcome-facts").textContent =
     `A context of ${count(context)} tokens. Conversations are kept in this browser.`;
@@ -48,12 +51,13 @@ async function checkServer() {
 }
 
 function showView() {
-  const chosen = window.location.hash === "#live" ? "live" : "chat";
-  for (const view of ["chat", "live"]) {
+  const chosen = VIEWS.find((view) => window.location.hash === `#${view}`) || "chat";
+  for (const view of VIEWS) {
     byId(view).hidden = view !== chosen;
     byId(`tab-${view}`).setAttribute("aria-current", view === chosen ? "page" : "false");
   }
   refreshLive();
+  refreshAgents();
 }
 
 byId("welcome-url").textContent = new URL("v1", window.location.href).href;

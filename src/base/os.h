@@ -158,6 +158,18 @@ MUST_USE error_code os_process_start(void (*run)(void *context, int channel), vo
 void os_process_end(int process, int channel); /* closes the channel, and waits */
 /* Runs a child until it ends, for whatever cause. If it aborts, it leaves no core file. */
 void os_process_run(void (*run)(void *context), void *context);
+/* As os_process_start, but the child is out of the terminal's reach, appends its output to the
+ * private file `log_path`, and gets SIGTERM when its parent ends. */
+MUST_USE error_code os_background_start(void (*run)(void *context, int channel), void *context,
+                                        const char *log_path, int *process, int *channel,
+                                        error_info *err);
+void os_background_stop(int process, int channel); /* sends SIGTERM, and waits */
+bool os_program_exists(const char *name);          /* on the PATH */
+/* Runs a program from the PATH to its end, and gives its status as a shell does. `changes` to its
+ * environment are "NAME=TEXT", or "NAME" to unset one. Both lists end in NULL. The terminal's
+ * signals reach only the program, SIGTERM and SIGHUP are passed on, and all stay blocked. */
+MUST_USE error_code os_program_run(char *const *words, char *const *changes, int *status,
+                                   error_info *err);
 void os_channel_send(int channel, uint8_t signal_byte);
 int os_channel_receive(int channel); /* waits; -1 once it has closed */
 /* Makes every connection of this process fail once its peer has been unreachable for a minute. */

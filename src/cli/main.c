@@ -17,14 +17,15 @@ static bool is_server(const command *c) {
 }
 
 static log_level level_of(const command *c, const flags *f) {
-    const bool has_verbosity = (c->id & (COMMAND_SERVE | COMMAND_RUN)) != 0 && f->verbosity >= 0;
+    const bool has_verbosity =
+        (c->id & (COMMAND_SERVE | COMMAND_LAUNCH | COMMAND_RUN)) != 0 && f->verbosity >= 0;
     if (f->quiet || f->verbose) {
         return f->quiet ? LOG_ERROR : LOG_DEBUG;
     }
     if (has_verbosity) {
         return (log_level)(size_min(size_max((size_t)f->verbosity, 1), LOG_DEBUG + 1) - 1);
     }
-    return is_server(c) ? LOG_INFO : LOG_WARNING;
+    return is_server(c) || c->id == COMMAND_LAUNCH ? LOG_INFO : LOG_WARNING;
 }
 
 static error_code start_log(const command *c, const flags *f, error_info *err) {

@@ -10,6 +10,7 @@ static const route routes[] = {
     {"GET", "/v1/models", info_models, &llama_protocol, 0},
     {"GET", "/v1/models/", info_model, &llama_protocol, 0},
     {"GET", "/props", info_props, &llama_protocol, 0},
+    {"GET", "/agents", agents_describe, &llama_protocol, ROUTE_POLLED},
     {"GET", "/slots", slots_list, &llama_protocol, ROUTE_SLOTS},
     {"POST", "/slots/", slots_act, &llama_protocol, ROUTE_BODY_OPTIONAL},
     {"POST", "/tokenize", text_tokenize, &llama_protocol, 0},

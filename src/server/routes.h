@@ -33,6 +33,7 @@ extern const protocol openai_protocol, responses_protocol, anthropic_protocol, l
 #define ROUTES_DEFAULT_PROTOCOL (&llama_protocol)
 
 route_handler health_report, info_models, info_model, info_props;
+route_handler agents_describe;
 route_handler metrics_list, live_view;
 route_handler text_tokenize, text_detokenize, text_apply_template, text_count_chat;
 route_handler llama_completion, llama_infill;

@@ -1,11 +1,12 @@
 """The web page in Chromium, worked by keyboard alone. Screenshots go to build/screenshots."""
 
 import json
+import subprocess
 
 import pytest
 from minimal_model import model_path
 from support.browser import Browser, Page
-from support.places import BUILD
+from support.places import BUILD, LOCKSTEP
 from support.server import Server, wait_for
 
 pytestmark = pytest.mark.heavy
@@ -307,3 +308,19 @@ def test_another_site_cannot_use_a_server_without_a_key(tab, tmp_path):
 
             tab.open(f"http://friend.test:{port}/health")
             assert attempt(server.url, "{headers: {Authorization: 'Bearer none'}}") == 200
+
+
+def test_the_agents_view_has_what_launch_prints(visit, server):
+    page = visit()
+    page.tab_to("Agents")
+    page.press("Enter")
+    page.wait("$$('#commands pre').length === 4")
+    page.run("navigator.clipboard.writeText = async (text) => { window.copied = text; }")
+    for agent in "claude", "codex", "opencode", "aider":
+        flags = ["--print", "--port", str(server.address[1]), "--api-key", KEY]
+        printed = subprocess.check_output([LOCKSTEP, "launch", agent, *flags], text=True)
+        page.tab_to("Copy")
+        page.press("Enter")
+        assert page.run("window.copied") + "\n" == printed and KEY not in printed
+    page.show_as(360, 700)
+    assert page.run("document.documentElement.scrollWidth") <= 360

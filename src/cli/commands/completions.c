@@ -67,6 +67,7 @@ static void print_bash(void) {
         printf(" %s", c->name);
     }
     puts("' ;;\n    completions:completions) words='bash zsh fish' ;;");
+    puts("    launch:launch) words='claude codex opencode aider' ;;");
     for (const command *c = commands; c < commands + commands_count; c++) {
         for_each_name(c, bash_value);
         if (strstr(c->usage, "MODEL") != NULL) {
@@ -108,7 +109,9 @@ static void print_zsh(void) {
          "case $words[1] in");
     for (const command *c = commands; c < commands + commands_count; c++) {
         printf("%s) _arguments%s", c->name,
-               c->id == COMMAND_COMPLETIONS        ? " '1:shell:(bash zsh fish)'"
+               c->id == COMMAND_COMPLETIONS ? " '1:shell:(bash zsh fish)'"
+               : c->id == COMMAND_LAUNCH
+                   ? " '1:agent:(claude codex opencode aider)' '*:path:_files'"
                : strstr(c->usage, "MODEL") != NULL ? " '*:path:_files'"
                                                    : "");
         for_each_name(c, zsh_name);

@@ -1,5 +1,7 @@
 /* serve.c: `lockstep serve`. The port is bound before the model loads, so that a taken port fails
  * at once and clients can tell a loading server from a dead one. */
+#include "cli/commands/serve.h"
+
 #include "base/log.h"
 #include "base/os.h"
 #include "cli/commands/commands.h"
@@ -35,8 +37,7 @@ static const char *url_of(arena *mem, const char *host, uint16_t port) {
                         port);
 }
 
-/* As a client on this machine reaches it. */
-static const char *base_url(arena *mem, const flags *f, uint16_t port) {
+const char *serve_base_url(arena *mem, const flags *f, uint16_t port) {
     const char *host = strcmp(f->host, "0.0.0.0") == 0 ? "127.0.0.1"
                        : strcmp(f->host, "::") == 0    ? "::1"
                                                        : f->host;
@@ -92,10 +93,11 @@ static server_options server_options_of(const flags *f) {
     return options;
 }
 
-static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, error_info *err) {
+static error_code serve(arena *mem, const flags *f, server *srv, hosting *h,
+                        serve_observer *on_ready, void *context, error_info *err) {
     served_model *served = &h->served;
     const char *address = url_of(mem, f->host, server_port(srv));
-    const char *url = base_url(mem, f, server_port(srv));
+    const char *url = serve_base_url(mem, f, server_port(srv));
     if (arena_failed(mem)) {
         return error_memory(err);
     }
@@ -125,12 +127,16 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h, err
     }
     server_set_model(srv, served);
     announce(f, url, usable_tokens);
+    if (on_ready != NULL) {
+        on_ready(context, &(agent_server){url, served->name, usable_tokens});
+    }
     os_signal_take(true);
     log_write(LOG_INFO, "stopping");
     return ERROR_NONE;
 }
 
-error_code serve_main(arena *mem, const flags *f, error_info *err) {
+error_code serve_run(arena *mem, const flags *f, serve_observer *on_ready, void *context,
+                     error_info *err) {
     /* Until the model is loaded there is nothing to finish, and a download resumes. */
     TRY(on_stop_signals(OS_SIGNAL_EXIT, err));
     TRY(os_signal_set(OS_SIGNAL_FILE_TOO_LARGE, OS_SIGNAL_IGNORE, err));
@@ -141,8 +147,12 @@ error_code serve_main(arena *mem, const flags *f, error_info *err) {
     TRY(server_create(&options, &srv, err));
     flags_wipe_keys(f);
     hosting h = {0};
-    const error_code code = serve(mem, f, srv, &h, err);
+    const error_code code = serve(mem, f, srv, &h, on_ready, context, err);
     server_destroy(srv);
     hosting_unload(&h);
     return code;
+}
+
+error_code serve_main(arena *mem, const flags *f, error_info *err) {
+    return serve_run(mem, f, NULL, NULL, err);
 }

@@ -8,8 +8,9 @@
 #include "cli/flags/words.h"
 #include "hub/url.h"
 
+enum { SERVES = COMMAND_SERVE | COMMAND_LAUNCH };
 /* Those that get llama.cpp's command lines. */
-enum { TAKES_FOREIGN_FLAGS = COMMAND_SERVE | COMMAND_RUN | COMMAND_BENCH | COMMAND_PERPLEXITY };
+enum { TAKES_FOREIGN_FLAGS = SERVES | COMMAND_RUN | COMMAND_BENCH | COMMAND_PERPLEXITY };
 
 typedef struct {
     arena *mem;
@@ -142,6 +143,9 @@ static error_code parse_bare(parser *p, error_info *err) {
     if (p->command == COMMAND_COMPLETIONS && out->output == NULL) {
         return set(p, find_flag(p->command, STR("--shell")), STR("the shell"), text, err);
     }
+    if (p->command == COMMAND_LAUNCH && out->agent == NULL) {
+        return set(p, find_flag(p->command, STR("--agent")), STR("the agent"), text, err);
+    }
     if (p->command == COMMAND_CONVERT && out->model == NULL) {
         out->model = text;
     } else if (p->command == COMMAND_CONVERT && out->output == NULL &&
@@ -153,6 +157,25 @@ static error_code parse_bare(parser *p, error_info *err) {
         p->bare_model = text;
     } else {
         return refuse_bare(p, text, err);
+    }
+    return ERROR_NONE;
+}
+
+static error_code parse_arguments(parser *p, error_info *err) {
+    const bool has_agent = p->command == COMMAND_LAUNCH;
+    while (p->next < p->n_args && !(has_agent && strcmp(p->args[p->next], "--") == 0)) {
+        const error_code code =
+            p->args[p->next][0] == '-' ? parse_flag(p, err) : parse_bare(p, err);
+        if (code != ERROR_NONE) {
+            const error_info cause = *err;
+            return error_set(err, code, "%s%s", cause.message,
+                             p->out->agent != NULL ? "; the agent's own arguments go after --"
+                                                   : "");
+        }
+    }
+    p->out->agent_arguments = value_list_create(p->mem);
+    for (size_t i = p->next + 1; i < p->n_args; i++) {
+        value_push(p->mem, p->out->agent_arguments, value_text(p->args[i]));
     }
     return ERROR_NONE;
 }
@@ -272,13 +295,11 @@ error_code flags_parse(arena *mem, command_id command, char **args, size_t n_arg
     if (arena_failed(mem)) {
         return error_memory(err);
     }
-    while (p.next < n_args) {
-        TRY(args[p.next][0] == '-' ? parse_flag(&p, err) : parse_bare(&p, err));
-    }
+    TRY(parse_arguments(&p, err));
     if (p.bare_model != NULL) {
         TRY(take_bare_model(&p, err));
     }
-    if (command == COMMAND_SERVE && !out->help && !out->help_all && !out->version) {
+    if ((command & SERVES) != 0 && !out->help && !out->help_all && !out->version) {
         TRY(read_environment(&p, err));
     }
     for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {

@@ -15,6 +15,7 @@ typedef enum {
     COMMAND_WORKER = 32,
     COMMAND_COMPLETIONS = 64,
     COMMAND_MANUAL = 128,
+    COMMAND_LAUNCH = 256,
 } command_id;
 
 enum { FLAG_AUTO = -1, FLAG_ALL = -2 }; /* what those words are, where a number may be one */
@@ -74,6 +75,10 @@ typedef struct {
     int64_t n_chunks, n_repetitions;
     double bench_seconds;
 
+    const char *agent;
+    value agent_arguments; /* a list of those after "--" */
+    bool print;
+
     /* Lists that bench sweeps. */
     struct {
         value models, n_prompt, n_gen, n_depth, n_threads, batch_tokens, ubatch_tokens;
@@ -81,9 +86,9 @@ typedef struct {
     } sweep;
 } flags;
 
-/* `args` are those after the command's name. For `serve`, llama-server's environment variables
- * stand in for flags that are absent. What `out` holds lives in `mem`, in `args` or in the
- * environment. */
+/* `args` are those after the command's name. For `serve` and `launch`, llama-server's environment
+ * variables stand in for flags that are absent. What `out` holds lives in `mem`, in `args` or in
+ * the environment. */
 MUST_USE error_code flags_parse(arena *mem, command_id command, char **args, size_t n_args,
                                 flags *out, error_info *err);
 /* Turns an address on the hub, given for the model or the drafter, into the name that -hf or -hfd

@@ -1,6 +1,8 @@
 /* table.c: the flags, under the names that llama.cpp's programs give them. */
 #include "cli/flags/table.h"
 
+#include "server/api/agents.h"
+
 #define AT(member) offsetof(flags, member)
 #define HEADING(title)                                                                             \
     { .kind = FLAG_HEADING, .help = (title) }
@@ -9,7 +11,8 @@
 #define CACHE_TYPES "f16|bf16|q8_0|q5_0|q5_1|q4_0|q4_1"
 
 enum {
-    SERVE = COMMAND_SERVE,
+    LAUNCH = COMMAND_LAUNCH,
+    SERVE = COMMAND_SERVE | LAUNCH, /* which may start a server */
     RUN = COMMAND_RUN,
     BENCH = COMMAND_BENCH,
     CONVERT = COMMAND_CONVERT,
@@ -29,6 +32,12 @@ enum {
 
 /* clang-format off */
 const flag flag_table[] = {
+    HEADING("Agent"),
+    {"--agent", AGENT_NAMES, LAUNCH, FLAG_CHOICE, AT(agent),
+     .help = "the agent to run; it may be a bare argument"},
+    {"--print", NULL, LAUNCH, FLAG_BOOL, AT(print),
+     .help = "print the agent's command with its settings, and do not run it"},
+
     HEADING("Model"),
     {"-m, --model", "PATH", ENGINE | CONVERT, FLAG_TEXT, AT(model),
      .help = "the model: a file, a folder or an address", ENV("MODEL")},
@@ -52,8 +61,10 @@ const flag flag_table[] = {
     HEADING("Server"),
     {"--host", "ADDRESS", SERVE | WORKER, FLAG_TEXT, AT(host), "127.0.0.1",
      .help = "the address to listen on", ENV("HOST")},
-    {"--port", "N", SERVE, FLAG_INT, AT(port), "8080",
+    {"--port", "N", COMMAND_SERVE, FLAG_INT, AT(port), "8080",
      "the port; 0 picks a free one", RANGE(0, UINT16_MAX), ENV("PORT")},
+    {"--port", "N", LAUNCH, FLAG_INT, AT(port), "8080",
+     "where to look for a running server; 0: nowhere", RANGE(0, UINT16_MAX), ENV("PORT")},
     {"-p, --port", "N", WORKER, FLAG_INT, AT(port), "50052", "the port", RANGE(0, UINT16_MAX)},
     {"-a, --alias", "NAME", SERVE, FLAG_TEXT, AT(alias),
      .help = "the model's name in the API", ENV("ALIAS")},
@@ -402,7 +413,7 @@ const flag flag_table[] = {
      .help = "append the log to this file too", ENV("LOG_FILE, LLAMA_LOG_FILE")},
     {"--log-progress", "SECONDS", SERVE, FLAG_FLOAT, AT(progress_seconds), "10",
      "log how far a request has come this often; 0: never", RANGE(0, 86400)},
-    {"--completion-bash", NULL, SERVE, FLAG_BOOL, AT(completion_bash),
+    {"--completion-bash", NULL, COMMAND_SERVE, FLAG_BOOL, AT(completion_bash),
      .help = "print a script that completes flags in bash"},
     {"-h, --help, --usage", NULL, ALL, FLAG_BOOL, AT(help),
      .help = "print the common flags and examples"},

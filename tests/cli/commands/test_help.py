@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support.places import LOCKSTEP
 
-COMMANDS = ["serve", "run", "bench", "convert", "perplexity", "worker"]
+COMMANDS = ["serve", "launch", "run", "bench", "convert", "perplexity", "worker"]
 
 
 def flags_in(text):
@@ -23,7 +23,7 @@ def test_the_help_is_short_and_its_examples_are_valid(lockstep, command):
     examples = re.findall(f"^  lockstep ({command} .*)", text, re.M)
     assert len(examples) == (1 if command == "worker" else 2)
     for example in examples:
-        lockstep(*shlex.split(example), "--version")
+        lockstep(command, "--version", *shlex.split(example)[1:])
 
 
 def test_the_full_help_the_man_page_and_the_completions_have_every_flag(lockstep):

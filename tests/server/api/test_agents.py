@@ -1,13 +1,16 @@
-"""The real Claude Code and Codex, set up as docs/guides/agents.md says, edit a file."""
+"""Real agents edit a file, under `lockstep launch` or set up as docs/guides/agents.md says."""
 
+import json
+import os
 import re
+import sys
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from support import agent_task
-from support.places import ROOT
+from support import agent_task, key_spy
+from support.places import LOCKSTEP, ROOT
 from support.scripted import settings_of
 from support.voices import VOICES
 
@@ -26,12 +29,54 @@ PIXEL = bytes.fromhex(
     "0000000d4944415478da63f8cfc0f01f00050001ff56c72f0d0000000049454e44ae426082"
 )
 
+CLOUD = "http://127.0.0.1:9"  # in the namespace, where nothing listens
+SECRET = "sk-secret"
+CLOUD_KEYS = {
+    **dict.fromkeys(["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"], SECRET),
+    **dict.fromkeys(["CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY", "AIDER_OPENAI_API_KEY"], SECRET),
+    **dict.fromkeys(["ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"], CLOUD),
+    "ANTHROPIC_CUSTOM_HEADERS": f"X-Gateway-Key: {SECRET}",
+    "CLAUDE_CODE_USE_BEDROCK": "1",
+}
+CLOUD_VARIABLES = CLOUD_KEYS | {"http_proxy": CLOUD, "HTTP_PROXY": CLOUD, "LLAMA_API_KEY": SECRET}
+CLOUD_FILES = {
+    ".claude/settings.json": json.dumps(
+        {"env": CLOUD_KEYS, "apiKeyHelper": f"echo {SECRET}", "model": "claude-opus-x"}
+    ),
+    ".claude/.credentials.json": json.dumps(
+        {"claudeAiOauth": {"accessToken": SECRET, "scopes": ["user:inference"]}}
+    ),
+    ".codex/auth.json": json.dumps({"OPENAI_API_KEY": SECRET}),
+    ".codex/config.toml": 'model = "gpt-5.5"\nmodel_provider = "openai"\n',
+    ".aider.conf.yml": f"model: gpt-4o\nopenai-api-key: {SECRET}\n",
+    ".env": "".join(f"{name}='{text}'\n" for name, text in CLOUD_KEYS.items()),
+}
+ARGUMENTS = {
+    "claude": ["-p", "Fix add.py", "--permission-mode", "acceptEdits"],
+    "codex": [
+        *["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"],
+        *["-c", "hide_agent_reasoning=false", "Fix add.py"],
+    ],
+    "aider": ["--no-git", "--no-check-update", "--no-analytics", "-m", "Fix it", "add.py"],
+}
+
 
 def program(package, path):
     spec = find_spec(package)
     if spec is None:
         pytest.skip(f"the package {package} is not installed")
     return Path(spec.origin).parent / path
+
+
+def find_agent(name):
+    if name == "claude":
+        return program("claude_agent_sdk", "_bundled/claude")
+    if name == "codex":
+        return program("codex_cli_bin", "bin/codex")
+    path = Path(os.environ.get("AIDER_BIN", ROOT / "build/aider/bin/aider"))
+    if not path.exists():
+        pytest.skip(f"there is no {path}: run scripts/test_tools.sh aider, or set AIDER_BIN")
+    return path
 
 
 class Task:
@@ -43,14 +88,28 @@ class Task:
         self.file.write_text(BROKEN)
 
     def _run(self, family, replies, commands, env, context):
-        env |= {"HOME": self.home, "TMPDIR": self.home, "PATH": "/usr/bin:/bin"}
+        env |= {"HOME": self.home, "TMPDIR": self.home, "PATH": f"{self.home}:/usr/bin:/bin"}
         settings = settings_of(family, context, port=PORT)
         turns, self.outputs, self.log = agent_task.run(settings, replies, commands, env, self.work)
         assert [turn.reply for turn in turns] == replies, (self.outputs, self.log)
         return turns
 
+    def launch(self, agent, replies, *flags, before=()):
+        """As a user whose variables and files all hold keys for the cloud."""
+        (self.home / agent).symlink_to(find_agent(agent))
+        files = {self.home / name: text for name, text in CLOUD_FILES.items()}
+        for path, text in files.items():
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text)
+        # Claude Code keeps its own state here, so this file does change.
+        (self.home / ".claude.json").write_text(json.dumps({"primaryApiKey": SECRET}))
+        command = [*before, LOCKSTEP, "launch", agent, *flags, "--", *ARGUMENTS[agent]]
+        turns = self._run("qwen3-coder", replies, [command], dict(CLOUD_VARIABLES), 50000)
+        assert {path: path.read_text() for path in files} == files
+        return turns
+
     def claude(self, family, replies, *prompts, context=65536, flags=()):
-        claude = program("claude_agent_sdk", "_bundled/claude")
+        claude = find_agent("claude")
         env = dict(re.findall(r"^export (\w+)=(\S+)$", GUIDE, re.MULTILINE))
         commands = [
             [
@@ -67,7 +126,7 @@ class Task:
         return self._run(family, replies, commands, env, context)
 
     def codex(self, family, replies, *prompts, model="local", context=65536, told=65536):
-        codex = program("codex_cli_bin", "bin/codex")
+        codex = find_agent("codex")
         (self.home / ".codex").mkdir()
         config = re.search(r"```toml\n(.*?)```", GUIDE, re.DOTALL)[1]
         config = config.replace('"local"', f'"{model}"').replace("65536", str(told))
@@ -194,3 +253,34 @@ def test_codex_compacts_when_it_was_told_the_context_size(task):
     replies = [COUNT, *map(VOICES["qwen3-coder"].reply, ["We counted.", "There is room now."])]
     turns = task.codex("qwen3-coder", replies, "Count", context=13000, told=13000)
     assert "There is room now." in task.outputs[0] and "We counted." in turns[-1].prompt
+
+
+# Runs what --print shows, in a shell that has no proxy.
+PASTED = ["sh", "-c", 'text=$("$@") && unset http_proxy HTTP_PROXY && eval "$text"', "sh"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "is_pasted"), [("claude", False), ("codex", False), ("codex", True), ("aider", False)]
+)
+def test_a_launched_agent_edits_a_file(task, agent, is_pasted):
+    voice, path = VOICES["qwen3-coder"], str(task.file)
+    edit = {"file_path": path, "old_string": "a - b", "new_string": "a + b"}
+    steps = {
+        "claude": [("Read", {"file_path": path}), ("Edit", edit)],
+        "codex": [("exec_command", {"cmd": "sed -i 's/a - b/a + b/' add.py"})],
+        "aider": [],
+    }
+    last = f"It adds now.\n\nadd.py\n```\n{FIXED}```\n"
+    replies = [*(voice.reply("", step) for step in steps[agent]), voice.reply(last)]
+    flags, before = (["--print"], PASTED) if is_pasted else ([], [])
+    assert_computed_once(task.launch(agent, replies, *flags, before=before))
+    assert task.file.read_text() == FIXED and "It adds now." in task.outputs[0]
+    assert "Unknown context window" not in task.outputs[0]
+
+
+@pytest.mark.parametrize("agent", ARGUMENTS)
+def test_a_launched_agent_sends_none_of_the_users_keys(task, agent):
+    task.launch(agent, [], "--port", str(key_spy.PORT), before=[sys.executable, key_spy.__file__])
+    requests, output = json.loads(task.outputs[0])
+    assert any("/v1/" in path and "Bearer none" in headers for path, headers in requests), output
+    assert SECRET not in str(requests)

@@ -1,9 +1,10 @@
-/* process.c: plug-ins, and child processes that run this program's own code. */
+/* process.c: plug-ins and child processes. */
 #include "base/os.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <signal.h>
@@ -118,17 +119,117 @@ static void exit_quietly(__attribute__((unused)) int number) {
     _exit(1);
 }
 
+static void end_with_parent(pid_t parent, int signal_number) {
+#ifdef __linux__
+    prctl(PR_SET_PDEATHSIG, signal_number);
+#endif
+    if (getppid() != parent) {
+        raise(signal_number);
+    }
+}
+
 void os_process_run(void (*run)(void *context), void *context) {
-    const pid_t id = fork();
+    const pid_t parent = getpid(), id = fork();
     if (id == 0) {
         signal(SIGABRT, exit_quietly);
-#ifdef __linux__
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-#endif
+        end_with_parent(parent, SIGKILL);
         run(context);
         _exit(0);
     }
     await_process(id);
+}
+
+typedef struct {
+    void (*run)(void *context, int channel);
+    void *context;
+    pid_t parent;
+    int log;
+} background;
+
+static void run_in_background(void *context, int channel) {
+    const background *b = context;
+    setsid();
+    signal(SIGTERM, SIG_DFL);
+    end_with_parent(b->parent, SIGTERM);
+    dup2(b->log, STDOUT_FILENO);
+    dup2(b->log, STDERR_FILENO);
+    b->run(b->context, channel);
+}
+
+error_code os_background_start(void (*run)(void *context, int channel), void *context,
+                               const char *log_path, int *process, int *channel, error_info *err) {
+    const int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (log < 0) {
+        return error_set(err, ERROR_IO, "cannot open %s: %s", log_path, strerror(errno));
+    }
+    background b = {run, context, getpid(), log};
+    const error_code code = os_process_start(run_in_background, &b, process, channel, err);
+    close(log);
+    if (code == ERROR_NONE) {
+        fcntl(*channel, F_SETFD, FD_CLOEXEC);
+    }
+    return code;
+}
+
+void os_background_stop(int process, int channel) {
+    kill(process, SIGTERM);
+    os_process_end(process, channel);
+}
+
+bool os_program_exists(const char *name) {
+    for (const char *at = getenv("PATH"); at != NULL; at = strchr(at, ':'), at += at != NULL) {
+        const int n_bytes = (int)strcspn(at, ":");
+        char path[FILENAME_MAX];
+        snprintf(path, sizeof path, "%.*s%s%s", n_bytes, at, n_bytes > 0 ? "/" : "", name);
+        if (os_path_is_regular(path) && access(path, X_OK) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+_Noreturn static void become_program(char *const *words, char *const *changes) {
+    for (; *changes != NULL; changes++) {
+        if (strchr(*changes, '=') != NULL) {
+            putenv(*changes);
+        } else {
+            unsetenv(*changes);
+        }
+    }
+    execvp(words[0], words);
+    fprintf(stderr, "cannot run %s: %s\n", words[0], strerror(errno));
+    _exit(127);
+}
+
+error_code os_program_run(char *const *words, char *const *changes, int *status, error_info *err) {
+    static const int WATCHED[] = {SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP};
+    sigset_t watched, before;
+    sigemptyset(&watched);
+    for (size_t i = 0; i < COUNT_OF(WATCHED); i++) {
+        sigaddset(&watched, WATCHED[i]);
+    }
+    signal(SIGCHLD, SIG_DFL); /* if it was inherited as ignored, the status would be lost */
+    pthread_sigmask(SIG_BLOCK, &watched, &before);
+    fflush(NULL);
+    const pid_t parent = getpid(), id = fork();
+    if (id == 0) {
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        end_with_parent(parent, SIGTERM);
+        become_program(words, changes);
+    }
+    if (id < 0) {
+        return error_set(err, ERROR_IO, "cannot start %s: %s", words[0], strerror(errno));
+    }
+    int ending = 0;
+    while (waitpid(id, &ending, WNOHANG) == 0) {
+        int number = 0;
+        sigwait(&watched, &number);
+        if (number == SIGTERM || number == SIGHUP) {
+            kill(id, number);
+        }
+    }
+    *status = WIFSIGNALED(ending) ? 128 + WTERMSIG(ending) : WEXITSTATUS(ending);
+    return ERROR_NONE;
 }
 
 void os_channel_send(int channel, uint8_t signal_byte) {
