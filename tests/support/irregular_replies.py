@@ -97,6 +97,9 @@ def call_cases(family):
         one["one line"] = call.replace("\n", "")
         one["blank lines"] = call.replace(">\n<", ">\n\n<")
     if family.syntax == "gemma":
+        one["space after the colon"] = call.replace("command:", "command: ")
+        spaced = call.replace("{", "{ ").replace("}", ", timeout: 5 }")
+        yield Case("spaces", spaced, calls=(("bash", LS[1] | {"timeout": 5}),))
         one["space before the name"] = call.replace("call:", "call: ")
     if family.syntax == "mistral":
         one["no [ARGS]"] = '[TOOL_CALLS]bash{"command": "ls"}'

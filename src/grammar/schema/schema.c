@@ -378,7 +378,6 @@ error_code schema_write_rules(strbuf *out, str name, value schema, const schema_
     if (!options->is_loose && options->root.kind == VALUE_UNDEFINED) {
         TRY(schema_check_form(schema, &(size_t){0}, err));
     }
-    const bool is_json = options->quote.len == 0;
     const size_t room_bytes = options->is_loose ? GRAMMAR_MAX_BYTES / 2 : GRAMMAR_MAX_BYTES;
     strbuf rules = {0}, body = {0};
     schema_writer w = {
@@ -389,9 +388,9 @@ error_code schema_write_rules(strbuf *out, str name, value schema, const schema_
         .body = &body,
         .max_bytes = size_min(room_bytes - size_min(room_bytes, out->len + RESERVED_BYTES),
                               options->is_loose ? MAX_LOOSE_BYTES : SIZE_MAX),
-        .space = is_json ? "json-space" : "",
-        .comma = is_json ? "json-comma" : "\",\"",
-        .colon = is_json ? "json-colon" : "\":\"",
+        .space = "json-space",
+        .comma = "json-comma",
+        .colon = "json-colon",
         .err = err,
     };
     size_t unread_effort = 0;

@@ -15,8 +15,8 @@ typedef struct {
     bool any_order; /* of an object's properties */
     value root; /* what `$ref` points into; undefined: the schema itself. Whoever gives one checks
                    its form. */
-    /* A token literal, or empty. With it, strings are raw text between two of these tokens, keys
-     * are bare, and there is no white space. */
+    /* A token literal, or empty. With it, strings are raw text between two of these tokens, and
+     * keys are bare. */
     str quote;
     /* A rule for any text, or NULL. With it, the value stands on lines of its own: a line break
      * follows it, and if it is a string, it has no quotes or escapes. The rule for a value that

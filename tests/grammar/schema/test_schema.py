@@ -161,8 +161,8 @@ def test_order_and_other_keys():
 
 def test_quoted_strings_and_bare_keys():
     schema = record(["s"], s=STRING, e={"enum": ["x"]}, o={"type": "object"})
-    good = ['{s:§a"\n}§}', "{e:§x§,s:§§,o:{k:[1,§v§,{n:null}]}}"]
-    bad = ['{"s":§§}', "{s:§§,e:§y§}", "{s: §§}"]
+    good = ['{s:§a"\n}§}', "{e:§x§,s:§§,o:{k:[1,§v§,{n:null}]}}", "{s: §§, e: §x§}"]
+    bad = ['{"s":§§}', "{s:§§,e:§y§}", "{s:  §§}"]
     job = {"tools": [schema], "any_order": True, "loose": True, "quote": "<|im_start|>"}
     good, bad = ([text.replace("§", job["quote"]) for text in texts] for texts in (good, bad))
     assert_languages([(job, good, bad)])
