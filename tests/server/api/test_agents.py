@@ -260,7 +260,7 @@ PASTED = ["sh", "-c", 'text=$("$@") && unset http_proxy HTTP_PROXY && eval "$tex
 
 
 @pytest.mark.parametrize(
-    ("agent", "is_pasted"), [("claude", False), ("codex", False), ("codex", True), ("aider", False)]
+    ("agent", "is_pasted"), [("claude", False), ("codex", False), ("codex", True), ("aider", True)]
 )
 def test_a_launched_agent_edits_a_file(task, agent, is_pasted):
     voice, path = VOICES["qwen3-coder"], str(task.file)

@@ -173,3 +173,15 @@ def test_failures_name_their_cause(launch, model, tmp_path):
     assert re.search("did not start: .*bad.gguf", launch(tmp_path / "bad.gguf", status=1).log)
     (tmp_path / "opencode").unlink()
     assert "opencode is not installed" in launch(model, agent="opencode", status=1).log
+
+
+def test_a_model_of_the_hub_is_downloaded_and_its_server_is_found(launch, env, model, tmp_path):
+    with MockHub() as hub:
+        hub.publish({"m-Q4_K_M.gguf": model.read_bytes()})
+        env |= {"MODEL_ENDPOINT": hub.url, "LLAMA_CACHE": str(tmp_path / "hub"), "no_proxy": "*"}
+        env |= {"HF_HUB_OFFLINE": "", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": ""}
+        flags = ["-hf", hub.repo, "-c", 512]
+        done = launch(*flags)
+        assert "downloading" in done.log and done.env["ANTHROPIC_MODEL"] == hub.repo
+        with Server(*flags, "-t", 1, env=env) as running:
+            assert launch(*flags, port=running.address[1]).env["ANTHROPIC_BASE_URL"] == running.url
