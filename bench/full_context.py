@@ -41,7 +41,6 @@ def run(command: Sequence[str | Path], kind: str, n_context: int, turn_tokens: i
     rng = random.Random(1)
     work = Work()
     messages: list[Json] = []
-    command = [*command, "--no-precompute"]  # which is in no request's count
     with (
         tempfile.TemporaryDirectory() as folder,
         serve([*command, "-m", model_path(kind, Path(folder)), "-c", str(n_context)]) as client,
