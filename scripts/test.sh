@@ -29,7 +29,7 @@ build() {
     local targets=(all)
     # A Python test may drive the tool of any folder.
     if [ "${TESTS[$1]}${ONLY:-}" != . ]; then
-        mapfile -t targets < <({ tests_of "$1" 'test_*.c'; sources '*_tool.c'; } | names)
+        mapfile -t targets < <({ tests_of "$1" 'test_*.c'; sources '*_tool.c' | grep '^tests/'; } | names)
         targets+=(lockstep)
     fi
     configure "$1" && cmake --build "${FOLDER[$1]}" --parallel "$JOBS" --target "${targets[@]}"

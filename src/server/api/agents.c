@@ -94,7 +94,8 @@ static void set_up_opencode(const builder *b) {
                {"models", OBJECT(mem, {b->model, OBJECT(mem, {"limit", limit})})});
     const value model = TEXT(b, "lockstep/%s", b->model);
     b->out->key_variable = AGENT_KEY_VARIABLE;
-    set(b, "OPENCODE_CONFIG_CONTENT",
+    b->out->json_variable = "OPENCODE_CONFIG_CONTENT";
+    set(b, b->out->json_variable,
         fields_json(mem, OBJECT(mem, {"model", model}, {"small_model", model},
                                 {"provider", OBJECT(mem, {"lockstep", provider})})));
 }

@@ -18,6 +18,8 @@ typedef struct {
     value variables;          /* a dict of strings; null unsets a variable */
     value words;              /* the program and its arguments */
     const char *key_variable; /* gets the server's API key, which is in no argument */
+    const char
+        *json_variable; /* one of `variables`, in which the user may have settings; or NULL */
     /* For an agent that takes some settings only from a file; or NULL. */
     const char *file_flag, *file_text;
 } agent_settings;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "cli/commands/commands.h"
@@ -11,6 +12,7 @@
 #include "cli/commands/serve.h"
 #include "cli/load/load.h"
 #include "http/message.h"
+#include "server/fields.h"
 
 typedef struct {
     arena *mem;
@@ -187,6 +189,37 @@ static error_code run_agent(launch *l, const agent_settings *settings, error_inf
     return arena_failed(mem) ? error_memory(err) : os_program_run(words, changes, &l->status, err);
 }
 
+static value merged(arena *mem, value users, value ours) {
+    if (users.kind != VALUE_DICT || ours.kind != VALUE_DICT) {
+        return ours;
+    }
+    for (size_t i = 0; i < value_count(ours); i++) {
+        const value key = value_key_at(ours, i);
+        value_set_key(mem, users, key,
+                      merged(mem, value_get_str(users, key.string), value_at(ours, i)));
+    }
+    return users;
+}
+
+/* They may forbid the agent something. */
+static error_code keep_users_settings(arena *mem, const agent_settings *settings, error_info *err) {
+    const char *name = settings->json_variable;
+    if (name == NULL || os_env(name) == NULL) {
+        return ERROR_NONE;
+    }
+    value users = {0}, ours = {0};
+    if (json_parse(mem, str_from(os_env(name)), &users, err) != ERROR_NONE ||
+        users.kind != VALUE_DICT) {
+        return error_set(
+            err, ERROR_INPUT,
+            "%s must be a JSON object without comments, for the server's settings to join it",
+            name);
+    }
+    TRY(json_parse(mem, value_get(settings->variables, name).string, &ours, err));
+    value_set(mem, settings->variables, name, fields_json(mem, merged(mem, users, ours)));
+    return ERROR_NONE;
+}
+
 static error_code find_and_run(launch *l, error_info *err) {
     const flags *f = l->f;
     TRY(read_key(l, err));
@@ -194,6 +227,7 @@ static error_code find_and_run(launch *l, error_info *err) {
     flags_wipe_keys(f);
     agent_settings settings;
     TRY(agent_settings_for(l->mem, f->agent, &l->server, &settings, err));
+    TRY(keep_users_settings(l->mem, &settings, err));
     if (!f->print) {
         return run_agent(l, &settings, err);
     }

@@ -185,3 +185,16 @@ def test_a_model_of_the_hub_is_downloaded_and_its_server_is_found(launch, env, m
         assert "downloading" in done.log and done.env["ANTHROPIC_MODEL"] == hub.repo
         with Server(*flags, "-t", 1, env=env) as running:
             assert launch(*flags, port=running.address[1]).env["ANTHROPIC_BASE_URL"] == running.url
+
+
+def test_opencode_keeps_the_settings_in_the_users_variable(launch, server, env):
+    name, port = "OPENCODE_CONFIG_CONTENT", server.address[1]
+    env[name] = '{"permission": {"bash": "deny"}, "model": "x/y", "provider": {"x": {}}}'
+    config = json.loads(launch(agent="opencode", port=port).env[name])
+    assert config["permission"] == {"bash": "deny"} and list(config["provider"]) == [
+        "x",
+        "lockstep",
+    ]
+    assert config["model"].startswith("lockstep/")
+    env[name] = "{ // no shell\n}"
+    assert name in launch(agent="opencode", port=port, status=1).log
