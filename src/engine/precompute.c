@@ -102,7 +102,7 @@ void precompute_add(scheduler *s, ls_request *forecast, uint64_t now_ns) {
             drop(s, r);
         }
     }
-    forecast->forecast.due_ns += now_ns;
+    forecast->forecast.due_ns += forecast->forecast.due_ns > 0 ? now_ns : 0;
     forecast->forecast.n_earlier_requests = s->n_arrivals;
     request_list_insert(&s->forecasts, forecast, s->forecasts.first);
 }

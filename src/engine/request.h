@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     prefix_branch_point superseded; /* the branch of the cache that it takes the place of */
     size_t n_identifying;           /* a forecast that shares these is of the same conversation */
-    uint64_t due_ns;                /* until the engine has it: the delay */
+    uint64_t due_ns;                /* 0: at once. Until the engine has it, the delay */
     uint64_t n_earlier_requests;
     size_t n_resumed;
 } forecast_terms;

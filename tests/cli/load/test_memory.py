@@ -94,6 +94,7 @@ def test_what_cannot_fit_is_refused_with_the_numbers(lockstep, flags, advice):
 
 def test_without_fit_nothing_is_lowered(model):
     flags = ["--fit", "off", "-c", 5000, "--cache-ram", 1 << 30, *NO_ROOM]
+    flags += ["--override-kv", ".context_length=int:8192"]
     with Server("-m", model, *flags) as server:
         assert context_of(server) == 5000 and table_of(server.log())["RAM tier"] == 1 << 30
 

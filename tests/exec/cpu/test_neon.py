@@ -19,7 +19,7 @@ COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
 FLAGS += ["-Werror", "-ffunction-sections", "-Isrc", "-Iinclude", "-idirafter", "/usr/include"]
 # No library is needed for Arm: xxHash is inlined, and the tool calls no other.
-FLAGS += ["-DXXH_INLINE_ALL", "-DXXH_VECTOR=0"]
+FLAGS += ["-DXXH_INLINE_ALL=", "-DXXH_VECTOR=0"]
 KERNEL_FLAGS = ["-O2", "-march=armv8.2-a+dotprod"]
 WRITTEN_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4"]
 N_TOKENS = 70

@@ -54,7 +54,7 @@ def request_for(path, syntax, definition):
     ],
 )
 def test_random_weights_keep_to_a_format(server, path, syntax, definition):
-    fields = {"reasoning_effort": "none", "parallel_tool_calls": False, "max_tokens": 200}
+    fields = {"reasoning_effort": "none", "parallel_tool_calls": False, "max_tokens": 500}
     for seed in range(3):
         reply = server.fetch(
             "POST", path, request_for(path, syntax, definition) | fields | {"seed": seed}
@@ -65,7 +65,7 @@ def test_random_weights_keep_to_a_format(server, path, syntax, definition):
             call = body["choices"][0]["message"]["tool_calls"][0]["custom"]
         else:
             call = body["output"][-1]
-        assert re.fullmatch("[0-9]{3}|no", call["input"])
+        assert re.fullmatch("[0-9]{3}|no", call["input"]), reply.body.decode()
 
 
 @pytest.mark.parametrize("path", [CHAT, RESPONSES])
