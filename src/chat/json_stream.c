@@ -175,6 +175,37 @@ static size_t quote_length(str input, bool is_last) {
     return !is_last && str_starts_with(STR(GEMMA_QUOTE), input) ? SIZE_MAX : 0;
 }
 
+/* Follows the next text of a raw string, at which `input` begins. False if it is too soon. */
+static bool follow_examples(gemma_examples *e, str input, size_t len, bool is_last) {
+    if (!is_last && input.len < strlen(GEMMA_OPEN) &&
+        (str_starts_with(STR(GEMMA_OPEN), input) || str_starts_with(STR(GEMMA_CLOSE), input))) {
+        return false;
+    }
+    e->n_calls -= str_starts_with(input, STR(GEMMA_CLOSE)) && e->n_calls > e->n_strings;
+    for (size_t i = 0; i < len; i++) {
+        const char c = input.ptr[i];
+        e->n_calls += e->is_in_name && c == '{' && e->n_calls == e->n_strings;
+        e->is_in_name &= !is_one_of(c, "{<\n");
+        if (!is_one_of(c, " \t\r\n")) {
+            e->last = c;
+        }
+    }
+    e->is_in_name |= str_starts_with(input, STR(GEMMA_OPEN));
+    return true;
+}
+
+/* Whether Gemma's quote opens or closes a string of an example. */
+static bool pass_example_quote(gemma_examples *e) {
+    const bool opens = e->n_calls > e->n_strings;
+    if (opens ? !is_one_of(e->last, ":[,") : e->n_strings == 0) {
+        *e = (gemma_examples){0};
+        return false;
+    }
+    e->n_strings = opens ? e->n_strings + 1 : e->n_strings - 1;
+    e->last = '>';
+    return true;
+}
+
 static bool step_string(json_stream *s, str *input, bool is_last, strbuf *out) {
     const bool has_escapes = s->quote != '<';
     size_t len = 0;
@@ -187,7 +218,12 @@ static bool step_string(json_stream *s, str *input, bool is_last, strbuf *out) {
     }
     const size_t n_quote = len == 0 ? quote_length(*input, is_last) : 0;
     if (n_quote == 0) {
+        if (!has_escapes && !follow_examples(&s->examples, *input, size_max(len, 1), is_last)) {
+            return false;
+        }
         json_stream_escape(out, take(input, size_max(len, 1)));
+    } else if (n_quote != SIZE_MAX && !has_escapes && pass_example_quote(&s->examples)) {
+        json_stream_escape(out, take(input, n_quote));
     } else if (n_quote != SIZE_MAX) {
         take(input, n_quote);
         strbuf_add_char(out, '"');

@@ -6,6 +6,8 @@
 #pragma once
 #include "base/json.h"
 
+#define GEMMA_OPEN "<|tool_call>"
+#define GEMMA_CLOSE "<tool_call|>"
 #define GEMMA_QUOTE "<|\"|>"
 
 typedef enum {
@@ -19,6 +21,14 @@ typedef enum {
     JSON_BROKEN, /* the next byte cannot follow; `before_break` says where */
 } json_stream_state;
 
+/* The example calls that are open in one of Gemma's strings. */
+typedef struct {
+    size_t n_calls;
+    size_t n_strings; /* of theirs */
+    bool is_in_name;
+    char last; /* byte but for white space */
+} gemma_examples;
+
 /* Starts as {0}. */
 typedef struct {
     json_stream_state state;
@@ -27,6 +37,7 @@ typedef struct {
     bool is_key;
     bool has_colon; /* the bare key has met one, which may be its own or its end */
     char quote;     /* '"', '\'', or '<' for GEMMA_QUOTE */
+    gemma_examples examples;
     size_t depth;
     char closers[JSON_MAX_DEPTH];
     strbuf held; /* an unquoted word, or the white space and comma before the next token */

@@ -25,6 +25,8 @@ struct reply_spec {
     bool shows_control;     /* the events' text has the spellings of control tokens */
     reply_place place;
     bool is_continued;
-    bool thinks; /* the reply may open reasoning, or is inside it */
+    bool thinks;     /* the reply may open reasoning, or is inside it */
+    bool has_budget; /* for reasoning */
+    size_t budget_tokens;
     chat_reasoning_format reasoning_format;
 };

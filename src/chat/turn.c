@@ -252,6 +252,8 @@ static void set_reasoning(const preparation *p, ls_request_options *request) {
     const str message = spec->thinks ? p->options->reasoning_budget_message : STR("");
     request->has_reasoning_budget = !spec->thinks || p->options->has_reasoning_budget;
     request->reasoning_budget_tokens = spec->thinks ? p->options->reasoning_budget_tokens : 0;
+    p->spec->has_budget = request->has_reasoning_budget;
+    p->spec->budget_tokens = request->reasoning_budget_tokens;
     request->reasoning_budget_message = text_of(arena_printf(
         p->mem, "%.*s%s", (int)message.len, message.len > 0 ? message.ptr : "", reasoning->pad));
 }

@@ -35,10 +35,12 @@ typedef struct {
     bool was_overloaded;
     markdown_code code, code_before; /* after the tail's last byte, and before it */
     bool is_end_in_doubt;            /* the end marker is quoted if a backtick comes next */
-    size_t imitation_end;            /* in the tail, of the last trigger that was none; or 0 */
+    bool may_still_reason; /* the end marker was in code, so there are no triggers until the next */
+    size_t imitation_end;  /* in the tail, of the last trigger that was none; or 0 */
     size_t n_tail;
     char tail[TAIL_BYTES];       /* the last bytes of this phase */
     uint32_t starts[TAIL_BYTES]; /* the token that begins at each, or TOKEN_NONE */
+    bool is_quoted[TAIL_BYTES];  /* a marker that begins at each */
 } position;
 
 struct constraint {
@@ -74,7 +76,7 @@ static bool enter(position *p, phase next) {
     p->phase = next;
     p->n_spelled = p->n_tail = p->imitation_end = 0;
     p->code = (markdown_code){0};
-    p->is_end_in_doubt = false;
+    p->is_end_in_doubt = p->may_still_reason = false;
     return next != PHASE_STUCK;
 }
 
@@ -91,6 +93,17 @@ static void leave_reasoning(constraint *c, position *p) {
     enter(p, c->is_eager ? PHASE_GRAMMAR : PHASE_FREE);
     if (c->is_eager) {
         matcher_restart(c->matcher);
+    }
+}
+
+/* Only the rest of the reply tells whether an end marker in code is quoted. */
+static void pass_end_marker(constraint *c, position *p) {
+    const markdown_code code = p->code;
+    leave_reasoning(c, p);
+    if (c->skips_quoted && !c->is_eager && markdown_is_code(code.place)) {
+        p->may_still_reason = true;
+        p->code = code;
+        p->code.spans_lines = true;
     }
 }
 
@@ -138,7 +151,7 @@ static bool ends_with_marker(const constraint *c, const position *p, str marker,
 
 /* Whether the marker that the tail ends with is in code, which may then go on over lines. */
 static bool pass_quoted(const constraint *c, position *p) {
-    if (!c->skips_quoted || p->code_before.place == MARKDOWN_PROSE) {
+    if (!c->skips_quoted || markdown_code_place(&p->code_before) == MARKDOWN_PROSE) {
         return false;
     }
     p->code = p->code_before;
@@ -160,7 +173,8 @@ static void try_trigger(constraint *c, position *p, str trigger) {
          p->n_tail - trigger.len <= p->imitation_end && !starts_special(c, p, trigger))) {
         return;
     }
-    if (replay(c, p, trigger)) {
+    const bool is_quoted = c->skips_quoted && p->is_quoted[p->n_tail - trigger.len];
+    if (!is_quoted && replay(c, p, trigger)) {
         enter(p, PHASE_GRAMMAR);
     } else if (c->skips_quoted && !constraint_is_paused(c)) {
         p->imitation_end = p->n_tail;
@@ -173,8 +187,12 @@ static void watch(constraint *c, position *p) {
             p->is_end_in_doubt =
                 c->skips_quoted && !c->is_eager && p->code.place == MARKDOWN_INLINE;
             if (!p->is_end_in_doubt) {
-                leave_reasoning(c, p);
+                pass_end_marker(c, p);
             }
+        }
+    } else if (p->may_still_reason) {
+        if (ends_with_marker(c, p, c->reasoning_end, &c->closing, c->n_message_tokens)) {
+            pass_end_marker(c, p);
         }
     } else if (ends_with_marker(c, p, c->reasoning_start, &c->opening, 0) && !pass_quoted(c, p)) {
         enter(p, PHASE_REASONING);
@@ -194,7 +212,9 @@ static void add_to_tail(position *p, char byte, uint32_t start) {
         p->imitation_end -= size_min(p->imitation_end, p->n_tail);
         memcpy(p->tail, p->tail + p->n_tail, p->n_tail);
         memcpy(p->starts, p->starts + p->n_tail, p->n_tail * sizeof *p->starts);
+        memcpy(p->is_quoted, p->is_quoted + p->n_tail, p->n_tail * sizeof *p->is_quoted);
     }
+    p->is_quoted[p->n_tail] = markdown_code_is_quoting(&p->code);
     p->code_before = p->code;
     markdown_code_add(&p->code, (str){&byte, 1});
     p->tail[p->n_tail] = byte;
@@ -219,7 +239,7 @@ static bool take_unconstrained(constraint *c, position *p, uint32_t token) {
             continue;
         }
         if (p->is_end_in_doubt && byte != '`') {
-            leave_reasoning(c, p);
+            pass_end_marker(c, p);
         }
         p->is_end_in_doubt = false;
         if (!done->is_in_tail) {

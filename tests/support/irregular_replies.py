@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from textwrap import indent
 
 from support.conversations import tool
 
@@ -44,6 +45,13 @@ def text_cases(family):
         "inline": f"It writes `{unknown}` or `` {example} `` to call.",
         "inline last": f"It writes `{example}`",
         "unclosed": f"So:\n```\n{example}\nNothing was run.",
+        "indented backticks": f"```python\ns = '''\n    ```\n{example}\n    ```\n'''\n```\nNo.",
+        "block quote": f"It says:\n{indent(example, '> ')}\n\nNothing was run.",
+        "block quote last": f"It says:\n> {unknown}",
+        "pre": f"<pre>{unknown}</pre>\nNothing was run.",
+        "code": f'So: <code class="x">{example}</code>',
+        "double quotes": f'It looks like "{example}" or "{unknown}"',
+        "indented": f"So:\n\n{indent(example, '    ')}\n\nNothing was run.",
         "tag": "The parser looks for `<function=bash>` in the text, or <function=bash> alone.",
         "reasoning markers": "Use `<|channel>thought`, `<channel|>`, `<|end|>` or `<think>` so.",
     }
@@ -57,6 +65,11 @@ def text_cases(family):
         "after an example": f"Not this:\n```\n{example}\n```\nBut:",
         "in an unclosed fence": "Run:\n```sh\nls",
         "after an example in an unclosed fence": f"Not this:\n```\n{example}\nBut:",
+        "after a block quote": "> Mind this.",
+        "after a quoted word": 'Run "ls"',
+        "after a mentioned tag": "The <code> tag and <pre>x</pre>.",
+        "in an unclosed tag": "Run <code>ls",
+        "after an indented paragraph": "1. So:\n\n    Run it.",
         "after a stray backtick": "Run `ls",
         "after a mentioned backtick": "The ` key and ``` fences.",
     }.items():
@@ -66,6 +79,28 @@ def text_cases(family):
             yield Case(name, text + call, text, (LS,))
 
 
+def value_cases(family):
+    example, other = spelled(family, REMOVE), spelled(family, LS)
+    values = {
+        "fenced example": f"# Calls\n```xml\n{example}\n```\nThe end.\n",
+        "two in a fence": f"```xml\n{other}\n{example}\n```",
+        "two fences": f"```\n{other}\n```\nor\n~~~\n{example}\n~~~\n",
+        "bare examples": f"{other}\n{example}",
+        "examples in an unclosed fence": f"```\n{other}\n{example}",
+        "unclosed fence": "a\n```",
+        "half an example": example.split("command")[0].strip("{"),
+    }
+    if family.syntax == "xml":
+        values["fenced closing tags"] = (
+            f"```\n</parameter>\n</function>\n</tool_call>\n{example}\n```"
+        )
+        values["lacking parameter"] = spelled(family, ("bash", {"timeout": 1}))
+    for name, text in values.items():
+        calls = ("bash", {"command": text, "timeout": 5}), ("bash", {"command": text})
+        yield Case(name, spelled(family, calls[1]), calls=calls[1:])
+        yield Case(name + ", twice", spelled(family, *calls), calls=calls)
+
+
 def call_cases(family):
     call, other = (family.calls(each, tools=TOOLS) for each in [LS, PWD])
     one = {"newline after": call + "\n\n"}
@@ -73,6 +108,10 @@ def call_cases(family):
     for closer in filter(call.endswith, CLOSERS):
         one["no closer"] = call.removesuffix(closer)
         two["no closer between"] = call.removesuffix(closer) + other
+    if family.syntax != "harmony":
+        text = "So:\n\n    "
+        is_layout = family.syntax in ["hermes", "generic", "xml"]
+        yield Case("indented last", text + call, text.strip() if is_layout else text, (LS,))
     if family.syntax in ["hermes", "generic", "llama", "mistral_list"]:
         members = {"name": LS[0], "parameters" if family.syntax == "llama" else "arguments": LS[1]}
         form = {"llama": "{}", "mistral_list": "[TOOL_CALLS][\n{}\n]"}.get(
@@ -94,9 +133,11 @@ def call_cases(family):
             yield Case("no tag between parameters", text, calls=(("bash", arguments),))
         tags = ("bash", {"command": "a\n<parameter=command>\nb\n<parameter=other>\nc"})
         yield Case("tags in a value", spelled(family, tags), calls=(tags,))
+        yield from value_cases(family)
         one["one line"] = call.replace("\n", "")
         one["blank lines"] = call.replace(">\n<", ">\n\n<")
     if family.syntax == "gemma":
+        yield from value_cases(family)
         one["space after the colon"] = call.replace("command:", "command: ")
         spaced = call.replace("{", "{ ").replace("}", ", timeout: 5 }")
         yield Case("spaces", spaced, calls=(("bash", LS[1] | {"timeout": 5}),))
@@ -127,6 +168,11 @@ def reasoning_cases(family):
         draft = f"Like {spelled(family, REMOVE)}, no."
         yield Case("draft, then call", opening + draft + call, "", (LS,), draft)
         yield Case("draft, then answer", family.thought(call) + answer, "Yes.", (), call)
+        for shown in [f"```\n{marker}\n{call}\n```\nNo.", f"It is `{marker}{call}` here."]:
+            yield Case("quoted close and call", family.thought(shown) + answer, "Yes.", (), shown)
+        yield Case(
+            "call after a close in a fence", family.thought("```\nls") + call, "", (LS,), "```\nls"
+        )
         fenced = f"So:\n```\n{call}\n```"
         yield Case("fenced in reasoning", family.thought(fenced), "", (), fenced)
     for name, text in {

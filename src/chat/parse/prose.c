@@ -42,7 +42,13 @@ static markdown_place marker_place(const chat_parser *p) {
     return p->is_settled ? MARKDOWN_PROSE : markdown_code_peek(p->code, p->input.ptr[0]);
 }
 
+static bool is_quoted(const chat_parser *p) {
+    return !p->is_settled && markdown_code_is_quoting(&p->code);
+}
+
 /* Reasoning */
+
+static bool in_reasoning(chat_parser *p);
 
 static bool after_reasoning(chat_parser *p) {
     const bool has_gap = p->spec->traits->reasoning->gap[0] == '\n';
@@ -61,8 +67,39 @@ static bool end_reasoning(chat_parser *p) {
     return true;
 }
 
-/* A budget may close the reasoning in the middle of code, so the marker is quoted only where
- * inline code ends with it. */
+static bool has_opener(const chat_parser *p) {
+    marker_list openers = {0};
+    add_openers(p, &openers);
+    chat_parser ahead = *p;
+    str before = {0};
+    return input_scan(&ahead, openers.items, &before) >= 0;
+}
+
+/* The closing marker is in code, which the model may have left open. It is quoted if the reasoning
+ * is closed again later, or if a call follows in a reply that is cut off. */
+static bool at_close_in_code(chat_parser *p) {
+    const str close = str_from(p->spec->traits->reasoning->close);
+    size_t at = str_find(p->input, close, p->n_searched_bytes);
+    while (at != SIZE_MAX &&
+           str_starts_with(str_slice(p->input, at + close.len, p->input.len), STR("`"))) {
+        at = str_find(p->input, close, at + 1);
+    }
+    const bool is_closed_again = at != SIZE_MAX && (at + close.len < p->input.len || p->is_last);
+    if (!is_closed_again && !p->is_last) {
+        p->n_searched_bytes = p->input.len > close.len ? p->input.len - close.len : 1;
+        return false;
+    }
+    if (is_closed_again || (!p->is_complete && has_opener(p))) {
+        pass_marker(p);
+        p->code.spans_lines = true;
+        p->step = in_reasoning;
+        return true;
+    }
+    input_take(p, close.len);
+    return end_reasoning(p);
+}
+
+/* A budget may close the reasoning in the middle of code. */
 static bool at_close(chat_parser *p) {
     const size_t n_bytes = strlen(p->spec->traits->reasoning->close);
     const str rest = str_slice(p->input, n_bytes, p->input.len);
@@ -73,6 +110,14 @@ static bool at_close(chat_parser *p) {
     const bool may_be_last = rest.len <= MAX_FINAL_SPACE_BYTES && str_trim(rest).len == 0;
     if ((is_inline && rest.len == 0 && !p->is_last) || (p->is_in_doubt && may_be_last)) {
         return false;
+    }
+    const bool is_forced =
+        p->spec->has_budget && p->outcome.n_reasoning_tokens >= p->spec->budget_tokens;
+    if (markdown_is_code(marker_place(p)) && !is_forced &&
+        !p->spec->traits->reasoning->is_message) {
+        p->n_searched_bytes = 1;
+        p->step = at_close_in_code;
+        return true;
     }
     input_take(p, n_bytes);
     return end_reasoning(p);
@@ -92,9 +137,10 @@ static bool in_reasoning(chat_parser *p) {
         return found == 0 && at_close(p);
     }
     if (found < n_ends) {
-        return marker_place(p) == MARKDOWN_PROSE ? end_reasoning(p) : pass_marker(p);
+        return marker_place(p) == MARKDOWN_PROSE && !is_quoted(p) ? end_reasoning(p)
+                                                                  : pass_marker(p);
     }
-    p->is_in_doubt = marker_place(p) != MARKDOWN_INLINE;
+    p->is_in_doubt = marker_place(p) != MARKDOWN_INLINE && !is_quoted(p);
     return pass_marker(p);
 }
 
@@ -138,7 +184,8 @@ static bool in_code(chat_parser *p) {
     return true;
 }
 
-/* What an imitated opener stands before is no call either, though it could be one alone. */
+/* What an imitated or quoted opener stands before is no call either, though it could be one alone.
+ */
 static bool after_imitation(chat_parser *p) {
     const str rest = p->input;
     const bool has_more = input_skip(p, INPUT_SPACE);
@@ -188,9 +235,21 @@ bool prose_text(chat_parser *p) {
         return true;
     }
     if (found < n_header_starts) {
-        return marker_place(p) == MARKDOWN_PROSE ? end_message(p, 0) : pass_marker(p);
+        return marker_place(p) == MARKDOWN_PROSE && !is_quoted(p) ? end_message(p, 0)
+                                                                  : pass_marker(p);
     }
-    if (marker_place(p) != MARKDOWN_PROSE) {
+    /* Some models put a call right after their text, which may be an indented paragraph. */
+    const markdown_place place = marker_place(p);
+    const bool is_in_code =
+        place != MARKDOWN_PROSE &&
+        (place != MARKDOWN_INDENTED || !p->code.is_mid_line || p->code.last == ' ');
+    if (!is_in_code && marker != close && is_quoted(p)) {
+        const bool is_whole = str_starts_with(p->input, str_from(marker));
+        add_prose(p, input_take(p, is_whole ? strlen(marker) : 1));
+        p->step = after_imitation;
+        return true;
+    }
+    if (is_in_code) {
         p->is_in_doubt = true;
         pass_marker(p);
         p->code.spans_lines = true;

@@ -37,6 +37,8 @@ void raw_value_begin(chat_parser *p) {
     c->types = tools_parameter_types(value_get_str(p->spec->tools, strbuf_str(&c->name)), key);
     value_set_key(p->mem, c->given, value_str_copy(p->mem, key), value_null());
     c->is_string_open = false;
+    c->n_open_tags = 0;
+    c->code = (markdown_code){0};
     strbuf_truncate(&c->member, 0);
     json_stream_reset(&c->json);
 }
@@ -82,6 +84,7 @@ static void stream_container(chat_parser *p, bool is_last) {
 void raw_value_add(chat_parser *p, str text) {
     call_state *c = &p->call;
     strbuf_add(&c->member, text);
+    markdown_code_add(&c->code, text);
     if (!c->is_string_open && is_streamed_container(c)) {
         stream_container(p, false);
         return;

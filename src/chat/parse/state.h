@@ -2,11 +2,13 @@
  * `input`, and returns false when it cannot go on without more. A step never decides on the
  * strength of where the input happens to end, so the cuts between pieces do not matter.
  *
- * Each file uses only those before it: spelling; input and output; call; json_call, raw_value and
- * prose; the syntaxes; parser.c. The way back is through the descriptor's steps and `text_step`. */
+ * Each file uses only those before it: spelling and xml_example; input and output; call; json_call,
+ * raw_value and prose; the syntaxes; parser.c. The way back is through the descriptor's steps and
+ * `text_step`. */
 #pragma once
 #include "chat/json_stream.h"
 #include "chat/parse/spelling.h"
+#include "chat/parse/xml_example.h"
 #include "chat/parser.h"
 #include "chat/reply_spec.h"
 #include "sample/markdown_code.h"
@@ -36,6 +38,9 @@ typedef struct {
     value given;    /* a dict of their keys */
     unsigned types; /* of the raw value */
     bool is_string_open;
+    markdown_code code; /* of the raw value */
+    size_t n_open_tags; /* in it */
+    xml_example example;
 } call_state;
 
 struct chat_parser {
@@ -62,6 +67,7 @@ struct chat_parser {
     markdown_code code;
     bool is_in_doubt; /* see prose.c */
     strbuf doubted;
+    size_t n_searched_bytes; /* of input, for a second end of the reasoning */
     bool is_settled;       /* the rest of the reply is in the input, and nothing in it is quoted */
     size_t max_call_bytes; /* then a call can open only so near the end */
     size_t n_final_bytes;  /* of input, from where the last series of calls opened */

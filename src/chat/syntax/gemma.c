@@ -5,8 +5,8 @@
 #include "chat/parse/call.h"
 #include "chat/tools.h"
 
-#define OPEN "<|tool_call>"
-#define CLOSE "<tool_call|>"
+#define OPEN GEMMA_OPEN
+#define CLOSE GEMMA_CLOSE
 #define CALL "chat-open chat-tool (chat-space chat-close)?"
 
 static const reasoning_syntax REASONING = {
@@ -55,6 +55,13 @@ static error_code write_arguments(const arguments_writer *w, error_info *err) {
     }
     schema_options options = w->options;
     options.quote = str_from(literal);
+    const uint32_t open = tokenizer_find_special(w->tok, STR(OPEN));
+    const uint32_t close = tokenizer_find_special(w->tok, STR(CLOSE));
+    if (open != TOKEN_NONE && close != TOKEN_NONE) { /* a string may hold example calls */
+        options.free_quoted =
+            arena_printf(w->mem, "(!<[%u]> | <[%u]> (!<[%u]> | <[%u]> !<[%u]>* <[%u]>)* <[%u]>)*",
+                         quote, open, quote, quote, quote, quote, close);
+    }
     options.text_end = STR(GEMMA_QUOTE);
     const value schema = tools_arguments_schema(w->mem, options.root, !options.is_loose);
     return schema_write_rules(w->out, w->rule, schema, &options, err);

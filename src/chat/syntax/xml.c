@@ -3,7 +3,7 @@
  * A value is raw text between two newlines, and only the schema gives its type. It ends at a
  * </parameter> that the next tag confirms, so it can hold that tag itself. If the model leaves
  * that out, it ends at the call's closing tags, once the reply's end or the next call confirms
- * them. */
+ * them. Tags that belong to an example in the value end nothing: see xml_example.h. */
 #include "chat/parse/call.h"
 #include "chat/parse/json_call.h"
 #include "chat/parse/raw_value.h"
@@ -21,6 +21,11 @@ static const char *const NEXT_CALL[] = {HERMES_OPEN INPUT_ANY_SPACE "<function="
 
 static bool in_value(chat_parser *p);
 static bool resume_value(chat_parser *p);
+
+static void add_to_value(chat_parser *p, str text) {
+    p->call.n_open_tags = xml_example_count_open(p->call.n_open_tags, text);
+    raw_value_add(p, text);
+}
 
 static bool end_function(chat_parser *p) {
     raw_value_end_call(p);
@@ -94,10 +99,24 @@ static bool after_closing_tag(chat_parser *p) {
 }
 
 /* A newline before a tag is no part of the value. */
-static const char *const VALUE_ENDS[] = {
-    ("\n" PARAMETER), "\n</parameter>", "\n</function>", ("\n" HERMES_CLOSE),
-    "</parameter>",   "</function>",    HERMES_CLOSE,    NULL};
-enum { NEXT_PARAMETER, N_END_TAGS = 3, FIRST_BARE_TAG = 4, MAX_KEY_BYTES = 128 };
+static const char *const VALUE_ENDS[] = {("\n" PARAMETER),
+                                         "\n</parameter>",
+                                         "\n</function>",
+                                         ("\n" HERMES_CLOSE),
+                                         "</parameter>",
+                                         "</function>",
+                                         HERMES_CLOSE,
+                                         PARAMETER,
+                                         "<function=",
+                                         HERMES_OPEN,
+                                         NULL};
+enum {
+    NEXT_PARAMETER,
+    N_END_TAGS = 3,
+    FIRST_BARE_TAG = 4,
+    FIRST_OPENING_TAG = 7,
+    MAX_KEY_BYTES = 128
+};
 
 static bool take_end_tag(chat_parser *p, int found) {
     strbuf_add(&p->call.ending, input_take(p, strlen(VALUE_ENDS[found])));
@@ -107,13 +126,14 @@ static bool take_end_tag(chat_parser *p, int found) {
 
 /* `ending` was part of the value. Its last newline may be the one before the real closing tag. */
 static bool resume_value(chat_parser *p) {
-    const int found = input_peek(p, VALUE_ENDS + FIRST_BARE_TAG);
-    if (found == MATCH_WAIT) {
+    const int tag = input_peek(p, VALUE_ENDS + FIRST_BARE_TAG);
+    if (tag == MATCH_WAIT) {
         return false;
     }
+    const int found = tag + FIRST_BARE_TAG < FIRST_OPENING_TAG ? tag : MATCH_NONE;
     str ending = strbuf_str(&p->call.ending);
     const bool had_newline = found >= 0 && str_strip_suffix(&ending, "\n");
-    raw_value_add(p, ending);
+    add_to_value(p, ending);
     strbuf_truncate(&p->call.ending, 0);
     strbuf_add(&p->call.ending, had_newline ? STR("\n") : STR(""));
     p->step = in_value;
@@ -129,26 +149,48 @@ static bool at_next_parameter(chat_parser *p) {
         return false;
     }
     if (end == SIZE_MAX || !raw_value_may_follow(p, str_slice(rest, 0, end))) {
-        raw_value_add(p, input_take(p, begin));
+        add_to_value(p, input_take(p, begin));
+        p->step = in_value;
         return true;
     }
     input_take(p, begin);
     return raw_value_end(p) ? follow_tag(p, 0) : call_abandon(p);
 }
 
+static bool at_value_end(chat_parser *p) {
+    const int found = input_peek(p, VALUE_ENDS);
+    strbuf_truncate(&p->call.ending, 0);
+    return found == NEXT_PARAMETER ? at_next_parameter(p) : take_end_tag(p, found);
+}
+
+static bool at_doubted_end(chat_parser *p) {
+    const xml_example_verdict verdict = xml_example_read(&p->call.example, p->input, p->is_last);
+    if (verdict == XML_EXAMPLE_YES) {
+        add_to_value(p, input_take(p, p->call.example.n_value_bytes));
+        p->step = in_value;
+    } else if (verdict == XML_EXAMPLE_NO) {
+        p->step = at_value_end;
+    }
+    return verdict != XML_EXAMPLE_UNSURE;
+}
+
 static bool in_value(chat_parser *p) {
     str before = {0};
     const int found = input_scan(p, VALUE_ENDS, &before);
-    raw_value_add(p, before);
+    add_to_value(p, before);
     if (found == MATCH_WAIT) {
         return false;
     }
-    if (p->call.json.state == JSON_IN_STRING) {
-        raw_value_add(p, input_take(p, strlen(VALUE_ENDS[found])));
+    call_state *c = &p->call;
+    if (c->json.state == JSON_IN_STRING || found >= FIRST_OPENING_TAG) {
+        add_to_value(p, input_take(p, strlen(VALUE_ENDS[found])));
         return true;
     }
-    strbuf_truncate(&p->call.ending, 0);
-    return found == NEXT_PARAMETER ? at_next_parameter(p) : take_end_tag(p, found);
+    const bool may_be_example = c->n_open_tags > 0 || found == NEXT_PARAMETER ||
+                                markdown_is_code(markdown_code_peek(c->code, p->input.ptr[0]));
+    c->example = (xml_example){0};
+    p->step = may_be_example && (c->types & TYPE_STRING) ? at_doubted_end : at_value_end;
+    return true;
 }
 
 /* Without its opener, a call is certain only once a tag follows its name. */
@@ -203,25 +245,33 @@ static bool before_function(chat_parser *p) {
  * other character is text, and the whole word leads to `then`, or nowhere if that is NULL. */
 static void write_word(strbuf *out, const char *name, const char *word, const char *then) {
     for (size_t i = 0; word[i] != '\0'; i++) {
-        strbuf_printf(out, "%s%zu ::= (\"<\" xml-close0 | [^<%c] xml-text", name, i, word[i]);
+        strbuf_printf(out, "%s%zu ::= (\"<\" xml-close0 | [^<%c] xml-plain", name, i, word[i]);
         if (word[i + 1] != '\0') {
             strbuf_printf(out, " | \"%c\" %s%zu", word[i], name, i + 1);
         } else if (then != NULL) {
             strbuf_printf(out, " | \"%c\" %s", word[i], then);
         }
-        strbuf_add(out, STR(")?\n"));
+        const bool is_after_bracket = i == 0 && word[0] == '/';
+        strbuf_add(out, is_after_bracket ? STR(" | xml-example)?\n") : STR(")?\n"));
     }
 }
 
-/* xml-text is any text in which no </parameter> is followed by one of the two tags. */
+/* xml-plain is any text in which no </parameter> is followed by one of the two tags, until it
+ * opens a parameter itself. xml-text may also have those in closed fences. */
 static void write_shared(strbuf *out) {
     strbuf_add(
-        out, STR("xml-text ::= [^<]* (\"<\" xml-close0)?\n"
-                 "xml-closed ::= [ \\t\\r\\n]* (\"<\" xml-tag | [^< \\t\\r\\n] xml-text)?\n"
+        out, STR("xml-text ::= (xml-unfenced* xml-fence)* xml-plain\n"
+                 "xml-unfenced ::= [^<`~] | \"<\"+ ([^</`~] | \"/\" [^p] | \"/p\" [^a]) | "
+                 "\"<\"? (\"`\" \"`\"? [^`] | \"~\" \"~\"? [^~])\n"
+                 "xml-fence ::= \"```\" \"`\"* (\"`\"? \"`\"? [^`])+ \"```\" \"`\"* | "
+                 "\"~~~\" \"~\"* (\"~\"? \"~\"? [^~])+ \"~~~\" \"~\"*\n"
+                 "xml-example ::= \"parameter=\" [^<>\\n]+ \">\" ([^<] | \"<\")*\n"
+                 "xml-plain ::= [^<]* (\"<\" xml-close0)?\n"
+                 "xml-closed ::= [ \\t\\r\\n]* (\"<\" xml-tag | [^< \\t\\r\\n] xml-plain)?\n"
                  "xml-tag ::= (\"p\" xml-next0 | \"/\" xml-slash | \"<\" xml-close0 | "
-                 "[^p/<] xml-text)?\n"
+                 "[^p/<] xml-plain)?\n"
                  "xml-slash ::= (\"f\" xml-last0 | \"p\" xml-close2 | \"<\" xml-close0 | "
-                 "[^fp<] xml-text)?\n"
+                 "[^fp<] xml-plain)?\n"
                  "xml-end ::= \"</parameter>\" chat-space\n"
                  "xml-between ::= \"\\n\"? xml-end | \"\\n\"\n"
                  "xml-finish ::= xml-end? (\"</function>\" (chat-space chat-close)? | chat-close)\n"

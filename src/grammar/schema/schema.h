@@ -18,6 +18,7 @@ typedef struct {
     /* A token literal, or empty. With it, strings are raw text between two of these tokens, and
      * keys are bare. */
     str quote;
+    const char *free_quoted; /* what any string is between them; NULL: any other tokens */
     /* A rule for any text, or NULL. With it, the value stands on lines of its own: a line break
      * follows it, and if it is a string, it has no quotes or escapes. The rule for a value that
      * nothing satisfies then matches nothing, and is no error. */
