@@ -141,13 +141,9 @@ main() {
         if [[ " ${built[*]} " = *" release "* ]]; then
             step "GPU plug-in" count_nothing build_plugin "$lints"
         fi
-        # Most of pytest's time is one Python thread, so the sanitizer builds run beside release.
+        # Most of pytest's time is one Python thread, so the stages run side by side.
         for stage in "${built[@]}"; do
-            if [ "$stage" = release ]; then
-                in_background run_pytest "$stage"
-            else
-                run_pytest "$stage"
-            fi
+            in_background run_pytest "$stage"
         done
     fi
     wait
