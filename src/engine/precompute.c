@@ -11,7 +11,6 @@ enum {
     MAX_AGE_REQUESTS = 16,
     /* Fewer tokens are not worth a checkpoint. */
     MIN_TOKENS = 8,
-    MIN_EVICTED_TOKENS = 64,
 };
 
 static const uint64_t MAX_DELAY_MS = (uint64_t)1 << 40;

@@ -7,7 +7,6 @@
 enum {
     /* Each failed read makes the tiers promise less; this bounds the work that is thrown away. */
     MAX_LOADS = 4,
-    MIN_EVICTED_TOKENS = 64,
     /* A client may send back a reply that differs only near its end. */
     REPLY_INTERVAL_TOKENS = 128,
 };

@@ -3,6 +3,9 @@
 #pragma once
 #include "engine/scheduler.h"
 
+/* Executors hand out memory in pages, so evicting less would often free nothing. */
+enum { MIN_EVICTED_TOKENS = 64 };
+
 /* Gives `r` a sequence at the longest prefix that the tree or the tiers can resume, and places its
  * checkpoints. Without a sequence and without an error, it should wait for running requests to
  * make room for what the tiers hold. */

@@ -7,8 +7,6 @@
 enum {
     /* A shorter stretch is computed twice sooner than it is waited for. */
     MIN_AWAITED_TOKENS = 32,
-    /* Executors hand out memory in pages, so trimming less would often free nothing. */
-    MIN_EVICTED_TOKENS = 64,
 };
 
 static void stop_running(scheduler *s, ls_request *r, place_kind kind) {
