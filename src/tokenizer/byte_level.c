@@ -1,7 +1,8 @@
 /* byte_level.c: split rules on PCRE2.
  *
- * The patterns repeat only single characters, which takes no stack for each repeat, and a match
- * that looks far ahead is followed by one that consumes what it saw. So splitting is linear. */
+ * The patterns repeat only single characters, or for good, which takes no stack for each repeat,
+ * and a match that looks far ahead is followed by one that consumes what it saw. So splitting is
+ * linear. */
 #include "tokenizer/byte_level.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -13,6 +14,13 @@
 
 /* Unicode's White_Space, which the published patterns mean by \s. PCRE2's also has U+180E. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
+
+/* The script alone. From 10.40 on, its bare name also takes in the punctuation that it uses. */
+#if PCRE2_MAJOR > 10 || PCRE2_MINOR >= 40
+#define HAN "\\p{sc:Han}"
+#else
+#define HAN "\\p{Han}"
+#endif
 
 struct byte_level {
     pcre2_general_context *heap;
@@ -40,6 +48,11 @@ static void translate_pattern(strbuf *out, const char *pattern) {
             const bool negated = *++c == 'S';
             ASSERT(!(negated && in_class));
             strbuf_printf(out, in_class ? "%s" : negated ? "[^%s]" : "[%s]", WHITE_SPACE);
+        } else if (str_starts_with(str_from(c), STR("\\p{Han}"))) {
+            strbuf_add(out, STR(HAN));
+            c = strchr(c, '}');
+        } else if (c[0] == '\\') {
+            strbuf_add(out, (str){c++, 2});
         } else {
             in_class = *c == '[' || (in_class && *c != ']');
             strbuf_add_char(out, *c);
@@ -79,8 +92,10 @@ error_code byte_level_create(const split_rule *rule, byte_level **out, error_inf
     splitter->heap = pcre2_general_context_create(heap_alloc, heap_free, NULL);
     splitter->limits = splitter->heap != NULL ? pcre2_match_context_create(splitter->heap) : NULL;
     error_code code = splitter->limits != NULL ? ERROR_NONE : error_memory(err);
-    for (size_t i = 0; code == ERROR_NONE && i < SPLIT_MAX_PATTERNS && rule->patterns[i]; i++) {
-        code = add_pattern(splitter, rule->patterns[i], err);
+    for (size_t i = 0; code == ERROR_NONE && i < SPLIT_MAX_PATTERNS; i++) {
+        const char *pattern =
+            rule->equivalents[i] != NULL ? rule->equivalents[i] : rule->patterns[i];
+        code = pattern != NULL ? add_pattern(splitter, pattern, err) : ERROR_NONE;
     }
     if (code != ERROR_NONE) {
         byte_level_destroy(splitter);

@@ -2,9 +2,27 @@
 #include "tokenizer/markers.h"
 
 static const char *const ENDS[] = {
-    "<|im_end|>",    "<|endoftext|>", "<|eot_id|>",    "<|eom_id|>",       "<|end_of_text|>",
-    "<end_of_turn>", "<|fim_pad|>",   "<|repo_name|>", "<|file_sep|>",     "<|return|>",
-    "<|call|>",      "<eos>",         "<turn|>",       "<|tool_response>",
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<|fim_pad|>",
+    "<|repo_name|>",
+    "<|file_sep|>",
+    "<|return|>",
+    "<|call|>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|eot|>",
+    "[EOT]",
+    "[EOS]",
+    "<|EOT|>",
+    "<｜end▁of▁sentence｜>",
+    "[e~[",
+    "</assistant>",
 };
 
 /* Parts of the markers that a model writes inside a reply, for reasoning and tool calls. */
@@ -12,7 +30,8 @@ static const char *const REPLY_PARTS[] = {
     "think",      "THINK",       "thought",     "reasoning",     "tool_call", "TOOL_CALLS",
     "tool▁call",  "tool▁sep",    "<function",   "</function",    "parameter", "arg_key",
     "arg_value",  "[ARGS]",      "[CALL_ID]",   "python_tag",    "<|\"|>",    "<|channel>",
-    "<channel|>", "<|channel|>", "<|message|>", "<|constrain|>",
+    "<channel|>", "<|channel|>", "<|message|>", "<|constrain|>", "｜DSML｜",  "<atem:",
+    "</atem:",    "TOOLCALL",
 };
 
 /* Some vocabularies have these tags as user-defined tokens, for ordinary web pages. */
@@ -23,7 +42,9 @@ static const char *const HTML_TAGS[] = {
     "tbody",  "td", "th",   "tfoot",      "thead", "tr",   "u",       "ul",
 };
 
-static const struct { const char *open, *close; } BRACKETS[] = {{"<", ">"}, {"[", "]"}, {"◁", "▷"}};
+static const struct {
+    const char *open, *close;
+} BRACKETS[] = {{"<", ">"}, {"[", "]"}, {"◁", "▷"}, {"〈", "〉"}, {"｜", "｜"}, {"]~", "~["}};
 
 static bool is_one_of(str s, const char *const *texts, size_t n_texts) {
     for (size_t i = 0; i < n_texts; i++) {
@@ -90,8 +111,9 @@ text_origin marker_max_origin(str spelling, token_type type) {
 }
 
 static bool ends_turn(value metadata, value id) {
-    static const char *const TURN_ENDS[] = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<turn|>",
-                                            "<|return|>"};
+    static const char *const TURN_ENDS[] = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>",
+                                            "<turn|>",    "<|return|>", "<|eot|>",
+                                            "<|EOT|>",    "[e~[",       "</assistant>"};
     const value tokens = value_get(metadata, "tokenizer.ggml.tokens");
     const value spelling = id.kind == VALUE_INT ? value_at(tokens, (size_t)id.integer) : (value){0};
     return spelling.kind == VALUE_STRING &&

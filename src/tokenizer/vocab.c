@@ -255,12 +255,25 @@ static uint32_t find_spelled(value spellings, const char *spelling) {
     return TOKEN_NONE;
 }
 
-/* In gpt-oss, "<|end|>" closes one message of several in a reply, whatever the file says. */
-static void adapt_to_harmony(vocab *v, value spellings) {
-    const uint32_t id = find_spelled(spellings, "<|end|>");
-    if (id != TOKEN_NONE && find_spelled(spellings, "<|return|>") != TOKEN_NONE &&
-        find_spelled(spellings, "<|call|>") != TOKEN_NONE) {
+/* Where a reply is a series of messages, `closer` ends one of them, whatever the file says. The two
+ * others tell such a vocabulary from one in which it ends the reply. */
+static void keep_going_after(vocab *v, value spellings, const char *closer, const char *first,
+                             const char *second) {
+    const uint32_t id = find_spelled(spellings, closer);
+    if (id != TOKEN_NONE && find_spelled(spellings, first) != TOKEN_NONE &&
+        find_spelled(spellings, second) != TOKEN_NONE) {
         v->tokens[id] = (vocab_token){.type = TOKEN_USER_DEFINED, .max_origin = ORIGIN_TEMPLATE};
+    }
+}
+
+static void adapt_ends(vocab *v, value spellings) {
+    keep_going_after(v, spellings, "<|end|>", "<|return|>", "<|call|>");   /* gpt-oss */
+    keep_going_after(v, spellings, "<|eom|>", "<|start|>", "<|message|>"); /* Muse */
+    /* GLM ends a reply by beginning the next message. */
+    const uint32_t observation = find_spelled(spellings, "<|observation|>");
+    if (observation != TOKEN_NONE) {
+        mark_end(v, observation);
+        mark_end(v, find_spelled(spellings, "<|user|>"));
     }
 }
 
@@ -309,7 +322,7 @@ static error_code load_tokens(arena *mem, vocab *v, value spellings, value types
                     type.integer == 0 ? TOKEN_UNUSED : (token_type)type.integer);
         total_bytes += spelling.string.len;
     }
-    adapt_to_harmony(v, spellings);
+    adapt_ends(v, spellings);
     char *room = arena_alloc(mem, total_bytes + 1, 1);
     if (room == NULL) {
         return error_memory(err);
@@ -418,7 +431,7 @@ static error_code check_split_rule(const vocab *v, value metadata, error_info *e
                          "tokenizer.ggml.pre does not say how text is cut into words; convert the "
                          "model again, or pass --override-kv tokenizer.ggml.pre=str:NAME with its "
                          "family's name: llama-bpe (Llama 3), qwen2 (Qwen2 and 3), qwen35, tekken "
-                         "(Mistral), gpt-4o (gpt-oss), smollm or gpt-2");
+                         "(Mistral), gpt-4o (gpt-oss), glm4, deepseek-v3, smollm or gpt-2");
     }
     return ERROR_NONE;
 }

@@ -9,6 +9,7 @@
 #include "base/os.h"
 #include "base/utf8.h"
 #include "format/hf/tokenizer_rules.h"
+#include "tokenizer/markers.h"
 #include "tokenizer/tokenizer.h"
 
 static error_info err;
@@ -248,6 +249,44 @@ TEST(test_gemma4_shows_its_markers_and_stops_for_a_tool) {
     check_markers(GEMMA4, MARKERS, COUNT_OF(MARKERS));
 }
 
+TEST(test_glm_and_muse_end_a_reply_where_their_templates_do) {
+    static const char *const GLM[][2] = {
+        {"<|user|>", "ynnn"}, {"<|observation|>", "ynnn"}, {"<|assistant|>", "nnnn"}};
+    check_markers("\"pre\": \"glm4\"", GLM, COUNT_OF(GLM));
+    static const char *const NOT_GLM[][2] = {{"<|root|>", "ynnn"}, {"<|user|>", "nnnn"}};
+    check_markers(LLAMA3, NOT_GLM, COUNT_OF(NOT_GLM));
+    static const char *const MUSE[][2] = {
+        {"<|eom|>", "nynn"}, {"<|eot|>", "ynnn"}, {"<|start|>", "nynn"}, {"<|message|>", "nyyn"}};
+    check_markers("\"pre\": \"llama4\"", MUSE, COUNT_OF(MUSE));
+}
+
+TEST(test_no_user_can_write_a_marker_of_any_shape) {
+    static const struct {
+        const char *spelling;
+        bool is_end;
+        text_origin max_origin;
+    } MARKERS[] = {
+        {"[e~[", true, ORIGIN_TEMPLATE},
+        {"]~b]", false, ORIGIN_TEMPLATE},
+        {"]~!b[", false, ORIGIN_TEMPLATE},
+        {"</assistant>", true, ORIGIN_TEMPLATE},
+        {"<assistant>", false, ORIGIN_TEMPLATE},
+        {"\u3008|EOS|\u3009", false, ORIGIN_TEMPLATE},
+        {"<｜end▁of▁sentence｜>", true, ORIGIN_TEMPLATE},
+        {"<｜User｜>", false, ORIGIN_TEMPLATE},
+        {"[EOS]", true, ORIGIN_TEMPLATE},
+        {"｜DSML｜", false, ORIGIN_ASSISTANT},
+        {"<minimax:tool_call>", false, ORIGIN_ASSISTANT},
+        {"<arg_value>", false, ORIGIN_ASSISTANT},
+        {"<｜tool▁sep｜>", false, ORIGIN_ASSISTANT},
+    };
+    for (size_t i = 0; i < COUNT_OF(MARKERS); i++) {
+        const str spelling = str_from(MARKERS[i].spelling);
+        assert_int_equal(marker_ends_reply(spelling, TOKEN_USER_DEFINED), MARKERS[i].is_end);
+        assert_int_equal(marker_max_origin(spelling, TOKEN_USER_DEFINED), MARKERS[i].max_origin);
+    }
+}
+
 TEST(test_gemma4_forces_bos_and_takes_line_breaks_whole) {
     const value metadata = metadata_with(GEMMA4);
     value_push(mem, value_get(metadata, "tokenizer.ggml.tokens"), value_text("\n"));
@@ -405,6 +444,8 @@ int main(void) {
         cmocka_unit_test(test_replies_end_by_id_and_by_spelling),
         cmocka_unit_test(test_gpt_oss_shows_its_headers_and_goes_on_after_a_message),
         cmocka_unit_test(test_gemma4_shows_its_markers_and_stops_for_a_tool),
+        cmocka_unit_test(test_glm_and_muse_end_a_reply_where_their_templates_do),
+        cmocka_unit_test(test_no_user_can_write_a_marker_of_any_shape),
         cmocka_unit_test(test_gemma4_forces_bos_and_takes_line_breaks_whole),
         cmocka_unit_test(test_decoding_hides_control_tokens_and_checks_ids),
         cmocka_unit_test(test_long_runs_survive),

@@ -106,7 +106,8 @@ static error_code add_token(importer *im, value token, value id_value, error_inf
     const bool is_control =
         !token_stays_visible(spelling) &&
         (hf_flag(token, "special", false) ||
-         (str_starts_with(spelling, STR("<|")) && str_ends_with(spelling, STR("|>"))));
+         (str_starts_with(spelling, STR("<|")) && str_ends_with(spelling, STR("|>"))) ||
+         (str_starts_with(spelling, STR("<｜")) && str_ends_with(spelling, STR("｜>"))));
     /* Gemma 3 lists its runs of spaces, but in a form that text never has: merges give them. */
     if (!is_control && im->entries[id].type == TOKEN_NORMAL &&
         !hf_flag(token, "normalized", true) && str_starts_with(spelling, STR(SPACE_MARK))) {

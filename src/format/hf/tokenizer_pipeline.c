@@ -47,6 +47,15 @@ static error_code check_model(value model, error_info *err) {
     return ERROR_NONE;
 }
 
+/* To remove what a pattern does not match is to remove nothing, if it takes any character. */
+static bool keeps_all(value split, str regex) {
+    const value behavior = value_get(split, "behavior");
+    const bool takes_any =
+        str_find(regex, STR("[^\\s\\p{L}"), 0) != SIZE_MAX && str_ends_with(regex, STR("|\\s+"));
+    return value_is_text(behavior, "Isolated") ||
+           (value_is_text(behavior, "Removed") && hf_flag(split, "invert", false) && takes_any);
+}
+
 /* Gives NULL for a ByteLevel step that does not split. */
 static error_code pattern_of(value step, const char **out, error_info *err) {
     const value regex = value_get(value_get(step, "pattern"), "Regex");
@@ -55,8 +64,12 @@ static error_code pattern_of(value step, const char **out, error_info *err) {
     } else if (hf_step_is(step, "Digits") && hf_flag(step, "individual_digits", false)) {
         *out = SPLIT_PATTERN_DIGIT;
     } else if (hf_step_is(step, "Split") && regex.kind == VALUE_STRING &&
-               value_is_text(value_get(step, "behavior"), "Isolated")) {
+               keeps_all(step, regex.string)) {
         *out = regex.string.ptr;
+    } else if (hf_step_is(step, "Split") && value_is_text(regex, SPLIT_LINE_BREAKS) &&
+               value_is_text(value_get(step, "behavior"), "MergedWithNext") &&
+               !hf_flag(step, "invert", false)) {
+        *out = SPLIT_PATTERN_LINES;
     } else {
         return unsupported("pre-tokenizer", step, err);
     }

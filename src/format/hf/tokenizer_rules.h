@@ -5,12 +5,15 @@
 #pragma once
 #include "base/value.h"
 
-enum { SPLIT_MAX_PATTERNS = 2, SPLIT_MAX_NAMES = 6 };
+enum { SPLIT_MAX_PATTERNS = 6, SPLIT_MAX_NAMES = 10 };
 
 typedef struct {
     const char *names[SPLIT_MAX_NAMES]; /* values of tokenizer.ggml.pre; files get the first */
     /* As published. Each cuts the words of the one before, keeping matches and gaps alike. */
     const char *patterns[SPLIT_MAX_PATTERNS];
+    /* Each runs in place of the pattern at its index, where PCRE2 lacks that one's notation or
+     * would take more than linear time. Together they give the same words. */
+    const char *equivalents[SPLIT_MAX_PATTERNS];
     bool nfc;
     bool whole_words; /* a word that is in the vocabulary skips merging */
     bool add_bos;     /* unless the file says otherwise */
@@ -20,6 +23,9 @@ typedef struct {
 #define SPLIT_PATTERN_DIGIT "\\p{N}"
 #define SPLIT_PATTERN_GPT2                                                                         \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+/* What a Split does that joins each of these runs of line breaks to the text after it. */
+#define SPLIT_LINE_BREAKS "(?:\\r?\\n)+(?!\\r?\\n)"
+#define SPLIT_PATTERN_LINES "(?s).+?(?=(?<!\\n)\\r\\n|(?<![\\r\\n])\\n|\\z)"
 
 /* Whether tokenizer.ggml.pre is missing or "default", which converters write when they do not know.
  */

@@ -4,7 +4,7 @@
 static const char *const FLAGS[] = {
     "add_bos_token",     "add_eos_token", "add_prefix_space", "byte_fallback", "ignore_merges",
     "individual_digits", "lstrip",        "normalized",       "rstrip",        "single_word",
-    "special",           "split",         "use_regex"};
+    "special",           "split",         "use_regex",        "invert"};
 
 typedef struct {
     const char *folder, *name;
