@@ -26,6 +26,11 @@ static op_info row_of(const op *o) {
         return (op_info){.is_row_op = true, .writes = o->dst};
     case OP_FEATURE:
         return (op_info){.is_row_op = true, .reads = {o->src}};
+    case OP_ROUTE:
+        return (op_info){.is_row_op = true,
+                         .reads = {o->src},
+                         .writes = o->dst,
+                         .vectors = {o->route.bias, o->route.scales}};
     case OP_MATMUL:
         return (op_info){.reads = {o->src}, .writes = o->dst, .matrices = {o->matmul}};
     case OP_FEED_FORWARD:
@@ -34,11 +39,10 @@ static op_info row_of(const op *o) {
             .writes = o->dst,
             .matrices = {o->feed_forward.gate, o->feed_forward.up, o->feed_forward.down}};
     case OP_EXPERTS:
-        return (op_info){.reads = {o->src, o->experts.scores},
+        return (op_info){.reads = {o->src, o->experts.route},
                          .writes = o->dst,
                          .use = MATRIX_EXPERTS,
-                         .matrices = {o->experts.gate, o->experts.up, o->experts.down},
-                         .vectors = {o->experts.scales}};
+                         .matrices = {o->experts.gate, o->experts.up, o->experts.down}};
     case OP_ATTENTION: /* without queries, dst has no width either */
         return (op_info){.reads = {o->src, o->attention.k, o->attention.v},
                          .writes = o->dst,

@@ -16,7 +16,7 @@ typedef struct {
 
 /* Each has a row in op_table.c. */
 typedef enum {
-    /* Within one row. But for OP_COPY, dst may be src. */
+    /* Within one row. But for OP_COPY and OP_ROUTE, dst may be src. */
     OP_EMBED,   /* dst = scale * tokens[id], plus positions[position] */
     OP_NORM,    /* dst = scale * weight * normalise(src) + bias, in groups */
     OP_ROPE,    /* dst, in place: each head rotated by the row's position */
@@ -26,6 +26,7 @@ typedef enum {
     OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
     OP_INPUT,   /* dst = the row's input: what its item gives, or a feature of the item's source */
     OP_FEATURE, /* keeps src, rounded to bf16, as the entry's feature */
+    OP_ROUTE,   /* dst = the experts that the scores in src choose, then their weights */
     /* With matrices or state. dst overlaps no other operand. */
     OP_MATMUL,       /* dst = weight . src + bias */
     OP_FEED_FORWARD, /* dst = down . (activation(gate . src) * (up . src)) */
@@ -43,6 +44,7 @@ typedef enum {
     ACTIVATION_GELU, /* the tanh form */
     ACTIVATION_SIGMOID,
     ACTIVATION_TANH,
+    ACTIVATION_SOFTPLUS,
     /* With g = min(gate, 7) and u = clamp(up, -7, 7): g * sigmoid(1.702 g) * (u + 1). */
     ACTIVATION_CLAMPED_SWIGLU,
 } activation_kind;
@@ -50,6 +52,14 @@ typedef enum {
     ROPE_HALVES /* pairs (i, i + n/2) */,
     ROPE_ADJACENT /* (2i, 2i + 1) */
 } rope_pairing;
+
+/* How the scores of all experts become their affinities. */
+typedef enum {
+    ROUTE_SOFTMAX,
+    ROUTE_SIGMOID,
+    ROUTE_SQRT_SOFTPLUS,
+    ROUTE_SOFTMAX_OF_CHOSEN, /* it has no bias and no groups, and its weights always sum to 1 */
+} route_function;
 
 /* A matrix of dims {n_inputs, n_outputs}, and a bias of {n_outputs} or NULL. For experts, both
  * have one more dimension, the expert. */
@@ -116,14 +126,23 @@ typedef struct {
             projection gate; /* without its weight, dst = down . activation(up . src) */
             projection up, down;
         } feed_forward;
-        /* The `n_used` experts with the highest scores run, ties going to the lower index, and are
-         * weighted by the softmax of those scores alone. */
+        /* The experts with the highest affinity + bias are chosen, best first, ties going to the
+         * lower index. Each is weighted by its affinity alone. */
+        struct {
+            route_function function;
+            const tensor_info *bias; /* or NULL */
+            /* Or both 0. A group is a run of experts, which ranks by the sum of its best two, and
+             * experts are chosen only from the `n_groups_used` best groups. */
+            size_t n_groups, n_groups_used;
+            bool normalised;           /* the weights are divided by their sum */
+            float scale;               /* and then multiplied by this */
+            const tensor_info *scales; /* or NULL; and by a factor for each expert */
+        } route;
         struct {
             activation_kind activation;
             projection gate, up, down; /* if gate is up, each expert's gate rows come first */
-            operand scores;            /* one for each expert */
-            size_t n_used;
-            const tensor_info *scales; /* or NULL; a factor for each expert's output */
+            operand route;             /* the dst of an OP_ROUTE, which nothing else reads */
+            size_t n_used;             /* half its width */
         } experts;
         /*   [q, k, v] = silu(conv over the last rows of src), q and k of unit length in each head
          *   decay = exp(decay_rate * softplus(a + a_bias))
@@ -139,6 +158,22 @@ typedef struct {
         } deltanet;
     };
 } op;
+
+/* The halves of a route: the experts' indices, as floats, and their weights. */
+static inline operand route_experts(operand route) {
+    return (operand){route.buffer, route.offset, route.width / 2};
+}
+
+static inline operand route_weights(operand route) {
+    return (operand){route.buffer, route.offset + route.width / 2, route.width / 2};
+}
+
+/* A sum of weights counts as at least this. */
+#define ROUTE_LEAST_SUM 1e-20f
+
+static inline size_t op_expert_count(const op *experts) {
+    return experts->experts.down.weight->dims[2];
+}
 
 /* The keys and values that one attention layer keeps for each token. */
 typedef struct {

@@ -140,7 +140,11 @@ static void check_program(const program *prog) {
         } else if (o->kind == OP_ATTENTION) {
             check_attention(prog, o);
         } else if (o->kind == OP_EXPERTS) {
-            ASSERT(o->experts.n_used > 0 && o->experts.n_used <= o->experts.scores.width);
+            ASSERT(o->experts.n_used > 0 && o->experts.n_used <= op_expert_count(o));
+            ASSERT(o->experts.route.width == 2 * o->experts.n_used);
+        } else if (o->kind == OP_ROUTE && o->route.n_groups > 0) {
+            ASSERT(o->src.width % o->route.n_groups == 0 && o->src.width >= 2 * o->route.n_groups);
+            ASSERT(o->route.n_groups_used > 0 && o->route.n_groups_used < o->route.n_groups);
         } else if (o->kind == OP_DELTANET) {
             const recurrent_shape *state = &prog->states[o->deltanet.state];
             ASSERT(state->n_value_heads % state->n_key_heads == 0 && state->value_width % 16 == 0);

@@ -1,9 +1,8 @@
-/* experts.c: routing, grouping and mixing. A *routed row* is one row at one of its experts. These
+/* experts.c: grouping and mixing. A *routed row* is one row at one of its experts. These
  * are sorted by expert, and then go through the same matrix stages as rows do. */
 #include "exec/cpu/experts.h"
 
 #include "exec/cpu/matmul.h"
-#include "exec/numerics/elements.h"
 
 typedef struct {
     const workspace *ws;
@@ -13,48 +12,29 @@ typedef struct {
     float_rows outputs;
 } experts_job;
 
-static void route_task(void *context, size_t row, size_t thread) {
-    (void)thread;
-    const experts_job *job = context;
-    const float *scores = float_rows_at(workspace_view(job->ws, job->op->experts.scores), row);
-    expert_choice *best = job->ws->choices + row * job->n_used;
-    size_t n_best = 0;
-    for (size_t expert = 0; expert < job->op->experts.scores.width; expert++) {
-        size_t rank = n_best;
-        n_best = size_min(n_best + 1, job->n_used);
-        for (; rank > 0 && scores[expert] > scores[best[rank - 1].expert]; rank--) {
-            if (rank < n_best) {
-                best[rank] = best[rank - 1];
-            }
-        }
-        if (rank < n_best) {
-            best[rank].expert = expert;
-        }
-    }
-    float total = 0;
-    for (size_t rank = 0; rank < n_best; rank++) {
-        best[rank].weight = element_exp(scores[best[rank].expert] - scores[best[0].expert]);
-        total += best[rank].weight;
-    }
-    const float *scales = job->weights->expert_scales;
-    for (size_t rank = 0; rank < n_best; rank++) {
-        best[rank].weight *= (scales != NULL ? scales[best[rank].expert] : 1.0f) / total;
-    }
+static size_t chosen_expert(const workspace *ws, const experts_job *job, size_t choice) {
+    const float_rows routes = workspace_view(ws, job->op->experts.route);
+    const size_t expert = (size_t)float_rows_at(routes, choice / job->n_used)[choice % job->n_used];
+    ASSERT(expert < op_expert_count(job->op));
+    return expert;
 }
 
 /* A counting sort, which gives each choice its routed row and each expert its blocks. */
-static void assign_routed_rows(workspace *ws, size_t n_choices, size_t n_experts) {
+static void assign_routed_rows(workspace *ws, const experts_job *job) {
+    const size_t n_choices = ws->n_rows * job->n_used;
+    const size_t n_experts = op_expert_count(job->op);
     size_t *next_routed_rows = ws->expert_counts;
     memset(next_routed_rows, 0, n_experts * sizeof *next_routed_rows);
     for (size_t i = 0; i < n_choices; i++) {
-        next_routed_rows[ws->choices[i].expert]++;
+        ws->routed_rows[i] = chosen_expert(ws, job, i);
+        next_routed_rows[ws->routed_rows[i]]++;
     }
     matmul_clear_blocks(ws);
     for (size_t expert = 0; expert < n_experts; expert++) {
         next_routed_rows[expert] = matmul_add_blocks(ws, expert, next_routed_rows[expert]);
     }
     for (size_t i = 0; i < n_choices; i++) {
-        ws->choices[i].routed_row = next_routed_rows[ws->choices[i].expert]++;
+        ws->routed_rows[i] = next_routed_rows[ws->routed_rows[i]]++;
     }
 }
 
@@ -65,7 +45,7 @@ static void gather_task(void *context, size_t row, size_t thread) {
     const unsigned form_bits = matmul_form_bit(&job->weights->feed_forward.gate) |
                                matmul_form_bit(&job->weights->feed_forward.up);
     for (size_t rank = 0; rank < job->n_used; rank++) {
-        matmul_prepare_row(ws, form_bits, ws->choices[row * job->n_used + rank].routed_row,
+        matmul_prepare_row(ws, form_bits, ws->routed_rows[row * job->n_used + rank],
                            float_rows_at(workspace_view(ws, job->op->src), row),
                            job->op->src.width);
     }
@@ -75,9 +55,11 @@ static void mix_task(void *context, size_t row, size_t thread) {
     (void)thread;
     const experts_job *job = context;
     const workspace *ws = job->ws;
+    const float *shares =
+        float_rows_at(workspace_view(ws, route_weights(job->op->experts.route)), row);
     for (size_t rank = 0; rank < job->n_used; rank++) {
-        const expert_choice *choice = &ws->choices[row * job->n_used + rank];
-        ws->kernels->scale(float_rows_at(job->outputs, choice->routed_row), choice->weight, NULL,
+        const size_t routed_row = ws->routed_rows[row * job->n_used + rank];
+        ws->kernels->scale(float_rows_at(job->outputs, routed_row), shares[rank], NULL,
                            rank > 0 || job->op->accumulate, job->op->dst.width,
                            float_rows_at(workspace_view(ws, job->op->dst), row));
     }
@@ -87,9 +69,7 @@ void experts_run(workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
     experts_job job = {ws, o, weights_of_op(ws->weights, op_index), o->experts.n_used,
                        float_rows_over(ws->expert_outputs, o->dst.width)};
-    ASSERT(job.n_used > 0 && job.n_used <= o->experts.scores.width);
-    pool_run(ws->workers, ws->n_rows, route_task, &job);
-    assign_routed_rows(ws, ws->n_rows * job.n_used, o->experts.scores.width);
+    assign_routed_rows(ws, &job);
     pool_run(ws->workers, ws->n_rows, gather_task, &job);
     matmul_feed_forward(ws, &job.weights->feed_forward, o->experts.activation, job.outputs, false);
     pool_run(ws->workers, ws->n_rows, mix_task, &job);

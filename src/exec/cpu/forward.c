@@ -133,6 +133,7 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_COPY:
     case OP_INPUT:
     case OP_FEATURE:
+    case OP_ROUTE:
         ASSERT(!"a row op belongs to the stage before");
     }
     return before.op_end + 1;

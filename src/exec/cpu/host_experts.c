@@ -5,7 +5,7 @@
 #include "exec/cpu/experts.h"
 #include "exec/cpu/instruction_sets.h"
 
-enum { SRC, SCORES, DST, LOGITS, BUFFER_COUNT };
+enum { SRC, ROUTE, DST, LOGITS, BUFFER_COUNT };
 
 struct host_experts {
     program prog;
@@ -41,7 +41,7 @@ static host_experts *gather(const program *prog, const bool *is_chosen) {
             op o = prog->ops[i];
             ASSERT(o.kind == OP_EXPERTS);
             o.src = take_operand(h, SRC, o.src);
-            o.experts.scores = take_operand(h, SCORES, o.experts.scores);
+            o.experts.route = take_operand(h, ROUTE, o.experts.route);
             o.dst = take_operand(h, DST, o.dst);
             o.accumulate = false;
             h->own_index[i] = h->prog.n_ops;
@@ -104,11 +104,11 @@ static void fill(const workspace *ws, operand o, const float *values) {
 }
 
 void host_experts_run(host_experts *h, size_t op_index, size_t n_rows, const float *src,
-                      const float *scores, float *dst) {
+                      const float *route, float *dst) {
     const op *o = &h->ops[h->own_index[op_index]];
     h->ws.n_rows = n_rows;
     fill(&h->ws, o->src, src);
-    fill(&h->ws, o->experts.scores, scores);
+    fill(&h->ws, o->experts.route, route);
     experts_run(&h->ws, h->own_index[op_index]);
     for (size_t row = 0; row < n_rows; row++) {
         memcpy(dst + row * o->dst.width, float_rows_at(workspace_view(&h->ws, o->dst), row),

@@ -15,4 +15,4 @@ void host_experts_destroy(host_experts *h);
 
 /* Each is [n_rows][its operand's width]. `dst` is written, never added to, and may be `src`. */
 void host_experts_run(host_experts *h, size_t op_index, size_t n_rows, const float *src,
-                      const float *scores, float *dst);
+                      const float *route, float *dst);

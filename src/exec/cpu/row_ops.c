@@ -3,6 +3,7 @@
 
 #include "base/fp.h"
 #include "exec/cpu/matmul.h"
+#include "exec/cpu/route.h"
 
 typedef struct {
     const workspace *ws;
@@ -146,6 +147,10 @@ static void run_feature(const row_call *c) {
     }
 }
 
+static void run_route(const row_call *c) {
+    route_row(c->ws->kernels, c->op, c->weights, c->src, c->ws->threads[c->thread].row, c->dst);
+}
+
 typedef void row_function(const row_call *c);
 
 /* NULL for the ops that forward.c runs. */
@@ -169,6 +174,8 @@ static row_function *function_of(op_kind kind) {
         return run_input;
     case OP_FEATURE:
         return run_feature;
+    case OP_ROUTE:
+        return run_route;
     case OP_MATMUL:
     case OP_FEED_FORWARD:
     case OP_EXPERTS:

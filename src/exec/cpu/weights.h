@@ -44,7 +44,9 @@ typedef struct {
             const float *weight, *bias;
         } norm;
         const float *scale;
-        const float *expert_scales;
+        struct {
+            const float *bias, *scales;
+        } route;
         const float *sinks;
         struct {
             const float *taps; /* [conv_taps][channels] */

@@ -1,6 +1,8 @@
 /* workspace.c: sizes a workspace from a program, and lays it out. */
 #include "exec/cpu/workspace.h"
 
+#include "exec/cpu/route.h"
+
 /* Steps of up to this many rows in all can have their attention split at the full context. */
 enum { SPLIT_ROWS = 16 };
 
@@ -45,6 +47,9 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_NORM:
         widen(&most->row_width, o->dst.width);
         break;
+    case OP_ROUTE:
+        widen(&most->row_width, route_scratch_width(o));
+        break;
     case OP_MATMUL:
         widen_inputs(most, o->matmul, 1);
         break;
@@ -55,7 +60,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
         const size_t n_used = o->experts.n_used;
         widen_feed_forward(most, o->experts.gate, o->experts.up, o->experts.down, n_used);
         widen(&most->expert_output_bytes, n_used * float_rows_stride(o->dst.width) * sizeof(float));
-        widen(&most->n_experts, o->experts.scores.width);
+        widen(&most->n_experts, op_expert_count(o));
         break;
     }
     case OP_ATTENTION:
@@ -115,7 +120,7 @@ static void carve_stages(workspace *ws, const exec_limits *limits, const extents
     ws->blocks = region_take(memory, size_div_up(n_routed_rows, MAX_PANEL_ROWS) + most->n_experts,
                              sizeof *ws->blocks);
     ws->routed_row_blocks = region_take(memory, n_routed_rows, sizeof *ws->routed_row_blocks);
-    ws->choices = region_take(memory, n_routed_rows, sizeof *ws->choices);
+    ws->routed_rows = region_take(memory, n_routed_rows, sizeof *ws->routed_rows);
     ws->expert_counts = region_take(memory, most->n_experts, sizeof *ws->expert_counts);
     ws->hidden = region_take(memory, n_rows, most->hidden_bytes);
     ws->expert_outputs = region_take(memory, n_rows, most->expert_output_bytes);

@@ -33,12 +33,6 @@ typedef struct {
     size_t expert;
 } row_block;
 
-typedef struct {
-    size_t expert;
-    size_t routed_row;
-    float weight;
-} expert_choice;
-
 /* Room for the running attention of some queries. */
 typedef struct {
     softmax_state *states;
@@ -48,7 +42,7 @@ typedef struct {
 /* One thread's own. */
 typedef struct {
     float *sums[2];   /* [MAX_PANEL_ROWS][PANEL_WIDTH] */
-    float *row;       /* as wide as an embedding or a norm */
+    float *row;       /* as wide as an embedding, a norm, or what routing needs */
     float *strip;     /* [key_width][MAX_STRIP_WIDTH] */
     uint8_t *queries; /* [MAX_TILE_QUERIES][tile_query_bytes] */
     attention_sums total, segment;
@@ -76,9 +70,9 @@ typedef struct {
 
     region memory;
     float_rows *buffers;
-    float *hidden;          /* inside a feed-forward or a DeltaNet */
-    float *expert_outputs;  /* by routed row */
-    expert_choice *choices; /* [n_rows][n_used], best first */
+    float *hidden;         /* inside a feed-forward or a DeltaNet */
+    float *expert_outputs; /* by routed row */
+    size_t *routed_rows;   /* [n_rows][n_used], in the order of each row's route */
     size_t *expert_counts;
     float_rows tape;                   /* [drafts of the step][DeltaNet layers] */
     uint8_t *inputs[INPUT_FORM_COUNT]; /* what the next matrices multiply */

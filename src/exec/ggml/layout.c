@@ -103,6 +103,7 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_GATE:
     case OP_SOFTCAP:
     case OP_COPY:
+    case OP_ROUTE:
     case OP_MATMUL:
     case OP_FEED_FORWARD:
     case OP_EXPERTS:
@@ -203,6 +204,7 @@ static size_t temporary_bytes(const layout *l, const op *o, op_place place) {
     case OP_GATE:
     case OP_SOFTCAP:
     case OP_COPY:
+    case OP_ROUTE:
     case OP_INPUT:
     case OP_FEATURE:
     case OP_MATMUL:

@@ -23,6 +23,10 @@ static const float EXP_SERIES[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 
 #define SWIGLU_LIMIT 7.0f
 #define SWIGLU_SLOPE 1.702f
 
+/* log(1 + t) = z * (this series in z^2), with z = t / (2 + t), for t up to 1. */
+static const float LOG_SERIES[] = {2.0f / 13, 2.0f / 11, 2.0f / 9, 2.0f / 7,
+                                   2.0f / 5,  2.0f / 3,  2.0f};
+
 /* Within 3e-7, and exactly 1 at 0. */
 static inline float element_exp(float x) {
     if (x < EXP_LOWEST) {
@@ -43,6 +47,16 @@ static inline float over_one_plus_exp(float numerator, float x) {
     return numerator / (1.0f + element_exp(x));
 }
 
+static inline float element_softplus(float x) {
+    const float t = element_exp(-fabsf(x));
+    const float z = t / (2.0f + t);
+    float sum = LOG_SERIES[0];
+    for (size_t i = 1; i < COUNT_OF(LOG_SERIES); i++) {
+        sum = fmaf(sum, z * z, LOG_SERIES[i]);
+    }
+    return fmaf(z, sum, x > 0.0f ? x : 0.0f);
+}
+
 static inline float element_activate(activation_kind kind, float x, float factor) {
     switch (kind) {
     case ACTIVATION_SILU:
@@ -53,6 +67,8 @@ static inline float element_activate(activation_kind kind, float x, float factor
         return over_one_plus_exp(1.0f, -x) * factor;
     case ACTIVATION_TANH:
         return (over_one_plus_exp(2.0f, -2.0f * x) - 1.0f) * factor;
+    case ACTIVATION_SOFTPLUS:
+        return element_softplus(x) * factor;
     default:
         x = x > SWIGLU_LIMIT ? SWIGLU_LIMIT : x;
         factor = factor > SWIGLU_LIMIT ? SWIGLU_LIMIT : factor;

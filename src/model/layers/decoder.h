@@ -44,8 +44,10 @@ typedef struct {
     const char *feed_forward_norm; /* NULL for "ffn_norm" */
     activation_kind activation;
     bool gated;
-    bool experts;
-    bool shared_expert;
+    bool experts;         /* in the layers after `leading_dense_block_count` */
+    bool shared_expert;   /* behind a gate; one without a gate is used where the file has it */
+    bool sigmoid_routing; /* without a key; otherwise a softmax */
+    bool raw_routing;     /* without a key, the experts' weights are not divided by their sum */
 
     /* For a family whose layers differ from the outline. Either may be NULL. */
     void (*emit_prelude)(decoder *d);                /* follows the embedding */
@@ -149,7 +151,7 @@ bool delta_net_has_layer(const decoder *d, size_t layer);
 void delta_net_emit(const decoder *d, size_t layer, destination to);
 
 void feed_forward_emit_dense(const decoder *d, size_t layer, destination to);
-/* Returns the scores, which are in the scratch buffer. */
+/* Returns the scores, which are in the scratch buffer. The route goes after them and a gate. */
 operand feed_forward_emit_router(const decoder *d, size_t layer, operand src);
 void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to);
 /* Adds to the residual the kind that the style names. */

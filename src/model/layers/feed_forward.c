@@ -1,6 +1,8 @@
 /* feed_forward.c: the ops of a dense feed-forward, of routed experts and of a shared one. */
 #include "model/layers/decoder.h"
 
+enum { MAX_EXPERTS = 1 << 24 }; /* a route holds their indices as floats */
+
 typedef struct {
     const char *gate, *up, *down;
 } matrix_names;
@@ -38,15 +40,58 @@ operand feed_forward_emit_router(const decoder *d, size_t layer, operand src) {
     return scores;
 }
 
-static void refuse_other_routing(builder *b, size_t n_used, size_t n_experts) {
-    if (n_used > n_experts) {
-        builder_fail(b, ERROR_INPUT, "a token cannot use %zu of %zu experts", n_used, n_experts);
+static route_function read_route_function(const decoder *d) {
+    static const route_function functions[] = {ROUTE_SOFTMAX, ROUTE_SIGMOID,
+                                               ROUTE_SOFTMAX_OF_CHOSEN, ROUTE_SQRT_SOFTPLUS};
+    const size_t number = builder_count_or_zero(d->b, "expert_gating_func", NO_LAYER);
+    if (number > COUNT_OF(functions)) {
+        builder_fail(d->b, ERROR_UNSUPPORTED, "expert_gating_func %zu is not supported", number);
+    } else if (number > 0) {
+        return functions[number - 1];
     }
-    const double scale = builder_real(b, "expert_weights_scale", 1);
-    if (scale != 1) {
-        builder_fail(b, ERROR_UNSUPPORTED, "experts that are scaled by %g are not supported",
-                     scale);
+    return d->style->sigmoid_routing ? ROUTE_SIGMOID : ROUTE_SOFTMAX;
+}
+
+static void read_groups(builder *b, op *route) {
+    const size_t n_experts = route->src.width;
+    const size_t n_groups = builder_count_or_zero(b, "expert_group_count", NO_LAYER);
+    const size_t n_kept =
+        n_groups > 1 ? builder_count(b, "expert_group_used_count", NO_LAYER, 0) : n_groups;
+    if (n_kept == n_groups) {
+        return;
     }
+    const size_t width = n_experts / n_groups;
+    if (n_kept > n_groups || n_experts % n_groups != 0 || width < 2 ||
+        n_kept * width < route->dst.width / 2) {
+        builder_fail(b, ERROR_INPUT, "a token cannot use %zu of %zu experts from %zu of %zu groups",
+                     route->dst.width / 2, n_experts, n_kept, n_groups);
+    }
+    route->route.n_groups = n_groups;
+    route->route.n_groups_used = n_kept;
+}
+
+static operand emit_route(const decoder *d, size_t layer, operand scores) {
+    builder *b = d->b;
+    const size_t n_used = builder_count(b, "expert_used_count", layer, 0);
+    if (n_used > scores.width || scores.width > MAX_EXPERTS) {
+        builder_fail(b, ERROR_INPUT, "a token cannot use %zu of %zu experts", n_used, scores.width);
+    }
+    op o = {OP_ROUTE, decoder_scratch(d, scores.offset + scores.width + 1, 2 * n_used), scores,
+            .route = {.function = read_route_function(d)}};
+    o.route.bias = builder_bias(b, layer, "exp_probs_b", scores.width);
+    read_groups(b, &o);
+    o.route.normalised = builder_flag(b, "expert_weights_norm", !d->style->raw_routing);
+    o.route.scale = (float)builder_real(b, "expert_weights_scale", 1);
+    o.route.scales = builder_optional(b, layer, "ffn_down_exps.scale", scores.width);
+    const bool is_plain = o.route.bias == NULL && o.route.n_groups == 0;
+    if (o.route.function == ROUTE_SOFTMAX_OF_CHOSEN && !is_plain) {
+        builder_fail(b, ERROR_UNSUPPORTED,
+                     "a softmax of the chosen experts with a bias or groups is not supported");
+    } else if (o.route.function == ROUTE_SOFTMAX && o.route.normalised && is_plain) {
+        o.route.function = ROUTE_SOFTMAX_OF_CHOSEN; /* the same, for less work */
+    }
+    builder_emit(b, o);
+    return o.dst;
 }
 
 void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to) {
@@ -55,10 +100,10 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
     const size_t n_experts = scores.width;
     const size_t n_hidden =
         read_hidden_width(b, layer, "expert_feed_forward_length", "ffn_down_exps");
-    op o = {OP_EXPERTS, to.dst, d->normed, to.accumulate,
-            .experts = {.activation = d->style->activation, .scores = scores}};
-    o.experts.n_used = builder_count(b, "expert_used_count", layer, 0);
-    refuse_other_routing(b, o.experts.n_used, n_experts);
+    const operand route = emit_route(d, layer, scores);
+    op o = {
+        OP_EXPERTS, to.dst, d->normed, to.accumulate,
+        .experts = {.activation = d->style->activation, .route = route, .n_used = route.width / 2}};
     o.experts.down = builder_experts(b, layer, "ffn_down_exps", n_hidden, n_embd, n_experts);
     if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {
         o.experts.gate = o.experts.up =
@@ -67,8 +112,12 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
         o.experts.gate = builder_experts(b, layer, "ffn_gate_exps", n_embd, n_hidden, n_experts);
         o.experts.up = builder_experts(b, layer, "ffn_up_exps", n_embd, n_hidden, n_experts);
     }
-    o.experts.scales = builder_optional(b, layer, "ffn_down_exps.scale", n_experts);
     builder_emit(b, o);
+}
+
+static void emit_shared(const decoder *d, size_t layer, destination to) {
+    emit_one(d, layer, &SHARED,
+             read_hidden_width(d->b, layer, "expert_shared_feed_forward_length", SHARED.down), to);
 }
 
 /* The ops are in the order that takes the fewest stages: the gate is made beside the scores, and
@@ -77,23 +126,25 @@ static void emit_shared_and_routed(const decoder *d, size_t layer, operand score
     const operand gate = decoder_scratch_after(d, scores, 1);
     decoder_emit_matmul(d, layer, "ffn_gate_inp_shexp", into(gate), d->normed);
     const operand result = decoder_branch(d, 0);
-    emit_one(d, layer, &SHARED,
-             read_hidden_width(d->b, layer, "expert_shared_feed_forward_length", SHARED.down),
-             into(result));
+    emit_shared(d, layer, into(result));
     feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
     builder_emit(d->b, (op){OP_GATE, result, gate, .gate = ACTIVATION_SIGMOID});
     decoder_emit_add(d, d->residual, result);
 }
 
 void feed_forward_emit(const decoder *d, size_t layer) {
-    if (!d->style->experts) {
+    if (!d->style->experts ||
+        layer < builder_count_or_zero(d->b, "leading_dense_block_count", NO_LAYER)) {
         feed_forward_emit_dense(d, layer, added_to(d->residual));
         return;
     }
     const operand scores = feed_forward_emit_router(d, layer, d->normed);
     if (d->style->shared_expert) {
         emit_shared_and_routed(d, layer, scores);
-    } else {
-        feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
+        return;
+    }
+    feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
+    if (builder_peek(d->b, layer, SHARED.down) != NULL) {
+        emit_shared(d, layer, added_to(d->residual));
     }
 }

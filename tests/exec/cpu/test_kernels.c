@@ -284,6 +284,9 @@ static void check_row_formulas(float in[4][ROW], size_t n, const row_results *go
         assert_near(got->scaled[i], 3 * x + 0.5 * in[1][i] * in[2][i], 1e-4);
         assert_near(got->activations[ACTIVATION_SIGMOID][i], in[1][i] / (1 + exp(-x)), 1e-6);
         assert_near(got->activations[ACTIVATION_TANH][i], in[1][i] * tanh(x), 1e-6);
+        const double softplus = log1p(exp(x)) * in[1][i];
+        assert_near(got->activations[ACTIVATION_SOFTPLUS][i], softplus,
+                    1e-6 * fabs(softplus) + 1e-30);
         const double gate = fmin(x, 7);
         assert_near(got->activations[ACTIVATION_CLAMPED_SWIGLU][i],
                     gate / (1 + exp(-1.702 * gate)) * (fmax(-7, fmin(got->scaled[i], 7)) + 1),

@@ -101,6 +101,17 @@ static void add(const float *in, size_t n, float *total) {
     }
 }
 
+static ALWAYS_INLINE vf vf_softplus(vf x) {
+    const vf t = vf_exp(-(vf)((vi)x & 0x7FFFFFFF));
+    const vf z = t / (2.0f + t);
+    vf sum = vf_splat(LOG_SERIES[0]);
+    UNROLL
+    for (size_t i = 1; i < COUNT_OF(LOG_SERIES); i++) {
+        sum = vf_fma(sum, z * z, vf_splat(LOG_SERIES[i]));
+    }
+    return vf_fma(z, sum, vf_max(x, vf_splat(0.0f)));
+}
+
 static ALWAYS_INLINE vf vf_activate(activation_kind kind, vf x, vf factor) {
     switch (kind) {
     case ACTIVATION_SILU:
@@ -111,6 +122,8 @@ static ALWAYS_INLINE vf vf_activate(activation_kind kind, vf x, vf factor) {
         return 1.0f / (1.0f + vf_exp(-x)) * factor;
     case ACTIVATION_TANH:
         return (2.0f / (1.0f + vf_exp(-2.0f * x)) - 1.0f) * factor;
+    case ACTIVATION_SOFTPLUS:
+        return vf_softplus(x) * factor;
     default:
         x = vf_min(vf_splat(SWIGLU_LIMIT), x);
         factor = vf_max(vf_splat(-SWIGLU_LIMIT), vf_min(vf_splat(SWIGLU_LIMIT), factor));

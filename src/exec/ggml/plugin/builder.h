@@ -67,6 +67,12 @@ tensor *build_matmul(builder *b, const op *o);
 tensor *build_feed_forward(builder *b, const op *o);
 tensor *build_experts(builder *b, const op *o);
 
+/* route_nodes.c. A route is two pieces, of which the first may be I32. */
+void build_route(builder *b, const op *o);
+tensor *route_read_experts(builder *b, operand route); /* I32 [n_used, rows] */
+tensor *route_read_weights(builder *b, operand route); /* [1, n_used, rows] */
+tensor *route_read_floats(builder *b, operand route);  /* [2 * n_used, rows] */
+
 /* state_nodes.c: each builds the current op, and stores any result. */
 void build_attention(builder *b);
 void build_feature(builder *b);

@@ -19,6 +19,7 @@ size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_r
     for (const op *o = prog->ops + begin; o < prog->ops + end; o++) {
         n_nodes +=
             op_describe(o).is_row_op || o->kind == OP_MATMUL ? NODES_PER_OP : NODES_PER_LARGE_OP;
+        n_nodes += o->kind == OP_ROUTE ? NODES_PER_LARGE_OP : 0;
         n_nodes += o->kind == OP_EXPERTS ? 2 * o->experts.n_used : 0;
         n_nodes += o->kind == OP_DELTANET ? NODES_PER_RECURRENCE * n_recurrences : 0;
     }
@@ -119,7 +120,7 @@ static segment *end_segment(builder *b, size_t next_device) {
         p->values = in_handoff(b, ending, next_device, place.offset_bytes, p->width);
         if (o->kind == OP_EXPERTS) {
             ending->src = same_columns(p->place, o->src) ? place : ending->src;
-            ending->scores = same_columns(p->place, o->experts.scores) ? place : ending->scores;
+            ending->route = same_columns(p->place, o->experts.route) ? place : ending->route;
         }
     }
     return ending;
@@ -129,7 +130,7 @@ static void build_host_experts(builder *b) {
     const op *o = builder_op(b);
     const size_t device = b->current->device;
     pieces_write(b, o->src, pieces_read(b, o->src));
-    pieces_write(b, o->experts.scores, pieces_read(b, o->experts.scores));
+    pieces_write(b, o->experts.route, route_read_floats(b, o->experts.route));
     segment *before = end_segment(b, device);
     before->native_op = b->index;
     before->n_native_rows = (size_t)b->n_rows;
@@ -185,6 +186,9 @@ static void build_on_device(builder *b, const op *o) {
         break;
     case OP_EXPERTS:
         pieces_store(b, build_experts(b, o));
+        break;
+    case OP_ROUTE:
+        build_route(b, o);
         break;
     case OP_FEATURE:
         build_feature(b);

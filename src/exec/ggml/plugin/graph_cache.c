@@ -271,7 +271,7 @@ static tensor handoff_tensor(const network *net, const step_graphs *p, const seg
 static void run_host_experts(const network *net, const step_graphs *p, const segment *s) {
     ggml_backend_t backend = net->set->backends[s->device];
     uint8_t *transfer_buffer = ggml_backend_buffer_get_base(net->transfer_buffer);
-    const handoff_place wanted[] = {s->src, s->scores};
+    const handoff_place wanted[] = {s->src, s->route};
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         const tensor values = handoff_tensor(net, p, s, s->device, wanted[i]);
         ggml_backend_tensor_get_async(backend, &values, transfer_buffer + wanted[i].offset_bytes, 0,
@@ -281,7 +281,7 @@ static void run_host_experts(const network *net, const step_graphs *p, const seg
     float *result = (float *)(transfer_buffer + s->result.offset_bytes);
     host_experts_run(net->experts, s->native_op, s->n_native_rows,
                      (const float *)(transfer_buffer + s->src.offset_bytes),
-                     (const float *)(transfer_buffer + s->scores.offset_bytes), result);
+                     (const float *)(transfer_buffer + s->route.offset_bytes), result);
     tensor values = handoff_tensor(net, p, s, s->device, s->result);
     ggml_backend_tensor_set_async(backend, &values, result, 0, s->result.n_bytes);
 }

@@ -43,7 +43,7 @@ typedef struct {
     size_t handoff_bytes;
     /* Experts that follow it on the host; or SIZE_MAX. */
     size_t native_op, n_native_rows;
-    handoff_place src, scores, result;
+    handoff_place src, route, result;
 } segment;
 
 enum { MAX_GRAPH_INPUTS = 12 * GPU_MAX_DEVICES };

@@ -56,7 +56,7 @@ static bool is_worth_offloading(const network *net, size_t n_rows) {
     for (size_t i = 0; net->offloads_experts && n_rows >= OFFLOAD_ROWS && i < l->prog->n_ops; i++) {
         const op *o = &l->prog->ops[i];
         if (l->places[i].is_native) {
-            return n_rows * o->experts.n_used >= OFFLOAD_ROWS_PER_EXPERT * o->experts.scores.width;
+            return n_rows * o->experts.n_used >= OFFLOAD_ROWS_PER_EXPERT * op_expert_count(o);
         }
     }
     return net->offloads_layers && n_rows >= OFFLOAD_ROWS;

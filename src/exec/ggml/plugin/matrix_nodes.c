@@ -26,23 +26,6 @@ static tensor *project_by_expert(const builder *b, projection p, tensor *x, tens
                           : product;
 }
 
-/* [1, n_used, rows] */
-static tensor *weigh_experts(const builder *b, const op *o, tensor *scores, tensor *chosen) {
-    ggml_context *ctx = b->ctx;
-    const int64_t n_experts = scores->ne[0];
-    const int64_t n_used = chosen->ne[0];
-    tensor *best =
-        ggml_get_rows(ctx, ggml_reshape_3d(ctx, scores, 1, n_experts, b->n_rows), chosen);
-    tensor *shares = ggml_soft_max(ctx, ggml_reshape_2d(ctx, best, n_used, b->n_rows));
-    shares = builder_add(b, ggml_reshape_3d(ctx, shares, 1, n_used, b->n_rows));
-    if (o->experts.scales == NULL) {
-        return shares;
-    }
-    tensor *scales = ggml_reshape_2d(ctx, builder_weight(b, o->experts.scales), 1, n_experts);
-    scales = ggml_get_rows(ctx, ggml_repeat_4d(ctx, scales, 1, n_experts, b->n_rows, 1), chosen);
-    return builder_add(b, ggml_mul(ctx, shares, scales));
-}
-
 static tensor *half_of(const builder *b, tensor *both, size_t index) {
     const int64_t width = both->ne[0] / 2;
     return ggml_view_3d(b->ctx, both, width, both->ne[1], both->ne[2], both->nb[1], both->nb[2],
@@ -67,9 +50,8 @@ static tensor *sum_experts(const builder *b, tensor *results) {
 
 tensor *build_experts(builder *b, const op *o) {
     tensor *x = builder_dense(b, pieces_read(b, o->src));
-    tensor *scores = builder_dense(b, pieces_read(b, o->experts.scores));
-    tensor *chosen = ggml_argsort_top_k(b->ctx, scores, (int)o->experts.n_used);
-    tensor *shares = weigh_experts(b, o, scores, chosen);
+    tensor *chosen = route_read_experts(b, o->experts.route);
+    tensor *shares = builder_add(b, route_read_weights(b, o->experts.route));
     x = builder_add(b, ggml_reshape_3d(b->ctx, x, x->ne[0], 1, b->n_rows));
     tensor *gate = project_by_expert(b, o->experts.gate, x, chosen);
     tensor *hidden =

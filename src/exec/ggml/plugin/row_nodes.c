@@ -22,10 +22,9 @@ tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, t
         }
     }
     static const enum ggml_unary_op functions[] = {
-        [ACTIVATION_SILU] = GGML_UNARY_OP_SILU,
-        [ACTIVATION_GELU] = GGML_UNARY_OP_GELU,
-        [ACTIVATION_SIGMOID] = GGML_UNARY_OP_SIGMOID,
-        [ACTIVATION_TANH] = GGML_UNARY_OP_TANH,
+        [ACTIVATION_SILU] = GGML_UNARY_OP_SILU,         [ACTIVATION_GELU] = GGML_UNARY_OP_GELU,
+        [ACTIVATION_SIGMOID] = GGML_UNARY_OP_SIGMOID,   [ACTIVATION_TANH] = GGML_UNARY_OP_TANH,
+        [ACTIVATION_SOFTPLUS] = GGML_UNARY_OP_SOFTPLUS,
     };
     ASSERT(kind < COUNT_OF(functions));
     tensor *activated = ggml_unary(ctx, builder_dense(b, gate), functions[kind]);
