@@ -89,6 +89,10 @@ void exec_select_close(exec_select *s) {
     }
 }
 
+const driver *exec_select_driver(const exec_select *s) {
+    return s->devices;
+}
+
 error_code exec_select_plan(const exec_select *s, const program *prog, const exec_limits *limits,
                             exec_memory *out, error_info *err) {
     if (s->devices == NULL) {

@@ -11,6 +11,9 @@ MUST_USE error_code exec_select_open(const ls_engine_options *options, placement
                                      exec_select **out, error_info *err);
 void exec_select_close(exec_select *s); /* after its executor */
 
+/* NULL for the native executor. Read its `fallbacks` only while no step runs. */
+const driver *exec_select_driver(const exec_select *s);
+
 /* What the target's program, or its companion's, would take of host memory. */
 MUST_USE error_code exec_select_plan(const exec_select *s, const program *prog,
                                      const exec_limits *limits, exec_memory *out, error_info *err);

@@ -55,6 +55,13 @@ typedef struct {
     const float *extra;
 } batch_result;
 
+/* What has left a device's fast path so far: a sentence each, with its remedy. The log has them
+ * too, after "slow path: ". */
+typedef struct {
+    char lines[8][320];
+    size_t count;
+} fallback_list;
+
 typedef struct driver driver;
 
 typedef struct {
@@ -85,12 +92,13 @@ struct driver {
     const driver_verbs *verbs;
     gpu_device devices[GPU_MAX_DEVICES]; /* remote ones first; the last is the host */
     size_t n_devices;
+    fallback_list fallbacks;
 };
 
 /* The plug-in shares these structures with the program, so the two must come from one build. */
 #define GPU_PLUGIN_STAMP                                                                           \
     (sizeof(op) ^ sizeof(program) << 10 ^ sizeof(layout) << 20 ^ sizeof(batch_item) << 30 ^        \
-     sizeof(driver_verbs) << 40 ^ (size_t)OP_KEEP_OUTPUTS << 50)
+     (sizeof(driver_verbs) + sizeof(driver)) << 40 ^ (size_t)OP_KEEP_OUTPUTS << 50)
 
 typedef struct {
     const char *version;

@@ -75,6 +75,9 @@ static error_code send_call(isolated *s, call asked, error_info *err) {
     if (!s->has_child) {
         return error_set(err, ERROR_IO, "the connection to a worker is lost (%s)", s->workers);
     }
+    if (s->box->opened.fallbacks.count > s->base.fallbacks.count) {
+        s->base.fallbacks = s->box->opened.fallbacks;
+    }
     if (s->box->code != ERROR_NONE) {
         *err = s->box->err;
     }

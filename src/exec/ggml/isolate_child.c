@@ -81,6 +81,9 @@ static void serve_calls(void *context) {
     mailbox *box = c->box;
     while (os_channel_receive(c->channel) == SIGNAL_CALL && box->asked.kind != CALL_EXIT) {
         box->code = answer(c, &box->asked, &box->err);
+        if (c->d != NULL && c->d->fallbacks.count > box->opened.fallbacks.count) {
+            box->opened.fallbacks = c->d->fallbacks;
+        }
         os_channel_send(c->channel, SIGNAL_ANSWERED);
     }
 }

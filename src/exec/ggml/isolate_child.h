@@ -37,7 +37,7 @@ typedef struct {
     call asked;
     error_code code;
     error_info err;
-    driver opened; /* its devices */
+    driver opened; /* its devices and fallbacks */
     size_t n_logit_values;
 } mailbox;
 

@@ -4,23 +4,11 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "exec/ggml/plugin/notices.h"
 
 typedef ggml_backend_reg_t add_server_function(const char *endpoint);
 typedef void start_server_function(const char *endpoint, const char *cache_folder, size_t n_threads,
                                    size_t n_devices, ggml_backend_dev_t *devices);
-
-static void pass_on_log(enum ggml_log_level level, const char *text, void *context) {
-    (void)context;
-    const str line = str_trim(str_from(text));
-    if (line.len > 0) {
-        log_write(level == GGML_LOG_LEVEL_ERROR ? LOG_WARNING : LOG_DEBUG, "ggml: %.*s",
-                  STR_ARG(line));
-    }
-}
-
-static void report_abort(const char *message) {
-    log_write(LOG_ERROR, "ggml: %s", message);
-}
 
 static void add_device(backend_set *set, ggml_backend_dev_t handle, device_kind kind) {
     if (set->base.n_devices + (kind != DEVICE_HOST) >= GPU_MAX_DEVICES) {
@@ -66,8 +54,7 @@ static error_code add_workers(backend_set *set, const char *list, error_info *er
 }
 
 error_code backends_find(backend_set *set, const char *workers, error_info *err) {
-    ggml_log_set(pass_on_log, NULL);
-    ggml_set_abort_callback(report_abort);
+    notices_start(&set->base);
     if (ggml_backend_reg_count() == 0) {
         /* This ggml keeps its backends in modules. */
         ggml_backend_load_all_from_path(GGML_BACKEND_FOLDER);
@@ -114,6 +101,7 @@ void backends_stop(backend_set *set) {
     for (size_t i = 0; i < set->base.n_devices; i++) {
         ggml_backend_free(set->backends[i]);
     }
+    notices_stop(&set->base);
 }
 
 void backends_wait(const backend_set *set) {

@@ -6,6 +6,7 @@
 #include "exec/ggml/plugin/graph_cache.h"
 
 #include "base/log.h"
+#include "exec/ggml/plugin/notices.h"
 
 enum { MAX_CACHED_STEPS = 64, GRAPH_BYTES_PER_NODE = 128 };
 
@@ -14,7 +15,6 @@ struct graph_cache {
     ggml_context *blank_ctx;
     struct ggml_cgraph *blank;
     size_t scratch_bytes[GPU_MAX_DEVICES];
-    bool has_warned;
     uint64_t now;
     step_graphs steps[MAX_CACHED_STEPS];
 };
@@ -133,18 +133,11 @@ static bool is_view(const tensor *node) {
 static error_code fall_back(const network *net, const segment *s, tensor *node, error_info *err) {
     const backend_set *set = net->set;
     const char *device = set->base.devices[s->device].name;
-    const tensor *operand_of_note = node->src[node->op == GGML_OP_FLASH_ATTN_EXT];
     if (node->view_src != NULL) {
         return error_set(err, ERROR_UNSUPPORTED, "%s cannot write %s: choose other -ctk and -ctv",
                          device, ggml_type_name(node->type));
     }
-    if (!net->graphs->has_warned) {
-        log_write(LOG_WARNING,
-                  "%s cannot run %s on rows of %d values of %s, so the CPU will, slowly", device,
-                  ggml_op_desc(node), (int)operand_of_note->ne[0],
-                  ggml_type_name(operand_of_note->type));
-        net->graphs->has_warned = true;
-    }
+    notices_fallback(net->set, s->device, node);
     ggml_backend_sched_set_tensor_backend(net->graphs->scheduler, node,
                                           set->backends[backends_host(set)]);
     return ERROR_NONE;
