@@ -1,15 +1,17 @@
-/* device_pages.c: exchanges device pages, and copies in runs what the exchanges move. */
+/* device_pages.c: lays out the regions, exchanges the device pages that lie outside theirs, and
+ * copies in runs what the exchanges move. */
 #include "exec/ggml/device_pages.h"
 
 #include "base/mem.h"
 
-/* A filled page stays where it is while no more than this part of the front is holes. */
-enum { SLACK_SHARE = 16 };
+enum { UNIT_PAGES = CELL_UNIT / PAGE_CELLS };
+
+static const uint32_t NO_REGION = UINT32_MAX;
 
 /* Exchanges of neighbouring device pages, in which the same sides hold entries. */
 typedef struct {
-    size_t back, front, n_device_pages;
-    bool is_back_filled, is_front_filled;
+    size_t from, to, n_device_pages;
+    bool is_from_filled, is_to_filled;
 } exchange;
 
 error_code device_pages_init(device_page_table *t, driver *devices, size_t net, const layout *l,
@@ -18,9 +20,11 @@ error_code device_pages_init(device_page_table *t, driver *devices, size_t net, 
     t->device_page_of = mem_alloc(l->n_pages, sizeof *t->device_page_of);
     t->page_in = mem_alloc(l->n_pages, sizeof *t->page_in);
     t->is_filled = mem_alloc(l->n_pages, sizeof *t->is_filled);
-    t->is_live = mem_alloc(l->n_pages, sizeof *t->is_live);
+    t->n_holders = mem_alloc(l->n_pages, sizeof *t->n_holders);
+    t->region_of = mem_alloc(l->n_pages, sizeof *t->region_of);
+    t->regions = mem_alloc(l->n_pages, sizeof *t->regions);
     if (t->device_page_of == NULL || t->page_in == NULL || t->is_filled == NULL ||
-        t->is_live == NULL) {
+        t->n_holders == NULL || t->region_of == NULL || t->regions == NULL) {
         return error_memory(err);
     }
     for (uint32_t i = 0; i < l->n_pages; i++) {
@@ -33,21 +37,65 @@ void device_pages_free(device_page_table *t) {
     mem_free(t->device_page_of);
     mem_free(t->page_in);
     mem_free(t->is_filled);
-    mem_free(t->is_live);
+    mem_free(t->n_holders);
+    mem_free(t->region_of);
+    mem_free(t->regions);
 }
 
-void device_pages_begin(device_page_table *t, const page_pool *pages) {
-    for (size_t i = 0; i < pages->n_released; i++) {
-        t->is_filled[pages->released[i]] = false;
+static size_t laid_out_count(const device_page_table *t) {
+    return t->n_regions > 0 ? t->regions[t->n_regions - 1].end : 0;
+}
+
+/* Gives regions to the pages that have none, from the list's first page on or from its last. A
+ * sequence's own pages get the room that attention's padding reads anyway, if `pads`. */
+static void add_regions(device_page_table *t, const page_list *list, bool is_reversed, bool pads) {
+    const size_t first = t->n_regions;
+    size_t n_holders = 0;
+    size_t own = SIZE_MAX;
+    for (size_t i = 0; i < list->end; i++) {
+        const size_t page = page_id(list, is_reversed ? list->end - 1 - i : i);
+        if (t->region_of[page] != NO_REGION) {
+            continue;
+        }
+        if (t->n_holders[page] != n_holders) {
+            const size_t begin = laid_out_count(t);
+            n_holders = t->n_holders[page];
+            own = n_holders == 1 ? t->n_regions : own;
+            t->regions[t->n_regions++] = (ledger_range){begin, begin};
+        }
+        t->region_of[page] = (uint32_t)t->n_regions - 1;
+        t->regions[t->n_regions - 1].end++;
     }
-    memset(t->is_live, 0, t->l->n_pages * sizeof *t->is_live);
-    t->n_live = 0;
+    if (pads && own != SIZE_MAX) {
+        const size_t begin = t->regions[first].begin / UNIT_PAGES * UNIT_PAGES;
+        const size_t n_pages = laid_out_count(t) - begin;
+        const size_t n_more = layout_round_cells(n_pages * PAGE_CELLS) / PAGE_CELLS - n_pages;
+        for (size_t i = own; i < t->n_regions; i++) {
+            t->regions[i].begin += i > own ? n_more : 0;
+            t->regions[i].end += n_more;
+        }
+    }
 }
 
-void device_pages_keep_in_front(device_page_table *t, const page_list *list) {
-    for (size_t number = list->begin; number < list->end; number++) {
-        t->n_live += !t->is_live[page_id(list, number)];
-        t->is_live[page_id(list, number)] = true;
+static bool has_begun(const device_page_table *t, const page_list *list) {
+    return list->end > 0 && t->region_of[page_id(list, 0)] != NO_REGION;
+}
+
+/* Sequences that begin alike follow each other, and the first of them lies backwards. */
+static void lay_out(device_page_table *t, const page_list *const *running, size_t n_running,
+                    bool pads) {
+    memset(t->region_of, 0xFF, t->l->n_pages * sizeof *t->region_of);
+    t->n_regions = 0;
+    for (size_t i = 0; i < n_running; i++) {
+        if (running[i]->end == 0 || has_begun(t, running[i])) {
+            continue;
+        }
+        add_regions(t, running[i], true, pads);
+        for (size_t later = i + 1; later < n_running; later++) {
+            if (has_begun(t, running[later])) {
+                add_regions(t, running[later], false, pads);
+            }
+        }
     }
 }
 
@@ -59,70 +107,75 @@ static error_code copy_device_pages(const device_page_table *t, size_t from, siz
 
 static error_code carry_out(const device_page_table *t, exchange x, error_info *err) {
     const size_t spare = t->l->n_pages;
-    if (x.is_back_filled && x.is_front_filled) {
-        TRY(copy_device_pages(t, x.front, spare, x.n_device_pages, err));
-        TRY(copy_device_pages(t, x.back, x.front, x.n_device_pages, err));
-        return copy_device_pages(t, spare, x.back, x.n_device_pages, err);
+    if (x.is_from_filled && x.is_to_filled) {
+        TRY(copy_device_pages(t, x.to, spare, x.n_device_pages, err));
+        TRY(copy_device_pages(t, x.from, x.to, x.n_device_pages, err));
+        return copy_device_pages(t, spare, x.from, x.n_device_pages, err);
     }
-    if (x.is_back_filled) {
-        return copy_device_pages(t, x.back, x.front, x.n_device_pages, err);
+    if (x.is_from_filled) {
+        return copy_device_pages(t, x.from, x.to, x.n_device_pages, err);
     }
-    return x.is_front_filled ? copy_device_pages(t, x.front, x.back, x.n_device_pages, err)
-                             : ERROR_NONE;
+    return x.is_to_filled ? copy_device_pages(t, x.to, x.from, x.n_device_pages, err) : ERROR_NONE;
 }
 
 static bool continues(const device_page_table *t, const exchange *run, const exchange *next) {
-    const bool needs_spare = run->is_back_filled && run->is_front_filled;
-    return next->back == run->back + run->n_device_pages &&
-           next->front == run->front + run->n_device_pages &&
-           next->is_back_filled == run->is_back_filled &&
-           next->is_front_filled == run->is_front_filled &&
+    const bool needs_spare = run->is_from_filled && run->is_to_filled;
+    return next->from == run->from + run->n_device_pages &&
+           next->to == run->to + run->n_device_pages &&
+           next->is_from_filled == run->is_from_filled && next->is_to_filled == run->is_to_filled &&
            !(needs_spare && run->n_device_pages == t->l->n_spare_pages);
 }
 
-/* Moves the live pages from device page `first` on that are filled, or that are not, into the
- * holes. */
-static error_code bring_forward(device_page_table *t, size_t first, bool is_filled,
-                                error_info *err) {
+/* Brings in a region's pages that are filled, or that are not, in exchange for those of others. */
+static error_code gather(device_page_table *t, size_t index, bool is_filled, error_info *err) {
+    const ledger_range home = t->regions[index];
     exchange run = {0};
-    for (size_t back = first, front = 0; back < t->l->n_pages; back++) {
-        const uint32_t page = t->page_in[back];
-        if (!t->is_live[page] || t->is_filled[page] != is_filled) {
+    for (size_t from = 0, to = home.begin; from < t->l->n_pages; from++) {
+        const uint32_t page = t->page_in[from];
+        if (t->region_of[page] != index || t->is_filled[page] != is_filled ||
+            (from >= home.begin && from < home.end)) {
             continue;
         }
-        while (t->is_live[t->page_in[front]]) {
-            front++;
+        while (t->region_of[t->page_in[to]] == index) {
+            to++;
         }
-        const uint32_t other = t->page_in[front];
-        const exchange next = {back, front, 1, is_filled, t->is_filled[other]};
+        const uint32_t other = t->page_in[to];
+        const exchange next = {from, to, 1, is_filled, t->is_filled[other]};
         if (continues(t, &run, &next)) {
             run.n_device_pages++;
         } else {
             TRY(carry_out(t, run, err));
             run = next;
         }
-        t->page_in[front] = page;
-        t->page_in[back] = other;
-        t->device_page_of[page] = (uint32_t)front;
-        t->device_page_of[other] = (uint32_t)back;
+        t->page_in[to] = page;
+        t->page_in[from] = other;
+        t->device_page_of[page] = (uint32_t)to;
+        t->device_page_of[other] = (uint32_t)from;
     }
     return carry_out(t, run, err);
 }
 
-error_code device_pages_end(device_page_table *t, error_info *err) {
-    size_t n_filled = 0;
-    bool is_scattered = false;
-    for (size_t device_page = 0; device_page < t->l->n_pages; device_page++) {
-        const size_t page = t->page_in[device_page];
-        if (t->is_live[page] && t->is_filled[page]) {
-            n_filled++;
-            is_scattered |= device_page > t->n_live + t->n_live / SLACK_SHARE;
+error_code device_pages_arrange(device_page_table *t, const page_pool *pages,
+                                const page_list *const *running, size_t n_running,
+                                error_info *err) {
+    for (size_t i = 0; i < pages->n_released; i++) {
+        t->is_filled[pages->released[i]] = false;
+    }
+    memset(t->n_holders, 0, t->l->n_pages * sizeof *t->n_holders);
+    for (size_t i = 0; i < n_running; i++) {
+        for (size_t number = 0; number < running[i]->end; number++) {
+            t->n_holders[page_id(running[i], number)]++;
         }
     }
-    if (is_scattered) {
-        TRY(bring_forward(t, t->n_live, true, err));
+    lay_out(t, running, n_running, true);
+    if (laid_out_count(t) > t->l->n_pages) {
+        lay_out(t, running, n_running, false);
     }
-    return n_filled < t->n_live ? bring_forward(t, t->n_live, false, err) : ERROR_NONE;
+    for (size_t i = 0; i < t->n_regions; i++) {
+        TRY(gather(t, i, true, err));
+        TRY(gather(t, i, false, err));
+    }
+    return ERROR_NONE;
 }
 
 error_code device_pages_copy_page(device_page_table *t, size_t from, size_t to, error_info *err) {

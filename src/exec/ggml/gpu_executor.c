@@ -25,6 +25,7 @@ static void destroy(executor *ex) {
     layout_destroy(g->l);
     mem_free(g->device_sequences);
     mem_free(g->device_page_lists);
+    mem_free(g->running);
     mem_free(g->items);
     mem_free(g);
 }
@@ -114,10 +115,7 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     if (cancelled != NULL && cancelled(context)) {
         return error_set(err, ERROR_INTERNAL, "the step was cancelled");
     }
-    if (g->target != NULL) {
-        TRY(gpu_arrange(g->target, err));
-    }
-    TRY(gpu_arrange(g, err));
+    TRY(gpu_arrange(g, items, n_items, err));
     size_t n_rows = 0;
     size_t n_logits = 0;
     size_t n_taped = 0;
@@ -290,10 +288,12 @@ static error_code fill(gpu_executor *g, const program *prog, const op_place *pla
 
     const size_t n_device_pages = g->l->n_pages + (target != NULL ? target->n_pages : 0);
     g->device_sequences = mem_alloc(limits->max_sequences, sizeof *g->device_sequences);
+    g->running = mem_alloc(limits->max_sequences, sizeof *g->running);
     g->items = mem_alloc(limits->max_sequences, sizeof *g->items);
     g->device_page_lists =
         mem_alloc(limits->max_sequences, n_device_pages * sizeof *g->device_page_lists);
-    if (g->device_sequences == NULL || g->items == NULL || g->device_page_lists == NULL) {
+    if (g->device_sequences == NULL || g->running == NULL || g->items == NULL ||
+        g->device_page_lists == NULL) {
         return error_memory(err);
     }
     for (size_t i = 0; i < limits->max_sequences; i++) {

@@ -45,15 +45,37 @@ error_code gpu_check_sequence(gpu_executor *g, const device_sequence *s, error_i
     return s->is_lost ? report_loss(g, err) : ERROR_NONE;
 }
 
-error_code gpu_arrange(gpu_executor *g, error_info *err) {
-    device_pages_begin(&g->device_pages, &g->store.pools[POOL_GLOBAL]);
+/* A drafter keeps the sequence of a request that has ended, for the next turn. */
+static bool is_parked(const device_sequence *s) {
+    return s->source != NULL && s->source->n_ended != s->n_source_ended;
+}
+
+static error_code arrange(gpu_executor *g, error_info *err) {
+    size_t n_running = 0;
     for (const device_sequence *s = g->device_sequences;
          s < g->device_sequences + g->base.limits.max_sequences; s++) {
-        if (s->sequence != NULL) {
-            device_pages_keep_in_front(&g->device_pages, &s->sequence->lists[POOL_GLOBAL]);
+        if (s->sequence != NULL && !is_parked(s)) {
+            g->running[n_running++] = &s->sequence->lists[POOL_GLOBAL];
         }
     }
-    return device_pages_end(&g->device_pages, err);
+    return device_pages_arrange(&g->device_pages, &g->store.pools[POOL_GLOBAL], g->running,
+                                n_running, err);
+}
+
+error_code gpu_arrange(gpu_executor *g, const exec_item *items, size_t n_items, error_info *err) {
+    if (g->target == NULL) {
+        return arrange(g, err);
+    }
+    for (const exec_item *item = items; item < items + n_items; item++) {
+        if (item->sequence != NULL) {
+            device_sequence *s = gpu_device_sequence_of(g, item->sequence);
+            s->source =
+                item->source != NULL ? gpu_device_sequence_of(g->target, item->source) : NULL;
+            s->n_source_ended = s->source != NULL ? s->source->n_ended : 0;
+        }
+    }
+    TRY(arrange(g->target, err));
+    return arrange(g, err);
 }
 
 error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *err) {
@@ -61,6 +83,7 @@ error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *er
     device_sequence *s = gpu_device_sequence_of(g, NULL);
     TRY(state_sequence_create(&g->store, out, err));
     s->sequence = *out;
+    s->source = NULL;
     s->is_lost = false;
     s->n_saved = 0;
     s->latest = s->committed;
@@ -69,7 +92,9 @@ error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *er
 
 void gpu_sequence_destroy(executor *ex, exec_sequence *sequence) {
     if (sequence != NULL) {
-        gpu_device_sequence_of(gpu_of(ex), sequence)->sequence = NULL;
+        device_sequence *s = gpu_device_sequence_of(gpu_of(ex), sequence);
+        s->sequence = NULL;
+        s->n_ended++;
         state_sequence_destroy(&gpu_of(ex)->store, sequence);
     }
 }
@@ -245,7 +270,7 @@ error_code gpu_import(executor *ex, exec_sequence *sequence, const void *bytes, 
     const ledger_range entries = {sequence->n_tokens, sequence->n_tokens + n_entries};
     TRY(gpu_check_sequence(g, s, err));
     TRY(grow(g, sequence, entries.end, state_sequence_extend, err));
-    error_code code = gpu_arrange(g, err);
+    error_code code = arrange(g, err);
     if (code == ERROR_NONE) {
         code = transfer_global(g, list, entries, (uint8_t *)bytes, false, err);
     }

@@ -13,8 +13,12 @@
 #include "exec/ggml/device_pages.h"
 
 /* A live sequence's share of the devices. */
-typedef struct {
+typedef struct device_sequence {
     exec_sequence *sequence; /* NULL while it is free */
+    size_t n_ended;          /* sequences that have had this place */
+    /* For a drafter: the target's sequence that it last drafted for, and that one's `n_ended`. */
+    const struct device_sequence *source;
+    size_t n_source_ended;
     bool is_lost;
     size_t n_saved;              /* its length when the host's pages were last brought up to date */
     const exec_checkpoint *held; /* what its ring and its committed copy still equal, or NULL */
@@ -41,7 +45,8 @@ struct gpu_executor {
     size_t n_losses;
     device_sequence *device_sequences;
     uint32_t *device_page_lists;
-    batch_item *items; /* of the last step */
+    const page_list **running; /* [max_sequences], for an arrangement */
+    batch_item *items;         /* of the last step */
     size_t n_items;
     batch_result result;
 };
@@ -54,8 +59,9 @@ device_sequence *gpu_device_sequence_of(gpu_executor *g, const exec_sequence *se
 int32_t gpu_copy_row(const gpu_executor *g, const device_sequence *s, size_t copy);
 /* Takes note if the devices have lost their state, and fails if that was the sequence's. */
 MUST_USE error_code gpu_check_sequence(gpu_executor *g, const device_sequence *s, error_info *err);
-/* Moves the pages of all live sequences to the front. */
-MUST_USE error_code gpu_arrange(gpu_executor *g, error_info *err);
+/* Before a step with these items: brings the pages of each running sequence together. */
+MUST_USE error_code gpu_arrange(gpu_executor *g, const exec_item *items, size_t n_items,
+                                error_info *err);
 
 error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *err);
 void gpu_sequence_destroy(executor *ex, exec_sequence *sequence);

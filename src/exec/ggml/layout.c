@@ -3,7 +3,12 @@
 
 #include "base/mem.h"
 
-enum { MAX_SPARE_PAGES = 16, PAGES_PER_SPARE = 64 };
+enum {
+    MAX_SPARE_PAGES = 16,
+    PAGES_PER_SPARE = 64,
+    /* Cells are padded to a multiple of two units, or by at most this part when they are many. */
+    ROUNDING_SHARE = 32,
+};
 
 static const weight_type CACHE_TYPES[CACHE_TYPE_COUNT] = {
     [CACHE_F16] = WEIGHT_F16,   [CACHE_BF16] = WEIGHT_BF16, [CACHE_Q8_0] = WEIGHT_Q8_0,
@@ -13,6 +18,18 @@ static const weight_type CACHE_TYPES[CACHE_TYPE_COUNT] = {
 
 static bool is_quantised(const exec_limits *limits) {
     return limits->key_type > CACHE_BF16 || limits->value_type > CACHE_BF16;
+}
+
+size_t layout_round_cells(size_t n_cells) {
+    size_t unit = n_cells > CELL_UNIT ? 2 * CELL_UNIT : CELL_UNIT;
+    while (2 * unit * ROUNDING_SHARE <= n_cells) {
+        unit *= 2;
+    }
+    return size_round_up(n_cells, unit);
+}
+
+size_t layout_window_reach(const layout *l, size_t n_items) {
+    return n_items > MAX_ATTENTION_GROUPS ? l->n_rows[POOL_WINDOW] : l->ring_cells;
 }
 
 size_t layout_head_width(const layout *l, size_t cache) {

@@ -13,6 +13,8 @@ enum {
     /* Flash attention is fastest over a multiple of this many cells. */
     CELL_UNIT = 256,
     CACHE_BLOCK_VALUES = 32,
+    /* Each item of a step attends apart. With more items than this, neighbours attend together. */
+    MAX_ATTENTION_GROUPS = 8,
 };
 
 typedef struct {
@@ -62,6 +64,16 @@ static inline size_t layout_state_plane(const layout *l, size_t state) {
 
 static inline size_t layout_feature_plane(const layout *l) {
     return layout_state_plane(l, l->prog->n_states);
+}
+
+/* So many cells with their padding, which lets a graph last for many steps. */
+size_t layout_round_cells(size_t n_cells);
+/* The most cells of the window pool that one group of a step with so many items attends over. */
+size_t layout_window_reach(const layout *l, size_t n_items);
+
+/* Whether a backend may copy a layer's keys and values as f16, to attend over them. */
+static inline bool layout_expands_cache(const layout *l) {
+    return l->limits.key_type != CACHE_F16 || l->limits.value_type != CACHE_F16;
 }
 
 /* The width at which a head is kept: quantised ones are whole blocks. */

@@ -1,11 +1,10 @@
-/* test_device_pages.c: pages keep their contents as they change device pages, and move only when
- * they must.
- */
+/* test_device_pages.c: each sequence's pages lie together, keep their contents as they change
+ * device pages, and move only when they must. */
 #include "base/random.h"
 #include "exec/ggml/device_pages.h"
 #include "support/unit.h"
 
-enum { N_PAGES = 96, N_SPARE = 4 };
+enum { N_PAGES = 96, N_SPARE = 4, MAX_RUNNING = 4 };
 
 typedef struct {
     driver base;
@@ -36,35 +35,61 @@ static void start(rig *r) {
     assert_int_equal(device_pages_init(&r->t, &r->base, 0, &r->l, &err), ERROR_NONE);
 }
 
-/* Makes these pages the live ones, fills them, and returns the device pages that attention must
- * read. */
-static size_t use(rig *r, size_t *ids, size_t n_ids) {
-    const page_list list = {.end = n_ids, .ids = ids};
+typedef struct {
+    size_t ids[N_PAGES];
+    size_t count;
+} pages;
+
+static pages with_range(pages p, size_t begin, size_t end) {
+    while (begin < end) {
+        p.ids[p.count++] = begin++;
+    }
+    return p;
+}
+
+/* Makes these the running sequences, and fills their pages. */
+static void run(rig *r, pages *sequences, size_t n_sequences) {
+    page_list lists[MAX_RUNNING];
+    const page_list *running[MAX_RUNNING];
+    for (size_t i = 0; i < n_sequences; i++) {
+        lists[i] = (page_list){.end = sequences[i].count, .ids = sequences[i].ids};
+        running[i] = &lists[i];
+    }
     error_info err;
     r->n_moved = r->n_calls = 0;
-    device_pages_begin(&r->t, &(page_pool){0});
-    device_pages_keep_in_front(&r->t, &list);
-    assert_int_equal(device_pages_end(&r->t, &err), ERROR_NONE);
-    size_t n_device_pages = 0;
-    for (size_t i = 0; i < n_ids; i++) {
-        if (!r->t.is_filled[ids[i]]) {
-            r->contents[r->t.device_page_of[ids[i]]] = ids[i];
+    assert_ok(device_pages_arrange(&r->t, &(page_pool){0}, running, n_sequences, &err));
+    for (const pages *p = sequences; p < sequences + n_sequences; p++) {
+        for (const size_t *id = p->ids; id < p->ids + p->count; id++) {
+            if (!r->t.is_filled[*id]) {
+                r->contents[r->t.device_page_of[*id]] = *id;
+                r->t.is_filled[*id] = true;
+            }
         }
-        n_device_pages = size_max(n_device_pages, r->t.device_page_of[ids[i]] + 1);
     }
-    device_pages_set_filled(&r->t, &list, (ledger_range){0, n_ids}, true);
     for (size_t id = 0; id < N_PAGES; id++) {
         assert_true(!r->t.is_filled[id] || r->contents[r->t.device_page_of[id]] == id);
     }
-    return n_device_pages;
+}
+
+/* The device pages that attention must read. */
+static size_t reach(const rig *r, const pages *p) {
+    size_t begin = N_PAGES;
+    size_t end = 0;
+    for (const size_t *id = p->ids; id < p->ids + p->count; id++) {
+        begin = size_min(begin, r->t.device_page_of[*id]);
+        end = size_max(end, r->t.device_page_of[*id] + 1);
+    }
+    return end - size_min(begin, end);
+}
+
+static size_t padded(size_t n_pages) {
+    return layout_round_cells(n_pages * PAGE_CELLS) / PAGE_CELLS;
 }
 
 static size_t use_range(rig *r, size_t begin, size_t end) {
-    size_t ids[N_PAGES];
-    for (size_t i = begin; i < end; i++) {
-        ids[i - begin] = i;
-    }
-    return use(r, ids, end - begin);
+    pages p = with_range((pages){0}, begin, end);
+    run(r, &p, 1);
+    return reach(r, &p);
 }
 
 TEST(test_a_conversation_that_goes_on_moves_nothing) {
@@ -90,20 +115,77 @@ TEST(test_a_side_request_moves_only_its_own_size) {
     device_pages_free(&r.t);
 }
 
-TEST(test_random_pages_end_up_in_front_with_their_contents) {
+TEST(test_sequences_that_grow_in_turn_stay_apart_and_move_little) {
+    rig r;
+    start(&r);
+    pages sequences[3] = {0};
+    size_t n_moved = 0;
+    for (size_t id = 0; id < 72; id++) {
+        sequences[id % 3] = with_range(sequences[id % 3], id, id + 1);
+        run(&r, sequences, 3);
+        n_moved += r.n_moved;
+        for (size_t i = 0; i < 3; i++) {
+            assert_true(reach(&r, &sequences[i]) <= padded(sequences[i].count));
+        }
+    }
+    assert_true(n_moved <= 2 * 72);
+    device_pages_free(&r.t);
+}
+
+TEST(test_two_sequences_have_their_shared_pages_between_them) {
+    rig r;
+    start(&r);
+    const pages shared = with_range((pages){0}, 0, 16);
+    pages sequences[3] = {0};
+    sequences[0] = with_range(shared, 16, 32);
+    sequences[1] = with_range(sequences[1], 32, 56);
+    sequences[2] = with_range(shared, 56, 72);
+    run(&r, sequences, 1);
+    run(&r, sequences, 3);
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(reach(&r, &sequences[i]), sequences[i].count);
+    }
+    device_pages_free(&r.t);
+}
+
+/* Deals out some of the pages. A sequence may begin with pages of the one before it. */
+static bool deal(pages *sequences, size_t n_sequences, uint64_t *seed) {
+    const uint64_t rarity = 1 + random_next(seed) % 3;
+    const size_t first = random_next(seed) % N_PAGES;
+    bool is_shared = false;
+    for (size_t i = 0; i < n_sequences; i++) {
+        sequences[i] = (pages){0};
+        if (i > 0 && random_next(seed) % 4 == 0) {
+            sequences[i] = sequences[i - 1];
+            sequences[i].count = random_next(seed) % (sequences[i].count + 1);
+            is_shared = true;
+        }
+        for (size_t n = i; n < N_PAGES; n += n_sequences) {
+            if (random_next(seed) % rarity == 0) {
+                sequences[i].ids[sequences[i].count++] = (first + n) % N_PAGES;
+            }
+        }
+    }
+    return is_shared;
+}
+
+TEST(test_random_pages_come_together_with_their_contents_and_then_stay) {
     rig r;
     start(&r);
     uint64_t seed = 1;
     for (size_t round = 0; round < 2000; round++) {
-        size_t ids[N_PAGES];
-        size_t n_ids = 0;
-        const uint64_t rarity = 1 + random_next(&seed) % 6;
+        pages sequences[MAX_RUNNING];
+        const size_t n_sequences = 1 + random_next(&seed) % MAX_RUNNING;
+        const bool is_shared = deal(sequences, n_sequences, &seed);
         for (size_t id = 0; id < N_PAGES; id++) {
-            ids[n_ids] = id;
-            n_ids += random_next(&seed) % rarity == 0;
             r.t.is_filled[id] &= random_next(&seed) % 8 != 0;
         }
-        assert_true(use(&r, ids, n_ids) <= n_ids + n_ids / 16 + 1);
+        run(&r, sequences, n_sequences);
+        for (size_t i = 0; !is_shared && i < n_sequences; i++) {
+            assert_true(reach(&r, &sequences[i]) <= padded(sequences[i].count));
+        }
+        run(&r, sequences, n_sequences);
+        assert_int_equal(r.n_calls, 0);
     }
     device_pages_free(&r.t);
 }
@@ -112,7 +194,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_conversation_that_goes_on_moves_nothing),
         cmocka_unit_test(test_a_side_request_moves_only_its_own_size),
-        cmocka_unit_test(test_random_pages_end_up_in_front_with_their_contents),
+        cmocka_unit_test(test_sequences_that_grow_in_turn_stay_apart_and_move_little),
+        cmocka_unit_test(test_two_sequences_have_their_shared_pages_between_them),
+        cmocka_unit_test(test_random_pages_come_together_with_their_contents_and_then_stay),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,6 +7,7 @@ enum {
     NODES_PER_OP = 12,
     NODES_PER_LARGE_OP = 48,
     NODES_PER_RECURRENCE = 40,
+    NODES_PER_GROUP = 10,
 };
 
 static size_t count_live_bound(const program *prog) {
@@ -15,12 +16,14 @@ static size_t count_live_bound(const program *prog) {
 
 size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_recurrences) {
     const program *prog = net->l->prog;
+    const size_t n_groups = size_min(net->l->limits.max_sequences, MAX_ATTENTION_GROUPS);
     size_t n_nodes = 4 * count_live_bound(prog);
     for (const op *o = prog->ops + begin; o < prog->ops + end; o++) {
         n_nodes +=
             op_describe(o).is_row_op || o->kind == OP_MATMUL ? NODES_PER_OP : NODES_PER_LARGE_OP;
         n_nodes += o->kind == OP_ROUTE ? NODES_PER_LARGE_OP : 0;
         n_nodes += o->kind == OP_EXPERTS ? 2 * o->experts.n_used : 0;
+        n_nodes += o->kind == OP_ATTENTION ? NODES_PER_GROUP * n_groups : 0;
         n_nodes += o->kind == OP_DELTANET ? NODES_PER_RECURRENCE * n_recurrences : 0;
     }
     return n_nodes;

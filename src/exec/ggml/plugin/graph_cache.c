@@ -48,11 +48,7 @@ static bool set_largest(const network *net, pass_kind kind, size_t variant, step
         .offloads = variant == 1 && (net->offloads_experts || net->offloads_layers),
         .is_replay = is_replay,
     };
-    for (pool_kind pool_index = 0; pool_index < POOL_RECURRENT; pool_index++) {
-        p->shape.cells[false][pool_index].end = l->n_rows[pool_index];
-        p->shape.cells[true][pool_index].end =
-            net->target != NULL ? net->target->l->n_rows[pool_index] : 0;
-    }
+    attention_groups_set_largest(net, variant == 1, &p->shape);
     for (size_t i = 0; i < n_items; i++) {
         const size_t n_rows = i > 0 ? 1 : p->shape.n_rows - (n_items - 1);
         const int32_t tape_row = n_rows <= limits->max_step_logits ? 0 : NO_ROW;

@@ -6,11 +6,19 @@
 #pragma once
 #include "exec/ggml/plugin/network.h"
 
+/* Neighbouring rows of a step, which attend over the same cells. */
+typedef struct {
+    size_t n_rows;
+    ledger_range cells[2][POOL_RECURRENT]; /* its own, and its source's */
+} attention_group;
+
 /* All that a step's graphs depend on. Everything else reaches them as an input. */
 typedef struct {
     size_t pass;
     size_t n_rows, n_logits;
-    ledger_range cells[2][POOL_RECURRENT]; /* that attention reads: its own, and its source's */
+    attention_group groups[MAX_ATTENTION_GROUPS];
+    size_t n_groups;
+    size_t pads_groups; /* whether each repeats its last row, up to its `n_rows` */
     size_t n_recurrences;
     uint32_t takes_features, takes_inputs, offloads, is_replay;
 } step_shape;
@@ -21,8 +29,10 @@ typedef enum {
     INPUT_FEATURE_CELLS,
     INPUT_FEATURE_FLAGS, /* 1 for a row that takes a feature */
     INPUT_POSITIONS,
-    INPUT_CELLS, /* that rows are written to, in the pool `which` */
-    INPUT_MASK,  /* for the attention op `which` */
+    INPUT_CELLS,         /* that rows are written to, in the pool `which` */
+    INPUT_MASK,          /* `which` is the attention op * MAX_ATTENTION_GROUPS + the group */
+    INPUT_PADDED_ROWS,   /* for each row of the padded groups, the step's */
+    INPUT_UNPADDED_ROWS, /* and the reverse */
     INPUT_OUTPUT_ROWS,
 } input_kind;
 
@@ -46,7 +56,7 @@ typedef struct {
     handoff_place src, route, result;
 } segment;
 
-enum { MAX_GRAPH_INPUTS = 12 * GPU_MAX_DEVICES };
+enum { MAX_GRAPH_INPUTS = (12 + 4 * MAX_ATTENTION_GROUPS) * GPU_MAX_DEVICES };
 
 typedef struct {
     step_shape shape;
@@ -76,6 +86,12 @@ size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_r
 /* Builds a step's graphs from its shape. Where the network's areas do not exist yet, it only
  * measures. */
 void graph_build(const network *net, step_graphs *p);
+
+/* attention_groups.c. These set the groups of a shape that has all else. */
+void attention_groups_find(const network *net, const batch_item *items, size_t n_items,
+                           step_shape *shape);
+void attention_groups_set_largest(const network *net, bool are_several, step_shape *shape);
+ledger_range attention_group_items(const step_shape *shape, size_t group, size_t n_items);
 
 /* inputs.c */
 step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items);

@@ -4,47 +4,15 @@
 enum {
     MASK_SEES = 0,
     MASK_HIDES = 0xFC00, /* minus infinity */
-    /* A long context is rounded up by at most this part, so that its graphs last for many steps. */
-    ROUNDING_SHARE = 32,
     /* Weights in host memory go to a GPU for a step with this many rows... */
     OFFLOAD_ROWS = 32,
     /* ...and experts, once each has this many to work on. */
     OFFLOAD_ROWS_PER_EXPERT = 8,
 };
 
-static size_t round_cells(size_t n_cells, size_t n_most) {
-    size_t unit = CELL_UNIT;
-    while (2 * unit * ROUNDING_SHARE <= n_cells) {
-        unit *= 2;
-    }
-    return size_min(size_round_up(n_cells, unit), n_most);
-}
-
-static void widen_to_map(const layout *l, const cell_map *map, ledger_range cells[POOL_RECURRENT]) {
-    if (map->n_entries == 0) {
-        return;
-    }
-    size_t n_device_pages = 0;
-    for (size_t i = 0; i * PAGE_CELLS < map->n_entries; i++) {
-        n_device_pages = size_max(n_device_pages, map->device_pages[i] + 1);
-    }
-    if (l->row_bytes[POOL_GLOBAL] > 0) {
-        cells[POOL_GLOBAL].end =
-            size_max(cells[POOL_GLOBAL].end,
-                     round_cells(n_device_pages * PAGE_CELLS, l->n_rows[POOL_GLOBAL]));
-    }
-    if (l->row_bytes[POOL_WINDOW] > 0) {
-        ledger_range *window = &cells[POOL_WINDOW];
-        const size_t begin = map->ring * l->ring_cells;
-        window->begin = window->end > 0 ? size_min(window->begin, begin) : begin;
-        window->end = size_max(window->end, begin + round_cells(map->n_entries, l->ring_cells));
-    }
-}
-
-static bool has_op(const program *prog, const pass *running, op_kind kind, bool reads_source) {
+static bool has_op(const program *prog, const pass *running, op_kind kind) {
     for (const op *o = prog->ops + running->op_begin; o < prog->ops + running->op_end; o++) {
-        if (o->kind == kind &&
-            (kind != OP_ATTENTION || o->attention.reads_source == reads_source)) {
+        if (o->kind == kind) {
             return true;
         }
     }
@@ -65,20 +33,16 @@ static bool is_worth_offloading(const network *net, size_t n_rows) {
 step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items) {
     const program *prog = net->l->prog;
     const pass *running = &prog->passes[items->item.pass];
-    const bool takes_any = net->target != NULL && has_op(prog, running, OP_INPUT, false);
-    const bool reads_source = net->target != NULL && has_op(prog, running, OP_ATTENTION, true);
+    const bool takes_any = net->target != NULL && has_op(prog, running, OP_INPUT);
     step_shape shape = {.pass = items->item.pass};
-    shape.n_recurrences = has_op(prog, running, OP_DELTANET, false) ? n_items : 0;
+    shape.n_recurrences = has_op(prog, running, OP_DELTANET) ? n_items : 0;
     for (const batch_item *b = items; b < items + n_items; b++) {
         shape.n_rows += ledger_range_count(b->item.rows);
         shape.n_logits += b->item.n_logits;
         shape.takes_inputs |= takes_any && b->item.inputs != NULL;
         shape.takes_features |= takes_any && b->item.inputs == NULL;
-        widen_to_map(net->l, &b->own, shape.cells[false]);
-        if (reads_source) {
-            widen_to_map(net->target->l, &b->source, shape.cells[true]);
-        }
     }
+    attention_groups_find(net, items, n_items, &shape);
     shape.offloads = is_worth_offloading(net, shape.n_rows);
     return shape;
 }
@@ -128,11 +92,11 @@ static ledger_range seen_entries(const op *o, size_t window, const batch_item *b
 }
 
 /* Each row but an item's first is the one before it, with its two ends moved. */
-static void mask_row(const network *net, const step_graphs *p, const op *o, const batch_item *b,
+static void mask_row(const network *net, const attention_group *g, const op *o, const batch_item *b,
                      size_t row, uint16_t *out) {
     const kv_shape *cache = program_cache_of(net->l->prog, o);
     const bool is_source = o->attention.reads_source;
-    const ledger_range cells = p->shape.cells[is_source][state_pool_of(cache)];
+    const ledger_range cells = g->cells[is_source][state_pool_of(cache)];
     const size_t width = ledger_range_count(cells);
     const mask_columns m = {is_source ? net->target->l : net->l, is_source ? &b->source : &b->own,
                             state_pool_of(cache), cells.begin};
@@ -150,9 +114,46 @@ static void mask_row(const network *net, const step_graphs *p, const op *o, cons
     paint(&m, (ledger_range){before.end, seen.end}, MASK_SEES, out);
 }
 
+static void fill_mask(const network *net, const step_shape *shape, const graph_input *in,
+                      const batch_item *items, size_t n_items, uint16_t *out) {
+    const op *o = &net->l->prog->ops[in->which / MAX_ATTENTION_GROUPS];
+    const size_t group = in->which % MAX_ATTENTION_GROUPS;
+    const ledger_range members = attention_group_items(shape, group, n_items);
+    const size_t width = (size_t)in->values->ne[0];
+    size_t at = 0;
+    for (const batch_item *b = items + members.begin; b < items + members.end; b++) {
+        for (size_t row = 0; row < ledger_range_count(b->item.rows); row++) {
+            mask_row(net, &shape->groups[group], o, b, row, out + at++ * width);
+        }
+    }
+    for (; at < shape->groups[group].n_rows; at++) {
+        memcpy(out + at * width, out + (at - 1) * width, width * sizeof *out);
+    }
+}
+
+static void fill_padding(const step_shape *shape, input_kind kind, const batch_item *items,
+                         size_t n_items, int32_t *out) {
+    size_t first = 0;
+    size_t first_padded = 0;
+    for (size_t group = 0; group < shape->n_groups; group++) {
+        const ledger_range members = attention_group_items(shape, group, n_items);
+        size_t n_rows = 0;
+        for (size_t i = members.begin; i < members.end; i++) {
+            n_rows += ledger_range_count(items[i].item.rows);
+        }
+        const size_t n_padded = shape->groups[group].n_rows;
+        for (size_t row = 0; row < (kind == INPUT_PADDED_ROWS ? n_padded : n_rows); row++) {
+            *out++ = (int32_t)(kind == INPUT_PADDED_ROWS ? first + size_min(row, n_rows - 1)
+                                                         : first_padded + row);
+        }
+        first += n_rows;
+        first_padded += n_padded;
+    }
+}
+
 /* Row `row` of an item, which is row `at` of the step. */
-static void fill_row(const network *net, const step_graphs *p, const graph_input *in,
-                     const batch_item *b, size_t row, size_t at, void *out) {
+static void fill_row(const network *net, const graph_input *in, const batch_item *b, size_t row,
+                     size_t at, void *out) {
     const exec_item *item = &b->item;
     const size_t width = (size_t)in->values->ne[0];
     switch (in->kind) {
@@ -178,18 +179,23 @@ static void fill_row(const network *net, const step_graphs *p, const graph_input
     case INPUT_POSITIONS:
         ((int32_t *)out)[at] = (int32_t)ledger_position(item->rows.begin + row);
         break;
-    case INPUT_CELLS:
+    default:
+        ASSERT(in->kind == INPUT_CELLS);
         ((int64_t *)out)[at] =
             (int64_t)cell_of(net->l, &b->own, (pool_kind)in->which, item->rows.begin + row);
-        break;
-    default:
-        ASSERT(in->kind == INPUT_MASK);
-        mask_row(net, p, &net->l->prog->ops[in->which], b, row, (uint16_t *)out + at * width);
     }
 }
 
 static void fill(const network *net, const step_graphs *p, const graph_input *in,
                  const batch_item *items, size_t n_items, void *out) {
+    if (in->kind == INPUT_MASK) {
+        fill_mask(net, &p->shape, in, items, n_items, out);
+        return;
+    }
+    if (in->kind == INPUT_PADDED_ROWS || in->kind == INPUT_UNPADDED_ROWS) {
+        fill_padding(&p->shape, in->kind, items, n_items, out);
+        return;
+    }
     size_t first = 0;
     int32_t *next_output = out;
     for (const batch_item *b = items; b < items + n_items; b++) {
@@ -197,7 +203,7 @@ static void fill(const network *net, const step_graphs *p, const graph_input *in
         const size_t end = n_rows - b->item.n_ignored;
         for (size_t row = 0; row < n_rows; row++) {
             if (in->kind != INPUT_OUTPUT_ROWS) {
-                fill_row(net, p, in, b, row, first + row, out);
+                fill_row(net, in, b, row, first + row, out);
             } else if (row >= end - b->item.n_logits && row < end) {
                 *next_output++ = (int32_t)(first + row);
             }

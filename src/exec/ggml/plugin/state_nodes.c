@@ -9,6 +9,7 @@
 static const float UNIT_LENGTH_EPSILON = 1e-6f;
 
 enum { RAW, DECAY, STRENGTH };
+enum { VIEW_ALIGNMENT_BYTES = 256 };
 
 /* Spreads a head's few large values over all of them. It is its own inverse. */
 static tensor *rotate(const builder *b, tensor *heads, weight_type type) {
@@ -84,6 +85,62 @@ static size_t first_with_same_mask(const builder *b, const op *o) {
     }
 }
 
+/* `heads` are [width, heads, rows]. */
+static tensor *pick_rows(builder *b, tensor *heads, input_kind rows, int64_t n_rows) {
+    tensor *flat =
+        ggml_reshape_2d(b->ctx, builder_dense(b, heads), heads->ne[0] * heads->ne[1], heads->ne[2]);
+    flat = ggml_get_rows(b->ctx, flat, builder_input(b, rows, 0, GGML_TYPE_I32, n_rows, 1));
+    return ggml_reshape_3d(b->ctx, flat, heads->ne[0], heads->ne[1], n_rows);
+}
+
+static tensor *attend_group(builder *b, const network *owner, size_t group, tensor *q) {
+    const op *o = builder_op(b);
+    const size_t first = layout_cache_plane(o->attention.cache);
+    const ledger_range cells =
+        b->p->shape.groups[group].cells[o->attention.reads_source][owner->l->planes[first].pool];
+    tensor *mask =
+        builder_input(b, INPUT_MASK, first_with_same_mask(b, o) * MAX_ATTENTION_GROUPS + group,
+                      GGML_TYPE_F16, (int64_t)ledger_range_count(cells), q->ne[2]);
+    tensor *keys = view_heads(b, owner->planes[first], (size_t)q->ne[0], cells);
+    tensor *values = view_heads(b, owner->planes[first + 1], (size_t)q->ne[0], cells);
+    tensor *mixed = ggml_flash_attn_ext(b->ctx, ggml_permute(b->ctx, q, 0, 2, 1, 3), keys, values,
+                                        mask, o->attention.scale, 0, 0);
+    ggml_flash_attn_ext_add_sinks(mixed, builder_weight(b, o->attention.sinks));
+    sum_in_floats(mixed);
+    return mixed;
+}
+
+/* Each group over its own cells. */
+static tensor *attend(builder *b, const network *owner, tensor *q) {
+    const step_shape *shape = &b->p->shape;
+    if (shape->n_groups == 1) {
+        return attend_group(b, owner, 0, q);
+    }
+    if (shape->pads_groups) {
+        size_t n_padded = 0;
+        for (size_t group = 0; group < shape->n_groups; group++) {
+            n_padded += shape->groups[group].n_rows;
+        }
+        q = pick_rows(b, q, INPUT_PADDED_ROWS, (int64_t)n_padded);
+    }
+    tensor *joined = NULL;
+    for (size_t group = 0, offset_bytes = 0; group < shape->n_groups; group++) {
+        const size_t n_rows = shape->groups[group].n_rows;
+        tensor *own = ggml_view_3d(b->ctx, q, q->ne[0], q->ne[1], (int64_t)n_rows, q->nb[1],
+                                   q->nb[2], offset_bytes);
+        own = offset_bytes % VIEW_ALIGNMENT_BYTES == 0 ? own : ggml_cont(b->ctx, own);
+        offset_bytes += n_rows * q->nb[2];
+        tensor *mixed = attend_group(b, owner, group, own);
+        if (joined != NULL) {
+            joined = ggml_concat(b->ctx, joined, mixed, 2);
+        } else {
+            /* A result may own an f16 copy of the cells, of which there is room for one. */
+            joined = layout_expands_cache(owner->l) ? ggml_cont(b->ctx, mixed) : mixed;
+        }
+    }
+    return shape->pads_groups ? pick_rows(b, joined, INPUT_UNPADDED_ROWS, b->n_rows) : joined;
+}
+
 void build_attention(builder *b) {
     const op *o = builder_op(b);
     const network *owner = o->attention.reads_source ? b->net->target : b->net;
@@ -104,16 +161,7 @@ void build_attention(builder *b) {
     if (q == NULL) {
         return;
     }
-    const ledger_range cells = b->p->shape.cells[o->attention.reads_source][planes->pool];
-    tensor *mask = builder_input(b, INPUT_MASK, first_with_same_mask(b, o), GGML_TYPE_F16,
-                                 (int64_t)ledger_range_count(cells), b->n_rows);
-    tensor *mixed = ggml_flash_attn_ext(b->ctx, ggml_permute(b->ctx, q, 0, 2, 1, 3),
-                                        view_heads(b, owner->planes[first], kept_width, cells),
-                                        view_heads(b, owner->planes[first + 1], kept_width, cells),
-                                        mask, o->attention.scale, 0, 0);
-    ggml_flash_attn_ext_add_sinks(mixed, builder_weight(b, o->attention.sinks));
-    sum_in_floats(mixed);
-    mixed = rotate(b, mixed, planes[1].type);
+    tensor *mixed = rotate(b, attend(b, owner, q), planes[1].type);
     if (kept_width > width) {
         mixed = ggml_view_3d(b->ctx, mixed, (int64_t)width, mixed->ne[1], b->n_rows, mixed->nb[1],
                              mixed->nb[2], 0);
