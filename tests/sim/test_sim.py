@@ -1,18 +1,9 @@
 """The simulator's short run. docs/internals/testing.md describes it."""
 
-import json
-import subprocess
-
 import pytest
-from support.places import tool
+from support.exactness import simulate
 from support.tiny_drafters import tiny_drafter
 from support.tiny_models import tiny_model
-
-
-def simulate(*args):
-    result = subprocess.run([tool("sim_tool"), *map(str, args)], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
 
 
 def test_the_fake_executor_meets_every_kind_of_event():

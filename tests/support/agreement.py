@@ -8,7 +8,7 @@ import numpy as np
 
 from support.model_tools import run, tensors_of
 from support.places import llama_cpp
-from support.tiny_models import TRAINING_TEXT
+from support.tiny_models import TRAINING_TEXT, model_class
 
 TINY_IDS = np.random.default_rng(0).integers(0, 512, 300)
 
@@ -27,9 +27,11 @@ def assert_agree(ours, reference, label, limit=5e-3, pick=np.max):
 
 def transformers_logits(folder, ids):
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoConfig
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = model_class(AutoConfig.from_pretrained(folder)).from_pretrained(
+        folder, dtype=torch.float32
+    )
     with torch.no_grad():
         return model(torch.tensor(np.array([ids], np.int64))).logits[0].numpy()
 

@@ -169,6 +169,13 @@ MODELS = {
 }
 
 
+def all_models():
+    """With those of support/models, which are built of the pieces above."""
+    from support.models import fixed_models
+
+    return MODELS | fixed_models()
+
+
 def _bytes(name, count):
     return np.frombuffer(hashlib.shake_256(name.encode()).digest(count), np.uint8)
 
@@ -198,9 +205,10 @@ def _blocks(name, shape, kind):
 
 def write_model(architecture, path, block_type=None):
     """With `block_type`, the matrices that read the residual are random blocks of that type."""
-    keys, shapes, layers = MODELS[architecture]
+    keys, shapes, layers = all_models()[architecture]
     writer = gguf.GGUFWriter(path, architecture)
     add = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
+    add |= {bool: writer.add_bool, list: writer.add_array}
     for key, value in (COMMON_KEYS | {"block_count": len(layers)} | keys).items():
         add[type(value)](f"{architecture}.{key}", value)
     for index, layer in enumerate(layers):

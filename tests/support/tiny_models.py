@@ -23,9 +23,11 @@ These have experts, recurrent layers (qwen35, qwen3next) or a window of WINDOW_T
     gemma4e     E2B's form: an input for each layer, and layers that share keys and values
     gptoss      sinks, YaRN, experts with biases, transposed and interleaved
 
-To make them by hand: `python tests/support/tiny_models.py KIND...`
+support/models has more kinds. To make any by hand:
+`PYTHONPATH=tests python tests/support/tiny_models.py KIND...`
 """
 
+import copy
 import fcntl
 import hashlib
 import json
@@ -57,7 +59,7 @@ Nothing that was written there was ever changed; mistakes were corrected by anot
 """
 
 
-def _decoder(width, n_heads, n_kv_heads, hidden_width, **settings):
+def decoder_settings(width, n_heads, n_kv_heads, hidden_width, **settings):
     return {
         "hidden_size": width,
         "num_attention_heads": n_heads,
@@ -148,39 +150,54 @@ _GPT_OSS = {
 
 # kind: model_type, dtype, settings
 _RECIPES = {
-    "llama": ("llama", "float32", _decoder(256, 4, 2, 512, tie_word_embeddings=True)),
+    "llama": ("llama", "float32", decoder_settings(256, 4, 2, 512, tie_word_embeddings=True)),
     "llama3": (
         "llama",
         "bfloat16",
-        _decoder(128, 4, 2, 160, rope_parameters=_LLAMA3_ROPE, **_BIASES),
+        decoder_settings(128, 4, 2, 160, rope_parameters=_LLAMA3_ROPE, **_BIASES),
     ),
     "mistral": (
         "mistral",
         "float16",
-        _decoder(96, 4, 2, 128, head_dim=32, sliding_window=None, rope_parameters=_LINEAR_ROPE),
+        decoder_settings(
+            96, 4, 2, 128, head_dim=32, sliding_window=None, rope_parameters=_LINEAR_ROPE
+        ),
     ),
     "qwen2": (
         "qwen2",
         "float32",
-        _decoder(96, 6, 2, 160, vocab_size=N_TOKENS + 21, rope_parameters=_YARN_ROPE),
+        decoder_settings(96, 6, 2, 160, vocab_size=N_TOKENS + 21, rope_parameters=_YARN_ROPE),
     ),
-    "qwen3": ("qwen3", "float32", _decoder(64, 3, 1, 96, head_dim=64, tie_word_embeddings=True)),
+    "qwen3": (
+        "qwen3",
+        "float32",
+        decoder_settings(64, 3, 1, 96, head_dim=64, tie_word_embeddings=True),
+    ),
     "gpt2": ("gpt2", "float32", {"n_embd": 96, "n_head": 4, "n_layer": 2, "n_positions": 2048}),
-    "qwen3moe": ("qwen3_moe", "float32", _decoder(64, 4, 2, 96, norm_topk_prob=True, **_EXPERTS)),
-    "qwen35": ("qwen3_5_text", "float32", _decoder(64, 2, 1, 96, **_HYBRID)),
+    "qwen3moe": (
+        "qwen3_moe",
+        "float32",
+        decoder_settings(64, 4, 2, 96, norm_topk_prob=True, **_EXPERTS),
+    ),
+    "qwen35": ("qwen3_5_text", "float32", decoder_settings(64, 2, 1, 96, **_HYBRID)),
     "qwen35moe": (
         "qwen3_5_moe_text",
         "bfloat16",
-        _decoder(64, 4, 2, 96, **_HYBRID | _SHARED_EXPERT | {"linear_num_value_heads": 6}),
+        decoder_settings(64, 4, 2, 96, **_HYBRID | _SHARED_EXPERT | {"linear_num_value_heads": 6}),
     ),
-    "qwen3next": ("qwen3_next", "float32", _decoder(64, 4, 2, 96, **_HYBRID, **_SHARED_EXPERT)),
-    "gemma3": ("gemma3_text", "float32", _decoder(64, 2, 1, 96, **_GEMMA3)),
-    "gemma4": ("gemma4_text", "float32", _decoder(64, 4, 2, 96, **_GEMMA4)),
-    "gemma4moe": ("gemma4_text", "float32", _decoder(64, 4, 2, 96, **_GEMMA4_EXPERTS)),
-    "gemma4e": ("gemma4_text", "float32", _decoder(64, 4, 2, 96, **_GEMMA4_EDGE)),
-    "gptoss": ("gpt_oss", "float32", _decoder(64, 4, 2, 96, **_GPT_OSS)),
+    "qwen3next": (
+        "qwen3_next",
+        "float32",
+        decoder_settings(64, 4, 2, 96, **_HYBRID, **_SHARED_EXPERT),
+    ),
+    "gemma3": ("gemma3_text", "float32", decoder_settings(64, 2, 1, 96, **_GEMMA3)),
+    "gemma4": ("gemma4_text", "float32", decoder_settings(64, 4, 2, 96, **_GEMMA4)),
+    "gemma4moe": ("gemma4_text", "float32", decoder_settings(64, 4, 2, 96, **_GEMMA4_EXPERTS)),
+    "gemma4e": ("gemma4_text", "float32", decoder_settings(64, 4, 2, 96, **_GEMMA4_EDGE)),
+    "gptoss": ("gpt_oss", "float32", decoder_settings(64, 4, 2, 96, **_GPT_OSS)),
 }
 KINDS = list(_RECIPES)
+_TRAINED_BUFFERS = ("layer_scalar", "e_score_correction_bias")
 
 
 def _save_tokenizer(folder):
@@ -212,7 +229,7 @@ def _randomise(model, width):
     """transformers starts with unit norms, zero biases and flat attention, which hide mistakes."""
     import torch
 
-    scalars = [item for item in model.named_buffers() if item[0].endswith("layer_scalar")]
+    scalars = [item for item in model.named_buffers() if item[0].endswith(_TRAINED_BUFFERS)]
     for name, parameter in [*model.named_parameters(), *scalars]:
         generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
         noise = torch.randn(parameter.shape, generator=generator)
@@ -242,26 +259,52 @@ def _use_old_config(folder):
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
 
-def _make(kind, folder):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+def model_class(config):
+    import transformers
 
-    model_type, dtype, settings = _RECIPES[kind]
+    takes_images = hasattr(config, "vision_config")
+    return getattr(transformers, f"AutoModelFor{'ImageTextToText' if takes_images else 'CausalLM'}")
+
+
+def _make(kind, folder, model_type, dtype, settings, adjust=None, finish=None):
+    import torch
+    from transformers import AutoConfig
+
     common = {"vocab_size": N_TOKENS, "bos_token_id": 0, "eos_token_id": 2}
-    config = AutoConfig.for_model(model_type, **{**common, **settings})
-    model = AutoModelForCausalLM.from_config(config)
-    _randomise(model, config.hidden_size)
+    if "text_config" in settings:
+        settings = settings | {"text_config": common | settings["text_config"]}
+    else:
+        settings = common | settings
+    config = AutoConfig.for_model(model_type, **copy.deepcopy(settings))
+    model = model_class(config).from_config(config)
+    _randomise(model, config.get_text_config().hidden_size)
+    if adjust is not None:
+        adjust(model)
     shard_size = "300KB" if kind == "llama3" else "1GB"
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
     _save_tokenizer(folder)
     if kind == "mistral":
         _use_old_config(folder)
+    if finish is not None:
+        finish(folder)
+
+
+def _find_recipe(kind):
+    """The arguments of _make, and the files that they come from."""
+    if kind in _RECIPES:
+        return _RECIPES[kind], [Path(__file__)]
+    from support import models
+
+    tiny = models.tiny_kinds()[kind]
+    recipe = (tiny.model_type, tiny.dtype, tiny.settings, tiny.adjust, tiny.finish)
+    return recipe, [Path(__file__), models.source_of(kind)]
 
 
 def tiny_model(kind):
-    """The folder of one of KINDS. It is shared, so copy it before changing it."""
+    """The folder of a kind. It is shared, so copy it before changing it."""
     source = Path(__file__).resolve()
-    version = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
+    recipe, files = _find_recipe(kind)
+    version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
     cache = Path(os.environ.get("LOCKSTEP_TINY_MODELS", source.parents[2] / "build" / "tiny"))
     folder = cache / version / f"tiny-{kind}"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -270,7 +313,7 @@ def tiny_model(kind):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
-            _make(kind, partial)
+            _make(kind, partial, *recipe)
             partial.rename(folder)
     return folder
 

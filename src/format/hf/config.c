@@ -64,6 +64,9 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
         const size_t usual = 4 * hf_get_count(&in, in.config, "n_embd", 0);
         hf_put_count(&in, "feed_forward_length", hf_get_count(&in, in.config, "n_inner", usual));
     }
+    if (in.family->import != NULL) {
+        in.family->import(&in);
+    }
     TRY(in.code);
     *out = model;
     return ERROR_NONE;

@@ -82,6 +82,8 @@ typedef enum {
     HF_DRAFTER = 1 << 12,    /* it has no tokenizer, and may lack an embedding and a head */
 } hf_trait;
 
+typedef struct hf_import hf_import;
+
 struct hf_family {
     const char *model_type;   /* it may also end in "_text" */
     const char *architecture; /* a family's file leaves it out: the table fills it in */
@@ -91,6 +93,7 @@ struct hf_family {
     const hf_names *tensors, *layer_tensors; /* looked up before the layout's */
     unsigned traits;
     const char *defaults; /* transformers' own, as JSON, for settings that a file may omit */
+    void (*import)(hf_import *in); /* adds or replaces keys, once the usual ones are there */
 };
 
 /* Values of a setting that names the activation. */

@@ -3,13 +3,13 @@
 #pragma once
 #include "format/hf/config.h"
 
-typedef struct {
+struct hf_import {
     model_file *file;
     const hf_family *family;
     value config;
     error_code code;
     error_info *err;
-} hf_import;
+};
 
 /* The message reads "<setting> is <found>, which is <verdict>". */
 void hf_refuse(hf_import *in, error_code code, const char *setting, value found,

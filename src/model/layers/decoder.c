@@ -51,7 +51,7 @@ static void emit_usual_branches(decoder *d, size_t layer) {
     decoder_emit_midpoint(d, layer);
     const char *norm = d->style->feed_forward_norm;
     decoder_emit_norm(d, layer, norm != NULL ? norm : "ffn_norm", into(d->normed), d->residual);
-    feed_forward_emit(d, layer);
+    feed_forward_emit(d, layer, added_to(d->residual));
 }
 
 void decoder_emit_branches(decoder *d, size_t layer) {

@@ -154,5 +154,5 @@ void feed_forward_emit_dense(const decoder *d, size_t layer, destination to);
 /* Returns the scores, which are in the scratch buffer. The route goes after them and a gate. */
 operand feed_forward_emit_router(const decoder *d, size_t layer, operand src);
 void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to);
-/* Adds to the residual the kind that the style names. */
-void feed_forward_emit(const decoder *d, size_t layer);
+/* The kind that the style names. A gated shared expert overwrites branch 0. */
+void feed_forward_emit(const decoder *d, size_t layer, destination to);

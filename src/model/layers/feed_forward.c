@@ -122,29 +122,29 @@ static void emit_shared(const decoder *d, size_t layer, destination to) {
 
 /* The ops are in the order that takes the fewest stages: the gate is made beside the scores, and
  * applied beside the next norm. */
-static void emit_shared_and_routed(const decoder *d, size_t layer, operand scores) {
+static void emit_shared_and_routed(const decoder *d, size_t layer, operand scores, destination to) {
     const operand gate = decoder_scratch_after(d, scores, 1);
     decoder_emit_matmul(d, layer, "ffn_gate_inp_shexp", into(gate), d->normed);
     const operand result = decoder_branch(d, 0);
     emit_shared(d, layer, into(result));
-    feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
+    feed_forward_emit_experts(d, layer, scores, to);
     builder_emit(d->b, (op){OP_GATE, result, gate, .gate = ACTIVATION_SIGMOID});
-    decoder_emit_add(d, d->residual, result);
+    decoder_emit_add(d, to.dst, result);
 }
 
-void feed_forward_emit(const decoder *d, size_t layer) {
+void feed_forward_emit(const decoder *d, size_t layer, destination to) {
     if (!d->style->experts ||
         layer < builder_count_or_zero(d->b, "leading_dense_block_count", NO_LAYER)) {
-        feed_forward_emit_dense(d, layer, added_to(d->residual));
+        feed_forward_emit_dense(d, layer, to);
         return;
     }
     const operand scores = feed_forward_emit_router(d, layer, d->normed);
     if (d->style->shared_expert) {
-        emit_shared_and_routed(d, layer, scores);
+        emit_shared_and_routed(d, layer, scores, to);
         return;
     }
-    feed_forward_emit_experts(d, layer, scores, added_to(d->residual));
+    feed_forward_emit_experts(d, layer, scores, to);
     if (builder_peek(d->b, layer, SHARED.down) != NULL) {
-        emit_shared(d, layer, added_to(d->residual));
+        emit_shared(d, layer, added_to(to.dst));
     }
 }

@@ -12,7 +12,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from support.fixed_models import MODELS, N_VOCAB, write_model
+from support.fixed_models import MODELS, N_VOCAB, all_models, write_model
+from support.models import fixed_models
 from support.places import tool
 
 PARTS = ["logits", "span", "checkpoint"]
@@ -26,6 +27,7 @@ BLOCK_TYPES = [
 # segment of attention.
 CASES = [
     *[(name, "F32", cache, cache, 70) for name in MODELS for cache in CACHE_TYPES],
+    *[(name, "F32", cache, cache, 70) for name in fixed_models() for cache in ("f16", "q8_0")],
     *[("qwen3moe", recipe, "f16", "f16", 70) for recipe in RECIPES],
     *[("qwen3", kind, "f16", "f16", 70) for kind in BLOCK_TYPES],
     ("gpt-oss", "Q8_0", "f16", "f16", 1100),
@@ -88,4 +90,4 @@ def test_every_family_has_recorded_bits(tmp_path):
     writer.close()
     refusal = run_tool(tmp_path, "unknown.gguf", "-", "f16", "f16", 1).stderr
     supported = refusal.split("is not supported, only ")[1].strip().split(", ")
-    assert sorted(supported) == sorted(MODELS), "add a model to tests/support/fixed_models.py"
+    assert sorted(supported) == sorted(all_models()), "add a model to tests/support/models"

@@ -23,7 +23,7 @@ def edit_header(path, change):
 @pytest.mark.parametrize(
     ("kind", "settings", "cause"),
     [
-        ("llama", {"model_type": "mixtral"}, 'model_type "mixtral" is not supported'),
+        ("llama", {"model_type": "falcon"}, 'model_type "falcon" is not supported'),
         ("llama", {"model_type": ...}, "model_type is missing"),
         ("llama", {"hidden_size": ...}, "hidden_size is missing"),
         ("llama", {"num_attention_heads": 0}, "num_attention_heads is 0"),

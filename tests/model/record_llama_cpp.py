@@ -1,0 +1,94 @@
+"""Records what the current llama.cpp makes of the tiny models in support/models.
+
+    PYTHONPATH=tests python tests/model/record_llama_cpp.py LLAMA_CPP_SOURCE [KIND...]
+
+It needs that source's converter, and the `llama_cpp` package of the same release. That takes its
+libraries from LLAMA_CPP_LIB_PATH, if it is set. A record holds llama.cpp's logits for our
+conversion of the folder and for its own, and all in which its own differs from ours. So the tests
+can make that file again without the converter.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+from support.agreement import TINY_IDS, distance
+from support.model_tools import convert, logits, tensors_of
+from support.models import KEPT_LOGITS, RECORDS, tiny_kinds
+from support.tiny_models import tiny_model
+
+# The tiny tokenizer is none that the converter knows, and has no part in the logits.
+CONVERT = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import convert_hf_to_gguf
+from conversion import base
+
+base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+base.TextModel._set_vocab_glm = base.TextModel._set_vocab_gpt2
+for folder, out in zip(sys.argv[2::2], sys.argv[3::2]):
+    sys.argv = ["", folder, "--outtype", "f32", "--outfile", out]
+    convert_hf_to_gguf.main()
+"""
+
+
+def their_logits(path):
+    from llama_cpp import Llama
+
+    f32 = int(gguf.GGMLQuantizationType.F32)
+    from_file = dict.fromkeys(["yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow"], -1)
+    options = {"n_threads": 1, "n_threads_batch": 1, "type_k": f32, "type_v": f32, **from_file}
+    model = Llama(str(path), logits_all=True, verbose="-v" in sys.argv, **options)
+    model.eval(TINY_IDS.tolist())
+    return np.array(model.scores[: len(TINY_IDS)])
+
+
+def keys_of(path):
+    fields = gguf.GGUFReader(path).fields
+    architecture = fields["general.architecture"].contents()
+    return {"general.architecture": architecture} | {
+        name: (field.contents(), *map(int, field.types))
+        for name, field in fields.items()
+        if name.startswith(f"{architecture}.")
+    }
+
+
+def record(kind, ours, theirs):
+    own = {name: tensor.data for name, tensor in tensors_of(ours).items()}
+    other = {name: tensor.data for name, tensor in tensors_of(theirs).items()}
+    differing = {
+        name: data
+        for name, data in other.items()
+        if name not in own or own[name].shape != data.shape or not np.allclose(own[name], data)
+    }
+    results = {"ours": their_logits(ours), "theirs": their_logits(theirs)}
+    for (name, result), path in zip(results.items(), (ours, theirs), strict=True):
+        found = distance(logits(path, TINY_IDS), result, np.median)
+        print(f"{kind}, {name}: the median row is {found:.1e} from llama.cpp's")
+    out = RECORDS / f"{kind}.npz"
+    np.savez_compressed(
+        out,
+        layout=json.dumps({"keys": keys_of(theirs), "tensors": sorted(other)}).encode(),
+        **{name: result[KEPT_LOGITS].astype(np.float16) for name, result in results.items()},
+        **differing,
+    )
+    print(f"{out.name}: {out.stat().st_size} bytes; tensors that differ: {sorted(differing)}")
+
+
+def main():
+    source, *kinds = (argument for argument in sys.argv[1:] if argument != "-v")
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {kind: Path(scratch) / f"{kind}.gguf" for kind in kinds or tiny_kinds()}
+        pairs = [str(path) for kind, out in files.items() for path in (tiny_model(kind), out)]
+        done = subprocess.run([sys.executable, "-c", CONVERT, source, *pairs], capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()[-3000:]
+        for kind, theirs in files.items():
+            record(kind, convert(tiny_model(kind), theirs.with_suffix(".ours"), "F32"), theirs)
+
+
+if __name__ == "__main__":
+    main()
