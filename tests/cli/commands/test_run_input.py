@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import termios
+import time
 
 import pytest
 from minimal_model import model_path
@@ -15,6 +16,7 @@ from support.places import LOCKSTEP
 from support.server import TIMEOUT_SECONDS
 
 UP, LEFT, HOME, DELETE = "\x1b[A", "\x1b[D", "\x01", "\x1b[3~"
+PROMPT = r"\n> $"
 TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
 # The server's error is the one way to see a prompt's text.
 SHOWING = (
@@ -40,10 +42,18 @@ class Terminal:
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
         )
-        self.type("")
+        self.read(PROMPT)
 
-    def type(self, keys, until=r"\n> $"):
+    def type(self, keys, until=PROMPT):
+        # libedit shows its prompt before it takes over the terminal, which would edit earlier keys.
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while self.is_restored():
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
         os.write(self.end, keys.encode())
+        return self.read(until)
+
+    def read(self, until):
         shown = b""
         while not re.search(until.encode(), shown):
             assert select.select([self.end], [], [], TIMEOUT_SECONDS)[0], shown
