@@ -202,6 +202,17 @@ automaton_state automaton_step_token(automaton *a, automaton_state from, uint32_
     return finish(a);
 }
 
+automaton_state automaton_step_item(automaton *a, automaton_state from, size_t index) {
+    if (!automaton_can_work(a)) {
+        return STATE_DEAD;
+    }
+    if (!a->is_in_closure) {
+        const item *it = item_sets_begin(&a->sets, a->set_of[from]) + index;
+        closure_add(a->closure, (item){a->g->code[it->at].next, it->context, it->count});
+    }
+    return finish(a);
+}
+
 bool automaton_accepts(const automaton *a, automaton_state state) {
     return state != STATE_DEAD && automaton_item(a, state, 0)->op == GRAMMAR_ACCEPT;
 }

@@ -55,6 +55,8 @@ static inline automaton_state automaton_step(automaton *a, automaton_state from,
  * Negated literals count only with `is_wildcard_ok`. */
 automaton_state automaton_step_token(automaton *a, automaton_state from, uint32_t token,
                                      bool is_wildcard_ok, automaton_state spelled);
+/* Where one item of `from` alone leads, once it has matched. */
+automaton_state automaton_step_item(automaton *a, automaton_state from, size_t index);
 
 bool automaton_accepts(const automaton *a, automaton_state state);
 /* The instructions that wait in a state: its items' places in the code. */

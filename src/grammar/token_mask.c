@@ -187,11 +187,16 @@ void token_mask_fill(automaton *a, const token_index *index, automaton_state sta
     for (; done->n_items < n_items; done->n_items++, done->n_words = 0) {
         const grammar_instruction *in = automaton_item(a, state, done->n_items);
         if (in->op == GRAMMAR_TOKEN || in->op == GRAMMAR_NOT_TOKEN) {
+            done->leads_on =
+                done->leads_on || automaton_step_item(a, state, done->n_items) != STATE_DEAD;
+        }
+        if (done->leads_on) {
             add_literal(a, index, in, &done->n_words, mask);
         }
         if (is_stopped(a)) {
             return;
         }
+        done->leads_on = false;
     }
     for (; done->n_ends < index->n_ends; done->n_ends++) {
         if (token_mask_step(a, index, state, index->ends[done->n_ends]) != STATE_DEAD) {

@@ -13,6 +13,7 @@ typedef struct {
     bool has_begun;
     size_t n_slices, n_nodes; /* the second, of the next slice */
     size_t n_items, n_words;  /* likewise */
+    bool leads_on;            /* the next item is a literal, and no guard ends it at once */
     size_t n_ends;
 } mask_progress;
 
