@@ -27,7 +27,7 @@ ORDER = {
     "server": "generate monitor api",
     "server/api": "openai responses anthropic llama",
     "cli": "flags load commands",
-    "cli/commands": "bench launch",
+    "cli/commands": "bench check launch",
 }
 PUBLIC_HEADER = "lockstep.h"  # it stands alone, so any folder may use its types
 ISO_HEADERS = [

@@ -18,7 +18,8 @@ static bool is_server(const command *c) {
 
 static log_level level_of(const command *c, const flags *f) {
     const bool has_verbosity =
-        (c->id & (COMMAND_SERVE | COMMAND_LAUNCH | COMMAND_RUN)) != 0 && f->verbosity >= 0;
+        (c->id & (COMMAND_SERVE | COMMAND_LAUNCH | COMMAND_CHECK | COMMAND_RUN)) != 0 &&
+        f->verbosity >= 0;
     if (f->quiet || f->verbose) {
         return f->quiet ? LOG_ERROR : LOG_DEBUG;
     }

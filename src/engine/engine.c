@@ -285,6 +285,10 @@ value engine_metadata(const ls_engine *engine) {
     return engine->parts.metadata;
 }
 
+const struct driver *engine_devices(const ls_engine *engine) {
+    return engine->parts.devices;
+}
+
 ls_status ls_tokenize(const ls_engine *engine, const char *text, size_t n_bytes, ls_token **tokens,
                       size_t *n_tokens, ls_error *error) {
     const encode_options options = {.add_special = true, .parse_special = true};

@@ -34,11 +34,12 @@ class Device:
         """For the tools that use support/env_devices.h."""
         return self.plugin | {"TEST_DEVICES": self.name}
 
-    def run(self, name, *args, **env):
+    def run(self, name, *args, may_fall_back=False, **env):
         command = [tool(name), *map(str, args)]
         env = os.environ | self.env | env
         result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, result.stderr[-3000:]
+        assert may_fall_back or "slow path:" not in result.stderr, result.stderr[-3000:]
         return json.loads(result.stdout)
 
     def twin(self, model, quant="-", types=("f16", "f16"), n_steps=None, **env):

@@ -6,7 +6,7 @@
 typedef error_code command_main(arena *mem, const flags *f, error_info *err);
 
 command_main serve_main, launch_main, run_main, bench_main, convert_main, perplexity_main;
-command_main worker_main, devices_main, completions_main, manual_main;
+command_main check_main, worker_main, devices_main, completions_main, manual_main;
 
 typedef struct {
     const char *name;

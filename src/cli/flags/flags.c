@@ -8,7 +8,7 @@
 #include "cli/flags/words.h"
 #include "hub/url.h"
 
-enum { SERVES = COMMAND_SERVE | COMMAND_LAUNCH };
+enum { SERVES = COMMAND_SERVE | COMMAND_LAUNCH | COMMAND_CHECK };
 /* Those that get llama.cpp's command lines. */
 enum { TAKES_FOREIGN_FLAGS = SERVES | COMMAND_RUN | COMMAND_BENCH | COMMAND_PERPLEXITY };
 

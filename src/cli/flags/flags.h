@@ -16,6 +16,7 @@ typedef enum {
     COMMAND_COMPLETIONS = 64,
     COMMAND_MANUAL = 128,
     COMMAND_LAUNCH = 256,
+    COMMAND_CHECK = 512,
 } command_id;
 
 enum { FLAG_AUTO = -1, FLAG_ALL = -2 }; /* what those words are, where a number may be one */

@@ -12,7 +12,8 @@
 
 enum {
     LAUNCH = COMMAND_LAUNCH,
-    SERVE = COMMAND_SERVE | LAUNCH, /* which may start a server */
+    /* `launch` may start a server, and `check` tries the flags of one. */
+    SERVE = COMMAND_SERVE | LAUNCH | COMMAND_CHECK,
     RUN = COMMAND_RUN,
     BENCH = COMMAND_BENCH,
     CONVERT = COMMAND_CONVERT,
@@ -61,7 +62,7 @@ const flag flag_table[] = {
     HEADING("Server"),
     {"--host", "ADDRESS", SERVE | WORKER, FLAG_TEXT, AT(host), "127.0.0.1",
      .help = "the address to listen on", ENV("HOST")},
-    {"--port", "N", COMMAND_SERVE, FLAG_INT, AT(port), "8080",
+    {"--port", "N", COMMAND_SERVE | COMMAND_CHECK, FLAG_INT, AT(port), "8080",
      "the port; 0 picks a free one", RANGE(0, UINT16_MAX), ENV("PORT")},
     {"--port", "N", LAUNCH, FLAG_INT, AT(port), "8080",
      "where to look for a running server; 0: nowhere", RANGE(0, UINT16_MAX), ENV("PORT")},

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support.places import LOCKSTEP
 
-COMMANDS = ["serve", "launch", "run", "bench", "convert", "perplexity", "worker"]
+COMMANDS = ["serve", "launch", "run", "bench", "check", "convert", "perplexity", "worker"]
 
 
 def flags_in(text):
