@@ -32,6 +32,7 @@ def _run(pair, prompt, n_tokens, depth, variables, status):
         command, input=ids, capture_output=True, env=os.environ | variables, timeout=120
     )
     assert result.returncode == status, result.stderr.decode(errors="replace")[-3000:]
+    assert b"slow path:" not in result.stderr, result.stderr.decode(errors="replace")[-3000:]
     return result
 
 

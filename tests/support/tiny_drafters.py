@@ -106,7 +106,7 @@ def _decoder(target, model_type, n_layers):
         "num_hidden_layers": n_layers,
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
-        "head_dim": 16,
+        "head_dim": 128 if "has_real_heads" in target else 16,
         "max_position_embeddings": 262144,
         "rms_norm_eps": 1e-6,
         "rope_theta": 50000.0,
@@ -121,7 +121,7 @@ def _deepspec_decoder(target, n_layers, gemma):
         rope = {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}
         del config["rope_theta"]
         config |= {
-            "global_head_dim": 32,
+            "global_head_dim": 512 if "has_real_heads" in target else 32,
             "attention_k_eq_v": True,
             "num_global_key_value_heads": 1,
             "hidden_size_per_layer_input": 0,
@@ -337,7 +337,8 @@ def tiny_drafter(kind, target):
     """The folders are shared, so copy them before changing them."""
     target_folder = tiny_model(target)
     if kind == "model":
-        return Pair(target_folder, tiny_model("qwen3" if target != "qwen3" else "qwen2"))
+        other = "qwen3" if target != "qwen3" else "qwen2"
+        return Pair(target_folder, tiny_model(other + "-real" * target.endswith("-real")))
     version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
     folder = target_folder.parent / f"drafters-{version}" / f"{target}-{kind}"
     folder.parent.mkdir(exist_ok=True)

@@ -23,6 +23,8 @@ These have experts, recurrent layers (qwen35, qwen3next) or a window of WINDOW_T
     gemma4e     E2B's form: an input for each layer, and layers that share keys and values
     gptoss      sinks, YaRN, experts with biases, transposed and interleaved
 
+KIND-real has heads as wide as the published models', since GPUs have kernels only for those.
+
 support/models has more kinds. To make any by hand:
 `PYTHONPATH=tests python tests/support/tiny_models.py KIND...`
 """
@@ -86,6 +88,7 @@ _YARN_ROPE = {
     "factor": 4.0,
     "original_max_position_embeddings": CONTEXT_TOKENS // 4,
 }
+_IS_REAL = {"has_real_heads": True}  # for the drafters
 _BIASES = {"attention_bias": True, "mlp_bias": True}
 _HYBRID = {
     "num_hidden_layers": 3,
@@ -197,6 +200,20 @@ _RECIPES = {
     "gptoss": ("gpt_oss", "float32", decoder_settings(64, 4, 2, 96, **_GPT_OSS)),
 }
 KINDS = list(_RECIPES)
+
+_REAL_HYBRID = {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+# By model_type. The others' heads are 128 wide.
+_REAL_HEADS = {
+    "gpt2": {"n_embd": 128, "n_head": 2},
+    "gpt_oss": {"head_dim": 64},
+    "gemma3_text": {"head_dim": 256, "query_pre_attn_scalar": 256},
+    "gemma4_text": {"head_dim": 256, "global_head_dim": 512},
+    **dict.fromkeys(["qwen3_5_text", "qwen3_5_moe_text", "qwen3_next"], _REAL_HYBRID),
+}
+_RECIPES |= {
+    f"{kind}-real": (name, dtype, settings | _REAL_HEADS.get(name, {"head_dim": 128}) | _IS_REAL)
+    for kind, (name, dtype, settings) in _RECIPES.items()
+}
 _TRAINED_BUFFERS = ("layer_scalar", "e_score_correction_bias")
 
 
@@ -242,7 +259,8 @@ def _randomise(model, width):
         elif "gate_up_proj" in name and model.config.model_type == "gpt_oss":
             parameter.data = 4 * noise / width**0.5  # enough to reach the clamps
         elif name.endswith("q_norm.weight") and model.config.model_type == "gemma4_text":
-            parameter.data = 0.2 + 0.06 * noise  # its scores are not scaled otherwise
+            softening = min(1, (64 / len(noise)) ** 0.5)  # its scores are not scaled otherwise
+            parameter.data = (0.2 + 0.06 * noise) * softening
         elif parameter.ndim == 1:
             # Some families store a norm's weight less one.
             is_less_one = "norm" in name and not parameter.any()

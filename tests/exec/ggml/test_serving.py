@@ -58,7 +58,7 @@ def converse(server, turns):
 
 @pytest.mark.heavy
 def test_gemma4_with_dflash_and_small_caches_over_several_turns(device):
-    pair = tiny_drafter("dflash", "gemma4")
+    pair = tiny_drafter("dflash", "gemma4-real")
     args = ["-m", pair.target, "-md", pair.drafter, "-ctk", "q5_0", "-ctv", "q4_1", "-c", 4096]
     args += ["--spec-type", "draft-dflash", "--no-spec-dm-adaptive", "-t", 1]
     ids = np.random.RandomState(0).randint(3, 500, 1500).tolist()

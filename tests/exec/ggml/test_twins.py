@@ -38,6 +38,10 @@ DRAFTERS = {
 }
 
 
+def real_model(kind):
+    return tiny_model(f"{kind}-real")
+
+
 def check(report, tolerance, has_experts=True):
     assert report["ninth_decile" if has_experts else "worst"] < tolerance, report
 
@@ -47,19 +51,19 @@ def test_every_family(device, kind):
     has_experts = "moe" in kind or kind in ("qwen3next", "gptoss")
     is_rounded = kind in BF16_KINDS or (kind in F16_KINDS and device.name != "CPU")
     tolerance = ROUNDED_TOLERANCE if is_rounded else FLOAT_TOLERANCE
-    check(device.twin(tiny_model(kind)), tolerance, has_experts)
+    check(device.twin(real_model(kind)), tolerance, has_experts)
 
 
 @pytest.mark.parametrize("quant", few_of(["Q4_K_M", "Q8_0", "Q4_0", "Q5_K_M", "F16"], ["Q4_K_M"]))
 def test_weight_types(device, quant):
-    check(device.twin(tiny_model("llama"), quant), ROUNDED_TOLERANCE, has_experts=False)
+    check(device.twin(real_model("llama"), quant), ROUNDED_TOLERANCE, has_experts=False)
 
 
 @pytest.mark.parametrize("types", CACHE_TOLERANCES, ids="-".join)
 @pytest.mark.parametrize("kind", few_of(["gemma4", "gpt2", "llama"], ["gemma4"]))
 def test_cache_types(device, kind, types):
     sensitivity = 1.5 if kind == "llama" else 1  # at every width, and on every device
-    check(device.twin(tiny_model(kind), types=types), sensitivity * CACHE_TOLERANCES[types])
+    check(device.twin(real_model(kind), types=types), sensitivity * CACHE_TOLERANCES[types])
 
 
 def test_a_quantised_head_that_is_not_whole_blocks(host):
@@ -68,7 +72,7 @@ def test_a_quantised_head_that_is_not_whole_blocks(host):
 
 @pytest.mark.parametrize("kind", ["qwen3next", "gemma4moe", pytest.param("gptoss", marks=WIDE)])
 def test_experts_on_the_native_kernels(device, kind):
-    report = device.twin(tiny_model(kind), TEST_EXPERT_LAYERS="99")
+    report = device.twin(real_model(kind), TEST_EXPERT_LAYERS="99")
     assert "native experts" in report["executor"]
     check(report, FLOAT_TOLERANCE)
 
@@ -79,7 +83,7 @@ def test_layers_and_matrices_on_the_host(device, kind):
     if device.name == "CPU":
         pytest.skip("it needs a second device")
     overrides = {"TEST_OVERRIDES": r"blk\.[15]\.(attn_q|ffn_up)=CPU"}
-    report = device.twin(tiny_model(kind), n_steps=12, TEST_LAYERS="2", **overrides)
+    report = device.twin(real_model(kind), n_steps=12, TEST_LAYERS="2", **overrides)
     assert report["executor"].startswith(f"ggml ({device.name}, CPU")
     check(report, FLOAT_TOLERANCE)
 
@@ -95,7 +99,7 @@ def drafts_on_both(device, monkeypatch, pair, prompt, n_tokens):
     "kind", few_of(DRAFTERS, ["model", "mtp", "assistant", "dflash-window", "dspark", "eagle3"])
 )
 def test_every_drafter_proposes_the_same(device, monkeypatch, kind):
-    pair = tiny_drafter(kind, DRAFTERS[kind])
+    pair = tiny_drafter(kind, f"{DRAFTERS[kind]}-real")
     wanted, got = drafts_on_both(device, monkeypatch, pair, range(10, 80), 5)
     # After a near tie the two go separate ways, so compare up to the first draft that differs.
     drafts = [[token for one in run.rounds for token in one["drafts"]] for run in (wanted, got)]
@@ -115,5 +119,5 @@ def test_trained_drafts_are_accepted_alike(device, monkeypatch, kind):
 @pytest.mark.parametrize("kind", ["qwen35", pytest.param("gemma3", marks=WIDE)])
 def test_the_simulator(device, kind):
     n_steps = 5000 if IS_WIDE else 1500
-    tally = device.run("sim_tool", "--model", tiny_model(kind), "--seed", 3, "--steps", n_steps)
+    tally = device.run("sim_tool", "--model", real_model(kind), "--seed", 3, "--steps", n_steps)
     assert tally["memory_hits"] > 0 and tally["ram_hits"] + tally["disk_hits"] > 0
