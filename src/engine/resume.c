@@ -2,6 +2,7 @@
  * sequence that resumes at n has the spans of [0, n) and the checkpoint that absorbed n. */
 #include "engine/resume.h"
 
+#include "cache/tree/checkpoint_price.h"
 #include "engine/miss.h"
 
 enum {
@@ -30,7 +31,9 @@ void resume_pass_place(scheduler *s, ls_request *r) {
     if (r->next_place < r->places.count && next->n_entries <= n_computed) {
         r->next_place++;
         resume_keep(s, r, next->kind);
-    } else if (request_is_decoding(r) && n_computed >= r->n_shared + REPLY_INTERVAL_TOKENS &&
+    } else if (request_is_decoding(r) &&
+               n_computed >=
+                   r->n_shared + checkpoint_price_interval(s->ex, REPLY_INTERVAL_TOKENS) &&
                prefix_tree_checkpoint_room(s->tree) > 0) {
         resume_keep(s, r, PLACE_INTERVAL);
     }
@@ -159,6 +162,7 @@ static void find_places(scheduler *s, ls_request *r, size_t n_shared) {
     r->n_awaited = SIZE_MAX;
     if (query.n_room > 0) {
         checkpoint_places_find(&query, &r->places);
+        checkpoint_price_thin(s->ex, &query, &r->places);
     }
     while (r->next_place < r->places.count &&
            r->places.items[r->next_place].n_entries <= query.n_resumed) {

@@ -185,8 +185,9 @@ struct executor {
     exec_limits limits;
     size_t n_vocab;
     bool needs_checkpoints;
-    bool abandons_steps; /* it asks `cancelled` all through a step, and not only before it */
-    size_t entry_bytes;  /* of a span, exported; may be 0 */
+    bool copies_checkpoints; /* from a device: a snapshot costs what is new in it since the last */
+    bool abandons_steps;     /* it asks `cancelled` all through a step, and not only before it */
+    size_t entry_bytes;      /* of a span, exported; may be 0 */
     /* Names all but the model that exported state depends on: "cpu numerics 1, f16, f16". */
     const char *state_format;
     /* Names the drafter whose features that state holds. Zero until its creator sets it. */

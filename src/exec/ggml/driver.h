@@ -36,6 +36,12 @@ static inline size_t cell_of(const layout *l, const cell_map *map, pool_kind kin
                : (size_t)map->device_pages[index / PAGE_CELLS] * PAGE_CELLS + index % PAGE_CELLS;
 }
 
+typedef struct {
+    pool_kind pool;
+    ledger_range rows;
+    uint8_t *bytes; /* in host memory: [rows][the pool's row_bytes] */
+} row_run;
+
 /* Rows of the recurrent pool, which are never the same, and of the tape. */
 typedef struct {
     int32_t n_rows;
@@ -75,11 +81,12 @@ typedef struct {
     error_code (*replay)(driver *d, size_t net, recurrence kept, error_info *err);
     /* Copies cells of the global pool to others that they do not overlap. */
     error_code (*move)(driver *d, size_t net, ledger_range from, size_t to, error_info *err);
-    /* `bytes` are [rows][the pool's row_bytes]. */
-    error_code (*read)(driver *d, size_t net, pool_kind kind, ledger_range rows, void *bytes,
-                       error_info *err);
-    error_code (*write)(driver *d, size_t net, pool_kind kind, ledger_range rows, const void *bytes,
-                        error_info *err);
+    /* Runs are within layout_max_runs and layout_transfer_bytes. A read may return at once: its
+     * bytes have arrived after finish_read, or after the network's next read, write or run. That
+     * run must not write the rows. */
+    error_code (*read)(driver *d, size_t net, const row_run *runs, size_t n_runs, error_info *err);
+    void (*finish_read)(driver *d, size_t net);
+    error_code (*write)(driver *d, size_t net, const row_run *runs, size_t n_runs, error_info *err);
     /* Asks each remote device for a sign of life. */
     void (*ping)(driver *d);
     /* NULL in a driver that cannot lose its devices. Otherwise, how often it has: every row of

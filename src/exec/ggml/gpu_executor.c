@@ -26,6 +26,7 @@ static void destroy(executor *ex) {
     mem_free(g->device_sequences);
     mem_free(g->device_page_lists);
     mem_free(g->running);
+    mem_free(g->runs);
     mem_free(g->items);
     mem_free(g);
 }
@@ -245,7 +246,7 @@ error_code gpu_executor_plan(const layout *l, const layout *target, size_t host,
     state_measure(&store, &sizes);
     sizes.state_bytes = load.state_bytes + (l->limits.checkpoint_bytes > 0 ? sizes.state_bytes : 0);
     sizes.weights_bytes += load.weights_bytes;
-    sizes.scratch_bytes += load.scratch_bytes +
+    sizes.scratch_bytes += load.scratch_bytes + layout_transfer_bytes(l) +
                            l->limits.max_step_logits * prog->logits.width * sizeof(float) +
                            l->limits.max_step_rows * l->n_rows[POOL_GLOBAL] * sizeof(uint16_t);
     for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {
@@ -283,16 +284,18 @@ static error_code fill(gpu_executor *g, const program *prog, const op_place *pla
     TRY(layout_create(prog, limits, places, target, &g->l, err));
     g->store = layout_plan_store(g->l);
     g->base.needs_checkpoints = state_needs_checkpoints(&g->store);
+    g->base.copies_checkpoints = g->base.needs_checkpoints;
     g->base.entry_bytes = g->l->row_bytes[POOL_GLOBAL];
     write_names(g);
 
     const size_t n_device_pages = g->l->n_pages + (target != NULL ? target->n_pages : 0);
     g->device_sequences = mem_alloc(limits->max_sequences, sizeof *g->device_sequences);
     g->running = mem_alloc(limits->max_sequences, sizeof *g->running);
+    g->runs = mem_alloc(layout_max_runs(g->l), sizeof *g->runs);
     g->items = mem_alloc(limits->max_sequences, sizeof *g->items);
     g->device_page_lists =
         mem_alloc(limits->max_sequences, n_device_pages * sizeof *g->device_page_lists);
-    if (g->device_sequences == NULL || g->running == NULL || g->items == NULL ||
+    if (g->device_sequences == NULL || g->running == NULL || g->runs == NULL || g->items == NULL ||
         g->device_page_lists == NULL) {
         return error_memory(err);
     }

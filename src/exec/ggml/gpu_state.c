@@ -90,7 +90,17 @@ error_code gpu_sequence_create(executor *ex, exec_sequence **out, error_info *er
     return ERROR_NONE;
 }
 
+/* Before the host reads a snapshot's pages, and before they or their rows can get other uses. */
+static void finish_snapshot(gpu_executor *g) {
+    g->devices->verbs->finish_read(g->devices, g->net);
+    g->arriving = NULL;
+    g->arriving_from = NULL;
+}
+
 void gpu_sequence_destroy(executor *ex, exec_sequence *sequence) {
+    if (sequence != NULL && sequence == gpu_of(ex)->arriving_from) {
+        finish_snapshot(gpu_of(ex));
+    }
     if (sequence != NULL) {
         device_sequence *s = gpu_device_sequence_of(gpu_of(ex), sequence);
         s->sequence = NULL;
@@ -158,21 +168,22 @@ error_code gpu_span_capture(executor *ex, exec_sequence *sequence, ledger_range 
     return state_span_capture(&g->store, sequence, range, out, err);
 }
 
-static error_code transfer(gpu_executor *g, pool_kind kind, ledger_range rows, uint8_t *bytes,
-                           bool to_host, error_info *err) {
+static error_code transfer(gpu_executor *g, const row_run *runs, size_t n_runs, bool to_host,
+                           error_info *err) {
     const driver_verbs *verbs = g->devices->verbs;
-    return to_host ? verbs->read(g->devices, g->net, kind, rows, bytes, err)
-                   : verbs->write(g->devices, g->net, kind, rows, bytes, err);
+    return (to_host ? verbs->read : verbs->write)(g->devices, g->net, runs, n_runs, err);
 }
 
 static error_code transfer_global(gpu_executor *g, const page_list *list, ledger_range entries,
                                   uint8_t *bytes, bool to_host, error_info *err) {
     while (entries.begin < entries.end && g->base.entry_bytes > 0) {
-        const ledger_range cells = device_pages_run(&g->device_pages, list, entries);
-        TRY(transfer(g, POOL_GLOBAL, cells, bytes, to_host, err));
-        entries.begin += ledger_range_count(cells);
-        bytes += ledger_range_count(cells) * g->base.entry_bytes;
+        const ledger_range part = {entries.begin, size_min(entries.end, entries.begin + CELL_UNIT)};
+        const row_run run = {POOL_GLOBAL, device_pages_run(&g->device_pages, list, part), bytes};
+        TRY(transfer(g, &run, 1, to_host, err));
+        entries.begin += ledger_range_count(run.rows);
+        bytes += ledger_range_count(run.rows) * g->base.entry_bytes;
     }
+    finish_snapshot(g); /* and with it the last of these reads */
     return ERROR_NONE;
 }
 
@@ -193,20 +204,23 @@ static error_code transfer_sequence(gpu_executor *g, const device_sequence *s, s
     const page_list *lists = s->sequence->lists;
     const ledger_range window = state_window_entries(&g->store, s->sequence->n_tokens);
     const cell_map ring = {.ring = (size_t)(s - g->device_sequences)};
+    size_t n_runs = 0;
     for (size_t begin = size_max(window.begin, n_skipped); begin < window.end;) {
         const size_t n_entries = ledger_range_count(page_part(begin, window.end));
         const size_t cell = cell_of(g->l, &ring, POOL_WINDOW, begin);
-        TRY(transfer(g, POOL_WINDOW, (ledger_range){cell, cell + n_entries},
-                     window_address(&g->store, &lists[POOL_WINDOW], begin), to_host, err));
+        g->runs[n_runs++] = (row_run){POOL_WINDOW,
+                                      {cell, cell + n_entries},
+                                      window_address(&g->store, &lists[POOL_WINDOW], begin)};
         begin += n_entries;
     }
-    if (g->l->prog->n_states == 0) {
-        return ERROR_NONE;
+    if (g->l->prog->n_states > 0) {
+        const size_t row = (size_t)gpu_copy_row(g, s, s->committed);
+        g->runs[n_runs++] =
+            (row_run){POOL_RECURRENT,
+                      {row, row + 1},
+                      pages_address(&g->store.pools[POOL_RECURRENT], &lists[POOL_RECURRENT], 0)};
     }
-    const size_t row = (size_t)gpu_copy_row(g, s, s->committed);
-    return transfer(g, POOL_RECURRENT, (ledger_range){row, row + 1},
-                    pages_address(&g->store.pools[POOL_RECURRENT], &lists[POOL_RECURRENT], 0),
-                    to_host, err);
+    return transfer(g, g->runs, n_runs, to_host, err);
 }
 
 error_code gpu_restore(executor *ex, exec_sequence *sequence, const exec_checkpoint *checkpoint,
@@ -214,6 +228,7 @@ error_code gpu_restore(executor *ex, exec_sequence *sequence, const exec_checkpo
     gpu_executor *g = gpu_of(ex);
     device_sequence *s = gpu_device_sequence_of(g, sequence);
     TRY(gpu_check_sequence(g, s, err));
+    finish_snapshot(g);
     state_sequence_restore(&g->store, sequence, checkpoint);
     s->n_saved = sequence->n_tokens;
     if (s->held != checkpoint) {
@@ -231,6 +246,7 @@ error_code gpu_snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint *
     TRY(gpu_check_sequence(g, s, err));
     exec_checkpoint *checkpoint = NULL;
     TRY(state_checkpoint_create(&g->store, sequence, sequence->n_tokens, &checkpoint, err));
+    finish_snapshot(g);
     const error_code code = s->n_saved < sequence->n_tokens
                                 ? transfer_sequence(g, s, s->n_saved, true, err)
                                 : ERROR_NONE;
@@ -239,7 +255,8 @@ error_code gpu_snapshot(executor *ex, exec_sequence *sequence, exec_checkpoint *
         return code;
     }
     s->n_saved = sequence->n_tokens;
-    s->held = *out = checkpoint;
+    s->held = g->arriving = *out = checkpoint;
+    g->arriving_from = sequence;
     return ERROR_NONE;
 }
 
@@ -248,6 +265,9 @@ void gpu_checkpoint_release(executor *ex, exec_checkpoint *checkpoint) {
     for (device_sequence *s = g->device_sequences;
          s < g->device_sequences + ex->limits.max_sequences; s++) {
         s->held = s->held == checkpoint ? NULL : s->held;
+    }
+    if (checkpoint != NULL && checkpoint == g->arriving) {
+        finish_snapshot(g);
     }
     state_checkpoint_release(&g->store, checkpoint);
 }
@@ -303,6 +323,7 @@ static void copy_checkpoint(const state_store *store, const exec_checkpoint *che
 }
 
 void gpu_checkpoint_export(executor *ex, const exec_checkpoint *checkpoint, void *bytes) {
+    finish_snapshot(gpu_of(ex));
     copy_checkpoint(&gpu_of(ex)->store, checkpoint, bytes, true);
 }
 

@@ -7,8 +7,8 @@
  *   window      in the sequence's ring on the devices
  *   recurrent   in one of the sequence's copies on the devices
  *
- * The store's window and recurrent pages are host memory. A snapshot brings them up to date and
- * pins them, and a restore sends them back. */
+ * The store's window and recurrent pages are host memory. A snapshot pins them and starts to bring
+ * them up to date, which goes on beside the next step. A restore sends them back. */
 #pragma once
 #include "exec/ggml/device_pages.h"
 
@@ -46,7 +46,11 @@ struct gpu_executor {
     device_sequence *device_sequences;
     uint32_t *device_page_lists;
     const page_list **running; /* [max_sequences], for an arrangement */
-    batch_item *items;         /* of the last step */
+    row_run *runs;             /* for a transfer */
+    /* The last snapshot and its sequence, while its pages may still be on their way; or NULL. */
+    const exec_checkpoint *arriving;
+    const exec_sequence *arriving_from;
+    batch_item *items; /* of the last step */
     size_t n_items;
     batch_result result;
 };

@@ -180,37 +180,50 @@ static error_code move(driver *d, size_t net, ledger_range from, size_t to, erro
     return make_call(d, (call){CALL_MOVE, net, .rows = from, .to = to}, err);
 }
 
+static size_t run_bytes(const layout *l, const row_run *r) {
+    return ledger_range_count(r->rows) * l->row_bytes[r->pool];
+}
+
 /* In parts, which keeps the shared memory that is ever touched small. */
-static error_code transfer(isolated *s, call asked, uint8_t *bytes, error_info *err) {
-    const size_t row_bytes = s->layouts[asked.net]->row_bytes[asked.pool];
-    const size_t end = asked.rows.end;
-    asked.data = part(s, 0);
-    for (; asked.rows.begin < end; asked.rows.begin = asked.rows.end) {
-        asked.rows.end = size_min(end, asked.rows.begin + size_div_up(TRANSFER_BYTES, row_bytes));
-        const size_t n_bytes = ledger_range_count(asked.rows) * row_bytes;
+static error_code transfer(isolated *s, call asked, const row_run *runs, size_t n_runs,
+                           error_info *err) {
+    const layout *l = s->layouts[asked.net];
+    for (; n_runs > 0; runs += asked.n_items, n_runs -= asked.n_items) {
         TRY(begin_call(s, err));
-        if (asked.kind == CALL_WRITE) {
-            memcpy(asked.data, bytes, n_bytes);
+        uint8_t *next = part(s, 0);
+        row_run *copies = asked.data = (row_run *)share(&next, runs, n_runs * sizeof *runs);
+        const uint8_t *limit = next + TRANSFER_BYTES;
+        for (asked.n_items = 0; asked.n_items < n_runs && next < limit; asked.n_items++) {
+            row_run *r = &copies[asked.n_items];
+            r->bytes = asked.kind == CALL_WRITE ? memcpy(next, r->bytes, run_bytes(l, r)) : next;
+            next += run_bytes(l, r);
         }
+        /* Not `copies`, which a new child's load would overwrite. */
+        const uint8_t *arrived = copies->bytes;
         TRY(end_call(s, asked, err));
-        if (asked.kind == CALL_READ) {
-            memcpy(bytes, asked.data, n_bytes);
-            TRY(health(&s->base, err)); /* a new child's load would have overwritten them */
+        for (const row_run *r = runs; asked.kind == CALL_READ && r < runs + asked.n_items; r++) {
+            memcpy(r->bytes, arrived, run_bytes(l, r));
+            arrived += run_bytes(l, r);
         }
-        bytes += n_bytes;
+        TRY(health(&s->base, err));
     }
     return ERROR_NONE;
 }
 
-static error_code read_rows(driver *d, size_t net, pool_kind kind, ledger_range rows, void *bytes,
+static error_code read_rows(driver *d, size_t net, const row_run *runs, size_t n_runs,
                             error_info *err) {
-    return transfer(self(d), (call){CALL_READ, net, .pool = kind, .rows = rows}, bytes, err);
+    return transfer(self(d), (call){CALL_READ, .net = net}, runs, n_runs, err);
 }
 
-static error_code write_rows(driver *d, size_t net, pool_kind kind, ledger_range rows,
-                             const void *bytes, error_info *err) {
-    return transfer(self(d), (call){CALL_WRITE, net, .pool = kind, .rows = rows}, (uint8_t *)bytes,
-                    err);
+/* A read that may fail has ended when it returns. */
+static void finish_read(driver *d, size_t net) {
+    (void)d;
+    (void)net;
+}
+
+static error_code write_rows(driver *d, size_t net, const row_run *runs, size_t n_runs,
+                             error_info *err) {
+    return transfer(self(d), (call){CALL_WRITE, .net = net}, runs, n_runs, err);
 }
 
 static void ping(driver *d) {
@@ -311,6 +324,7 @@ static const driver_verbs verbs = {
     .replay = replay,
     .move = move,
     .read = read_rows,
+    .finish_read = finish_read,
     .write = write_rows,
     .ping = ping,
     .count_losses = count_losses,

@@ -64,9 +64,11 @@ static error_code answer(child *c, const call *a, error_info *err) {
     case CALL_MOVE:
         return verbs->move(c->d, a->net, a->rows, a->to, err);
     case CALL_READ:
-        return verbs->read(c->d, a->net, a->pool, a->rows, a->data, err);
+        TRY(verbs->read(c->d, a->net, a->data, a->n_items, err));
+        verbs->finish_read(c->d, a->net);
+        return ERROR_NONE;
     case CALL_WRITE:
-        return verbs->write(c->d, a->net, a->pool, a->rows, a->data, err);
+        return verbs->write(c->d, a->net, a->data, a->n_items, err);
     case CALL_UNLOAD:
         verbs->unload(c->d, a->net);
         return ERROR_NONE;

@@ -26,10 +26,9 @@ typedef struct {
     exec_limits limits;
     size_t n_items;
     recurrence kept;
-    pool_kind pool;
     ledger_range rows;
     size_t to;
-    void *data;     /* the places, the items, or the rows' bytes */
+    void *data;     /* the places, the items, or the runs of rows */
     float *outputs; /* room for the logits, then the extras */
 } call;
 

@@ -69,6 +69,12 @@ state_store layout_plan_store(const layout *l) {
     return state_plan_pools(l->prog, &l->limits, &on_host);
 }
 
+size_t layout_transfer_bytes(const layout *l) {
+    const size_t n_cells = size_min(layout_plan_store(l).window, l->limits.context_tokens);
+    return size_max(n_cells * l->row_bytes[POOL_WINDOW] + l->row_bytes[POOL_RECURRENT],
+                    CELL_UNIT * l->row_bytes[POOL_GLOBAL]);
+}
+
 static void count_rows(layout *l, bool is_companion) {
     const exec_limits *limits = &l->limits;
     const state_store pages = layout_plan_store(l);

@@ -66,6 +66,13 @@ static inline size_t layout_feature_plane(const layout *l) {
     return layout_state_plane(l, l->prog->n_states);
 }
 
+/* The most that one transfer to or from the host holds: a checkpoint, or CELL_UNIT global cells. */
+size_t layout_transfer_bytes(const layout *l);
+
+static inline size_t layout_max_runs(const layout *l) {
+    return l->ring_cells / PAGE_CELLS + 2;
+}
+
 /* So many cells with their padding, which lets a graph last for many steps. */
 size_t layout_round_cells(size_t n_cells);
 /* The most cells of the window pool that one group of a step with so many items attends over. */

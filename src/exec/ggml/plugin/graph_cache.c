@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "exec/ggml/plugin/notices.h"
+#include "exec/ggml/plugin/transfers.h"
 
 enum { MAX_CACHED_STEPS = 64, GRAPH_BYTES_PER_NODE = 128 };
 
@@ -358,7 +359,9 @@ error_code graph_cache_run(network *net, const batch_item *items, size_t n_items
     const step_shape shape = inputs_shape(net, items, n_items);
     step_graphs *p = graphs_for(net, &shape, items);
     inputs_send(net, p, items, n_items);
-    TRY(run_segments(net, p, err));
+    const error_code code = run_segments(net, p, err);
+    transfers_finish_read(net); /* while the devices work */
+    TRY(code);
     float *logits = ggml_backend_buffer_get_base(net->outputs);
     float *extra = fetch(net, p, p->logits, logits);
     fetch(net, p, p->extra, extra);

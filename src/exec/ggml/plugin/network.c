@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "exec/ggml/plugin/graph_cache.h"
+#include "exec/ggml/plugin/transfers.h"
 
 enum { MIN_TRANSFER_BYTES = 16 << 20, TENSORS_PER_OP = MAX_OP_TENSORS + 6 };
 
@@ -108,7 +109,6 @@ static error_code allocate_areas(network *net, error_info *err) {
     for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
         width = size_max(width, prog->logits.width + prog->passes[kind].extra.width);
     }
-    transfer_bytes = size_max(transfer_bytes, net->l->row_bytes[POOL_GLOBAL]);
     TRY(allocate(backends_host_memory(set, last),
                  net->l->limits.max_step_logits * width * sizeof(float), &net->outputs, err));
     return allocate(backends_host_memory(set, last), transfer_bytes, &net->transfer_buffer, err);
@@ -140,6 +140,7 @@ static error_code fill(network *net, error_info *err) {
     TRY(graph_cache_create(net, err));
     TRY(allocate_areas(net, err));
     TRY(graph_cache_reserve(net, err));
+    TRY(transfers_create(net, err));
     return weights_load(net, err);
 }
 
@@ -166,6 +167,7 @@ void network_destroy(network *net) {
         return;
     }
     backends_wait(net->set);
+    transfers_destroy(net->transfers);
     graph_cache_destroy(net->graphs);
     weights_release(net);
     for (tensor_group *b = net->groups; b < net->groups + net->n_groups; b++) {

@@ -45,6 +45,7 @@ typedef struct {
 } area;
 
 typedef struct graph_cache graph_cache;
+typedef struct transfers transfers;
 
 struct network {
     backend_set *set;
@@ -69,6 +70,7 @@ struct network {
     area handoffs[GPU_MAX_DEVICES];
     ggml_backend_buffer_t outputs, transfer_buffer; /* in host memory */
     graph_cache *graphs;
+    transfers *transfers;
 };
 
 /* weights.c */
@@ -85,7 +87,5 @@ ggml_context *network_group(network *net, ggml_backend_buffer_type_t memory, boo
 ggml_context *network_device_group(network *net, size_t device, bool holds_weights);
 bool network_uses(const network *net, size_t device);
 
-/* cells.c: the driver's verbs of the same names. */
+/* cells.c: the driver's `move`. */
 void cells_move(const network *net, ledger_range from, size_t to);
-void cells_read(const network *net, pool_kind kind, ledger_range rows, uint8_t *bytes);
-void cells_write(const network *net, pool_kind kind, ledger_range rows, const uint8_t *bytes);

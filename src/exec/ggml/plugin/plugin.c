@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "exec/ggml/plugin/graph_cache.h"
+#include "exec/ggml/plugin/transfers.h"
 
 static void (*program_log)(log_level level, const char *format, ...);
 
@@ -55,17 +56,21 @@ static error_code move(driver *d, size_t net, ledger_range from, size_t to, erro
     return ERROR_NONE;
 }
 
-static error_code read_rows(driver *d, size_t net, pool_kind kind, ledger_range rows, void *bytes,
+static error_code read_rows(driver *d, size_t net, const row_run *runs, size_t n_runs,
                             error_info *err) {
     (void)err;
-    cells_read(set_of(d)->networks[net], kind, rows, bytes);
+    transfers_read(set_of(d)->networks[net], runs, n_runs);
     return ERROR_NONE;
 }
 
-static error_code write_rows(driver *d, size_t net, pool_kind kind, ledger_range rows,
-                             const void *bytes, error_info *err) {
+static void finish_read(driver *d, size_t net) {
+    transfers_finish_read(set_of(d)->networks[net]);
+}
+
+static error_code write_rows(driver *d, size_t net, const row_run *runs, size_t n_runs,
+                             error_info *err) {
     (void)err;
-    cells_write(set_of(d)->networks[net], kind, rows, bytes);
+    transfers_write(set_of(d)->networks[net], runs, n_runs);
     return ERROR_NONE;
 }
 
@@ -81,6 +86,7 @@ static const driver_verbs verbs = {
     .replay = replay,
     .move = move,
     .read = read_rows,
+    .finish_read = finish_read,
     .write = write_rows,
     .ping = ping,
 };

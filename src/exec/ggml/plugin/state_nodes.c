@@ -113,7 +113,7 @@ static tensor *attend_group(builder *b, const network *owner, size_t group, tens
 /* Each group over its own cells. */
 static tensor *attend(builder *b, const network *owner, tensor *q) {
     const step_shape *shape = &b->p->shape;
-    if (shape->n_groups == 1) {
+    if (shape->n_groups <= 1) {
         return attend_group(b, owner, 0, q);
     }
     if (shape->pads_groups) {

@@ -1,0 +1,82 @@
+/* checkpoint_price.c: what checkpoints cost to copy, and which of a prompt's repay that least. */
+#include "cache/tree/checkpoint_price.h"
+
+enum {
+    /* That checkpoints may copy for each token computed. PCIe 3 carries it in about 5 us, a
+     * hundredth of what a token of a large model's prompt takes. */
+    BYTES_PER_TOKEN = 64 << 10,
+    MIN_BUDGET_CHECKPOINTS = 4, /* whole ones, for a short prompt */
+    /* However little is new, a checkpoint takes a copy for each layer and cuts a step. That counts
+     * as this part of a whole one. */
+    FIXED_SHARE = 6,
+    TURN_START_ODDS = 4, /* of an edit, against a place inside a message */
+    NEAR_TOKENS = 256,   /* from the end, within which edits are equally likely */
+};
+
+static size_t whole_bytes(const executor *ex) {
+    return ex->verbs->checkpoint_export_bytes(ex, ex->limits.context_tokens);
+}
+
+/* A checkpoint copies recurrent state, and the window's entries since the one before it. */
+static size_t price_of(const executor *ex, size_t n_new) {
+    const size_t recurrent_bytes = ex->verbs->checkpoint_export_bytes(ex, 0);
+    return ex->verbs->checkpoint_export_bytes(ex, n_new) - recurrent_bytes +
+           size_max(recurrent_bytes, whole_bytes(ex) / FIXED_SHARE);
+}
+
+/* Edits are taken to be as likely between one and two thousand tokens from the end as between two
+ * and four. A place serves those up to the next, and saves each the tokens since the last. */
+static double worth_per_byte(const executor *ex, const place_query *q, size_t before,
+                             checkpoint_place place, size_t after) {
+    const size_t at = place.n_entries;
+    const double chance = (double)(after - at) / (double)(q->n_prompt - at + NEAR_TOKENS) *
+                          (place.kind == PLACE_TURN_START ? TURN_START_ODDS : 1);
+    const size_t added_bytes =
+        price_of(ex, at - before) + price_of(ex, after - at) - price_of(ex, after - before);
+    return chance * (double)(at - before) / (double)(added_bytes + 1);
+}
+
+/* Returns the price of all places. `*least` is the one to drop first, or their count. */
+static size_t survey(const executor *ex, const place_query *q, const checkpoint_places *places,
+                     size_t *least) {
+    size_t total_bytes = 0;
+    double least_worth = 0;
+    *least = places->count;
+    for (size_t i = 0, before = q->n_resumed; i < places->count; i++) {
+        const checkpoint_place place = places->items[i];
+        if (place.n_entries <= q->n_resumed) {
+            continue;
+        }
+        if (place.kind == PLACE_INTERVAL || place.kind == PLACE_TURN_START) {
+            const size_t after =
+                i + 1 < places->count ? places->items[i + 1].n_entries : q->n_prompt;
+            const double worth = worth_per_byte(ex, q, before, place, after);
+            if (*least == places->count || worth < least_worth) {
+                *least = i;
+                least_worth = worth;
+            }
+        }
+        total_bytes += price_of(ex, place.n_entries - before);
+        before = place.n_entries;
+    }
+    return total_bytes;
+}
+
+void checkpoint_price_thin(const executor *ex, const place_query *query,
+                           checkpoint_places *places) {
+    if (!ex->copies_checkpoints) {
+        return;
+    }
+    const size_t n_new = query->n_prompt - size_min(query->n_prompt, query->n_resumed);
+    const size_t budget_bytes =
+        size_max(n_new * BYTES_PER_TOKEN, MIN_BUDGET_CHECKPOINTS * whole_bytes(ex));
+    size_t least = 0;
+    while (survey(ex, query, places, &least) > budget_bytes && least < places->count) {
+        checkpoint_place *dropped = &places->items[least];
+        memmove(dropped, dropped + 1, (--places->count - least) * sizeof *dropped);
+    }
+}
+
+size_t checkpoint_price_interval(const executor *ex, size_t n_least) {
+    return size_max(ex->copies_checkpoints ? whole_bytes(ex) / BYTES_PER_TOKEN : 0, n_least);
+}
