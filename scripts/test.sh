@@ -46,7 +46,7 @@ in_build() {
     ASAN_OPTIONS=$options:handle_abort=1:allocator_may_return_null=1 \
         UBSAN_OPTIONS=$options:abort_on_error=1:print_stacktrace=1 \
         TSAN_OPTIONS=$options:halt_on_error=1:allocator_may_return_null=1 \
-        LOCKSTEP_BUILD=$PWD/${FOLDER[$1]} CMOCKA_MESSAGE_OUTPUT=TAP \
+        TEST_SANITIZER=${SANITIZE[$1]} LOCKSTEP_BUILD=$PWD/${FOLDER[$1]} CMOCKA_MESSAGE_OUTPUT=TAP \
         timeout --foreground --kill-after=20 "$2" "${fixed_addresses[@]}" "${@:3}"
 }
 
@@ -63,7 +63,7 @@ run_pytest() {
     if [ ${#files[@]} -gt 0 ]; then
         step "$1 pytest" count_pytest in_build "$1" "$PYTEST_LIMIT_S" "$TEST_VENV/bin/python" \
             -m pytest -q --color=no --tb=short --durations=10 -p no:cacheprovider \
-            --continue-on-collection-errors -m "${MARKS[$1]}" "${files[@]}"
+            --junitxml="$LOGS/$1-times.xml" --continue-on-collection-errors -m "${MARKS[$1]}" "${files[@]}"
     fi
 }
 
