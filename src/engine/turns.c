@@ -4,8 +4,26 @@
 enum { ROLE_BYTES = 48 };
 
 turn_starts turns_find_starts(const tokenizer *tok) {
-    static const char *const SPELLINGS[] = {"<|im_start|>", "<start_of_turn>",     "<|turn>",
-                                            "<|start|>",    "<|start_header_id|>", "[INST]"};
+    static const char *const SPELLINGS[] = {"<|im_start|>",
+                                            "<start_of_turn>",
+                                            "<|turn>",
+                                            "<|start|>",
+                                            "<|start_header_id|>",
+                                            "[INST]",
+                                            "<|system|>",
+                                            "<|user|>",
+                                            "<|assistant|>",
+                                            "<|observation|>",
+                                            "<｜User｜>",
+                                            "<｜Assistant｜>",
+                                            "<｜tool▁output▁begin｜>",
+                                            "<|im_system|>",
+                                            "<|im_user|>",
+                                            "<|im_assistant|>",
+                                            "]~b]",
+                                            "<assistant>",
+                                            "</assistant>",
+                                            "<SPECIAL_11>"};
     turn_starts found = {0};
     for (size_t i = 0; i < COUNT_OF(SPELLINGS); i++) {
         found.ids[found.count] = tokenizer_find_special(tok, str_from(SPELLINGS[i]));
@@ -28,14 +46,24 @@ str turns_spell(const tokenizer *tok, const uint32_t *ids, size_t n_ids, char *b
 
 bool turns_is_users(const tokenizer *tok, const uint32_t *ids, size_t n_ids) {
     char buffer[ROLE_BYTES];
-    const str role = str_trim(turns_spell(tok, ids + 1, n_ids - 1, buffer, sizeof buffer));
-    if (!str_starts_with(role, STR("user"))) {
+    str text = str_trim(turns_spell(tok, ids + 1, n_ids - 1, buffer, sizeof buffer));
+    /* The token is the role, or the role follows it. Laguna has tokens only around its replies. */
+    const str start = tokenizer_piece(tok, ids[0]);
+    if (!str_is(start, "<|user|>") && !str_is(start, "<｜User｜>") &&
+        !str_strip_prefix(&text, "user") && !str_strip_prefix(&text, "User") &&
+        !str_strip_prefix(&text, "<user>")) {
         return false;
     }
     /* Stored tokens can end anywhere, so also before they show whose the message is. */
-    const str text = str_trim(str_slice(role, strlen("user"), role.len));
-    const str result = STR("<tool_response>");
-    return !str_starts_with(text, result) && !str_starts_with(result, text);
+    static const char *const RESULTS[] = {"<tool_response>", "<tool_result>", "<TOOL_RESPONSE>"};
+    text = str_trim(text);
+    for (size_t i = 0; i < COUNT_OF(RESULTS); i++) {
+        const str result = str_from(RESULTS[i]);
+        if (str_starts_with(text, result) || str_starts_with(result, text)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool is_start(const turn_starts *starts, uint32_t id) {
@@ -53,7 +81,9 @@ size_t turns_count_opening(const tokenizer *tok, const uint32_t *ids, size_t n_i
     for (size_t i = 0; i < n_ids; i++) {
         if (is_start(&starts, ids[i])) {
             const bool is_users = turns_is_users(tok, ids + i, n_ids - i);
-            if (follows_user && !is_users) {
+            /* Laguna's first question has no token before it. */
+            if ((follows_user && !is_users) ||
+                str_is(tokenizer_piece(tok, ids[i]), "<assistant>")) {
                 return i;
             }
             follows_user = is_users;
