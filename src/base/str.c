@@ -18,6 +18,14 @@ size_t str_find(str s, str needle, size_t from) {
     return found != NULL ? (size_t)(found - s.ptr) : SIZE_MAX;
 }
 
+size_t str_find_last(str s, str needle) {
+    size_t last = SIZE_MAX;
+    for (size_t at = 0; (at = str_find(s, needle, at)) != SIZE_MAX; at++) {
+        last = at;
+    }
+    return last;
+}
+
 static bool is_space(char c) {
     return c == ' ' || (c >= '\t' && c <= '\r');
 }

@@ -48,6 +48,8 @@ static inline bool str_ends_with(str s, str suffix) {
 
 /* The offset of the first `needle` at or after `from`, in linear time; SIZE_MAX if none. */
 size_t str_find(str s, str needle, size_t from);
+/* The offset of the last `needle`; SIZE_MAX if none. */
+size_t str_find_last(str s, str needle);
 str str_trim(str s); /* ASCII white space */
 uint64_t str_hash(str s);
 

@@ -47,14 +47,6 @@ static error_code extend(arena *mem, chat_conversation *conversation, chat_messa
     return ERROR_NONE;
 }
 
-static size_t find_last_mark(str text) {
-    size_t last = 0;
-    for (size_t at = 0; (at = str_find(text, str_from(MARK), at)) != SIZE_MAX; at++) {
-        last = at;
-    }
-    return last;
-}
-
 static error_code forecast(const chat_template *tmpl, chat_conversation conversation,
                            chat_options options, chat_message reply, arena *mem, token_list *out,
                            error_info *err) {
@@ -62,7 +54,8 @@ static error_code forecast(const chat_template *tmpl, chat_conversation conversa
     options.enough_tokens = 1; /* only the text is wanted */
     chat_turn turn;
     TRY(chat_prepare(tmpl, &conversation, &options, mem, NULL, &turn, err));
-    turn.prompt.text.len = find_last_mark(turn.prompt.text);
+    const size_t mark = str_find_last(turn.prompt.text, str_from(MARK));
+    turn.prompt.text.len = mark != SIZE_MAX ? mark : 0;
     return chat_tokenize(tmpl, &turn.prompt, out, err);
 }
 

@@ -33,11 +33,7 @@ static bool has_tool_calls(const chat_conversation *conversation) {
 /* Ends the prompt where the continued message's content ends. */
 static error_code cut_at_continue_mark(value *prompt, error_info *err) {
     const str mark = str_trim(STR(CHAT_CONTINUE_MARK));
-    size_t end = SIZE_MAX;
-    for (size_t at = str_find(prompt->string, mark, 0); at != SIZE_MAX;
-         at = str_find(prompt->string, mark, at + 1)) {
-        end = at;
-    }
+    size_t end = str_find_last(prompt->string, mark);
     if (end == SIZE_MAX) {
         return error_set(
             err, ERROR_INPUT,

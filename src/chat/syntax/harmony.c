@@ -21,10 +21,8 @@ static const reasoning_syntax REASONING = {
 
 /* The word after the last `label`, since a model may begin its header anew. */
 static str word_after(str header, const char *label) {
-    size_t begin = header.len;
-    for (size_t at = 0; (at = str_find(header, str_from(label), at)) != SIZE_MAX; at++) {
-        begin = at + strlen(label);
-    }
+    const size_t at = str_find_last(header, str_from(label));
+    size_t begin = at != SIZE_MAX ? at + strlen(label) : header.len;
     while (begin < header.len && header.ptr[begin] == ' ') {
         begin++;
     }
