@@ -101,9 +101,11 @@ install_llama_cpp() {
     scripts/test_tools.sh llama.cpp || echo "SKIPPED installing llama.cpp: see $LOGS"
 }
 
-# The plug-in for tests/exec/ggml: the one of `make gpu`, or else one on the ggml that llama.cpp brings.
+install_ggml() { scripts/ggml.sh cpu || echo "SKIPPED building ggml: see $LOGS"; }
+
+# The plug-in for tests/exec/ggml: the one of `make gpu`, or else one on the tests' own ggml.
 build_plugin() {
-    local ggml=${LLAMA_CPP_BIN:-$PWD/build/llama.cpp/bin}/.. target=lockstep_ggml
+    local ggml=$PWD/build/ggml/cpu target=lockstep_ggml
     if ! grep -q '^LOCKSTEP_GGML:PATH=.' build/CMakeCache.txt; then
         if [ ! -f "$ggml/include/ggml-backend.h" ]; then
             echo "SKIPPED the GPU plug-in: there is no ggml"
@@ -122,6 +124,7 @@ main() {
     python_job=$!
     if [ "$*" != lint ]; then
         in_background step "llama.cpp" count_nothing install_llama_cpp
+        [[ " $* " != *" release "* ]] || in_background step ggml count_nothing install_ggml
     fi
     for stage; do
         if [ "$stage" = lint ]; then
@@ -140,6 +143,9 @@ main() {
         fi
         if [[ " ${built[*]} " = *" release "* ]]; then
             step "GPU plug-in" count_nothing build_plugin "$lints"
+        fi
+        if [ -d build/ggml/source ]; then
+            export LLAMA_CPP_SOURCE=${LLAMA_CPP_SOURCE:-$PWD/build/ggml/source}
         fi
         # Most of pytest's time is one Python thread, so the stages run side by side.
         for stage in "${built[@]}"; do
