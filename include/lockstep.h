@@ -114,6 +114,7 @@ typedef struct {
     /* Replace the model's metadata: "KEY=TYPE:VALUE,...", with the types int, float, bool and str.
      * A key that begins with a dot follows the architecture's name: ".rope.freq_base=float:1e6". */
     const char *overrides;
+    bool fit_parallel; /* `fit` may lower `max_parallel`, to keep the model on the devices */
 } ls_engine_options;
 
 /* Strings live as long as the engine. */

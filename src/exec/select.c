@@ -56,6 +56,7 @@ static error_code settle(exec_select *s, const ls_engine_options *options, error
         if (s->placed.n_device_layers > 0) {
             placement_log(s->devices, &s->request, &s->placed);
             s->request.limits.context_tokens = s->placed.context_tokens;
+            s->request.limits.max_sequences = s->placed.max_sequences;
             return ERROR_NONE;
         }
         log_write(LOG_WARNING, "the CPU runs the model, since no layer fits on a device");

@@ -260,6 +260,7 @@ error_code load_options(arena *mem, const flags *f, ls_engine_options *out, erro
     out->context_tokens = (size_t)f->context_tokens;
     out->batch_tokens = size_min((size_t)f->batch_tokens, (size_t)f->ubatch_tokens);
     out->max_parallel = f->max_parallel > 0 ? (size_t)f->max_parallel : out->max_parallel;
+    out->fit_parallel = f->max_parallel < 0;
     TRY(set_draft_options(mem, f, out, err));
     set_memory_options(f, out);
     set_placement_options(mem, f, out);

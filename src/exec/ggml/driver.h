@@ -72,6 +72,10 @@ typedef struct driver driver;
 
 typedef struct {
     void (*close)(driver *d);
+    /* What a target and its companion, which may be NULL, would take for their steps on each device
+     * but the host, beside weights and state. It takes none of that memory. */
+    error_code (*measure)(driver *d, const layout *l, const layout *companion,
+                          size_t buffer_bytes[GPU_MAX_DEVICES], error_info *err);
     /* `l` must outlive the network. */
     error_code (*load)(driver *d, size_t net, const layout *l, error_info *err);
     void (*unload)(driver *d, size_t net);

@@ -8,7 +8,7 @@
 #include "exec/ggml/gpu_state.h"
 
 /* Raise it whenever the meaning or the layout of exported state changes. */
-#define NUMERICS_VERSION "1"
+#define NUMERICS_VERSION "2"
 
 static const gpu_executor *const_gpu_of(const executor *ex) {
     return (const gpu_executor *)ex;

@@ -137,6 +137,24 @@ static const void *share(uint8_t **next, const void *bytes, size_t n_bytes) {
     return copy;
 }
 
+static error_code measure(driver *d, const layout *l, const layout *companion,
+                          size_t buffer_bytes[GPU_MAX_DEVICES], error_info *err) {
+    isolated *s = self(d);
+    TRY(begin_call(s, err));
+    const layout *layouts[] = {l, companion};
+    const size_t n_layouts = companion != NULL ? 2 : 1;
+    layout *copies = (layout *)part(s, 0);
+    uint8_t *next = (uint8_t *)(copies + n_layouts);
+    for (size_t i = 0; i < n_layouts; i++) {
+        copies[i] = *layouts[i];
+        copies[i].places = (op_place *)share(&next, layouts[i]->places,
+                                             layouts[i]->prog->n_ops * sizeof(op_place));
+    }
+    TRY(end_call(s, (call){CALL_MEASURE, .n_items = n_layouts, .data = copies}, err));
+    memcpy(buffer_bytes, s->box->buffer_bytes, sizeof s->box->buffer_bytes);
+    return ERROR_NONE;
+}
+
 static size_t input_width(const program *prog, pass_kind kind) {
     for (size_t i = prog->passes[kind].op_begin; i < prog->passes[kind].op_end; i++) {
         if (prog->ops[i].kind == OP_INPUT) {
@@ -318,6 +336,7 @@ static void close_driver(driver *d) {
 
 static const driver_verbs verbs = {
     .close = close_driver,
+    .measure = measure,
     .load = load,
     .unload = unload,
     .run = run,

@@ -23,6 +23,23 @@ static error_code open_devices(child *c, error_info *err) {
     return ERROR_NONE;
 }
 
+/* Of the layouts that are sent, only the programs, limits and places can be read here. */
+static error_code measure(child *c, const call *a, error_info *err) {
+    const layout *sent = a->data;
+    layout *layouts[] = {NULL, NULL};
+    error_code code = ERROR_NONE;
+    for (size_t i = 0; code == ERROR_NONE && i < size_min(a->n_items, COUNT_OF(layouts)); i++) {
+        code = layout_create(sent[i].prog, &sent[i].limits, sent[i].places, layouts[0], &layouts[i],
+                             err);
+    }
+    if (code == ERROR_NONE) {
+        code = c->d->verbs->measure(c->d, layouts[0], layouts[1], c->box->buffer_bytes, err);
+    }
+    layout_destroy(layouts[1]);
+    layout_destroy(layouts[0]);
+    return code;
+}
+
 static error_code load(child *c, const call *a, error_info *err) {
     const layout *target = a->net > 0 ? c->layouts[0] : NULL;
     layout_destroy(c->layouts[a->net]);
@@ -55,6 +72,8 @@ static error_code answer(child *c, const call *a, error_info *err) {
     }
     const driver_verbs *verbs = c->d->verbs;
     switch (a->kind) {
+    case CALL_MEASURE:
+        return measure(c, a, err);
     case CALL_LOAD:
         return load(c, a, err);
     case CALL_RUN:

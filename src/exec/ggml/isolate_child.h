@@ -7,6 +7,7 @@ enum { SIGNAL_START = 's', SIGNAL_CALL = 'c', SIGNAL_ANSWERED = 'a', SIGNAL_DIED
 
 typedef enum {
     CALL_OPEN,
+    CALL_MEASURE,
     CALL_LOAD,
     CALL_UNLOAD,
     CALL_RUN,
@@ -28,7 +29,7 @@ typedef struct {
     recurrence kept;
     ledger_range rows;
     size_t to;
-    void *data;     /* the places, the items, or the runs of rows */
+    void *data;     /* the layouts, the places, the items, or the runs of rows */
     float *outputs; /* room for the logits, then the extras */
 } call;
 
@@ -38,6 +39,7 @@ typedef struct {
     error_info err;
     driver opened; /* its devices and fallbacks */
     size_t n_logit_values;
+    size_t buffer_bytes[GPU_MAX_DEVICES]; /* as measured */
 } mailbox;
 
 /* Starts a child for each SIGNAL_START, and sends SIGNAL_DIED when it has ended. */

@@ -33,8 +33,15 @@ size_t layout_window_reach(const layout *l, size_t n_items) {
 }
 
 size_t layout_head_width(const layout *l, size_t cache) {
-    return size_round_up(l->prog->caches[cache].head_width,
-                         is_quantised(&l->limits) ? CACHE_BLOCK_VALUES : 1);
+    static const size_t WIDTHS[] = {64, 72, 80, 96, 112, 128, 256, 512};
+    const size_t unit = is_quantised(&l->limits) ? CACHE_BLOCK_VALUES : 1;
+    const size_t width = l->prog->caches[cache].head_width;
+    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
+        if (WIDTHS[i] >= width && WIDTHS[i] % unit == 0) {
+            return WIDTHS[i];
+        }
+    }
+    return size_round_up(width, unit);
 }
 
 static void add_plane(layout *l, pool_kind kind, weight_type type, size_t width) {
@@ -164,6 +171,8 @@ error_code layout_create(const program *prog, const exec_limits *limits, const o
     count_rows(l, target != NULL);
     for (size_t i = 0; i < prog->n_ops; i++) {
         l->places[i] = places[i];
+        l->places[i].may_offload =
+            places[i].may_offload && layout_offloads_experts(&prog->ops[i], limits->max_step_rows);
         tie_to_state(l, target, &prog->ops[i], &l->places[i]);
     }
     *out = l;
@@ -198,8 +207,13 @@ static size_t own_weights_bytes(const layout *l, const layout *target, size_t in
     return is_shared || l->places[index].is_native ? 0 : op_weights_bytes(o);
 }
 
+/* The most cells of a pool that a row attends over. */
+static size_t reach_of(const layout *l, pool_kind kind) {
+    return kind == POOL_WINDOW ? layout_window_reach(l, l->limits.max_sequences) : l->n_rows[kind];
+}
+
 /* What an op needs for a moment, beside the program's buffers. */
-static size_t temporary_bytes(const layout *l, const op *o, op_place place) {
+static size_t temporary_bytes(const layout *l, const layout *target, const op *o, op_place place) {
     const size_t column_bytes = l->limits.max_step_rows * sizeof(float);
     switch (o->kind) {
     case OP_FEED_FORWARD:
@@ -212,13 +226,10 @@ static size_t temporary_bytes(const layout *l, const op *o, op_place place) {
         return 4 * o->src.width * column_bytes +
                2 * l->limits.max_sequences * l->planes[layout_state_plane(l, 0)].row_bytes;
     case OP_ATTENTION: {
-        if (o->attention.reads_source) {
-            return 0;
-        }
-        /* Some backends expand one layer's keys and values to f16. */
-        const plane *keys = &l->planes[layout_cache_plane(o->attention.cache)];
-        const bool expands = l->limits.key_type != CACHE_F16 || l->limits.value_type != CACHE_F16;
-        return expands ? 2 * l->n_rows[keys->pool] * keys->width * sizeof(uint16_t) : 0;
+        const layout *owner = o->attention.reads_source ? target : l;
+        const plane *keys = &owner->planes[layout_cache_plane(o->attention.cache)];
+        const size_t n_values = reach_of(owner, keys->pool) * (keys[0].width + keys[1].width);
+        return layout_expands_cache(owner) ? n_values * sizeof(uint16_t) : 0;
     }
     case OP_EMBED:
     case OP_NORM:
@@ -247,7 +258,7 @@ static size_t buffer_bytes(const layout *l) {
     }
     size_t n_masked = 0;
     for (pool_kind kind = 0; kind < POOL_RECURRENT; kind++) {
-        n_masked += l->row_bytes[kind] > 0 ? l->n_rows[kind] * limits->max_step_rows : 0;
+        n_masked += l->row_bytes[kind] > 0 ? reach_of(l, kind) * limits->max_step_rows : 0;
     }
     return n_values * sizeof(float) + n_masked * sizeof(uint16_t);
 }
@@ -260,7 +271,8 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
         if (l->places[i].device == device) {
             is_used = true;
             load.weights_bytes += own_weights_bytes(l, target, i);
-            load.scratch_bytes = size_max(load.scratch_bytes, temporary_bytes(l, o, l->places[i]));
+            load.scratch_bytes =
+                size_max(load.scratch_bytes, temporary_bytes(l, target, o, l->places[i]));
             if (o->kind == OP_DELTANET) { /* its tape */
                 load.state_bytes += (o->src.width + 2 * o->deltanet.a.width) *
                                     l->limits.max_step_logits * sizeof(float);

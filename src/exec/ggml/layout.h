@@ -15,6 +15,10 @@ enum {
     CACHE_BLOCK_VALUES = 32,
     /* Each item of a step attends apart. With more items than this, neighbours attend together. */
     MAX_ATTENTION_GROUPS = 8,
+    /* Weights in host memory go to a GPU for a step with this many rows... */
+    OFFLOAD_ROWS = 32,
+    /* ...and experts, once each has this many to work on. */
+    OFFLOAD_ROWS_PER_EXPERT = 8,
 };
 
 typedef struct {
@@ -78,17 +82,22 @@ size_t layout_round_cells(size_t n_cells);
 /* The most cells of the window pool that one group of a step with so many items attends over. */
 size_t layout_window_reach(const layout *l, size_t n_items);
 
+static inline bool layout_offloads_experts(const op *o, size_t n_rows) {
+    return n_rows >= OFFLOAD_ROWS &&
+           n_rows * o->experts.n_used >= OFFLOAD_ROWS_PER_EXPERT * op_expert_count(o);
+}
+
 /* Whether a backend may copy a layer's keys and values as f16, to attend over them. */
 static inline bool layout_expands_cache(const layout *l) {
     return l->limits.key_type != CACHE_F16 || l->limits.value_type != CACHE_F16;
 }
 
-/* The width at which a head is kept: quantised ones are whole blocks. */
+/* The width at which a head is kept: one that CUDA attends over, in whole blocks if quantised. */
 size_t layout_head_width(const layout *l, size_t cache);
 
 typedef struct {
     size_t weights_bytes, state_bytes;
-    size_t scratch_bytes; /* an estimate */
+    size_t scratch_bytes; /* an estimate, where the driver has not measured it */
 } device_load;
 
 /* What the layout takes of a device, beyond the weights that `target` has there. */

@@ -15,6 +15,8 @@ enum {
      * in host memory in any case, the context is worth more than that part's speed. */
     SHORT_CONTEXT_TOKENS = 4096,
     USEFUL_CONTEXT_TOKENS = 32768,
+    /* Running requests together is worth this part of a context that is shorter than that. */
+    PARALLEL_CONTEXT_SHARE = 8,
 };
 
 /* A program's ops by layer. The ops after the last numbered tensor are one more, the head. */
@@ -25,7 +27,11 @@ typedef struct {
 } layering;
 
 typedef struct {
-    const driver *d;
+    size_t context_tokens, n_device_layers, n_native_layers, max_sequences;
+} arrangement;
+
+typedef struct {
+    driver *d;
     const device_choice *chosen;
     const ls_engine_options *options;
     const placement_request *request;
@@ -35,12 +41,9 @@ typedef struct {
     double shares[GPU_MAX_DEVICES]; /* from -ts, in the order chosen */
     double *layer_costs;
     bool keeps_margin;
+    arrangement tried; /* last, which gave the result */
     placement result;
 } search;
-
-typedef struct {
-    size_t context_tokens, n_device_layers, n_native_layers;
-} arrangement;
 
 static size_t block_number(const op *o) {
     op_tensor tensors[MAX_OP_TENSORS];
@@ -186,11 +189,35 @@ static void spread_layers(search *s, arrangement a, const double *shares) {
     place_companion(s, s->chosen->items[which]);
 }
 
+/* Replaces the estimates of buffers, unless weights and state alone are too much. */
+static error_code measure_buffers(search *s, const layout *target, const layout *companion,
+                                  error_info *err) {
+    bool is_worthwhile = false;
+    for (size_t d = 0; d < s->host; d++) {
+        const device_load load = s->result.loads[d];
+        const gpu_device *device = &s->d->devices[d];
+        if (device->total_bytes > 0 && load.weights_bytes + load.state_bytes > device->free_bytes) {
+            return ERROR_NONE;
+        }
+        is_worthwhile |= total_of(load) > 0;
+    }
+    size_t buffer_bytes[GPU_MAX_DEVICES];
+    if (is_worthwhile) {
+        TRY(s->d->verbs->measure(s->d, target, companion, buffer_bytes, err));
+        for (size_t d = 0; d < s->host; d++) {
+            s->result.loads[d].scratch_bytes = buffer_bytes[d];
+        }
+    }
+    return ERROR_NONE;
+}
+
 /* Sets the result's loads, the costs of the layers, and what the companion takes of devices. */
-static error_code measure(search *s, arrangement a, size_t *companion_bytes, error_info *err) {
+static error_code measure(search *s, arrangement a, bool is_final, size_t *companion_bytes,
+                          error_info *err) {
     const placement_request *r = s->request;
     exec_limits limits = r->limits;
     limits.context_tokens = a.context_tokens;
+    limits.max_sequences = a.max_sequences;
     layout *target = NULL;
     layout *companion = NULL;
     error_code code = layout_create(r->prog, &limits, s->result.places, NULL, &target, err);
@@ -213,6 +240,7 @@ static error_code measure(search *s, arrangement a, size_t *companion_bytes, err
     }
     if (code == ERROR_NONE) {
         weigh_layers(s, a, target);
+        code = is_final ? measure_buffers(s, target, companion, err) : ERROR_NONE;
     }
     layout_destroy(companion);
     layout_destroy(target);
@@ -227,7 +255,9 @@ static error_code arrange(search *s, arrangement a, error_info *err) {
         s->result.places[i] = place_op(s, a, i, first);
     }
     place_companion(s, first);
-    TRY(measure(s, a, &companion_bytes, err));
+    TRY(measure(s, a, s->chosen->count == 1, &companion_bytes, err));
+    s->tried = a;
+    s->result.max_sequences = a.max_sequences;
     s->result.context_tokens = a.context_tokens;
     s->result.n_device_layers = a.n_device_layers;
     if (s->chosen->count == 1) {
@@ -242,7 +272,7 @@ static error_code arrange(search *s, arrangement a, error_info *err) {
                         : fmax((double)budget_of(s, s->chosen->items[i]) - taken_bytes, 1);
     }
     spread_layers(s, a, shares);
-    return measure(s, a, &companion_bytes, err);
+    return measure(s, a, true, &companion_bytes, err);
 }
 
 /* The first device that is over its budget, or SIZE_MAX. The host has a memory plan of its own. */
@@ -302,12 +332,12 @@ static error_code refuse(const search *s, size_t device, error_info *err) {
                      s->d->devices[device].free_bytes / MIB);
 }
 
-static error_code fit(search *s, error_info *err) {
+/* Ends on the best arrangement for so many sequences, or on the last that did not fit. */
+static error_code fit_sequences(search *s, size_t max_sequences, error_info *err) {
     const size_t n_wanted = s->request->limits.context_tokens;
     arrangement a = {n_wanted, size_min(s->options->gpu_layers, s->target.n_layers),
-                     s->options->cpu_expert_layers};
+                     s->options->cpu_expert_layers, max_sequences};
     bool fits = false;
-    s->keeps_margin = s->options->fit;
     TRY(attempt(s, a, &fits, err));
     if (fits || !s->options->fit) {
         return ERROR_NONE;
@@ -324,6 +354,65 @@ static error_code fit(search *s, error_info *err) {
             s->request->may_shorten ? size_min(n_wanted, USEFUL_CONTEXT_TOKENS) : n_wanted;
         TRY(spill(s, a, err));
     }
+    return ERROR_NONE;
+}
+
+/* What counts of an arrangement, when its sequences are weighed against others'. Experts that stay
+ * in host memory in any case cost too little for each layer to count. */
+typedef struct {
+    bool keeps_margin, fits, has_all_experts;
+    size_t n_device_layers, context_tokens;
+} merits;
+
+static merits merits_of(const search *s) {
+    search without_margin = *s;
+    without_margin.keeps_margin = false;
+    return (merits){find_overfull(s) == SIZE_MAX, find_overfull(&without_margin) == SIZE_MAX,
+                    s->tried.n_native_layers == s->options->cpu_expert_layers,
+                    s->tried.n_device_layers, s->tried.context_tokens};
+}
+
+static bool is_as_good(merits m, merits best) {
+    const size_t n_enough = size_min(
+        best.context_tokens - best.context_tokens / PARALLEL_CONTEXT_SHARE, USEFUL_CONTEXT_TOKENS);
+    return m.keeps_margin >= best.keeps_margin && m.fits >= best.fits &&
+           m.has_all_experts >= best.has_all_experts && m.n_device_layers >= best.n_device_layers &&
+           m.context_tokens >= n_enough;
+}
+
+/* Takes as many sequences as do as well as one would. */
+static error_code lower_sequences(search *s, error_info *err) {
+    const arrangement first = s->tried;
+    const merits ideal = {true, true, true, size_min(s->options->gpu_layers, s->target.n_layers),
+                          s->request->limits.context_tokens};
+    const merits first_merits = merits_of(s);
+    if (is_as_good(first_merits, ideal)) {
+        return ERROR_NONE;
+    }
+    TRY(fit_sequences(s, 1, err));
+    const arrangement alone = s->tried;
+    const merits best = merits_of(s);
+    if (is_as_good(first_merits, best)) {
+        return arrange(s, first, err);
+    }
+    for (size_t n = first.max_sequences - 1; n > 1; n--) {
+        TRY(fit_sequences(s, n, err));
+        if (is_as_good(merits_of(s), best)) {
+            return ERROR_NONE;
+        }
+    }
+    return arrange(s, alone, err);
+}
+
+static error_code fit(search *s, error_info *err) {
+    s->keeps_margin = s->options->fit;
+    TRY(fit_sequences(s, s->request->limits.max_sequences, err));
+    if (!s->options->fit) {
+        return ERROR_NONE;
+    }
+    if (s->options->fit_parallel) {
+        TRY(lower_sequences(s, err));
+    }
     size_t device = find_overfull(s);
     if (device == SIZE_MAX) {
         return ERROR_NONE;
@@ -338,10 +427,38 @@ static error_code fit(search *s, error_info *err) {
     return ERROR_NONE;
 }
 
+/* CUDA's backend, which ROCm and MUSA share, says that it runs any DeltaNet layer, and aborts on
+ * those that it has no kernel for. It also takes over the host's layers in a large step. */
+static error_code check_recurrences(const search *s, const program *prog, error_info *err) {
+    static const uint32_t KERNEL_TAPS =
+        1 << 2 | 1 << 3 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 9 | 1 << 15;
+    for (size_t i = 0; i < s->chosen->count; i++) {
+        const gpu_device *device = &s->d->devices[s->chosen->items[i]];
+        const str name = str_from(device->name);
+        const bool is_cuda = str_starts_with(name, STR("CUDA")) ||
+                             str_starts_with(name, STR("ROCm")) ||
+                             str_starts_with(name, STR("MUSA"));
+        for (size_t n = 0; is_cuda && n < prog->n_states; n++) {
+            const size_t width = prog->states[n].value_width;
+            const size_t n_taps = prog->states[n].conv_taps;
+            if ((width != 16 && width != 32 && width != 64 && width != 128) || n_taps > 15 ||
+                (KERNEL_TAPS >> n_taps & 1) == 0) {
+                return error_set(err, ERROR_UNSUPPORTED,
+                                 "%s cannot run DeltaNet heads of %zu values with %zu taps; use "
+                                 "-ngl 0",
+                                 device->name, width, n_taps);
+            }
+        }
+    }
+    return ERROR_NONE;
+}
+
 static error_code prepare(search *s, error_info *err) {
     const placement_request *r = s->request;
+    TRY(check_recurrences(s, r->prog, err));
     TRY(find_layers(r->prog, &s->target, err));
     if (r->companion != NULL) {
+        TRY(check_recurrences(s, r->companion, err));
         TRY(find_layers(r->companion, &s->companion, err));
     }
     s->overrides = mem_alloc(r->prog->n_ops, sizeof *s->overrides);
@@ -357,9 +474,8 @@ static error_code prepare(search *s, error_info *err) {
     return overrides_apply(s->d, s->options->tensor_overrides, r->prog, s->overrides, err);
 }
 
-error_code placement_make(const driver *d, const device_choice *chosen,
-                          const ls_engine_options *options, const placement_request *request,
-                          placement *out, error_info *err) {
+error_code placement_make(driver *d, const device_choice *chosen, const ls_engine_options *options,
+                          const placement_request *request, placement *out, error_info *err) {
     search s = {d, chosen, options, request, .host = d->n_devices - 1};
     error_code code = prepare(&s, err);
     if (code == ERROR_NONE) {
@@ -401,6 +517,10 @@ void placement_log(const driver *d, const placement_request *request, const plac
                       (double)load.weights_bytes / MIB, (double)load.state_bytes / MIB,
                       (double)load.scratch_bytes / MIB, d->devices[i].free_bytes / MIB);
         }
+    }
+    if (p->max_sequences < request->limits.max_sequences) {
+        log_write(LOG_INFO, "-np is lowered from %zu to %zu, to fit on the devices",
+                  request->limits.max_sequences, p->max_sequences);
     }
     if (p->context_tokens < request->limits.context_tokens) {
         log_write(LOG_INFO, "the context is lowered from %zu to %zu tokens, to fit on the devices",

@@ -1,5 +1,5 @@
 /* placement.h: decides which device runs each op, from the flags and from free memory.
- * docs/guides/gpu.md gives the rules. It asks nothing of the devices. */
+ * docs/guides/gpu.md gives the rules. It takes none of the devices' memory. */
 #pragma once
 #include "exec/ggml/devices.h"
 #include "lockstep.h"
@@ -16,15 +16,15 @@ typedef struct {
 
 typedef struct {
     op_place *places, *companion_places;
-    size_t context_tokens;
+    size_t context_tokens, max_sequences;
     size_t n_layers, n_device_layers; /* the head counts as a layer */
     size_t n_native_layers;           /* whose experts stay in host memory */
     device_load loads[GPU_MAX_DEVICES];
 } placement;
 
-/* Reads the fields of `options` that concern devices, and `fit`. `chosen` is not empty.
- * ERROR_MEMORY, with the numbers, if what was asked for cannot fit. */
-MUST_USE error_code placement_make(const driver *d, const device_choice *chosen,
+/* Reads the fields of `options` that concern devices, `fit` and `fit_parallel`. `chosen` is not
+ * empty. ERROR_MEMORY, with the numbers, if what was asked for cannot fit. */
+MUST_USE error_code placement_make(driver *d, const device_choice *chosen,
                                    const ls_engine_options *options,
                                    const placement_request *request, placement *out,
                                    error_info *err);

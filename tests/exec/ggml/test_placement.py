@@ -1,8 +1,11 @@
 """Which device gets what, for the flags and the free memory. No ggml is needed."""
 
 import json
+import shutil
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from support.model_tools import run
 from support.places import tool
 from support.tiny_models import tiny_model
@@ -71,6 +74,53 @@ def test_fit_gives_up_context_then_experts_then_layers():
     least = place("qwen3next", dense - 1, c=10240)
     assert layers(least) == ["CPU", "GPU0", "GPU0", "GPU0"]
     assert experts(least) == ["CPU", "native", "native"] and least["loads"][0] < dense
+
+
+@pytest.mark.parametrize("kind", ["gemma4", "qwen3next"])
+def test_an_automatic_np_is_lowered_before_anything_else(kind):
+    for n_parallel in (4, 3, 2, 1):
+        wanted = place(kind, AMPLE, c=1024, np=n_parallel)
+        assert place(kind, wanted["loads"][0], c=1024, most_np=4) == wanted
+    given = place(kind, wanted["loads"][0], c=1024, np=4)
+    assert given["np"] == 4 and {"CPU", "native"} & set(map(str, given.values()))
+
+
+def test_an_automatic_np_stays_where_a_lower_one_gains_little():
+    useful = place("gemma4", AMPLE, c=32768, np=4)["loads"][0]
+    assert place("gemma4", useful, most_np=4) == place("gemma4", useful, np=4)
+    spilled = place("qwen3moe", AMPLE, c=1024, np=4, ncmoe=2)
+    assert place("qwen3moe", spilled["loads"][0], c=1024, most_np=4) == spilled
+
+
+def test_buffers_count_as_the_device_measures_them():
+    need = place("gemma4", AMPLE, c=1024, ub=512, buffers=1)["loads"][0]
+    assert layers(place("gemma4", need, c=1024, ub=512, buffers=1)) == ["GPU0"] * 4
+    assert "CPU" in layers(place("gemma4", need, c=1024, ub=512, buffers=2))
+
+
+def test_no_room_is_kept_for_experts_that_no_step_would_send():
+    """It takes 32 rows."""
+    a, b, c = (place("gemma4moe", AMPLE, c=256, ncmoe=99, ub=n)["loads"][0] for n in (30, 31, 32))
+    assert c - b > 10 * (b - a) > 0
+
+
+@pytest.mark.parametrize("taps", [4, 6])
+def test_a_deltanet_that_would_abort_cuda_is_refused(taps, tmp_path):
+    folder = shutil.copytree(tiny_model("qwen35"), tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config.get("text_config", config)["linear_conv_kernel_dim"] = taps
+    (folder / "config.json").write_text(json.dumps(config))
+    for path in folder.glob("*.safetensors"):
+        tensors = load_file(path)
+        for name in [name for name in tensors if "conv1d" in name]:
+            tensors[name] = np.resize(tensors[name], (*tensors[name].shape[:-1], taps))
+        save_file(tensors, path)
+    on_cuda, elsewhere = (
+        json.loads(run(tool("placement_tool"), folder, device, AMPLE).stdout)
+        for device in ("cuda", "free")
+    )
+    assert ("with 6 taps; use -ngl 0" in on_cuda.get("error", "")) == (taps == 6)
+    assert "error" not in elsewhere
 
 
 def test_the_margin_stays_free_unless_layers_were_asked_for():

@@ -33,6 +33,8 @@ static tensor *place_in(const area *a, size_t offset_bytes, tensor *t) {
     if (a->buffer != NULL) {
         uint8_t *base = ggml_backend_buffer_get_base(a->buffer);
         ggml_backend_tensor_alloc(a->buffer, t, base + offset_bytes);
+    } else {
+        t->buffer = a->stand_in;
     }
     return t;
 }

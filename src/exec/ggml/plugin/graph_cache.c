@@ -225,6 +225,32 @@ static error_code give_addresses(const network *net, const step_graphs *p, const
     return ERROR_NONE;
 }
 
+static void measure_segment(const network *net, const segment *s, size_t *scratch_bytes) {
+    ggml_backend_sched_t scheduler = net->graphs->scheduler;
+    size_t sizes[GPU_MAX_DEVICES] = {0};
+    ggml_backend_sched_reserve_size(scheduler, s->graph, sizes);
+    for (size_t d = 0, i = 0; d < backends_host(net->set); d++) {
+        if (network_uses(net, d)) {
+            scratch_bytes[d] = size_max(scratch_bytes[d], sizes[i]);
+            i++;
+        }
+    }
+}
+
+void graph_cache_measure(network *net, size_t scratch_bytes[GPU_MAX_DEVICES]) {
+    step_graphs *p = net->graphs->steps;
+    for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
+        for (size_t variant = 0; variant < 3 && set_largest(net, kind, variant, p); variant++) {
+            graph_build(net, p);
+            for (const segment *s = p->segments; s < p->segments + p->n_segments; s++) {
+                if (ggml_graph_n_nodes(s->graph) > 0) {
+                    measure_segment(net, s, scratch_bytes);
+                }
+            }
+        }
+    }
+}
+
 error_code graph_cache_reserve(network *net, error_info *err) {
     step_graphs *p = net->graphs->steps;
     for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {

@@ -74,6 +74,8 @@ typedef struct {
 /* Also sets the sizes of the network's areas, which must then be allocated. */
 MUST_USE error_code graph_cache_create(network *net, error_info *err);
 MUST_USE error_code graph_cache_reserve(network *net, error_info *err);
+/* Raises each device's size to the scratch buffer that graph_cache_reserve would take there. */
+void graph_cache_measure(network *net, size_t scratch_bytes[GPU_MAX_DEVICES]);
 void graph_cache_destroy(graph_cache *cache);
 
 MUST_USE error_code graph_cache_run(network *net, const batch_item *items, size_t n_items,

@@ -4,10 +4,6 @@
 enum {
     MASK_SEES = 0,
     MASK_HIDES = 0xFC00, /* minus infinity */
-    /* Weights in host memory go to a GPU for a step with this many rows... */
-    OFFLOAD_ROWS = 32,
-    /* ...and experts, once each has this many to work on. */
-    OFFLOAD_ROWS_PER_EXPERT = 8,
 };
 
 static bool has_op(const program *prog, const pass *running, op_kind kind) {
@@ -21,10 +17,10 @@ static bool has_op(const program *prog, const pass *running, op_kind kind) {
 
 static bool is_worth_offloading(const network *net, size_t n_rows) {
     const layout *l = net->l;
-    for (size_t i = 0; net->offloads_experts && n_rows >= OFFLOAD_ROWS && i < l->prog->n_ops; i++) {
+    for (size_t i = 0; net->offloads_experts && i < l->prog->n_ops; i++) {
         const op *o = &l->prog->ops[i];
         if (l->places[i].is_native) {
-            return n_rows * o->experts.n_used >= OFFLOAD_ROWS_PER_EXPERT * op_expert_count(o);
+            return layout_offloads_experts(o, n_rows);
         }
     }
     return net->offloads_layers && n_rows >= OFFLOAD_ROWS;

@@ -126,7 +126,7 @@ static error_code start_backends(network *net, error_info *err) {
     return set->workers == NULL ? pool_create(n_threads, &set->workers, err) : ERROR_NONE;
 }
 
-static error_code fill(network *net, error_info *err) {
+static error_code declare(network *net, error_info *err) {
     const layout *l = net->l;
     net->parts = arena_alloc(net->mem, l->prog->n_ops, sizeof *net->parts);
     net->planes = arena_alloc(net->mem, l->n_planes, sizeof *net->planes);
@@ -136,6 +136,11 @@ static error_code fill(network *net, error_info *err) {
     TRY(start_backends(net, err));
     TRY(weights_declare(net, err));
     declare_state(net);
+    return ERROR_NONE;
+}
+
+static error_code fill(network *net, error_info *err) {
+    TRY(declare(net, err));
     TRY(allocate_groups(net, err));
     TRY(graph_cache_create(net, err));
     TRY(allocate_areas(net, err));
@@ -144,8 +149,9 @@ static error_code fill(network *net, error_info *err) {
     return weights_load(net, err);
 }
 
-error_code network_create(backend_set *set, const layout *l, const network *target, network **out,
-                          error_info *err) {
+static error_code create(backend_set *set, const layout *l, const network *target,
+                         error_code (*set_up)(network *, error_info *), network **out,
+                         error_info *err) {
     arena *mem = arena_create();
     network *net = mem != NULL ? arena_alloc(mem, 1, sizeof *net) : NULL;
     if (net == NULL) {
@@ -153,13 +159,23 @@ error_code network_create(backend_set *set, const layout *l, const network *targ
         return error_memory(err);
     }
     *net = (network){.set = set, .l = l, .target = target, .mem = mem};
-    const error_code code = fill(net, err);
+    const error_code code = set_up(net, err);
     if (code != ERROR_NONE) {
         network_destroy(net);
         return code;
     }
     *out = net;
     return ERROR_NONE;
+}
+
+error_code network_create(backend_set *set, const layout *l, const network *target, network **out,
+                          error_info *err) {
+    return create(set, l, target, fill, out, err);
+}
+
+error_code network_declare(backend_set *set, const layout *l, const network *target, network **out,
+                           error_info *err) {
+    return create(set, l, target, declare, out, err);
 }
 
 void network_destroy(network *net) {

@@ -41,6 +41,7 @@ typedef struct {
 /* Bytes on a device, and as many in host memory if they come from there. */
 typedef struct {
     ggml_backend_buffer_t buffer, staging;
+    ggml_backend_buffer_t stand_in; /* an empty one, in a network that is only measured */
     size_t n_bytes;
 } area;
 
@@ -82,6 +83,9 @@ void weights_look_up(const lookup_table *table, size_t row, float *out);
 /* network.c */
 MUST_USE error_code network_create(backend_set *set, const layout *l, const network *target,
                                    network **out, error_info *err);
+/* Likewise, but its tensors get no memory, so it cannot run. */
+MUST_USE error_code network_declare(backend_set *set, const layout *l, const network *target,
+                                    network **out, error_info *err);
 void network_destroy(network *net);
 ggml_context *network_group(network *net, ggml_backend_buffer_type_t memory, bool holds_weights);
 ggml_context *network_device_group(network *net, size_t device, bool holds_weights);

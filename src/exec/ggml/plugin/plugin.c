@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "exec/ggml/plugin/graph_cache.h"
+#include "exec/ggml/plugin/measure.h"
 #include "exec/ggml/plugin/transfers.h"
 
 static void (*program_log)(log_level level, const char *format, ...);
@@ -29,6 +30,11 @@ static void close_driver(driver *d) {
     backends_stop(set_of(d));
     pool_destroy(set_of(d)->workers);
     mem_free(d);
+}
+
+static error_code measure(driver *d, const layout *l, const layout *companion,
+                          size_t buffer_bytes[GPU_MAX_DEVICES], error_info *err) {
+    return measure_buffers(set_of(d), l, companion, buffer_bytes, err);
 }
 
 static error_code load(driver *d, size_t net, const layout *l, error_info *err) {
@@ -80,6 +86,7 @@ static void ping(driver *d) {
 
 static const driver_verbs verbs = {
     .close = close_driver,
+    .measure = measure,
     .load = load,
     .unload = unload,
     .run = run,
