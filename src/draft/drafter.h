@@ -36,6 +36,8 @@ struct draft_job {
     /* For a drafter that has logits, [n_vocab], where -INFINITY marks a token that it lacks: checks
      * them, and appends to `out` the token that the request would draw, with its confidence. */
     error_code (*pick)(const draft_job *job, const float *logits, error_info *err);
+    /* The same from the best logits alone; NULL if the request's sampler needs them all. */
+    error_code (*pick_among)(const draft_job *job, const best_logits *best, error_info *err);
     void *context;
     draft *out;       /* starts empty */
     sampler *sampler; /* the request's */

@@ -115,6 +115,7 @@ static void add_first_row(step_batch *batch, ls_request *r) {
         .rows = {begin, begin + 1},
         .entries = ledger_entries(r->ledger) + begin,
         .n_logits = begin >= request_first_logit_row(r),
+        .wants_best = request_takes_best(r),
     };
 }
 
@@ -230,6 +231,10 @@ size_t batcher_forecast_rows(const batcher *p) {
     return size_min(size_max(step_ns / p->prompt_row_ns, MIN_SLICE_ROWS), p->options.batch_tokens);
 }
 
+uint64_t batcher_predict_prefill(const batcher *p, size_t n_rows) {
+    return n_rows * (p->prompt_row_ns - 1);
+}
+
 void batcher_observe_prefill(batcher *p, size_t n_rows, uint64_t duration_ns) {
     if (n_rows >= MIN_SLICE_ROWS) {
         p->prompt_row_ns = duration_ns / n_rows + 1;
@@ -244,6 +249,9 @@ void batcher_observe(batcher *p, const step_batch *batch, uint64_t duration_ns) 
         p->drafts[i] = &batch->requests[i]->drafts;
         n_rows += n_item_rows;
         n_prompt_rows += p->drafts[i]->is_decoding ? 0 : n_item_rows;
+    }
+    if (p->options.ex->was_cold) {
+        draft_control_note_cold_step(p->options.drafting);
     }
     draft_control_observe(p->options.drafting, p->drafts, batch->n_items, n_rows, duration_ns);
     for (size_t i = 0; i < batch->n_items; i++) {

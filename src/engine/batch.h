@@ -38,5 +38,6 @@ step_batch batcher_fill(batcher *p, const request_list *running);
 /* The rows for a step of a forecast: so few that a request which arrives hardly waits for it. */
 size_t batcher_forecast_rows(const batcher *p);
 void batcher_observe_prefill(batcher *p, size_t n_rows, uint64_t duration_ns);
+uint64_t batcher_predict_prefill(const batcher *p, size_t n_rows);
 /* Learns from what a step took. Call it after the commit. */
 void batcher_observe(batcher *p, const step_batch *batch, uint64_t duration_ns);

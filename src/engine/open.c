@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/learned.h"
 #include "engine/memory_plan.h"
+#include "engine/warm_up.h"
 #include "engine/weight_watch.h"
 #include "model/model.h"
 
@@ -283,6 +284,7 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     TRY(exec_select_create(parts->where, &plan.limits, &parts->ex, err));
     snprintf(parts->executor_name, sizeof parts->executor_name, "%s", parts->ex->name);
     TRY(load_drafters(&choice, parts, err));
+    TRY(warm_up(parts->ex, &parts->drafters, options->max_draft_tokens, err));
     TRY(watch_weights(options, parts, err));
     return open_tiers(options, &plan, parts, err);
 }

@@ -282,10 +282,8 @@ static float weigh_draw(ls_request *r, logit_row *row, ls_token token, event_buf
     return logit_row_logprob(row, logit_row_softmax(row, out.top, r->n_top), token);
 }
 
-/* Returns whether the token is the `guess`, which may be NULL. */
-static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
-    const ls_token token =
-        (r->is_drawing ? sampler_resume : sampler_draw)(r->sampler, r->ledger, row);
+/* Returns whether the drawn token is the `guess`, which may be NULL. */
+static bool take_draw(ls_request *r, logit_row *row, ls_token token, const ledger_entry *guess) {
     r->is_drawing = token == TOKEN_UNFINISHED;
     if (r->is_drawing) {
         return false;
@@ -315,6 +313,54 @@ static bool sample(ls_request *r, logit_row *row, const ledger_entry *guess) {
     return was_guessed;
 }
 
+bool request_takes_best(const ls_request *r) {
+    return !r->wants_logprobs && r->next_scored >= r->usage.n_prompt &&
+           sampler_takes_best(r->sampler);
+}
+
+/* One of a step's rows of logits. */
+typedef struct {
+    executor *ex;
+    size_t item, index;
+} output_row;
+
+/* NULL if the request has failed. */
+static const float *load_whole(ls_request *r, output_row output, logit_row *row) {
+    error_info err;
+    const float *logits = output.ex->verbs->logits(output.ex, output.item, output.index);
+    if (logits == NULL) {
+        request_fail(r, error_set(&err, ERROR_IO, "a device was lost during the step"), &err);
+    } else if (logit_row_load(row, logits, &err) != ERROR_NONE) {
+        if (r->rules->model_path != NULL) {
+            error_prefix(&err, "%s may be damaged", r->rules->model_path);
+        }
+        request_fail(r, ERROR_INTERNAL, &err);
+        return NULL;
+    }
+    return logits;
+}
+
+/* From the row's best logits, if the executor has them and they settle it. TOKEN_UNPROVEN if the
+ * request has failed. */
+static ls_token draw(ls_request *r, output_row output, logit_row *row) {
+    best_logits best;
+    if (output.ex->verbs->best != NULL && request_takes_best(r) &&
+        output.ex->verbs->best(output.ex, output.item, output.index, &best)) {
+        logit_row_load_best(row, &best);
+        const ls_token token = sampler_draw(r->sampler, r->ledger, row);
+        if (token != TOKEN_UNPROVEN) {
+            return token;
+        }
+    }
+    const float *logits = load_whole(r, output, row);
+    const ls_token token =
+        logits != NULL ? sampler_draw(r->sampler, r->ledger, row) : TOKEN_UNPROVEN;
+    if (logits != NULL && token == TOKEN_UNFINISHED) {
+        memcpy(r->drawn_logits, logits, r->rules->n_vocab * sizeof *logits);
+    }
+    return token;
+}
+
 size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index, executor *ex,
                          logit_row *row, uint64_t now_ns) {
     const size_t n_rows = ledger_range_count(item->rows);
@@ -322,25 +368,21 @@ size_t request_take_rows(ls_request *r, const exec_item *item, size_t item_index
     r->usage.n_drafted += item->n_drafts;
     for (size_t i = 0; i < item->n_logits; i++) {
         const size_t n_through = n_rows - item->n_logits + i + 1; /* rows up to and with this one */
-        error_info err;
-        const float *logits = ex->verbs->logits(ex, item_index, i);
-        if (logit_row_load(row, logits, &err) != ERROR_NONE) {
-            if (r->rules->model_path != NULL) {
-                error_prefix(&err, "%s may be damaged", r->rules->model_path);
-            }
-            request_fail(r, ERROR_INTERNAL, &err);
-            return 0;
-        }
+        const output_row output = {ex, item_index, i};
         if (r->next_scored < r->usage.n_prompt) {
             ASSERT(item->rows.begin + n_through == r->next_scored);
+            if (load_whole(r, output, row) == NULL) {
+                return 0;
+            }
             score(r, row);
         } else if (r->max_tokens > 0) {
             ASSERT(item->rows.begin + n_through == ledger_count(r->ledger));
             const ledger_entry *guess = n_through < n_rows ? &item->entries[n_through] : NULL;
-            if (!sample(r, row, guess) || r->finish != LS_FINISH_NONE) {
-                if (r->is_drawing) {
-                    memcpy(r->drawn_logits, logits, r->rules->n_vocab * sizeof *logits);
-                }
+            const ls_token token = draw(r, output, row);
+            if (token == TOKEN_UNPROVEN) {
+                return 0;
+            }
+            if (!take_draw(r, row, token, guess) || r->finish != LS_FINISH_NONE) {
                 return n_through;
             }
         }
@@ -356,7 +398,7 @@ void request_resume_draw(ls_request *r, logit_row *row, uint64_t now_ns) {
     const error_code code = logit_row_load(row, r->drawn_logits, &err);
     ASSERT(r->is_drawing && code == ERROR_NONE);
     account(r, ledger_count(r->ledger), now_ns);
-    sample(r, row, NULL);
+    take_draw(r, row, sampler_resume(r->sampler, r->ledger, row), NULL);
 }
 
 void request_send_last_event(ls_request *r) {

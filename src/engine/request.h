@@ -111,6 +111,7 @@ size_t request_first_logit_row(const ls_request *r);
 size_t request_computed_count(const ls_request *r);
 /* The count that a step of its prompt must not pass, because a checkpoint is due there. */
 size_t request_next_stop(const ls_request *r);
+bool request_takes_best(const ls_request *r); /* of a row's logits, in place of all */
 bool request_is_decoding(const ls_request *r);
 bool request_is_held_back(const ls_request *r); /* by events that go unread */
 

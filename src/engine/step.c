@@ -10,6 +10,10 @@
 /* A step's failure may be another request's doing, or may pass; a second one, alone, is final. */
 enum { MAX_FAILED_STEPS = 2 };
 
+/* Devices may still run a prompt's step while the next is prepared. Its time is known only if it
+ * runs alone, as the first does, and then one in this many. */
+enum { TIMED_STEP_PERIOD = 16 };
+
 /* Finished turns go to the disk when nothing runs, or once they have waited this long. */
 static const uint64_t MAX_UNWRITTEN_NS = 10000000000;
 
@@ -24,8 +28,9 @@ struct stepper {
     atomic_bool is_interrupted;
     bool has_failed; /* the weights have changed */
     write_through writing;
-    size_t n_doubts;     /* of the weights, when the step began; odd during one */
-    uint64_t written_ns; /* when the last finished turn had been offered */
+    size_t n_steps_without_logits; /* in a row */
+    size_t n_doubts;               /* of the weights, when the step began; odd during one */
+    uint64_t written_ns;           /* when the last finished turn had been offered */
 };
 
 static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
@@ -37,6 +42,7 @@ static error_code create_parts(stepper *s, const engine_parts *parts, error_info
                                             .max_sequences = ex->limits.max_sequences,
                                             .max_drafts = ex->limits.max_step_logits - 1,
                                             .is_fixed = parts->fixed_draft_depth,
+                                            .ex = ex,
                                             .now_ns = parts->now_ns,
                                             .context = parts->context};
     TRY(draft_control_create(&drafting, &s->scheduler.drafting, err));
@@ -158,19 +164,45 @@ static bool check_weights(stepper *s) {
     return s->n_doubts == n_earlier && s->n_doubts % 2 == 0;
 }
 
+/* Returns whether the step must run alone, and counts its rows. */
+static bool should_time(stepper *s, const step_batch *batch, size_t *n_rows) {
+    bool has_logits = false;
+    bool decodes = false;
+    for (size_t i = 0; i < batch->n_items; i++) {
+        *n_rows += ledger_range_count(batch->items[i].rows);
+        has_logits |= batch->items[i].n_logits > 0;
+        decodes |= request_is_decoding(batch->requests[i]);
+    }
+    const bool is_due = s->n_steps_without_logits % TIMED_STEP_PERIOD == 0;
+    s->n_steps_without_logits = has_logits ? 0 : s->n_steps_without_logits + 1;
+    return s->parts->ex->verbs->wait == NULL || decodes || is_due;
+}
+
+/* If `waits`, no other step runs beside it. */
+static uint64_t clock_between_steps(const stepper *s, bool waits) {
+    executor *ex = s->parts->ex;
+    if (waits && ex->verbs->wait != NULL) {
+        ex->verbs->wait(ex);
+    }
+    return now_ns(s);
+}
+
 static bool run(stepper *s, step_batch *batch, uint64_t *duration_ns) {
     executor *ex = s->parts->ex;
     error_info err;
-    const uint64_t started_ns = now_ns(s);
+    size_t n_rows = 0;
+    const bool is_timed = should_time(s, batch, &n_rows);
+    const uint64_t started_ns = clock_between_steps(s, is_timed);
     const error_code code =
         ex->verbs->step(ex, batch->items, batch->n_items, are_all_cancelled, batch, &err);
     if (!check_weights(s)) {
         return false;
     }
     if (code == ERROR_NONE) {
-        *duration_ns = now_ns(s) - started_ns;
+        const uint64_t spent_ns = clock_between_steps(s, is_timed) - started_ns;
+        *duration_ns = is_timed ? spent_ns : batcher_predict_prefill(s->batcher, n_rows);
         for (size_t i = 0; i < batch->n_items; i++) {
-            batch->requests[i]->usage.model_ns += *duration_ns;
+            batch->requests[i]->usage.model_ns += spent_ns;
         }
         return true;
     }
@@ -258,9 +290,9 @@ static bool precompute(stepper *s) {
     }
     error_info err;
     mem_forbid(true);
-    const uint64_t begin_ns = now_ns(s);
+    const uint64_t begin_ns = clock_between_steps(s, true);
     const error_code code = ex->verbs->step(ex, &item, 1, is_interrupted, s, &err);
-    const uint64_t end_ns = now_ns(s);
+    const uint64_t end_ns = clock_between_steps(s, true);
     const size_t n_rows =
         check_weights(s) && code == ERROR_NONE ? ledger_range_count(item.rows) : 0;
     mem_forbid(false);

@@ -22,6 +22,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "exec/best_logits.h"
 #include "ledger/range.h"
 #include "program/program.h"
 
@@ -95,6 +96,7 @@ typedef struct {
     const ledger_entry *entries; /* one for each row: pending entries, then drafts */
     size_t n_drafts;             /* the last rows, of which a commit may keep only some */
     size_t n_logits;             /* the last rows, whose logits are wanted */
+    bool wants_best;             /* their highest logits will mostly do */
 
     /* The rest is for companions. */
     pass_kind pass;              /* the same for all items of a step */
@@ -132,8 +134,12 @@ typedef struct {
      * the step fails early. After any failure, commit no rows. */
     error_code (*step)(executor *ex, const exec_item *items, size_t n_items,
                        bool (*cancelled)(void *context), void *context, error_info *err);
-    /* [n_vocab], for row `index` of the item's n_logits. Good until the next step. */
+    /* [n_vocab], for row `index` of the item's n_logits. Good until the next step. If the item
+     * `wants_best`, the row may have to be fetched: ask before any commit, and NULL is a failure.
+     */
     const float *(*logits)(executor *ex, size_t item, size_t index);
+    /* May be NULL. False if only `logits` has the row, as it is if any of them is not finite. */
+    bool (*best)(executor *ex, size_t item, size_t index, best_logits *out);
     /* Likewise the pass's `extra`. */
     const float *(*extra)(executor *ex, size_t item, size_t index);
     /* Keeps none of the rows that the step gave this sequence, or all but some drafts. Room that
@@ -176,6 +182,9 @@ typedef struct {
 
     /* May be NULL. Fails while a device is out of reach. It is quick, and for any thread. */
     error_code (*health)(executor *ex, error_info *err);
+    /* May be NULL. Otherwise a step that gives no logits may return while devices still run it.
+     * This waits for all such steps, a companion's too. Only those who time steps need it. */
+    void (*wait)(executor *ex);
 } executor_verbs;
 
 /* The first member of each executor's own struct. */
@@ -187,6 +196,8 @@ struct executor {
     bool needs_checkpoints;
     bool copies_checkpoints; /* from a device: a snapshot costs what is new in it since the last */
     bool abandons_steps;     /* it asks `cancelled` all through a step, and not only before it */
+    bool keeps_graphs;       /* a step is quicker if one of the same shape ran lately */
+    bool was_cold;           /* the last step was slower, for being among the first of its shape */
     size_t entry_bytes;      /* of a span, exported; may be 0 */
     /* Names all but the model that exported state depends on: "cpu numerics 1, f16, f16". */
     const char *state_format;

@@ -22,7 +22,9 @@ typedef uint32_t words __attribute__((vector_size(LANES * sizeof(float))));
 struct logit_row {
     size_t n_vocab;
     size_t n_blocks;
-    const float *loaded;
+    const float *loaded; /* NULL while it shows `best` */
+    const best_logits *best;
+    float ceiling;
     float loaded_top;
     float top;
     const float *
@@ -109,6 +111,7 @@ static float *copy_block(logit_row *row, size_t index) {
 /* Returns the sum of the whole blocks, which shows what kinds of values they hold. */
 static float scan(logit_row *row, const float *logits) {
     row->loaded = logits;
+    row->ceiling = -INFINITY;
     const size_t n_whole = row->n_vocab / BLOCK;
     floats sum = {0};
     for (size_t b = 0; b < n_whole; b++) {
@@ -145,6 +148,36 @@ error_code logit_row_load_draft(logit_row *row, const float *logits, error_info 
     return row->top > -INFINITY
                ? ERROR_NONE
                : error_set(err, ERROR_INTERNAL, "the drafter gave every token the logit -inf");
+}
+
+static void spread(logit_row *row, const best_logits *best) {
+    row->loaded = NULL;
+    row->best = best;
+    for (size_t b = 0; b < row->n_blocks; b++) {
+        row->blocks[b] = row->banned;
+        row->maxima[b] = -INFINITY;
+    }
+    for (size_t i = 0; i < best->count; i++) {
+        *logit_row_edit(row, best->tokens[i]) = best->logits[i];
+    }
+    logit_row_settle(row);
+}
+
+void logit_row_load_best(logit_row *row, const best_logits *best) {
+    spread(row, best);
+    row->ceiling = row->top;
+    for (size_t i = 0; i < best->count; i++) {
+        row->ceiling = fminf(row->ceiling, best->logits[i]);
+    }
+}
+
+void logit_row_load_draft_best(logit_row *row, const best_logits *best) {
+    spread(row, best);
+    row->ceiling = -INFINITY;
+}
+
+float logit_row_ceiling(const logit_row *row) {
+    return row->ceiling;
 }
 
 size_t logit_row_count(const logit_row *row) {
@@ -196,7 +229,11 @@ void logit_row_restrict(logit_row *row, const uint64_t *mask) {
 }
 
 void logit_row_undo_edits(logit_row *row) {
-    scan(row, row->loaded);
+    if (row->loaded != NULL) {
+        scan(row, row->loaded);
+    } else {
+        spread(row, row->best);
+    }
 }
 
 size_t logit_row_at_least(logit_row *row, double floor, candidate **out) {

@@ -4,6 +4,7 @@
  * on every machine. */
 #pragma once
 #include "base/error.h"
+#include "exec/best_logits.h"
 #include "lockstep.h"
 #include "sample/candidates.h"
 
@@ -17,6 +18,13 @@ MUST_USE error_code logit_row_load(logit_row *row, const float *logits, error_in
 /* For a drafter's logits, where -INFINITY marks a token that it cannot propose. Fails on NaN, on
  * +INFINITY, and if nothing is finite. */
 MUST_USE error_code logit_row_load_draft(logit_row *row, const float *logits, error_info *err);
+/* Borrows a row's highest logits, all finite, and shows the other tokens as banned. The lowest of
+ * them becomes the ceiling. Such a row has no softmax. */
+void logit_row_load_best(logit_row *row, const best_logits *best);
+/* For a drafter's: the other tokens count as ones that it cannot propose. */
+void logit_row_load_draft_best(logit_row *row, const best_logits *best);
+/* No token that the row was not given has a higher logit; -INFINITY if it has all. */
+float logit_row_ceiling(const logit_row *row);
 size_t logit_row_count(const logit_row *row);
 float logit_row_top(const logit_row *row);
 float logit_row_at(const logit_row *row, uint32_t token); /* as edited */

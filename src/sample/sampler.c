@@ -1,5 +1,4 @@
-/* sampler.c: the chain, and a draw by Gumbel-max: the token with the highest
- * logit / temperature + noise is distributed as the softmax.
+/* sampler.c: the chain, up to the draw.
  *
  * A *plain* chain, which edits logits and then has top-k, top-p, min-p and the temperature in that
  * order, is fused and looks at few tokens. Any other runs step by step on a shortlist. */
@@ -11,8 +10,8 @@
 
 #include "base/fp.h"
 #include "base/mem.h"
-#include "base/random.h"
 #include "sample/dry.h"
+#include "sample/noise.h"
 #include "sample/settings.h"
 #include "sample/shortlist.h"
 #include "sample/token_counts.h"
@@ -31,6 +30,7 @@ static const uint32_t XTC_NOISE_ID = UINT32_MAX; /* no token has it */
 struct sampler {
     ls_sampling settings; /* reduced */
     bool is_plain;
+    bool takes_best;
     uint32_t choice;
     size_t n_prompt;
     size_t n_dropped;      /* entries that earlier ledgers had, and this one lacks */
@@ -110,6 +110,25 @@ static bool is_plain(const ls_sampling *settings) {
     return *step == '\0' && settings->min_keep <= 1 && settings->dynatemp_range <= 0;
 }
 
+static bool may_raise_logits(const sampler *s) {
+    const ls_sampling *settings = &s->settings;
+    bool may_raise = settings->repeat_penalty < 1 || settings->frequency_penalty < 0 ||
+                     settings->presence_penalty < 0 || settings->dry_multiplier < 0;
+    for (size_t i = 0; i < s->n_biases; i++) {
+        may_raise |= s->biases[i].bias > 0;
+    }
+    return may_raise;
+}
+
+static bool takes_best(const sampler *s) {
+    const char *step = s->settings.order;
+    while (edits_logits(*step)) {
+        step++;
+    }
+    const bool starts_short = *step == SAMPLING_TOP_K && s->settings.top_k <= SHORTLIST_MAX_SORTED;
+    return (s->is_plain || starts_short) && !may_raise_logits(s);
+}
+
 static size_t window_of(int32_t last_n) {
     return last_n < 0 ? SIZE_MAX : (size_t)last_n;
 }
@@ -138,6 +157,7 @@ static error_code fill(sampler *s, const sampler_options *options, error_info *e
     TRY(check_a_token_is_left(s, options->n_vocab, err));
 
     s->is_plain = is_plain(settings);
+    s->takes_best = takes_best(s);
     s->has_penalties = strchr(settings->order, SAMPLING_PENALTIES) != NULL;
     if (s->has_penalties) {
         TRY(token_counts_init(&s->recent, options->n_vocab, window_of(settings->repeat_last_n),
@@ -256,52 +276,8 @@ static size_t truncate_row(const ls_sampling *settings, logit_row *row, double f
     return candidates_keep(*out, n_items, SIZE_MAX, settings->top_p * total);
 }
 
-static uint64_t noise_key(uint64_t seed, uint32_t choice, size_t index) {
-    uint64_t state = seed;
-    state = random_next(&state) ^ choice;
-    state = random_next(&state) ^ index;
-    return random_next(&state);
-}
-
-static uint64_t noise_bits(uint64_t key, uint32_t token) {
-    return random_mix(key + token * 0x9e3779b97f4a7c15u);
-}
-
-static double uniform(uint64_t bits) {
-    return ((double)(bits >> 12) + 0.5) * 0x1p-52;
-}
-
-static double gumbel(uint64_t bits) {
-    return -fp_log(-fp_log(uniform(bits)));
-}
-
-/* With n leading ones, 1 - uniform is above 2^-(n + 1), and the noise below -log of that. */
-static double gumbel_bound(uint64_t bits) {
-    return (__builtin_clzll(~bits | 1) + 1) * 0.6932;
-}
-
 double sampler_noise(uint64_t seed, uint32_t choice, size_t index, uint32_t token) {
-    return gumbel(noise_bits(noise_key(seed, choice, index), token));
-}
-
-static uint32_t draw_among(uint64_t key, const shortlist *list, double top, double floor) {
-    const double coldness = 1.0 / list->temperature;
-    uint32_t winner = UINT32_MAX;
-    double best = -INFINITY;
-    for (const candidate *c = list->items; c < list->items + list->n_items; c++) {
-        const uint64_t bits = noise_bits(key, c->token);
-        const double base = (c->logit - top) * coldness;
-        if (c->logit < floor || base + gumbel_bound(bits) < best) {
-            continue; /* most tokens lose without the two logarithms */
-        }
-        const double score = base + gumbel(bits);
-        if (score > best || (score == best && c->token < winner)) {
-            best = score;
-            winner = c->token;
-        }
-    }
-    ASSERT(winner != UINT32_MAX);
-    return winner;
+    return noise_gumbel(noise_key(seed, choice, index), token);
 }
 
 /* The first `n_biases`, and the edits with which the chain begins. Returns the steps left. */
@@ -317,6 +293,10 @@ static const char *adjust(sampler *s, const past *p, size_t n_biases, logit_row 
     return step;
 }
 
+static bool is_partial(const logit_row *row) {
+    return logit_row_ceiling(row) > -INFINITY;
+}
+
 static uint32_t pick_plain(sampler *s, uint64_t key, logit_row *row) {
     const ls_sampling *settings = &s->settings;
     const double top = logit_row_top(row);
@@ -329,8 +309,11 @@ static uint32_t pick_plain(sampler *s, uint64_t key, logit_row *row) {
     list->temperature = settings->temperature;
     /* Min-p is a floor relative to the top, so it does not matter that it comes after top-p. */
     s->floor = top + fmax(fp_log(settings->min_p), -NOISE_SPAN * settings->temperature);
+    if (is_partial(row)) {
+        return partial_draw(settings, key, list, s->floor);
+    }
     list->n_items = truncate_row(settings, row, s->floor, &list->items);
-    return draw_among(key, list, top, s->floor);
+    return noise_draw(key, list, top, s->floor);
 }
 
 static double temperature_for(const ls_sampling *settings, shortlist *list) {
@@ -362,7 +345,7 @@ static void run_step(sampler *s, char step, const past *p, uint64_t key, shortli
         shortlist_min_p(list, settings->min_p);
         break;
     case SAMPLING_XTC:
-        if (uniform(noise_bits(key, XTC_NOISE_ID)) < settings->xtc_probability) {
+        if (noise_uniform(key, XTC_NOISE_ID) < settings->xtc_probability) {
             shortlist_exclude_top(list, settings->xtc_threshold);
         }
         break;
@@ -391,9 +374,13 @@ static uint32_t pick(sampler *s, const char *steps, const past *p, logit_row *ro
     }
     for (const char *step = steps; *step != '\0'; step++) {
         run_step(s, *step, p, key, &s->finalists);
+        if (step == steps && is_partial(row) &&
+            !partial_is_known(&s->finalists, (size_t)s->settings.top_k)) {
+            return TOKEN_UNPROVEN;
+        }
     }
     const double top = shortlist_top(&s->finalists);
-    return draw_among(key, &s->finalists, top, s->floor);
+    return noise_draw(key, &s->finalists, top, s->floor);
 }
 
 static bool is_paused(const sampler *s) {
@@ -463,11 +450,12 @@ static uint32_t choose(sampler *s, const past *p, size_t n_biases, logit_row *ro
         if (is_paused(s)) {
             break;
         }
-        if (logit_row_top(row) == -INFINITY) {
-            return TOKEN_NONE;
+        if (logit_row_top(row) <= logit_row_ceiling(row)) {
+            return is_partial(row) ? TOKEN_UNPROVEN : TOKEN_NONE;
         }
         const uint32_t token = pick(s, steps, p, row);
-        if (s->constraint == NULL || constraint_confirm(s->constraint, token)) {
+        if (token == TOKEN_UNPROVEN || s->constraint == NULL ||
+            constraint_confirm(s->constraint, token)) {
             return token;
         }
         logit_row_undo_edits(row);
@@ -499,7 +487,13 @@ uint32_t sampler_resume(sampler *s, const ledger *l, logit_row *row) {
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row) {
     s->has_looked = false;
     s->n_pauses = 0;
-    return sampler_resume(s, l, row);
+    ASSERT(s->takes_best || !is_partial(row));
+    const uint32_t token = sampler_resume(s, l, row);
+    return token == TOKEN_UNFINISHED && is_partial(row) ? TOKEN_UNPROVEN : token;
+}
+
+bool sampler_takes_best(const sampler *s) {
+    return s->takes_best;
 }
 
 float sampler_drawn_logprob(sampler *s, uint32_t token, ls_logprob *top, size_t *n_top) {
@@ -510,14 +504,14 @@ float sampler_drawn_logprob(sampler *s, uint32_t token, ls_logprob *top, size_t 
  * as much at any temperature, so leads are measured in logits. */
 static float winner_share(const sampler *s, uint64_t key, logit_row *row, uint32_t winner) {
     const double heat = fmax(s->settings.temperature, 0);
-    const double own_noise = gumbel(noise_bits(key, winner));
+    const double own_noise = noise_gumbel(key, winner);
     candidate *rivals = NULL;
     const size_t n_rivals = logit_row_best(row, N_RIVALS, &rivals);
     double total = 1;
     for (const candidate *c = rivals; c < rivals + n_rivals; c++) {
         const double plain = (double)c->logit - logit_row_at(row, winner);
         const double noisy =
-            heat > 0 ? plain + heat * (gumbel(noise_bits(key, c->token)) - own_noise) : plain;
+            heat > 0 ? plain + heat * (noise_gumbel(key, c->token) - own_noise) : plain;
         /* A rival that leads was truncated, so its noise is of no use to it. */
         const double lead = noisy <= 0 ? noisy : fmin(plain, 0);
         total += c->token != winner && lead > -NOISE_SPAN ? fp_exp(lead) : 0;

@@ -9,7 +9,7 @@
 #pragma once
 #include "ledger/ledger.h"
 #include "sample/constraint.h"
-#include "sample/logit_row.h"
+#include "sample/partial_draw.h"
 #include "tokenizer/tokenizer.h"
 
 enum { SAMPLER_ALLOWANCE_STEPS = 1 << 17 };
@@ -43,8 +43,11 @@ void sampler_destroy(sampler *s);
 /* The token that follows the ledger's entries, from their logits. Edits `row`; never allocates.
  * Where all that the constraint allows is banned, biases and bans give way first, and suppressed
  * tokens last. TOKEN_NONE if it allows nothing, which constraint_explain then explains.
- * TOKEN_UNFINISHED if it needs more work. */
+ * TOKEN_UNFINISHED if it needs more work. From a row's best logits alone it gives the same token as
+ * from all, or else TOKEN_UNPROVEN: then draw again, from the whole row. */
 uint32_t sampler_draw(sampler *s, const ledger *l, logit_row *row);
+/* Whether its draws and guesses can be given a row's best logits alone. */
+bool sampler_takes_best(const sampler *s);
 /* Goes on with an unfinished draw, which must have been the last call. `row` has been loaded with
  * the same logits again. */
 uint32_t sampler_resume(sampler *s, const ledger *l, logit_row *row);

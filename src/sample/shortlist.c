@@ -50,9 +50,14 @@ static size_t gather(shortlist *list, double floor) {
 }
 
 void shortlist_top_k(shortlist *list, size_t count) {
-    list->n_items = list->items == NULL
-                        ? logit_row_best(list->row, count, &list->items)
-                        : candidates_keep(list->items, list->n_items, count, INFINITY);
+    if (list->items != NULL) {
+        list->n_items = candidates_keep(list->items, list->n_items, count, INFINITY);
+        return;
+    }
+    list->n_items = logit_row_best(list->row, count, &list->items);
+    if (count <= SHORTLIST_MAX_SORTED) {
+        candidates_sort(list->items, list->n_items);
+    }
 }
 
 void shortlist_top_p(shortlist *list, double total) {

@@ -3,6 +3,10 @@
 #pragma once
 #include "sample/logit_row.h"
 
+/* A first top-k of at most this many lists them in order. Later sums are then the same bits,
+ * whichever of the other tokens the row had. */
+enum { SHORTLIST_MAX_SORTED = 128 };
+
 /* Starts as {row, min_keep, .temperature = 1}, which stands for every token that is not banned. */
 typedef struct {
     logit_row *row;

@@ -60,8 +60,10 @@ void world_open(world *w, machine m, drafter_costs costs, float skill, bool has_
     drafter_choice choice;
     assert_ok(drafter_choice_read(has_suffix ? "ngram-simple,draft" : "draft", &choice, &err));
     assert_ok(drafter_list_create(&choice, &f->base, &w->drafters, &err));
+    static const executor_verbs NO_VERBS = {0};
+    w->ex = (executor){.verbs = &NO_VERBS};
     const draft_control_options options = {w->drafters, N_VOCAB, MAX_REQUESTS, 64, false,
-                                           clock_of,    w};
+                                           clock_of,    w,       &w->ex};
     assert_ok(draft_control_create(&options, &w->control, &err));
 }
 

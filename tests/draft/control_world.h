@@ -40,6 +40,7 @@ typedef struct {
     bool is_drafter_noisy; /* its times follow the load, jitter and spike as the steps' do */
     bool is_busy;          /* other programs come and go, and double all times */
     double cold_ns;        /* added to the drafter's next call */
+    executor ex;           /* only its flags count */
 
     drafter_list drafters;
     draft_control *control;

@@ -88,6 +88,14 @@ static error_code pick(const draft_job *job, const float *logits, error_info *er
     return ERROR_NONE;
 }
 
+/* With PICK_AMONG_BEST. It writes nothing to the dump, which so shows the rows that came whole. */
+static error_code pick_among(const draft_job *job, const best_logits *best, error_info *err) {
+    (void)err;
+    job->out->tokens[job->out->n_tokens] = best->tokens[best_of(best->logits, best->count)];
+    job->out->confidences[job->out->n_tokens++] = 1;
+    return ERROR_NONE;
+}
+
 static error_code run_item(const rig *r, const exec_item *item, error_info *err) {
     TRY(r->target->verbs->reserve(r->target, r->sequence, item->rows.end, err));
     return r->target->verbs->step(r->target, item, 1, NULL, NULL, err);
@@ -137,6 +145,7 @@ static error_code run_round(rig *r, size_t max_drafts, error_info *err) {
                            .source = r->sequence,
                            .max_tokens = max_drafts,
                            .pick = pick,
+                           .pick_among = getenv("PICK_AMONG_BEST") != NULL ? pick_among : NULL,
                            .context = r,
                            .out = &proposed};
     TRY(r->d->verbs->propose(r->d, &job, 1, err));

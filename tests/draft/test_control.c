@@ -53,6 +53,24 @@ TEST(test_it_comes_close_to_the_best_fixed_depth) {
     expect_no_misses();
 }
 
+TEST(test_keeping_to_few_shapes_costs_little) {
+    const machine machines[] = {GPU, CPU};
+    const drafter_costs drafters[] = {HEAD, BLOCK};
+    const float skills[] = {0.5f, 0.8f, 0.97f};
+    for (size_t i = 0; i < COUNT_OF(machines) * COUNT_OF(drafters) * COUNT_OF(skills); i++) {
+        double speeds[2];
+        for (size_t keeps_graphs = 0; keeps_graphs < 2; keeps_graphs++) {
+            world w;
+            world_open(&w, machines[i / 6], drafters[i / 3 % 2], skills[i % 3], false, i);
+            w.ex.keeps_graphs = keeps_graphs;
+            speeds[keeps_graphs] = world_reply(&w, (job){10, 4000, .n_requests = 1});
+            world_close(&w);
+        }
+        expect_at_least(speeds[true] / speeds[false], 0.95, "case %zu", i);
+    }
+    expect_no_misses();
+}
+
 TEST(test_a_useless_drafter_costs_next_to_nothing_even_in_short_replies) {
     const machine machines[] = {GPU, CPU, DEAR};
     const drafter_costs drafters[] = {HEAD, BLOCK, MODEL, TWIN};
@@ -243,6 +261,7 @@ int main(void) {
     log_set_level(LOG_ERROR);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_it_comes_close_to_the_best_fixed_depth),
+        cmocka_unit_test(test_keeping_to_few_shapes_costs_little),
         cmocka_unit_test(test_a_useless_drafter_costs_next_to_nothing_even_in_short_replies),
         cmocka_unit_test(test_a_good_drafter_is_found_in_the_first_short_reply),
         cmocka_unit_test(test_a_long_backlog_is_caught_up_in_slices_and_only_where_that_pays),

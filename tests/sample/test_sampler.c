@@ -7,6 +7,7 @@
 #include "sample/dry.h"
 #include "sample/sampler.h"
 #include "sample/settings.h"
+#include "support/best_of_row.h"
 #include "support/unit.h"
 
 enum { MAX_VOCAB = 3000, N_PROMPT = 12, N_DRAWS = 12 };
@@ -146,6 +147,85 @@ static void chain_destroy(chain *c) {
     sampler_destroy(c->sampler);
     ledger_destroy(c->ledger);
     logit_row_destroy(c->row);
+}
+
+/* Draws from the best logits and then from all, and returns whether the first gave a token. */
+static bool draws_alike(chain *c, const float *logits, size_t n_best, uint64_t *seed) {
+    static candidate scratch[MAX_VOCAB];
+    const size_t n_vocab = logit_row_count(c->row);
+    best_logits best;
+    best_of_row(logits, n_vocab, n_best, unit_random_below(seed, n_vocab), scratch, &best);
+    logit_row_load_best(c->row, &best);
+    const uint32_t early = sampler_draw(c->sampler, c->ledger, c->row);
+    const uint32_t token = chain_draw(c, logits);
+    assert_true(early == token || early == TOKEN_UNPROVEN);
+    return early == token;
+}
+
+/* A few tokens lead a long tail, as in a trained model. */
+static void peaked_logits(float *logits, size_t n_vocab, uint64_t *seed) {
+    for (size_t i = 0; i < n_vocab; i++) {
+        logits[i] = 2 * (unit_random_float(seed) + unit_random_float(seed));
+    }
+    for (size_t rank = 1; rank < 100; rank++) {
+        logits[unit_random_below(seed, n_vocab)] = 18 - 2.5f * logf((float)rank);
+    }
+}
+
+TEST(test_the_best_logits_give_the_same_token_or_none) {
+    static float logits[MAX_VOCAB];
+    uint64_t seed = 7;
+    size_t counts[2] = {0};
+    for (size_t round = 0; round < 6000; round++) {
+        const size_t n_vocab = (size_t)PICK(&seed, 65, 128, 700);
+        const ls_logit_bias biases[] = {{3, -2}, {0, -INFINITY}, {3, -1}, {9, PICK(&seed, 0, 30)}};
+        sampler_options o = {round % 2 ? random_settings(&seed) : random_whole_chain(&seed),
+                             0,
+                             n_vocab,
+                             N_PROMPT,
+                             biases,
+                             .n_biases = round % 5};
+        if (round % 4 == 0) {
+            strncpy(o.settings.order, round % 8 == 0 ? "edkypmxt" : "kxetp",
+                    sizeof o.settings.order - 1);
+        }
+        const ledger_entry prompt[N_PROMPT] = {1, 2, 3, 1, 2, 4, 5, 6, 7, 8, 1, 2};
+        chain c = chain_create(&o, prompt, N_DRAWS);
+        for (size_t i = 0; i < N_DRAWS && sampler_takes_best(c.sampler); i++) {
+            (i % 3 > 0 ? random_logits : peaked_logits)(logits, n_vocab, &seed);
+            counts[draws_alike(&c, logits, (size_t)PICK(&seed, 1, 3, 16, 41, 60), &seed)]++;
+        }
+        chain_destroy(&c);
+    }
+    assert_true(counts[false] > 2000 && counts[true] > 8000);
+}
+
+TEST(test_the_best_logits_settle_nearly_all_draws_of_usual_settings) {
+    static float logits[MAX_VOCAB];
+    const ls_sampling usual[] = {
+        {.top_k = 40, .top_p = 0.95f, .min_p = 0.05f, .temperature = 0.8f},
+        {.top_k = 20, .top_p = 0.8f, .temperature = 0.7f, .presence_penalty = 1.5f},
+        {.top_k = 64, .top_p = 1, .temperature = 1, .xtc_probability = 0.5f, .xtc_threshold = 0.1f},
+        {.top_p = 1, .temperature = 0},
+        {.top_p = 1, .min_p = 0.05f, .temperature = 1},
+        {.top_p = 0.95f, .temperature = 1},
+        {.top_p = 1, .temperature = 1},
+    };
+    enum { N_ROWS = 100 };
+    uint64_t seed = 8;
+    for (const ls_sampling *settings = usual; settings < usual + COUNT_OF(usual); settings++) {
+        sampler_options o = {*settings, 0, MAX_VOCAB, .n_prompt = 1};
+        o.settings.repeat_penalty = 1.05f;
+        o.settings.repeat_last_n = 64;
+        chain c = chain_create(&o, (ledger_entry[]){0}, N_ROWS);
+        size_t n_settled = 0;
+        for (size_t i = 0; i < N_ROWS; i++) {
+            peaked_logits(logits, MAX_VOCAB, &seed);
+            n_settled += draws_alike(&c, logits, MAX_BEST_LOGITS, &seed);
+        }
+        assert_in_range(n_settled, N_ROWS - 3, N_ROWS);
+        chain_destroy(&c);
+    }
 }
 
 TEST(test_draws_equal_those_of_a_plain_chain) {
@@ -442,6 +522,8 @@ TEST(test_valid_metadata_overrides_the_defaults) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_draws_equal_those_of_a_plain_chain),
+        cmocka_unit_test(test_the_best_logits_give_the_same_token_or_none),
+        cmocka_unit_test(test_the_best_logits_settle_nearly_all_draws_of_usual_settings),
         cmocka_unit_test(test_guesses_equal_the_draws_that_follow),
         cmocka_unit_test(test_dry_finds_what_a_plain_search_does),
         cmocka_unit_test(test_xtc_strikes_as_often_as_it_is_asked_to),

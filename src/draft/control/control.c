@@ -14,6 +14,8 @@
 static const double SLICE_NS = 1e8, SLICE_STEPS = 3;
 static const double FIRST_REPLY_TOKENS = 256, REPLY_RATE = 0.2;
 static const float DEPTH_RATE = 1.0f / 32;
+/* If more steps than this are cold in a row, that is what steps cost. */
+enum { MAX_IGNORED_STEPS = 4 };
 static const draft NO_DRAFT = {0};
 
 struct draft_control {
@@ -26,9 +28,11 @@ struct draft_control {
     depth_explorer explorer;
     double reply_tokens;
     double last_step_ns;
+    size_t n_cold_steps; /* in a row */
 
     /* Of the step in hand. */
     step_costs costs;
+    bool is_cold;
     runner_order *orders; /* [max_sequences] */
     depth_offer *offers;  /* [max_sequences] */
 
@@ -81,7 +85,8 @@ static error_code create_parts(draft_control *c, const draft_control_options *o,
     _Static_assert(1 + MAX_DRAFTERS == LS_MAX_DRAFTERS, "a runner for each, and the forced one");
     c->options = *o;
     c->options.max_drafts = size_min(o->max_drafts, DRAFT_MAX_TOKENS);
-    c->tools = (runner_tools){.n_vocab = o->n_vocab, .now_ns = o->now_ns, .context = o->context};
+    c->tools = (runner_tools){
+        .n_vocab = o->n_vocab, .now_ns = o->now_ns, .context = o->context, .ex = o->ex};
     c->forced = forced_drafter();
     c->reply_tokens = FIRST_REPLY_TOKENS;
     c->n_runners = 1 + o->drafters.count;
@@ -139,6 +144,7 @@ static size_t open_step(draft_control *c, request_drafts *const *requests, size_
         n_entries += request->n_entries;
     }
     c->tools.spent_ns = 0;
+    c->costs.has_few_shapes = c->options.ex != NULL && c->options.ex->keeps_graphs;
     step_times_select(c->times, n_requests, n_entries / size_max(n_requests, 1));
     step_times_predict(c->times, max_drafts, &c->costs);
     return n_decoding;
@@ -246,6 +252,17 @@ static void record_step(draft_control *c, request_drafts *request, size_t n_requ
     request->gain = c->options.is_fixed ? 0 : (float)(request->plain_ns / request->spent_ns);
 }
 
+void draft_control_note_cold_step(draft_control *c) {
+    c->is_cold = true;
+}
+
+/* A depth that is tried is also a new shape, so its first times would count against it. */
+static bool ignores_time(draft_control *c) {
+    c->n_cold_steps = c->is_cold ? c->n_cold_steps + 1 : 0;
+    c->is_cold = false;
+    return c->n_cold_steps > 0 && c->n_cold_steps <= MAX_IGNORED_STEPS && c->costs.max_drafts > 0;
+}
+
 void draft_control_observe(draft_control *c, request_drafts *const *requests, size_t n_requests,
                            size_t n_rows, uint64_t duration_ns) {
     size_t n_decoding = 0;
@@ -254,8 +271,11 @@ void draft_control_observe(draft_control *c, request_drafts *const *requests, si
         n_decoding += requests[i]->is_decoding;
         n_drafts += requests[i]->n_drafts;
     }
+    const bool is_ignored = ignores_time(c);
     if (n_decoding == c->costs.n_sequences) {
-        step_times_observe(c->times, n_drafts, duration_ns);
+        if (!is_ignored) {
+            step_times_observe(c->times, n_drafts, duration_ns);
+        }
         step_times_predict(c->times, n_drafts, &c->costs);
     } else {
         step_times_observe_prompt(c->times, n_rows, duration_ns);

@@ -18,6 +18,7 @@ typedef struct {
     bool is_fixed;
     uint64_t (*now_ns)(void *context);
     void *context;
+    executor *ex; /* the target's, whose ways bear on what a step costs; or NULL */
 } draft_control_options;
 
 MUST_USE error_code draft_control_create(const draft_control_options *options, draft_control **out,
@@ -27,6 +28,8 @@ void draft_control_destroy(draft_control *c); /* after all requests have left */
 /* For the requests of a step, those in their prompts too. They get at most `max_drafts` in all. */
 void draft_control_propose(draft_control *c, request_drafts *const *requests, size_t n_requests,
                            size_t max_drafts);
+/* The step that is about to be observed took longer than its like will. */
+void draft_control_note_cold_step(draft_control *c);
 /* The step has run, with these of its requests and `n_rows` in all, and their ledgers have its
  * tokens.
  */

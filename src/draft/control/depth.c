@@ -11,6 +11,15 @@ static const double MAX_PLAIN_STDDEV = 0.08;
 /* Another depth is tried if it would gain this much, were its time so many deviations shorter. */
 static const double MIN_GAIN = 1.02, N_DEVIATIONS = 1.5;
 
+bool depth_is_usual_rows(size_t n_rows) {
+    return n_rows >> __builtin_ctzll(n_rows) <= 3;
+}
+
+static bool is_allowed(const step_costs *costs, size_t n_drafts) {
+    return !costs->has_few_shapes || n_drafts == 0 ||
+           depth_is_usual_rows(costs->n_sequences + n_drafts);
+}
+
 depth_estimate depth_best(const step_costs *costs, const draft *d, draft_cost cost) {
     depth_estimate best = {0, 1 / (costs->ns[0] + cost.call_ns)};
     const size_t n_fitting = size_div_up(costs->max_drafts, costs->n_sequences);
@@ -21,7 +30,9 @@ depth_estimate depth_best(const step_costs *costs, const draft *d, draft_cost co
         n_tokens += reach;
         const double step_ns = costs->ns[size_min(depth * costs->n_sequences, costs->max_drafts)];
         const double rate = n_tokens / (step_ns + cost.call_ns + (double)depth * cost.token_ns);
-        best = rate > best.rate ? (depth_estimate){depth, rate} : best;
+        if (rate > best.rate && (costs->n_sequences > 1 || is_allowed(costs, depth))) {
+            best = (depth_estimate){depth, rate};
+        }
     }
     return best;
 }
@@ -70,16 +81,25 @@ static double rate_of(const step_costs *costs, const depth_ranking *ranking, dou
 }
 
 /* The neighbours find the row that starts a new tile in the kernels. */
-static size_t next_other(depth_explorer *e, size_t n_best) {
-    const size_t others[] = {0, n_best + 1, n_best / 2, 2 * n_best + 1, n_best - (n_best > 0)};
-    return others[e->n_turns++ % COUNT_OF(others)];
+static size_t next_other(depth_explorer *e, const step_costs *costs, size_t n_best, size_t n_most) {
+    size_t n_next = n_best + 1;
+    while (!is_allowed(costs, n_next)) {
+        n_next++;
+    }
+    const size_t others[] = {0, n_next, n_best / 2, 2 * n_best + 1, n_best - (n_best > 0)};
+    size_t n_other = size_min(others[e->n_turns++ % COUNT_OF(others)], n_most);
+    while (!is_allowed(costs, n_other)) {
+        n_other--;
+    }
+    return n_other;
 }
 
 size_t depth_choose(depth_explorer *e, const step_times *times, const step_costs *costs,
                     const depth_ranking *ranking, double own_ns) {
     size_t n_best = 0;
     for (size_t n = 1; n <= ranking->n_drafts; n++) {
-        if (rate_of(costs, ranking, own_ns, n) > rate_of(costs, ranking, own_ns, n_best)) {
+        if (is_allowed(costs, n) &&
+            rate_of(costs, ranking, own_ns, n) > rate_of(costs, ranking, own_ns, n_best)) {
             n_best = n;
         }
     }
@@ -89,7 +109,7 @@ size_t depth_choose(depth_explorer *e, const step_times *times, const step_costs
         return n_best;
     }
 
-    const size_t n_other = size_min(next_other(e, n_best), ranking->n_drafts);
+    const size_t n_other = next_other(e, costs, n_best, ranking->n_drafts);
     if (n_other == n_best) {
         return n_best;
     }

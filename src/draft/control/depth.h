@@ -13,6 +13,9 @@ typedef struct {
     double rate; /* of one sequence, in tokens for each nanosecond */
 } depth_estimate;
 
+/* 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. */
+bool depth_is_usual_rows(size_t n_rows);
+
 /* The best depth for a draft, if each of the step's sequences had one like it. */
 depth_estimate depth_best(const step_costs *costs, const draft *d, draft_cost cost);
 

@@ -9,6 +9,8 @@
 /* A call takes time once, for each token of its longest draft, and for each entry of backlog. */
 enum { TERM_CALL, TERM_TOKEN, TERM_ENTRY, N_TERMS };
 
+enum { N_FIRST_TIMED = 4, MAX_UNTIMED = 31 };
+
 static const cost_prior COST_PRIOR = {N_TERMS, .shares = {0.5, 0.5, 0.04},
                                       .own_stddevs = {0.5, 0.5, 0.06}, .forgetting = 1e-3};
 
@@ -122,6 +124,25 @@ static double stop_clock(drafter_runner *r, uint64_t started_ns, const double *a
     return duration_ns;
 }
 
+static bool runs_ahead(const drafter_runner *r) {
+    return r->tools->ex != NULL && r->tools->ex->verbs->wait != NULL;
+}
+
+static void wait_for_devices(const drafter_runner *r) {
+    if (runs_ahead(r)) {
+        r->tools->ex->verbs->wait(r->tools->ex);
+    }
+}
+
+/* A call can be timed only between two waits, which would keep a prompt's steps from overlapping.
+ */
+static bool should_time(drafter_runner *r, const request_drafts *request) {
+    const bool is_timed = !runs_ahead(r) || request->is_decoding ||
+                          r->costs.n_times < N_FIRST_TIMED || r->n_untimed == MAX_UNTIMED;
+    r->n_untimed = is_timed ? 0 : r->n_untimed + 1;
+    return is_timed;
+}
+
 bool runner_catch_up(drafter_runner *r, request_drafts *request, size_t max_entries) {
     const size_t n_entries = size_min(runner_backlog(r, request), max_entries);
     if (n_entries == 0) {
@@ -129,14 +150,22 @@ bool runner_catch_up(drafter_runner *r, request_drafts *request, size_t max_entr
     }
     const draft_job job = job_for(r, request);
     const double amounts[N_TERMS] = {[TERM_CALL] = 1, [TERM_ENTRY] = (double)n_entries};
-    const uint64_t started_ns = now_ns(r);
     error_info err;
+    if (!should_time(r, request)) {
+        r->tools->spent_ns += fmax(cost_filter_predict(&r->costs, amounts), 0);
+        return take_result(r, request,
+                           r->drafter->verbs->catch_up(r->drafter, &job, n_entries, &err), &err);
+    }
+    wait_for_devices(r);
+    const uint64_t started_ns = now_ns(r);
     const error_code code = r->drafter->verbs->catch_up(r->drafter, &job, n_entries, &err);
+    wait_for_devices(r);
     stop_clock(r, started_ns, amounts, code == ERROR_NONE);
     return take_result(r, request, code, &err);
 }
 
-static error_code pick(const draft_job *job, const float *logits, error_info *err) {
+/* From the row that is loaded. */
+static error_code guess(const draft_job *job, error_info *err) {
     runner_pick *p = job->context;
     logit_row *row = p->runner->tools->row;
     draft *out = job->out;
@@ -145,7 +174,6 @@ static error_code pick(const draft_job *job, const float *logits, error_info *er
         return error_set(err, ERROR_INTERNAL, "more than the %zu tokens that were asked for",
                          job->max_tokens);
     }
-    TRY(logit_row_load_draft(row, logits, err));
     out->tokens[i] = sampler_guess(job->sampler, job->ledger, out->tokens, i, row, &p->claimed[i]);
     out->confidences[i] = p->shown[i] =
         p->claimed[i] < p->min_confidence
@@ -153,6 +181,18 @@ static error_code pick(const draft_job *job, const float *logits, error_info *er
             : acceptance_chance(&p->runner->acceptance, p->claimed[i]);
     p->n_picked = ++out->n_tokens;
     return ERROR_NONE;
+}
+
+static error_code pick(const draft_job *job, const float *logits, error_info *err) {
+    const runner_pick *p = job->context;
+    TRY(logit_row_load_draft(p->runner->tools->row, logits, err));
+    return guess(job, err);
+}
+
+static error_code pick_among(const draft_job *job, const best_logits *best, error_info *err) {
+    const runner_pick *p = job->context;
+    logit_row_load_draft_best(p->runner->tools->row, best);
+    return guess(job, err);
 }
 
 static draft_job prepare(drafter_runner *r, const runner_order *order, runner_pick *p) {
@@ -164,6 +204,7 @@ static draft_job prepare(drafter_runner *r, const runner_order *order, runner_pi
     job.max_tokens = order->max_tokens;
     job.min_chance = fmaxf(order->min_chance, p->min_confidence > 0 ? FLT_MIN : 0);
     job.pick = pick;
+    job.pick_among = job.sampler != NULL && sampler_takes_best(job.sampler) ? pick_among : NULL;
     job.context = p;
     job.out = &request->links[r->index].claimed;
     job.out->n_tokens = 0;

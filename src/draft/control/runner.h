@@ -20,6 +20,7 @@ typedef struct {
     size_t n_vocab;
     uint64_t (*now_ns)(void *context);
     void *context;
+    executor *ex; /* the target's, or NULL */
     logit_row *row;
     draft_job *jobs;    /* [max_sequences] */
     runner_pick *picks; /* [max_sequences] */
@@ -41,6 +42,7 @@ typedef struct {
     uint64_t n_scored; /* drafts */
     uint64_t n_drafted, n_accepted;
     float depth;
+    size_t n_untimed;       /* calls of `catch_up` in a row */
     double trial_credit_ns; /* see budget.c */
 } drafter_runner;
 

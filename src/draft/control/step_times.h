@@ -8,7 +8,8 @@ typedef struct step_times step_times;
 /* For one set of sequences. */
 typedef struct {
     size_t n_sequences;
-    size_t max_drafts;               /* over all of them */
+    bool has_few_shapes; /* a step keeps to the usual numbers of rows, whose graphs are at hand */
+    size_t max_drafts;   /* over all of them */
     double ns[DRAFT_MAX_TOKENS + 1]; /* by the number of drafts, up to `max_drafts`; rising */
 } step_costs;
 

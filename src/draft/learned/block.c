@@ -10,7 +10,9 @@ static exec_item block_item(const model_drafter *md, const proposal *p, ledger_e
         entries[i] = dm->mask_token;
     }
     item.rows.end = item.rows.begin + dm->block_rows;
-    item.n_logits = p->max_tokens;
+    item.wants_best = dm->kind == DRAFT_MODEL_DFLASH && job_wants_best(md, p->job);
+    /* A few more rows of the head cost a device less than a graph for each depth. */
+    item.n_logits = item.wants_best ? draft_model_longest_draft(dm) : p->max_tokens;
     item.n_ignored = dm->block_rows - !dm->anchor_predicts - item.n_logits;
     return item;
 }
@@ -18,7 +20,7 @@ static exec_item block_item(const model_drafter *md, const proposal *p, ledger_e
 static error_code pick_plain(model_drafter *md, size_t n_proposals, error_info *err) {
     for (size_t i = 0; i < n_proposals; i++) {
         for (size_t row = 0; proposal_goes_on(&md->proposals[i]); row++) {
-            TRY(proposal_pick(md, &md->proposals[i], md->ex->verbs->logits(md->ex, i, row), err));
+            TRY(proposal_pick_row(md, &md->proposals[i], i, row, err));
         }
     }
     return ERROR_NONE;

@@ -37,6 +37,7 @@ static error_code open_chains(model_drafter *md, const draft_job *jobs, size_t n
     for (size_t i = 0; i < *n_proposals; i++) {
         md->items[i] = anchor_item(md, md->proposals[i].job, md->entries + i * max_rows);
         md->items[i].n_logits = 1;
+        md->items[i].wants_best = job_wants_best(md, md->proposals[i].job);
     }
     return ERROR_NONE;
 }
@@ -47,7 +48,7 @@ static error_code read_row(model_drafter *md, proposal *p, size_t item, error_in
         memcpy(carried_by(md, p), md->ex->verbs->extra(md->ex, item, 0), width * sizeof(float));
     }
     p->next_row = has_state(md) ? md->items[item].rows.end : md->items[item].rows.begin;
-    return proposal_pick(md, p, md->ex->verbs->logits(md->ex, item, 0), err);
+    return proposal_pick_row(md, p, item, 0, err);
 }
 
 static error_code run_anchors(model_drafter *md, size_t n_proposals, error_info *err) {
@@ -78,6 +79,7 @@ static size_t list_drafts(model_drafter *md, size_t n_proposals) {
                                              .rows = {p->next_row, p->next_row + 1},
                                              .entries = &md->entries[n_items],
                                              .n_logits = 1,
+                                             .wants_best = job_wants_best(md, p->job),
                                              .source = p->job->source,
                                              .inputs = carried_by(md, p)};
             n_items++;

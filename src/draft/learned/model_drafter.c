@@ -15,7 +15,7 @@ const char *model_drafter_name(draft_model_kind kind) {
     return names[kind];
 }
 
-static size_t longest_draft(const draft_model *dm) {
+size_t draft_model_longest_draft(const draft_model *dm) {
     return draft_model_has_blocks(dm)
                ? size_min(dm->block_rows - !dm->anchor_predicts, DRAFT_MAX_TOKENS)
                : size_min(MAX_CHAIN_TOKENS, size_div_up(dm->max_tokens, 4));
@@ -23,7 +23,7 @@ static size_t longest_draft(const draft_model *dm) {
 
 /* The rows that a proposal needs from the anchor on. */
 static size_t rows_ahead(const draft_model *dm) {
-    return draft_model_has_blocks(dm) ? dm->block_rows : longest_draft(dm);
+    return draft_model_has_blocks(dm) ? dm->block_rows : draft_model_longest_draft(dm);
 }
 
 static size_t window_of(const model_drafter_options *options) {
@@ -40,7 +40,8 @@ exec_limits model_drafter_limits(const model_drafter_options *options,
     const size_t n_ahead = n_running * rows_ahead(dm);
     exec_limits limits = options->target;
     limits.max_sequences = 2 * n_running; /* the rest are for parked states */
-    limits.max_step_logits = n_running * (draft_model_has_blocks(dm) ? longest_draft(dm) : 1);
+    limits.max_step_logits =
+        n_running * (draft_model_has_blocks(dm) ? draft_model_longest_draft(dm) : 1);
     limits.max_step_logits = size_max(limits.max_step_logits, limits.max_sequences);
     limits.max_step_rows = size_max(size_min(limits.max_step_rows, CATCH_UP_ROWS),
                                     size_max(n_ahead, limits.max_step_logits));
@@ -96,11 +97,11 @@ error_code proposals_open(model_drafter *md, const draft_job *jobs, size_t n_job
             TRY(draft_cache_prepare(md, job, max_backlog, n_rows, &is_ready, err));
         }
         if (is_ready) {
-            md->proposals[(*n_proposals)++] =
-                (proposal){.job = job,
-                           .state = (draft_cache *)job->state,
-                           .max_tokens = size_min(job->max_tokens, longest_draft(md->dm)),
-                           .chance = 1};
+            md->proposals[(*n_proposals)++] = (proposal){
+                .job = job,
+                .state = (draft_cache *)job->state,
+                .max_tokens = size_min(job->max_tokens, draft_model_longest_draft(md->dm)),
+                .chance = 1};
         }
     }
     return ERROR_NONE;
@@ -112,6 +113,34 @@ error_code proposal_pick(const model_drafter *md, proposal *p, const float *logi
     TRY(p->job->pick(p->job, in_target_order(md, logits), err));
     p->chance *= out->confidences[out->n_tokens - 1];
     return ERROR_NONE;
+}
+
+/* Returns whether the target has any of the tokens. */
+static bool name_as_target(const model_drafter *md, best_logits *best) {
+    const uint32_t *tokens = md->dm->tokens_of_logits;
+    const size_t n_given = best->count;
+    best->count = 0;
+    for (size_t i = 0; i < n_given; i++) {
+        best->tokens[best->count] = tokens != NULL ? tokens[best->tokens[i]] : best->tokens[i];
+        best->logits[best->count] = best->logits[i];
+        best->count += best->tokens[best->count] < md->n_vocab;
+    }
+    return best->count > 0;
+}
+
+error_code proposal_pick_row(const model_drafter *md, proposal *p, size_t item, size_t index,
+                             error_info *err) {
+    executor *ex = md->ex;
+    best_logits best;
+    if (job_wants_best(md, p->job) && ex->verbs->best(ex, item, index, &best) &&
+        name_as_target(md, &best)) {
+        TRY(p->job->pick_among(p->job, &best, err));
+        p->chance *= p->job->out->confidences[p->job->out->n_tokens - 1];
+        return ERROR_NONE;
+    }
+    const float *logits = ex->verbs->logits(ex, item, index);
+    return logits != NULL ? proposal_pick(md, p, logits, err)
+                          : error_set(err, ERROR_IO, "a device was lost during the step");
 }
 
 bool proposal_goes_on(const proposal *p) {
@@ -181,7 +210,7 @@ error_code model_drafter_create(const model_drafter_options *options, executor *
     *md = (model_drafter){
         .base = {.verbs = &VERBS,
                  .name = model_drafter_name(dm->kind),
-                 .max_tokens = longest_draft(dm)},
+                 .max_tokens = draft_model_longest_draft(dm)},
         .dm = dm,
         .ex = ex,
         .n_vocab = options->n_vocab,

@@ -62,6 +62,10 @@ static inline size_t draft_model_extra_width(const draft_model *dm) {
     return dm->prog->passes[PASS_FULL].extra.width;
 }
 
+static inline bool job_wants_best(const model_drafter *md, const draft_job *job) {
+    return job->pick_among != NULL && md->ex->verbs->best != NULL;
+}
+
 static inline size_t anchor_index(const ledger *l) {
     return ledger_count(l) - 1;
 }
@@ -90,6 +94,7 @@ exec_item draft_cache_item(const model_drafter *md, const draft_job *job, size_t
 void draft_cache_commit(model_drafter *md, draft_cache *state, size_t n_rows);
 
 /* model_drafter.c */
+size_t draft_model_longest_draft(const draft_model *dm);
 ledger_entry model_drafter_known_entry(const model_drafter *md, ledger_entry entry);
 /* Gives a proposal to each job that is ready, with at most `max_backlog` entries left before its
  * anchor. Catching up uses `entries` and `items`, so a step's own are made after this. */
@@ -98,6 +103,9 @@ MUST_USE error_code proposals_open(model_drafter *md, const draft_job *jobs, siz
 /* Appends to the proposal's draft the token that the draft model's logits give. */
 MUST_USE error_code proposal_pick(const model_drafter *md, proposal *p, const float *logits,
                                   error_info *err);
+/* The same, from a row of the last step. */
+MUST_USE error_code proposal_pick_row(const model_drafter *md, proposal *p, size_t item,
+                                      size_t index, error_info *err);
 /* Whether one more token is worth making. */
 bool proposal_goes_on(const proposal *p);
 /* Gives back what the proposals have reserved, with the rows of their drafts. */

@@ -56,9 +56,15 @@ typedef struct {
     recurrence state;
 } batch_item;
 
+/* For the rows whose logits are wanted, until the network's next run. */
 typedef struct {
-    const float *logits; /* [rows whose logits are wanted][n_vocab], until the network's next run */
+    const float *logits; /* [rows][n_vocab]; with `n_best`, only the rows that were fetched */
     const float *extra;
+    size_t n_best;               /* of each row's logits; or 0 */
+    const uint32_t *best_tokens; /* [rows][n_best] */
+    const float *best_values;
+    const float *sums; /* [rows], of all the logits */
+    bool was_cold;
 } batch_result;
 
 /* What has left a device's fast path so far: a sentence each, with its remedy. The log has them
@@ -81,6 +87,10 @@ typedef struct {
     void (*unload)(driver *d, size_t net);
     error_code (*run)(driver *d, size_t net, const batch_item *items, size_t n_items,
                       batch_result *out, error_info *err);
+    /* Brings one whole row of the last batch's logits, before any replay. */
+    error_code (*fetch)(driver *d, size_t net, size_t row, error_info *err);
+    /* A batch without logits may still be running when `run` returns. */
+    void (*wait)(driver *d);
     /* Runs the first rows of what the last batch taped, in place of all of them. */
     error_code (*replay)(driver *d, size_t net, recurrence kept, error_info *err);
     /* Copies cells of the global pool to others that they do not overlap. */

@@ -1,6 +1,7 @@
 /* gpu_executor.c: the ggml executor's verbs: its life, and a step as a batch for the driver. */
 #include "exec/ggml/gpu_executor.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/mem.h"
@@ -130,6 +131,7 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     }
     ASSERT(n_rows <= ex->limits.max_step_rows && n_logits <= ex->limits.max_step_logits);
     TRY(g->devices->verbs->run(g->devices, g->net, g->items, n_items, &g->result, err));
+    ex->was_cold = g->result.was_cold;
     /* Devices that came back since the checks above have run on empty cells. */
     for (const exec_item *item = items; item < items + n_items; item++) {
         if (item->sequence != NULL) {
@@ -148,7 +150,31 @@ static size_t output_row(const gpu_executor *g, size_t item, size_t index) {
 }
 
 static const float *logits(executor *ex, size_t item, size_t index) {
-    return gpu_of(ex)->result.logits + output_row(gpu_of(ex), item, index) * ex->n_vocab;
+    const gpu_executor *g = gpu_of(ex);
+    const size_t row = output_row(g, item, index);
+    error_info ignored;
+    if (g->result.n_best > 0 &&
+        g->devices->verbs->fetch(g->devices, g->net, row, &ignored) != ERROR_NONE) {
+        return NULL;
+    }
+    return g->result.logits + row * ex->n_vocab;
+}
+
+static bool best(executor *ex, size_t item, size_t index, best_logits *out) {
+    const batch_result *result = &gpu_of(ex)->result;
+    const size_t row = output_row(gpu_of(ex), item, index);
+    bool is_sound = result->n_best > 0 && isfinite(result->sums[row]);
+    out->count = result->n_best;
+    for (size_t i = 0; is_sound && i < out->count; i++) {
+        out->tokens[i] = result->best_tokens[row * out->count + i];
+        out->logits[i] = result->best_values[row * out->count + i];
+        is_sound = out->tokens[i] < ex->n_vocab && isfinite(out->logits[i]);
+    }
+    return is_sound;
+}
+
+static void wait_for_steps(executor *ex) {
+    gpu_of(ex)->devices->verbs->wait(gpu_of(ex)->devices);
 }
 
 static const float *extra(executor *ex, size_t item, size_t index) {
@@ -206,6 +232,8 @@ static const executor_verbs verbs = {
     .reserve = gpu_reserve,
     .step = step,
     .logits = logits,
+    .best = best,
+    .wait = wait_for_steps,
     .extra = extra,
     .commit = commit,
     .span_capture = gpu_span_capture,
@@ -321,6 +349,7 @@ static error_code create(gpu_executor start, const program *prog, const exec_lim
                          .name = g->name,
                          .limits = *limits,
                          .n_vocab = prog->logits.width,
+                         .keeps_graphs = true,
                          .state_format = g->state_format};
     const error_code code = fill(g, prog, places, err);
     if (code != ERROR_NONE) {

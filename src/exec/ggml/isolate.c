@@ -186,8 +186,18 @@ static error_code run(driver *d, size_t net, const batch_item *items, size_t n_i
     float *outputs = (float *)part(s, 1 + net);
     TRY(end_call(s, (call){CALL_RUN, net, .n_items = n_items, .data = copies, .outputs = outputs},
                  err));
-    *out = (batch_result){outputs, outputs + s->box->n_logit_values};
+    *out = s->box->result;
     return ERROR_NONE;
+}
+
+static error_code fetch(driver *d, size_t net, size_t row, error_info *err) {
+    float *outputs = (float *)part(self(d), 1 + net);
+    return make_call(d, (call){CALL_FETCH, net, .to = row, .outputs = outputs}, err);
+}
+
+static void wait_for_runs(driver *d) {
+    error_info ignored;
+    make_call(d, (call){.kind = CALL_WAIT}, &ignored);
 }
 
 static error_code replay(driver *d, size_t net, recurrence kept, error_info *err) {
@@ -340,6 +350,8 @@ static const driver_verbs verbs = {
     .load = load,
     .unload = unload,
     .run = run,
+    .fetch = fetch,
+    .wait = wait_for_runs,
     .replay = replay,
     .move = move,
     .read = read_rows,

@@ -13,6 +13,7 @@ typedef struct {
     int channel;
     driver *d;
     layout *layouts[DRIVER_MAX_NETWORKS];
+    const float *logits[DRIVER_MAX_NETWORKS]; /* of the last run, if it left rows to fetch */
 } child;
 
 static error_code open_devices(child *c, error_info *err) {
@@ -50,6 +51,11 @@ static error_code load(child *c, const call *a, error_info *err) {
     return ERROR_NONE;
 }
 
+static const void *append(float **next, const void *values, size_t n_values) {
+    *next += n_values;
+    return n_values > 0 ? memcpy(*next - n_values, values, n_values * sizeof(float)) : NULL;
+}
+
 static error_code run(child *c, const call *a, error_info *err) {
     const program *prog = c->layouts[a->net]->prog;
     const batch_item *items = a->data;
@@ -59,10 +65,26 @@ static error_code run(child *c, const call *a, error_info *err) {
     for (size_t i = 0; i < a->n_items; i++) {
         n_rows += items[i].item.n_logits;
     }
-    const size_t n_values = c->box->n_logit_values = n_rows * prog->logits.width;
-    memcpy(a->outputs, result.logits, n_values * sizeof(float));
-    memcpy(a->outputs + n_values, result.extra,
-           n_rows * prog->passes[items->item.pass].extra.width * sizeof(float));
+    const size_t n_values = n_rows * prog->logits.width;
+    memcpy(a->outputs, result.logits, result.n_best == 0 ? n_values * sizeof(float) : 0);
+    c->logits[a->net] = result.n_best > 0 ? result.logits : NULL;
+    float *next = a->outputs + n_values;
+    result.logits = a->outputs;
+    result.extra = append(&next, result.extra, n_rows * prog->passes[items->item.pass].extra.width);
+    result.best_tokens = append(&next, result.best_tokens, n_rows * result.n_best);
+    result.best_values = append(&next, result.best_values, n_rows * result.n_best);
+    result.sums = append(&next, result.sums, result.n_best > 0 ? n_rows : 0);
+    c->box->result = result;
+    return ERROR_NONE;
+}
+
+static error_code fetch(child *c, const call *a, error_info *err) {
+    if (c->logits[a->net] == NULL) {
+        return error_set(err, ERROR_IO, "the logits were lost with a worker");
+    }
+    const size_t width = c->layouts[a->net]->prog->logits.width;
+    TRY(c->d->verbs->fetch(c->d, a->net, a->to, err));
+    memcpy(a->outputs + a->to * width, c->logits[a->net] + a->to * width, width * sizeof(float));
     return ERROR_NONE;
 }
 
@@ -78,6 +100,11 @@ static error_code answer(child *c, const call *a, error_info *err) {
         return load(c, a, err);
     case CALL_RUN:
         return run(c, a, err);
+    case CALL_FETCH:
+        return fetch(c, a, err);
+    case CALL_WAIT:
+        verbs->wait(c->d);
+        return ERROR_NONE;
     case CALL_REPLAY:
         return verbs->replay(c->d, a->net, a->kept, err);
     case CALL_MOVE:

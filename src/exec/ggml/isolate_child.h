@@ -11,6 +11,8 @@ typedef enum {
     CALL_LOAD,
     CALL_UNLOAD,
     CALL_RUN,
+    CALL_FETCH,
+    CALL_WAIT,
     CALL_REPLAY,
     CALL_MOVE,
     CALL_READ,
@@ -30,15 +32,15 @@ typedef struct {
     ledger_range rows;
     size_t to;
     void *data;     /* the layouts, the places, the items, or the runs of rows */
-    float *outputs; /* room for the logits, then the extras */
+    float *outputs; /* room for the logits, then the rest of a result */
 } call;
 
 typedef struct {
     call asked;
     error_code code;
     error_info err;
-    driver opened; /* its devices and fallbacks */
-    size_t n_logit_values;
+    driver opened;                        /* its devices and fallbacks */
+    batch_result result;                  /* in the call's `outputs` */
     size_t buffer_bytes[GPU_MAX_DEVICES]; /* as measured */
 } mailbox;
 

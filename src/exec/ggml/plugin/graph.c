@@ -249,6 +249,9 @@ static void build_pass(builder *b, const pass *running) {
         b->p->extra = build_output(b, running->extra);
         b->p->logits = build_output(b, prog->logits);
     }
+    if (has_outputs && b->p->shape.n_best > 0) {
+        outputs_build_best(b->p, b->current->graph);
+    }
 }
 
 /* Layers do not depend on each other here, so nothing passes between segments. */

@@ -9,13 +9,22 @@
 #include "exec/ggml/plugin/notices.h"
 #include "exec/ggml/plugin/transfers.h"
 
-enum { MAX_CACHED_STEPS = 64, GRAPH_BYTES_PER_NODE = 128 };
+enum {
+    MAX_CACHED_STEPS = 64,
+    GRAPH_BYTES_PER_NODE = 128,
+    PADDED_ROWS = 16,
+    /* CUDA launches a graph's kernels one by one at first, records them in its second run, and
+     * replays them from then on. */
+    N_COLD_RUNS = 2,
+};
 
 struct graph_cache {
     ggml_backend_sched_t scheduler;
     ggml_context *blank_ctx;
     struct ggml_cgraph *blank;
     size_t scratch_bytes[GPU_MAX_DEVICES];
+    size_t n_best;
+    const step_graphs *latest; /* while the scratch buffer holds its logits */
     uint64_t now;
     step_graphs steps[MAX_CACHED_STEPS];
 };
@@ -44,6 +53,7 @@ static bool set_largest(const network *net, pass_kind kind, size_t variant, step
                         ? limits->max_step_logits
                         : size_min(limits->max_step_logits, size_max(limits->max_step_rows - 1, 1)),
         .n_recurrences = l->prog->n_states > 0 ? n_items : 0,
+        .n_best = net->graphs->n_best,
         .takes_features = has_features && kind != PASS_STATELESS,
         .takes_inputs = true,
         .offloads = variant == 1 && (net->offloads_experts || net->offloads_layers),
@@ -107,6 +117,7 @@ error_code graph_cache_create(network *net, error_info *err) {
     if (arena_failed(net->mem)) {
         return error_memory(err);
     }
+    cache->n_best = outputs_count_best(net);
     start_scheduler(net, cache, n_nodes);
     measure_areas(net, cache->steps);
     return ERROR_NONE;
@@ -140,15 +151,33 @@ static error_code fall_back(const network *net, const segment *s, tensor *node, 
     return ERROR_NONE;
 }
 
-/* A device may hold a tensor that is too large for it to address. The scheduler aborts on one. */
+static bool scales(ggml_backend_t backend, size_t n_bytes) {
+    const size_t n_values = size_div_up(n_bytes, sizeof(float));
+    n_bytes = n_values * sizeof(float);
+    tensor values = {.type = GGML_TYPE_F32,
+                     .ne = {(int64_t)n_values, 1, 1, 1},
+                     .nb = {sizeof(float), n_bytes, n_bytes, n_bytes}};
+    tensor scaled = values;
+    scaled.op = GGML_OP_SCALE;
+    scaled.src[0] = &values;
+    return ggml_backend_supports_op(backend, &scaled);
+}
+
+/* Backends tell only by refusing every op on a tensor of that size. */
+static bool is_out_of_reach(ggml_backend_t backend, const tensor *t) {
+    return ggml_nbytes(t) > MIB && !scales(backend, ggml_nbytes(t)) && scales(backend, MIB);
+}
+
+/* A device may hold a tensor that is too large for it to address. The scheduler then aborts, or
+ * copies it to the host in each step. */
 static error_code check_operands(const network *net, const segment *s, const tensor *node,
                                  error_info *err) {
     ggml_backend_t backend = net->set->backends[s->device];
     for (size_t i = 0; i < GGML_MAX_SRC; i++) {
         const tensor *src = node->src[i];
-        if (src != NULL && src->op == GGML_OP_NONE && src->buffer != NULL &&
+        if (src != NULL && src->buffer != NULL &&
             ggml_backend_supports_buft(backend, ggml_backend_buffer_get_type(src->buffer)) &&
-            !ggml_backend_supports_op(backend, src)) {
+            is_out_of_reach(backend, src)) {
             return error_set(
                 err, ERROR_MEMORY, "%s cannot address a tensor of %zu MiB: lower -c, -ub or -ngl",
                 net->set->base.devices[s->device].name, size_div_up(ggml_nbytes(src), MIB));
@@ -322,6 +351,8 @@ static error_code run_segments(const network *net, step_graphs *p, error_info *e
         enum ggml_status status = GGML_STATUS_SUCCESS;
         if (ggml_graph_n_nodes(s->graph) > 0 && is_new) {
             TRY(give_addresses(net, p, s, &is_reusable, err));
+        }
+        if (ggml_graph_n_nodes(s->graph) > 0 && !is_reusable) {
             status = ggml_backend_sched_graph_compute(net->graphs->scheduler, s->graph);
         } else if (ggml_graph_n_nodes(s->graph) > 0) {
             status = ggml_backend_graph_compute_async(net->set->backends[s->device], s->graph);
@@ -333,6 +364,7 @@ static error_code run_segments(const network *net, step_graphs *p, error_info *e
         }
         hand_over(net, p, s);
     }
+    p->n_runs++;
     p->used_at = is_reusable ? net->graphs->now : 0;
     return ERROR_NONE;
 }
@@ -350,6 +382,7 @@ static step_graphs *graphs_for(const network *net, const step_shape *shape,
     graph_cache *cache = net->graphs;
     step_graphs *oldest = cache->steps;
     cache->now++;
+    cache->latest = NULL;
     for (step_graphs *p = cache->steps; p < cache->steps + MAX_CACHED_STEPS; p++) {
         if (has_shape(p, shape, items)) {
             return p;
@@ -357,8 +390,10 @@ static step_graphs *graphs_for(const network *net, const step_shape *shape,
         oldest = p->used_at < oldest->used_at ? p : oldest;
     }
     log_write(LOG_DEBUG, "building graphs for %zu rows", shape->n_rows);
-    backends_wait(net->set); /* a replay may still be running the old ones */
-    oldest->used_at = 0;
+    if (oldest->used_at > 0 && oldest->used_at + net->queue.n_runs >= cache->now) {
+        queue_wait(net->set); /* the old ones may still be running */
+    }
+    oldest->used_at = oldest->n_runs = 0;
     oldest->shape = *shape;
     for (size_t i = 0; i < shape->n_recurrences; i++) {
         oldest->recurrences[i] = items[i].state;
@@ -367,36 +402,67 @@ static step_graphs *graphs_for(const network *net, const step_shape *shape,
     return oldest;
 }
 
-static float *fetch(const network *net, const step_graphs *p, const tensor *output, float *to) {
-    if (output == NULL) {
-        return to;
+static bool only_caches(const program *prog, pass_kind kind) {
+    const pass *running = &prog->passes[kind];
+    for (const op *o = prog->ops + running->op_begin; o < prog->ops + running->op_end; o++) {
+        if (o->kind == OP_DELTANET || (o->kind == OP_ATTENTION && o->src.width > 0)) {
+            return false;
+        }
     }
-    ggml_backend_t backend = net->set->backends[p->segments[p->n_segments - 1].device];
-    if (ggml_backend_supports_buft(backend, ggml_backend_buffer_get_type(output->buffer))) {
-        ggml_backend_tensor_get_async(backend, output, to, 0, ggml_nbytes(output));
-    } else {
-        ggml_backend_tensor_get(output, to, 0, ggml_nbytes(output));
+    return kind == PASS_CONTEXT;
+}
+
+/* A drafter takes in another number of entries after each step. So that one graph serves them
+ * all, the last row is repeated, and writes the same values to the same cell. */
+static size_t pad(const network *net, const batch_item *b, batch_item padded[PADDED_ROWS]) {
+    const size_t n_rows = ledger_range_count(b->item.rows);
+    const size_t n_all = size_min(size_round_up(n_rows, PADDED_ROWS), net->l->limits.max_step_rows);
+    batch_item last = padded[0] = *b;
+    last.item.rows.begin += n_rows - 1;
+    last.item.entries += n_rows - 1;
+    last.item.first_feature += n_rows - 1;
+    for (size_t i = 1; i <= n_all - n_rows; i++) {
+        padded[i] = last;
     }
-    return to + ggml_nelements(output);
+    return 1 + n_all - n_rows;
 }
 
 error_code graph_cache_run(network *net, const batch_item *items, size_t n_items, batch_result *out,
                            error_info *err) {
-    const step_shape shape = inputs_shape(net, items, n_items);
+    graph_cache *cache = net->graphs;
+    batch_item padded[PADDED_ROWS];
+    if (n_items == 1 && items->item.inputs == NULL && only_caches(net->l->prog, items->item.pass)) {
+        n_items = pad(net, items, padded);
+        items = padded;
+    }
+    step_shape shape = inputs_shape(net, items, n_items);
+    shape.n_best = outputs_want_best(net, items, n_items) ? cache->n_best : 0;
     step_graphs *p = graphs_for(net, &shape, items);
-    inputs_send(net, p, items, n_items);
+    queue_inputs(net, p, items, n_items);
     const error_code code = run_segments(net, p, err);
     transfers_finish_read(net); /* while the devices work */
     TRY(code);
-    float *logits = ggml_backend_buffer_get_base(net->outputs);
-    float *extra = fetch(net, p, p->logits, logits);
-    fetch(net, p, p->extra, extra);
-    backends_wait(net->set);
-    *out = (batch_result){logits, extra};
+    cache->latest = p;
+    if (p->logits != NULL) {
+        *out = outputs_read(net, p);
+    } else {
+        *out = (batch_result){.logits = ggml_backend_buffer_get_base(net->outputs)};
+        queue_leave_running(net, p);
+    }
+    out->was_cold = p->used_at > 0 && p->n_runs <= N_COLD_RUNS;
     return ERROR_NONE;
+}
+
+void graph_cache_fetch(network *net, size_t row) {
+    const step_graphs *p = net->graphs->latest;
+    ASSERT(p != NULL && row < p->shape.n_logits);
+    outputs_read_row(net, p, row);
 }
 
 error_code graph_cache_replay(network *net, recurrence kept, error_info *err) {
     const step_shape shape = {.n_rows = (size_t)kept.n_rows, .n_recurrences = 1, .is_replay = true};
-    return run_segments(net, graphs_for(net, &shape, &(batch_item){.state = kept}), err);
+    step_graphs *p = graphs_for(net, &shape, &(batch_item){.state = kept});
+    TRY(run_segments(net, p, err));
+    queue_leave_running(net, p);
+    return ERROR_NONE;
 }

@@ -20,6 +20,7 @@ typedef struct {
     size_t n_groups;
     size_t pads_groups; /* whether each repeats its last row, up to its `n_rows` */
     size_t n_recurrences;
+    size_t n_best; /* of each row's logits, which are read in place of all; or 0 */
     uint32_t takes_features, takes_inputs, offloads, is_replay;
 } step_shape;
 
@@ -68,7 +69,9 @@ typedef struct {
     size_t n_inputs;
     size_t input_bytes[GPU_MAX_DEVICES], max_handoff_bytes;
     tensor *logits, *extra; /* of the last segment; or NULL */
-    uint64_t used_at;       /* 0 while its graphs cannot be run again */
+    tensor *best_tokens, *best_values, *sums;
+    size_t n_runs;
+    uint64_t used_at; /* 0 while its graphs cannot be run again */
 } step_graphs;
 
 /* Also sets the sizes of the network's areas, which must then be allocated. */
@@ -80,6 +83,7 @@ void graph_cache_destroy(graph_cache *cache);
 
 MUST_USE error_code graph_cache_run(network *net, const batch_item *items, size_t n_items,
                                     batch_result *out, error_info *err);
+void graph_cache_fetch(network *net, size_t row);
 MUST_USE error_code graph_cache_replay(network *net, recurrence kept, error_info *err);
 
 /* graph.c */
@@ -97,4 +101,27 @@ ledger_range attention_group_items(const step_shape *shape, size_t group, size_t
 
 /* inputs.c */
 step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items);
-void inputs_send(const network *net, const step_graphs *p, const batch_item *items, size_t n_items);
+/* Each device's inputs go from its base on. */
+void inputs_fill(const network *net, const step_graphs *p, const batch_item *items, size_t n_items,
+                 uint8_t *const bases[GPU_MAX_DEVICES]);
+
+/* queue.c */
+size_t queue_staging_bytes(size_t input_bytes);
+void queue_create(network *net);
+void queue_destroy(network *net);
+/* Prepares a step's inputs while earlier steps may still run, and sends them after those. */
+void queue_inputs(network *net, const step_graphs *p, const batch_item *items, size_t n_items);
+/* The step has been launched, and is not waited for. */
+void queue_leave_running(network *net, const step_graphs *p);
+void queue_wait(backend_set *set);
+void queue_drain(backend_set *set); /* waits only if a step was left running */
+
+/* outputs.c */
+size_t outputs_bytes(const network *net);
+/* How many of a row's best logits its device can pick; or 0. */
+size_t outputs_count_best(const network *net);
+bool outputs_want_best(const network *net, const batch_item *items, size_t n_items);
+void outputs_build_best(step_graphs *p, struct ggml_cgraph *graph);
+/* These two wait for the step. */
+batch_result outputs_read(network *net, const step_graphs *p);
+void outputs_read_row(network *net, const step_graphs *p, size_t row);

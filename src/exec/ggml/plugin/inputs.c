@@ -208,21 +208,9 @@ static void fill(const network *net, const step_graphs *p, const graph_input *in
     }
 }
 
-void inputs_send(const network *net, const step_graphs *p, const batch_item *items,
-                 size_t n_items) {
+void inputs_fill(const network *net, const step_graphs *p, const batch_item *items, size_t n_items,
+                 uint8_t *const bases[GPU_MAX_DEVICES]) {
     for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
-        const area *a = &net->inputs[in->device];
-        uint8_t *base = ggml_backend_buffer_get_base(a->staging != NULL ? a->staging : a->buffer);
-        fill(net, p, in, items, n_items, base + in->offset_bytes);
-    }
-    for (size_t d = 0; d < net->set->base.n_devices; d++) {
-        const area *a = &net->inputs[d];
-        if (a->staging != NULL && p->input_bytes[d] > 0) {
-            tensor all = backends_bytes(a->buffer, ggml_backend_buffer_get_base(a->buffer),
-                                        p->input_bytes[d]);
-            ggml_backend_tensor_set_async(net->set->backends[d], &all,
-                                          ggml_backend_buffer_get_base(a->staging), 0,
-                                          p->input_bytes[d]);
-        }
+        fill(net, p, in, items, n_items, bases[in->device] + in->offset_bytes);
     }
 }

@@ -2,10 +2,40 @@
  * recognise and fuse. */
 #include "exec/ggml/plugin/builder.h"
 
+/* The product that makes a drafter's feature, of the target's residuals as they are. */
+static bool makes_feature(const builder *b) {
+    const program *prog = b->net->l->prog;
+    const op *o = builder_op(b);
+    const op *next = o + 1;
+    while (next < prog->ops + prog->n_ops && next->kind == OP_NORM) {
+        next++;
+    }
+    return next < prog->ops + prog->n_ops && next->kind == OP_FEATURE &&
+           next->src.buffer == o->dst.buffer;
+}
+
+/* Sums overflow f16 in some drafters, though not in a head, which reads a norm. */
+static bool may_overflow(const builder *b) {
+    return b->net->target != NULL ? builder_op(b)->dst.buffer != b->net->l->prog->logits.buffer
+                                  : makes_feature(b);
+}
+
+/* Asked for f32 sums, CUDA would convert the whole matrix to f32 in each large step. */
+static void sum_with_range(tensor *product) {
+    const enum ggml_type type = product->src[0]->type;
+    if (type != GGML_TYPE_F32 && type != GGML_TYPE_BF16) {
+#ifdef GGML_HAS_PREC_SET_ACC
+        ggml_prec_set_acc(product, GGML_PREC_BF16);
+#else
+        sum_in_floats(product);
+#endif
+    }
+}
+
 static tensor *project(const builder *b, projection p, tensor *x) {
     tensor *product = ggml_mul_mat(b->ctx, builder_weight(b, p.weight), x);
-    if (b->net->target != NULL) {
-        sum_in_floats(product); /* some drafters' activations overflow f16 */
+    if (may_overflow(b)) {
+        sum_with_range(product);
     }
     return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
 }

@@ -88,7 +88,6 @@ static error_code allocate(ggml_backend_buffer_type_t memory, size_t n_bytes,
 
 static error_code allocate_areas(network *net, error_info *err) {
     const backend_set *set = net->set;
-    const program *prog = net->l->prog;
     size_t last = backends_host(set);
     size_t transfer_bytes = MIN_TRANSFER_BYTES;
     for (size_t d = 0; d < set->base.n_devices; d++) {
@@ -99,18 +98,14 @@ static error_code allocate_areas(network *net, error_info *err) {
         area *inputs = &net->inputs[d];
         TRY(allocate(memory, inputs->n_bytes, &inputs->buffer, err));
         if (d != backends_host(set)) {
-            TRY(allocate(backends_host_memory(set, d), inputs->n_bytes, &inputs->staging, err));
+            TRY(allocate(backends_host_memory(set, d), queue_staging_bytes(inputs->n_bytes),
+                         &inputs->staging, err));
             last = d;
         }
         TRY(allocate(memory, 2 * net->handoffs[d].n_bytes, &net->handoffs[d].buffer, err));
         transfer_bytes = size_max(transfer_bytes, net->handoffs[d].n_bytes);
     }
-    size_t width = 0;
-    for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
-        width = size_max(width, prog->logits.width + prog->passes[kind].extra.width);
-    }
-    TRY(allocate(backends_host_memory(set, last),
-                 net->l->limits.max_step_logits * width * sizeof(float), &net->outputs, err));
+    TRY(allocate(backends_host_memory(set, last), outputs_bytes(net), &net->outputs, err));
     return allocate(backends_host_memory(set, last), transfer_bytes, &net->transfer_buffer, err);
 }
 
@@ -146,6 +141,7 @@ static error_code fill(network *net, error_info *err) {
     TRY(allocate_areas(net, err));
     TRY(graph_cache_reserve(net, err));
     TRY(transfers_create(net, err));
+    queue_create(net);
     return weights_load(net, err);
 }
 
@@ -184,6 +180,7 @@ void network_destroy(network *net) {
     }
     backends_wait(net->set);
     transfers_destroy(net->transfers);
+    queue_destroy(net);
     graph_cache_destroy(net->graphs);
     weights_release(net);
     for (tensor_group *b = net->groups; b < net->groups + net->n_groups; b++) {

@@ -38,12 +38,22 @@ typedef struct {
     tensor *tapes[3]; /* a DeltaNet layer's raw inputs, decays and strengths */
 } op_parts;
 
-/* Bytes on a device, and as many in host memory if they come from there. */
+/* Bytes on a device, and room in host memory if they come from there. */
 typedef struct {
     ggml_backend_buffer_t buffer, staging;
     ggml_backend_buffer_t stand_in; /* an empty one, in a network that is only measured */
     size_t n_bytes;
 } area;
+
+/* What a network has launched since the devices were last waited for. */
+typedef struct {
+    size_t n_runs;
+    bool has_step;                        /* and not only replays, which have no inputs */
+    ledger_range staged[GPU_MAX_DEVICES]; /* bytes of staging that uploads may still read */
+    /* A companion on one GPU marks the end of such a step, and needs no wait before its next. */
+    ggml_backend_event_t end;
+    bool is_end_marked;
+} step_queue;
 
 typedef struct graph_cache graph_cache;
 typedef struct transfers transfers;
@@ -72,6 +82,7 @@ struct network {
     ggml_backend_buffer_t outputs, transfer_buffer; /* in host memory */
     graph_cache *graphs;
     transfers *transfers;
+    step_queue queue;
 };
 
 /* weights.c */

@@ -52,6 +52,16 @@ static error_code run(driver *d, size_t net, const batch_item *items, size_t n_i
     return graph_cache_run(set_of(d)->networks[net], items, n_items, out, err);
 }
 
+static error_code fetch(driver *d, size_t net, size_t row, error_info *err) {
+    (void)err;
+    graph_cache_fetch(set_of(d)->networks[net], row);
+    return ERROR_NONE;
+}
+
+static void wait_for_runs(driver *d) {
+    queue_drain(set_of(d));
+}
+
 static error_code replay(driver *d, size_t net, recurrence kept, error_info *err) {
     return graph_cache_replay(set_of(d)->networks[net], kept, err);
 }
@@ -90,6 +100,8 @@ static const driver_verbs verbs = {
     .load = load,
     .unload = unload,
     .run = run,
+    .fetch = fetch,
+    .wait = wait_for_runs,
     .replay = replay,
     .move = move,
     .read = read_rows,
