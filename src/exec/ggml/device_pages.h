@@ -6,7 +6,8 @@
  * way, on the device. Their order within a range is free: to shift a sequence by one page moves one
  * page, and a conversation that goes on alone finds its pages where it left them.
  *
- * Two sequences have what they share between them. A third that shares it spans the second too. */
+ * Two sequences have what they share between them. A third that shares it spans the second too,
+ * and attends through a list of its cells where the device takes one. */
 #pragma once
 #include "exec/ggml/driver.h"
 

@@ -160,6 +160,8 @@ error_code layout_create(const program *prog, const exec_limits *limits, const o
     if (target != NULL) {
         /* Backends attend in f16, and some cannot read anything else. */
         l->limits.key_type = l->limits.value_type = CACHE_F16;
+        /* A drafter without features is a model like any other. */
+        l->has_headroom = target->prog->feature_width > 0;
     }
     l->places = mem_alloc(prog->n_ops, sizeof *l->places);
     l->planes = mem_alloc(layout_feature_plane(l) + 1, sizeof *l->planes);

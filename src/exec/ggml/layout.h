@@ -47,6 +47,7 @@ typedef struct {
     size_t n_pages, n_spare_pages; /* of the global pool; spare ones come last */
     size_t ring_cells;             /* of the window pool, for each sequence */
     size_t n_copies;               /* of recurrent state, for each sequence */
+    bool has_headroom; /* keys and values are kept scaled down, as they may overflow f16 */
 } layout;
 
 /* Ops that use state get the device of the first op that does, whatever `places` says. `target` is

@@ -1,8 +1,14 @@
 """Requests that run together each attend over their own cells, and find them there."""
 
+import shutil
+
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
+from support.devices import FLOAT_TOLERANCE
+from support.drafting import draft
 from support.server import Server
+from support.tiny_drafters import tiny_drafter
 from support.tiny_models import tiny_model
 
 pytestmark = pytest.mark.heavy
@@ -20,7 +26,9 @@ def logprobs_together(server, shared, prompts):
     return [[one["logprob"] for one in reply["completion_probabilities"]] for reply in replies]
 
 
-@pytest.mark.parametrize("lengths", [[600, 700, 650, 30], range(20, 130, 10)], ids=["4", "11"])
+@pytest.mark.parametrize(
+    "lengths", [[300, 1100, 350, 30, 200], range(20, 130, 10)], ids=["5", "11"]
+)
 def test_requests_that_run_together_agree_with_the_cpu(device, lengths):
     """All but every fourth begin alike. Past eight, neighbours attend together."""
     shared = ids(99, 200)
@@ -32,3 +40,26 @@ def test_requests_that_run_together_agree_with_the_cpu(device, lengths):
         got = logprobs_together(server, shared, prompts)
         assert "scratch memory has grown" not in server.log()
     assert np.array(got) == pytest.approx(np.array(wanted), abs=0.02)
+
+
+def drafter_with_large_values(factor, folder):
+    """It computes the same, since its attention's output is as much smaller."""
+    pair = tiny_drafter("dflash", "gemma4")
+    weights = shutil.copytree(pair.drafter, folder / "drafter") / "model.safetensors"
+    tensors = load_file(weights)
+    for name, values in tensors.items():
+        values *= factor if "v_proj" in name else 1 / factor if "o_proj" in name else 1
+    save_file(tensors, weights)
+    return pair._replace(drafter=weights.parent)
+
+
+def test_a_drafters_values_may_pass_the_range_of_f16(device, tmp_path):
+    pair = drafter_with_large_values(2.0**17, tmp_path)
+    wanted, got = (draft(pair, range(10, 80), 2, 4, **env).logits[:4] for env in ({}, device.env))
+    assert np.linalg.norm(got - wanted) < 3 * FLOAT_TOLERANCE * np.linalg.norm(wanted)
+
+
+def test_a_drafters_cache_stays_finite(device, tmp_path):
+    """Other requests read its cells too, under a mask, as their padding."""
+    pair = drafter_with_large_values(2.0**60, tmp_path)
+    assert np.isfinite(draft(pair, range(10, 80), 2, 4, **device.env).logits).all()

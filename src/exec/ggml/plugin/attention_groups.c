@@ -4,6 +4,9 @@
 /* Drafts differ in length from step to step. Items up to this size are padded alike, so that the
  * shapes of several requests are hardly more than those of one. */
 enum { MAX_PADDED_ROWS = 32 };
+/* So few rows read a quantised cache as it is. With a list, CUDA would first expand all of it. */
+enum { MAX_DIRECT_ROWS = 2 };
+enum { LIST_SOURCE = 5 /* of ggml's node */ };
 
 static void widen(ledger_range *cells, ledger_range more) {
     cells->begin = cells->end > 0 ? size_min(cells->begin, more.begin) : more.begin;
@@ -26,6 +29,14 @@ static void round_global(const layout *l, ledger_range *cells) {
     const size_t begin = cells->begin / CELL_UNIT * CELL_UNIT;
     const size_t end = begin + layout_round_cells(cells->end - begin);
     *cells = (ledger_range){begin, size_min(end, l->n_rows[POOL_GLOBAL])};
+}
+
+/* 0 unless a list would spare the item more cells than the padding of two ranges. */
+static size_t count_listed(const layout *l, const cell_map *map, size_t n_rows,
+                           ledger_range cells) {
+    const size_t n_own = layout_round_cells(map->n_entries);
+    const bool is_direct = layout_expands_cache(l) && n_rows <= MAX_DIRECT_ROWS;
+    return !is_direct && ledger_range_count(cells) > layout_round_cells(n_own + 1) ? n_own : 0;
 }
 
 /* A pass that only fills a cache reads no cells, so its shape has none. */
@@ -57,6 +68,20 @@ static void pad_groups(const network *net, step_shape *shape) {
     }
 }
 
+static void find_cells(const network *net, const batch_item *members, size_t n_members,
+                       bool is_source, attention_group *g) {
+    const layout *l = is_source ? net->target->l : net->l;
+    ledger_range *cells = g->cells[is_source];
+    for (const batch_item *b = members; b < members + n_members; b++) {
+        widen_to_map(l, is_source ? &b->source : &b->own, cells);
+    }
+    round_global(l, &cells[POOL_GLOBAL]);
+    if (n_members == 1 && !net->lacks_cell_lists) {
+        g->n_listed[is_source] = count_listed(l, is_source ? &members->source : &members->own,
+                                              g->n_rows, cells[POOL_GLOBAL]);
+    }
+}
+
 ledger_range attention_group_items(const step_shape *shape, size_t group, size_t n_items) {
     return (ledger_range){group * n_items / shape->n_groups,
                           (group + 1) * n_items / shape->n_groups};
@@ -73,18 +98,17 @@ void attention_groups_find(const network *net, const batch_item *items, size_t n
         for (size_t i = members.begin; i < members.end; i++) {
             g->n_rows += ledger_range_count(items[i].item.rows);
         }
-        for (size_t is_source = 0; is_source < COUNT_OF(reads); is_source++) {
-            if (!reads[is_source]) {
-                continue;
-            }
-            const layout *l = is_source ? net->target->l : net->l;
-            for (size_t i = members.begin; i < members.end; i++) {
-                widen_to_map(l, is_source ? &items[i].source : &items[i].own, g->cells[is_source]);
-            }
-            round_global(l, &g->cells[is_source][POOL_GLOBAL]);
-        }
     }
     pad_groups(net, shape);
+    for (size_t group = 0; group < shape->n_groups; group++) {
+        const ledger_range members = attention_group_items(shape, group, n_items);
+        for (size_t is_source = 0; is_source < COUNT_OF(reads); is_source++) {
+            if (reads[is_source]) {
+                find_cells(net, items + members.begin, ledger_range_count(members), is_source,
+                           &shape->groups[group]);
+            }
+        }
+    }
 }
 
 void attention_groups_set_largest(const network *net, bool are_several, step_shape *shape) {
@@ -98,6 +122,46 @@ void attention_groups_set_largest(const network *net, bool are_several, step_sha
             const layout *l = is_source ? net->target->l : net->l;
             g->cells[is_source][POOL_GLOBAL].end = l->n_rows[POOL_GLOBAL];
             g->cells[is_source][POOL_WINDOW].end = layout_window_reach(l, n_items);
+        }
+    }
+    /* Rows that are shared out otherwise leave other gaps in the scratch buffer. As many again,
+     * over few cells, make room for those. */
+    if (shape->n_groups > 1) {
+        const ledger_range few = {0, CELL_UNIT};
+        shape->groups[shape->n_groups - 1] =
+            (attention_group){.n_rows = shape->n_rows, .cells = {{few, few}, {few, few}}};
+    }
+}
+
+static bool takes_list(ggml_backend_t backend, const tensor *attention) {
+    const int64_t n_columns = attention->src[1]->ne[1];
+    const size_t n_bytes = (size_t)n_columns * sizeof(int32_t);
+    tensor list = {.type = GGML_TYPE_I32,
+                   .ne = {n_columns, 1, 1, 1},
+                   .nb = {sizeof(int32_t), n_bytes, n_bytes, n_bytes}};
+    tensor trial = *attention;
+    trial.src[LIST_SOURCE] = &list;
+    return ggml_flash_attn_ext_rows != NULL && ggml_backend_supports_op(backend, &trial);
+}
+
+void attention_groups_allow_lists(network *net, step_graphs *p) {
+    bool attends_there[GPU_MAX_DEVICES] = {false};
+    for (const segment *s = p->segments; s < p->segments + p->n_segments; s++) {
+        for (int i = 0; i < ggml_graph_n_nodes(s->graph); i++) {
+            const tensor *node = ggml_graph_node(s->graph, i);
+            if (node->op == GGML_OP_FLASH_ATTN_EXT) {
+                attends_there[s->device] = true;
+                /* A worker says that it runs anything. */
+                net->lacks_cell_lists |= net->set->base.devices[s->device].kind == DEVICE_REMOTE ||
+                                         !takes_list(net->set->backends[s->device], node);
+            }
+        }
+    }
+    const size_t n_cells = net->l->n_rows[POOL_GLOBAL] +
+                           (net->target != NULL ? net->target->l->n_rows[POOL_GLOBAL] : 0);
+    for (size_t d = 0; d < GPU_MAX_DEVICES; d++) {
+        if (attends_there[d] && !net->lacks_cell_lists) {
+            p->input_bytes[d] += p->shape.n_groups * n_cells * sizeof(int32_t);
         }
     }
 }

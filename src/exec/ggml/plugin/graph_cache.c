@@ -90,6 +90,7 @@ static void measure_areas(network *net, step_graphs *p) {
     for (pass_kind kind = 0; kind < PASS_COUNT; kind++) {
         for (size_t variant = 0; variant < 2 && set_largest(net, kind, variant, p); variant++) {
             graph_build(net, p);
+            attention_groups_allow_lists(net, p);
             for (size_t d = 0; d < GPU_MAX_DEVICES; d++) {
                 net->inputs[d].n_bytes = size_max(net->inputs[d].n_bytes, p->input_bytes[d]);
                 net->handoffs[d].n_bytes = size_max(net->handoffs[d].n_bytes, p->max_handoff_bytes);

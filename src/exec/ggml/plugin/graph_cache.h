@@ -10,7 +10,27 @@
 typedef struct {
     size_t n_rows;
     ledger_range cells[2][POOL_RECURRENT]; /* its own, and its source's */
+    /* Where the global cells include others', a padded list picks its own, one for each entry. */
+    size_t n_listed[2];
 } attention_group;
+
+/* ggml 0.12 lacks it. */
+__attribute__((weak, visibility("default"))) tensor *
+ggml_flash_attn_ext_rows(ggml_context *ctx, tensor *q, tensor *k, tensor *v, tensor *mask,
+                         tensor *kv_rows, float scale, float max_bias, float logit_softcap);
+
+static inline bool attention_group_is_listed(const attention_group *g, bool is_source,
+                                             pool_kind kind) {
+    return kind == POOL_GLOBAL && g->n_listed[is_source] > 0;
+}
+
+/* Of its mask. */
+static inline size_t attention_group_columns(const attention_group *g, bool is_source,
+                                             pool_kind kind) {
+    return attention_group_is_listed(g, is_source, kind)
+               ? g->n_listed[is_source]
+               : ledger_range_count(g->cells[is_source][kind]);
+}
 
 /* All that a step's graphs depend on. Everything else reaches them as an input. */
 typedef struct {
@@ -32,6 +52,7 @@ typedef enum {
     INPUT_POSITIONS,
     INPUT_CELLS,         /* that rows are written to, in the pool `which` */
     INPUT_MASK,          /* `which` is the attention op * MAX_ATTENTION_GROUPS + the group */
+    INPUT_CELL_LIST,     /* `which` is the group, plus MAX_ATTENTION_GROUPS for its source */
     INPUT_PADDED_ROWS,   /* for each row of the padded groups, the step's */
     INPUT_UNPADDED_ROWS, /* and the reverse */
     INPUT_OUTPUT_ROWS,
@@ -57,7 +78,7 @@ typedef struct {
     handoff_place src, route, result;
 } segment;
 
-enum { MAX_GRAPH_INPUTS = (12 + 4 * MAX_ATTENTION_GROUPS) * GPU_MAX_DEVICES };
+enum { MAX_GRAPH_INPUTS = (12 + 6 * MAX_ATTENTION_GROUPS) * GPU_MAX_DEVICES };
 
 typedef struct {
     step_shape shape;
@@ -97,6 +118,9 @@ void graph_build(const network *net, step_graphs *p);
 void attention_groups_find(const network *net, const batch_item *items, size_t n_items,
                            step_shape *shape);
 void attention_groups_set_largest(const network *net, bool are_several, step_shape *shape);
+/* From a largest step's graphs: learns whether the devices take lists of cells, and adds room for
+ * them to its inputs. */
+void attention_groups_allow_lists(network *net, step_graphs *p);
 ledger_range attention_group_items(const step_shape *shape, size_t group, size_t n_items);
 
 /* inputs.c */

@@ -65,12 +65,15 @@ typedef struct {
     const cell_map *map;
     pool_kind kind;
     size_t first_cell;
+    bool is_listed; /* each entry has its own column */
 } mask_columns;
 
 static void paint(const mask_columns *m, ledger_range entries, uint16_t term, uint16_t *row) {
     while (entries.begin < entries.end) {
         const size_t end = size_min(entries.end, size_round_up(entries.begin + 1, PAGE_CELLS));
-        uint16_t *cells = row + cell_of(m->l, m->map, m->kind, entries.begin) - m->first_cell;
+        uint16_t *cells =
+            row + (m->is_listed ? entries.begin
+                                : cell_of(m->l, m->map, m->kind, entries.begin) - m->first_cell);
         for (size_t i = 0; i < end - entries.begin; i++) {
             cells[i] = term;
         }
@@ -92,10 +95,11 @@ static void mask_row(const network *net, const attention_group *g, const op *o, 
                      size_t row, uint16_t *out) {
     const kv_shape *cache = program_cache_of(net->l->prog, o);
     const bool is_source = o->attention.reads_source;
-    const ledger_range cells = g->cells[is_source][state_pool_of(cache)];
-    const size_t width = ledger_range_count(cells);
+    const pool_kind kind = state_pool_of(cache);
+    const size_t width = attention_group_columns(g, is_source, kind);
     const mask_columns m = {is_source ? net->target->l : net->l, is_source ? &b->source : &b->own,
-                            state_pool_of(cache), cells.begin};
+                            kind, g->cells[is_source][kind].begin,
+                            attention_group_is_listed(g, is_source, kind)};
     const ledger_range seen = seen_entries(o, cache->window, b, row);
     if (row == 0) {
         for (size_t i = 0; i < width; i++) {
@@ -124,6 +128,20 @@ static void fill_mask(const network *net, const step_shape *shape, const graph_i
     }
     for (; at < shape->groups[group].n_rows; at++) {
         memcpy(out + at * width, out + (at - 1) * width, width * sizeof *out);
+    }
+}
+
+static void fill_cell_list(const network *net, const step_shape *shape, const graph_input *in,
+                           const batch_item *items, size_t n_items, int32_t *out) {
+    const bool is_source = in->which >= MAX_ATTENTION_GROUPS;
+    const size_t group = in->which % MAX_ATTENTION_GROUPS;
+    const batch_item *b = &items[attention_group_items(shape, group, n_items).begin];
+    const layout *l = is_source ? net->target->l : net->l;
+    const cell_map *map = is_source ? &b->source : &b->own;
+    const size_t first_cell = shape->groups[group].cells[is_source][POOL_GLOBAL].begin;
+    for (size_t i = 0; i < (size_t)in->values->ne[0]; i++) {
+        out[i] =
+            i < map->n_entries ? (int32_t)(cell_of(l, map, POOL_GLOBAL, i) - first_cell) : NO_ROW;
     }
 }
 
@@ -186,6 +204,10 @@ static void fill(const network *net, const step_graphs *p, const graph_input *in
                  const batch_item *items, size_t n_items, void *out) {
     if (in->kind == INPUT_MASK) {
         fill_mask(net, &p->shape, in, items, n_items, out);
+        return;
+    }
+    if (in->kind == INPUT_CELL_LIST) {
+        fill_cell_list(net, &p->shape, in, items, n_items, out);
         return;
     }
     if (in->kind == INPUT_PADDED_ROWS || in->kind == INPUT_UNPADDED_ROWS) {

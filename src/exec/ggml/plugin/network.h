@@ -73,6 +73,7 @@ struct network {
     op_parts *parts; /* for each op */
     tensor **planes;
     host_experts *experts; /* or NULL */
+    bool lacks_cell_lists; /* some device attends over ranges only */
     bool offloads_experts;
     bool offloads_layers; /* a GPU may take over the host's large products */
 

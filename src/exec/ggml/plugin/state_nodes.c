@@ -8,6 +8,11 @@
 
 static const float UNIT_LENGTH_EPSILON = 1e-6f;
 
+/* Some drafters' keys and values overflow f16, to which backends convert any cache. So they are
+ * kept this much smaller, and finite: a masked cell that is not spoils every row that passes it. */
+static const float DRAFTER_HEADROOM = 64;
+static const float LARGEST_F16 = 65504;
+
 enum { RAW, DECAY, STRENGTH };
 enum { VIEW_ALIGNMENT_BYTES = 256 };
 
@@ -42,6 +47,10 @@ static tensor *write_cells(builder *b, size_t plane_index, tensor *rows) {
 }
 
 static tensor *write_heads(builder *b, size_t plane_index, tensor *heads) {
+    if (b->net->l->has_headroom) {
+        heads = ggml_scale(b->ctx, builder_dense(b, heads), 1 / DRAFTER_HEADROOM);
+        heads = ggml_clamp(b->ctx, heads, -LARGEST_F16, LARGEST_F16);
+    }
     if (heads->nb[1] != (size_t)heads->ne[0] * sizeof(float)) {
         heads = ggml_cont(b->ctx, heads);
     }
@@ -96,15 +105,26 @@ static tensor *pick_rows(builder *b, tensor *heads, input_kind rows, int64_t n_r
 static tensor *attend_group(builder *b, const network *owner, size_t group, tensor *q) {
     const op *o = builder_op(b);
     const size_t first = layout_cache_plane(o->attention.cache);
-    const ledger_range cells =
-        b->p->shape.groups[group].cells[o->attention.reads_source][owner->l->planes[first].pool];
+    const attention_group *g = &b->p->shape.groups[group];
+    const bool is_source = o->attention.reads_source;
+    const pool_kind kind = owner->l->planes[first].pool;
+    const ledger_range cells = g->cells[is_source][kind];
+    const int64_t n_columns = (int64_t)attention_group_columns(g, is_source, kind);
     tensor *mask =
         builder_input(b, INPUT_MASK, first_with_same_mask(b, o) * MAX_ATTENTION_GROUPS + group,
-                      GGML_TYPE_F16, (int64_t)ledger_range_count(cells), q->ne[2]);
+                      GGML_TYPE_F16, n_columns, q->ne[2]);
     tensor *keys = view_heads(b, owner->planes[first], (size_t)q->ne[0], cells);
     tensor *values = view_heads(b, owner->planes[first + 1], (size_t)q->ne[0], cells);
-    tensor *mixed = ggml_flash_attn_ext(b->ctx, ggml_permute(b->ctx, q, 0, 2, 1, 3), keys, values,
-                                        mask, o->attention.scale, 0, 0);
+    const float scale = o->attention.scale * (owner->l->has_headroom ? DRAFTER_HEADROOM : 1);
+    q = ggml_permute(b->ctx, q, 0, 2, 1, 3);
+    tensor *mixed = NULL;
+    if (attention_group_is_listed(g, is_source, kind)) {
+        tensor *list = builder_input(b, INPUT_CELL_LIST, is_source * MAX_ATTENTION_GROUPS + group,
+                                     GGML_TYPE_I32, n_columns, 1);
+        mixed = ggml_flash_attn_ext_rows(b->ctx, q, keys, values, mask, list, scale, 0, 0);
+    } else {
+        mixed = ggml_flash_attn_ext(b->ctx, q, keys, values, mask, scale, 0, 0);
+    }
     ggml_flash_attn_ext_add_sinks(mixed, builder_weight(b, o->attention.sinks));
     sum_in_floats(mixed);
     return mixed;
@@ -162,6 +182,9 @@ void build_attention(builder *b) {
         return;
     }
     tensor *mixed = rotate(b, attend(b, owner, q), planes[1].type);
+    if (owner->l->has_headroom) {
+        mixed = ggml_scale(b->ctx, mixed, DRAFTER_HEADROOM);
+    }
     if (kept_width > width) {
         mixed = ggml_view_3d(b->ctx, mixed, (int64_t)width, mixed->ne[1], b->n_rows, mixed->nb[1],
                              mixed->nb[2], 0);
