@@ -62,18 +62,36 @@ static size_t survey(const executor *ex, const place_query *q, const checkpoint_
     return total_bytes;
 }
 
-void checkpoint_price_thin(const executor *ex, const place_query *query,
-                           checkpoint_places *places) {
-    if (!ex->copies_checkpoints) {
-        return;
-    }
-    const size_t n_new = query->n_prompt - size_min(query->n_prompt, query->n_resumed);
+/* Returns whether any were dropped. */
+static bool fit_budget(const executor *ex, const place_query *q, checkpoint_places *places) {
+    const size_t n_new = q->n_prompt - size_min(q->n_prompt, q->n_resumed);
     const size_t budget_bytes =
         size_max(n_new * BYTES_PER_TOKEN, MIN_BUDGET_CHECKPOINTS * whole_bytes(ex));
+    const size_t n_before = places->count;
     size_t least = 0;
-    while (survey(ex, query, places, &least) > budget_bytes && least < places->count) {
+    while (survey(ex, q, places, &least) > budget_bytes && least < places->count) {
         checkpoint_place *dropped = &places->items[least];
         memmove(dropped, dropped + 1, (--places->count - least) * sizeof *dropped);
+    }
+    return places->count < n_before;
+}
+
+/* Inside a message one place is as good as the next, so it goes where a step ends anyway. */
+static void align_intervals(const executor *ex, const place_query *q, checkpoint_places *places) {
+    size_t before = q->n_resumed;
+    for (checkpoint_place *p = places->items; p < places->items + places->count; p++) {
+        if (p->kind == PLACE_INTERVAL && p->n_entries >= before + ex->limits.max_step_rows) {
+            p->n_entries -= (p->n_entries - before) % ex->limits.max_step_rows;
+        }
+        before = size_max(before, p->n_entries);
+    }
+}
+
+void checkpoint_price_thin(const executor *ex, const place_query *query,
+                           checkpoint_places *places) {
+    if (ex->copies_checkpoints && fit_budget(ex, query, places)) {
+        align_intervals(ex, query, places);
+        fit_budget(ex, query, places);
     }
 }
 

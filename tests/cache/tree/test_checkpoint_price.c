@@ -18,7 +18,7 @@ static size_t export_bytes(const executor *ex, size_t n_tokens) {
 static sized on_device(size_t recurrent_bytes, size_t window, size_t entry_bytes) {
     static const executor_verbs verbs = {.checkpoint_export_bytes = export_bytes};
     const executor base = {
-        .verbs = &verbs, .limits.context_tokens = 32768, .copies_checkpoints = true};
+        .verbs = &verbs, .limits = {.context_tokens = 32768, .max_step_rows = 512}, .copies_checkpoints = true};
     return (sized){base, recurrent_bytes, window, entry_bytes};
 }
 
@@ -94,6 +94,15 @@ TEST(test_a_turn_keeps_the_start_of_its_last_message) {
     }
 }
 
+TEST(test_places_inside_a_long_message_cut_no_step) {
+    const sized s = GEMMA;
+    const checkpoint_places places = find(&s, N_PROMPT, 0);
+    assert_true(count_kind(&places, PLACE_INTERVAL) > 0);
+    for (const checkpoint_place *p = places.items; p->kind == PLACE_INTERVAL; p++) {
+        assert_int_equal(p->n_entries % 512, 0);
+    }
+}
+
 TEST(test_small_checkpoints_are_all_kept) {
     const sized s = GPT_OSS;
     sized on_cpu = s;
@@ -114,6 +123,7 @@ int main(void) {
         cmocka_unit_test(
             test_a_cold_prompt_copies_under_a_gibibyte_and_keeps_what_the_next_turn_needs),
         cmocka_unit_test(test_a_turn_keeps_the_start_of_its_last_message),
+        cmocka_unit_test(test_places_inside_a_long_message_cut_no_step),
         cmocka_unit_test(test_small_checkpoints_are_all_kept),
         cmocka_unit_test(test_a_reply_has_fewer_large_checkpoints_only_where_they_are_copied),
     };
