@@ -126,14 +126,42 @@ static bool continues(const device_page_table *t, const exchange *run, const exc
            !(needs_spare && run->n_device_pages == t->l->n_spare_pages);
 }
 
+static bool is_in(ledger_range range, size_t index) {
+    return index >= range.begin && index < range.end;
+}
+
+static void swap(device_page_table *t, size_t a, size_t b) {
+    const uint32_t page = t->page_in[a];
+    t->page_in[a] = t->page_in[b];
+    t->page_in[b] = page;
+    t->device_page_of[t->page_in[a]] = (uint32_t)a;
+    t->device_page_of[page] = (uint32_t)b;
+}
+
+/* A page that is in a new page's way gets the new one's place. So new pages start from the last
+ * empty places, which copies nothing, and a long prompt does not push the same pages along. */
+static void start_new_pages_last(device_page_table *t) {
+    size_t last = t->l->n_pages;
+    for (size_t at = t->l->n_pages; at-- > 0;) {
+        const uint32_t page = t->page_in[at];
+        if (t->region_of[page] == NO_REGION || t->is_filled[page] ||
+            is_in(t->regions[t->region_of[page]], at)) {
+            continue;
+        }
+        while (t->is_filled[t->page_in[--last]] ||
+               (last != at && t->region_of[t->page_in[last]] != NO_REGION)) {
+        }
+        swap(t, at, last);
+    }
+}
+
 /* Brings in a region's pages that are filled, or that are not, in exchange for those of others. */
 static error_code gather(device_page_table *t, size_t index, bool is_filled, error_info *err) {
     const ledger_range home = t->regions[index];
     exchange run = {0};
     for (size_t from = 0, to = home.begin; from < t->l->n_pages; from++) {
         const uint32_t page = t->page_in[from];
-        if (t->region_of[page] != index || t->is_filled[page] != is_filled ||
-            (from >= home.begin && from < home.end)) {
+        if (t->region_of[page] != index || t->is_filled[page] != is_filled || is_in(home, from)) {
             continue;
         }
         while (t->region_of[t->page_in[to]] == index) {
@@ -147,10 +175,7 @@ static error_code gather(device_page_table *t, size_t index, bool is_filled, err
             TRY(carry_out(t, run, err));
             run = next;
         }
-        t->page_in[to] = page;
-        t->page_in[from] = other;
-        t->device_page_of[page] = (uint32_t)to;
-        t->device_page_of[other] = (uint32_t)from;
+        swap(t, from, to);
     }
     return carry_out(t, run, err);
 }
@@ -173,6 +198,9 @@ error_code device_pages_arrange(device_page_table *t, const page_pool *pages,
     }
     for (size_t i = 0; i < t->n_regions; i++) {
         TRY(gather(t, i, true, err));
+    }
+    start_new_pages_last(t);
+    for (size_t i = 0; i < t->n_regions; i++) {
         TRY(gather(t, i, false, err));
     }
     return ERROR_NONE;

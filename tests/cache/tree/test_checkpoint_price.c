@@ -17,8 +17,9 @@ static size_t export_bytes(const executor *ex, size_t n_tokens) {
 
 static sized on_device(size_t recurrent_bytes, size_t window, size_t entry_bytes) {
     static const executor_verbs verbs = {.checkpoint_export_bytes = export_bytes};
-    const executor base = {
-        .verbs = &verbs, .limits = {.context_tokens = 32768, .max_step_rows = 512}, .copies_checkpoints = true};
+    const executor base = {.verbs = &verbs,
+                           .limits = {.context_tokens = 32768, .max_step_rows = 512},
+                           .copies_checkpoints = true};
     return (sized){base, recurrent_bytes, window, entry_bytes};
 }
 

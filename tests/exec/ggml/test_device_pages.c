@@ -115,6 +115,19 @@ TEST(test_a_side_request_moves_only_its_own_size) {
     device_pages_free(&r.t);
 }
 
+TEST(test_a_long_prompt_moves_a_cached_conversation_once) {
+    rig r;
+    start(&r);
+    use_range(&r, 0, 16);
+    size_t n_moved = 0;
+    for (size_t end = 24; end <= 80; end += 8) {
+        use_range(&r, 16, end);
+        n_moved += r.n_moved;
+    }
+    assert_int_equal(n_moved, 16);
+    device_pages_free(&r.t);
+}
+
 TEST(test_sequences_that_grow_in_turn_stay_apart_and_move_little) {
     rig r;
     start(&r);
@@ -194,6 +207,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_conversation_that_goes_on_moves_nothing),
         cmocka_unit_test(test_a_side_request_moves_only_its_own_size),
+        cmocka_unit_test(test_a_long_prompt_moves_a_cached_conversation_once),
         cmocka_unit_test(test_sequences_that_grow_in_turn_stay_apart_and_move_little),
         cmocka_unit_test(test_two_sequences_have_their_shared_pages_between_them),
         cmocka_unit_test(test_random_pages_come_together_with_their_contents_and_then_stay),

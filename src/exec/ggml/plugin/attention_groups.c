@@ -6,6 +6,9 @@
 enum { MAX_PADDED_ROWS = 32 };
 /* So few rows read a quantised cache as it is. With a list, CUDA would first expand all of it. */
 enum { MAX_DIRECT_ROWS = 2 };
+/* With drafts, each new range takes a new graph for each depth. So it is padded by up to this part,
+ * and this many cells. */
+enum { DRAFTING_SHARE = 4, MAX_DRAFTING_UNIT = 2048 };
 enum { LIST_SOURCE = 5 /* of ggml's node */ };
 
 static void widen(ledger_range *cells, ledger_range more) {
@@ -25,18 +28,26 @@ static void widen_to_map(const layout *l, const cell_map *map, ledger_range cell
     }
 }
 
-static void round_global(const layout *l, ledger_range *cells) {
+static size_t round_cells(size_t n_cells, bool drafts) {
+    size_t unit = CELL_UNIT;
+    while (drafts && unit < MAX_DRAFTING_UNIT && 2 * unit * DRAFTING_SHARE <= n_cells) {
+        unit *= 2;
+    }
+    return size_round_up(layout_round_cells(n_cells), unit);
+}
+
+static void round_global(const layout *l, bool drafts, ledger_range *cells) {
     const size_t begin = cells->begin / CELL_UNIT * CELL_UNIT;
-    const size_t end = begin + layout_round_cells(cells->end - begin);
+    const size_t end = begin + round_cells(cells->end - begin, drafts);
     *cells = (ledger_range){begin, size_min(end, l->n_rows[POOL_GLOBAL])};
 }
 
 /* 0 unless a list would spare the item more cells than the padding of two ranges. */
-static size_t count_listed(const layout *l, const cell_map *map, size_t n_rows,
-                           ledger_range cells) {
-    const size_t n_own = layout_round_cells(map->n_entries);
-    const bool is_direct = layout_expands_cache(l) && n_rows <= MAX_DIRECT_ROWS;
-    return !is_direct && ledger_range_count(cells) > layout_round_cells(n_own + 1) ? n_own : 0;
+static size_t count_listed(const layout *l, const cell_map *map, bool drafts,
+                           const attention_group *g, ledger_range cells) {
+    const size_t n_own = round_cells(map->n_entries, drafts);
+    const bool is_direct = layout_expands_cache(l) && g->n_rows <= MAX_DIRECT_ROWS;
+    return !is_direct && ledger_range_count(cells) > round_cells(n_own + 1, drafts) ? n_own : 0;
 }
 
 /* A pass that only fills a cache reads no cells, so its shape has none. */
@@ -69,16 +80,16 @@ static void pad_groups(const network *net, step_shape *shape) {
 }
 
 static void find_cells(const network *net, const batch_item *members, size_t n_members,
-                       bool is_source, attention_group *g) {
+                       bool is_source, bool drafts, attention_group *g) {
     const layout *l = is_source ? net->target->l : net->l;
     ledger_range *cells = g->cells[is_source];
     for (const batch_item *b = members; b < members + n_members; b++) {
         widen_to_map(l, is_source ? &b->source : &b->own, cells);
     }
-    round_global(l, &cells[POOL_GLOBAL]);
+    round_global(l, drafts, &cells[POOL_GLOBAL]);
     if (n_members == 1 && !net->lacks_cell_lists) {
         g->n_listed[is_source] = count_listed(l, is_source ? &members->source : &members->own,
-                                              g->n_rows, cells[POOL_GLOBAL]);
+                                              drafts, g, cells[POOL_GLOBAL]);
     }
 }
 
@@ -100,12 +111,16 @@ void attention_groups_find(const network *net, const batch_item *items, size_t n
         }
     }
     pad_groups(net, shape);
+    bool drafts = net->target != NULL;
+    for (const batch_item *b = items; b < items + n_items; b++) {
+        drafts |= b->item.n_drafts > 0;
+    }
     for (size_t group = 0; group < shape->n_groups; group++) {
         const ledger_range members = attention_group_items(shape, group, n_items);
         for (size_t is_source = 0; is_source < COUNT_OF(reads); is_source++) {
             if (reads[is_source]) {
                 find_cells(net, items + members.begin, ledger_range_count(members), is_source,
-                           &shape->groups[group]);
+                           drafts, &shape->groups[group]);
             }
         }
     }
