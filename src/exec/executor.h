@@ -104,6 +104,10 @@ typedef struct {
     const exec_sequence *source; /* of the target's executor, and between its steps */
     size_t first_feature;        /* the source's entry whose feature is the first row's input */
     const float *inputs;         /* [rows][OP_INPUT's width] in place of features; or NULL */
+    /* Only where the executor `adds_logits`, and the same for all items. PASS_FULL then holds its
+     * logits back, and PASS_STATELESS adds those of the step's row `held_row` to its own. */
+    bool holds_logits;
+    size_t held_row;
 } exec_item;
 
 typedef struct {
@@ -196,6 +200,7 @@ struct executor {
     bool needs_checkpoints;
     bool copies_checkpoints; /* from a device: a snapshot costs what is new in it since the last */
     bool abandons_steps;     /* it asks `cancelled` all through a step, and not only before it */
+    bool adds_logits;        /* of two passes, so that neither's leave the device */
     bool keeps_graphs;       /* a step is quicker if one of the same shape ran lately */
     bool was_cold;           /* the last step was slower, for being among the first of its shape */
     size_t entry_bytes;      /* of a span, exported; may be 0 */

@@ -10,7 +10,9 @@ static exec_item block_item(const model_drafter *md, const proposal *p, ledger_e
         entries[i] = dm->mask_token;
     }
     item.rows.end = item.rows.begin + dm->block_rows;
-    item.wants_best = dm->kind == DRAFT_MODEL_DFLASH && job_wants_best(md, p->job);
+    item.wants_best =
+        (dm->kind == DRAFT_MODEL_DFLASH || md->ex->adds_logits) && job_wants_best(md, p->job);
+    item.holds_logits = md->ex->adds_logits;
     /* A few more rows of the head cost a device less than a graph for each depth. */
     item.n_logits = item.wants_best ? draft_model_longest_draft(dm) : p->max_tokens;
     item.n_ignored = dm->block_rows - !dm->anchor_predicts - item.n_logits;
@@ -32,8 +34,10 @@ static void keep_outputs(model_drafter *md, size_t n_proposals) {
     for (size_t i = 0, output = 0; i < n_proposals; i++) {
         md->proposals[i].first_output = output;
         for (size_t row = 0; row < md->items[i].n_logits; row++, output++) {
-            memcpy(md->block_logits + output * n_logits, md->ex->verbs->logits(md->ex, i, row),
-                   n_logits * sizeof(float));
+            if (!md->ex->adds_logits) {
+                memcpy(md->block_logits + output * n_logits, md->ex->verbs->logits(md->ex, i, row),
+                       n_logits * sizeof(float));
+            }
             if (width > 0) {
                 memcpy(md->extras + output * width, md->ex->verbs->extra(md->ex, i, row),
                        width * sizeof(float));
@@ -53,7 +57,10 @@ static size_t list_corrections(model_drafter *md, size_t n_proposals, size_t row
                 .rows = {0, 1},
                 .entries = &md->entries[n_items],
                 .n_logits = 1,
+                .wants_best = md->ex->adds_logits && job_wants_best(md, p->job),
                 .pass = PASS_STATELESS,
+                .holds_logits = md->ex->adds_logits,
+                .held_row = p->first_output + row,
                 .inputs = md->extras + (p->first_output + row) * draft_model_extra_width(md->dm)};
             n_items++;
         }
@@ -76,10 +83,14 @@ static void add(const float *restrict terms, size_t n, float *restrict sums) {
 
 static error_code pick_corrected(model_drafter *md, proposal *p, size_t item, size_t row,
                                  error_info *err) {
-    float *logits = md->block_logits + (p->first_output + row) * md->ex->n_vocab;
-    add(md->ex->verbs->logits(md->ex, item, 0), md->ex->n_vocab, logits);
     const float chance = p->chance;
-    TRY(proposal_pick(md, p, logits, err));
+    if (md->ex->adds_logits) {
+        TRY(proposal_pick_row(md, p, item, 0, err));
+    } else {
+        float *logits = md->block_logits + (p->first_output + row) * md->ex->n_vocab;
+        add(md->ex->verbs->logits(md->ex, item, 0), md->ex->n_vocab, logits);
+        TRY(proposal_pick(md, p, logits, err));
+    }
     if (md->dm->prog->passes[PASS_STATELESS].extra.width > 0) {
         const double logit = *md->ex->verbs->extra(md->ex, item, 0);
         p->job->out->confidences[row] = (float)(1 / (1 + fp_exp(-logit)));

@@ -74,6 +74,11 @@ typedef struct {
     size_t count;
 } fallback_list;
 
+/* Host memory for a step's inputs, with room to prepare the next step's while that one runs. */
+static inline size_t driver_staging_bytes(size_t input_bytes) {
+    return input_bytes + size_min(input_bytes, (size_t)64 * MIB);
+}
+
 typedef struct driver driver;
 
 typedef struct {

@@ -271,12 +271,13 @@ error_code gpu_executor_plan(const layout *l, const layout *target, size_t host,
     TRY(code);
     const state_store store = layout_plan_store(l);
     const device_load load = layout_measure(l, target, host);
+    const size_t mask_bytes = l->limits.max_step_rows * l->n_rows[POOL_GLOBAL] * sizeof(uint16_t);
     state_measure(&store, &sizes);
     sizes.state_bytes = load.state_bytes + (l->limits.checkpoint_bytes > 0 ? sizes.state_bytes : 0);
     sizes.weights_bytes += load.weights_bytes;
     sizes.scratch_bytes += load.scratch_bytes + layout_transfer_bytes(l) +
                            l->limits.max_step_logits * prog->logits.width * sizeof(float) +
-                           l->limits.max_step_rows * l->n_rows[POOL_GLOBAL] * sizeof(uint16_t);
+                           driver_staging_bytes(mask_bytes);
     for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {
         if (o->kind == OP_EMBED && (l->limits.no_mapping || !model_file_can_map(o->embed.tokens))) {
             sizes.weights_bytes += table_bytes(o->embed.tokens) + table_bytes(o->embed.positions);
@@ -314,6 +315,7 @@ static error_code fill(gpu_executor *g, const program *prog, const op_place *pla
     g->base.needs_checkpoints = state_needs_checkpoints(&g->store);
     g->base.copies_checkpoints = g->base.needs_checkpoints;
     g->base.entry_bytes = g->l->row_bytes[POOL_GLOBAL];
+    g->base.adds_logits = layout_held_logits_device(g->l) != SIZE_MAX;
     write_names(g);
 
     const size_t n_device_pages = g->l->n_pages + (target != NULL ? target->n_pages : 0);

@@ -66,7 +66,9 @@ static error_code run(child *c, const call *a, error_info *err) {
         n_rows += items[i].item.n_logits;
     }
     const size_t n_values = n_rows * prog->logits.width;
-    memcpy(a->outputs, result.logits, result.n_best == 0 ? n_values * sizeof(float) : 0);
+    const bool are_held = items->item.holds_logits && items->item.pass == PASS_FULL;
+    memcpy(a->outputs, result.logits,
+           result.n_best == 0 && !are_held ? n_values * sizeof(float) : 0);
     c->logits[a->net] = result.n_best > 0 ? result.logits : NULL;
     float *next = a->outputs + n_values;
     result.logits = a->outputs;

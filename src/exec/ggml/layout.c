@@ -284,6 +284,9 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
     for (const plane *p = l->planes; p < l->planes + l->n_planes; p++) {
         load.state_bytes += p->device == device ? p->row_bytes * l->n_rows[p->pool] : 0;
     }
+    if (layout_held_logits_device(l) == device) {
+        load.state_bytes += l->limits.max_step_logits * l->prog->logits.width * sizeof(float);
+    }
     load.scratch_bytes += is_used ? buffer_bytes(l) : 0;
     return load;
 }

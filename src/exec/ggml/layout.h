@@ -78,6 +78,15 @@ static inline size_t layout_max_runs(const layout *l) {
     return l->ring_cells / PAGE_CELLS + 2;
 }
 
+/* The device that holds a block's logits for a stateless pass to add to; or SIZE_MAX. */
+static inline size_t layout_held_logits_device(const layout *l) {
+    const pass *adding = &l->prog->passes[PASS_STATELESS];
+    const size_t device = l->places[l->prog->passes[PASS_FULL].op_end - 1].device;
+    return adding->op_begin < adding->op_end && l->places[adding->op_end - 1].device == device
+               ? device
+               : SIZE_MAX;
+}
+
 /* So many cells with their padding, which lets a graph last for many steps. */
 size_t layout_round_cells(size_t n_cells);
 /* The most cells of the window pool that one group of a step with so many items attends over. */

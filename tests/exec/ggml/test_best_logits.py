@@ -1,8 +1,10 @@
 """A device sends each row's best logits, and replies and drafts are those of whole rows."""
 
 import pytest
+from exec.ggml.test_workers import endpoints, workers  # noqa: F401
 from support.devices import few_of
 from support.drafting import draft
+from support.server import Server
 from support.tiny_drafters import tiny_drafter
 
 pytestmark = pytest.mark.heavy
@@ -39,7 +41,13 @@ def test_replies_are_the_same(device):
         check_replies(server)
 
 
-@pytest.mark.parametrize("kind", few_of(DRAFTERS, ["dflash", "eagle3"]))
+def test_replies_are_the_same_from_workers(plugin, workers):  # noqa: F811
+    with Server(*drafting_args(), "--rpc", endpoints(workers), "-ngl", "all", env=plugin) as server:
+        check_replies(server)
+        assert "ggml (RPC0" in server.log()
+
+
+@pytest.mark.parametrize("kind", few_of(DRAFTERS, ["dflash", "eagle3", "dspark"]))
 def test_drafts_are_the_same(device, kind):
     pair = tiny_drafter(kind, DRAFTERS[kind])
     whole = draft(pair, range(10, 80), 6, 4, **device.env)

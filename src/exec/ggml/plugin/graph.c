@@ -235,8 +235,26 @@ static tensor *build_output(builder *b, operand o) {
     return builder_add(b, values);
 }
 
+static void build_logits(builder *b) {
+    const operand logits = b->net->l->prog->logits;
+    tensor *held = b->net->held_logits;
+    if (b->p->shape.holds_logits && b->p->shape.pass == PASS_FULL) {
+        tensor *rows = ggml_view_2d(b->ctx, held, held->ne[0], b->n_rows, held->nb[1], 0);
+        builder_add(b, ggml_cpy(b->ctx, pieces_read(b, logits), rows));
+        return;
+    }
+    if (b->p->shape.holds_logits) {
+        tensor *rows = builder_input(b, INPUT_HELD_ROWS, 0, GGML_TYPE_I32, b->n_rows, 1);
+        tensor *earlier = ggml_get_rows(b->ctx, held, rows);
+        pieces_write(b, logits, ggml_add(b->ctx, pieces_read(b, logits), earlier));
+    }
+    b->p->logits = build_output(b, logits);
+    if (b->p->shape.n_best > 0) {
+        outputs_build_best(b->p, b->current->graph);
+    }
+}
+
 static void build_pass(builder *b, const pass *running) {
-    const program *prog = b->net->l->prog;
     const bool has_outputs = b->p->shape.n_logits > 0;
     open_segment(b, running->op_begin, b->net->l->places[running->op_begin].device);
     for (b->index = running->op_begin; b->index < running->op_end; b->index++) {
@@ -247,10 +265,7 @@ static void build_pass(builder *b, const pass *running) {
     }
     if (has_outputs) {
         b->p->extra = build_output(b, running->extra);
-        b->p->logits = build_output(b, prog->logits);
-    }
-    if (has_outputs && b->p->shape.n_best > 0) {
-        outputs_build_best(b->p, b->current->graph);
+        build_logits(b);
     }
 }
 

@@ -53,6 +53,7 @@ static bool set_largest(const network *net, pass_kind kind, size_t variant, step
                         ? limits->max_step_logits
                         : size_min(limits->max_step_logits, size_max(limits->max_step_rows - 1, 1)),
         .n_recurrences = l->prog->n_states > 0 ? n_items : 0,
+        .holds_logits = kind == PASS_STATELESS && net->held_logits != NULL,
         .n_best = net->graphs->n_best,
         .takes_features = has_features && kind != PASS_STATELESS,
         .takes_inputs = true,
@@ -437,6 +438,7 @@ error_code graph_cache_run(network *net, const batch_item *items, size_t n_items
         items = padded;
     }
     step_shape shape = inputs_shape(net, items, n_items);
+    shape.holds_logits = items->item.holds_logits;
     shape.n_best = outputs_want_best(net, items, n_items) ? cache->n_best : 0;
     step_graphs *p = graphs_for(net, &shape, items);
     queue_inputs(net, p, items, n_items);
@@ -444,7 +446,7 @@ error_code graph_cache_run(network *net, const batch_item *items, size_t n_items
     transfers_finish_read(net); /* while the devices work */
     TRY(code);
     cache->latest = p;
-    if (p->logits != NULL) {
+    if (shape.n_logits > 0) {
         *out = outputs_read(net, p);
     } else {
         *out = (batch_result){.logits = ggml_backend_buffer_get_base(net->outputs)};

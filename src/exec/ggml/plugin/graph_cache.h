@@ -40,6 +40,7 @@ typedef struct {
     size_t n_groups;
     size_t pads_groups; /* whether each repeats its last row, up to its `n_rows` */
     size_t n_recurrences;
+    size_t holds_logits;
     size_t n_best; /* of each row's logits, which are read in place of all; or 0 */
     uint32_t takes_features, takes_inputs, offloads, is_replay;
 } step_shape;
@@ -49,6 +50,7 @@ typedef enum {
     INPUT_GIVEN,     /* an item's own inputs, or zeros */
     INPUT_FEATURE_CELLS,
     INPUT_FEATURE_FLAGS, /* 1 for a row that takes a feature */
+    INPUT_HELD_ROWS,
     INPUT_POSITIONS,
     INPUT_CELLS,         /* that rows are written to, in the pool `which` */
     INPUT_MASK,          /* `which` is the attention op * MAX_ATTENTION_GROUPS + the group */
@@ -130,7 +132,6 @@ void inputs_fill(const network *net, const step_graphs *p, const batch_item *ite
                  uint8_t *const bases[GPU_MAX_DEVICES]);
 
 /* queue.c */
-size_t queue_staging_bytes(size_t input_bytes);
 void queue_create(network *net);
 void queue_destroy(network *net);
 /* Prepares a step's inputs while earlier steps may still run, and sends them after those. */

@@ -190,6 +190,9 @@ static void fill_row(const network *net, const graph_input *in, const batch_item
     case INPUT_FEATURE_FLAGS:
         ((float *)out)[at] = item->inputs == NULL;
         break;
+    case INPUT_HELD_ROWS:
+        ((int32_t *)out)[at] = (int32_t)item->held_row;
+        break;
     case INPUT_POSITIONS:
         ((int32_t *)out)[at] = (int32_t)ledger_position(item->rows.begin + row);
         break;

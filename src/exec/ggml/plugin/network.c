@@ -39,6 +39,11 @@ bool network_uses(const network *net, size_t device) {
 
 static void declare_state(network *net) {
     const layout *l = net->l;
+    if (layout_held_logits_device(l) != SIZE_MAX) {
+        net->held_logits = ggml_new_tensor_2d(
+            network_device_group(net, layout_held_logits_device(l), false), GGML_TYPE_F32,
+            (int64_t)l->prog->logits.width, (int64_t)l->limits.max_step_logits);
+    }
     for (size_t i = 0; i < l->n_planes; i++) {
         const plane *p = &l->planes[i];
         net->planes[i] =
@@ -98,7 +103,7 @@ static error_code allocate_areas(network *net, error_info *err) {
         area *inputs = &net->inputs[d];
         TRY(allocate(memory, inputs->n_bytes, &inputs->buffer, err));
         if (d != backends_host(set)) {
-            TRY(allocate(backends_host_memory(set, d), queue_staging_bytes(inputs->n_bytes),
+            TRY(allocate(backends_host_memory(set, d), driver_staging_bytes(inputs->n_bytes),
                          &inputs->staging, err));
             last = d;
         }

@@ -72,6 +72,7 @@ struct network {
     size_t n_tables;
     op_parts *parts; /* for each op */
     tensor **planes;
+    tensor *held_logits;   /* or NULL */
     host_experts *experts; /* or NULL */
     bool lacks_cell_lists; /* some device attends over ranges only */
     bool offloads_experts;

@@ -58,6 +58,9 @@ size_t outputs_count_best(const network *net) {
 }
 
 bool outputs_want_best(const network *net, const batch_item *items, size_t n_items) {
+    if (items->item.holds_logits && items->item.pass == PASS_FULL) {
+        return false;
+    }
     size_t n_rows = 0;
     for (const batch_item *b = items; b < items + n_items; b++) {
         if (b->item.n_logits > 0 && !b->item.wants_best) {

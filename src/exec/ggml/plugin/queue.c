@@ -6,11 +6,7 @@
  * than one ahead. */
 #include "exec/ggml/plugin/graph_cache.h"
 
-enum { MAX_SPARE_BYTES = 64 << 20, STAGING_ALIGNMENT_BYTES = 256 };
-
-size_t queue_staging_bytes(size_t input_bytes) {
-    return input_bytes + size_min(input_bytes, MAX_SPARE_BYTES);
-}
+enum { STAGING_ALIGNMENT_BYTES = 256 };
 
 static size_t first_device(const network *net) {
     return net->l->places[0].device;
