@@ -22,6 +22,16 @@ static bool returns_reasoning(const chat_conversation *conversation) {
     return !has_reply;
 }
 
+/* Some templates show a result's name, which only some clients give. */
+static bool names_results(const chat_conversation *conversation) {
+    for (size_t i = conversation->n_messages; i-- > 0;) {
+        if (str_is(conversation->messages[i].role, "tool")) {
+            return conversation->messages[i].name.len > 0;
+        }
+    }
+    return false;
+}
+
 static error_code extend(arena *mem, chat_conversation *conversation, chat_message reply,
                          error_info *err) {
     const size_t n_given = conversation->n_messages;
@@ -35,10 +45,11 @@ static error_code extend(arena *mem, chat_conversation *conversation, chat_messa
     messages[n_given] = reply;
     chat_message *expected = &messages[n_given + 1];
     expected[0] = (chat_message){.role = STR("user")};
+    const bool has_names = names_results(conversation);
     for (size_t i = 0; i < reply.n_tool_calls; i++) {
         expected[i] = (chat_message){.role = STR("tool"),
                                      .content = STR(""),
-                                     .name = reply.tool_calls[i].name,
+                                     .name = has_names ? reply.tool_calls[i].name : (str){0},
                                      .tool_call_id = reply.tool_calls[i].id};
     }
     expected[0].content = str_from(MARK);

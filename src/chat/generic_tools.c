@@ -3,16 +3,17 @@
 
 #include "base/json.h"
 
-void generic_write_tools(strbuf *out, value tools) {
+void generic_write_tools(strbuf *out, value tools, const char *example) {
     strbuf_add(out, STR("You can use these tools:\n<tools>\n"));
     for (size_t i = 0; i < value_count(tools); i++) {
         json_write(out, value_at(tools, i));
         strbuf_add_char(out, '\n');
     }
-    strbuf_add(out, STR("</tools>\n\nTo use a tool, write its name and arguments like this:\n"
-                        "<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n"
-                        "</tool_call>\nWhen you have the results that you need, or need no tool, "
-                        "answer in plain text."));
+    strbuf_printf(out,
+                  "</tools>\n\nTo use a tool, write its name and arguments like this:\n%s\n"
+                  "When you have the results that you need, or need no tool, "
+                  "answer in plain text.",
+                  example);
 }
 
 void generic_write_calls(strbuf *out, const chat_message *message) {

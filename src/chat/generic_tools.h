@@ -3,7 +3,11 @@
 #pragma once
 #include "chat/chat.h"
 
-void generic_write_tools(strbuf *out, value tools);
+/* Stands for the syntax's example until the prompt is rendered, so that the markers in that can be
+ * their tokens. It is never part of UTF-8. */
+#define GENERIC_EXAMPLE_MARK "\xFC"
+
+void generic_write_tools(strbuf *out, value tools, const char *example);
 /* The message's text, then its calls. */
 void generic_write_calls(strbuf *out, const chat_message *message);
 /* In a paragraph of its own, if `out` holds one already. */

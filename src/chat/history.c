@@ -4,7 +4,7 @@
 #include "chat/generic_tools.h"
 #include "chat/json_stream.h"
 
-enum { SHORT_ID_BYTES = 9 };
+enum { SHORT_ID_BYTES = 9, MAX_SEARCHED_CALLS = 256 };
 
 /* Text at the end of an allocation, which can grow in place. */
 typedef struct {
@@ -179,9 +179,6 @@ static void clean_messages(adapter *a) {
             m->tool_call_id = m->tool_call_id.len == 0 && has_call
                                   ? caller->tool_calls[n_results].id
                                   : fitting_id(a, m->tool_call_id);
-            if (m->name.len == 0 && a->quirks->needs_result_names) {
-                m->name = has_call ? caller->tool_calls[n_results].name : STR("unknown");
-            }
             n_results++;
         }
     }
@@ -309,21 +306,27 @@ static void place_instructions(adapter *a) {
 
 /* Calls and results */
 
-static void spell_out_tools(adapter *a) {
-    size_t begin = 0;
-    if (value_count(a->options->tools) > 0) {
-        begin = is_instruction(in_at(a, 0));
-        put(a, begin > 0 ? a->in.items[0] : (chat_message){.role = STR("system")});
-        generic_write_tools(&a->scratch, a->options->tools);
-        append_content(a, last_out(a), keep_scratch(a));
+static void describe_tools(adapter *a) {
+    size_t next = is_instruction(in_at(a, 0));
+    put(a, next > 0 ? a->in.items[0] : (chat_message){.role = STR("system")});
+    /* A model that was not trained on the example's markers has no use for their tokens. */
+    generic_write_tools(&a->scratch, a->options->tools,
+                        a->quirks->needs_results_in_text ? a->quirks->example
+                                                         : GENERIC_EXAMPLE_MARK);
+    append_content(a, last_out(a), keep_scratch(a));
+    for (; next < a->in.count; next++) {
+        put(a, a->in.items[next]);
     }
-    for (size_t i = begin; i < a->in.count; i++) {
+}
+
+static void spell_out_calls(adapter *a) {
+    for (size_t i = 0; i < a->in.count; i++) {
         chat_message m = a->in.items[i];
         if (m.n_tool_calls > 0) {
             generic_write_calls(&a->scratch, &m);
             m.content = keep_scratch(a);
             m.n_tool_calls = 0;
-        } else if (has_role(&m, "tool")) {
+        } else if (has_role(&m, "tool") && a->quirks->needs_results_in_text) {
             for (; has_role(in_at(a, i), "tool"); i++) {
                 generic_write_result(&a->scratch, a->in.items[i].content);
             }
@@ -332,6 +335,53 @@ static void spell_out_tools(adapter *a) {
             m = (chat_message){.role = STR("user"), .content = keep_scratch(a)};
         }
         put(a, m);
+    }
+}
+
+/* The index of the call that a result answers: the one with its id, or else that at its place. */
+static size_t find_call(const chat_message *caller, const chat_message *result, size_t place) {
+    for (size_t i = 0; i < size_min(caller->n_tool_calls, MAX_SEARCHED_CALLS); i++) {
+        const size_t index = (place + i) % caller->n_tool_calls;
+        if (str_equal(caller->tool_calls[index].id, result->tool_call_id)) {
+            return index;
+        }
+    }
+    return place;
+}
+
+static str numbered_id(adapter *a, str name, size_t number) {
+    strbuf_printf(&a->scratch, "%s%.*s:%zu", a->quirks->id_prefix, STR_ARG(name), number);
+    return keep_scratch(a);
+}
+
+/* Results get their calls' names, and both get the ids that the model writes, as the syntax needs.
+ */
+static void match_results(adapter *a) {
+    const bool has_ids = a->quirks->id_prefix != NULL;
+    chat_message caller = {0}, numbered = {0};
+    for (size_t i = 0, n_results = 0, n_calls = 0; i < a->in.count; i++) {
+        put(a, a->in.items[i]);
+        chat_message *m = last_out(a);
+        if (has_role(m, "assistant")) {
+            chat_tool_call *calls =
+                arena_copy(a->mem, m->tool_calls, m->n_tool_calls * sizeof *calls);
+            n_calls = a->traits->numbers_calls_anew ? 0 : n_calls;
+            for (size_t k = 0; has_ids && calls != NULL && k < m->n_tool_calls; k++) {
+                calls[k].id = numbered_id(a, calls[k].name, n_calls++);
+            }
+            caller = *m;
+            m->tool_calls = calls != NULL ? calls : m->tool_calls;
+            numbered = *m;
+            n_results = 0;
+        } else if (has_role(m, "tool")) {
+            const size_t index = find_call(&caller, m, n_results++);
+            const chat_tool_call *call =
+                index < caller.n_tool_calls ? &numbered.tool_calls[index] : NULL;
+            m->tool_call_id = has_ids && call != NULL ? call->id : m->tool_call_id;
+            if (m->name.len == 0 && a->quirks->needs_result_names) {
+                m->name = call != NULL ? call->name : STR("unknown");
+            }
+        }
     }
 }
 
@@ -508,10 +558,16 @@ error_code history_adapt(const chat_message *messages, size_t n_messages,
                  .calls = arena_alloc(mem, n_calls + 1, sizeof *a.calls)};
     run_pass(&a, clean_messages, 0);
     run_pass(&a, join_replies, 0);
+    if (a.quirks->needs_result_names || a.quirks->id_prefix != NULL) {
+        run_pass(&a, match_results, 0);
+    }
     run_pass(&a, place_names, 0);
     run_pass(&a, place_reasoning, 0);
     run_pass(&a, place_instructions, 0);
-    run_pass(&a, a.quirks->needs_tools_in_text ? spell_out_tools : pair_results, n_calls);
+    if (!traits->shows_tools && value_count(options->tools) > 0) {
+        run_pass(&a, describe_tools, 0);
+    }
+    run_pass(&a, a.quirks->needs_calls_in_text ? spell_out_calls : pair_results, n_calls);
     if (traits->drops_text_before_calls) {
         run_pass(&a, separate_text_from_calls, 0);
     }

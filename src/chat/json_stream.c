@@ -1,6 +1,8 @@
 /* json_stream.c: a push-down automaton. Each step takes some input, or says that it needs more. */
 #include "chat/json_stream.h"
 
+enum { MAX_SPACE_BYTES = 16 };
+
 static bool is_one_of(char c, const char *set) {
     return c != '\0' && strchr(set, c) != NULL;
 }
@@ -206,22 +208,63 @@ static bool pass_example_quote(gemma_examples *e) {
     return true;
 }
 
+/* Whether the string's text so far may hold a further member, and so have ended before it. */
+static void follow_members(json_stream *s, str text) {
+    for (size_t i = 0; i < text.len; i++) {
+        const char c = text.ptr[i];
+        s->has_member = c != '\n' && (s->has_member || (c == ':' && s->is_after_comma));
+        s->is_after_comma = c == ',' || (s->is_after_comma && c != '\n');
+    }
+}
+
+/* Gemma's string lacks its closing quote if all that closes the call comes next, and then the end
+ * of the reply or another call. 1 if so, 0 if not, and SIZE_MAX if it is too soon to say. */
+static size_t lacks_quote(const json_stream *s, str input, bool is_last) {
+    size_t at = 0;
+    for (; at < s->depth && at < input.len; at++) {
+        if (input.ptr[at] != s->closers[s->depth - 1 - at]) {
+            return 0;
+        }
+    }
+    str rest = str_slice(input, at, input.len);
+    if (!str_strip_prefix(&rest, GEMMA_CLOSE)) {
+        return !is_last && str_starts_with(STR(GEMMA_CLOSE), rest) ? SIZE_MAX : 0;
+    }
+    rest = str_slice(rest, size_min(span_of(rest, 0, " \t\r\n"), MAX_SPACE_BYTES), rest.len);
+    if (str_starts_with(rest, STR(GEMMA_OPEN)) || (is_last && rest.len == 0)) {
+        return 1;
+    }
+    return !is_last && str_starts_with(STR(GEMMA_OPEN), rest) ? SIZE_MAX : 0;
+}
+
 static bool step_string(json_stream *s, str *input, bool is_last, strbuf *out) {
     const bool has_escapes = s->quote != '<';
+    const char *stops = has_escapes ? "\\" : "]}";
     size_t len = 0;
-    while (len < input->len && input->ptr[len] != s->quote &&
-           !(has_escapes && input->ptr[len] == '\\')) {
+    while (len < input->len && input->ptr[len] != s->quote && !is_one_of(input->ptr[len], stops)) {
         len++;
     }
     if (len == 0 && input->ptr[0] == '\\') {
         return step_escape(input, is_last, out);
+    }
+    const bool may_lack_quote = len == 0 && !has_escapes && s->allows_colons &&
+                                s->examples.n_calls == 0 && !s->has_member && !s->is_key;
+    const size_t lacks = may_lack_quote ? lacks_quote(s, *input, is_last) : 0;
+    if (lacks == 1) {
+        strbuf_add_char(out, '"');
+        end_token(s);
+    }
+    if (lacks != 0) {
+        return lacks == 1;
     }
     const size_t n_quote = len == 0 ? quote_length(*input, is_last) : 0;
     if (n_quote == 0) {
         if (!has_escapes && !follow_examples(&s->examples, *input, size_max(len, 1), is_last)) {
             return false;
         }
-        json_stream_escape(out, take(input, size_max(len, 1)));
+        const str text = take(input, size_max(len, 1));
+        follow_members(s, has_escapes ? STR("") : text);
+        json_stream_escape(out, text);
     } else if (n_quote != SIZE_MAX && !has_escapes && pass_example_quote(&s->examples)) {
         json_stream_escape(out, take(input, n_quote));
     } else if (n_quote != SIZE_MAX) {
@@ -267,6 +310,7 @@ static bool begin_token(json_stream *s, str *input, bool is_last, strbuf *out) {
         take(input, n_quote);
         strbuf_add_char(out, '"');
         s->quote = c;
+        s->is_after_comma = s->has_member = false;
         s->state = JSON_IN_STRING;
     } else {
         s->state = JSON_IN_WORD;

@@ -38,6 +38,7 @@ typedef struct {
     bool has_colon; /* the bare key has met one, which may be its own or its end */
     char quote;     /* '"', '\'', or '<' for GEMMA_QUOTE */
     gemma_examples examples;
+    bool is_after_comma, has_member; /* on this line of a raw string */
     size_t depth;
     char closers[JSON_MAX_DEPTH];
     strbuf held; /* an unquoted word, or the white space and comma before the next token */

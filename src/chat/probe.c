@@ -23,25 +23,57 @@ static str after(str text, const char *part) {
     return begin != SIZE_MAX ? str_slice(text, begin + strlen(part), text.len) : STR("");
 }
 
-static const chat_syntax *find_syntax(prober *p) {
-    const str text = prober_render(p, "ucr");
+static size_t count_of(str text, const char *part) {
+    size_t count = 0;
+    for (size_t at = 0; (at = str_find(text, str_from(part), at)) != SIZE_MAX; at++) {
+        count++;
+    }
+    return count;
+}
+
+static str without_space(prober *p, str text) {
     char *dense = arena_alloc(p->mem, text.len + 1, 1);
     size_t len = 0;
     for (size_t i = 0; dense != NULL && i < text.len; i++) {
         dense[len] = text.ptr[i];
         len += text.ptr[i] != ' ' && text.ptr[i] != '\n';
     }
-    const bool has_loop = contains(text, "zq_about") && contains(text, "zq_result");
-    return has_loop ? syntax_find((str){dense, len}) : &SYNTAX_GENERIC;
+    return (str){dense, len};
 }
 
-static str find_call_gap(prober *p) {
-    const str rest = after(prober_render(p, "utr"), "zq_text");
+/* A template that does not show the tools was seldom tried with them. Some open only the first of
+ * a conversation's blocks of calls. */
+static const chat_syntax *find_syntax(prober *p) {
+    const str text = prober_render(p, "ucr");
+    if (!contains(text, "zq_result")) {
+        return &SYNTAX_GENERIC;
+    }
+    const chat_syntax *syntax = syntax_find(without_space(p, text));
+    if (syntax == &SYNTAX_GENERIC && !contains(text, "zq_first")) {
+        return syntax_find_by_source(p->variant->source);
+    }
+    const bool has_loop =
+        contains(text, "zq_about") ||
+        (syntax->history.example != NULL &&
+         syntax_count_calls(syntax, without_space(p, prober_render(p, "ucrcr"))) == 2);
+    return has_loop ? syntax : &SYNTAX_GENERIC;
+}
+
+static str leading_newlines(str text) {
     size_t len = 0;
-    while (len < rest.len && rest.ptr[len] == '\n') {
+    while (len < text.len && text.ptr[len] == '\n') {
         len++;
     }
-    return str_slice(rest, 0, len);
+    return str_slice(text, 0, len);
+}
+
+/* What `text` has from where it differs from `other`. */
+static str past_common_start(str text, str other) {
+    size_t len = 0;
+    while (len < size_min(text.len, other.len) && text.ptr[len] == other.ptr[len]) {
+        len++;
+    }
+    return str_slice(text, len, text.len);
 }
 
 /* Many templates print whatever role they get: that is not knowing it. */
@@ -60,13 +92,20 @@ static bool shows_late(prober *p, const char *letters, const char *earlier) {
     return contains(text, "zq_system") && contains(after(text, earlier), "zq_late");
 }
 
+/* Muse Glimmer describes them in every system message. */
+static bool repeats_tools(prober *p) {
+    return count_of(prober_render(p, "sucrl"), "zq_about") >
+           count_of(prober_render(p, "sucr"), "zq_about");
+}
+
 static void probe_roles(prober *p, chat_traits *t) {
     const bool has_calls = t->syntax != &SYNTAX_GENERIC;
     t->takes_system = shows(p, "su", "zq_system");
     t->knows_developer = knows_developer(p, "du", "xu");
     t->knows_late_developer = knows_developer(p, "uadu", "uaxu");
     t->takes_late_system =
-        shows_late(p, "sualu", "zq_text") && (!has_calls || shows_late(p, "sucrl", "zq_result"));
+        shows_late(p, "sualu", "zq_text") &&
+        (!has_calls || (shows_late(p, "sucrl", "zq_result") && !repeats_tools(p)));
     t->keeps_system_in_tool_loop = !has_calls || shows(p, "sucr", "zq_system");
     const str with_unknown_role = prober_render(p, "uaxu");
     t->loses_unknown_role = with_unknown_role.len > 0 && !contains(with_unknown_role, "zq_late");
@@ -107,6 +146,29 @@ static void probe_thinking(prober *p, chat_traits *t) {
     t->can_keep_reasoning = shows(p, "uhu", "zq_thought");
     probe_efforts(p, t);
     p->variables = value_dict_create(p->mem);
+}
+
+/* Templates differ in the newlines around <think>'s tags. */
+static void probe_padding(prober *p, chat_traits *t, arena *mem) {
+    value_set(p->mem, p->variables, "enable_thinking", value_bool(true));
+    const str header = after(prober_render(p, "u"), "zq_user");
+    const str reply = after(prober_render(p, "uHr"), "zq_user");
+    p->variables = value_dict_create(p->mem);
+    const str opened = after(reply, t->reasoning->open), closed = after(reply, t->reasoning->close);
+    const str pad = leading_newlines(opened), gap = leading_newlines(closed);
+    const char *wanted = arena_printf(p->mem, "%.*szq_thought%.*s%s%.*szq_text", STR_ARG(pad),
+                                      STR_ARG(pad), t->reasoning->close, STR_ARG(gap));
+    reasoning_syntax *own = arena_alloc(mem, 1, sizeof *own);
+    if (wanted == NULL || own == NULL || !str_starts_with(opened, str_from(wanted))) {
+        return;
+    }
+    *own = *t->reasoning;
+    own->pad = value_str_copy(mem, pad).string.ptr;
+    own->gap = value_str_copy(mem, gap).string.ptr;
+    t->reasoning = own;
+    t->has_newline_before_reasoning =
+        str_starts_with(reply, header) &&
+        str_starts_with(past_common_start(reply, header), STR("\n<think>"));
 }
 
 static void probe_names(prober *p, chat_traits *t) {
@@ -153,9 +215,14 @@ static void probe_needs(prober *p, chat_traits *in_use) {
 }
 
 static void probe_calls(prober *p, chat_traits *t) {
-    t->call_gap = find_call_gap(p);
-    t->drops_text_before_calls =
-        t->syntax->history.preamble.call == NULL && !shows(p, "utr", "zq_text");
+    const preamble_syntax *preamble = &t->syntax->history.preamble;
+    const str with_text = prober_render(p, "utr");
+    const bool shows_both = contains(with_text, "zq_text") && contains(with_text, "zq_first");
+    t->call_gap = leading_newlines(after(with_text, "zq_text"));
+    t->inserts_preamble = preamble->call != NULL && !(preamble->is_fallback && shows_both);
+    t->drops_text_before_calls = !t->inserts_preamble && !shows_both;
+    t->numbers_calls_anew =
+        count_of(prober_render(p, "ucrcr"), "zq_tool:0") > 1 && !shows(p, "ucrcr", "zq_tool:1");
     t->schemas = probe_schemas(p);
     t->needs_short_ids = prober_render(p, "uir").len == 0;
     t->takes_parallel_calls = shows(p, "uprr", "zq_second");
@@ -163,6 +230,9 @@ static void probe_calls(prober *p, chat_traits *t) {
 
     value_set(p->mem, p->variables, "enable_thinking", value_bool(false));
     const str header = after(prober_render(p, "u"), "zq_user");
+    str call = past_common_start(after(prober_render(p, "ucr"), "zq_user"), header);
+    str_strip_prefix(&call, "/think>"); /* where only the header has the opening tag */
+    t->call_lead = leading_newlines(call).len;
     t->needs_blank_reasoning =
         !str_starts_with(after(prober_render(p, "ucr"), "zq_user"), header) &&
         str_starts_with(after(prober_render(p, "ubr"), "zq_user"), header);
@@ -194,7 +264,11 @@ error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
     if (t.reasoning != NULL && t.reasoning != &REASONING_THINK && !t.reasoning->is_message) {
         probe_markers(&p, &t, t.reasoning, t.lost_markers + 2);
     }
-    if (t.syntax != &SYNTAX_GENERIC) {
+    if (t.reasoning == &REASONING_THINK) {
+        probe_padding(&p, &t, mem);
+    }
+    t.shows_tools = t.syntax != &SYNTAX_GENERIC && shows(&p, "ucr", "zq_about");
+    if (!t.syntax->history.needs_calls_in_text) {
         probe_calls(&p, &t);
     }
     t.call_gap = value_str_copy(mem, t.call_gap).string;

@@ -1,10 +1,13 @@
 /* prompt.c: rendering, and the repairs around it.
  *
  * - The text before a message's calls is put in afterwards, where the template mistreats it.
+ * - The example in our description of the tools is put in afterwards too.
  * - The effort becomes the nearest that the template takes.
  * - A marker that the template refuses or loses in a reply is hidden from it.
  * - A template that fails on a tool's schema, or shows only part of it, gets it reshaped. */
 #include "chat/prompt.h"
+
+#include "chat/generic_tools.h"
 
 #define HIDDEN '\xFF' /* stands for '<'; it is never part of UTF-8 */
 
@@ -76,10 +79,17 @@ static bool hide_markers(arena *mem, const chat_traits *traits, chat_message *re
     return has_hidden;
 }
 
-static size_t find_from_template(chat_prompt prompt, const char *marker, size_t from) {
-    size_t at = str_find(prompt.text, str_from(marker), from);
-    while (at != SIZE_MAX && prompt.origins[at] != ORIGIN_TEMPLATE) {
-        at = str_find(prompt.text, str_from(marker), at + 1);
+static bool is_call_at(chat_prompt prompt, const preamble_syntax *syntax, size_t at) {
+    const size_t end = at + strlen(syntax->call);
+    return prompt.origins[at] == ORIGIN_TEMPLATE &&
+           (!syntax->is_before_name ||
+            (end < prompt.text.len && prompt.origins[end] != ORIGIN_TEMPLATE));
+}
+
+static size_t find_call(chat_prompt prompt, const preamble_syntax *syntax, size_t from) {
+    size_t at = str_find(prompt.text, str_from(syntax->call), from);
+    while (at != SIZE_MAX && !is_call_at(prompt, syntax, at)) {
+        at = str_find(prompt.text, str_from(syntax->call), at + 1);
     }
     return at;
 }
@@ -94,15 +104,15 @@ static void add_markup(prompt_buffer *out, const char *text) {
 static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
                                const preamble_syntax *syntax, const str *texts, size_t n_calls) {
     size_t n_found = 0;
-    for (size_t at = find_from_template(prompt, syntax->call, 0); at != SIZE_MAX; n_found++) {
-        at = find_from_template(prompt, syntax->call, at + 1);
+    for (size_t at = find_call(prompt, syntax, 0); at != SIZE_MAX; n_found++) {
+        at = find_call(prompt, syntax, at + 1);
     }
     if (n_found != n_calls) {
         return false;
     }
     size_t n_added = 0;
     for (size_t i = 0; i < n_calls; i++) {
-        const size_t at = find_from_template(prompt, syntax->call, n_added + (i > 0));
+        const size_t at = find_call(prompt, syntax, n_added + (i > 0));
         add_rendered(out, prompt, n_added, at);
         n_added = at;
         if (texts[i].len > 0) {
@@ -113,6 +123,20 @@ static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
     }
     add_rendered(out, prompt, n_added, prompt.text.len);
     return true;
+}
+
+static void put_in_example(prompt_buffer *prompt, const char *example) {
+    const size_t at = str_find(strbuf_str(&prompt->text), STR(GENERIC_EXAMPLE_MARK), 0);
+    if (at == SIZE_MAX || prompt->text.failed || prompt->origins.failed) {
+        return;
+    }
+    const chat_prompt rendered = {strbuf_str(&prompt->text), (const uint8_t *)prompt->origins.ptr};
+    prompt_buffer whole = {0};
+    add_rendered(&whole, rendered, 0, at);
+    add_markup(&whole, example);
+    add_rendered(&whole, rendered, at + 1, rendered.text.len);
+    prompt_free(prompt);
+    *prompt = whole;
 }
 
 /* A list of calls counts as one. */
@@ -180,7 +204,8 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     const preamble_syntax *preamble = &quirks->preamble;
     conversation.messages = messages.items;
     conversation.n_messages = messages.count;
-    conversation.tools = quirks->needs_tools_in_text ? (value){0} : conversation.tools;
+    const bool has_example = !variant->traits.shows_tools && value_count(conversation.tools) > 0;
+    conversation.tools = has_example ? (value){0} : conversation.tools;
     conversation.variables = with_nearest_effort(mem, &variant->traits, conversation.variables);
     size_t n_calls = 0;
     bool has_preamble = false;
@@ -193,7 +218,7 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     }
     chat_prompt prompt = {0};
     bool is_done = false;
-    if (has_preamble && preamble->call != NULL) {
+    if (has_preamble && variant->traits.inserts_preamble) {
         str *texts = arena_alloc(mem, n_calls, sizeof *texts);
         if (texts == NULL) {
             return error_memory(err);
@@ -206,6 +231,9 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     if (!is_done) {
         TRY(render(variant, conversation, mem, &prompt, err));
         add_rendered(out, prompt, 0, prompt.text.len);
+    }
+    if (has_example) {
+        put_in_example(out, quirks->example);
     }
     if (has_hidden) {
         reveal_markers(out);

@@ -87,7 +87,8 @@ static str call_head(writer *w, str name) {
 
 static error_code write_arguments(writer *w, str rule, value parameters, bool is_strict,
                                   size_t *effort, error_info *err) {
-    const arguments_writer arguments = {.out = &w->out,
+    const arguments_writer arguments = {.syntax = w->spec->traits->syntax,
+                                        .out = &w->out,
                                         .rule = rule,
                                         .options = {.is_loose = !is_strict,
                                                     .any_order = true,
@@ -158,7 +159,7 @@ static error_code write_tools(writer *w, bool is_strict, error_info *err) {
     return ERROR_NONE;
 }
 
-typedef enum { NAME_FIRST, NAME_LAST, NAME_ALONE } choice_order;
+typedef enum { NAME_FIRST, NAME_LAST, NAME_ALONE, NAME_BARE } choice_order;
 
 /* A choice of each tool's name and its arguments, with `middle` between them. */
 static void write_choices(writer *w, const char *middle, choice_order order) {
@@ -210,7 +211,7 @@ static void write_tool_rule(writer *w) {
     strbuf_add(&w->out, STR(")\n"));
 }
 
-static error_code write_calls(writer *w, error_info *err) {
+static error_code write_calls(writer *w, bool is_lazy, error_info *err) {
     const syntax_grammar *rules = w->rules;
     const bool takes_more = rules->more != NULL && !w->options->single_call &&
                             w->options->tool_choice != CHAT_TOOLS_NAMED;
@@ -219,6 +220,9 @@ static error_code write_calls(writer *w, error_info *err) {
         strbuf_printf(&w->out, " (%s)*", rules->more);
     }
     strbuf_printf(&w->out, " %s", or_empty(rules->last));
+    if (rules->mention != NULL && is_lazy) {
+        strbuf_printf(&w->out, " | %s", rules->mention);
+    }
     if (rules->json_call != NULL && w->options->tool_choice == CHAT_TOOLS_AUTO &&
         value_count(w->spec->strict_tools) == 0) {
         strbuf_printf(&w->out, " | (%s)%s\nchat-json ::= \"{\" chat-space chat-name ",
@@ -228,8 +232,13 @@ static error_code write_calls(writer *w, error_info *err) {
     }
     strbuf_printf(&w->out, "\n%s", SHARED_RULES);
     write_tool_rule(w);
+    if (rules->call_rules != NULL) {
+        strbuf_printf(&w->out, "%schat-tool-name ::= ", rules->call_rules);
+        write_choices(w, "", NAME_BARE);
+        strbuf_add_char(&w->out, '\n');
+    }
     if (rules->write_shared != NULL) {
-        rules->write_shared(&w->out);
+        rules->write_shared(w->spec->traits->syntax, &w->out);
     }
     /* The strict ones come first, since only the others can make do with less room. */
     TRY(write_tools(w, true, err));
@@ -313,11 +322,17 @@ static error_code write_grammar(writer *w, bool is_lazy, error_info *err) {
                       w->rules->answer_header != NULL ? "" : "[^<\\n] ");
     }
     write_markers(w);
-    TRY(has_calls ? write_calls(w, err) : ERROR_NONE);
-    const bool has_gap = !is_lazy && w->spec->thinks && w->spec->traits->reasoning->gap[0] == '\n';
-    strbuf_printf(&w->out, "root ::= %s(%s%s%s%s)\n", has_gap ? "\"\\n\"{0,2} " : "",
-                  has_calls ? "chat-calls" : "", has_calls && has_answer ? " | " : "",
-                  has_answer ? answer_header(w) : "", has_answer ? "chat-root" : "");
+    TRY(has_calls ? write_calls(w, is_lazy, err) : ERROR_NONE);
+    const chat_traits *traits = w->spec->traits;
+    const bool may_have_gap = w->spec->thinks || w->spec->lacks_padding;
+    const bool has_gap = !is_lazy && may_have_gap && traits->reasoning->gap[0] == '\n';
+    strbuf_printf(&w->out, "root ::= %s(", has_gap ? "\"\\n\"{0,2} " : "");
+    if (has_calls && !is_lazy && traits->call_lead > 0) {
+        strbuf_printf(&w->out, "\"\\n\"{0,%zu} ", traits->call_lead);
+    }
+    strbuf_printf(&w->out, "%s%s%s%s)\n", has_calls ? "chat-calls" : "",
+                  has_calls && has_answer ? " | " : "", has_answer ? answer_header(w) : "",
+                  has_answer ? "chat-root" : "");
     return ERROR_NONE;
 }
 

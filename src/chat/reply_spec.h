@@ -24,6 +24,7 @@ struct reply_spec {
     bool has_stop_in_space; /* a stop string ends in white space, so text holds none back */
     bool shows_control;     /* the events' text has the spellings of control tokens */
     reply_place place;
+    bool lacks_padding; /* the prompt ends at a marker of reasoning, without the space after it */
     bool is_continued;
     bool thinks;     /* the reply may open reasoning, or is inside it */
     bool has_budget; /* for reasoning */

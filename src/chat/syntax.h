@@ -4,11 +4,13 @@
  * program knows a syntax only by its descriptor. In a descriptor, NULL and false mean the usual
  * thing, and an array ends at its first NULL. */
 #pragma once
+#include "chat/tags.h"
 #include "grammar/schema/schema.h"
 #include "tokenizer/tokenizer.h"
 
 enum { SYNTAX_MAX_SPELLINGS = 4, SYNTAX_MAX_MARKERS = 8 };
 
+typedef struct chat_syntax chat_syntax;
 typedef struct chat_parser chat_parser;
 typedef bool parser_step(chat_parser *p); /* see parse/state.h */
 
@@ -34,8 +36,12 @@ typedef struct {
     const char *bare_openers[SYNTAX_MAX_SPELLINGS]; /* the starts of a call that has no marker */
     parser_step *body;                              /* after a marker, or at a bare opener */
     const char *closers[SYNTAX_MAX_SPELLINGS];      /* one is dropped after a call */
-    const char *separators;                         /* characters between calls, beside space */
-    parser_step *header; /* at the start of each message, if a reply is a series of them */
+    /* Where one opener has a block of calls: what is dropped after each of them, and how the next
+     * begins, which `body` then reads. */
+    const char *call_ends[SYNTAX_MAX_SPELLINGS];
+    const char *next_call;
+    const char *separators; /* characters between calls, beside space */
+    parser_step *header;    /* at the start of each message, if a reply is a series of them */
     const char *header_starts[SYNTAX_MAX_SPELLINGS]; /* they end a message that was not closed */
     /* Only a known name and arguments tell a call from other JSON (parse/json_call.h). */
     bool is_plain_json;
@@ -43,6 +49,7 @@ typedef struct {
 
 /* What a tool's arguments are written from. */
 typedef struct {
+    const chat_syntax *syntax;
     strbuf *out;
     str rule;               /* to define; further rules begin with this name and a letter */
     schema_options options; /* the tool's parameters are its `root` */
@@ -73,8 +80,11 @@ typedef struct {
     /* A call in another spelling than the template's, around `chat-json`: a JSON call of any tool
      * with any arguments. It is allowed where the model is free to choose and no tool is strict. */
     const char *json_call;
+    /* A trigger that prose only mentions, and the rest of that reply. */
+    const char *mention;
     const char *answer_header; /* before an answer; it also tells that from a call */
     const char *rules;         /* whole rules, for the above to use */
+    const char *call_rules;    /* more of them, for calls alone; they may use `chat-tool-name` */
 
     /* A marker alone is no trigger, since prose may mention it, unless any name may follow it. */
     const char *triggers[SYNTAX_MAX_SPELLINGS];
@@ -86,7 +96,8 @@ typedef struct {
 
     /* Unless arguments are a JSON object. A loose schema fails only when memory runs out. */
     error_code (*write_arguments)(const arguments_writer *w, error_info *err);
-    void (*write_shared)(strbuf *out); /* what those rules share, once in each grammar */
+    /* What those rules share, once in each grammar. */
+    void (*write_shared)(const chat_syntax *syntax, strbuf *out);
 
     /* How `tool_choice: none` is kept while the tools stay in the prompt. With neither, they go. */
     const char *call_token; /* it is banned, if the vocabulary has it */
@@ -99,14 +110,20 @@ typedef struct {
     const char *call;   /* how a rendered call begins */
     const char *before; /* the text */
     const char *after;
-    bool is_one_list; /* a message's calls begin so only once */
+    bool is_one_list;    /* a message's calls begin so only once */
+    bool is_before_name; /* other messages begin so too, but the template writes what follows */
+    bool is_fallback;    /* some of the templates show the text well, and so keep it */
 } preamble_syntax;
 
 /* What the syntax's templates need, and probe.c cannot find by asking them. */
 typedef struct {
     preamble_syntax preamble;
     const char *refused_marker; /* in a reply, so it is hidden from them; it begins with '<' */
-    bool needs_tools_in_text;   /* tools, calls and results are written by generic_tools.h */
+    /* A call, with which generic_tools.h describes the tools if the template does not show them. */
+    const char *example;
+    bool needs_calls_in_text;   /* generic_tools.h writes them into their replies */
+    bool needs_results_in_text; /* and these into user messages */
+    const char *id_prefix;      /* a call's id is this, its name, a colon and its number */
     bool needs_result_names;
     bool needs_joined_replies; /* never two assistant messages in a row */
     bool needs_user_for_tools; /* the tools go into the first user message */
@@ -114,16 +131,18 @@ typedef struct {
     bool has_three_efforts;    /* low, medium and high */
 } syntax_history;
 
-typedef struct {
+struct chat_syntax {
     const char *name; /* by which the tests know it */
     /* One of these is in the template's rendering of a call, once spaces and newlines are removed.
      * The call is to `zq_tool`, with the arguments {"zq_key": "zq_first"}. */
     const char *signatures[SYNTAX_MAX_SPELLINGS];
+    const char *source_signature;      /* in the source of a template that renders no calls */
     const reasoning_syntax *reasoning; /* if it brings one of its own */
+    const tag_syntax *tags;            /* if its arguments are raw values between tags */
     syntax_parser parser;
     syntax_grammar grammar;
     syntax_history history;
-} chat_syntax;
+};
 
 #define SYNTAX(name) extern const chat_syntax name;
 #include "chat/syntax/list.h"
@@ -134,6 +153,10 @@ extern const reasoning_syntax REASONING_THINK;
 
 /* `call` is a rendering as for `signatures`. SYNTAX_GENERIC if no other matches. */
 const chat_syntax *syntax_find(str call);
+/* How many times `calls` holds one of the signatures. */
+size_t syntax_count_calls(const chat_syntax *syntax, str calls);
+/* The same as syntax_find, for a template that renders no calls. */
+const chat_syntax *syntax_find_by_source(str source);
 /* NULL if the template has no reasoning. */
 const reasoning_syntax *syntax_find_reasoning(const chat_syntax *syntax, str source);
 

@@ -8,8 +8,10 @@
 typedef struct {
     str source;
     const chat_syntax *syntax;
-    str call_gap;                      /* between a message's text and its first call */
-    const reasoning_syntax *reasoning; /* or NULL */
+    str call_gap;     /* between a message's text and its first call */
+    size_t call_lead; /* newlines before the first call of a message without text */
+    const reasoning_syntax *reasoning; /* or NULL; with the white space that the template has */
+    bool has_newline_before_reasoning; /* which the model writes */
     bool has_thinking_switch;          /* reads `enable_thinking` */
     bool reads_reasoning;              /* from a field of the message */
     bool can_keep_reasoning;           /* of earlier turns, at least if a variable asks for it */
@@ -22,7 +24,10 @@ typedef struct {
     str lost_markers[4];
     bool needs_tool_list; /* even an empty one */
     schema_support schemas;
-    bool drops_text_before_calls;
+    bool shows_tools;
+    bool inserts_preamble;        /* see preamble_syntax */
+    bool drops_text_before_calls; /* or the calls after text */
+    bool numbers_calls_anew;      /* in each message */
     bool shows_system_name;
     bool shows_user_name;
     bool shows_assistant_name;

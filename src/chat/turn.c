@@ -119,10 +119,15 @@ static void add_markup(preparation *p, const char *text) {
 }
 
 static void open_reasoning(preparation *p) {
+    const chat_traits *traits = &p->variant->traits;
     if (p->spec->place == REPLY_AT_START) {
-        add_markup(p, p->variant->traits.reasoning->open);
-        add_markup(p, p->variant->traits.reasoning->pad);
+        add_markup(p, traits->has_newline_before_reasoning ? "\n" : "");
+        add_markup(p, traits->reasoning->open);
+        add_markup(p, traits->reasoning->pad);
         p->spec->place = REPLY_IN_REASONING;
+    } else if (p->spec->place == REPLY_IN_REASONING && p->spec->lacks_padding) {
+        add_markup(p, traits->reasoning->pad);
+        p->spec->lacks_padding = false;
     }
 }
 
@@ -133,6 +138,7 @@ static void close_reasoning(preparation *p) {
         add_markup(p, reasoning->close);
         add_markup(p, reasoning->gap);
         p->spec->place = REPLY_AFTER_REASONING;
+        p->spec->lacks_padding = false;
     }
 }
 
@@ -171,6 +177,7 @@ static void add_continued(preparation *p) {
         add_markup(p, traits->reasoning != NULL ? traits->reasoning->answer : "");
         prompt_add(&p->prompt, m->content, ORIGIN_ASSISTANT);
         p->spec->place = REPLY_IN_TEXT;
+        p->spec->lacks_padding = false;
         p->spec->answer_start = value_str_copy(p->mem, m->content).string;
     }
 }
@@ -185,6 +192,8 @@ static void end_prompt(preparation *p) {
         spec->place = prompt_ends_with(&p->prompt, reasoning->open)    ? REPLY_IN_REASONING
                       : prompt_ends_with(&p->prompt, reasoning->close) ? REPLY_AFTER_REASONING
                                                                        : REPLY_AT_START;
+        spec->lacks_padding =
+            spec->place != REPLY_AT_START && !str_ends_with(strbuf_str(&p->prompt.text), STR("\n"));
     }
     if (spec->is_continued) {
         add_continued(p);
@@ -246,7 +255,11 @@ static void set_reasoning(const preparation *p, ls_request_options *request) {
         return;
     }
     request->starts_in_reasoning = spec->place == REPLY_IN_REASONING;
-    request->reasoning_start = text_of(request->starts_in_reasoning ? NULL : reasoning->open);
+    /* Under a grammar, reasoning can open only with the reply's first tokens. */
+    const bool has_newline = is_constrained && p->variant->traits.has_newline_before_reasoning;
+    const char *start =
+        has_newline ? arena_printf(p->mem, "\n%s", reasoning->open) : reasoning->open;
+    request->reasoning_start = text_of(request->starts_in_reasoning ? NULL : start);
     request->reasoning_end = text_of(reasoning->close);
     /* A model that opens its reasoning though thinking is off has it closed at once. */
     const str message = spec->thinks ? p->options->reasoning_budget_message : STR("");

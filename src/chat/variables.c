@@ -144,7 +144,12 @@ error_code chat_variables(const chat_conversation *conversation, const chat_vari
     const value variables = value_dict_create(mem);
     set_defaults(&b, variables, os_unix_seconds() + conversation->later_seconds);
     set_all(mem, variables, variant->special_tokens);
-    set_all(mem, variables, marked(mem, conversation->variables, ORIGIN_USER));
+    const value given = marked(mem, conversation->variables, ORIGIN_USER);
+    const value effort = value_get(given, "reasoning_effort");
+    if (value_is_set(effort)) {
+        value_set(mem, variables, "reasoning_strength", effort); /* Muse Glimmer's name for it */
+    }
+    set_all(mem, variables, given);
     value_set(mem, variables, "messages", messages);
     /* Some templates announce tools whenever the list is not none, even if it is empty. */
     const bool has_tools = value_count(conversation->tools) > 0;

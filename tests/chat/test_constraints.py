@@ -10,6 +10,7 @@ from support.families import (
     GEMMA,
     HARMONY,
     HERMES,
+    LATER,
     LLAMA,
     PLAIN,
     XML,
@@ -17,7 +18,9 @@ from support.families import (
     each_family,
     each_thinker,
     for_each,
+    with_later_families,
 )
+from support.irregular_replies import END_TAGS
 from support.rendering import ERROR_INPUT
 
 OSLO, NOW = ("weather", {"city": "Oslo"}), ("now", {})
@@ -28,7 +31,7 @@ def accepted(family, *texts, **job):
     return [reply["is_accepted"] for reply in family.play(*texts, **job)]
 
 
-@each_family
+@with_later_families
 def test_a_call_that_has_begun_must_fit_a_tool(family):
     wrong = [
         {},
@@ -48,6 +51,12 @@ def test_a_marker_that_prose_mentions_begins_no_call(family):
         "xml": ["<tool_call>", "<function=name>", "<tool_call></tool_call>"],
         "gemma": ["<|tool_call>"],
         "mistral_list": ["[TOOL_CALLS]"],
+        "minimax": ["<minimax:tool_call>", '<invoke name="name">'],
+        "dsml": ["<｜DSML｜tool_calls>"],
+        "atem": ["<atem:function_calls>"],
+        "kimi": ["<|tool_calls_section_begin|>"],
+        "deepseek": ["<｜tool▁calls▁begin｜>"],
+        "nemotron": ["<TOOLCALL>"],
     }.get(family.syntax, ["<tool_call>"])
     texts = [form.format(m) for m in markers for form in ["Use `{}` for that.", "The {} tag."]]
     replies = family.play(*map(family.answer, texts), thinking=False)
@@ -111,7 +120,7 @@ def test_a_schema_goes_on_from_a_continued_message_that_fits_it(family):
 @each_family
 def test_a_required_or_named_call_starts_at_once_when_thinking_is_off(family):
     call, other = family.calls(OSLO), family.calls(NOW)
-    texts = [call, other, family.answer("Hi."), "", "\n" + call, "<think>a</think>" + call]
+    texts = [call, other, family.answer("Hi."), "", "\n\n\n" + call, "<think>a</think>" + call]
     off = {"thinking": False}
     assert accepted(family, *texts, tool_choice="required", **off) == [True] * 2 + [False] * 4
     assert accepted(family, *texts, tool_choice="weather", **off) == [True] + [False] * 5
@@ -129,7 +138,12 @@ def test_whatever_the_grammar_allows_is_parsed_to_valid_calls(family):
     tools = [*TOOLS, tool("deep", {"a": nested, "b c": {"type": ["integer", "null"]}}, ["a"])]
     tools += [{"function": {"name": "free", "description": "", "parameters": {}}}]
     phrases = ['"', "}", "]", '<|"|>', "\n</parameter>\n", "</parameter>", "<parameter="]
-    phrases += ["</function>", "é", "</s>"]
+    phrases += [
+        "</function>",
+        "é",
+        "</s>",
+        *END_TAGS.get(family.syntax, [])[: 2 * (family in LATER)],
+    ]
     job = {"tool_choice": "required", "thinking": False, "n_samples": 25, "phrases": phrases}
     replies = family.turn(tools=tools, **job)["replies"]
     assert len(replies) > 15
@@ -236,6 +250,7 @@ def test_every_way_to_turn_thinking_off_closes_the_reasoning_in_the_prompt(famil
     back_on = [{}, off | {"thinking": True}, off | {"effort": "medium"}]
     answers = family.turns([way | {"replies": [family.answer("Hi.")]} for way in ways + back_on])
     closed = ("</think>\n\n", "<channel|>", "<|message|><|end|><|start|>assistant")
+    closed += ("</think>", "<|message|><|eom|><|start|>assistant")
     assert [a["text"].endswith(closed) for a in answers] == [True] * 4 + [False] * 3
     assert all(answer["replies"][0]["content"] == "Hi." for answer in answers[:4])
 
@@ -252,7 +267,7 @@ def test_effort_reaches_gpt_oss_as_one_of_its_three():
 
 @each_thinker
 def test_a_budget_ends_the_reasoning_with_its_message(family):
-    kept = "a" * (6 if family.reasoning in ["opened", "harmony"] else 5)  # the others begin with \n
+    kept = "a" * (5 if family.reasoning in ["tags", "gemma"] else 6)  # these begin with \n
     texts = [family.thought(text) + family.answer("Hi.") for text in [kept + " Stop.", "a" * 30]]
     assert accepted(family, *texts, budget=6, budget_message=" Stop.") == [True, False]
 

@@ -1,6 +1,7 @@
 """What agents do to a conversation costs them neither it nor its cached prefix."""
 
 import random
+import re
 
 import pytest
 from support.conversations import (
@@ -18,10 +19,13 @@ from support.conversations import (
 )
 from support.families import (
     ADDED,
+    ATEM,
+    DEEPSEEK,
     FAMILIES,
     GEMMA,
     HARMONY,
     HERMES,
+    KIMI,
     MISTRAL,
     PLAIN,
     VOCABULARY,
@@ -30,6 +34,7 @@ from support.families import (
     each_family,
     each_thinker,
     for_each,
+    with_later_families,
 )
 from support.rendering import SPECIALS, reference, run_job, with_parsed_arguments
 
@@ -39,8 +44,7 @@ PREAMBLES = {
     "xml": "Let me see.\n\n",
     "gemma": "Let me see.\n",
     "llama": "Let me see. ",
-    "mistral": "Let me see.",
-    "mistral_list": "Let me see.",
+    "atem": " to=user<|message|>Let me see.<|eom|><|start|>assistant",
     "harmony": "<|channel|>commentary<|message|>Let me see.<|end|><|start|>assistant",
 }
 
@@ -49,7 +53,7 @@ def assert_extends(answer, tokens):
     assert answer["tokens"][: len(tokens)] == tokens, answer["text"]
 
 
-@each_family
+@with_later_families
 @pytest.mark.parametrize("thinks", [True, False])
 def test_each_prompt_of_a_tool_loop_extends_the_last_prompt_and_reply(family, thinks):
     """With a system message wherever Claude Code puts one."""
@@ -58,16 +62,18 @@ def test_each_prompt_of_a_tool_loop_extends_the_last_prompt_and_reply(family, th
     batches[1] *= 1 + family.has_parallel_calls
     for step, calls in enumerate([*batches, batches[0]]):
         text = family.thought(f"Step {step}.") if thinks else ""
-        text += PREAMBLES[family.syntax] if step == 1 else ""
+        text += PREAMBLES.get(family.syntax, "Let me see.") if step == 1 else ""
+        text += {"minimax": "\n", "dsml": "\n\n"}.get(family.syntax, "")
+        text += family.calls(*calls, n_earlier=sum(map(len, batches[:step])))
         job = {"messages": messages, "tools": TOOLS, "thinking": thinks}
-        answer = family.turn(**job, replies=[text + family.calls(*calls)])
+        answer = family.turn(**job, replies=[text])
         assert_extends(answer, tokens)
         assert all(f"Late {i}." in answer["text"] for i in range(step + 1))
         assert SYSTEM["content"] in answer["text"]
         [reply] = answer["replies"]
         tokens = answer["tokens"] + reply["tokens"]
         if not thinks and answer["text"].endswith(
-            ("<channel|>", "<|message|><|end|><|start|>assistant")
+            ("<channel|>", "<|message|><|end|><|start|>assistant", "<|eom|><|start|>assistant")
         ):
             tokens = answer["tokens"][:-22]  # these templates drop the empty reasoning again
         if family.syntax == "mistral_list":  # its ids come after the client was given others
@@ -78,7 +84,7 @@ def test_each_prompt_of_a_tool_loop_extends_the_last_prompt_and_reply(family, th
         messages = [*messages, message, *results, say("system", f"Late {step + 1}.")]
 
 
-@for_each([family for family in FAMILIES if family.syntax != "generic"])
+@for_each([family for family in FAMILIES if family.syntax not in ["generic", "deepseek", "kimi"]])
 def test_an_ordinary_conversation_renders_as_in_transformers(family):
     messages = [ASK, REPLY, say("user", "And?"), calling(1), result(1)]
     shown_by_all = {name: PARAMETERS[name] for name in ["city", "tags"]}
@@ -233,3 +239,31 @@ def test_a_published_template_takes_linear_steps(family):
     variables = {"messages": messages, "tools": TOOLS, "bos_token": "", "eos_token": ""}
     answer = run_job(template=family.source, variables=variables, n_steps=1000 * len(messages))
     assert "error" not in answer, answer["error"]
+
+
+def test_kimis_calls_and_results_get_the_ids_that_the_model_writes():
+    messages = [ASK, calling(1), result(1), calling(2), calling(3), result(3, "c"), result(2, "b")]
+    text = KIMI.turn(messages=messages, tools=TOOLS)["text"]
+    ids = ["weather:0", "weather:0", "now:1", "weather:2", "weather:2", "now:1"]
+    assert re.findall(r"functions\.(\w+:\d)", text) == ids
+
+
+def test_tools_are_described_with_the_models_own_tokens_where_the_template_shows_none():
+    answer = DEEPSEEK.turn(tools=TOOLS)
+    assert '"name":"weather"' in answer["text"] and "<tool_call>" not in answer["text"]
+    assert VOCABULARY.index("<｜tool▁sep｜>") in answer["tokens"]
+
+
+def test_a_late_system_message_does_not_repeat_the_tools_and_muse_gets_its_effort():
+    text = ATEM.turn(messages=[SYSTEM, ASK, say("system", "Late.")], tools=TOOLS, effort="low")[
+        "text"
+    ]
+    assert text.count('"weather"') == 1 and "Late." in text and "Be brief. low" in text
+
+
+def test_a_list_in_a_namespace_is_a_queue_and_a_generator_is_json():
+    template = (
+        "{% set ns = namespace(q=[]) %}{% for x in [1, 2, 3] %}{% set _ = ns.q.append(x) %}"
+        "{% endfor %}{{ ns.q.pop(0) }}{{ ns.q|map('string')|tojson }}"
+    )
+    assert run_job(template=template, variables={})["text"] == '1["2", "3"]'

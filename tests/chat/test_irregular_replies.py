@@ -4,11 +4,20 @@ reads it, however it is cut."""
 import json
 
 from support.conversations import ASK, say
-from support.families import HERMES, LLAMA, MISTRAL, XML, calls_of, each_family
+from support.families import (
+    GEMMA,
+    HERMES,
+    LLAMA,
+    MISTRAL,
+    XML,
+    calls_of,
+    each_family,
+    with_later_families,
+)
 from support.irregular_replies import LS, REMOVE, TOKEN_BREAK, TOOLS, cases_of, spelled
 
 
-@each_family
+@with_later_families
 def test_an_irregular_reply_is_allowed_and_read(family):
     cases = list(cases_of(family))
     replies = family.play(*(case.reply for case in cases), tools=TOOLS)
@@ -31,7 +40,7 @@ def test_a_call_after_closed_code_must_fit_a_tool(family):
 
 @each_family
 def test_an_example_that_is_cut_off_is_no_call(family):
-    text = f"So:\n```\n{spelled(family, REMOVE)}"
+    text = f"So:\n```\nls\n{spelled(family, REMOVE)}"
     [reply] = family.play(family.answer(text), tools=TOOLS, thinking=False, is_cut_off=True)
     assert (reply["content"], reply["calls"]) == (text, [])
 
@@ -58,3 +67,11 @@ def test_only_the_syntaxs_own_closer_is_dropped():
 def test_a_missing_tag_does_not_excuse_a_missing_parameter():
     text = "<tool_call>\n<function=bash>\n<parameter=timeout>\n5\n</function>\n</tool_call>"
     assert not XML.play(text, tools=TOOLS, thinking=False)[0]["is_accepted"]
+
+
+def test_gemmas_open_string_is_not_closed_by_a_guess():
+    start = '<|tool_call>call:bash{command:<|"|>ls'
+    two, short = GEMMA.play(
+        start + ",timeout:5}<tool_call|>", start + "}", tools=TOOLS, thinking=False
+    )
+    assert two["is_accepted"] and two["is_cut_off"] and not short["is_accepted"]

@@ -14,9 +14,11 @@ from support.families import (
     MISTRAL_LIST,
     PLAIN,
     XML,
+    as_sent_back,
     calls_of,
     each_family,
     each_thinker,
+    with_later_families,
 )
 
 WRITE = [tool("write", {"path": {"type": "string"}, "text": {"type": "string"}}, ["text"])]
@@ -34,7 +36,7 @@ TEXTS = [
 ]
 
 
-@each_family
+@with_later_families
 def test_a_rendered_call_is_parsed_back_and_fits_the_grammar(family):
     area = PARAMETERS["area"] | {"additionalProperties": True}
     tools = [tool("weather", PARAMETERS | {"area": area}, ["city"]), tool("now", {})]
@@ -231,10 +233,10 @@ def test_reasoning_goes_where_its_format_says_and_can_be_sent_back(family):
     apart, inline, both = (family.play(text, reasoning_format=f)[0] for f in [None, "none", "both"])
     assert (apart["reasoning"], apart["content"]) == ("Hm.\n\nSo.", "Yes.")
     assert 9 <= apart["n_reasoning_tokens"] <= 20
-    opening = "<think>\n" if family.reasoning == "opened" else ""
+    opening = {"opened": "<think>\n", "dense": "<think>"}.get(family.reasoning, "")
     assert (inline["reasoning"], inline["content"]) == ("", opening + text)
     assert (both["reasoning"], both["content"]) == ("Hm.\n\nSo.", "<think>Hm.\n\nSo.</think>Yes.")
-    histories = [[ASK, say("assistant", r["content"]), ASK] for r in [apart, inline, both]]
+    histories = [[ASK, as_sent_back(r), ASK] for r in [apart, inline, both]]
     assert (
         len({answer["text"] for answer in family.turns([{"messages": h} for h in histories])}) == 1
     )

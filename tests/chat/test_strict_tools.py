@@ -10,12 +10,13 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 from pydantic import Field
-from support.families import FAMILIES, GEMMA, HERMES, XML, calls_of, for_each
+from support.families import DSML, FAMILIES, GEMMA, GLM, HERMES, IS_WIDE, XML, calls_of, for_each
 from support.rendering import ERROR_INPUT
 from support.schemas import DECIMALS, enforced_schema, is_valid, record
 
-syntaxes = for_each([HERMES, XML, GEMMA])
+syntaxes = for_each([HERMES, XML, GEMMA, *([GLM, DSML] if IS_WIDE else [])])
 PHRASES = ['"', "}", "]", '<|"|>', "\n</parameter>\n", "</function>", "é", "</s>", ",", "x", "1"]
+PHRASES += ["</arg_value>", "</｜DSML｜parameter>"] if IS_WIDE else []
 SAMPLING = {"tool_choice": "t", "thinking": False, "phrases": PHRASES}
 
 
@@ -30,7 +31,7 @@ def accepted(family, parameters, *arguments, strict=True):
     return [reply["is_accepted"] for reply in replies]
 
 
-@for_each([family for family in FAMILIES if family.is_ours])
+@for_each([family for family in dict.fromkeys([*FAMILIES, GLM, DSML]) if family.is_ours])
 def test_keywords_hold_in_every_syntax(family):
     cases = {
         "five": ({"type": "integer", "multipleOf": 5}, 15, 7),

@@ -14,4 +14,5 @@ def test_only_its_own_file_and_the_list_name_a_syntax():
     assert listed
     for name in listed:
         naming = {file for file, text in texts.items() if re.search(rf"\b{name}\b", text)}
-        assert naming == {"list.h", name.removeprefix("SYNTAX_").lower() + ".c"}
+        [own] = naming - {"list.h"}
+        assert (CHAT / "syntax" / own).exists()

@@ -4,9 +4,12 @@
  * "replies" is put to the request's grammar and parsed, cut in every way. With "n_samples", replies
  * are also drawn at random from what the grammar allows, with a liking for the "phrases".
  *
+ * With "is_foreseen", the last message is a reply, and only the forecast's tokens are given.
+ *
  * No token spans a TOKEN_BREAK in a reply, so a marker with one inside is spelled in ordinary
  * tokens. */
 #include "base/utf8.h"
+#include "chat/forecast.h"
 #include "chat/jobs.h"
 #include "chat/template.h"
 #include "chat/transcript.h"
@@ -188,8 +191,22 @@ static error_code run_turn(arena *mem, const chat_template *tmpl, value job, val
     return code;
 }
 
+static error_code run_forecast(arena *mem, const chat_template *tmpl, value job, value answer,
+                               error_info *err) {
+    const chat_options options = options_of(job);
+    chat_conversation conversation = conversation_of(mem, job);
+    conversation.add_generation_prompt = true;
+    const chat_message reply = conversation.messages[--conversation.n_messages];
+    token_list tokens = {0};
+    const error_code code = chat_forecast(tmpl, &conversation, &options, reply, &tokens, err);
+    report_tokens(mem, answer, tokens.ids, tokens.n_ids);
+    token_list_free(&tokens);
+    return code;
+}
+
 static error_code run_job(arena *mem, value job, value answer, error_info *err) {
-    return run_with_template(run_turn, mem, job, answer, err);
+    return run_with_template(flag_of(job, "is_foreseen") ? run_forecast : run_turn, mem, job,
+                             answer, err);
 }
 
 int main(int argc, char **argv) {

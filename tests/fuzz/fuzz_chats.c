@@ -8,8 +8,9 @@
 #include "chat/transcript.h"
 #include "fuzz/fuzz.h"
 
-static const char *const FAMILIES[] = {"hermes", "xml",     "gemma",        "harmony",
-                                       "llama",  "mistral", "mistral_list", "plain"};
+static const char *const FAMILIES[] = {"hermes",  "xml",          "gemma", "harmony",  "llama",
+                                       "mistral", "mistral_list", "plain", "glm",      "minimax",
+                                       "dsml",    "atem",         "kimi",  "deepseek", "nemotron"};
 /* The requests that replies answer. */
 static const char *const REQUESTS[] = {
     "{}",

@@ -1,6 +1,7 @@
 """Each family's templates, ours and the published ones, and turn_tool's interface."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,17 @@ from support.places import ROOT, shared_data
 from support.rendering import CONTROL, METADATA, TOKENS, USER_DEFINED, reference, run_jobs
 
 ENDS = ["<|im_end|>", "<|tool_response>", "<turn|>", "<|call|>", "<|return|>", "<|eot_id|>", "</s>"]
+ENDS += ["<|eot|>"]
 MARKERS = {
-    USER_DEFINED: '</think> </tool_call> <|"|> <|tool_call> <tool_call|> <|channel> <channel|>',
+    USER_DEFINED: '</think> </tool_call> <|"|> <|tool_call> <tool_call|> <|channel> <channel|> '
+    "<arg_key> </arg_key> <arg_value> </arg_value> <minimax:tool_call> </minimax:tool_call>",
     CONTROL: "<|turn> <turn|> <|think|> <|tool_response> <tool_response|> <|start|> <|end|> "
     "<|channel|> <|message|> <|constrain|> <|call|> <|return|> <|start_header_id|> "
     "<|end_header_id|> <|eot_id|> <|python_tag|> [INST] [/INST] [TOOL_CALLS] [CALL_ID] [ARGS] "
-    "[TOOL_RESULTS] [/TOOL_RESULTS] [THINK] [/THINK]",
+    "[TOOL_RESULTS] [/TOOL_RESULTS] [THINK] [/THINK] <|system|> <|observation|> "
+    "｜DSML｜ <|eom|> <|eot|> <|tool_calls_section_begin|> <|tool_calls_section_end|> "
+    "<|tool_call_begin|> <|tool_call_end|> <|tool_call_argument_begin|> <｜tool▁sep｜> "
+    "<｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜>",
 }
 ADDED = {marker: kind for kind, markers in MARKERS.items() for marker in markers.split()}
 VOCABULARY = [*TOKENS, *ADDED]
@@ -29,7 +35,22 @@ THOUGHT = {
     "opened": "{}\n</think>\n\n",
     "gemma": "<|channel>thought\n{}\n<channel|>",
     "harmony": "<|channel|>analysis<|message|>{}<|end|><|start|>assistant",
+    "dense": "{}</think>",
+    "atem": " to=self<|message|>{}<|eom|><|start|>assistant",
 }
+ANSWER = {"harmony": "<|channel|>final<|message|>", "atem": " to=user<|message|>"}
+OPENERS = [
+    "<tool_call>",
+    "<|tool_call>",
+    "[TOOL_CALLS]",
+    '{"name"',
+    "<minimax:",
+    "<｜",
+    "<TOOLCALL>",
+]
+OPENERS += ["<|tool_calls_section_begin|>"]
+# With it, the tests that go over all syntaxes take the later ones too.
+IS_WIDE = "LOCKSTEP_WIDE" in os.environ
 
 
 @dataclass(frozen=True)
@@ -50,24 +71,28 @@ class Family:
     def has_parallel_calls(self):
         return self.syntax not in ["harmony", "llama"]
 
+    @property
+    def has_headers(self):
+        return self.syntax in ANSWER
+
     def thought(self, text):
         """How a reply begins that reasons so."""
         return THOUGHT[self.reasoning].format(text) if self.reasoning else ""
 
     def answer(self, text):
-        return ("<|channel|>final<|message|>" if self.syntax == "harmony" else "") + text
+        return ANSWER.get(self.syntax, "") + text
 
-    def calls(self, *calls, tools=TOOLS):
+    def calls(self, *calls, tools=TOOLS, n_earlier=0):
         """The text of these calls, each a name and arguments, as Jinja2 renders the template."""
         source = HERMES.source if self.syntax == "generic" else self.source
-        job = {"template": source, "tools": tools, "messages": [ASK, message_with(calls)]}
+        message = message_with(calls)
+        for i, call in enumerate(message["tool_calls"] if self.syntax == "kimi" else []):
+            call["id"] = f"functions.{call['function']['name']}:{n_earlier + i}"
+        job = {"template": source, "tools": tools, "messages": [ASK, message]}
         text = reference(job).split(ASK["content"])[1]
-        if self.syntax == "harmony":
-            begin = text.index(" to=")
-        else:
-            openers = ["<tool_call>", "<|tool_call>", "[TOOL_CALLS]", '{"name"']
-            begin = min(text.find(opener) for opener in openers if opener in text)
-        return text[begin : max(text.rfind(end) for end in ENDS)]
+        openers = [" to="] if self.has_headers else OPENERS
+        begin = min(text.find(opener) for opener in openers if opener in text)
+        return text[begin : None if self.syntax == "glm" else max(text.rfind(end) for end in ENDS)]
 
     def turns(self, jobs):
         base = {"template": self.source, "metadata": VOCABULARY_METADATA, "messages": [ASK]}
@@ -130,7 +155,16 @@ LLAMA = Family("llama", "llama", None, True)
 MISTRAL = Family("mistral", "mistral", None, True)
 MISTRAL_LIST = Family("mistral_list", "mistral_list", None, True)
 PLAIN = Family("plain", "generic", None, True)
+GLM = Family("glm", "glm", "dense", True)
+MINIMAX = Family("minimax", "minimax", "opened", True)
+DSML = Family("dsml", "dsml", "dense", True)
+ATEM = Family("atem", "atem", "atem", True)
+KIMI = Family("kimi", "kimi", None, True)
+DEEPSEEK = Family("deepseek", "deepseek", None, True)
+NEMOTRON = Family("nemotron", "nemotron", None, True)
+LATER = [GLM, MINIMAX, DSML, ATEM, KIMI, DEEPSEEK, NEMOTRON]
 FAMILIES = [
+    *(LATER if IS_WIDE else []),
     *[HERMES, XML, GEMMA, HARMONY, LLAMA, MISTRAL, MISTRAL_LIST, PLAIN],
     Family("Qwen-Qwen3-0.6B", "hermes", "tags"),
     Family("Qwen3-Coder", "xml"),
@@ -147,4 +181,5 @@ def for_each(families):
 
 
 each_family = for_each(FAMILIES)
+with_later_families = for_each(FAMILIES if IS_WIDE else FAMILIES + LATER)
 each_thinker = for_each([family for family in FAMILIES if family.reasoning])

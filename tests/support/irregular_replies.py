@@ -12,7 +12,21 @@ LS, PWD = ("bash", {"command": "ls"}), ("bash", {"command": "pwd"})
 REMOVE = ("bash", {"command": "rm -r out"})
 TOKEN_BREAK = "\ufffe"  # no token spans it
 NEXT = "<|start|>assistant"
-CLOSERS = ["</tool_call>", "<tool_call|>"]
+CLOSERS = ["</tool_call>", "<tool_call|>", "</minimax:tool_call>", "</｜DSML｜tool_calls>"]
+CLOSERS += [
+    "</atem:function_calls>",
+    "<|tool_calls_section_end|>",
+    "<｜tool▁calls▁end｜>",
+    "</TOOLCALL>",
+]
+# What ends a value, and a function.
+END_TAGS = {
+    "xml": ["</parameter>\n", "</function>\n"],
+    "glm": ["</arg_value>", "</tool_call>"],
+    "minimax": ["</parameter>", "</invoke>\n"],
+    "dsml": ["</｜DSML｜parameter>", "</｜DSML｜invoke>\n"],
+    "atem": ["</atem:parameter>", "</atem:invoke>\n"],
+}
 
 
 @dataclass
@@ -26,16 +40,18 @@ class Case:
 
 def imitated(text):
     """With each marker spelled in ordinary tokens."""
-    return re.sub(r"<|\[(?=[A-Z/])", lambda found: found[0] + TOKEN_BREAK, text)
+    return re.sub(r"<|\[(?=[A-Z/])|｜(?=DSML)", lambda found: found[0] + TOKEN_BREAK, text)
 
 
 def spelled(family, *calls):
     text = family.calls(*calls, tools=TOOLS)
-    return NEXT + text if family.syntax == "harmony" else text
+    return NEXT + text if family.has_headers else text
 
 
 def text_cases(family):
     example, call = spelled(family, REMOVE), spelled(family, LS)
+    if family.syntax == "atem":  # whose calls are such in any message
+        example = example.split("<|message|>")[1]
     unknown = example.replace("command", "other")  # which a grammar would refuse
     texts = {
         "fenced": f"A call looks so:\n```\n{example}\n```\nNothing was run.",
@@ -52,12 +68,13 @@ def text_cases(family):
         "code": f'So: <code class="x">{example}</code>',
         "double quotes": f'It looks like "{example}" or "{unknown}"',
         "indented": f"So:\n\n{indent(example, '    ')}\n\nNothing was run.",
+        "unclosed last": f"So:\n```xml\n{example}",
         "tag": "The parser looks for `<function=bash>` in the text, or <function=bash> alone.",
         "reasoning markers": "Use `<|channel>thought`, `<channel|>`, `<|end|>` or `<think>` so.",
     }
     for name, text in texts.items():
         yield Case(name, family.answer(text), text)
-    if family.syntax != "llama":  # whose calls need no marker
+    if family.syntax not in ["llama", "atem", "nemotron"]:  # whose calls need no token
         text = f"So: {imitated(unknown)} Nothing was run."
         yield Case("ordinary tokens", family.answer(text), text.replace(TOKEN_BREAK, ""))
     for name, text in {
@@ -75,12 +92,16 @@ def text_cases(family):
     }.items():
         if family.syntax == "harmony":
             yield Case(name, f"<|channel|>commentary<|message|>{text}<|end|>{call}", text, (LS,))
+        elif family.syntax == "atem":
+            yield Case(name, f"{family.answer(text)}<|eom|>{call}", text, (LS,))
         else:
             yield Case(name, text + call, text, (LS,))
 
 
 def value_cases(family):
     example, other = spelled(family, REMOVE), spelled(family, LS)
+    if family.syntax == "atem":
+        example, other = (each.split("<|message|>")[1] for each in [example, other])
     values = {
         "fenced example": f"# Calls\n```xml\n{example}\n```\nThe end.\n",
         "two in a fence": f"```xml\n{other}\n{example}\n```",
@@ -94,7 +115,10 @@ def value_cases(family):
         values["fenced closing tags"] = (
             f"```\n</parameter>\n</function>\n</tool_call>\n{example}\n```"
         )
-        values["lacking parameter"] = spelled(family, ("bash", {"timeout": 1}))
+    if family.syntax in END_TAGS:
+        values["lacking parameter"] = spelled(family, ("bash", {"timeout": 1})).split(
+            "<|message|>"
+        )[-1]
     for name, text in values.items():
         calls = ("bash", {"command": text, "timeout": 5}), ("bash", {"command": text})
         yield Case(name, spelled(family, calls[1]), calls=calls[1:])
@@ -103,14 +127,15 @@ def value_cases(family):
 
 def call_cases(family):
     call, other = (family.calls(each, tools=TOOLS) for each in [LS, PWD])
+    other = "<|eom|>" + NEXT + other if family.syntax == "atem" else other
     one = {"newline after": call + "\n\n"}
     two = {"blank line": f"{call}\n\n{other}"} if family.has_parallel_calls else {}
     for closer in filter(call.endswith, CLOSERS):
         one["no closer"] = call.removesuffix(closer)
         two["no closer between"] = call.removesuffix(closer) + other
-    if family.syntax != "harmony":
+    if not family.has_headers:
         text = "So:\n\n    "
-        is_layout = family.syntax in ["hermes", "generic", "xml"]
+        is_layout = family.syntax in ["hermes", "generic", "xml", "minimax", "dsml"]
         yield Case("indented last", text + call, text.strip() if is_layout else text, (LS,))
     if family.syntax in ["hermes", "generic", "llama", "mistral_list"]:
         members = {"name": LS[0], "parameters" if family.syntax == "llama" else "arguments": LS[1]}
@@ -121,22 +146,49 @@ def call_cases(family):
         one["compact"] = form.format(json.dumps(members, separators=",:"))
         one["name last"] = form.format(json.dumps(dict(reversed(members.items()))))
         one["typed"] = form.format(json.dumps({"type": "function"} | members))
-    if family.syntax == "xml":
-        for tags in [["</parameter>"], ["</function>"], ["</parameter>", "</function>"]]:
-            short = re.sub("|".join(tag + "\n" for tag in tags), "", call)
-            one[f"no {tags}"], two[f"no {tags} between"] = short, f"{short}\n{other}"
-        one["JSON"] = (
-            f"<tool_call>\n{json.dumps({'name': LS[0], 'arguments': LS[1]})}\n</tool_call>"
-        )
+    if family.syntax in END_TAGS:
+        value_end, function_end = END_TAGS[family.syntax]
+        for tags in [[value_end], [function_end], [value_end, function_end]]:
+            if family.syntax != "glm" or len(tags) == 1:  # which has no other closing tag
+                short = re.sub("|".join(tags), "", call)
+                one[f"no {tags}"] = short
+                two[f"no {tags} between"] = f"{short}\n{other}"
         for arguments in [LS[1] | {"timeout": 5}, {"timeout": 5} | LS[1]]:
-            text = spelled(family, ("bash", arguments)).replace("</parameter>\n", "")
+            text = spelled(family, ("bash", arguments)).replace(value_end, "")
             yield Case("no tag between parameters", text, calls=(("bash", arguments),))
-        tags = ("bash", {"command": "a\n<parameter=command>\nb\n<parameter=other>\nc"})
-        yield Case("tags in a value", spelled(family, tags), calls=(tags,))
         yield from value_cases(family)
         one["one line"] = call.replace("\n", "")
         one["blank lines"] = call.replace(">\n<", ">\n\n<")
+    if family.syntax in ["xml", "glm"]:
+        one["JSON"] = (
+            f"<tool_call>\n{json.dumps({'name': LS[0], 'arguments': LS[1]})}\n</tool_call>"
+        )
+    if family.syntax == "glm":
+        one["lines"] = call.replace("><", ">\n<").replace("bash", "bash\n")
+    if family.syntax in ["minimax", "dsml", "atem"]:
+        one["no quotes"] = re.sub(r'name="(\w+)"', r"name=\1", call)
+        one["no block"] = re.sub(r"</?[^<]*_calls?>", "", call)
+    if family.syntax == "dsml":
+        one["no mark"] = call.replace(' string="true"', "")
+        one["wrong mark"] = call.replace('"true"', '"false"')
+    if family.syntax == "atem":
+        one["no <|message|>"] = call.replace("<|message|>", "")
+        two["no <|eom|>"] = call + other.removeprefix("<|eom|>")
+    if family.syntax in ["kimi", "deepseek"]:
+        one["no block"] = re.sub(r"<[^<]*calls[^>]*>", "", call)
+        one["no ends"] = re.sub(r"<[^<]*end[^>]*>", "", call)
+        one["nothing before the arguments"] = re.sub(r"<[^<]*>(?=\{)", "", call)
+    if family.syntax == "kimi":
+        one["bare name"] = call.replace("functions.bash:0", "bash")
+    if family.syntax == "deepseek":
+        fenced = "function<｜tool▁sep｜>bash\n```json\n"
+        one["fenced"] = call.replace("bash<｜tool▁sep｜>", fenced).replace("}", "}\n```")
+    if family.syntax == "xml":
+        tags = ("bash", {"command": "a\n<parameter=command>\nb\n<parameter=other>\nc"})
+        yield Case("tags in a value", spelled(family, tags), calls=(tags,))
     if family.syntax == "gemma":
+        one["no closing quote"] = call.replace('ls<|"|>', "ls")
+        two["no closing quote between"] = one["no closing quote"] + other
         yield from value_cases(family)
         one["space after the colon"] = call.replace("command:", "command: ")
         spaced = call.replace("{", "{ ").replace("}", ", timeout: 5 }")
@@ -145,6 +197,8 @@ def call_cases(family):
     if family.syntax == "mistral":
         one["no [ARGS]"] = '[TOOL_CALLS]bash{"command": "ls"}'
         one["spaces"] = '[TOOL_CALLS] bash[ARGS] {"command": "ls"}'
+    if family.syntax == "nemotron":
+        one["no bracket"] = call.replace("]", "")
     if family.syntax == "mistral_list":
         one["no bracket"] = call.removesuffix("]")
     if family.syntax == "harmony":
@@ -163,8 +217,9 @@ def reasoning_cases(family):
     opening, closing = family.thought("\0").split("\0")
     marker = closing.strip().removesuffix(NEXT)
     yield Case("unclosed reasoning", f"{opening}Look.{call}", "", (LS,), "Look.")
-    if family.syntax != "harmony":
-        yield Case("call, then close", f"{opening}Look.\n{call}{closing}", "", (LS,), "Look.")
+    if not family.has_headers:
+        pad = "" if family.reasoning == "dense" else "\n"
+        yield Case("call, then close", f"{opening}Look.{pad}{call}{closing}", "", (LS,), "Look.")
         draft = f"Like {spelled(family, REMOVE)}, no."
         yield Case("draft, then call", opening + draft + call, "", (LS,), draft)
         yield Case("draft, then answer", family.thought(call) + answer, "Yes.", (), call)
@@ -177,7 +232,7 @@ def reasoning_cases(family):
         yield Case("fenced in reasoning", family.thought(fenced), "", (), fenced)
     for name, text in {
         "quoted close": f"It ends at `{marker}`. {call.replace('command', 'other')}"
-        if family.syntax != "harmony"
+        if not family.has_headers
         else f"It ends at `{marker}` or `<|start|>`.",
         "imitated close": f"It ends at {imitated(marker)} always.",
         "closed in a fence": "So:\n```\nls",
@@ -194,6 +249,12 @@ def reasoning_cases(family):
             "no <|end|>": good.replace("<|end|>", ""),
             "only a channel": good.replace(closing, ""),
             "no <|message|>": good.replace("<|message|>", " ", 1),
+        },
+        "atem": {
+            "header anew": f" to=us{NEXT}{good}",
+            "no <|eom|>": good.replace("<|eom|>", ""),
+            "no <|message|>": good.replace("<|message|>", " ", 1),
+            "no recipient": good.replace(" to=user", ""),
         },
         "gemma": {"no label": good.replace("thought", "")},
     }

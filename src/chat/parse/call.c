@@ -63,16 +63,20 @@ bool call_abandon(chat_parser *p) {
     return true;
 }
 
-int call_read_name(chat_parser *p, const char *const *markers, strbuf *name) {
-    marker_list ends = {{"\n"}, 1};
+int call_read_line_name(chat_parser *p, const char *const *markers, strbuf *name) {
+    marker_list ends = {0};
     marker_list_add(&ends, markers, SIZE_MAX);
+    marker_list_add(&ends, (const char *const[]){"\n"}, 1);
     str before = {0};
     const int found = input_scan(p, ends.items, &before);
     strbuf_add(name, before);
-    if (found == MATCH_WAIT) {
-        return MATCH_WAIT;
-    }
-    return found == 0 || name->len == 0 || name->len > MAX_NAME_BYTES ? MATCH_NONE : found - 1;
+    return found != MATCH_WAIT && (name->len == 0 || name->len > MAX_NAME_BYTES) ? MATCH_NONE
+                                                                                 : found;
+}
+
+int call_read_name(chat_parser *p, const char *const *markers, strbuf *name) {
+    const int found = call_read_line_name(p, markers, name);
+    return found >= 0 && markers[found] == NULL ? MATCH_NONE : found;
 }
 
 bool call_read_json(chat_parser *p, strbuf *out) {
@@ -117,6 +121,25 @@ bool call_before_arguments(chat_parser *p) {
     return p->input.ptr[0] == '{' ? call_begin_arguments(p, call_after) : call_reject(p);
 }
 
+static bool before_name(chat_parser *p) {
+    const bool has_more = input_skip(p, INPUT_SPACE);
+    p->step = has_more ? p->call.in_name : before_name;
+    return has_more;
+}
+
+bool call_after_block_opener(chat_parser *p, const char *marker, parser_step *then) {
+    const char *const markers[] = {marker, NULL};
+    const int found = input_skip(p, INPUT_SPACE) ? input_match(p, markers) : MATCH_WAIT;
+    if (found < 0) {
+        return found == MATCH_NONE && !input_is_cut_off(p, markers) && call_reject(p);
+    }
+    strbuf_truncate(&p->call.key, 0);
+    p->call.is_wrapped = true;
+    p->call.in_name = then;
+    p->step = before_name;
+    return true;
+}
+
 /* False if nothing follows yet. */
 static bool skip_separators(chat_parser *p) {
     const char *separators = p->call.is_in_list ? ",]" : p->syntax->parser.separators;
@@ -132,18 +155,26 @@ bool call_after(chat_parser *p) {
     if (p->spec->single_call) { /* no grammar holds the calls in unclosed reasoning */
         return call_abandon(p);
     }
-    marker_list closers = {0};
-    marker_list_add(&closers, p->syntax->parser.closers, SYNTAX_MAX_SPELLINGS);
-    const int found = skip_separators(p) ? input_match(p, closers.items) : MATCH_WAIT;
-    if (found == MATCH_WAIT) {
+    const syntax_parser *syntax = &p->syntax->parser;
+    marker_list markers = {0};
+    marker_list_add(&markers, syntax->call_ends, SYNTAX_MAX_SPELLINGS);
+    const int n_call_ends = (int)markers.count;
+    marker_list_add(&markers, syntax->closers, SYNTAX_MAX_SPELLINGS);
+    marker_list_add(&markers, &syntax->next_call, 1);
+    const int found = skip_separators(p) ? input_peek(p, markers.items) : MATCH_WAIT;
+    if (found == MATCH_WAIT || input_is_cut_off(p, markers.items)) {
         return false;
     }
-    if (found == MATCH_NONE && p->call.is_in_list && p->input.ptr[0] == '{') {
+    const bool is_next = found >= 0 ? markers.items[found] == syntax->next_call
+                                    : p->call.is_in_list && p->input.ptr[0] == '{';
+    if (is_next) {
         call_start(p);
-        p->step = p->syntax->parser.body;
-    } else {
-        p->step = parser_next_message(p);
+        p->call.is_wrapped = true;
+        p->step = syntax->body;
+        return true;
     }
+    input_take(p, found >= 0 ? strlen(markers.items[found]) : 0);
+    p->step = found >= 0 && found < n_call_ends ? call_after : parser_next_message(p);
     return true;
 }
 

@@ -17,6 +17,8 @@ void call_finish(chat_parser *p);
 
 /* Adds to `name` up to a marker, and returns its index. MATCH_NONE if it cannot be a name. */
 int call_read_name(chat_parser *p, const char *const *markers, strbuf *name);
+/* The same where the end of the line ends the name too. That has the index after the markers. */
+int call_read_line_name(chat_parser *p, const char *const *markers, strbuf *name);
 /* Passes input through the JSON stream. Whether the value has ended, well or not. */
 bool call_read_json(chat_parser *p, strbuf *out);
 bool call_is_known(const chat_parser *p);
@@ -27,6 +29,8 @@ bool call_reject(chat_parser *p);  /* it is no call: what was read is text */
 bool call_abandon(chat_parser *p); /* its arguments make no sense: the reply ends here */
 /* Begins the call, reads a JSON object as its arguments, ends it, and goes on to `then`. */
 bool call_begin_arguments(chat_parser *p, parser_step *then);
+/* The body of a syntax whose calls each begin with `marker`, inside a block. Empties `call.key`. */
+bool call_after_block_opener(chat_parser *p, const char *marker, parser_step *then);
 
 /* Steps */
 

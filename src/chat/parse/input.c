@@ -57,6 +57,15 @@ int input_peek(const chat_parser *p, const char *const *markers) {
     return marker_at(p, markers, 0);
 }
 
+bool input_is_cut_off(const chat_parser *p, const char *const *markers) {
+    for (; p->is_last && !p->is_complete && *markers != NULL; markers++) {
+        if (compare(p->input, *markers) == MATCH_WAIT) {
+            return true;
+        }
+    }
+    return false;
+}
+
 int input_match(chat_parser *p, const char *const *markers) {
     const int found = marker_at(p, markers, 0);
     input_take(p, found >= 0 ? strlen(markers[found]) : 0);

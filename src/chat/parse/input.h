@@ -22,6 +22,8 @@ str input_take(chat_parser *p, size_t n_bytes);
 /* The index of the marker at the front of the input. The second also takes it. */
 int input_peek(const chat_parser *p, const char *const *markers);
 int input_match(chat_parser *p, const char *const *markers);
+/* Whether the reply was cut off inside one of the markers, at the front of the input. */
+bool input_is_cut_off(const chat_parser *p, const char *const *markers);
 /* Takes what comes before the first marker. Returns that one's index, or MATCH_WAIT. */
 int input_scan(chat_parser *p, const char *const *markers, str *before);
 /* False if nothing follows yet. */

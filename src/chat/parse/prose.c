@@ -16,8 +16,23 @@ static void add_openers(const chat_parser *p, marker_list *markers) {
     }
 }
 
+static void follow_code(chat_parser *p, str text) {
+    for (size_t i = 0; i < text.len; i++) {
+        const str byte = str_slice(text, i, i + 1);
+        markdown_code_add(&p->code, byte);
+        p->has_fenced_text =
+            p->code.place == MARKDOWN_FENCE &&
+            (p->has_fenced_text || (!p->code.is_on_first_line && str_trim(byte).len > 0));
+    }
+}
+
+static void begin_doubt(chat_parser *p, markdown_place place) {
+    p->is_in_doubt = true;
+    p->is_shown = place == MARKDOWN_FENCE && !p->has_fenced_text;
+}
+
 static void add_prose(chat_parser *p, str text) {
-    markdown_code_add(&p->code, text);
+    follow_code(p, text);
     if (p->is_in_doubt) {
         strbuf_add(&p->doubted, text);
     } else {
@@ -140,7 +155,9 @@ static bool in_reasoning(chat_parser *p) {
         return marker_place(p) == MARKDOWN_PROSE && !is_quoted(p) ? end_reasoning(p)
                                                                   : pass_marker(p);
     }
-    p->is_in_doubt = marker_place(p) != MARKDOWN_INLINE && !is_quoted(p);
+    if (marker_place(p) != MARKDOWN_INLINE && !is_quoted(p)) {
+        begin_doubt(p, marker_place(p));
+    }
     return pass_marker(p);
 }
 
@@ -151,10 +168,10 @@ bool prose_open_reasoning(chat_parser *p) {
     return true;
 }
 
-/* The prompt holds the opening marker and its padding. */
+/* The prompt holds the opening marker, and perhaps its padding. */
 static bool resume_reasoning(chat_parser *p) {
     prose_open_reasoning(p);
-    output_reasoning(p, str_from(p->spec->traits->reasoning->pad));
+    output_reasoning(p, str_from(p->spec->lacks_padding ? "" : p->spec->traits->reasoning->pad));
     return true;
 }
 
@@ -250,7 +267,7 @@ bool prose_text(chat_parser *p) {
         return true;
     }
     if (is_in_code) {
-        p->is_in_doubt = true;
+        begin_doubt(p, place);
         pass_marker(p);
         p->code.spans_lines = true;
         p->step = in_code;
@@ -269,6 +286,8 @@ bool prose_text(chat_parser *p) {
 
 void prose_settle(chat_parser *p, size_t n_call_bytes) {
     const str doubted = strbuf_str(&p->doubted);
+    /* A fence that holds nothing else was opened to show them. */
+    n_call_bytes = p->is_shown && n_call_bytes == doubted.len ? 0 : n_call_bytes;
     p->is_in_doubt = false;
     p->is_settled = true;
     p->max_call_bytes = n_call_bytes;
@@ -290,11 +309,14 @@ void prose_settle(chat_parser *p, size_t n_call_bytes) {
 parser_step *prose_first_step(chat_parser *p) {
     const reply_spec *spec = p->spec;
     p->text.has_begun = spec->place == REPLY_IN_TEXT;
-    markdown_code_add(&p->code, spec->answer_start);
+    follow_code(p, spec->answer_start);
     if (spec->place == REPLY_IN_REASONING) {
         p->is_reasoning = true;
         p->reasoning.has_begun = spec->is_continued;
         return spec->is_continued ? in_reasoning : resume_reasoning;
+    }
+    if (spec->place == REPLY_AFTER_REASONING && spec->lacks_padding) {
+        return after_reasoning;
     }
     return spec->place == REPLY_IN_TEXT ? prose_text : parser_next_message(p);
 }

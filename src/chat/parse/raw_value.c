@@ -34,7 +34,10 @@ void raw_value_begin(chat_parser *p) {
     emit(p, c->n_parameters++ > 0 ? STR(", \"") : STR("\""));
     emit_escaped(p, key);
     emit(p, STR("\": "));
-    c->types = tools_parameter_types(value_get_str(p->spec->tools, strbuf_str(&c->name)), key);
+    const value root = value_get_str(p->spec->tools, strbuf_str(&c->name));
+    const value schema = value_get_str(value_get(tools_resolve(root, root), "properties"), key);
+    c->types = tools_parameter_types(root, key);
+    c->has_choices = value_count(value_get(tools_resolve(schema, root), "enum")) > 0;
     value_set_key(p->mem, c->given, value_str_copy(p->mem, key), value_null());
     c->is_string_open = false;
     c->n_open_tags = 0;

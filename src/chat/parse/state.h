@@ -2,13 +2,13 @@
  * `input`, and returns false when it cannot go on without more. A step never decides on the
  * strength of where the input happens to end, so the cuts between pieces do not matter.
  *
- * Each file uses only those before it: spelling and xml_example; input and output; call; json_call,
- * raw_value and prose; the syntaxes; parser.c. The way back is through the descriptor's steps and
- * `text_step`. */
+ * Each file uses only those before it: spelling and tag_example; input and output; call; json_call,
+ * raw_value and prose; tag_call; the syntaxes; parser.c. The way back is through the descriptor's
+ * steps and `text_step`. */
 #pragma once
 #include "chat/json_stream.h"
 #include "chat/parse/spelling.h"
-#include "chat/parse/xml_example.h"
+#include "chat/parse/tag_example.h"
 #include "chat/parser.h"
 #include "chat/reply_spec.h"
 #include "sample/markdown_code.h"
@@ -33,14 +33,16 @@ typedef struct {
     strbuf arguments; /* that came before the name */
     strbuf ending;    /* of a raw value, if a tag confirms it */
     json_stream json;
+    parser_step *in_name;
     parser_step *after_arguments;
     size_t n_parameters;
-    value given;    /* a dict of their keys */
-    unsigned types; /* of the raw value */
+    value given;      /* a dict of their keys */
+    unsigned types;   /* of the raw value */
+    bool has_choices; /* its schema lists them */
     bool is_string_open;
     markdown_code code; /* of the raw value */
     size_t n_open_tags; /* in it */
-    xml_example example;
+    tag_example example;
 } call_state;
 
 struct chat_parser {
@@ -65,7 +67,9 @@ struct chat_parser {
     strbuf header; /* of a message */
     bool has_header_brace;
     markdown_code code;
-    bool is_in_doubt; /* see prose.c */
+    bool has_fenced_text; /* the open fence has more than its first line */
+    bool is_in_doubt;     /* see prose.c */
+    bool is_shown;        /* what is in doubt is the first thing in its fence */
     strbuf doubted;
     size_t n_searched_bytes; /* of input, for a second end of the reasoning */
     bool is_settled;       /* the rest of the reply is in the input, and nothing in it is quoted */

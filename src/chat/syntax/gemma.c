@@ -7,7 +7,8 @@
 
 #define OPEN GEMMA_OPEN
 #define CLOSE GEMMA_CLOSE
-#define CALL "chat-open chat-tool (chat-space chat-close)?"
+#define CALL "chat-open chat-tool"
+#define END "(chat-space chat-close)?"
 
 static const reasoning_syntax REASONING = {
     .open = "<|channel>thought",
@@ -46,11 +47,27 @@ static bool after_opener(chat_parser *p) {
     return true;
 }
 
+/* The arguments and the call's closing marker. If that comes, a string may lack its last quote. */
+static error_code write_forms(const arguments_writer *w, schema_options options, error_info *err) {
+    const value schema = tools_arguments_schema(w->mem, options.root, !options.is_loose);
+    const char *whole = arena_printf(w->mem, "%.*sw", STR_ARG(w->rule));
+    const char *open = arena_printf(w->mem, "%.*so", STR_ARG(w->rule));
+    if (whole == NULL || open == NULL) {
+        return error_memory(err);
+    }
+    strbuf_printf(w->out, "%.*s ::= %s " END, STR_ARG(w->rule), whole);
+    strbuf_printf(w->out, options.is_loose ? " | %s chat-close\n" : "%.0s\n", open);
+    TRY(schema_write_rules(w->out, str_from(whole), schema, &options, err));
+    options.may_lack_quote = true;
+    return options.is_loose ? schema_write_rules(w->out, str_from(open), schema, &options, err)
+                            : ERROR_NONE;
+}
+
 static error_code write_arguments(const arguments_writer *w, error_info *err) {
     const uint32_t quote = tokenizer_find_special(w->tok, STR(GEMMA_QUOTE));
     const char *literal = arena_printf(w->mem, "<[%u]>", quote);
     if (quote == TOKEN_NONE || literal == NULL) {
-        strbuf_printf(w->out, "%.*s ::= \"{\" .* \"}\"\n", STR_ARG(w->rule));
+        strbuf_printf(w->out, "%.*s ::= \"{\" .* \"}\" " END "\n", STR_ARG(w->rule));
         return ERROR_NONE;
     }
     schema_options options = w->options;
@@ -63,8 +80,7 @@ static error_code write_arguments(const arguments_writer *w, error_info *err) {
                          quote, open, quote, quote, quote, quote, close);
     }
     options.text_end = STR(GEMMA_QUOTE);
-    const value schema = tools_arguments_schema(w->mem, options.root, !options.is_loose);
-    return schema_write_rules(w->out, w->rule, schema, &options, err);
+    return write_forms(w, options, err);
 }
 
 const chat_syntax SYNTAX_GEMMA = {

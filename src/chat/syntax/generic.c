@@ -16,5 +16,7 @@ const chat_syntax SYNTAX_GENERIC = {
                 .last = "chat-space",
                 .triggers = {HERMES_TRIGGERS, HERMES_OPEN "["},
                 .bars_calls = true},
-    .history = {.needs_tools_in_text = true},
+    .history = {.example = HERMES_EXAMPLE,
+                .needs_calls_in_text = true,
+                .needs_results_in_text = true},
 };

@@ -6,3 +6,5 @@
 #define HERMES_OBJECT "chat-tool (chat-space \"}\")?"
 #define HERMES_END "(chat-space chat-close)?"
 #define HERMES_TRIGGERS HERMES_OPEN "\n", HERMES_OPEN "{", HERMES_OPEN " {"
+#define HERMES_EXAMPLE                                                                             \
+    HERMES_OPEN "\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n" HERMES_CLOSE

@@ -307,9 +307,9 @@ static error_code write_rule(schema_writer *w, value job) {
 static error_code write_lines(schema_writer *w, conjunction *c, const char **rule) {
     w->spelling = SPELLING_LINES;
     TRY(c->is_false ? ERROR_NONE : visit_branches(w, c, 0, write_branch, NULL));
-    *rule =
-        arena_printf(w->mem, "( %s ) \"\\n\" | %s", w->body->len > 0 ? w->body->ptr : "json-none",
-                     w->has_free_text ? w->options.free_lines : "json-none");
+    *rule = arena_printf(w->mem, "( %s )%s | %s", w->body->len > 0 ? w->body->ptr : "json-none",
+                         w->options.is_inline ? "" : " \"\\n\"",
+                         w->has_free_text ? w->options.free_lines : "json-none");
     *w->options.effort += w->out->len + w->body->len;
     return schema_spend(w, 1);
 }

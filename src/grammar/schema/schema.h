@@ -19,10 +19,12 @@ typedef struct {
      * keys are bare. */
     str quote;
     const char *free_quoted; /* what any string is between them; NULL: any other tokens */
+    bool may_lack_quote;     /* the closing one, of a string that may be any */
     /* A rule for any text, or NULL. With it, the value stands on lines of its own: a line break
      * follows it, and if it is a string, it has no quotes or escapes. The rule for a value that
      * nothing satisfies then matches nothing, and is no error. */
     const char *free_lines;
+    bool is_inline;       /* it is spelled so, but no line break follows */
     const char *not_text; /* or NULL: a pattern of the lines that are read as another type */
     str text_end;         /* what a raw string, of either kind, cannot hold */
     /* Or NULL. It grows by the look-ups made and the bytes written, discarded ones too, so that a

@@ -195,8 +195,9 @@ static void write_raw(schema_writer *w, const char *rule) {
     } else if (w->spelling == SPELLING_LINES) {
         strbuf_add(w->body, str_from(rule));
     } else if (rule != NULL || w->options.free_quoted != NULL) {
-        strbuf_printf(w->body, "%.*s %s %.*s", STR_ARG(quote),
-                      rule != NULL ? rule : w->options.free_quoted, STR_ARG(quote));
+        strbuf_printf(w->body, "%.*s %s %.*s%s", STR_ARG(quote),
+                      rule != NULL ? rule : w->options.free_quoted, STR_ARG(quote),
+                      rule == NULL && w->options.may_lack_quote ? "?" : "");
     } else {
         strbuf_printf(w->body, "%.*s !%.*s* %.*s", STR_ARG(quote), STR_ARG(quote), STR_ARG(quote));
     }

@@ -110,7 +110,9 @@ static value to_json(const function_call *c) {
         style.item_separator = py_as_string(c->vm, value_at(separators, 0));
         style.key_separator = py_as_string(c->vm, value_at(separators, 1));
     }
-    return py_json(c->vm, c->self, &style);
+    /* Python refuses a generator, but templates that were written for llama.cpp give one. */
+    return py_json(c->vm, c->self.flavor == FLAVOR_GENERATOR ? py_list(c->vm, c->self) : c->self,
+                   &style);
 }
 
 static void add_url_quoted(jinja_vm *vm, value *out, value v, bool in_query) {

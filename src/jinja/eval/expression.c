@@ -64,6 +64,29 @@ static value call_value(jinja_vm *vm, value callee, const call_arguments *argume
     }
 }
 
+/* `ns.list.append(x)` and `ns.list.pop(0)` give the namespace another list, and so change none.
+ * False for any other call. */
+static bool call_in_namespace(jinja_vm *vm, const ast_node *method, value list,
+                              const call_arguments *arguments, value *out) {
+    const ast_node *field = method->a;
+    if (list.kind != VALUE_LIST || py_is_tuple(list) || field->kind != NODE_DOT ||
+        field->a->kind != NODE_NAME || arguments->n_items != 1) {
+        return false;
+    }
+    const value space = eval_expression(vm, field->a), argument = arguments->items[0].value;
+    const bool pops = str_is(method->literal.string, "pop") && argument.kind == VALUE_INT &&
+                      argument.integer == 0 && value_count(list) > 0;
+    if (space.flavor != FLAVOR_NAMESPACE || !(pops || str_is(method->literal.string, "append"))) {
+        return false;
+    }
+    const value added = vm_list(vm);
+    vm_push(vm, added, argument);
+    vm_set(vm, py_namespace_dict(space), field->literal,
+           pops ? vm_slice(vm, list, 1, value_count(list)) : py_binary(vm, OP_ADD, list, added));
+    *out = pops ? value_at(list, 0) : value_null();
+    return true;
+}
+
 /* Out of line, as are the other users of a buffer, to keep the recursion's frames small. */
 static __attribute__((noinline)) value eval_call(jinja_vm *vm, const ast_node *node) {
     argument_buffer buffer;
@@ -77,6 +100,10 @@ static __attribute__((noinline)) value eval_call(jinja_vm *vm, const ast_node *n
     eval_arguments(vm, node, &buffer);
     if (method != NULL && method->run != NULL) {
         return builtin_call(vm, method, owner, &buffer.all);
+    }
+    value result = {0};
+    if (call_in_namespace(vm, node->a, owner, &buffer.all, &result)) {
+        return result;
     }
     return call_value(vm, py_dot(vm, owner, node->a->literal), &buffer.all);
 }

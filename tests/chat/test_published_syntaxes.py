@@ -1,0 +1,169 @@
+"""The published templates of the families that we load have their own syntax, and under each a
+conversation is computed once. LLAMA_CPP_SOURCE names a checkout of llama.cpp, which has them."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from support.conversations import ASK, SYSTEM, say, tool
+from support.families import (
+    ADDED,
+    OPENERS,
+    PLAIN,
+    VOCABULARY,
+    VOCABULARY_METADATA,
+    as_sent_back,
+    calls_of,
+    message_with,
+)
+from support.rendering import CONTROL, reference
+
+SYNTAXES = {
+    "atem": "muse-glimmer muse-spark",
+    "deepseek": "deepseek-ai-DeepSeek-V3.1",
+    "deepseek_fenced": "llama-cpp-deepseek-r1",
+    "dsml": "deepseek-ai-DeepSeek-V4 deepseek-ai-DeepSeek-V4-Flash-0731",
+    "dsml_functions": "deepseek-ai-DeepSeek-V3.2",
+    "gemma": "google-gemma-4-31B-it",
+    "glm": "GLM-4.6 GLM-4.7-Flash poolside-Laguna-S-2.1 poolside-Laguna-XS-2.1 "
+    "poolside-Laguna-XS.2",
+    "harmony": "openai-gpt-oss-120b",
+    "hermes": "Qwen-QwQ-32B Qwen-Qwen2.5-7B-Instruct Qwen-Qwen3-0.6B Bielik-11B-v3.0-Instruct "
+    "NousResearch-Hermes-3-Llama-3.1-8B-tool_use",
+    "kimi": "Kimi-K2-Instruct Kimi-K2-Thinking moonshotai-Kimi-K2",
+    "llama": "meta-llama-Llama-3.1-8B-Instruct meta-llama-Llama-3.3-70B-Instruct",
+    "minimax": "MiniMax-M2",
+    "mistral": "Mistral-Small-3.2-24B-Instruct-2506 mistralai-Ministral-3-14B-Reasoning-2512 "
+    "unsloth-mistral-Devstral-Small-2507",
+    "mistral_list": "mistralai-Mistral-Nemo-Instruct-2407",
+    "nemotron": "NVIDIA-Nemotron-Nano-v2",
+    "smollm": "HuggingFaceTB-SmolLM3-3B",
+    "xml": "Qwen3-Coder Qwen3.5-4B NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+    # These never show the tools, and garble a second call.
+    "generic": "deepseek-ai-DeepSeek-R1-Distill-Llama-8B deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
+}
+SYNTAX_OF = {name: syntax for syntax, names in SYNTAXES.items() for name in names.split()}
+# A reply comes back in another form, which is computed ahead.
+REWRITERS = re.compile("V3.1|deepseek-r1|Nano-v2|Nemo-Instruct|QwQ|Distill")
+ENDS = ["<|im_end|>", "</s>", "<|eot|>", "<|eot_id|>", "<|call|>", "<|tool_response>", "[e~["]
+ENDS += ["<｜end▁of▁sentence｜>", "<|observation|>", "</assistant>", "<SPECIAL_12>", "<|eom_id|>"]
+STARTS = ["<｜User｜>", "<｜Assistant｜>", "]~b]", "<assistant>", "<SPECIAL_11>", "<|im_middle|>"]
+STARTS += ["<｜tool▁output▁begin｜>"]
+MORE = [marker for marker in ENDS + STARTS if marker not in VOCABULARY]
+TYPES = VOCABULARY_METADATA["tokenizer.ggml.token_type"]
+METADATA = VOCABULARY_METADATA | {
+    "tokenizer.ggml.tokens": VOCABULARY + MORE,
+    "tokenizer.ggml.token_type": TYPES + [CONTROL] * len(MORE),
+}
+ABOUT = {"description": "So"}
+PROPERTIES = {"days": {"type": "integer"} | ABOUT, "path": {"type": "string"} | ABOUT}
+TOOLS = [tool("read", PROPERTIES, ["path"])]
+CALLS = [("read", {"days": 3, "path": ' a "b"\n<é> '}), ("read", {"path": "12"})]
+
+pytestmark = pytest.mark.heavy
+each_template = pytest.mark.parametrize("name", SYNTAX_OF)
+
+
+@pytest.fixture
+def source(name, monkeypatch):
+    if "LLAMA_CPP_SOURCE" not in os.environ:
+        pytest.skip("LLAMA_CPP_SOURCE names no llama.cpp")
+    if name.startswith("Kimi"):  # which appends to a list
+        monkeypatch.setattr(ImmutableSandboxedEnvironment, "is_safe_attribute", lambda *_: True)
+    folder = Path(os.environ["LLAMA_CPP_SOURCE"]) / "models" / "templates"
+    return (folder / f"{name}.jinja").read_text()
+
+
+def turn(source, messages, **job):
+    return PLAIN.turn(
+        template=source, metadata=METADATA, messages=messages, **{"tools": TOOLS} | job
+    )
+
+
+def rendered(source, messages):
+    source = source.replace("'function') | tojson", "'function') | list | tojson")
+    job = {"template": source, "messages": messages, "tools": TOOLS, "add_generation_prompt": True}
+    text = reference(job | {"variables": {"enable_thinking": True}})
+    assert isinstance(text, str), text
+    return text
+
+
+def with_results(message):
+    for call in message["tool_calls"]:
+        call["type"] = "function"
+    return [message, *(say("tool", "Done.", tool_call_id=c["id"]) for c in message["tool_calls"])]
+
+
+def generated(name, source, calls):
+    """What the model writes for these calls, as Jinja2 renders the template."""
+    if SYNTAX_OF[name] in ["smollm", "generic"]:
+        opened = "Hm.\n</think>\n\n" if SYNTAX_OF[name] == "generic" else ""
+        return opened + PLAIN.calls(*calls, tools=TOOLS)
+    reply = message_with(calls) | {"reasoning_content": "Hm.", "thinking": "Hm."}
+    header, text = (
+        rendered(source, messages).split(ASK["content"])[1]
+        for messages in [[ASK], [ASK, *with_results(reply)]]
+    )
+    if text.startswith(header):
+        text = text.removeprefix(header)
+    else:
+        begin = min(
+            text.find(opener)
+            for opener in OPENERS + ["<｜tool"]
+            if opener in text[20:] and opener != "<｜"
+        )
+        text = ("Hm.\n</think>\n\n" if header.strip().endswith("<think>") else "") + text[begin:]
+    return text[: min(text.find(end) for end in ENDS if end in text)]
+
+
+@each_template
+def test_it_has_its_syntax_and_renders_as_in_jinja2(name, source):
+    reply = message_with(CALLS[:1])
+    reply["tool_calls"][0]["id"] = "functions.read:0" if SYNTAX_OF[name] == "kimi" else "call00000"
+    messages = [ASK, say("assistant", "Hello."), say("user", "And?"), *with_results(reply)]
+    answer = turn(source, messages)
+    assert answer["syntax"] == SYNTAX_OF[name]
+    if SYNTAX_OF[name] in ["smollm", "generic", "deepseek"]:  # to which we describe the tools
+        assert '"name":"read"' in answer["text"]
+    elif not name.startswith("meta-llama"):  # which get today's date
+        assert answer["text"] == rendered(source, messages)
+
+
+@each_template
+def test_a_reply_is_parsed_and_its_conversation_is_computed_once(name, source):
+    calls = CALLS[: 1 if SYNTAX_OF[name] in ["harmony", "llama"] else 2]
+    messages, text = [SYSTEM, ASK], generated(name, source, calls)
+    first = turn(source, messages, replies=[text])
+    [reply] = first["replies"]
+    [forced] = turn(source, messages, replies=[text], tool_choice="required")["replies"]
+    assert calls_of(reply) == calls and reply["content"] == "", text
+    assert reply["reasoning"].strip() == ("Hm." if "Hm." in text else "")
+    assert reply["is_accepted"] and forced["is_accepted"] and reply["tokens_agree"], text
+
+    known = first["tokens"] + reply["tokens"]
+    answer = say("assistant", "Yes.", reasoning_content=reply["reasoning"])
+    for sent, *following in [with_results(as_sent_back(reply)), [answer, say("user", "Done.")]]:
+        foreseen = turn(source, [*messages, sent], is_foreseen=True)["tokens"]
+        messages = [*messages, sent, *following]
+        prompt = turn(source, messages)
+        if sent is not answer and not REWRITERS.search(name):
+            assert prompt["tokens"][: len(known)] == known, (text, prompt["text"][-700:])
+        assert prompt["tokens"][: len(foreseen)] == foreseen
+        rest = prompt["text"][prompt["text"].rindex("Yes." if sent is answer else "3") :]
+        assert len(prompt["tokens"]) - len(foreseen) <= len(rest.encode())
+
+
+@each_template
+def test_no_text_of_a_user_or_a_tool_becomes_a_marker(name, source):
+    markers = [*ADDED, *MORE]
+
+    def specials(text):
+        call, result = with_results(message_with(CALLS[:1]))
+        messages = [say("system", text), say("user", text), call, result | {"content": text}]
+        spelled = [METADATA["tokenizer.ggml.tokens"][t] for t in turn(source, messages)["tokens"]]
+        return [token for token in spelled if token in markers]
+
+    assert specials(json.dumps(markers, ensure_ascii=False)) == specials("a")
