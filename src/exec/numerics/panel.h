@@ -128,6 +128,9 @@ typedef struct {
 
 /* From PANEL_WIDTH rows as the file holds them. */
 void panel_pack(weight_type type, const uint8_t *rows, size_t n_inputs, uint8_t *panel);
+/* And back, to the very same bytes of its first `n_rows`. */
+void panel_unpack(weight_type type, const uint8_t *panel, size_t n_inputs, size_t n_rows,
+                  uint8_t *rows);
 void panel_read_cell(weight_type type, const uint8_t *block, size_t output, panel_cell *cell);
 float panel_read_float(weight_type type, const uint8_t *panel, size_t input, size_t output);
 /* The weights of one output: an embedding's row. */

@@ -1,47 +1,7 @@
 /* panel_pack.c: rows in a file's encoding, repacked as a panel. It moves four bytes of four outputs
  * at a time, since every weight of a model passes through here at start-up, and a mapped one at
  * every use. */
-#include "exec/numerics/panel.h"
-
-#include <string.h>
-
-#include "exec/numerics/unroll.h"
-
-#define EACH_BYTE(byte) ((byte)*0x01010101u)
-#if defined(__clang__)
-#define SHUFFLE __builtin_shufflevector
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad){__VA_ARGS__})
-#endif
-
-enum { QUAD = 4, MAX_BLOCK_WORDS = 52 };
-
-/* A word of each of four outputs. */
-typedef uint32_t quad __attribute__((vector_size(4 * QUAD)));
-
-/* Byte offsets of the parts of a block in the file. */
-typedef struct {
-    size_t scale, minimum, sub_scales, high_bits, codes;
-} file_layout;
-
-static ALWAYS_INLINE file_layout layout_of(weight_type type) {
-    switch (type) {
-    case WEIGHT_Q4_1:
-        return (file_layout){.minimum = 2, .codes = 4};
-    case WEIGHT_Q5_0:
-        return (file_layout){.high_bits = 2, .codes = 6};
-    case WEIGHT_Q5_1:
-        return (file_layout){.minimum = 2, .high_bits = 4, .codes = 8};
-    case WEIGHT_Q4_K:
-        return (file_layout){.minimum = 2, .sub_scales = 4, .codes = 16};
-    case WEIGHT_Q5_K:
-        return (file_layout){.minimum = 2, .sub_scales = 4, .high_bits = 16, .codes = 48};
-    case WEIGHT_Q6_K:
-        return (file_layout){.high_bits = 128, .sub_scales = 192, .scale = 208};
-    default:
-        return (file_layout){.codes = 2};
-    }
-}
+#include "exec/numerics/panel_quads.h"
 
 /* Words [0, n_words) of four rows, each to a quad. The quads lie `stride_bytes` apart. */
 static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, size_t n_words,
@@ -49,21 +9,7 @@ static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes,
     UNROLL
     for (size_t next = 0; next < n_words; next += QUAD) {
         const size_t first = size_min(next, n_words - QUAD); /* the last four may overlap */
-        quad in[QUAD];
-        UNROLL
-        for (size_t i = 0; i < QUAD; i++) {
-            memcpy(&in[i], from + i * row_bytes + 4 * first, sizeof in[i]);
-        }
-        const quad pairs[QUAD] = {
-            SHUFFLE(in[0], in[1], 0, 4, 1, 5), SHUFFLE(in[2], in[3], 0, 4, 1, 5),
-            SHUFFLE(in[0], in[1], 2, 6, 3, 7), SHUFFLE(in[2], in[3], 2, 6, 3, 7)};
-        UNROLL
-        for (size_t w = 0; w < QUAD; w += 2) {
-            const quad even = SHUFFLE(pairs[w], pairs[w + 1], 0, 1, 4, 5);
-            const quad odd = SHUFFLE(pairs[w], pairs[w + 1], 2, 3, 6, 7);
-            memcpy(to + (first + w) * stride_bytes, &even, sizeof even);
-            memcpy(to + (first + w + 1) * stride_bytes, &odd, sizeof odd);
-        }
+        transpose_quads(from + 4 * first, row_bytes, to + first * stride_bytes, stride_bytes);
     }
 }
 
@@ -73,10 +19,6 @@ static ALWAYS_INLINE void copy_scales(const uint8_t *from, size_t row_bytes, siz
     for (size_t i = 0; i < QUAD; i++) {
         memcpy(to + i * scale_bytes, from + i * row_bytes, scale_bytes);
     }
-}
-
-static ALWAYS_INLINE quad field(quad word, size_t shift, uint32_t mask) {
-    return word >> shift & EACH_BYTE(mask);
 }
 
 /* `words` start at the block's first whole word, so a part's offset is rounded down to find it. */
