@@ -115,6 +115,7 @@ typedef struct {
      * A key that begins with a dot follows the architecture's name: ".rope.freq_base=float:1e6". */
     const char *overrides;
     bool fit_parallel; /* `fit` may lower `max_parallel`, to keep the model on the devices */
+    size_t expert_cache_bytes; /* of device memory, for the most used of the experts on the host */
 } ls_engine_options;
 
 /* Strings live as long as the engine. */

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "exec/cpu/cpu.h"
+#include "exec/ggml/expert_memory.h"
 #include "exec/ggml/gpu_executor.h"
 
 struct exec_select {
@@ -77,6 +78,7 @@ error_code exec_select_open(const ls_engine_options *options, placement_request 
         exec_select_close(s);
         return code;
     }
+    expert_cache_log(s->devices, request->prog, options->expert_cache_bytes, s->placed.places);
     *request = s->request;
     *out = s;
     return ERROR_NONE;

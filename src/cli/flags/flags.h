@@ -47,7 +47,7 @@ typedef struct {
     bool adaptive_depth;
 
     const char *devices, *tensor_split, *tensor_overrides, *rpc_servers, *split_mode;
-    int64_t gpu_layers, draft_gpu_layers, cpu_expert_layers, main_gpu;
+    int64_t gpu_layers, draft_gpu_layers, cpu_expert_layers, expert_cache_mib, main_gpu;
 
     const char *cache_type_k, *cache_type_v, *cache_dir, *slot_folder, *load_mode;
     int64_t max_checkpoints, cache_ram_mib, cache_dir_mib, fit_margin_mib;

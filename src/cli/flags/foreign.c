@@ -83,8 +83,9 @@ const foreign_flag foreign_flags[] = {
     {"-fitc, --fit-ctx", 1, "FIT_CTX", IGNORED("-c sets a context that fitting leaves alone")},
     {"--no-host, -kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, -bs, "
      "--backend-sampling", 0, "NO_HOST, KV_OFFLOAD, BACKEND_SAMPLING", IGNORED(OWN_PLACEMENT)},
-    {"--moe-cache-mib, --moe-cache-cpu-share, -ncffn, --n-cpu-ffn", 1,
-     "MOE_CACHE_MIB, MOE_CACHE_CPU_SHARE, N_CPU_FFN",
+    {"--moe-cache-cpu-share", 1, "MOE_CACHE_CPU_SHARE",
+     IGNORED("the CPU computes every miss, and the cache fills in the background")},
+    {"-ncffn, --n-cpu-ffn", 1, "N_CPU_FFN",
      IGNORED("-ngl, -ncmoe and -ot place the weights")},
     {"--spec-default, --spec-dflash-default", 0, IGNORED("drafting is on by default")},
     {"--spec-draft-cpu-moe, -cmoed, --cpu-moe-draft, --spec-draft-backend-sampling, "

@@ -231,6 +231,9 @@ const flag flag_table[] = {
      .help = "keep the experts of the first N layers in RAM, off the GPUs", ENV("N_CPU_MOE")},
     {"-cmoe, --cpu-moe", NULL, LOAD, FLAG_LAYERS, AT(cpu_expert_layers),
      .help = "keep all experts in RAM, off the GPUs", ENV("CPU_MOE")},
+    {"--moe-cache-mib", "N", LOAD, FLAG_INT, AT(expert_cache_mib), "0",
+     "GPU memory for the most used of the experts in RAM; 0: none", RANGE(0, MAX_MIB),
+     ENV("MOE_CACHE_MIB")},
     {"--rpc", "HOST:PORT,...", LOAD, FLAG_JOINED, AT(rpc_servers),
      .help = "also use the devices of machines that run 'lockstep worker'", ENV("RPC")},
 

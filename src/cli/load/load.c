@@ -196,6 +196,7 @@ static void set_placement_options(arena *mem, const flags *f, ls_engine_options 
     options->draft_gpu_layers = layer_count(f->draft_gpu_layers);
     options->cpu_expert_layers =
         f->cpu_expert_layers == FLAG_AUTO ? 0 : layer_count(f->cpu_expert_layers);
+    options->expert_cache_bytes = (size_t)f->expert_cache_mib * MIB;
     if (is_one_of(f->split_mode, "none")) {
         options->tensor_split = "1";
         for (int64_t i = 0; i < f->main_gpu && options->tensor_split != NULL; i++) {

@@ -12,11 +12,12 @@ typedef struct {
     float_rows outputs;
 } experts_job;
 
+/* SIZE_MAX for a negative index, which stands for an expert that a device computes. */
 static size_t chosen_expert(const workspace *ws, const experts_job *job, size_t choice) {
     const float_rows routes = workspace_view(ws, job->op->experts.route);
-    const size_t expert = (size_t)float_rows_at(routes, choice / job->n_used)[choice % job->n_used];
-    ASSERT(expert < op_expert_count(job->op));
-    return expert;
+    const float expert = float_rows_at(routes, choice / job->n_used)[choice % job->n_used];
+    ASSERT(expert < (float)op_expert_count(job->op));
+    return expert >= 0 ? (size_t)expert : SIZE_MAX;
 }
 
 /* A counting sort, which gives each choice its routed row and each expert its blocks. */
@@ -27,14 +28,18 @@ static void assign_routed_rows(workspace *ws, const experts_job *job) {
     memset(next_routed_rows, 0, n_experts * sizeof *next_routed_rows);
     for (size_t i = 0; i < n_choices; i++) {
         ws->routed_rows[i] = chosen_expert(ws, job, i);
-        next_routed_rows[ws->routed_rows[i]]++;
+        if (ws->routed_rows[i] != SIZE_MAX) {
+            next_routed_rows[ws->routed_rows[i]]++;
+        }
     }
     matmul_clear_blocks(ws);
     for (size_t expert = 0; expert < n_experts; expert++) {
         next_routed_rows[expert] = matmul_add_blocks(ws, expert, next_routed_rows[expert]);
     }
     for (size_t i = 0; i < n_choices; i++) {
-        ws->routed_rows[i] = next_routed_rows[ws->routed_rows[i]]++;
+        if (ws->routed_rows[i] != SIZE_MAX) {
+            ws->routed_rows[i] = next_routed_rows[ws->routed_rows[i]]++;
+        }
     }
 }
 
@@ -45,9 +50,12 @@ static void gather_task(void *context, size_t row, size_t thread) {
     const unsigned form_bits = matmul_form_bit(&job->weights->feed_forward.gate) |
                                matmul_form_bit(&job->weights->feed_forward.up);
     for (size_t rank = 0; rank < job->n_used; rank++) {
-        matmul_prepare_row(ws, form_bits, ws->routed_rows[row * job->n_used + rank],
-                           float_rows_at(workspace_view(ws, job->op->src), row),
-                           job->op->src.width);
+        const size_t routed_row = ws->routed_rows[row * job->n_used + rank];
+        if (routed_row != SIZE_MAX) {
+            matmul_prepare_row(ws, form_bits, routed_row,
+                               float_rows_at(workspace_view(ws, job->op->src), row),
+                               job->op->src.width);
+        }
     }
 }
 
@@ -57,11 +65,18 @@ static void mix_task(void *context, size_t row, size_t thread) {
     const workspace *ws = job->ws;
     const float *shares =
         float_rows_at(workspace_view(ws, route_weights(job->op->experts.route)), row);
+    float *sum = float_rows_at(workspace_view(ws, job->op->dst), row);
+    bool has_sum = job->op->accumulate;
     for (size_t rank = 0; rank < job->n_used; rank++) {
         const size_t routed_row = ws->routed_rows[row * job->n_used + rank];
-        ws->kernels->scale(float_rows_at(job->outputs, routed_row), shares[rank], NULL,
-                           rank > 0 || job->op->accumulate, job->op->dst.width,
-                           float_rows_at(workspace_view(ws, job->op->dst), row));
+        if (routed_row != SIZE_MAX) {
+            ws->kernels->scale(float_rows_at(job->outputs, routed_row), shares[rank], NULL, has_sum,
+                               job->op->dst.width, sum);
+            has_sum = true;
+        }
+    }
+    if (!has_sum) {
+        memset(sum, 0, job->op->dst.width * sizeof *sum);
     }
 }
 

@@ -1,9 +1,11 @@
-/* host_experts.c: gathers the chosen ops into a program of their own, with three buffers. */
+/* host_experts.c: gathers the chosen ops into a program of their own, with their routes. */
 #include "exec/cpu/host_experts.h"
 
 #include "base/mem.h"
 #include "exec/cpu/experts.h"
 #include "exec/cpu/instruction_sets.h"
+#include "exec/cpu/route.h"
+#include "exec/numerics/panel.h"
 
 enum { SRC, ROUTE, DST, LOGITS, BUFFER_COUNT };
 
@@ -39,7 +41,8 @@ static host_experts *gather(const program *prog, const bool *is_chosen) {
     for (size_t i = 0; i < prog->n_ops; i++) {
         if (is_chosen[i]) {
             op o = prog->ops[i];
-            ASSERT(o.kind == OP_EXPERTS);
+            ASSERT(o.kind == OP_EXPERTS && i > 0 && prog->ops[i - 1].kind == OP_ROUTE);
+            h->ops[h->prog.n_ops++] = prog->ops[i - 1]; /* it runs on its caller's arrays */
             o.src = take_operand(h, SRC, o.src);
             o.experts.route = take_operand(h, ROUTE, o.experts.route);
             o.dst = take_operand(h, DST, o.dst);
@@ -96,6 +99,29 @@ void host_experts_destroy(host_experts *h) {
     }
 }
 
+typedef struct {
+    const workspace *ws;
+    size_t op_index;
+    const float *scores;
+    float *route;
+} route_job;
+
+static void route_task(void *context, size_t row, size_t thread) {
+    const route_job *job = context;
+    const workspace *ws = job->ws;
+    const op *o = &ws->prog->ops[job->op_index];
+    route_row(ws->kernels, o, weights_of_op(ws->weights, job->op_index),
+              job->scores + row * o->src.width, ws->threads[thread].row,
+              job->route + row * o->dst.width);
+}
+
+void host_experts_route(host_experts *h, size_t op_index, size_t n_rows, const float *scores,
+                        float *route) {
+    route_job job = {&h->ws, h->own_index[op_index] - 1, scores, NULL};
+    job.route = route;
+    pool_run(h->ws.workers, n_rows, route_task, &job);
+}
+
 static void fill(const workspace *ws, operand o, const float *values) {
     for (size_t row = 0; row < ws->n_rows; row++) {
         memcpy(float_rows_at(workspace_view(ws, o), row), values + row * o.width,
@@ -113,5 +139,34 @@ void host_experts_run(host_experts *h, size_t op_index, size_t n_rows, const flo
     for (size_t row = 0; row < n_rows; row++) {
         memcpy(dst + row * o->dst.width, float_rows_at(workspace_view(&h->ws, o->dst), row),
                o->dst.width * sizeof *dst);
+    }
+}
+
+static void unpack_matrix(const matrix *m, expert_part what, uint8_t *rows) {
+    const size_t row_bytes = m->panel_bytes / PANEL_WIDTH;
+    const size_t end = m->n_panels * (what.part + 1) / what.n_parts;
+    for (size_t panel = m->n_panels * what.part / what.n_parts; panel < end; panel++) {
+        const size_t first = panel * PANEL_WIDTH;
+        const size_t n_rows = size_min(PANEL_WIDTH, m->n_outputs - first);
+        if (m->panels != NULL) {
+            panel_unpack(m->type, m->panels + (what.expert * m->n_panels + panel) * m->panel_bytes,
+                         m->n_inputs, n_rows, rows + first * row_bytes);
+        } else {
+            memcpy(rows + first * row_bytes,
+                   m->rows + (what.expert * m->expert_rows + first) * row_bytes,
+                   n_rows * row_bytes);
+        }
+    }
+}
+
+void host_experts_unpack(const host_experts *h, expert_part what, uint8_t *rows) {
+    const size_t index = h->own_index[what.op_index];
+    const op_info info = op_describe(&h->ops[index]);
+    for (size_t i = 0; i < MAX_OP_MATRICES; i++) { /* one tensor may hold gate and up */
+        const matrix *m = &weights_of_op(h->weights, index)->matrices[i];
+        if (info.matrices[i].weight == what.matrix) {
+            unpack_matrix(m, what, rows);
+            rows += m->n_outputs * (m->panel_bytes / PANEL_WIDTH);
+        }
     }
 }

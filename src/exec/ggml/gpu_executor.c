@@ -6,6 +6,7 @@
 
 #include "base/mem.h"
 #include "exec/cpu/host_experts.h"
+#include "exec/ggml/expert_memory.h"
 #include "exec/ggml/gpu_state.h"
 
 /* Raise it whenever the meaning or the layout of exported state changes. */
@@ -275,7 +276,7 @@ error_code gpu_executor_plan(const layout *l, const layout *target, size_t host,
     state_measure(&store, &sizes);
     sizes.state_bytes = load.state_bytes + (l->limits.checkpoint_bytes > 0 ? sizes.state_bytes : 0);
     sizes.weights_bytes += load.weights_bytes;
-    sizes.scratch_bytes += load.scratch_bytes + layout_transfer_bytes(l) +
+    sizes.scratch_bytes += load.scratch_bytes + layout_transfer_bytes(l) + expert_pinned_bytes(l) +
                            l->limits.max_step_logits * prog->logits.width * sizeof(float) +
                            driver_staging_bytes(mask_bytes);
     for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {

@@ -2,6 +2,7 @@
 #include "exec/ggml/layout.h"
 
 #include "base/mem.h"
+#include "exec/ggml/expert_memory.h"
 
 enum {
     MAX_SPARE_PAGES = 16,
@@ -266,7 +267,7 @@ static size_t buffer_bytes(const layout *l) {
 }
 
 device_load layout_measure(const layout *l, const layout *target, size_t device) {
-    device_load load = {0};
+    device_load load = {.weights_bytes = expert_cache_bytes(l->prog, l->places, device)};
     bool is_used = false;
     for (size_t i = 0; i < l->prog->n_ops; i++) {
         const op *o = &l->prog->ops[i];

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "exec/ggml/expert_memory.h"
 #include "exec/ggml/overrides.h"
 
 enum {
@@ -112,12 +113,6 @@ static size_t total_of(device_load load) {
     return load.weights_bytes + load.state_bytes + load.scratch_bytes;
 }
 
-static bool can_offload(const search *s, const op *o, size_t device) {
-    return s->d->devices[device].kind == DEVICE_GPU && !s->request->limits.no_mapping &&
-           model_file_can_map(o->experts.gate.weight) && model_file_can_map(o->experts.up.weight) &&
-           model_file_can_map(o->experts.down.weight);
-}
-
 static op_place place_op(const search *s, arrangement a, size_t index, size_t device) {
     const op *o = &s->target.prog->ops[index];
     const size_t layer = s->target.layer_of[index];
@@ -126,7 +121,8 @@ static op_place place_op(const search *s, arrangement a, size_t index, size_t de
     const bool stays = override != NO_OVERRIDE ? override == s->host : layer < a.n_native_layers;
     /* Two sets of spinning threads would fight, so a layer on the host keeps its experts. */
     if (o->kind == OP_EXPERTS && is_on_device && stays) {
-        return (op_place){(uint8_t)device, true, can_offload(s, o, device)};
+        return (op_place){(uint8_t)device, true,
+                          .may_offload = s->d->devices[device].kind == DEVICE_GPU};
     }
     return (op_place){
         .device = override != NO_OVERRIDE ? override : (uint8_t)(is_on_device ? device : s->host)};
@@ -220,6 +216,7 @@ static error_code measure(search *s, arrangement a, bool is_final, size_t *compa
     limits.max_sequences = a.max_sequences;
     layout *target = NULL;
     layout *companion = NULL;
+    expert_cache_share(s->d, r->prog, s->options->expert_cache_bytes, s->result.places);
     error_code code = layout_create(r->prog, &limits, s->result.places, NULL, &target, err);
     if (code == ERROR_NONE && r->companion != NULL) {
         limits = r->companion_limits(r->context, &limits);
@@ -306,6 +303,10 @@ static error_code grow_context(search *s, arrangement a, error_info *err) {
     return arrange(s, a, err);
 }
 
+static size_t cache_bytes_on(const search *s, size_t device) {
+    return expert_cache_bytes(s->target.prog, s->result.places, device);
+}
+
 /* Gives the host the experts of more and more layers, and then whole layers. */
 static error_code spill(search *s, arrangement a, error_info *err) {
     bool fits = false;
@@ -313,6 +314,8 @@ static error_code spill(search *s, arrangement a, error_info *err) {
     while (!fits && a.n_device_layers > 0) {
         if (a.n_native_layers < s->target.n_layers) {
             a.n_native_layers++;
+        } else if (cache_bytes_on(s, find_overfull(s)) > 0) {
+            break; /* a whole layer is worth more than any cache, so the user must choose */
         } else {
             a.n_device_layers--;
         }
@@ -323,6 +326,15 @@ static error_code spill(search *s, arrangement a, error_info *err) {
 
 static error_code refuse(const search *s, size_t device, error_info *err) {
     const device_load load = s->result.loads[device];
+    const size_t cache_bytes = cache_bytes_on(s, device);
+    if (cache_bytes > 0) {
+        const size_t rest_bytes = total_of(load) - cache_bytes;
+        return error_set(err, ERROR_MEMORY,
+                         "%s has no room for an expert cache of %zu MiB: the model needs %zu MiB "
+                         "there, and %zu MiB are free; lower --moe-cache-mib or -c",
+                         s->d->devices[device].name, size_div_up(cache_bytes, MIB),
+                         rest_bytes / MIB, s->d->devices[device].free_bytes / MIB);
+    }
     return error_set(err, ERROR_MEMORY,
                      "%s is too small: a context of %zu tokens needs %zu MiB there (weights %zu, "
                      "state %zu, buffers %zu), and %zu MiB are free; lower -c or -ngl, use "

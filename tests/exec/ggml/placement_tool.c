@@ -1,7 +1,8 @@
 /* placement_tool.c: `placement_tool MODEL [NAME VALUE]...` places a model on imagined devices, and
  * prints the result as JSON, or the error. The names are `free` (bytes; one more device each time),
- * `c`, `ngl`, `ncmoe`, `ts`, `ot`, `fit`, `margin`, `ub`, `np` and `most_np` (an automatic one),
- * `cuda` (as `free`), and `buffers`, which a device then measures in place of the estimate. */
+ * `c`, `ngl`, `ncmoe`, `cache`, `ts`, `ot`, `fit`, `margin`, `ub`, `np` and `most_np` (an automatic
+ * one), `cuda` (as `free`), and `buffers`, which a device then measures in place of the estimate.
+ */
 #include <stdlib.h>
 
 #include "exec/ggml/placement.h"
@@ -39,6 +40,7 @@ static void read_setting(str name, const char *text, driver *d, ls_engine_option
     o->context_tokens = str_is(name, "c") ? number : o->context_tokens;
     o->gpu_layers = str_is(name, "ngl") ? number : o->gpu_layers;
     o->cpu_expert_layers = str_is(name, "ncmoe") ? number : o->cpu_expert_layers;
+    o->expert_cache_bytes = str_is(name, "cache") ? number : o->expert_cache_bytes;
     o->fit_margin_bytes = str_is(name, "margin") ? number : o->fit_margin_bytes;
     o->fit = str_is(name, "fit") ? number != 0 : o->fit;
     o->tensor_split = str_is(name, "ts") ? text : o->tensor_split;

@@ -7,11 +7,15 @@
 
 enum { MAX_PIECES = 512 };
 
+/* Where in the handoff buffer a whole piece lies. */
+typedef enum { HOME_NONE, HOME_FIRST_HALF, HOME_SECOND_HALF, HOME_LASTING } piece_home;
+
 typedef struct {
     operand place;
     tensor *values;      /* [width, rows], or [group_width, groups, rows] */
     size_t width;        /* of `values`, which may be more than the place's */
     size_t first_column; /* of the place, in `values` */
+    piece_home home;
 } piece;
 
 typedef struct {
@@ -23,6 +27,7 @@ typedef struct {
     int64_t n_rows;
     piece pieces[MAX_PIECES];
     size_t n_pieces;
+    size_t half_bytes, lasting_bytes; /* of the handoff buffer, so far */
 } builder;
 
 static inline const op *builder_op(const builder *b) {
@@ -43,6 +48,23 @@ static inline tensor *builder_dense(const builder *b, tensor *x) {
 tensor *builder_input(builder *b, input_kind kind, size_t which, enum ggml_type type, int64_t width,
                       int64_t n_rows);
 tensor *builder_weight(const builder *b, const tensor_info *source); /* of the op; NULL for NULL */
+tensor *area_place(const area *a, size_t offset_bytes, tensor *t);
+/* Where the ops from `begin` on leave the device, or reach the host's experts. */
+size_t graph_segment_end(const builder *b, size_t begin, size_t device);
+void graph_open_segment(builder *b, size_t begin, size_t end, size_t device);
+void graph_build_on_device(builder *b, const op *o);
+
+/* handoff_nodes.c */
+/* Ends the segment before the current op, unless it is on that device. */
+void handoff_move_to(builder *b, size_t device);
+/* If the host's experts can start now, builds all ops that run beside them, and stops on the last.
+ */
+bool handoff_build_experts(builder *b);
+
+static inline bool operands_overlap(operand a, operand b) {
+    return a.buffer == b.buffer &&
+           size_max(a.offset, b.offset) < size_min(a.offset + a.width, b.offset + b.width);
+}
 
 /* pieces.c. Reading gives [width, rows] or [group_width, groups, rows], whose rows may lie apart.
  */
@@ -67,11 +89,18 @@ tensor *build_matmul(builder *b, const op *o);
 tensor *build_feed_forward(builder *b, const op *o);
 tensor *build_experts(builder *b, const op *o);
 
+typedef struct {
+    tensor *gate, *up, *down;
+    tensor *slots, *ids; /* I32 [n_used, rows]: where in those matrices, and which of the op's */
+    tensor *shares;      /* [1, n_used, rows] */
+} chosen_experts;
+
+tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c);
+
 /* route_nodes.c. A route is two pieces, of which the first may be I32. */
 void build_route(builder *b, const op *o);
 tensor *route_read_experts(builder *b, operand route); /* I32 [n_used, rows] */
 tensor *route_read_weights(builder *b, operand route); /* [1, n_used, rows] */
-tensor *route_read_floats(builder *b, operand route);  /* [2 * n_used, rows] */
 
 /* state_nodes.c: each builds the current op, and stores any result. */
 void build_attention(builder *b);

@@ -29,7 +29,7 @@ size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_r
     return n_nodes;
 }
 
-static tensor *place_in(const area *a, size_t offset_bytes, tensor *t) {
+tensor *area_place(const area *a, size_t offset_bytes, tensor *t) {
     if (a->buffer != NULL) {
         uint8_t *base = ggml_backend_buffer_get_base(a->buffer);
         ggml_backend_tensor_alloc(a->buffer, t, base + offset_bytes);
@@ -55,7 +55,7 @@ tensor *builder_input(builder *b, input_kind kind, size_t which, enum ggml_type 
     ASSERT(p->n_inputs < MAX_GRAPH_INPUTS);
     tensor *values = ggml_new_tensor_2d(b->ctx, type, width, n_rows);
     p->inputs[p->n_inputs++] = (graph_input){kind, which, device, p->input_bytes[device], values};
-    place_in(&b->net->inputs[device], p->input_bytes[device], values);
+    area_place(&b->net->inputs[device], p->input_bytes[device], values);
     p->input_bytes[device] += padded_bytes(values);
     return values;
 }
@@ -70,78 +70,26 @@ tensor *builder_weight(const builder *b, const tensor_info *source) {
     return NULL;
 }
 
-static bool runs_on_host(const builder *b, size_t index) {
-    return b->net->l->places[index].is_native &&
-           !(b->p->shape.offloads && b->net->offloads_experts &&
-             (size_t)b->n_rows == b->p->shape.n_rows);
-}
-
-/* For the ops from `begin` on that run on the same device, up to the host's next experts. */
-static void open_segment(builder *b, size_t begin, size_t device) {
+size_t graph_segment_end(const builder *b, size_t begin, size_t device) {
     const layout *l = b->net->l;
     const step_shape *shape = &b->p->shape;
     size_t end = begin;
     while (end < l->prog->passes[shape->pass].op_end && l->places[end].device == device &&
-           (shape->is_replay || !runs_on_host(b, end))) {
+           (shape->is_replay || !l->places[end].is_native)) {
         end++;
     }
-    const size_t n_nodes = graph_node_bound(b->net, begin, end, shape->n_recurrences);
+    return end;
+}
+
+void graph_open_segment(builder *b, size_t begin, size_t end, size_t device) {
+    const size_t n_nodes = graph_node_bound(b->net, begin, end, b->p->shape.n_recurrences);
     b->current = &b->p->segments[b->p->n_segments++];
-    *b->current = (segment){.graph = ggml_new_graph_custom(b->ctx, n_nodes, false),
-                            .device = device,
-                            .native_op = SIZE_MAX};
+    *b->current =
+        (segment){.graph = ggml_new_graph_custom(b->ctx, n_nodes, false), .device = device};
 }
 
-/* A place in the half that segment `writer` fills, on a device. */
-static tensor *in_handoff(const builder *b, const segment *writer, size_t device,
-                          size_t offset_bytes, size_t width) {
-    const area *handoff = &b->net->handoffs[device];
-    const size_t half = (size_t)(writer - b->p->segments) % 2;
-    return place_in(handoff, half * handoff->n_bytes + offset_bytes,
-                    ggml_new_tensor_2d(b->ctx, GGML_TYPE_F32, (int64_t)width, b->n_rows));
-}
-
-static handoff_place take_handoff(builder *b, segment *writer, size_t width) {
-    const handoff_place place = {writer->handoff_bytes, width * (size_t)b->n_rows * sizeof(float)};
-    writer->handoff_bytes += size_round_up(place.n_bytes, AREA_ALIGNMENT_BYTES);
-    b->p->max_handoff_bytes = size_max(b->p->max_handoff_bytes, writer->handoff_bytes);
-    return place;
-}
-
-static bool same_columns(operand a, operand b) {
-    return a.buffer == b.buffer && a.offset == b.offset && a.width == b.width;
-}
-
-/* Ends the segment before the current op. Its live pieces go in the handoff buffer, where the next
- * segment finds them on its own device. */
-static segment *end_segment(builder *b, size_t next_device) {
-    segment *ending = b->current;
-    const op *o = builder_op(b);
-    pieces_keep_live(b, b->index);
-    for (piece *p = b->pieces; p < b->pieces + b->n_pieces; p++) {
-        const handoff_place place = take_handoff(b, ending, p->width);
-        tensor *kept = in_handoff(b, ending, ending->device, place.offset_bytes, p->width);
-        builder_add(b, ggml_cpy(b->ctx, p->values, kept));
-        p->values = in_handoff(b, ending, next_device, place.offset_bytes, p->width);
-        if (o->kind == OP_EXPERTS) {
-            ending->src = same_columns(p->place, o->src) ? place : ending->src;
-            ending->route = same_columns(p->place, o->experts.route) ? place : ending->route;
-        }
-    }
-    return ending;
-}
-
-static void build_host_experts(builder *b) {
-    const op *o = builder_op(b);
-    const size_t device = b->current->device;
-    pieces_write(b, o->src, pieces_read(b, o->src));
-    pieces_write(b, o->experts.route, route_read_floats(b, o->experts.route));
-    segment *before = end_segment(b, device);
-    before->native_op = b->index;
-    before->n_native_rows = (size_t)b->n_rows;
-    before->result = take_handoff(b, before, o->dst.width);
-    open_segment(b, b->index + 1, device);
-    pieces_store(b, in_handoff(b, before, device, before->result.offset_bytes, o->dst.width));
+static void open_segment(builder *b, size_t begin, size_t device) {
+    graph_open_segment(b, begin, graph_segment_end(b, begin, device), device);
 }
 
 static void keep_outputs(builder *b) {
@@ -157,7 +105,7 @@ static void keep_outputs(builder *b) {
     b->n_rows = n_kept;
 }
 
-static void build_on_device(builder *b, const op *o) {
+void graph_build_on_device(builder *b, const op *o) {
     switch (o->kind) {
     case OP_EMBED:
         pieces_store(b, build_embed(b, o));
@@ -211,16 +159,10 @@ static void build_on_device(builder *b, const op *o) {
 }
 
 static void build_op(builder *b) {
-    const size_t device = b->net->l->places[b->index].device;
-    if (runs_on_host(b, b->index)) {
-        build_host_experts(b);
-        return;
+    if (!handoff_build_experts(b)) {
+        handoff_move_to(b, b->net->l->places[b->index].device);
+        graph_build_on_device(b, builder_op(b));
     }
-    if (device != b->current->device) {
-        end_segment(b, device);
-        open_segment(b, b->index, device);
-    }
-    build_on_device(b, builder_op(b));
 }
 
 static tensor *build_output(builder *b, operand o) {

@@ -196,7 +196,6 @@ static error_code assign_nodes(const network *net, const step_graphs *p, const s
         *is_reusable = false;
         return ERROR_NONE; /* the scheduler picks what a GPU takes over */
     }
-    *is_reusable &= !(p->shape.offloads && net->offloads_experts);
     for (int i = 0; i < ggml_graph_n_nodes(s->graph); i++) {
         tensor *node = ggml_graph_node(s->graph, i);
         TRY(check_operands(net, s, node, err));
@@ -306,45 +305,6 @@ error_code graph_cache_reserve(network *net, error_info *err) {
     return ERROR_NONE;
 }
 
-static tensor handoff_tensor(const network *net, const step_graphs *p, const segment *writer,
-                             size_t device, handoff_place place) {
-    const area *handoff = &net->handoffs[device];
-    uint8_t *base = ggml_backend_buffer_get_base(handoff->buffer);
-    const size_t half = (size_t)(writer - p->segments) % 2;
-    return backends_bytes(handoff->buffer, base + half * handoff->n_bytes + place.offset_bytes,
-                          place.n_bytes);
-}
-
-static void run_host_experts(const network *net, const step_graphs *p, const segment *s) {
-    ggml_backend_t backend = net->set->backends[s->device];
-    uint8_t *transfer_buffer = ggml_backend_buffer_get_base(net->transfer_buffer);
-    const handoff_place wanted[] = {s->src, s->route};
-    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
-        const tensor values = handoff_tensor(net, p, s, s->device, wanted[i]);
-        ggml_backend_tensor_get_async(backend, &values, transfer_buffer + wanted[i].offset_bytes, 0,
-                                      wanted[i].n_bytes);
-    }
-    ggml_backend_synchronize(backend);
-    float *result = (float *)(transfer_buffer + s->result.offset_bytes);
-    host_experts_run(net->experts, s->native_op, s->n_native_rows,
-                     (const float *)(transfer_buffer + s->src.offset_bytes),
-                     (const float *)(transfer_buffer + s->route.offset_bytes), result);
-    tensor values = handoff_tensor(net, p, s, s->device, s->result);
-    ggml_backend_tensor_set_async(backend, &values, result, 0, s->result.n_bytes);
-}
-
-static void hand_over(const network *net, const step_graphs *p, const segment *s) {
-    if (s->native_op != SIZE_MAX) {
-        run_host_experts(net, p, s);
-    } else if (s->handoff_bytes > 0) {
-        const handoff_place all = {0, s->handoff_bytes};
-        tensor from = handoff_tensor(net, p, s, s->device, all);
-        tensor to = handoff_tensor(net, p, s, s[1].device, all);
-        ggml_backend_tensor_copy_async(net->set->backends[s->device],
-                                       net->set->backends[s[1].device], &from, &to);
-    }
-}
-
 static error_code run_segments(const network *net, step_graphs *p, error_info *err) {
     const bool is_new = p->used_at == 0;
     bool is_reusable = true;
@@ -354,6 +314,7 @@ static error_code run_segments(const network *net, step_graphs *p, error_info *e
         if (ggml_graph_n_nodes(s->graph) > 0 && is_new) {
             TRY(give_addresses(net, p, s, &is_reusable, err));
         }
+        handoff_before(net, s);
         if (ggml_graph_n_nodes(s->graph) > 0 && !is_reusable) {
             status = ggml_backend_sched_graph_compute(net->graphs->scheduler, s->graph);
         } else if (ggml_graph_n_nodes(s->graph) > 0) {
@@ -364,7 +325,7 @@ static error_code run_segments(const network *net, step_graphs *p, error_info *e
             return error_set(err, ERROR_IO, "%s: %s", net->set->base.devices[s->device].name,
                              ggml_status_to_string(status));
         }
-        hand_over(net, p, s);
+        handoff_after(net, s, s + 1 < p->segments + p->n_segments ? s + 1 : NULL);
     }
     p->n_runs++;
     p->used_at = is_reusable ? net->graphs->now : 0;

@@ -4,7 +4,7 @@
  * the device's handoff buffer, and so do the experts that the host runs in between. All graphs
  * share one scratch buffer on each device, which is sized at load for the largest. */
 #pragma once
-#include "exec/ggml/plugin/network.h"
+#include "exec/ggml/plugin/handoff.h"
 
 /* Neighbouring rows of a step, which attend over the same cells. */
 typedef struct {
@@ -66,19 +66,6 @@ typedef struct {
     size_t device, offset_bytes;
     tensor *values;
 } graph_input;
-
-typedef struct {
-    size_t offset_bytes, n_bytes; /* in a half of the handoff buffer */
-} handoff_place;
-
-typedef struct {
-    struct ggml_cgraph *graph;
-    size_t device;
-    size_t handoff_bytes;
-    /* Experts that follow it on the host; or SIZE_MAX. */
-    size_t native_op, n_native_rows;
-    handoff_place src, route, result;
-} segment;
 
 enum { MAX_GRAPH_INPUTS = (12 + 6 * MAX_ATTENTION_GROUPS) * GPU_MAX_DEVICES };
 

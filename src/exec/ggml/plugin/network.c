@@ -2,6 +2,7 @@
 #include "exec/ggml/plugin/network.h"
 
 #include "base/log.h"
+#include "exec/ggml/expert_memory.h"
 #include "exec/ggml/plugin/graph_cache.h"
 #include "exec/ggml/plugin/transfers.h"
 
@@ -71,7 +72,10 @@ static error_code allocate_groups(network *net, error_info *err) {
             return backends_out_of_memory(
                 ggml_backend_buft_name(b->memory),
                 ggml_backend_alloc_ctx_tensors_from_buft_size(b->ctx, b->memory),
-                b->holds_weights ? "weights" : "the context", err);
+                b->holds_weights                  ? "weights"
+                : expert_filler_bytes(net->l) > 0 ? "the context and --moe-cache-mib"
+                                                  : "the context",
+                err);
         }
         if (b->holds_weights) {
             ggml_backend_buffer_set_usage(b->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);

@@ -18,9 +18,6 @@ typedef struct {
     op_tensor source;
     size_t device;
     tensor *loaded;
-    /* For experts that stay in the file, and are sent to a device for a large step. */
-    os_mapping mapping;
-    ggml_backend_buffer_t mapped_buffer;
 } weight;
 
 /* A table that the host looks rows up in. */
@@ -57,6 +54,8 @@ typedef struct {
 
 typedef struct graph_cache graph_cache;
 typedef struct transfers transfers;
+typedef struct handoff handoff;
+typedef struct expert_cache expert_cache;
 
 struct network {
     backend_set *set;
@@ -75,6 +74,8 @@ struct network {
     tensor *held_logits;   /* or NULL */
     host_experts *experts; /* or NULL */
     bool lacks_cell_lists; /* some device attends over ranges only */
+    expert_cache *cache;   /* of those; or NULL */
+    handoff *handoff;
     bool offloads_experts;
     bool offloads_layers; /* a GPU may take over the host's large products */
 

@@ -8,10 +8,6 @@ static size_t end_of(operand o) {
     return o.offset + o.width;
 }
 
-static bool overlap(operand a, operand b) {
-    return a.buffer == b.buffer && size_max(a.offset, b.offset) < size_min(end_of(a), end_of(b));
-}
-
 static tensor *as_rows(const builder *b, const piece *p) {
     if ((size_t)p->values->ne[0] == p->width && p->values->ne[1] == b->n_rows) {
         return p->values;
@@ -32,7 +28,7 @@ static tensor *columns_of(const builder *b, const piece *p, size_t begin, size_t
 
 static const piece *piece_at(const builder *b, size_t buffer, size_t column) {
     const piece *p = b->pieces;
-    for (; !overlap(p->place, (operand){buffer, column, 1}); p++) {
+    for (; !operands_overlap(p->place, (operand){buffer, column, 1}); p++) {
         ASSERT(p + 1 < b->pieces + b->n_pieces);
     }
     return p;
@@ -77,7 +73,7 @@ static void add_piece(builder *b, piece p) {
 void pieces_write(builder *b, operand o, tensor *values) {
     for (size_t i = b->n_pieces; i-- > 0;) {
         const piece old = b->pieces[i];
-        if (!overlap(old.place, o)) {
+        if (!operands_overlap(old.place, o)) {
             continue;
         }
         b->pieces[i] = b->pieces[--b->n_pieces];
@@ -88,7 +84,7 @@ void pieces_write(builder *b, operand o, tensor *values) {
             add_piece(b, part_of(old, end_of(o), end_of(old.place)));
         }
     }
-    add_piece(b, (piece){o, values, o.width, 0});
+    add_piece(b, (piece){o, values, o.width, 0, HOME_NONE});
 }
 
 void pieces_store(builder *b, tensor *values) {
@@ -110,11 +106,11 @@ static bool is_live(const builder *b, operand columns, size_t begin) {
     for (size_t i = begin; i < running->op_end && columns.width > 0; i++) {
         const op_info info = op_describe(&prog->ops[i]);
         for (size_t r = 0; r < MAX_OP_READS; r++) {
-            if (overlap(info.reads[r], columns)) {
+            if (operands_overlap(info.reads[r], columns)) {
                 return true;
             }
         }
-        if (overlap(info.writes, columns)) {
+        if (operands_overlap(info.writes, columns)) {
             const size_t end = end_of(columns);
             if (info.writes.offset > columns.offset && end_of(info.writes) < end) {
                 continue; /* both ends are left; count the middle too */
@@ -124,7 +120,7 @@ static bool is_live(const builder *b, operand columns, size_t begin) {
             columns.width = (keeps_head ? info.writes.offset : end) - columns.offset;
         }
     }
-    return overlap(columns, prog->logits) || overlap(columns, running->extra);
+    return operands_overlap(columns, prog->logits) || operands_overlap(columns, running->extra);
 }
 
 void pieces_keep_live(builder *b, size_t begin) {
@@ -133,7 +129,8 @@ void pieces_keep_live(builder *b, size_t begin) {
         const piece p = b->pieces[i];
         if (is_live(b, p.place, begin)) {
             tensor *values = columns_of(b, &p, p.place.offset, end_of(p.place));
-            b->pieces[n_kept++] = (piece){p.place, values, p.place.width, 0};
+            b->pieces[n_kept++] =
+                (piece){p.place, values, p.place.width, 0, values == p.values ? p.home : HOME_NONE};
         }
     }
     b->n_pieces = n_kept;

@@ -75,20 +75,11 @@ void build_route(builder *b, const op *o) {
 }
 
 /* The indices become floats where they pass from one segment to the next. */
-static tensor *read_experts_as(builder *b, operand route, enum ggml_type type) {
-    tensor *chosen = pieces_read(b, route_experts(route));
-    return chosen->type == type ? chosen : ggml_cast(b->ctx, chosen, type);
-}
-
 tensor *route_read_experts(builder *b, operand route) {
-    return read_experts_as(b, route, GGML_TYPE_I32);
+    tensor *chosen = pieces_read(b, route_experts(route));
+    return chosen->type == GGML_TYPE_I32 ? chosen : ggml_cast(b->ctx, chosen, GGML_TYPE_I32);
 }
 
 tensor *route_read_weights(builder *b, operand route) {
     return pieces_read_groups(b, route_weights(route), 1);
-}
-
-tensor *route_read_floats(builder *b, operand route) {
-    return ggml_concat(b->ctx, read_experts_as(b, route, GGML_TYPE_F32),
-                       pieces_read(b, route_weights(route)), 0);
 }

@@ -3,9 +3,10 @@
 #include <stdatomic.h>
 
 #include "base/log.h"
-#include "exec/ggml/plugin/network.h"
+#include "exec/ggml/plugin/expert_cache.h"
+#include "exec/ggml/plugin/handoff.h"
 
-enum { READ_BYTES = 1 << 20, PROBE_ROWS = 512, MAPPING_ALIGNMENT = 32 };
+enum { READ_BYTES = 1 << 20, UPLOAD_BYTES = 32 << 20, PROBE_ROWS = 512 };
 
 static tensor *new_weight(ggml_context *ctx, op_tensor source) {
     const size_t *dims = source.tensor->dims;
@@ -56,7 +57,7 @@ static tensor *find_weight(const network *net, op_tensor source, size_t device) 
     for (; net != NULL; net = net->target) {
         for (const weight *w = net->weights; w < net->weights + net->n_weights; w++) {
             if (w->source.tensor == source.tensor && w->source.is_matrix == source.is_matrix &&
-                w->device == device && w->mapped_buffer == NULL) {
+                w->device == device) {
                 return w->loaded;
             }
         }
@@ -73,32 +74,6 @@ static tensor *declare_weight(network *net, op_tensor source, size_t device, con
     *w = (weight){.source = source, .device = device};
     return w->loaded =
                new_weight(network_group(net, memory_for(net, device, source, o), true), source);
-}
-
-/* Leaves `*out` NULL if ggml cannot use the tensor where it lies. */
-static error_code map_weight(network *net, op_tensor source, tensor **out, error_info *err) {
-    weight *w = &net->weights[net->n_weights];
-    *w = (weight){.source = source};
-    TRY(model_file_map(source.tensor, &w->mapping, err));
-    if ((uintptr_t)w->mapping.bytes % MAPPING_ALIGNMENT != 0) {
-        os_unmap(w->mapping);
-        return ERROR_NONE;
-    }
-    net->n_weights++;
-    void *bytes = (void *)w->mapping.bytes;
-    w->mapped_buffer = ggml_backend_cpu_buffer_from_ptr(bytes, w->mapping.n_bytes);
-    ggml_backend_buffer_set_usage(w->mapped_buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    tensor *t = arena_alloc(net->mem, 1, sizeof *t);
-    if (t == NULL) {
-        return error_memory(err);
-    }
-    ggml_context *ctx =
-        ggml_init((struct ggml_init_params){.mem_size = ggml_tensor_overhead(), .no_alloc = true});
-    *t = *new_weight(ctx, source);
-    ggml_free(ctx);
-    ggml_backend_tensor_alloc(w->mapped_buffer, t, bytes);
-    *out = t;
-    return ERROR_NONE;
 }
 
 static const lookup_table *find_table(const network *net, const tensor_info *source) {
@@ -146,14 +121,14 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     const op_place place = l->places[index];
     op_parts *parts = &net->parts[index];
     op_tensor sources[MAX_OP_TENSORS];
-    const size_t n_sources = place.is_native && !net->offloads_experts ? 0 : op_tensors(o, sources);
-    for (size_t i = 0; i < n_sources; i++) {
-        if (place.is_native && sources[i].is_matrix) {
-            TRY(map_weight(net, sources[i], &parts->tensors[i], err));
-            net->offloads_experts &= parts->tensors[i] != NULL;
-        } else {
+    const bool may_run_here = !place.is_native || net->offloads_experts || place.n_cache_slots > 0;
+    for (size_t i = 0, n = may_run_here ? op_tensors(o, sources) : 0; i < n; i++) {
+        if (!place.is_native || !sources[i].is_matrix) {
             parts->tensors[i] = declare_weight(net, sources[i], place.device, o);
         }
+    }
+    if (place.n_cache_slots > 0) {
+        TRY(expert_cache_declare(net, index, err));
     }
     if (o->kind == OP_EMBED) {
         TRY(open_table(net, o->embed.tokens, &parts->tokens, err));
@@ -171,17 +146,15 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     return ERROR_NONE;
 }
 
-/* Sending experts pays only while the system can keep the file's copy in memory beside ours. */
 static bool may_offload_experts(const layout *l) {
-    size_t n_bytes = 0;
+    bool has_any = false;
     for (size_t i = 0; i < l->prog->n_ops; i++) {
         if (l->places[i].is_native && !l->places[i].may_offload) {
             return false;
         }
-        n_bytes += l->places[i].is_native ? op_weights_bytes(&l->prog->ops[i]) : 0;
+        has_any |= l->places[i].is_native;
     }
-    const size_t resident_bytes = l->limits.resident_bytes > 0 ? l->limits.resident_bytes : n_bytes;
-    return n_bytes > 0 && n_bytes + resident_bytes <= os_available_memory_bytes();
+    return has_any;
 }
 
 error_code weights_declare(network *net, error_info *err) {
@@ -201,6 +174,7 @@ error_code weights_declare(network *net, error_info *err) {
 typedef struct {
     const tensor_info *source;
     uint8_t *out;
+    size_t first_row, n_rows;
     size_t row_bytes, task_rows;
     atomic_int code; /* the first failure's, whose thread then writes `err` */
     error_info *err;
@@ -210,24 +184,63 @@ static void read_task(void *context, size_t task, size_t thread) {
     (void)thread;
     read_job *job = context;
     const size_t begin = task * job->task_rows;
-    const size_t end = size_min(begin + job->task_rows, tensor_row_count(job->source));
+    const size_t end = size_min(begin + job->task_rows, job->n_rows);
     error_info err;
     int none = ERROR_NONE;
     const error_code code =
-        model_file_read_rows(job->source, begin, end, job->out + begin * job->row_bytes, &err);
+        model_file_read_rows(job->source, job->first_row + begin, job->first_row + end,
+                             job->out + begin * job->row_bytes, &err);
     if (code != ERROR_NONE && atomic_compare_exchange_strong(&job->code, &none, (int)code)) {
         *job->err = err;
     }
 }
 
-static error_code read_whole(const network *net, const tensor_info *source, void *out,
-                             error_info *err) {
-    read_job job = {.source = source, .out = out, .err = err};
+static error_code read_rows(const network *net, const tensor_info *source, size_t first_row,
+                            size_t n_rows, void *out, error_info *err) {
+    read_job job = {source, out, first_row, n_rows, .err = err};
     job.row_bytes = weight_row_bytes(source->type, source->dims[0]);
     job.task_rows = size_div_up(READ_BYTES, job.row_bytes);
-    pool_run(net->set->workers, size_div_up(tensor_row_count(source), job.task_rows), read_task,
-             &job);
+    pool_run(net->set->workers, size_div_up(n_rows, job.task_rows), read_task, &job);
     return (error_code)atomic_load(&job.code);
+}
+
+static error_code read_whole(const network *net, const tensor_info *source, void *out,
+                             error_info *err) {
+    return read_rows(net, source, 0, tensor_row_count(source), out, err);
+}
+
+static bool is_streamed(const network *net, const weight *w) {
+    return w->source.is_matrix && w->loaded->nb[1] <= UPLOAD_BYTES &&
+           uploader_overlaps(net->set, w->device);
+}
+
+static error_code stream_weight(const network *net, const weight *w, uploader *u, error_info *err) {
+    const size_t row_bytes = w->loaded->nb[1];
+    const size_t n_all = tensor_row_count(w->source.tensor);
+    for (size_t row = 0, n_rows = 0; row < n_all; row += n_rows) {
+        n_rows = n_all - row;
+        uint8_t *bytes = uploader_take(u, row_bytes, &n_rows);
+        TRY(read_rows(net, w->source.tensor, row, n_rows, bytes, err));
+        ggml_backend_tensor_set_async(u->backend, w->loaded, bytes, row * row_bytes,
+                                      n_rows * row_bytes);
+    }
+    return ERROR_NONE;
+}
+
+/* One part crosses the bus while the next is read. */
+static error_code stream_weights(const network *net, size_t device, error_info *err) {
+    uploader u = {0};
+    error_code code = ERROR_NONE;
+    for (size_t i = 0; code == ERROR_NONE && i < net->n_weights; i++) {
+        const weight *w = &net->weights[i];
+        if (w->device == device && is_streamed(net, w)) {
+            code =
+                u.staging == NULL ? uploader_open(net->set, device, UPLOAD_BYTES, &u, err) : code;
+            code = code == ERROR_NONE ? stream_weight(net, w, &u, err) : code;
+        }
+    }
+    uploader_close(&u);
+    return code;
 }
 
 /* `staging` has room for the tensor, and for as much again unless it is a matrix. */
@@ -262,8 +275,11 @@ static void load_constant(const network *net, const op *o, tensor *constant, flo
 }
 
 static error_code load_tensors(const network *net, uint8_t *staging, error_info *err) {
+    for (size_t device = 0; device < net->set->base.n_devices; device++) {
+        TRY(stream_weights(net, device, err));
+    }
     for (const weight *w = net->weights; w < net->weights + net->n_weights; w++) {
-        if (w->loaded != NULL) {
+        if (!is_streamed(net, w)) {
             TRY(load_weight(net, w, staging, err));
         }
     }
@@ -292,21 +308,6 @@ static error_code load_tables(network *net, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code load_experts(network *net, error_info *err) {
-    const layout *l = net->l;
-    bool *is_native = arena_alloc(net->mem, l->prog->n_ops, sizeof *is_native);
-    if (is_native == NULL) {
-        return error_memory(err);
-    }
-    bool has_any = false;
-    for (size_t i = 0; i < l->prog->n_ops; i++) {
-        has_any |= is_native[i] = l->places[i].is_native;
-    }
-    return has_any ? host_experts_create(l->prog, is_native, &l->limits, net->set->workers,
-                                         &net->experts, err)
-                   : ERROR_NONE;
-}
-
 error_code weights_load(network *net, error_info *err) {
     size_t n_bytes = sizeof(float) << 2 * MAX_ROTATION_ORDER_LOG;
     for (const weight *w = net->weights; w < net->weights + net->n_weights; w++) {
@@ -320,15 +321,11 @@ error_code weights_load(network *net, error_info *err) {
     os_pages_release(staging, n_bytes);
     TRY(code);
     TRY(load_tables(net, err));
-    return load_experts(net, err);
+    return handoff_start(net, err);
 }
 
 void weights_release(network *net) {
-    host_experts_destroy(net->experts);
-    for (size_t i = 0; i < net->n_weights; i++) {
-        ggml_backend_buffer_free(net->weights[i].mapped_buffer);
-        os_unmap(net->weights[i].mapping);
-    }
+    handoff_stop(net);
     for (size_t i = 0; i < net->n_tables; i++) {
         const os_mapping mapping = net->tables[i].mapping;
         if (net->tables[i].is_mapped) {

@@ -1,0 +1,117 @@
+/* expert_upload.c: sends a device the experts that a large step uses. The workers unpack some into
+ * pinned memory while those before them cross the bus, and cached ones are copied on the device. */
+#include "exec/ggml/plugin/expert_cache.h"
+#include "exec/ggml/plugin/handoff.h"
+
+enum { BATCH_BYTES = 32 * MIB, TASKS_PER_EXPERT = 8 };
+
+typedef struct {
+    const network *net;
+    uploader *u;
+    size_t op_index;
+    const tensor_info *source;
+    tensor *matrix, *slots;
+    const int32_t *batch; /* of experts */
+    uint8_t *room;
+} matrix_upload;
+
+static void unpack_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const matrix_upload *m = context;
+    const size_t index = task / TASKS_PER_EXPERT;
+    const expert_part part = {m->op_index, m->source, (size_t)m->batch[index],
+                              task % TASKS_PER_EXPERT, TASKS_PER_EXPERT};
+    host_experts_unpack(m->net->experts, part, m->room + index * m->matrix->nb[2]);
+}
+
+/* Neighbours go as one copy. */
+static void send_batch(matrix_upload *m, size_t n_experts) {
+    const size_t n_bytes = m->matrix->nb[2];
+    pool_run(m->net->set->workers, n_experts * TASKS_PER_EXPERT, unpack_task, m);
+    for (size_t first = 0, end = 1; end <= n_experts; end++) {
+        if (end == n_experts || m->batch[end] != m->batch[end - 1] + 1) {
+            ggml_backend_tensor_set_async(m->u->backend, m->matrix, m->room + first * n_bytes,
+                                          (size_t)m->batch[first] * n_bytes,
+                                          (end - first) * n_bytes);
+            first = end;
+        }
+    }
+}
+
+static void send_all(matrix_upload *m, const int32_t *experts, size_t n_experts) {
+    const size_t n_bytes = m->matrix->nb[2];
+    for (size_t first = 0, n = 0; first < n_experts; first += n) {
+        n = size_min(n_experts - first, size_div_up(BATCH_BYTES, n_bytes));
+        m->room = uploader_take(m->u, n_bytes, &n);
+        m->batch = experts + first;
+        send_batch(m, n);
+    }
+}
+
+static tensor expert_in(const tensor *matrix, size_t index) {
+    tensor one = *matrix;
+    one.ne[2] = 1;
+    one.nb[3] = one.nb[2];
+    one.data = (uint8_t *)matrix->data + index * matrix->nb[2];
+    return one;
+}
+
+static void copy_cached(const matrix_upload *m, size_t expert, size_t slot) {
+    tensor from = expert_in(m->slots, slot);
+    tensor to = expert_in(m->matrix, expert);
+    ggml_backend_tensor_copy_async(m->u->backend, m->u->backend, &from, &to);
+}
+
+/* Some kernels read past a row's end, and multiply that by zero. So it must be finite. */
+static void clear_start(const matrix_upload *m, size_t expert) {
+    const size_t padded_bytes = ggml_backend_buffer_get_alloc_size(m->matrix->buffer, m->matrix);
+    const size_t n_bytes = size_min(padded_bytes - ggml_nbytes(m->matrix), m->matrix->nb[2]);
+    if (n_bytes > 0) {
+        size_t n_items = 1;
+        uint8_t *zeros = memset(uploader_take(m->u, n_bytes, &n_items), 0, n_bytes);
+        ggml_backend_tensor_set_async(m->u->backend, m->matrix, zeros, expert * m->matrix->nb[2],
+                                      n_bytes);
+    }
+}
+
+/* `experts` is first a flag for each expert, and then the list of those that cross the bus. */
+static void upload_matrix(matrix_upload *m, const int32_t *ids, size_t n_ids, int32_t *experts) {
+    const size_t n_all = (size_t)m->matrix->ne[2];
+    memset(experts, 0, n_all * sizeof *experts);
+    for (size_t i = 0; i < n_ids; i++) {
+        experts[ids[i]] = true;
+    }
+    size_t n_sent = 0;
+    bool follows_used = false;
+    for (size_t expert = 0; expert < n_all; expert++) {
+        const bool is_used = experts[expert];
+        const int32_t slot = expert_cache_slot(m->net->cache, m->op_index, expert);
+        if (is_used && slot != NO_SLOT) {
+            copy_cached(m, expert, (size_t)slot);
+        } else if (is_used) {
+            experts[n_sent++] = (int32_t)expert;
+        } else if (follows_used) {
+            clear_start(m, expert);
+        }
+        follows_used = is_used;
+    }
+    send_all(m, experts, n_sent);
+}
+
+void experts_upload(const network *net, const segment *s, const int32_t *ids, uploader *u,
+                    int32_t *scratch) {
+    const experts_call *call = &s->experts;
+    op_tensor sources[MAX_OP_TENSORS];
+    const size_t n_sources = op_tensors(&net->l->prog->ops[call->op_index], sources);
+    for (size_t i = 0; i < n_sources; i++) {
+        if (sources[i].is_matrix) {
+            matrix_upload m = {net,
+                               u,
+                               call->op_index,
+                               sources[i].tensor,
+                               call->matrices[i],
+                               .slots = net->parts[call->op_index].tensors[i]};
+            upload_matrix(&m, ids, call->ids.n_bytes / sizeof *ids, scratch);
+        }
+    }
+}

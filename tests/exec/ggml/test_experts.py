@@ -1,0 +1,85 @@
+"""Experts in host memory, and their cache on a device."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+from support.devices import FLOAT_TOLERANCE, ROUNDED_TOLERANCE, WIDE
+from support.model_tools import run
+from support.places import tool
+from support.server import Server
+from support.tiny_models import tiny_model
+
+# The tiny qwen3next has 3 layers of 6 experts, of which a row uses 3.
+EXPERT_BYTES = 3 * 64 * 32 * 4
+AMPLE = 1 << 40
+TALLY = re.compile(r"expert cache: (\d+) hits \S+, (\d+) misses, (\d+) fills, (\d+) evictions")
+
+
+def twin(env, kind, quant, cache_bytes):
+    """The tool's report, and the cache's hits, misses, fills and evictions."""
+    env = env | {"TEST_EXPERT_LAYERS": "99", "TEST_EXPERT_CACHE_BYTES": str(cache_bytes)}
+    command = [tool("twin_tool"), tiny_model(kind), quant, "f16", "f16", "40"]
+    env = os.environ | env | {"TEST_VERBOSE": "1"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-3000:]
+    tallies = TALLY.findall(result.stderr)
+    return json.loads(result.stdout), [int(count) for count in tallies[-1]] if tallies else None
+
+
+@pytest.mark.parametrize(
+    ("kind", "quant", "cache_bytes"),
+    [
+        ("qwen3next", "-", 300_000),
+        pytest.param("gptoss", "-", 600_000, marks=pytest.mark.heavy),  # biases
+        pytest.param("gemma4moe", "-", 300_000, marks=pytest.mark.heavy),  # gate and up as one
+        pytest.param("qwen3moe", "Q8_0", 70_000, marks=WIDE),
+    ],
+)
+def test_hits_misses_and_evictions_keep_the_results(device, kind, quant, cache_bytes):
+    report, tally = twin(device.env, kind, quant, cache_bytes)
+    assert report["ninth_decile"] < (FLOAT_TOLERANCE if quant == "-" else ROUNDED_TOLERANCE)
+    assert min(tally) > 0
+
+
+def place(free_bytes, **settings):
+    arguments = [part for pair in (settings | {"c": 1024}).items() for part in pair]
+    command = [tool("placement_tool"), tiny_model("qwen3next"), "free", free_bytes, *arguments]
+    return json.loads(run(*command).stdout)
+
+
+def test_the_cache_counts_in_the_fit():
+    def load(**settings):
+        return place(AMPLE, **settings)["loads"][0]
+
+    dense = load(ncmoe=99)
+    assert load(ncmoe=99, cache=10 * EXPERT_BYTES + 99) == dense + 10 * EXPERT_BYTES
+    assert load(ncmoe=99, cache=AMPLE) == dense + (18 + 3) * EXPERT_BYTES
+    assert load(cache=AMPLE) == load()
+
+    asked = 7 * EXPERT_BYTES
+    spilled = place(load() - 1, cache=asked)
+    assert spilled["blk.1.ffn_down_exps.weight"] == "native" and spilled["loads"][0] < load()
+    message = place(dense + asked - 1, cache=asked)["error"]
+    assert "GPU0 has no room for an expert cache" in message and "--moe-cache-mib" in message
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["-ngl", "0"], "--moe-cache-mib has no effect, since the CPU runs the model"),
+        (["-dev", "CPU"], "has no effect, since no layer on a device has experts in host memory"),
+        (["-dev", "CPU", "--cpu-moe"], "CPU caches 18 of the 18 experts of 3 layers"),
+    ],
+)
+def test_the_flag_says_what_it_did(plugin, args, message):
+    model = tiny_model("qwen3next")
+    with Server(
+        "-m", model, "-t", "1", "-c", "256", "--moe-cache-mib", "1", *args, env=plugin
+    ) as server:
+        server.post("/completion", prompt=[5, 6, 7], n_predict=8, ignore_eos=True)
+        server.stop()
+        assert message in server.log()
+        assert bool(TALLY.search(server.log())) == ("--cpu-moe" in args)
