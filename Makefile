@@ -21,7 +21,7 @@ FUZZ_TARGETS ?=
 GGML ?=
 export GGML
 
-.PHONY: all gpu test-gpu run install package test test-quick simulate soak fuzz lint format clean
+.PHONY: all gpu test-gpu test-cuda run install package test test-quick simulate soak fuzz lint format clean
 
 all:
 	@scripts/packages.sh check build
@@ -53,6 +53,10 @@ test-quick:
 test-gpu:
 	@scripts/packages.sh check build
 	@scripts/gpu.sh test
+
+test-cuda:
+	@scripts/packages.sh check build
+	@scripts/test_cuda.sh $(ARGS)
 
 simulate:
 	@scripts/packages.sh install test

@@ -83,13 +83,14 @@ def add_setting(writer: gguf.GGUFWriter, key: str, setting: Setting) -> None:
         writer.add_uint32(key, setting)
 
 
-def write_model(
+def write_header(
     shape: Shape,
+    tensors: list[Tensor],
     path: Path,
-    add_tokens: Callable[[gguf.GGUFWriter, int], object] = add_vocabulary,
-) -> None:
-    unfinished = path.with_suffix(".part")
-    writer = gguf.GGUFWriter(unfinished, shape.architecture)
+    add_tokens: Callable[[gguf.GGUFWriter, int], object],
+) -> gguf.GGUFWriter:
+    """All that comes before the tensors' values."""
+    writer = gguf.GGUFWriter(path, shape.architecture)
     writer.add_file_type(shape.recipe)
     writer.add_block_count(len(shape.layers))
     writer.add_context_length(131072)
@@ -100,12 +101,22 @@ def write_model(
     for key, setting in shape.settings.items():
         add_setting(writer, f"{shape.architecture}.{key}", setting)
     add_tokens(writer, shape.n_vocab)
-    tensors = tensors_of(shape)
     for t in tensors:
         writer.add_tensor_info(t.name, t.dims, np.dtype(np.float32), t.n_bytes, t.kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
+    return writer
+
+
+def write_model(
+    shape: Shape,
+    path: Path,
+    add_tokens: Callable[[gguf.GGUFWriter, int], object] = add_vocabulary,
+) -> None:
+    unfinished = path.with_suffix(".part")
+    tensors = tensors_of(shape)
+    writer = write_header(shape, tensors, unfinished, add_tokens)
     rng = np.random.default_rng(0)
     for tensor in tensors:
         writer.write_tensor_data(random_values(rng, shape, tensor))

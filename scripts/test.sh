@@ -73,7 +73,7 @@ no_reports() { ! find "$LOGS" -name '*-report.*' -exec head -v -n 40 {} + | grep
 for_each() { { chosen "$1" || true; } | xargs -r "${@:2}"; }
 # tidy GREP_FLAG: the plug-in's files (-e), which need ggml's headers, or all others (-v).
 tidy() {
-    configure release && { chosen '*.c' | grep "$1" '^src/exec/ggml/plugin/' || true; } |
+    configure release && { chosen '*.c' | grep -v '^tests/card/' | grep "$1" '^src/exec/ggml/plugin/' || true; } |
         xargs -r -P "$JOBS" -n 4 clang-tidy -p build --quiet
 }
 type_check() { { chosen '*.py' | grep -v '^tests/' || true; } | xargs -r "$TEST_VENV/bin/mypy"; }

@@ -3,6 +3,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/tests/card/") # libraries of their own
 set(programs ${sources})
 set(support ${sources})
 list(FILTER programs INCLUDE REGEX "/(test_[^/]*|[^/]*_tool)\\.c$")
@@ -17,6 +18,8 @@ foreach(source ${programs})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+add_subdirectory(card)
 
 # Its 512-bit vectors are passed without AVX-512, but never cross the file's edge.
 set_source_files_properties(exec/cpu/emulated_avx512.c PROPERTIES COMPILE_OPTIONS -Wno-psabi)
