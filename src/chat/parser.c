@@ -89,6 +89,7 @@ error_code chat_parser_create(const chat_turn *turn, chat_parser **out, error_in
         chat_parser_destroy(p);
         return code;
     }
+    p->is_to_user = p->spec->place == REPLY_IN_TEXT && syntax_has_headers(p->syntax);
     const char *opener = p->syntax->parser.openers[0];
     if (opener != NULL) {
         p->imitated_opener = arena_printf(p->mem, "%c" SPELLING_BREAK "%s", opener[0], opener + 1);

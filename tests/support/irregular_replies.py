@@ -50,7 +50,7 @@ def spelled(family, *calls):
 
 def text_cases(family):
     example, call = spelled(family, REMOVE), spelled(family, LS)
-    if family.syntax == "atem":  # whose calls are such in any message
+    if family.syntax == "atem":  # whose tags are no tokens
         example = example.split("<|message|>")[1]
     unknown = example.replace("command", "other")  # which a grammar would refuse
     texts = {
@@ -72,6 +72,8 @@ def text_cases(family):
         "tag": "The parser looks for `<function=bash>` in the text, or <function=bash> alone.",
         "reasoning markers": "Use `<|channel>thought`, `<channel|>`, `<|end|>` or `<think>` so.",
     }
+    if family.syntax == "atem":
+        texts["to the user"] = f"A call looks so:\n{example}\nor {unknown}"
     for name, text in texts.items():
         yield Case(name, family.answer(text), text)
     if family.syntax not in ["llama", "atem", "nemotron"]:  # whose calls need no token

@@ -10,7 +10,7 @@
 enum { MAX_FINAL_SPACE_BYTES = 64 };
 
 static void add_openers(const chat_parser *p, marker_list *markers) {
-    if (value_count(p->spec->tools) > 0) {
+    if (value_count(p->spec->tools) > 0 && !p->is_to_user) {
         marker_list_add(markers, p->syntax->parser.openers, SYNTAX_MAX_SPELLINGS);
         marker_list_add(markers, p->syntax->parser.bare_openers, SYNTAX_MAX_SPELLINGS);
     }

@@ -64,7 +64,8 @@ struct chat_parser {
     bool is_reasoning;
     bool has_reasoned;
     bool is_after_call;
-    strbuf header; /* of a message */
+    strbuf header;   /* of a message */
+    bool is_to_user; /* it says so, and so the message holds no call */
     bool has_header_brace;
     markdown_code code;
     bool has_fenced_text; /* the open fence has more than its first line */

@@ -4,7 +4,8 @@
  *
  * Reasoning goes to `self`, and an answer to `user`. A message to a tool holds
  * <atem:function_calls><atem:invoke name="NAME"><atem:parameter name="KEY">VALUE and their closing
- * tags, which alone make the call. Muse Glimmer's template drops the text before one. */
+ * tags. They are no tokens, so in a message to the user they are text. Muse Glimmer's template
+ * drops the text before one. */
 #include "chat/parse/input.h"
 #include "chat/parse/output.h"
 #include "chat/parse/prose.h"
@@ -37,14 +38,15 @@ static const tag_syntax TAGS = {
 };
 
 /* The last recipient counts, since a model may begin its header anew. `rest` is what follows it. */
-static bool is_to_self(str header, str *rest) {
+static str recipient_in(str header, str *rest) {
     const size_t at = str_find_last(header, STR("to="));
-    size_t end = at != SIZE_MAX ? at : header.len;
+    const size_t begin = at != SIZE_MAX ? at + strlen("to=") : header.len;
+    size_t end = begin;
     while (end < header.len && header.ptr[end] != ' ' && header.ptr[end] != '\n') {
         end++;
     }
     *rest = str_trim(str_slice(header, end, header.len));
-    return at != SIZE_MAX && str_is(str_slice(header, at, end), "to=self");
+    return str_slice(header, begin, end);
 }
 
 static bool in_header(chat_parser *p) {
@@ -56,7 +58,10 @@ static bool in_header(chat_parser *p) {
     if (found == MATCH_WAIT && !(p->is_last && p->is_complete)) {
         return false;
     }
-    const bool is_reasoning = is_to_self(strbuf_str(&p->header), &rest);
+    const str recipient = recipient_in(strbuf_str(&p->header), &rest);
+    const bool is_reasoning = str_is(recipient, "self");
+    const bool is_tool = value_find_key(p->spec->tools, value_str(recipient)) != SIZE_MAX;
+    p->is_to_user = !is_tool && (str_is(recipient, "user") || str_is(recipient, "commentary"));
     input_take(p, found == AT_MESSAGE ? strlen(MESSAGE) : 0);
     p->step = prose_text;
     if (is_reasoning) {
@@ -75,6 +80,7 @@ static bool before_header(chat_parser *p) {
     }
     input_take(p, found == 0 ? strlen(starts[0]) : 0);
     strbuf_truncate(&p->header, 0);
+    p->is_to_user = false;
     p->step = found >= 0 ? in_header : prose_text;
     return true;
 }
@@ -91,19 +97,16 @@ const chat_syntax SYNTAX_ATEM = {
                .next_call = INVOKE,
                .header = before_header,
                .header_starts = {"<|start|>"}},
-    .grammar = {TAG_GRAMMAR, TAG_NAMED,
-                .markers = {{"chat-start", "<|start|>"},
-                            {"chat-message", MESSAGE},
-                            {"chat-end", END}},
-                .first = "chat-to-tool? (tag-block chat-space)? chat-tool",
-                .more = "(tag-finish chat-space (chat-end? chat-start \"assistant\" "
-                        "chat-recipient)? (tag-block chat-space)? | tag-end) chat-tool",
-                .answer_header = "chat-header \" to=user\"? chat-message ",
-                .rules = "chat-header ::= (chat-start \"assistant\")?\n",
-                .call_rules = "chat-recipient ::= \" to=\" chat-tool-name chat-message?\n"
-                              "chat-to-tool ::= chat-header chat-recipient\n",
-                .triggers = {OPEN "\n", OPEN "<a"}, .names_trigger = true, .before = INVOKE "\"",
-                .after = "\">\n<", .bars_calls = true},
+    .grammar =
+        {TAG_GRAMMAR, TAG_NAMED,
+         .markers = {{"chat-start", "<|start|>"}, {"chat-message", MESSAGE}, {"chat-end", END}},
+         .first = "(chat-header chat-recipient | chat-message)? (tag-block chat-space)? chat-tool",
+         .more = "(tag-finish chat-space (chat-end? chat-start \"assistant\" "
+                 "chat-recipient)? (tag-block chat-space)? | tag-end) chat-tool",
+         .answer_header = "chat-header \" to=user\"? chat-message ",
+         .rules = "chat-header ::= (chat-start \"assistant\")?\n",
+         .call_rules = "chat-recipient ::= \" to=\" chat-tool-name chat-message?\n",
+         .triggers = {MESSAGE OPEN "\n", MESSAGE OPEN "<a", MESSAGE INVOKE}, .bars_calls = true},
     .history = {.preamble = {.call = START " to=",
                              .before = START " to=user" MESSAGE,
                              .after = END,
