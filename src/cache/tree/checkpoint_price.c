@@ -36,6 +36,17 @@ static double worth_per_byte(const executor *ex, const place_query *q, size_t be
     return chance * (double)(at - before) / (double)(added_bytes + 1);
 }
 
+/* Agents send side requests that differ from the next real one only in their last message. */
+static bool starts_question(const place_query *q, const checkpoint_places *places, size_t index) {
+    const checkpoint_place *place = &places->items[index];
+    for (const checkpoint_place *p = place + 1; p < places->items + places->count; p++) {
+        if (p->kind == PLACE_TURN_START || p->kind == PLACE_FIRST_ANSWER) {
+            return false;
+        }
+    }
+    return q->is_users(q->context, place->n_entries);
+}
+
 /* Returns the price of all places. `*least` is the one to drop first, or their count. */
 static size_t survey(const executor *ex, const place_query *q, const checkpoint_places *places,
                      size_t *least) {
@@ -47,7 +58,7 @@ static size_t survey(const executor *ex, const place_query *q, const checkpoint_
         if (place.n_entries <= q->n_resumed) {
             continue;
         }
-        if (place.kind == PLACE_INTERVAL || place.kind == PLACE_TURN_START) {
+        if (place.kind == PLACE_INTERVAL || (place.kind == PLACE_TURN_START && !starts_question(q, places, i))) {
             const size_t after =
                 i + 1 < places->count ? places->items[i + 1].n_entries : q->n_prompt;
             const double worth = worth_per_byte(ex, q, before, place, after);

@@ -28,13 +28,13 @@ static sized on_device(size_t recurrent_bytes, size_t window, size_t entry_bytes
 #define QWEN on_device((size_t)75 * MIB, 0, 0)
 #define GPT_OSS on_device(0, 128, 24576)
 
-static bool is_users(const void *context, size_t index) {
-    (void)context;
-    return index < N_PROMPT / 2;
+static bool is_users(const void *loop_begin, size_t index) {
+    return index < *(const size_t *)loop_begin;
 }
 
-/* Messages are `n_message` tokens long, and those of the second half are a tool loop. */
-static checkpoint_places find(const sized *s, size_t n_message, size_t n_resumed) {
+/* Messages are `n_message` tokens long, and those from `loop_begin` on are a tool loop. */
+static checkpoint_places find_in(const sized *s, size_t n_message, size_t loop_begin,
+                                 size_t n_resumed, size_t n_shared) {
     static ledger_entry entries[N_PROMPT];
     for (size_t i = 0; i < N_PROMPT; i++) {
         entries[i] = i % n_message == 0 || i == N_PROMPT - HEADER_TOKENS ? TURN : 7;
@@ -42,15 +42,20 @@ static checkpoint_places find(const sized *s, size_t n_message, size_t n_resumed
     const place_query query = {.entries = entries,
                                .n_prompt = N_PROMPT,
                                .n_resumed = n_resumed,
-                               .n_shared = n_resumed,
+                               .n_shared = n_shared,
                                .n_room = 128,
                                .turn_starts = (ledger_entry[]){TURN},
                                .n_turn_starts = 1,
-                               .is_users = is_users};
+                               .is_users = is_users,
+.context = &loop_begin};
     checkpoint_places places;
     checkpoint_places_find(&query, &places);
     checkpoint_price_thin(&s->base, &query, &places);
     return places;
+}
+
+static checkpoint_places find(const sized *s, size_t n_message, size_t n_resumed) {
+    return find_in(s, n_message, N_PROMPT / 2, n_resumed, n_resumed);
 }
 
 static size_t copied_bytes(const sized *s, const checkpoint_places *places) {
@@ -95,6 +100,14 @@ TEST(test_a_turn_keeps_the_start_of_its_last_message) {
     }
 }
 
+TEST(test_the_start_of_a_question_stays_even_past_the_budget) {
+    const sized s = QWEN;
+    const checkpoint_places places = find_in(&s, 300, N_PROMPT, 14000, 14010);
+    assert_true(copied_bytes(&s, &places) > 4 * s.recurrent_bytes);
+    assert_int_equal(count_kind(&places, PLACE_TURN_START), 1);
+    assert_int_equal(places.items[places.count - 4].n_entries, 15900);
+}
+
 TEST(test_places_inside_a_long_message_cut_no_step) {
     const sized s = GEMMA;
     const checkpoint_places places = find(&s, N_PROMPT, 0);
@@ -124,6 +137,7 @@ int main(void) {
         cmocka_unit_test(
             test_a_cold_prompt_copies_under_a_gibibyte_and_keeps_what_the_next_turn_needs),
         cmocka_unit_test(test_a_turn_keeps_the_start_of_its_last_message),
+        cmocka_unit_test(test_the_start_of_a_question_stays_even_past_the_budget),
         cmocka_unit_test(test_places_inside_a_long_message_cut_no_step),
         cmocka_unit_test(test_small_checkpoints_are_all_kept),
         cmocka_unit_test(test_a_reply_has_fewer_large_checkpoints_only_where_they_are_copied),
