@@ -199,6 +199,7 @@ struct executor {
     size_t n_vocab;
     bool needs_checkpoints;
     bool copies_checkpoints; /* from a device: a snapshot costs what is new in it since the last */
+    bool has_cheap_rows;     /* as on a GPU: one more step costs as much as many more rows */
     bool abandons_steps;     /* it asks `cancelled` all through a step, and not only before it */
     bool adds_logits;        /* of two passes, so that neither's leave the device */
     bool keeps_graphs;       /* a step is quicker if one of the same shape ran lately */

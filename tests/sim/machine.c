@@ -120,6 +120,7 @@ static executor *create_executor(const sim_model *source, const machine_options 
     must(exec_select_plan(*where, request.prog, &limits, &plan, &err), &err);
     limits.checkpoint_bytes = o->n_affordable * plan.one_checkpoint_bytes;
     must(exec_select_create(*where, &limits, &ex, &err), &err);
+    ex->has_cheap_rows = false; /* the oracle expects a checkpoint at each exact place */
     return ex;
 }
 

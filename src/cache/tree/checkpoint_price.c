@@ -2,10 +2,10 @@
 #include "cache/tree/checkpoint_price.h"
 
 enum {
-    /* That checkpoints may copy for each token computed. PCIe 3 carries it in about 5 us, a
+    /* That checkpoints may copy for each token computed. PCIe 3 carries it in about 3 us, under a
      * hundredth of what a token of a large model's prompt takes. */
-    BYTES_PER_TOKEN = 64 << 10,
-    MIN_BUDGET_CHECKPOINTS = 4, /* whole ones, for a short prompt */
+    BYTES_PER_TOKEN = 32 << 10,
+    MIN_BUDGET_CHECKPOINTS = 2, /* whole ones, for a short prompt */
     /* However little is new, a checkpoint takes a copy for each layer and cuts a step. That counts
      * as this part of a whole one. */
     FIXED_SHARE = 6,
@@ -36,15 +36,24 @@ static double worth_per_byte(const executor *ex, const place_query *q, size_t be
     return chance * (double)(at - before) / (double)(added_bytes + 1);
 }
 
-/* Agents send side requests that differ from the next real one only in their last message. */
-static bool starts_question(const place_query *q, const checkpoint_places *places, size_t index) {
+/* The start of the last question is not: agents send side requests that differ from the next real
+ * one only there. */
+static bool is_optional(const place_query *q, const checkpoint_places *places, size_t index) {
     const checkpoint_place *place = &places->items[index];
+    if (place->kind != PLACE_TURN_START) {
+        return place->kind == PLACE_INTERVAL;
+    }
     for (const checkpoint_place *p = place + 1; p < places->items + places->count; p++) {
         if (p->kind == PLACE_TURN_START || p->kind == PLACE_FIRST_ANSWER) {
-            return false;
+            return true;
         }
     }
-    return q->is_users(q->context, place->n_entries);
+    return !q->is_users(q->context, place->n_entries);
+}
+
+static void drop(checkpoint_places *places, size_t index) {
+    checkpoint_place *dropped = &places->items[index];
+    memmove(dropped, dropped + 1, (--places->count - index) * sizeof *dropped);
 }
 
 /* Returns the price of all places. `*least` is the one to drop first, or their count. */
@@ -58,7 +67,7 @@ static size_t survey(const executor *ex, const place_query *q, const checkpoint_
         if (place.n_entries <= q->n_resumed) {
             continue;
         }
-        if (place.kind == PLACE_INTERVAL || (place.kind == PLACE_TURN_START && !starts_question(q, places, i))) {
+        if (is_optional(q, places, i)) {
             const size_t after =
                 i + 1 < places->count ? places->items[i + 1].n_entries : q->n_prompt;
             const double worth = worth_per_byte(ex, q, before, place, after);
@@ -73,35 +82,43 @@ static size_t survey(const executor *ex, const place_query *q, const checkpoint_
     return total_bytes;
 }
 
-/* Returns whether any were dropped. */
-static bool fit_budget(const executor *ex, const place_query *q, checkpoint_places *places) {
+static void fit_budget(const executor *ex, const place_query *q, checkpoint_places *places) {
     const size_t n_new = q->n_prompt - size_min(q->n_prompt, q->n_resumed);
-    const size_t budget_bytes =
-        size_max(n_new * BYTES_PER_TOKEN, MIN_BUDGET_CHECKPOINTS * whole_bytes(ex));
-    const size_t n_before = places->count;
+    const size_t budget_bytes = size_max(
+        n_new * BYTES_PER_TOKEN, MIN_BUDGET_CHECKPOINTS * price_of(ex, ex->limits.context_tokens));
     size_t least = 0;
     while (survey(ex, q, places, &least) > budget_bytes && least < places->count) {
-        checkpoint_place *dropped = &places->items[least];
-        memmove(dropped, dropped + 1, (--places->count - least) * sizeof *dropped);
+        drop(places, least);
     }
-    return places->count < n_before;
 }
 
-/* Inside a message one place is as good as the next, so it goes where a step ends anyway. */
-static void align_intervals(const executor *ex, const place_query *q, checkpoint_places *places) {
-    size_t before = q->n_resumed;
-    for (checkpoint_place *p = places->items; p < places->items + places->count; p++) {
-        if (p->kind == PLACE_INTERVAL && p->n_entries >= before + ex->limits.max_step_rows) {
+/* Optional places move back to where a step ends anyway. Those after the header go, since the rest
+ * of the prompt takes one step from there, as its last token would. */
+static void spare_steps(const executor *ex, const place_query *q, checkpoint_places *places) {
+    bool has_header = false;
+    for (size_t i = 0, before = q->n_resumed; i < places->count;) {
+        checkpoint_place *p = &places->items[i];
+        const bool is_new = p->n_entries > q->n_resumed;
+        if (is_new && is_optional(q, places, i)) {
             p->n_entries -= (p->n_entries - before) % ex->limits.max_step_rows;
         }
-        before = size_max(before, p->n_entries);
+        const bool is_near_end = p->kind == PLACE_LAST_TOKEN || p->kind == PLACE_PROMPT_END;
+        has_header |= p->kind == PLACE_HEADER;
+        if (is_new && (p->n_entries == before || (has_header && is_near_end))) {
+            drop(places, i);
+        } else {
+            before = size_max(before, p->n_entries);
+            i++;
+        }
     }
 }
 
 void checkpoint_price_thin(const executor *ex, const place_query *query,
                            checkpoint_places *places) {
-    if (ex->copies_checkpoints && fit_budget(ex, query, places)) {
-        align_intervals(ex, query, places);
+    if (ex->has_cheap_rows) {
+        spare_steps(ex, query, places);
+    }
+    if (ex->copies_checkpoints) {
         fit_budget(ex, query, places);
     }
 }

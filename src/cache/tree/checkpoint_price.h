@@ -1,5 +1,5 @@
-/* checkpoint_price.h: spaces checkpoints by their bytes, where taking one copies it. For any other
- * executor these change nothing. */
+/* checkpoint_price.h: spaces checkpoints by their bytes where taking one copies it, and by the
+ * steps that they cut where rows are cheap. For any other executor these change nothing. */
 #pragma once
 #include "cache/tree/checkpoint_places.h"
 #include "exec/executor.h"

@@ -315,6 +315,9 @@ static error_code fill(gpu_executor *g, const program *prog, const op_place *pla
     g->store = layout_plan_store(g->l);
     g->base.needs_checkpoints = state_needs_checkpoints(&g->store);
     g->base.copies_checkpoints = g->base.needs_checkpoints;
+    for (const op_place *p = g->l->places; p < g->l->places + prog->n_ops; p++) {
+        g->base.has_cheap_rows |= g->devices->devices[p->device].kind == DEVICE_GPU;
+    }
     g->base.entry_bytes = g->l->row_bytes[POOL_GLOBAL];
     g->base.adds_logits = layout_held_logits_device(g->l) != SIZE_MAX;
     write_names(g);

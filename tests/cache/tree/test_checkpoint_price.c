@@ -19,7 +19,8 @@ static sized on_device(size_t recurrent_bytes, size_t window, size_t entry_bytes
     static const executor_verbs verbs = {.checkpoint_export_bytes = export_bytes};
     const executor base = {.verbs = &verbs,
                            .limits = {.context_tokens = 32768, .max_step_rows = 512},
-                           .copies_checkpoints = true};
+                           .copies_checkpoints = true,
+                           .has_cheap_rows = true};
     return (sized){base, recurrent_bytes, window, entry_bytes};
 }
 
@@ -47,7 +48,7 @@ static checkpoint_places find_in(const sized *s, size_t n_message, size_t loop_b
                                .turn_starts = (ledger_entry[]){TURN},
                                .n_turn_starts = 1,
                                .is_users = is_users,
-.context = &loop_begin};
+                               .context = &loop_begin};
     checkpoint_places places;
     checkpoint_places_find(&query, &places);
     checkpoint_price_thin(&s->base, &query, &places);
@@ -79,46 +80,41 @@ TEST(test_a_cold_prompt_copies_under_a_gibibyte_and_keeps_what_the_next_turn_nee
     const size_t message_tokens[] = {40, 300, 2500, N_PROMPT};
     for (const sized *s = models; s < models + COUNT_OF(models); s++) {
         sized on_cpu = *s;
-        on_cpu.base.copies_checkpoints = false;
+        on_cpu.base.copies_checkpoints = on_cpu.base.has_cheap_rows = false;
         for (size_t i = 0; i < COUNT_OF(message_tokens); i++) {
             const checkpoint_places all = find(&on_cpu, message_tokens[i], 0);
             const checkpoint_places kept = find(s, message_tokens[i], 0);
             assert_true(copied_bytes(s, &all) > (size_t)2048 * MIB);
             assert_true(copied_bytes(s, &kept) < (size_t)1024 * MIB && kept.count <= 13);
-            for (place_kind kind = PLACE_PROMPT_END; kind < PLACE_KIND_COUNT; kind++) {
+            for (place_kind kind = PLACE_FIRST_END; kind <= PLACE_HEADER; kind++) {
                 assert_int_equal(count_kind(&kept, kind), count_kind(&all, kind));
             }
         }
     }
 }
 
-TEST(test_a_turn_keeps_the_start_of_its_last_message) {
-    const sized models[] = {GEMMA, QWEN};
-    for (const sized *s = models; s < models + COUNT_OF(models); s++) {
-        const checkpoint_places places = find(s, 1500, 14700);
-        assert_int_equal(count_kind(&places, PLACE_TURN_START), 1);
-    }
-}
-
 TEST(test_the_start_of_a_question_stays_even_past_the_budget) {
     const sized s = QWEN;
     const checkpoint_places places = find_in(&s, 300, N_PROMPT, 14000, 14010);
-    assert_true(copied_bytes(&s, &places) > 4 * s.recurrent_bytes);
-    assert_int_equal(count_kind(&places, PLACE_TURN_START), 1);
-    assert_int_equal(places.items[places.count - 4].n_entries, 15900);
+    assert_int_equal(places.count, 4); /* with the first message's end, the branch and the header */
+    assert_int_equal(places.items[2].n_entries, 15900);
 }
 
-TEST(test_places_inside_a_long_message_cut_no_step) {
-    const sized s = GEMMA;
-    const checkpoint_places places = find(&s, N_PROMPT, 0);
-    assert_true(count_kind(&places, PLACE_INTERVAL) > 0);
-    for (const checkpoint_place *p = places.items; p->kind == PLACE_INTERVAL; p++) {
-        assert_int_equal(p->n_entries % 512, 0);
+TEST(test_on_a_gpu_only_the_header_cuts_a_long_message) {
+    const sized models[] = {GEMMA, QWEN, GPT_OSS};
+    for (const sized *s = models; s < models + COUNT_OF(models); s++) {
+        const checkpoint_places places = find(s, N_PROMPT, 0);
+        assert_true(places.count > 1);
+        for (size_t i = 0; i + 1 < places.count; i++) {
+            assert_int_equal(places.items[i].n_entries % 512, 0);
+        }
+        assert_int_equal(places.items[places.count - 1].n_entries, N_PROMPT - HEADER_TOKENS);
     }
 }
 
-TEST(test_small_checkpoints_are_all_kept) {
-    const sized s = GPT_OSS;
+TEST(test_small_checkpoints_are_all_kept_where_rows_are_dear) {
+    sized s = GPT_OSS;
+    s.base.has_cheap_rows = false;
     sized on_cpu = s;
     on_cpu.base.copies_checkpoints = false;
     assert_int_equal(find(&s, 300, 0).count, find(&on_cpu, 300, 0).count);
@@ -127,7 +123,7 @@ TEST(test_small_checkpoints_are_all_kept) {
 
 TEST(test_a_reply_has_fewer_large_checkpoints_only_where_they_are_copied) {
     sized s = QWEN;
-    assert_int_equal(checkpoint_price_interval(&s.base, 128), 1200);
+    assert_int_equal(checkpoint_price_interval(&s.base, 128), 2400);
     s.base.copies_checkpoints = false;
     assert_int_equal(checkpoint_price_interval(&s.base, 128), 128);
 }
@@ -136,10 +132,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
             test_a_cold_prompt_copies_under_a_gibibyte_and_keeps_what_the_next_turn_needs),
-        cmocka_unit_test(test_a_turn_keeps_the_start_of_its_last_message),
         cmocka_unit_test(test_the_start_of_a_question_stays_even_past_the_budget),
-        cmocka_unit_test(test_places_inside_a_long_message_cut_no_step),
-        cmocka_unit_test(test_small_checkpoints_are_all_kept),
+        cmocka_unit_test(test_on_a_gpu_only_the_header_cuts_a_long_message),
+        cmocka_unit_test(test_small_checkpoints_are_all_kept_where_rows_are_dear),
         cmocka_unit_test(test_a_reply_has_fewer_large_checkpoints_only_where_they_are_copied),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

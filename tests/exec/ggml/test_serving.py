@@ -69,7 +69,8 @@ def test_gemma4_with_dflash_and_small_caches_over_several_turns(device):
     with device.serve(*args) as server:
         counts, logprobs = converse(server, turns)
         assert f"ggml ({device.name})" in server.log()
-    assert counts == wanted_counts and counts[2][0] > 1024
+    slack = 0 if device.name == "CPU" else 512  # a GPU takes checkpoints where its steps end
+    assert np.abs(np.subtract(counts, wanted_counts)).max() <= slack and counts[2][0] > 1024
     assert logprobs == pytest.approx(wanted_logprobs, abs=0.2)
     assert logprobs[4] == pytest.approx(logprobs[2], abs=0.05)
 
