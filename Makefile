@@ -17,7 +17,7 @@ SOAK_SECONDS ?= 1200
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
 
-# For `make gpu`: where ggml is installed or was built. docs/guides/gpu.md has more.
+# For `make gpu`: the folder of a llama.cpp or a ggml, or `cuda` or `vulkan`. See docs/guides/gpu.md.
 GGML ?=
 export GGML
 
@@ -33,6 +33,7 @@ gpu:
 
 run:
 	@scripts/packages.sh install build
+	@scripts/gpu.sh offer
 	@scripts/build.sh
 	@exec scripts/serve.sh $(ARGS)
 

@@ -116,6 +116,8 @@ typedef struct {
     const char *overrides;
     bool fit_parallel; /* `fit` may lower `max_parallel`, to keep the model on the devices */
     size_t expert_cache_bytes; /* of device memory, for the most used of the experts on the host */
+    const char *ggml_folder;   /* --ggml; or NULL */
+    const char *rpc_key;       /* that the workers share; or NULL */
 } ls_engine_options;
 
 /* Strings live as long as the engine. */

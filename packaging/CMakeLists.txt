@@ -51,14 +51,23 @@ install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
         DESTINATION share/doc/lockstep)
 
+if(TARGET portable_plugin)
+  set(has_portable_plugin ON CACHE INTERNAL "The scripts fetch ggml's headers otherwise")
+else()
+  unset(has_portable_plugin CACHE)
+  file(REMOVE ${PROJECT_BINARY_DIR}/lockstep_ggml-1.so)
+endif()
+
 # A ggml that would be deleted with the source goes beside the plug-in. Any other is used in place.
 if(TARGET lockstep_ggml)
   get_filename_component(ggml_folder ${GGML_LIBRARY} DIRECTORY)
   string(FIND ${ggml_folder} ${PROJECT_SOURCE_DIR}/ in_source)
   string(FIND ${ggml_folder} ${PROJECT_BINARY_DIR}/ in_build)
   if(in_source EQUAL 0 OR in_build EQUAL 0)
-    set_target_properties(lockstep_ggml PROPERTIES INSTALL_RPATH "$ORIGIN")
+    set_target_properties(lockstep_ggml PROPERTIES INSTALL_RPATH "$ORIGIN"
+                          BUILD_WITH_INSTALL_RPATH OFF)
     install(CODE "set(plugin \"$<TARGET_FILE:lockstep_ggml>\")\nset(folder \"${ggml_folder}\")")
+    install(CODE "set(build_folder \"${PROJECT_BINARY_DIR}\")")
     install(SCRIPT bundle_ggml.cmake)
   endif()
 endif()

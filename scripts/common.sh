@@ -14,3 +14,15 @@ has() { command -v "$1" >/dev/null; }
 sources() {
     find . \( -path ./build -o -name '.?*' \) -prune -o -type f -name "$1" -print | cut -c3- | sort
 }
+
+# cached NAME: that variable of CMake's in build/, or nothing.
+cached() { sed -n "s/^$1:[A-Z]*=//p" build/CMakeCache.txt 2>/dev/null || true; }
+# Some shells leave the tilde of NAME=~/path as it is.
+expand_path() { realpath -m "${1/#\~\//${HOME:-}/}"; }
+has_ggml_headers() {
+    local place
+    for place in include ggml/include ../include ../ggml/include ../../ggml/include .; do
+        [ ! -f "$1/$place/ggml-backend.h" ] || return 0
+    done
+    return 1
+}

@@ -1,5 +1,6 @@
 """What `make install` and `make package` give works with the source and the build out of reach."""
 
+import glob
 import os
 import re
 import shutil
@@ -49,6 +50,18 @@ def check_it_serves(without_source, prefix, model):
         program = [*without_source, "env", "-u", "LOCKSTEP_GPU_PLUGIN", prefix / "bin/lockstep"]
         flags = ["-m", model, "-p", "Hello", "-n", 4, "-dev", "CPU", "-ngl", "all", "-v"]
         assert b"ggml " in run(*program, "run", *flags).stderr
+    if (BUILD / "lockstep_ggml-1.so").exists():
+        assert (prefix / "lib/lockstep/lockstep_ggml-1.so").exists()
+        program = [*without_source, "env", "-u", "LOCKSTEP_GPU_PLUGIN", prefix / "bin/lockstep"]
+        libraries = re.search(
+            r"^GGML_LIBRARY:\w+=(.*)/", (BUILD / "CMakeCache.txt").read_text(), re.M
+        )
+        if libraries and os.path.exists(f"{libraries[1]}/libggml.so.1"):
+            release = model.parent / "release"
+            release.mkdir(exist_ok=True)
+            for library in glob.glob(f"{libraries[1]}/libggml*"):
+                shutil.copy(library, release)
+            assert b" CPU: " in run(*program, "serve", "--list-devices", "--ggml", release).stdout
     for path in [
         "share/man/man1/lockstep.1",
         "share/bash-completion/completions/lockstep",

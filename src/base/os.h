@@ -15,6 +15,7 @@ uint64_t os_unix_ns(void);
 size_t os_format_local_time(int64_t unix_seconds, const char *format, char *out, size_t n_bytes);
 void os_sleep_ms(unsigned duration_ms);
 uint64_t os_random_seed(void);
+MUST_USE bool os_random_bytes(void *out, size_t n_bytes); /* for secrets; at most 256 */
 
 /* Memory */
 
@@ -144,9 +145,25 @@ MUST_USE error_code os_input_read(strbuf *out, error_info *err);
 
 /* The path of `name` in the folder of the program or library that holds this code. */
 bool os_path_beside_code(const char *name, char *out, size_t n_bytes);
-/* Loads a shared library for good. */
-MUST_USE error_code os_library_symbol(const char *path, const char *name, const void **out,
-                                      error_info *err);
+/* Loads a shared library for good. What it needs is never looked for in the working directory.
+ * Libraries that are loaded later may use the symbols of a global one. */
+MUST_USE error_code os_library_open(const char *path, bool is_global, void **out, error_info *err);
+const void *os_library_find(void *library, const char *name); /* or NULL */
+const char *os_library_path_of(const void *address);          /* or NULL */
+/* Waits for `run`, on a thread whose working directory is `folder`. */
+MUST_USE error_code os_run_in_folder(const char *folder, void (*run)(void *context), void *context,
+                                     error_info *err);
+
+/* Graphics cards */
+
+typedef struct {
+    const char *name;     /* "an NVIDIA GPU"; NULL if there is none */
+    char closed_path[64]; /* its device, if this user may not open it */
+} os_card;
+
+/* One that has a driver, and is not part of the processor. `root` is "", or a copy of the system.
+ */
+os_card os_find_card(const char *root);
 
 /* Child processes. A child has a copy of its parent's memory, and none of its other threads. */
 
@@ -210,6 +227,23 @@ void os_socket_discard_input(int socket_id);
 int os_socket_open_unused(void);
 /* Lets this process open as many descriptors as the system allows it. */
 void os_raise_descriptor_limit(void);
+
+/* Connections whose calls wait */
+
+enum { OS_MAX_WAITED_SOCKETS = 257 };
+
+bool os_address_is_loopback(const char *host); /* only a numeric IPv4 address can be */
+MUST_USE error_code os_socket_connect(const char *host, const char *port, int *out,
+                                      error_info *err); /* by IPv4 */
+/* -1 if no connection is waiting. `peer` gets its address. */
+int os_socket_accept(int listener, char *peer, size_t n_bytes);
+/* Until one has input or a connection, or has closed. */
+void os_sockets_wait(const int *socket_ids, size_t count, bool *is_ready);
+size_t os_socket_receive(int socket_id, void *bytes, size_t max_bytes); /* 0 once it has closed */
+/* Passes bytes both ways until one side closes. The sides must take turns to send. */
+void os_sockets_relay(int first, int second);
+void os_socket_keep_alive(int socket_id);   /* as os_sockets_keep_alive */
+bool os_socket_is_from_here(int socket_id); /* whether this process holds its other end */
 
 /* Paths */
 

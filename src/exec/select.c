@@ -1,12 +1,14 @@
-/* select.c: chooses between the two executors, and says once why devices that were asked for
- * go unused. */
+/* select.c: chooses between the two executors, and says once why a card, or devices that were
+ * asked for, go unused. */
 #include "exec/select.h"
 
 #include "base/log.h"
 #include "base/mem.h"
 #include "exec/cpu/cpu.h"
+#include "exec/ggml/advice.h"
 #include "exec/ggml/expert_memory.h"
 #include "exec/ggml/gpu_executor.h"
+#include "exec/ggml/loader.h"
 
 struct exec_select {
     placement_request request;
@@ -19,23 +21,35 @@ static bool refuses_devices(const ls_engine_options *o) {
 }
 
 static bool asks_for_devices(const ls_engine_options *o) {
-    return o->gpu_layers != LS_LAYERS_AUTO || o->devices != NULL;
+    return o->gpu_layers != LS_LAYERS_AUTO || o->devices != NULL || o->ggml_folder != NULL;
+}
+
+/* A backend that has not loaded may be why a device is missing, or runs through a slower one. */
+static error_code choose_devices(const driver *d, const char *names, device_choice *chosen,
+                                 error_info *err) {
+    const error_code code = devices_choose(d, names, chosen, err);
+    if (code != ERROR_NONE || chosen->count > 0) {
+        advice_log_lost_backend(d);
+    }
+    return code;
 }
 
 /* Leaves `chosen` empty if the CPU is to run. */
 static error_code find_devices(exec_select *s, const ls_engine_options *options,
                                device_choice *chosen, error_info *err) {
-    const error_code code = devices_open(options->rpc_servers, &s->devices, err);
-    if (options->rpc_servers != NULL) {
+    const device_source source = {options->ggml_folder, options->rpc_servers, options->rpc_key};
+    const error_code code = devices_open(&source, &s->devices, err);
+    if (options->rpc_servers != NULL || code == ERROR_INPUT) {
         TRY(code);
     }
     if (code == ERROR_NONE) {
-        TRY(devices_choose(s->devices, options->devices, chosen, err));
-        error_format(err, "ggml finds no GPU");
+        advice_for_no_gpu(s->devices, err);
+        TRY(choose_devices(s->devices, options->devices, chosen, err));
     }
     const bool is_broken = code != ERROR_NONE && code != ERROR_NOT_FOUND;
-    if (chosen->count == 0 && (is_broken || asks_for_devices(options))) {
-        log_write(LOG_WARNING, "the CPU runs the model, since %s", err->message);
+    const bool is_expected = is_broken || asks_for_devices(options);
+    if (chosen->count == 0 && (is_expected || !loader_is_off())) {
+        advice_log_cpu("the CPU runs the model", err, is_expected);
     }
     return ERROR_NONE;
 }
@@ -55,6 +69,8 @@ static error_code settle(exec_select *s, const ls_engine_options *options, error
     if (chosen.count > 0) {
         TRY(placement_make(s->devices, &chosen, options, &s->request, &s->placed, err));
         if (s->placed.n_device_layers > 0) {
+            log_write(LOG_INFO, "ggml %s, from %s", s->devices->ggml.version,
+                      s->devices->ggml.folder);
             placement_log(s->devices, &s->request, &s->placed);
             s->request.limits.context_tokens = s->placed.context_tokens;
             s->request.limits.max_sequences = s->placed.max_sequences;

@@ -94,9 +94,18 @@ static error_code parse_foreign(parser *p, const foreign_flag *f, str name, cons
     return ignore_or_refuse(p, f, name, text, err);
 }
 
+/* Takes it out of the command line or the environment, where others could read it. */
+static void take_rpc_key(parser *p, const char *text) {
+    p->out->rpc_key = arena_printf(p->mem, "%s", text);
+    mem_wipe((char *)text, strlen(text));
+}
+
 static error_code set(parser *p, const flag *f, str name, const char *text, error_info *err) {
     p->given[f - flag_table] = true;
     const error_code code = flag_apply(p->mem, f, text, p->out, err);
+    if (f->offset == offsetof(flags, rpc_key)) {
+        take_rpc_key(p, text);
+    }
     if (f->offset == offsetof(flags, api_keys) && p->out->api_keys != NULL) {
         value_push(p->mem, p->out->key_texts, value_text(text));
         value_push(p->mem, p->out->key_texts, value_text(p->out->api_keys));
@@ -301,6 +310,10 @@ error_code flags_parse(arena *mem, command_id command, char **args, size_t n_arg
     }
     if ((command & SERVES) != 0 && !out->help && !out->help_all && !out->version) {
         TRY(read_environment(&p, err));
+    }
+    const char *rpc_key = os_env("LOCKSTEP_RPC_KEY");
+    if (rpc_key != NULL && out->rpc_key == NULL && out->rpc_key_file == NULL) {
+        take_rpc_key(&p, rpc_key);
     }
     for (const flag *f = flag_table; f < flag_table + flag_table_count; f++) {
         if ((f->commands & command) != 0 && f->fallback != NULL && !is_given(&p, f)) {

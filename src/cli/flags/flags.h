@@ -48,6 +48,7 @@ typedef struct {
 
     const char *devices, *tensor_split, *tensor_overrides, *rpc_servers, *split_mode;
     int64_t gpu_layers, draft_gpu_layers, cpu_expert_layers, expert_cache_mib, main_gpu;
+    const char *ggml_folder, *rpc_key, *rpc_key_file;
 
     const char *cache_type_k, *cache_type_v, *cache_dir, *slot_folder, *load_mode;
     int64_t max_checkpoints, cache_ram_mib, cache_dir_mib, fit_margin_mib;

@@ -192,6 +192,7 @@ static void set_placement_options(arena *mem, const flags *f, ls_engine_options 
     options->tensor_split = f->tensor_split;
     options->tensor_overrides = f->tensor_overrides;
     options->rpc_servers = f->rpc_servers;
+    options->ggml_folder = f->ggml_folder;
     options->gpu_layers = layer_count(f->gpu_layers);
     options->draft_gpu_layers = layer_count(f->draft_gpu_layers);
     options->cpu_expert_layers =
@@ -265,6 +266,7 @@ error_code load_options(arena *mem, const flags *f, ls_engine_options *out, erro
     TRY(set_draft_options(mem, f, out, err));
     set_memory_options(f, out);
     set_placement_options(mem, f, out);
+    TRY(f->rpc_servers != NULL ? load_rpc_key(mem, f, &out->rpc_key, err) : ERROR_NONE);
     return set_overrides(mem, f, out, err);
 }
 

@@ -14,6 +14,9 @@ MUST_USE error_code load_open(const ls_engine_options *options, ls_engine **out,
 /* Those two in one. */
 MUST_USE error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *err);
 
+/* From --rpc-key-file, --rpc-key or its variable; NULL if there is none. */
+MUST_USE error_code load_rpc_key(arena *mem, const flags *f, const char **out, error_info *err);
+
 /* A user's file as text_file.h gives it. One that is empty, or is not text, is an error. */
 MUST_USE error_code load_text(arena *mem, const char *path, str *out, error_info *err);
 /* The same for bytes from elsewhere, which may be empty. */

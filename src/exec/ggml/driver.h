@@ -79,6 +79,12 @@ static inline size_t driver_staging_bytes(size_t input_bytes) {
     return input_bytes + size_min(input_bytes, (size_t)64 * MIB);
 }
 
+typedef struct {
+    char version[32], folder[1024];
+    char gpu_backend[32];    /* the first that has loaded, such as "CUDA"; or empty */
+    error_info module_error; /* of the first that has not; or empty */
+} ggml_facts;
+
 typedef struct driver driver;
 
 typedef struct {
@@ -119,6 +125,7 @@ struct driver {
     gpu_device devices[GPU_MAX_DEVICES]; /* remote ones first; the last is the host */
     size_t n_devices;
     fallback_list fallbacks;
+    ggml_facts ggml;
 };
 
 /* The plug-in shares these structures with the program, so the two must come from one build. */
@@ -132,7 +139,8 @@ typedef struct {
     /* It has its own copy of the code that it needs, but the log is the program's. Call it first.
      */
     void (*set_log)(void (*write)(log_level level, const char *format, ...));
-    /* `workers` is "host:port,...", or NULL. */
+    /* `workers` is "host:port,...", or NULL. One that is reached at another address is
+     * "host:port=host:port". */
     error_code (*open)(const char *workers, driver **out, error_info *err);
     /* Offers some of the driver's devices at "host:port". It returns only if that fails. */
     error_code (*serve)(driver *d, const size_t *devices, size_t n_devices, const char *endpoint,

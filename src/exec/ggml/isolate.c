@@ -15,6 +15,7 @@ static const size_t PART_BYTES = (size_t)4 << 30;
 typedef struct {
     driver base;
     char *workers;
+    const device_source *source; /* only until the supervisor has its copy */
     uint8_t *shared;
     mailbox *box;
     int channel, supervisor;
@@ -364,11 +365,12 @@ static const driver_verbs verbs = {
 
 static void supervise(void *context, int channel) {
     const isolated *s = context;
-    isolate_supervise(s->box, s->workers, channel);
+    isolate_supervise(s->box, s->source, channel);
 }
 
-static error_code fill(isolated *s, const char *workers, error_info *err) {
-    s->workers = mem_strdup(workers);
+static error_code fill(isolated *s, const device_source *source, error_info *err) {
+    s->source = source;
+    s->workers = mem_strdup(source->workers);
     s->calling = os_monitor_create();
     s->status = os_monitor_create();
     s->shared = os_pages_share(shared_bytes());
@@ -383,12 +385,12 @@ static error_code fill(isolated *s, const char *workers, error_info *err) {
     return os_thread_start(watch, s, &s->watcher, err);
 }
 
-error_code isolate_open(const char *workers, driver **out, error_info *err) {
+error_code isolate_open(const device_source *source, driver **out, error_info *err) {
     isolated *s = mem_alloc(1, sizeof *s);
     if (s == NULL) {
         return error_memory(err);
     }
-    const error_code code = fill(s, workers, err);
+    const error_code code = fill(s, source, err);
     if (code != ERROR_NONE) {
         close_driver(&s->base);
         return code;

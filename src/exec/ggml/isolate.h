@@ -4,7 +4,7 @@
  * Here that costs only the state on the devices: verbs fail, `health` says why, and a thread loads
  * the networks into a new child as soon as all workers answer. */
 #pragma once
-#include "exec/ggml/driver.h"
+#include "exec/ggml/devices.h"
 
 /* The children see this process's memory as it is now, so open every program first. */
-MUST_USE error_code isolate_open(const char *workers, driver **out, error_info *err);
+MUST_USE error_code isolate_open(const device_source *source, driver **out, error_info *err);

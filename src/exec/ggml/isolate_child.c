@@ -5,11 +5,11 @@
 #include "exec/ggml/isolate_child.h"
 
 #include "base/log.h"
-#include "exec/ggml/devices.h"
+#include "exec/ggml/workers.h"
 
 typedef struct {
     mailbox *box;
-    const char *workers;
+    const device_source *source;
     int channel;
     driver *d;
     layout *layouts[DRIVER_MAX_NETWORKS];
@@ -17,9 +17,7 @@ typedef struct {
 } child;
 
 static error_code open_devices(child *c, error_info *err) {
-    const gpu_plugin *plugin = NULL;
-    TRY(devices_plugin(&plugin, err));
-    TRY(plugin->open(c->workers, &c->d, err));
+    TRY(workers_connect(c->source, &c->d, err));
     c->box->opened = *c->d;
     return ERROR_NONE;
 }
@@ -138,8 +136,8 @@ static void serve_calls(void *context) {
     }
 }
 
-void isolate_supervise(mailbox *box, const char *workers, int channel) {
-    child c = {.box = box, .workers = workers, .channel = channel};
+void isolate_supervise(mailbox *box, const device_source *source, int channel) {
+    child c = {.box = box, .source = source, .channel = channel};
     for (int signal = 0; (signal = os_channel_receive(channel)) >= 0;) {
         if (signal == SIGNAL_START) {
             os_process_run(serve_calls, &c);

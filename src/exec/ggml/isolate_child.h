@@ -1,7 +1,7 @@
 /* isolate_child.h: what the two sides of an isolated driver share. A call lies in shared memory,
  * at the same address in both, and one byte over the channel says that it is ready or answered. */
 #pragma once
-#include "exec/ggml/driver.h"
+#include "exec/ggml/devices.h"
 
 enum { SIGNAL_START = 's', SIGNAL_CALL = 'c', SIGNAL_ANSWERED = 'a', SIGNAL_DIED = 'd' };
 
@@ -45,4 +45,4 @@ typedef struct {
 } mailbox;
 
 /* Starts a child for each SIGNAL_START, and sends SIGNAL_DIED when it has ended. */
-void isolate_supervise(mailbox *box, const char *workers, int channel);
+void isolate_supervise(mailbox *box, const device_source *source, int channel);

@@ -17,6 +17,10 @@
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
+bool os_random_bytes(void *out, size_t n_bytes) {
+    return getentropy(out, n_bytes) == 0;
+}
+
 uint64_t os_random_seed(void) {
     uint64_t seed = 0;
     if (getentropy(&seed, sizeof seed) != 0) {

@@ -1,4 +1,4 @@
-/* process.c: plug-ins and child processes. */
+/* process.c: this process's own path and sockets, and child processes. */
 #include "base/os.h"
 
 #include <dirent.h>
@@ -34,22 +34,13 @@ bool os_path_beside_code(const char *name, char *out, size_t n_bytes) {
     return slash != NULL && (size_t)snprintf(slash + 1, room_bytes, "%s", name) < room_bytes;
 }
 
-error_code os_library_symbol(const char *path, const char *name, const void **out,
-                             error_info *err) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    *out = library != NULL ? dlsym(library, name) : NULL;
-    return *out != NULL ? ERROR_NONE
-                        : error_set(err, ERROR_IO, "%s does not load: %s", path, dlerror());
-}
-
-static void visit_sockets(void (*visit)(int socket_id), int spared) {
+static void visit_sockets(void (*visit)(int socket_id, void *context), void *context) {
     DIR *folder = opendir("/dev/fd");
     for (const struct dirent *entry; folder != NULL && (entry = readdir(folder)) != NULL;) {
         const int id = (int)strtol(entry->d_name, NULL, 10);
         struct stat facts;
-        if (id > STDERR_FILENO && id != spared && fstat(id, &facts) == 0 &&
-            S_ISSOCK(facts.st_mode)) {
-            visit(id);
+        if (id > STDERR_FILENO && fstat(id, &facts) == 0 && S_ISSOCK(facts.st_mode)) {
+            visit(id, context);
         }
     }
     if (folder != NULL) {
@@ -57,7 +48,7 @@ static void visit_sockets(void (*visit)(int socket_id), int spared) {
     }
 }
 
-static void keep_alive(int socket_id) {
+void os_socket_keep_alive(int socket_id) {
     const int settings[][3] = {
         {SOL_SOCKET, SO_KEEPALIVE, 1},
 #ifdef __linux__
@@ -72,8 +63,48 @@ static void keep_alive(int socket_id) {
     }
 }
 
+static void keep_alive(int socket_id, __attribute__((unused)) void *context) {
+    os_socket_keep_alive(socket_id);
+}
+
 void os_sockets_keep_alive(void) {
-    visit_sockets(keep_alive, -1);
+    visit_sockets(keep_alive, NULL);
+}
+
+typedef struct {
+    struct sockaddr_in near, far;
+    bool is_found;
+} connection;
+
+static connection connection_of(int socket_id) {
+    connection c = {0};
+    getsockname(socket_id, (struct sockaddr *)&c.near, &(socklen_t){sizeof c.near});
+    getpeername(socket_id, (struct sockaddr *)&c.far, &(socklen_t){sizeof c.far});
+    return c;
+}
+
+static bool is_same_address(struct sockaddr_in a, struct sockaddr_in b) {
+    return a.sin_family == AF_INET && b.sin_family == AF_INET && a.sin_port == b.sin_port &&
+           a.sin_addr.s_addr == b.sin_addr.s_addr;
+}
+
+static void match_other_end(int socket_id, void *context) {
+    connection *wanted = context;
+    const connection c = connection_of(socket_id);
+    wanted->is_found |=
+        is_same_address(c.near, wanted->far) && is_same_address(c.far, wanted->near);
+}
+
+bool os_socket_is_from_here(int socket_id) {
+    connection wanted = connection_of(socket_id);
+    visit_sockets(match_other_end, &wanted);
+    return wanted.is_found;
+}
+
+static void close_unless_spared(int socket_id, void *spared) {
+    if (socket_id != *(const int *)spared) {
+        close(socket_id);
+    }
 }
 
 error_code os_process_start(void (*run)(void *context, int channel), void *context, int *process,
@@ -90,7 +121,7 @@ error_code os_process_start(void (*run)(void *context, int channel), void *conte
         signal(SIGTERM, SIG_IGN);
         signal(SIGPIPE, SIG_IGN);
         close(ends[0]);
-        visit_sockets(os_socket_close, ends[1]);
+        visit_sockets(close_unless_spared, &ends[1]);
         run(context, ends[1]);
         _exit(0);
     }

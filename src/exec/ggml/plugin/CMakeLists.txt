@@ -1,70 +1,128 @@
-# The plug-in, lockstep_ggml.so. LOCKSTEP_GGML is ggml's installation prefix or its build folder.
+# The two builds of the plug-in (see ../loader.h). lockstep_ggml.so is linked with the ggml whose
+# prefix, build folder or release LOCKSTEP_GGML names. lockstep_ggml-1.so needs only the headers of
+# some ggml 1.x: that one's, or those that LOCKSTEP_GGML_HEADERS names.
 include(CheckCSourceCompiles)
-
-if(LOCKSTEP_GGML)
-  set(ggml_root ${LOCKSTEP_GGML})
-  set(plugin lockstep_ggml)
-  set(plugin_folder ${PROJECT_BINARY_DIR})
-else()
-  set(ggml_root ${LOCKSTEP_TEST_GGML})
-  set(plugin test_plugin)
-  set(plugin_folder ${PROJECT_BINARY_DIR}/tests)
-endif()
 
 set(oldest_ggml 0.12)
 set(newest_ggml 1.0)
-
-if(NOT ggml_root STREQUAL "${searched_for_ggml}")
-  foreach(name GGML_LIBRARY GGML_BASE_LIBRARY GGML_INCLUDE_DIR GGML_HAS_PREC_SET_ACC
-               GGML_DELTA_NET_COUNTS_SNAPSHOTS)
-    unset(${name} CACHE)
-  endforeach()
-  set(searched_for_ggml "${ggml_root}" CACHE INTERNAL "")
-endif()
-find_library(GGML_LIBRARY ggml PATHS ${ggml_root} PATH_SUFFIXES lib lib64 bin src
-             lib/${CMAKE_LIBRARY_ARCHITECTURE} NO_DEFAULT_PATH)
-find_path(GGML_INCLUDE_DIR ggml-backend.h PATHS ${ggml_root}
-          PATH_SUFFIXES include ../include ../ggml/include NO_DEFAULT_PATH)
-if(NOT GGML_LIBRARY MATCHES "${CMAKE_SHARED_LIBRARY_SUFFIX}$" OR NOT GGML_INCLUDE_DIR)
-  message(FATAL_ERROR "${ggml_root} lacks ggml's shared libraries or its headers")
-endif()
-get_filename_component(ggml_folder ${GGML_LIBRARY} DIRECTORY)
-find_library(GGML_BASE_LIBRARY ggml-base PATHS ${ggml_folder} NO_DEFAULT_PATH REQUIRED)
-
-file(GLOB ggml_file "${GGML_BASE_LIBRARY}.*.*.*")
-string(REGEX MATCH "([0-9]+\\.[0-9]+)\\.[0-9]+$" ignored "${ggml_file}")
-set(ggml_version "${CMAKE_MATCH_1}")
-if(ggml_version AND ggml_version VERSION_LESS oldest_ggml)
-  message(FATAL_ERROR "ggml ${ggml_version} is too old: use ${oldest_ggml} to ${newest_ggml}")
-elseif(NOT ggml_version OR ggml_version VERSION_GREATER newest_ggml)
-  message(WARNING "Only ggml ${oldest_ggml} to ${newest_ggml} is known to work: run `make test-gpu`")
-endif()
-
-set(CMAKE_REQUIRED_INCLUDES ${GGML_INCLUDE_DIR})
-set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
-check_c_source_compiles("#include <ggml.h>\nint size = sizeof &ggml_prec_set_acc;"
-                        GGML_HAS_PREC_SET_ACC)
-check_c_source_compiles("#include <ggml.h>\nint size = sizeof ggml_gated_delta_net(0,0,0,0,0,0,0,1);"
-                        GGML_DELTA_NET_COUNTS_SNAPSHOTS)
-
 file(GLOB plugin_sources CONFIGURE_DEPENDS *.c)
-add_library(${plugin} MODULE ${plugin_sources})
-set_target_properties(${plugin} PROPERTIES PREFIX "" OUTPUT_NAME lockstep_ggml C_VISIBILITY_PRESET hidden
-                      LIBRARY_OUTPUT_DIRECTORY ${plugin_folder} BUILD_RPATH ${ggml_folder}
-                      INSTALL_RPATH ${ggml_folder})
-target_include_directories(${plugin} SYSTEM PRIVATE ${GGML_INCLUDE_DIR})
+
+# The headers carry no version: it is in the names of the libraries, or else in ggml's source.
+function(find_version library_folder include_folder out)
+  file(GLOB library "${library_folder}/libggml-base.so.*.*.*")
+  if(library MATCHES "([0-9]+\\.[0-9]+)\\.[0-9]+$")
+    set(${out} ${CMAKE_MATCH_1} PARENT_SCOPE)
+  elseif(EXISTS ${include_folder}/../CMakeLists.txt)
+    file(STRINGS ${include_folder}/../CMakeLists.txt lines REGEX "^set\\(GGML_VERSION_M")
+    string(REGEX REPLACE ".*MAJOR ([0-9]+).*MINOR ([0-9]+).*" "\\1.\\2" version "${lines}")
+    set(${out} ${version} PARENT_SCOPE)
+  endif()
+endfunction()
+
+function(find_headers root out)
+  foreach(place include ggml/include ../include ../ggml/include ../../ggml/include .)
+    if(EXISTS ${root}/${place}/ggml-backend.h)
+      get_filename_component(folder ${root}/${place} REALPATH)
+      set(${out} ${folder} PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+function(add_plugin_objects name headers version)
+  add_library(${name} OBJECT ${plugin_sources})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_include_directories(${name} SYSTEM PRIVATE ${headers})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  if(version MATCHES "^([0-9]+)\\.([0-9]+)$")
+    target_compile_definitions(${name} PRIVATE BUILT_FOR_MAJOR=${CMAKE_MATCH_1}
+                               BUILT_FOR_MINOR=${CMAKE_MATCH_2})
+  else()
+    target_compile_definitions(${name} PRIVATE BUILT_FOR_MAJOR=-1 BUILT_FOR_MINOR=-1)
+  endif()
+
+  set(CMAKE_REQUIRED_INCLUDES ${headers})
+  set(CMAKE_REQUIRED_QUIET ON)
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+  set(GGML_HAS_PREC_SET_ACC "&ggml_prec_set_acc")
+  set(GGML_DELTA_NET_COUNTS_SNAPSHOTS "ggml_gated_delta_net(0,0,0,0,0,0,0,1)")
+  file(MD5 ${headers}/ggml.h digest)
+  foreach(feature GGML_HAS_PREC_SET_ACC GGML_DELTA_NET_COUNTS_SNAPSHOTS)
+    check_c_source_compiles("#include <ggml.h>\nint size = sizeof ${${feature}};" ${feature}_${digest})
+    if(${feature}_${digest})
+      target_compile_definitions(${name} PRIVATE ${feature})
+    endif()
+  endforeach()
+endfunction()
+
 # It takes its own copy of the little that it needs. ggml's folder may hold other builds of the
 # core's dependencies, so those are named by their flags, which keeps CMake from ranking them.
-add_dependencies(${plugin} lockstep_core)
-target_include_directories(${plugin} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-set_target_properties(${plugin} PROPERTIES LINK_DEPENDS $<TARGET_FILE:lockstep_core>)
-target_link_libraries(${plugin} PRIVATE $<TARGET_FILE:lockstep_core> ${GGML_LIBRARY}
-                      ${GGML_BASE_LIBRARY} ${DEPS_LDFLAGS} Threads::Threads m)
-target_link_options(${plugin} PRIVATE LINKER:--as-needed)
-target_compile_definitions(${plugin} PRIVATE GGML_BACKEND_FOLDER="${ggml_folder}"
-  $<$<BOOL:${GGML_HAS_PREC_SET_ACC}>:GGML_HAS_PREC_SET_ACC>
-  $<$<BOOL:${GGML_DELTA_NET_COUNTS_SNAPSHOTS}>:GGML_DELTA_NET_COUNTS_SNAPSHOTS>)
+function(add_plugin name objects file folder)
+  add_library(${name} MODULE $<TARGET_OBJECTS:${objects}>)
+  add_dependencies(${name} lockstep_core)
+  set_target_properties(${name} PROPERTIES PREFIX "" OUTPUT_NAME ${file}
+                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS $<TARGET_FILE:lockstep_core>)
+  target_link_libraries(${name} PRIVATE $<TARGET_FILE:lockstep_core> ${ARGN} ${DEPS_LDFLAGS}
+                        Threads::Threads m ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE LINKER:--as-needed)
+endfunction()
+
+function(add_linked_plugin name root folder)
+  unset(GGML_LIBRARY CACHE)
+  find_library(GGML_LIBRARY ggml PATHS ${root} PATH_SUFFIXES lib lib64 bin src build/bin
+               lib/${CMAKE_LIBRARY_ARCHITECTURE} NO_DEFAULT_PATH)
+  if(NOT GGML_LIBRARY MATCHES "${CMAKE_SHARED_LIBRARY_SUFFIX}$")
+    message(FATAL_ERROR "${root} lacks ggml's shared libraries")
+  endif()
+  get_filename_component(libraries ${GGML_LIBRARY} DIRECTORY)
+  find_headers(${root} headers)
+  find_version(${libraries} "${headers}" version)
+  if(version AND version VERSION_LESS oldest_ggml)
+    message(FATAL_ERROR "ggml ${version} is too old: use ${oldest_ggml} to ${newest_ggml}")
+  elseif(NOT version OR version VERSION_GREATER newest_ggml)
+    message(WARNING "Only ggml ${oldest_ggml} to ${newest_ggml} is known to work: run `make test-gpu`")
+  endif()
+  if(headers)
+    set(objects linked_objects)
+    add_plugin_objects(linked_objects ${headers} "${version}")
+  elseif(TARGET portable_objects AND version MATCHES "^1\\.")
+    set(objects portable_objects)
+  else()
+    message(FATAL_ERROR "${root} lacks the headers of its ggml ${version}")
+  endif()
+  add_plugin(${name} ${objects} lockstep_ggml ${folder} ${GGML_LIBRARY}
+             ${libraries}/libggml-base${CMAKE_SHARED_LIBRARY_SUFFIX})
+  # Otherwise CMake adds an empty entry to the path, which stands for the working directory.
+  set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON BUILD_RPATH ${libraries}
+                        INSTALL_RPATH ${libraries})
+  if(version MATCHES "^1\\." AND NOT portable_objects)
+    set(portable_objects ${objects} PARENT_SCOPE)
+  endif()
+endfunction()
+
+if(LOCKSTEP_GGML_HEADERS)
+  find_headers(${LOCKSTEP_GGML_HEADERS} named_headers)
+  find_version(${named_headers}/../lib* "${named_headers}" named_version)
+  if(NOT named_headers OR NOT named_version MATCHES "^1\\.")
+    message(FATAL_ERROR "${LOCKSTEP_GGML_HEADERS} lacks the headers of ggml 1.x")
+  endif()
+  set(portable_objects portable_objects)
+  add_plugin_objects(portable_objects ${named_headers} ${named_version})
+endif()
+
 if(LOCKSTEP_GGML)
+  add_linked_plugin(lockstep_ggml ${LOCKSTEP_GGML} ${PROJECT_BINARY_DIR})
   add_dependencies(lockstep lockstep_ggml)
   install(TARGETS lockstep_ggml DESTINATION lib/lockstep)
+elseif(LOCKSTEP_TEST_GGML)
+  add_linked_plugin(test_plugin ${LOCKSTEP_TEST_GGML} ${PROJECT_BINARY_DIR}/tests)
+endif()
+
+if(portable_objects)
+  add_plugin(portable_plugin ${portable_objects} lockstep_ggml-1 ${PROJECT_BINARY_DIR})
+  add_dependencies(lockstep portable_plugin)
+  if(TARGET test_plugin)
+    add_dependencies(test_plugin portable_plugin)
+  endif()
+  install(TARGETS portable_plugin DESTINATION lib/lockstep)
 endif()

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "exec/ggml/plugin/library.h"
 #include "exec/ggml/plugin/notices.h"
 
 typedef ggml_backend_reg_t add_server_function(const char *endpoint);
@@ -33,38 +34,53 @@ static error_code find_rpc_function(const char *name, void **out, error_info *er
                                     "this ggml has no RPC backend: build it with -DGGML_RPC=ON");
 }
 
+static error_code add_worker(backend_set *set, add_server_function *add_server, char *name,
+                             error_info *err) {
+    char *route = strchr(name, '=');
+    if (route != NULL) {
+        *route++ = '\0';
+    }
+    ggml_backend_reg_t worker = add_server(route != NULL ? route : name);
+    if (worker == NULL) {
+        return error_set(err, ERROR_IO, "no worker of this ggml version answers at %s%s", name,
+                         route != NULL ? "" : "; if it has a key, give that with --rpc-key-file");
+    }
+    const size_t n_before = set->base.n_devices;
+    for (size_t i = 0; i < ggml_backend_reg_dev_count(worker); i++) {
+        add_device(set, ggml_backend_reg_dev_get(worker, i), DEVICE_REMOTE);
+    }
+    for (gpu_device *d = set->base.devices + n_before; d < set->base.devices + set->base.n_devices;
+         d++) {
+        snprintf(d->description, sizeof d->description, "%.127s", name);
+    }
+    return ERROR_NONE;
+}
+
 static error_code add_workers(backend_set *set, const char *list, error_info *err) {
     void *function = NULL;
     TRY(find_rpc_function("ggml_backend_rpc_add_server", &function, err));
     for (const char *next = list; *next != '\0'; next += *next == ',') {
-        char endpoint[256];
+        char item[300];
         const size_t length = strcspn(next, ",");
-        snprintf(endpoint, sizeof endpoint, "%.*s", (int)length, next);
+        snprintf(item, sizeof item, "%.*s", (int)length, next);
         next += length;
-        ggml_backend_reg_t worker = ((add_server_function *)function)(endpoint);
-        if (worker == NULL) {
-            return error_set(err, ERROR_IO, "no worker of this ggml version answers at %s",
-                             endpoint);
-        }
-        for (size_t i = 0; i < ggml_backend_reg_dev_count(worker); i++) {
-            add_device(set, ggml_backend_reg_dev_get(worker, i), DEVICE_REMOTE);
-        }
+        TRY(add_worker(set, (add_server_function *)function, item, err));
     }
     return ERROR_NONE;
 }
 
 error_code backends_find(backend_set *set, const char *workers, error_info *err) {
+    ggml_facts *facts = &set->base.ggml;
+    TRY(library_check(facts, err));
     notices_start(&set->base);
-    if (ggml_backend_reg_count() == 0) {
-        /* This ggml keeps its backends in modules. */
-        ggml_backend_load_all_from_path(GGML_BACKEND_FOLDER);
-    }
-    if (ggml_backend_reg_count() == 0) {
-        ggml_backend_load_all(); /* from the folder that it was configured with */
-    }
+    TRY(library_load_backends(facts, err));
     ggml_backend_dev_t host = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    if (host == NULL && facts->module_error.message[0] != '\0') {
+        return error_set(err, ERROR_UNSUPPORTED, "%s", facts->module_error.message);
+    }
     if (host == NULL) {
-        return error_set(err, ERROR_UNSUPPORTED, "ggml finds no CPU backend");
+        return error_set(err, ERROR_UNSUPPORTED, "the ggml in %s has no backend for this CPU",
+                         facts->folder);
     }
     if (workers != NULL) {
         TRY(add_workers(set, workers, err));
@@ -77,7 +93,6 @@ error_code backends_find(backend_set *set, const char *workers, error_info *err)
         }
     }
     add_device(set, host, DEVICE_HOST);
-    log_write(LOG_DEBUG, "ggml %s", ggml_version());
     return ERROR_NONE;
 }
 
@@ -129,7 +144,6 @@ error_code backends_serve(const backend_set *set, const size_t *devices, size_t 
     ggml_backend_dev_t handles[GPU_MAX_DEVICES];
     for (size_t i = 0; i < n_devices; i++) {
         handles[i] = set->handles[devices[i]];
-        log_write(LOG_INFO, "offering %s at %s", set->base.devices[devices[i]].name, endpoint);
     }
     ((start_server_function *)function)(endpoint, NULL, n_threads, n_devices, handles);
     return error_set(err, ERROR_IO, "cannot serve at %s", endpoint);
