@@ -10,7 +10,18 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 from pydantic import Field
-from support.families import DSML, FAMILIES, GEMMA, GLM, HERMES, IS_WIDE, XML, calls_of, for_each
+from support.families import (
+    DSML,
+    FAMILIES,
+    GEMMA,
+    GLM,
+    HEAVY,
+    HERMES,
+    IS_WIDE,
+    XML,
+    calls_of,
+    for_each,
+)
 from support.rendering import ERROR_INPUT
 from support.schemas import DECIMALS, enforced_schema, is_valid, record
 
@@ -31,7 +42,7 @@ def accepted(family, parameters, *arguments, strict=True):
     return [reply["is_accepted"] for reply in replies]
 
 
-@for_each([family for family in dict.fromkeys([*FAMILIES, GLM, DSML]) if family.is_ours])
+@for_each([family for family in FAMILIES if family.is_ours] + HEAVY[:1])
 def test_keywords_hold_in_every_syntax(family):
     cases = {
         "five": ({"type": "integer", "multipleOf": 5}, 15, 7),

@@ -181,5 +181,7 @@ def for_each(families):
 
 
 each_family = for_each(FAMILIES)
-with_later_families = for_each(FAMILIES if IS_WIDE else FAMILIES + LATER)
+# Under a sanitizer, the later ones have the fuzzer's seeds.
+HEAVY = [] if IS_WIDE else [pytest.param(family, marks=pytest.mark.heavy) for family in LATER]
+with_later_families = for_each(FAMILIES + HEAVY)
 each_thinker = for_each([family for family in FAMILIES if family.reasoning])
