@@ -7,15 +7,14 @@
 static tensor *affinities_of(const builder *b, route_function function, tensor *scores) {
     switch (function) {
     case ROUTE_SOFTMAX:
+    case ROUTE_SOFTMAX_OF_CHOSEN: /* CUDA fuses its own form of this only by luck of addresses */
         return ggml_soft_max(b->ctx, scores);
     case ROUTE_SIGMOID:
         return ggml_sigmoid(b->ctx, scores);
     case ROUTE_SQRT_SOFTPLUS:
-        return ggml_sqrt(b->ctx, ggml_softplus(b->ctx, scores));
-    case ROUTE_SOFTMAX_OF_CHOSEN:
         break;
     }
-    return scores;
+    return ggml_sqrt(b->ctx, ggml_softplus(b->ctx, scores));
 }
 
 static tensor *keep_best_groups(const builder *b, const op *o, tensor *ranks) {
@@ -34,13 +33,10 @@ static tensor *keep_best_groups(const builder *b, const op *o, tensor *ranks) {
 }
 
 /* Takes and gives [1, n_used, rows]. */
-static tensor *normalise(const builder *b, const op *o, tensor *shares) {
+static tensor *normalise(const builder *b, tensor *shares) {
     ggml_context *ctx = b->ctx;
     tensor *rows = ggml_reshape_2d(ctx, shares, shares->ne[1], b->n_rows);
-    rows = o->route.function == ROUTE_SOFTMAX_OF_CHOSEN
-               ? ggml_soft_max(ctx, rows)
-               : ggml_div(ctx, rows,
-                          ggml_clamp(ctx, ggml_sum_rows(ctx, rows), ROUTE_LEAST_SUM, INFINITY));
+    rows = ggml_div(ctx, rows, ggml_clamp(ctx, ggml_sum_rows(ctx, rows), ROUTE_LEAST_SUM, INFINITY));
     return ggml_reshape_3d(ctx, rows, 1, shares->ne[1], b->n_rows);
 }
 
@@ -64,7 +60,7 @@ void build_route(builder *b, const op *o) {
     tensor *shares =
         ggml_get_rows(ctx, ggml_reshape_3d(ctx, affinities, 1, ranks->ne[0], b->n_rows), chosen);
     if (o->route.normalised || o->route.function == ROUTE_SOFTMAX_OF_CHOSEN) {
-        shares = normalise(b, o, shares);
+        shares = normalise(b, shares);
     }
     shares = builder_add(b, o->route.scale != 1 ? ggml_scale(ctx, shares, o->route.scale) : shares);
     if (o->route.scales != NULL) {
