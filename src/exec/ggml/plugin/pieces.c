@@ -111,13 +111,11 @@ static bool is_live(const builder *b, operand columns, size_t begin) {
             }
         }
         if (operands_overlap(info.writes, columns)) {
-            const size_t end = end_of(columns);
-            if (info.writes.offset > columns.offset && end_of(info.writes) < end) {
-                continue; /* both ends are left; count the middle too */
-            }
-            const bool keeps_head = info.writes.offset > columns.offset;
-            columns.offset = keeps_head ? columns.offset : size_min(end_of(info.writes), end);
-            columns.width = (keeps_head ? info.writes.offset : end) - columns.offset;
+            const size_t head_end = size_max(info.writes.offset, columns.offset);
+            const size_t tail_begin = size_min(end_of(info.writes), end_of(columns));
+            const operand head = {columns.buffer, columns.offset, head_end - columns.offset};
+            const operand tail = {columns.buffer, tail_begin, end_of(columns) - tail_begin};
+            return is_live(b, head, i + 1) || is_live(b, tail, i + 1);
         }
     }
     return operands_overlap(columns, prog->logits) || operands_overlap(columns, running->extra);
