@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from card.light import computing_device
 from support.devices import FLOAT_TOLERANCE, ROUNDED_TOLERANCE, WIDE
 from support.model_tools import run
 from support.places import tool
@@ -32,7 +33,8 @@ def twin(env, kind, quant, cache_bytes):
 @pytest.mark.parametrize(
     ("kind", "quant", "cache_bytes"),
     [
-        ("qwen3next", "-", 300_000),
+        ("qwen3moe", "-", 250_000),
+        pytest.param("qwen3next", "-", 300_000, marks=pytest.mark.heavy),  # a shared expert
         pytest.param("gptoss", "-", 600_000, marks=pytest.mark.heavy),  # biases
         pytest.param("gemma4moe", "-", 300_000, marks=pytest.mark.heavy),  # gate and up as one
         pytest.param("qwen3moe", "Q8_0", 70_000, marks=WIDE),
@@ -42,6 +44,18 @@ def test_hits_misses_and_evictions_keep_the_results(device, kind, quant, cache_b
     report, tally = twin(device.env, kind, quant, cache_bytes)
     assert report["ninth_decile"] < (FLOAT_TOLERANCE if quant == "-" else ROUNDED_TOLERANCE)
     assert min(tally) > 0
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("kind", "cache_bytes"), [("qwen3next", 300_000), ("gemma4moe", 0)])
+def test_on_a_card_large_steps_send_experts_and_all_else_overlaps(kind, cache_bytes, tmp_path):
+    """The card's copies end only at a wait. Which slots are filled by then is up to the threads."""
+    report, _ = twin(computing_device(tmp_path / "trace").env, kind, "-", cache_bytes)
+    lines = (tmp_path / "trace").read_text().splitlines()
+    assert report["ninth_decile"] < FLOAT_TOLERANCE
+    assert not [line for line in lines if line.startswith("hazard")]
+    matrix_bytes = 6 * EXPERT_BYTES // 3
+    assert lines.count(f"up {matrix_bytes} pinned") > 9 or cache_bytes  # the load sends none
 
 
 def place(free_bytes, **settings):

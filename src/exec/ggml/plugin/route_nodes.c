@@ -36,7 +36,8 @@ static tensor *keep_best_groups(const builder *b, const op *o, tensor *ranks) {
 static tensor *normalise(const builder *b, tensor *shares) {
     ggml_context *ctx = b->ctx;
     tensor *rows = ggml_reshape_2d(ctx, shares, shares->ne[1], b->n_rows);
-    rows = ggml_div(ctx, rows, ggml_clamp(ctx, ggml_sum_rows(ctx, rows), ROUTE_LEAST_SUM, INFINITY));
+    rows =
+        ggml_div(ctx, rows, ggml_clamp(ctx, ggml_sum_rows(ctx, rows), ROUTE_LEAST_SUM, INFINITY));
     return ggml_reshape_3d(ctx, rows, 1, shares->ne[1], b->n_rows);
 }
 
