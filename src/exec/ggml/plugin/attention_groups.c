@@ -6,9 +6,11 @@
 enum { MAX_PADDED_ROWS = 32 };
 /* So few rows read a quantised cache as it is. With a list, CUDA would first expand all of it. */
 enum { MAX_DIRECT_ROWS = 2 };
-/* With drafts, each new range takes a new graph for each depth. So it is padded by up to this part,
- * and this many cells. */
-enum { DRAFTING_SHARE = 4, MAX_DRAFTING_UNIT = 2048 };
+/* With drafts, each new range takes a new graph for each depth, and a prompt has a new range in
+ * each step. Theirs are *coarse*: padded by up to this part, and this many cells. */
+enum { COARSE_SHARE = 4, MAX_COARSE_UNIT = 2048 };
+/* From this many rows on, padding is worth skipping, which CUDA does only in a list. */
+enum { PROMPT_ROWS = 256 };
 enum { LIST_SOURCE = 5 /* of ggml's node */ };
 
 static void widen(ledger_range *cells, ledger_range more) {
@@ -28,26 +30,29 @@ static void widen_to_map(const layout *l, const cell_map *map, ledger_range cell
     }
 }
 
-static size_t round_cells(size_t n_cells, bool drafts) {
+static size_t round_cells(size_t n_cells, bool is_coarse) {
     size_t unit = CELL_UNIT;
-    while (drafts && unit < MAX_DRAFTING_UNIT && 2 * unit * DRAFTING_SHARE <= n_cells) {
+    while (is_coarse && unit < MAX_COARSE_UNIT && 2 * unit * COARSE_SHARE <= n_cells) {
         unit *= 2;
     }
     return size_round_up(layout_round_cells(n_cells), unit);
 }
 
-static void round_global(const layout *l, bool drafts, ledger_range *cells) {
+static void round_global(const layout *l, bool is_coarse, ledger_range *cells) {
     const size_t begin = cells->begin / CELL_UNIT * CELL_UNIT;
-    const size_t end = begin + round_cells(cells->end - begin, drafts);
+    const size_t end = begin + round_cells(cells->end - begin, is_coarse);
     *cells = (ledger_range){begin, size_min(end, l->n_rows[POOL_GLOBAL])};
 }
 
-/* 0 unless a list would spare the item more cells than the padding of two ranges. */
-static size_t count_listed(const layout *l, const cell_map *map, bool drafts,
+/* 0 unless a list would spare the item a prompt's coarse padding, or more cells than the padding of
+ * two ranges. */
+static size_t count_listed(const layout *l, const cell_map *map, bool is_coarse,
                            const attention_group *g, ledger_range cells) {
-    const size_t n_own = round_cells(map->n_entries, drafts);
+    const size_t n_own = round_cells(map->n_entries, is_coarse);
     const bool is_direct = layout_expands_cache(l) && g->n_rows <= MAX_DIRECT_ROWS;
-    return !is_direct && ledger_range_count(cells) > round_cells(n_own + 1, drafts) ? n_own : 0;
+    const bool skips_padding = g->n_rows >= PROMPT_ROWS && n_own > 2 * MAX_COARSE_UNIT;
+    const bool skips_others = ledger_range_count(cells) > round_cells(n_own + 1, is_coarse);
+    return !is_direct && (skips_padding || skips_others) ? n_own : 0;
 }
 
 /* A pass that only fills a cache reads no cells, so its shape has none. */
@@ -80,16 +85,16 @@ static void pad_groups(const network *net, step_shape *shape) {
 }
 
 static void find_cells(const network *net, const batch_item *members, size_t n_members,
-                       bool is_source, bool drafts, attention_group *g) {
+                       bool is_source, bool is_coarse, attention_group *g) {
     const layout *l = is_source ? net->target->l : net->l;
     ledger_range *cells = g->cells[is_source];
     for (const batch_item *b = members; b < members + n_members; b++) {
         widen_to_map(l, is_source ? &b->source : &b->own, cells);
     }
-    round_global(l, drafts, &cells[POOL_GLOBAL]);
+    round_global(l, is_coarse, &cells[POOL_GLOBAL]);
     if (n_members == 1 && !net->lacks_cell_lists) {
         g->n_listed[is_source] = count_listed(l, is_source ? &members->source : &members->own,
-                                              drafts, g, cells[POOL_GLOBAL]);
+                                              is_coarse, g, cells[POOL_GLOBAL]);
     }
 }
 
@@ -111,16 +116,14 @@ void attention_groups_find(const network *net, const batch_item *items, size_t n
         }
     }
     pad_groups(net, shape);
-    bool drafts = net->target != NULL;
-    for (const batch_item *b = items; b < items + n_items; b++) {
-        drafts |= b->item.n_drafts > 0;
-    }
+    const bool is_coarse =
+        net->target != NULL || net->n_drafting_steps > 0 || shape->n_rows >= PROMPT_ROWS;
     for (size_t group = 0; group < shape->n_groups; group++) {
         const ledger_range members = attention_group_items(shape, group, n_items);
         for (size_t is_source = 0; is_source < COUNT_OF(reads); is_source++) {
             if (reads[is_source]) {
                 find_cells(net, items + members.begin, ledger_range_count(members), is_source,
-                           drafts, &shape->groups[group]);
+                           is_coarse, &shape->groups[group]);
             }
         }
     }

@@ -13,6 +13,7 @@ enum {
     MAX_CACHED_STEPS = 64,
     GRAPH_BYTES_PER_NODE = 128,
     PADDED_ROWS = 16,
+    DRAFTING_STEPS = 64,
     /* CUDA launches a graph's kernels one by one at first, records them in its second run, and
      * replays them from then on. */
     N_COLD_RUNS = 2,
@@ -390,6 +391,13 @@ static size_t pad(const network *net, const batch_item *b, batch_item padded[PAD
     return 1 + n_all - n_rows;
 }
 
+static void note_drafts(network *net, const batch_item *items, size_t n_items) {
+    net->n_drafting_steps -= net->n_drafting_steps > 0;
+    for (const batch_item *b = items; b < items + n_items; b++) {
+        net->n_drafting_steps = b->item.n_drafts > 0 ? DRAFTING_STEPS : net->n_drafting_steps;
+    }
+}
+
 error_code graph_cache_run(network *net, const batch_item *items, size_t n_items, batch_result *out,
                            error_info *err) {
     graph_cache *cache = net->graphs;
@@ -398,6 +406,7 @@ error_code graph_cache_run(network *net, const batch_item *items, size_t n_items
         n_items = pad(net, items, padded);
         items = padded;
     }
+    note_drafts(net, items, n_items);
     step_shape shape = inputs_shape(net, items, n_items);
     shape.holds_logits = items->item.holds_logits;
     shape.n_best = outputs_want_best(net, items, n_items) ? cache->n_best : 0;

@@ -71,10 +71,11 @@ struct network {
     size_t n_tables;
     op_parts *parts; /* for each op */
     tensor **planes;
-    tensor *held_logits;   /* or NULL */
-    host_experts *experts; /* or NULL */
-    bool lacks_cell_lists; /* some device attends over ranges only */
-    expert_cache *cache;   /* of those; or NULL */
+    tensor *held_logits;     /* or NULL */
+    host_experts *experts;   /* or NULL */
+    size_t n_drafting_steps; /* for which more drafts are expected, after a step that had some */
+    bool lacks_cell_lists;   /* some device attends over ranges only */
+    expert_cache *cache;     /* of those; or NULL */
     handoff *handoff;
     bool offloads_experts;
     bool offloads_layers; /* a GPU may take over the host's large products */

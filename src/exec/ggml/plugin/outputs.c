@@ -68,9 +68,10 @@ bool outputs_want_best(const network *net, const batch_item *items, size_t n_ite
         }
         n_rows += b->item.n_logits;
     }
-    /* The target's lone row crosses a bus in about the time of top-k's dozen launches. */
+    /* The target's lone row crosses a bus in about the time of top-k's dozen launches. So plain
+     * decoding goes without. */
     const bool is_far = net->set->base.devices[output_device(net, PASS_FULL)].kind == DEVICE_REMOTE;
-    return n_rows > (net->target == NULL && !is_far ? 1 : 0);
+    return n_rows > (net->target == NULL && net->n_drafting_steps == 0 && !is_far ? 1 : 0);
 }
 
 static void read_values(const network *net, const step_graphs *p, const tensor *output,
