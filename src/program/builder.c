@@ -129,6 +129,11 @@ double builder_real(builder *b, const char *key, double fallback) {
     return real;
 }
 
+double builder_real_or_zero(builder *b, const char *key) {
+    double real = 0;
+    return value_to_double(builder_key(b, key), &real) && real != 0 ? builder_real(b, key, 0) : 0;
+}
+
 static full_name tensor_name(size_t layer, const char *name, const char *ending) {
     full_name full;
     if (layer == NO_LAYER) {

@@ -41,6 +41,7 @@ bool builder_flag(builder *b, const char *key, bool fallback);
 bool builder_layer_flag(builder *b, const char *key, size_t layer);
 /* A positive, finite number; `fallback` if it is absent or 0, where 0 makes it required. */
 double builder_real(builder *b, const char *key, double fallback);
+double builder_real_or_zero(builder *b, const char *key);
 
 /* Tensor names omit "blk.<layer>." and their ".weight" or ".bias". */
 

@@ -33,6 +33,10 @@ static op_info row_of(const op *o) {
                          .vectors = {o->route.bias, o->route.scales}};
     case OP_MATMUL:
         return (op_info){.reads = {o->src}, .writes = o->dst, .matrices = {o->matmul}};
+    case OP_HEAD_MATMUL:
+        return (op_info){.reads = {o->src, o->head_matmul.tails},
+                         .writes = o->dst,
+                         .matrices = {{.weight = o->head_matmul.weight}}};
     case OP_FEED_FORWARD:
         return (op_info){
             .reads = {o->src},

@@ -5,6 +5,7 @@
  * Activations are f32, in numbered buffers of [n_rows][width] that ops reuse. Shapes have been
  * checked against the file, so an executor may trust them. */
 #pragma once
+#include "base/fp.h"
 #include "format/model_file.h"
 
 /* Columns [offset, offset + width) of a buffer. */
@@ -21,7 +22,7 @@ typedef enum {
     OP_NORM,    /* dst = scale * weight * normalise(src) + bias, in groups */
     OP_ROPE,    /* dst, in place: each head rotated by the row's position */
     OP_SCALE,   /* dst = factor * weight * src; with `accumulate`, the way to add */
-    OP_GATE,    /* dst *= activation(src), where src is as wide as dst or one value */
+    OP_GATE,    /* dst *= activation(src), where src has a value for each equal part of dst */
     OP_SOFTCAP, /* dst = cap * tanh(src / cap) */
     OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
     OP_INPUT,   /* dst = the row's input: what its item gives, or a feature of the item's source */
@@ -29,6 +30,7 @@ typedef enum {
     OP_ROUTE,   /* dst = the experts that the scores in src choose, then their weights */
     /* With matrices or state. dst overlaps no other operand. */
     OP_MATMUL,       /* dst = weight . src + bias */
+    OP_HEAD_MATMUL,  /* each head of dst = [its own matrix . its head of src | its tail] */
     OP_FEED_FORWARD, /* dst = down . (activation(gate . src) * (up . src)) */
     OP_EXPERTS,      /* dst = the weighted sum of some feed-forwards of src */
     OP_ATTENTION,    /* caches k and v, then dst = attention of the queries in src, if it has any */
@@ -76,10 +78,22 @@ typedef struct {
     rope_pairing pairing;
 } rope_table;
 
+/* Queries grow with their position, so that attention stays sharp in a long context. */
+typedef struct {
+    float strength; /* 0 for none */
+    size_t period;
+} query_temperature;
+
+static inline float query_temperature_at(query_temperature t, size_t position) {
+    const size_t n_periods = t.strength != 0 ? position / t.period : 0;
+    return n_periods > 0 ? (float)(1 + t.strength * fp_log((double)n_periods + 1)) : 1.0f;
+}
+
 typedef struct {
     op_kind kind;
     operand dst, src;
-    bool accumulate; /* norm, scale, matmul, feed-forward and experts: add to dst */
+    bool accumulate;    /* norm, scale, matmul, feed-forward and experts: add to dst */
+    bool overflows_f16; /* matmul, feed-forward and experts: values may be too large for f16 */
     union {
         struct {
             const tensor_info *tokens;
@@ -106,6 +120,12 @@ typedef struct {
         } copy;
         projection matmul;
         struct {
+            /* {n_inputs, n_outputs, n_heads}. A head of src may be wider: its first values count.
+             */
+            const tensor_info *weight;
+            operand tails; /* an equal part for each head; may have no width */
+        } head_matmul;
+        struct {
             size_t table; /* among the program's */
             size_t head_width;
         } rope;
@@ -114,7 +134,8 @@ typedef struct {
             operand k, v;   /* of width 0 to read what an earlier op of this pass has cached */
             size_t n_heads; /* a multiple of the cache's; neighbours share a KV head */
             float scale;
-            const tensor_info *sinks; /* or NULL; for each head, a score that has no value */
+            const tensor_info *sinks;      /* or NULL; for each head, a score that has no value */
+            query_temperature temperature; /* the same in all that have one mask */
             /* A row also sees the later rows of its item. A window still limits the earlier. */
             bool sees_ahead;
             /* `cache` is among the target's, and a row sees only what the item's source has
@@ -180,7 +201,12 @@ typedef struct {
     size_t n_heads;
     size_t head_width; /* a multiple of 8, up to 512 */
     size_t window;     /* a query sees this many keys, its own included; 0 for all */
+    /* Or 0. Otherwise there is one head, which keeps no value: the first so many values of its key,
+     * a multiple of 32 up to 512, serve as that. Up to MAX_LATENT_TAIL more make the key. */
+    size_t latent_width;
 } kv_shape;
+
+enum { MAX_LATENT_TAIL = 128 };
 
 /* The fixed state of one DeltaNet layer. */
 typedef struct {

@@ -117,11 +117,14 @@ static void check_operand(const program *prog, operand o) {
 static void check_attention(const program *prog, const op *o) {
     const kv_shape *cache = program_cache_of(prog, o);
     const size_t kv_width = cache->n_heads * cache->head_width;
-    ASSERT(cache->head_width % 8 == 0 && cache->head_width <= 512);
+    ASSERT(cache->latent_width % 32 == 0 && cache->latent_width <= 512);
+    ASSERT(cache->head_width % 8 == 0 &&
+           cache->head_width <=
+               (cache->latent_width > 0 ? cache->latent_width + MAX_LATENT_TAIL : 512));
     ASSERT(o->attention.n_heads % cache->n_heads == 0);
     ASSERT(o->src.width == 0 || o->src.width == o->attention.n_heads * cache->head_width);
     ASSERT(o->attention.k.width == 0 || o->attention.k.width == kv_width);
-    ASSERT(o->attention.v.width == o->attention.k.width);
+    ASSERT(o->attention.v.width == (cache->latent_width > 0 ? 0 : o->attention.k.width));
 }
 
 /* What program.h lets an executor trust. */
@@ -132,6 +135,10 @@ static void check_program(const program *prog) {
         if (o->kind == OP_MATMUL) {
             ASSERT(o->matmul.weight->dims[0] == o->src.width);
             ASSERT(o->matmul.weight->dims[1] == o->dst.width);
+        } else if (o->kind == OP_HEAD_MATMUL) {
+            const size_t *dims = o->head_matmul.weight->dims;
+            ASSERT(o->src.width % dims[2] == 0 && o->src.width >= dims[0] * dims[2]);
+            ASSERT(o->dst.width == dims[1] * dims[2] + o->head_matmul.tails.width);
         } else if (o->kind == OP_NORM) {
             ASSERT(o->dst.width == o->src.width && o->src.width % o->norm.group_width == 0);
         } else if (o->kind == OP_ROPE) {

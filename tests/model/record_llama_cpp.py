@@ -42,6 +42,9 @@ def their_logits(path):
     f32 = int(gguf.GGMLQuantizationType.F32)
     from_file = dict.fromkeys(["yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow"], -1)
     options = {"n_threads": 1, "n_threads_batch": 1, "type_k": f32, "type_v": f32, **from_file}
+    # llama.cpp knows by their layer counts which models need no such key.
+    rank = "deepseek2.attention.q_lora_rank"
+    options["kv_overrides"] = None if rank in gguf.GGUFReader(path).fields else {rank: 0}
     model = Llama(str(path), logits_all=True, verbose="-v" in sys.argv, **options)
     model.eval(TINY_IDS.tolist())
     return np.array(model.scores[: len(TINY_IDS)])
@@ -65,6 +68,14 @@ def record(kind, ours, theirs):
         for name, data in other.items()
         if name not in own or own[name].shape != data.shape or not np.allclose(own[name], data)
     }
+    copies = {
+        name: source
+        for name, data in differing.items()
+        for source in own
+        if np.array_equal(own[source], data)
+    }
+    differing = {name: data for name, data in differing.items() if name not in copies}
+    layout = {"keys": keys_of(theirs), "tensors": sorted(other), "copies": copies}
     results = {"ours": their_logits(ours), "theirs": their_logits(theirs)}
     for (name, result), path in zip(results.items(), (ours, theirs), strict=True):
         found = distance(logits(path, TINY_IDS), result, np.median)
@@ -72,7 +83,7 @@ def record(kind, ours, theirs):
     out = RECORDS / f"{kind}.npz"
     np.savez_compressed(
         out,
-        layout=json.dumps({"keys": keys_of(theirs), "tensors": sorted(other)}).encode(),
+        layout=json.dumps(layout).encode(),
         **{name: result[KEPT_LOGITS].astype(np.float16) for name, result in results.items()},
         **differing,
     )

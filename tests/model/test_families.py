@@ -30,6 +30,7 @@ def as_llama_cpp_converts(ours, record, out):
     for name, (value, *types) in layout["keys"].items():
         keys[name] = (value, *map(gguf.GGUFValueType, types))
     own = tensors_of(ours)
+    own |= {name: own[source] for name, source in layout.get("copies", {}).items()}
     tensors = dict.fromkeys(own) | {
         name: record[name] if name in record else own[name].data for name in layout["tensors"]
     }

@@ -175,7 +175,7 @@ def run_mtp(target, head, ids, states):
     return head(target.model.embed_tokens(ids), states, turns, None, positions, None)
 
 
-def _propose_mtp(target, head, ids, depth):
+def propose_mtp(target, head, ids, depth):
     states = target.model(ids[:, :-1], use_cache=False).last_hidden_state
     ids, rows = ids[:, 1:], []
     for _ in range(depth):
@@ -229,7 +229,7 @@ def decoder_for(pair, depth):
     target = load_model(pair.target)
     name = read_config(pair.drafter)["architectures"][0] if pair.drafter else None
     if name is None:
-        drafter, propose = _load_mtp(target, pair.target), _propose_mtp
+        drafter, propose = _load_mtp(target, pair.target), propose_mtp
     elif "Assistant" in name:
         drafter, propose = _load_drafter(target, pair.drafter), _propose_assistant
     elif name.endswith("ForCausalLM"):

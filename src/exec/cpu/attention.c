@@ -4,7 +4,9 @@
  * together in blocks. A query's result is the join, in order, of its segments of keys, each summed
  * from nothing. Tiles and segments lie at fixed positions, so it is the same whether one task walks
  * all segments (prefill) or each gets a task (a few rows on a long context). Such a task takes
- * neighbouring KV heads together: their tiles are adjacent, and memory is read fastest in order. */
+ * neighbouring KV heads together: their tiles are adjacent, and memory is read fastest in order.
+ * A latent cache has one KV head for all queries, so its blocks shrink until each thread has work.
+ */
 #include "exec/cpu/attention.h"
 
 #include "exec/numerics/elements.h"
@@ -15,6 +17,8 @@ enum {
     HEAD_UNIT = 8,    /* divides every head width */
     AMPLE_TASKS = 16, /* for each thread, to keep them evenly busy */
     FEWEST_TASKS = 8,
+    FEWEST_LATENT_TASKS = 3,
+    QUERY_GROUP = 4, /* a block's queries are a multiple of this, which kernels take at once */
 };
 
 typedef struct {
@@ -27,6 +31,7 @@ typedef struct {
     size_t n_sharing; /* query heads for each KV head */
     tile_format format;
     size_t query_bytes;
+    size_t n_shares; /* tasks for each KV head that store its entries, or join its results */
 } attention_job;
 
 typedef struct {
@@ -49,6 +54,8 @@ static void store_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const attention_job *job = context;
     const workspace *ws = job->ws;
+    const size_t share = task % job->n_shares;
+    task /= job->n_shares;
     const exec_item *item = &ws->items[task / job->n_kv_heads];
     const size_t kv_head = task % job->n_kv_heads;
     const size_t width = job->format.head_width;
@@ -57,6 +64,9 @@ static void store_task(void *context, size_t task, size_t thread) {
 
     size_t row = ws->item_starts[task / job->n_kv_heads].row;
     for (size_t index = item->rows.begin; index < item->rows.end; index++, row++) {
+        if (index / TILE_KEYS % job->n_shares != share) {
+            continue;
+        }
         tile_store(ws->kernels, &job->format, float_rows_at(keys, row) + kv_head * width,
                    float_rows_at(values, row) + kv_head * width,
                    tile_of(job, item, index / TILE_KEYS, kv_head), index % TILE_KEYS);
@@ -74,9 +84,18 @@ static ledger_range keys_of_entry(const attention_job *job, const exec_item *ite
     return (ledger_range){begin, job->op->attention.sees_ahead ? item->rows.end : index + 1};
 }
 
+static size_t entry_of(const attention_job *job, const query_block *block, size_t query) {
+    return block->item->rows.begin + (block->first_query + query) / job->n_sharing;
+}
+
 static ledger_range keys_of(const attention_job *job, const query_block *block, size_t query) {
-    return keys_of_entry(job, block->item,
-                         block->item->rows.begin + (block->first_query + query) / job->n_sharing);
+    return keys_of_entry(job, block->item, entry_of(job, block, query));
+}
+
+static float scale_of(const attention_job *job, const query_block *block, size_t query) {
+    return job->op->attention.scale *
+           query_temperature_at(job->op->attention.temperature,
+                                ledger_position(entry_of(job, block, query)));
 }
 
 /* The tiles or segments, of `unit` keys each, that hold the keys from `first` to `last`. */
@@ -91,7 +110,7 @@ static size_t head_of(const attention_job *job, const query_block *block, size_t
 static float *head_in(const attention_job *job, const query_block *block, operand o, size_t query) {
     const size_t row = block->first_row + (block->first_query + query) / job->n_sharing;
     return float_rows_at(workspace_view(job->ws, o), row) +
-           head_of(job, block, query) * job->format.head_width;
+           head_of(job, block, query) * (o.width / job->op->attention.n_heads);
 }
 
 static void blend(const float *restrict part, float part_factor, size_t n, float *restrict total,
@@ -137,6 +156,7 @@ static void view_tile(const ledger_range *keys, size_t n_queries, size_t tile, t
 static void sum_segment(const attention_job *job, const query_block *block, size_t n_heads,
                         const uint8_t *queries, size_t segment, attention_sums sums,
                         size_t head_stride) {
+    const kernels *k = job->ws->kernels;
     ledger_range keys[MAX_TILE_QUERIES] = {{0}};
     for (size_t q = 0; q < block->n_queries; q++) {
         keys[q] = keys_of(job, block, q);
@@ -166,7 +186,8 @@ static void sum_segment(const attention_job *job, const query_block *block, size
             next = head + 1 < n_heads     ? bytes + tile_bytes(&job->format)
                    : tile + 1 < tiles.end ? tile_of(job, block->item, tile + 1, block->kv_head)
                                           : NULL;
-            job->ws->kernels->attend(&q, (const uint16_t *)bytes, (const uint16_t *)next);
+            (job->format.latent_width > 0 ? k->attend_latent : k->attend)(
+                &q, (const uint16_t *)bytes, (const uint16_t *)next);
         }
     }
 }
@@ -208,15 +229,17 @@ static size_t query_count(const attention_job *job, const exec_item *item) {
     return ledger_range_count(item->rows) * job->n_sharing;
 }
 
-static query_block block_at(const attention_job *job, size_t item, size_t kv_head, size_t index) {
-    const size_t first = index * MAX_TILE_QUERIES;
-    const size_t n_left = query_count(job, &job->ws->items[item]) - first;
+/* Block `index`, of those with `n_queries` each. Past the last, it has none. */
+static query_block block_at(const attention_job *job, size_t item, size_t kv_head, size_t index,
+                            size_t n_queries) {
+    const size_t n_all = query_count(job, &job->ws->items[item]);
+    const size_t first = size_min(index * n_queries, n_all);
     return (query_block){&job->ws->items[item],
                          &job->ws->tasks_of_items[item],
                          job->ws->item_starts[item].row,
                          kv_head,
                          first,
-                         size_min(n_left, MAX_TILE_QUERIES)};
+                         size_min(n_all - first, n_queries)};
 }
 
 static attention_sums part_of(const attention_job *job, const query_block *block, size_t segment) {
@@ -236,15 +259,16 @@ static void attend_task(void *context, size_t task, size_t thread) {
     }
     const item_tasks *tasks = &job->ws->tasks_of_items[item];
     const size_t stretch = (task - tasks->first_task) / tasks->n_blocks;
-    const query_block block = block_at(job, item, stretch / tasks->n_splits * tasks->n_grouped,
-                                       (task - tasks->first_task) % tasks->n_blocks);
+    const query_block block =
+        block_at(job, item, stretch / tasks->n_splits * tasks->n_grouped,
+                 (task - tasks->first_task) % tasks->n_blocks, tasks->block_queries);
     const size_t n_heads = size_min(tasks->n_grouped, job->n_kv_heads - block.kv_head);
 
     uint8_t *prepared = scratch->queries;
     for (query_block head = block; head.kv_head < block.kv_head + n_heads; head.kv_head++) {
         for (size_t q = 0; q < block.n_queries; q++, prepared += job->query_bytes) {
             tile_prepare_query(job->ws->kernels, &job->format, head_in(job, &head, job->op->src, q),
-                               job->op->attention.scale, prepared);
+                               scale_of(job, &block, q), prepared);
         }
     }
     if (tasks->n_splits > 1) {
@@ -266,17 +290,27 @@ static void attend_task(void *context, size_t task, size_t thread) {
 static void join_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const attention_job *job = context;
-    const size_t item = task / job->n_kv_heads;
+    const size_t item = task / job->n_shares / job->n_kv_heads;
     const item_tasks *tasks = &job->ws->tasks_of_items[item];
-    for (size_t index = 0; tasks->n_splits > 1 && index < tasks->n_blocks; index++) {
-        const query_block block = block_at(job, item, task % job->n_kv_heads, index);
-        const size_t first = tasks->first_segment;
-        const attention_sums total = part_of(job, &block, first);
-        for (size_t segment = first + 1; segment < first + tasks->n_splits; segment++) {
-            join_segment(job, &block, segment, part_of(job, &block, segment), total);
-        }
-        write_outputs(job, &block, total);
+    if (tasks->n_splits == 1) {
+        return;
     }
+    const size_t n_queries = size_div_up(query_count(job, &job->ws->items[item]), job->n_shares);
+    const query_block block = block_at(job, item, task / job->n_shares % job->n_kv_heads,
+                                       task % job->n_shares, n_queries);
+    const size_t first = tasks->first_segment;
+    const attention_sums total = part_of(job, &block, first);
+    for (size_t segment = first + 1; segment < first + tasks->n_splits; segment++) {
+        join_segment(job, &block, segment, part_of(job, &block, segment), total);
+    }
+    write_outputs(job, &block, total);
+}
+
+/* Each block pays for a pass over the cache, so there are no more than the threads need. */
+static size_t latent_block_queries(size_t n_queries, size_t n_stretches, size_t n_threads) {
+    const size_t n_wanted = size_div_up(FEWEST_LATENT_TASKS * (n_threads - 1), n_stretches);
+    const size_t n_blocks = size_max(size_div_up(n_queries, MAX_TILE_QUERIES), n_wanted);
+    return size_round_up(size_div_up(n_queries, n_blocks), QUERY_GROUP);
 }
 
 /* Fills each item's tasks, and one more that holds the totals. An item is split by segment when it
@@ -293,12 +327,17 @@ static void share_out_items(const attention_job *job) {
         const size_t n_segments = ledger_range_count(segments);
         next.first_segment = segments.begin;
         const size_t n_parts = job->n_kv_heads * n_segments * n_queries;
-        next.n_blocks = size_div_up(n_queries, MAX_TILE_QUERIES);
+        const size_t n_whole = job->n_kv_heads * size_div_up(n_queries, MAX_TILE_QUERIES);
         const bool split = n_segments > 1 && n_parts <= ws->max_parts - next.first_part &&
-                           job->n_kv_heads * next.n_blocks < AMPLE_TASKS * n_threads;
+                           n_whole < AMPLE_TASKS * n_threads;
         next.n_splits = split ? n_segments : 1;
         const size_t n_spare = job->n_kv_heads * n_segments / (FEWEST_TASKS * n_threads);
         next.n_grouped = split ? size_max(size_min(MAX_TILE_QUERIES / n_queries, n_spare), 1) : 1;
+        next.block_queries =
+            job->format.latent_width > 0
+                ? latent_block_queries(n_queries, next.n_splits * ws->n_items, n_threads)
+                : MAX_TILE_QUERIES;
+        next.n_blocks = size_div_up(n_queries, next.block_queries);
         ws->tasks_of_items[i] = next;
         next.first_task +=
             size_div_up(job->n_kv_heads, next.n_grouped) * next.n_splits * next.n_blocks;
@@ -311,7 +350,8 @@ void attention_run(const workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
     const kv_shape shape = *program_cache_of(ws->prog, o);
     const state_store *store = o->attention.reads_source ? ws->source_store : ws->store;
-    ASSERT(shape.head_width % HEAD_UNIT == 0 && shape.head_width <= MAX_HEAD_WIDTH);
+    ASSERT(shape.head_width % HEAD_UNIT == 0 &&
+           (shape.head_width <= MAX_HEAD_WIDTH || shape.latent_width > 0));
     const tile_format format = state_tile_format(store, &shape);
     attention_job job = {
         .ws = ws,
@@ -325,8 +365,10 @@ void attention_run(const workspace *ws, size_t op_index) {
         .query_bytes = tile_query_bytes(&format),
     };
     ASSERT(ws->item_starts[ws->n_items].row == ws->n_rows);
+    const size_t most_shares = shape.latent_width > 0 ? pool_thread_count(ws->workers) : 1;
     if (o->attention.k.width > 0) {
-        pool_run(ws->workers, ws->n_items * shape.n_heads, store_task, &job);
+        job.n_shares = size_min(most_shares, size_div_up(ws->n_rows, TILE_KEYS));
+        pool_run(ws->workers, ws->n_items * shape.n_heads * job.n_shares, store_task, &job);
     }
     if (o->src.width == 0) {
         return;
@@ -335,6 +377,7 @@ void attention_run(const workspace *ws, size_t op_index) {
     const item_tasks *totals = &ws->tasks_of_items[ws->n_items];
     pool_run(ws->workers, totals->first_task, attend_task, &job);
     if (totals->first_part > 0) {
-        pool_run(ws->workers, ws->n_items * shape.n_heads, join_task, &job);
+        job.n_shares = most_shares;
+        pool_run(ws->workers, ws->n_items * shape.n_heads * job.n_shares, join_task, &job);
     }
 }

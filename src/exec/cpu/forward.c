@@ -4,6 +4,7 @@
 #include "exec/cpu/attention.h"
 #include "exec/cpu/deltanet.h"
 #include "exec/cpu/experts.h"
+#include "exec/cpu/head_matmul.h"
 #include "exec/cpu/matmul.h"
 #include "exec/cpu/row_ops.h"
 
@@ -64,7 +65,8 @@ static size_t run_matmuls(const workspace *ws, row_stage before) {
     unsigned form_bits = 0;
     for (size_t i = 0; i < n_fused; i++) {
         const matrix *m = &weights_of_op(ws->weights, before.op_end + i)->matmul;
-        targets[i] = (matmul_target){m, workspace_view(ws, ops[i].dst), ops[i].accumulate};
+        targets[i] =
+            (matmul_target){m, workspace_view(ws, ops[i].dst), .accumulate = ops[i].accumulate};
         form_bits |= matmul_form_bit(m);
     }
     row_ops_run(ws, leading_to(ws, before, ops->src, form_bits));
@@ -105,6 +107,10 @@ static size_t run_group(workspace *ws, size_t begin) {
     switch (prog->ops[before.op_end].kind) {
     case OP_MATMUL:
         return before.op_end + run_matmuls(ws, before);
+    case OP_HEAD_MATMUL:
+        row_ops_run(ws, before);
+        head_matmul_run(ws, before.op_end);
+        break;
     case OP_FEED_FORWARD:
         run_feed_forward(ws, before);
         break;

@@ -85,8 +85,10 @@ static void multiply(const workspace *ws, const matrix *m, size_t panel, const r
 static void store(const workspace *ws, const matmul_target *target, size_t panel,
                   const row_block *block, const float *sums) {
     const size_t n_outputs = panel_outputs(target->weights, panel);
+    const size_t first = block->first - (target->head_width > 0 ? block->expert * ws->n_rows : 0);
+    const size_t column = block->expert * target->head_width + panel * PANEL_WIDTH;
     for (size_t row = 0; row < block->n_rows; row++, sums += PANEL_WIDTH) {
-        float *out = float_rows_at(target->dst, block->first + row) + panel * PANEL_WIDTH;
+        float *out = float_rows_at(target->dst, first + row) + column;
         if (target->accumulate) {
             ws->kernels->add(sums, n_outputs, out);
         } else if (n_outputs == PANEL_WIDTH) {
@@ -161,5 +163,5 @@ void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
     feed_forward_job job = {ws, w, activation, float_rows_over(ws->hidden, w->down.n_inputs)};
     pool_run(ws->workers, ws->n_blocks * w->up.n_panels, hidden_task, &job);
     pool_run(ws->workers, ws->n_routed_rows, prepare_hidden_task, &job);
-    matmul_run(ws, &(matmul_target){&w->down, dst, accumulate}, 1);
+    matmul_run(ws, &(matmul_target){&w->down, dst, .accumulate = accumulate}, 1);
 }

@@ -8,6 +8,8 @@ typedef struct {
     const matrix *weights;
     float_rows dst;
     bool accumulate;
+    /* Or 0. Each expert then has all the step's rows, and its results are so far apart in them. */
+    size_t head_width;
 } matmul_target;
 
 /* The stages below work on the workspace's blocks. These make them the step's rows... */

@@ -98,12 +98,15 @@ static void run_scale(const row_call *c) {
 
 static void run_gate(const row_call *c) {
     const kernels *k = c->ws->kernels;
-    if (c->op->src.width == 1) {
-        float factor = 0;
-        k->activate(c->op->gate, c->src, NULL, 1, &factor);
-        k->scale(c->dst, factor, NULL, false, c->op->dst.width, c->dst);
-    } else {
+    const size_t width = c->op->dst.width / c->op->src.width;
+    if (width == 1) {
         k->activate(c->op->gate, c->src, c->dst, c->op->dst.width, c->dst);
+        return;
+    }
+    for (size_t part = 0; part < c->op->src.width; part++) {
+        float factor = 0;
+        k->activate(c->op->gate, c->src + part, NULL, 1, &factor);
+        k->scale(c->dst + part * width, factor, NULL, false, width, c->dst + part * width);
     }
 }
 
@@ -177,6 +180,7 @@ static row_function *function_of(op_kind kind) {
     case OP_ROUTE:
         return run_route;
     case OP_MATMUL:
+    case OP_HEAD_MATMUL:
     case OP_FEED_FORWARD:
     case OP_EXPERTS:
     case OP_ATTENTION:

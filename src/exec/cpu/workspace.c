@@ -53,6 +53,13 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_MATMUL:
         widen_inputs(most, o->matmul, 1);
         break;
+    case OP_HEAD_MATMUL: {
+        const size_t n_heads = o->head_matmul.weight->dims[2];
+        widen_inputs(most, (projection){.weight = o->head_matmul.weight}, n_heads);
+        widen(&most->n_choices, n_heads);
+        widen(&most->n_experts, n_heads);
+        break;
+    }
     case OP_FEED_FORWARD:
         widen_feed_forward(most, o->feed_forward.gate, o->feed_forward.up, o->feed_forward.down, 1);
         break;

@@ -88,6 +88,7 @@ typedef struct item_tasks {
     size_t first_task;
     size_t first_part;
     size_t first_segment;
+    size_t block_queries;
     size_t n_blocks;  /* of queries, for each KV head */
     size_t n_splits;  /* tasks for each block: 1, or one for each segment */
     size_t n_grouped; /* KV heads in a task */

@@ -7,6 +7,7 @@
 enum {
     MAX_SPARE_PAGES = 16,
     PAGES_PER_SPARE = 64,
+    LATENT_TAIL_UNIT = 64, /* the one width that backends' kernels have after a latent */
     /* Cells are padded to a multiple of two units, or by at most this part when they are many. */
     ROUNDING_SHARE = 32,
 };
@@ -37,6 +38,10 @@ size_t layout_head_width(const layout *l, size_t cache) {
     static const size_t WIDTHS[] = {64, 72, 80, 96, 112, 128, 256, 512};
     const size_t unit = is_quantised(&l->limits) ? CACHE_BLOCK_VALUES : 1;
     const size_t width = l->prog->caches[cache].head_width;
+    const size_t latent_width = l->prog->caches[cache].latent_width;
+    if (latent_width > 0) {
+        return latent_width + size_round_up(width - latent_width, LATENT_TAIL_UNIT);
+    }
     for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
         if (WIDTHS[i] >= width && WIDTHS[i] % unit == 0) {
             return WIDTHS[i];
@@ -56,7 +61,8 @@ static void list_planes(layout *l) {
     for (size_t i = 0; i < prog->n_caches; i++) {
         const size_t width = prog->caches[i].n_heads * layout_head_width(l, i);
         add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.key_type], width);
-        add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.value_type], width);
+        add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.value_type],
+                  prog->caches[i].latent_width > 0 ? 0 : width);
     }
     for (const recurrent_shape *s = prog->states; s < prog->states + prog->n_states; s++) {
         add_plane(l, POOL_RECURRENT, WEIGHT_F32, s->n_value_heads * s->key_width * s->value_width);
@@ -136,6 +142,7 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_COPY:
     case OP_ROUTE:
     case OP_MATMUL:
+    case OP_HEAD_MATMUL:
     case OP_FEED_FORWARD:
     case OP_EXPERTS:
     case OP_KEEP_OUTPUTS:
@@ -245,6 +252,7 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
     case OP_INPUT:
     case OP_FEATURE:
     case OP_MATMUL:
+    case OP_HEAD_MATMUL:
     case OP_KEEP_OUTPUTS:
         break;
     }

@@ -40,7 +40,8 @@ typedef struct {
     const program *prog;
     exec_limits limits;
     op_place *places; /* for each op */
-    /* Keys and values for each cache, matrices and recent inputs for each state, then features. */
+    /* Keys and values for each cache, matrices and recent inputs for each state, then features.
+     * The values of a latent cache have no width. */
     plane *planes;
     size_t n_planes;
     size_t n_rows[POOL_COUNT];

@@ -115,22 +115,13 @@ static void gather_codes(const tile_side *side, const float weights[TILE_KEYS],
     }
 }
 
-static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile) {
-    const tile_side *keys = &q->format->keys;
-    const tile_side *side = &q->format->values;
-    const size_t begin = q->begins[index];
-    const size_t end = q->ends[index];
+/* Turns the scores that a query sees into weights, fading what it has gathered if its top score
+ * rises. */
+static void weigh(const tile_queries *q, size_t index, float scores[TILE_KEYS]) {
+    const size_t width = q->format->values.width;
     softmax_state *state = &q->states[index];
-    float *output = q->outputs + index * side->width;
-
-    float scores[TILE_KEYS] = {0};
     float top_score = state->top_score;
-    for (size_t key = begin; key < end; key++) {
-        const query_run *runs = q->queries;
-        const float *floats = q->queries;
-        scores[key] = side_is_quantised(keys)
-                          ? score_codes(keys, runs + index * keys->width / RUN_VALUES, tile, key)
-                          : score_floats(keys, floats + index * keys->width, tile, key);
+    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
         top_score = scores[key] > top_score ? scores[key] : top_score;
     }
     if (top_score > state->top_score) {
@@ -138,16 +129,33 @@ static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile
         for (size_t lane = 0; lane < SUM_LANES; lane++) {
             state->weights[lane] *= fade;
         }
-        for (size_t d = 0; d < side->width; d++) {
-            output[d] *= fade;
+        for (size_t d = 0; d < width; d++) {
+            q->outputs[index * width + d] *= fade;
         }
         state->top_score = top_score;
     }
+    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
+        scores[key] = element_exp(scores[key] - state->top_score);
+        state->weights[key % SUM_LANES] += scores[key];
+    }
+}
+
+static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile) {
+    const tile_side *keys = &q->format->keys;
+    const tile_side *side = &q->format->values;
+    const size_t begin = q->begins[index];
+    const size_t end = q->ends[index];
+    float *output = q->outputs + index * side->width;
+
     float weights[TILE_KEYS] = {0};
     for (size_t key = begin; key < end; key++) {
-        weights[key] = element_exp(scores[key] - state->top_score);
-        state->weights[key % SUM_LANES] += weights[key];
+        const query_run *runs = q->queries;
+        const float *floats = q->queries;
+        weights[key] = side_is_quantised(keys)
+                           ? score_codes(keys, runs + index * keys->width / RUN_VALUES, tile, key)
+                           : score_floats(keys, floats + index * keys->width, tile, key);
     }
+    weigh(q, index, weights);
     const uint16_t *values = tile + side_halves(keys);
     if (side_is_quantised(side)) {
         gather_codes(side, weights, values, output);

@@ -134,6 +134,11 @@ typedef struct {
     /* An orthonormal rotation that is its own inverse. `n` is a multiple of RUN_VALUES. */
     void (*hadamard)(float *values, size_t n);
     void (*try_grids)(const code_grids *grids, const float *values, grid_sums *out);
+    /* Whole runs as int16 of at most this length, in the order of a latent_query. Returns the
+     * scale. */
+    float (*round_pairs)(const float *values, size_t n, float length, int16_t *pairs);
+    /* As `attend`, for a latent tile. */
+    void (*attend_latent)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
     /* `next_tile` is prefetched, and may be NULL. */
     void (*attend)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
     /* Takes a strip of a head's state, [key_width][width], through one row. `to` may be `from`. */

@@ -4,6 +4,7 @@
  * scale, the centre if there is one, and the codes packed as one lane of a square is. */
 #include "exec/numerics/tile.h"
 
+#include "exec/numerics/latent_tile.h"
 #include "exec/numerics/tile_rounding.h"
 #include "exec/numerics/unroll.h"
 
@@ -27,7 +28,8 @@ static tile_side side_of(cache_type type, size_t head_width, size_t float_width)
 
 tile_format tile_format_of(size_t head_width, cache_type key_type, cache_type value_type) {
     return (tile_format){head_width, side_of(key_type, head_width, head_width),
-                         side_of(value_type, head_width, size_round_up(head_width, SUM_LANES))};
+                         .values =
+                             side_of(value_type, head_width, size_round_up(head_width, SUM_LANES))};
 }
 
 /* Codes */
@@ -201,12 +203,19 @@ static void extract_side(const tile_side *side, side_kind kind, size_t head_widt
 }
 
 size_t tile_entry_bytes(const tile_format *format) {
+    if (format->latent_width > 0) {
+        return tile_bytes(format) / TILE_KEYS;
+    }
     return side_entry_bytes(&format->keys, format->head_width) +
            side_entry_bytes(&format->values, format->head_width);
 }
 
 void tile_extract(const tile_format *format, const uint8_t *tile, size_t index, uint8_t *entry) {
     const size_t width = format->head_width;
+    if (format->latent_width > 0) {
+        latent_extract(format, tile, index, entry);
+        return;
+    }
     const uint16_t *keys = (const uint16_t *)tile;
     extract_side(&format->keys, SIDE_KEYS, width, keys, index, entry);
     extract_side(&format->values, SIDE_VALUES, width, keys + side_halves(&format->keys), index,
@@ -215,6 +224,10 @@ void tile_extract(const tile_format *format, const uint8_t *tile, size_t index, 
 
 void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile, size_t index) {
     const size_t width = format->head_width;
+    if (format->latent_width > 0) {
+        latent_insert(format, entry, tile, index);
+        return;
+    }
     uint16_t *keys = (uint16_t *)tile;
     insert_side(&format->keys, SIDE_KEYS, width, entry, keys, index);
     insert_side(&format->values, SIDE_VALUES, width, entry + side_entry_bytes(&format->keys, width),
@@ -269,6 +282,10 @@ static void store_side(const kernels *k, const tile_side *side, side_kind kind, 
 
 void tile_store(const kernels *k, const tile_format *format, const float *key, const float *val,
                 uint8_t *tile, size_t index) {
+    if (format->latent_width > 0) {
+        latent_store(k, format, key, tile, index);
+        return;
+    }
     uint16_t *keys = (uint16_t *)tile;
     store_side(k, &format->keys, SIDE_KEYS, format->head_width, key, keys, index);
     store_side(k, &format->values, SIDE_VALUES, format->head_width, val,
@@ -276,6 +293,9 @@ void tile_store(const kernels *k, const tile_format *format, const float *key, c
 }
 
 size_t tile_query_bytes(const tile_format *format) {
+    if (format->latent_width > 0) {
+        return latent_query_bytes(format);
+    }
     const tile_side *keys = &format->keys;
     return side_is_quantised(keys) ? keys->width / RUN_VALUES * sizeof(query_run)
                                    : keys->width * sizeof(float);
@@ -283,6 +303,10 @@ size_t tile_query_bytes(const tile_format *format) {
 
 void tile_prepare_query(const kernels *k, const tile_format *format, const float *query,
                         float scale, void *out) {
+    if (format->latent_width > 0) {
+        latent_prepare_query(k, format, query, scale, out);
+        return;
+    }
     if (!side_is_quantised(&format->keys)) {
         k->scale(query, scale, NULL, false, format->head_width, out);
         return;
@@ -299,5 +323,6 @@ void tile_finish_output(const kernels *k, const tile_format *format, float *gath
     if (side_is_quantised(&format->values)) {
         k->hadamard(gathered, format->values.width);
     }
-    k->scale(gathered, factor, NULL, false, format->head_width, out);
+    const size_t width = format->latent_width > 0 ? format->latent_width : format->head_width;
+    k->scale(gathered, factor, NULL, false, width, out);
 }

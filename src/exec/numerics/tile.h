@@ -18,6 +18,7 @@ void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile,
 size_t tile_query_bytes(const tile_format *format);
 void tile_prepare_query(const kernels *k, const tile_format *format, const float *query,
                         float scale, void *out);
-/* out[head_width] = gathered values, rotated back, times `factor`. It overwrites `gathered`. */
+/* out[a value's width] = gathered values, rotated back, times `factor`. It overwrites `gathered`.
+ */
 void tile_finish_output(const kernels *k, const tile_format *format, float *gathered, float factor,
                         float *out);

@@ -25,6 +25,7 @@ enum {
     TILE_SQUARES = TILE_KEYS / RUN_VALUES,
     RUN_PAIRS = RUN_VALUES / 2,
     HALF_BITS = 16,
+    LATENT_PARTS = 2,
     SQUARE_ROW_HALVES = 2 * RUN_VALUES, /* one word for each lane */
 };
 
@@ -38,6 +39,7 @@ typedef struct {
 typedef struct {
     size_t head_width;
     tile_side keys, values;
+    size_t latent_width; /* unless it is 0, latent_tile.h gives the layout */
 } tile_format;
 
 static inline bool side_is_quantised(const tile_side *side) {
@@ -63,6 +65,10 @@ static inline size_t side_halves(const tile_side *side) {
 }
 
 static inline size_t tile_bytes(const tile_format *format) {
+    if (format->latent_width > 0) {
+        return TILE_KEYS *
+               (LATENT_PARTS * sizeof(float) + format->keys.width * format->keys.bits / 8);
+    }
     return (side_halves(&format->keys) + side_halves(&format->values)) * sizeof(uint16_t);
 }
 

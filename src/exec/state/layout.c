@@ -1,9 +1,13 @@
 /* layout.c: where each layer lies in the native executor's pages. */
 #include "exec/state/state.h"
 
+#include "exec/numerics/latent_tile.h"
 #include "exec/numerics/tile.h"
 
 tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
+    if (cache->latent_width > 0) {
+        return latent_format_of(cache->head_width, cache->latent_width, store->limits.key_type);
+    }
     return tile_format_of(cache->head_width, store->limits.key_type, store->limits.value_type);
 }
 

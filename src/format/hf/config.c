@@ -37,6 +37,13 @@ static void import_list(hf_import *in, const hf_setting *list) {
     }
 }
 
+/* Mistral's models with images have one type, whatever their language model is. */
+static value language_model_type(value config) {
+    const value outer = value_get(config, "model_type");
+    const value inner = value_get(value_get(config, "text_config"), "model_type");
+    return value_is_text(outer, "mistral3") && value_is_set(inner) ? inner : outer;
+}
+
 error_code hf_config_import(model_file *file, hf_family_table *families, value config,
                             hf_model *out, error_info *err) {
     hf_family *family = arena_alloc(file->mem, 1, sizeof *family);
@@ -45,7 +52,7 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
     }
     TRY(hf_drafter_matches(config)
             ? hf_drafter_describe(families, config, family, err)
-            : hf_family_find(families, value_get(config, "model_type"), family, err));
+            : hf_family_find(families, language_model_type(config), family, err));
     hf_import in = {.file = file, .family = family, .err = err};
     TRY(gather_settings(&in, config));
     if (hf_family_has(in.family, HF_DRAFTER)) {

@@ -10,6 +10,10 @@ typedef struct {
     size_t head_width;
     size_t n_experts;
     struct {
+        size_t n_heads;
+        size_t key_width, value_width; /* without the part of a key that RoPE turns */
+    } latent;
+    struct {
         size_t n_key_heads, n_value_heads;
         size_t key_width, value_width;
     } delta_net;

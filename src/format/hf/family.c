@@ -71,6 +71,17 @@ const hf_constraint HF_USUAL_CONSTRAINTS[] = {
     {0},
 };
 
+const hf_constraint HF_SIGMOID_CONSTRAINTS[] = {
+    {"hidden_act", HF_SILU},
+    {"scoring_func", "|\"sigmoid\"|"},
+    {"topk_method", "|\"noaux_tc\"|"},
+    {"moe_layer_freq", "|1|"},
+    {"moe_apply_router_weight_on_input", "|false|"},
+    {"moe_router_logit_softcapping", "|0|0.0|"},
+    {"rope_interleave", "|true|"},
+    {0},
+};
+
 error_code hf_family_find(hf_family_table *families, value model_type, hf_family *out,
                           error_info *err) {
     if (model_type.kind != VALUE_STRING) {

@@ -36,7 +36,8 @@ typedef enum {
     /* Experts: */
     HF_ONE_EXPERT,
     HF_EXPERTS,
-    HF_GATE_AND_UP, /* each expert's gate rows, then its up rows */
+    HF_LATENT_HEADS, /* each head's key rows, then its value rows; a head counts as an expert */
+    HF_GATE_AND_UP,  /* each expert's gate rows, then its up rows */
     /* gpt-oss's. Where `gguf_name` is NULL, the outputs of gate and up alternate. */
     HF_EXPERT_COLUMNS,
     HF_EXPERT_BIASES,
@@ -78,8 +79,15 @@ typedef enum {
     HF_ROPE_SECTIONS = 1 << 8,
     HF_ROUTED = 1 << 9, /* the feed-forward has experts */
     HF_SHARED_EXPERT = 1 << 10,
-    HF_GATE_APART = 1 << 11, /* llama.cpp reads no ffn_gate_up_exps */
-    HF_DRAFTER = 1 << 12,    /* it has no tokenizer, and may lack an embedding and a head */
+    HF_GATE_APART = 1 << 11,      /* llama.cpp reads no ffn_gate_up_exps */
+    HF_DRAFTER = 1 << 12,         /* it has no tokenizer, and may lack an embedding and a head */
+    HF_PARTIAL_ROPE = 1 << 13,    /* RoPE may turn only the first part of a head */
+    HF_WINDOW_LIST = 1 << 14,     /* GGUF lists the windowed layers, where others give a period */
+    HF_TEMPERATURE = 1 << 15,     /* queries grow with their position */
+    HF_ROUTER_SETTINGS = 1 << 16, /* DeepSeek's: the function, groups, scale and dense layers */
+    HF_EXPERTS_EITHER_WAY = 1 << 17, /* stacks of experts may be transposed */
+    HF_LATENT = 1 << 18,
+    HF_MTP_LAYERS = 1 << 19, /* the layers after the last are its MTP head */
 } hf_trait;
 
 typedef struct hf_import hf_import;
@@ -103,6 +111,8 @@ struct hf_family {
 /* Llama's, which most families follow. */
 extern const hf_layout HF_USUAL_LAYOUT;
 extern const hf_constraint HF_USUAL_CONSTRAINTS[];
+/* For a family whose experts are chosen by a sigmoid. */
+extern const hf_constraint HF_SIGMOID_CONSTRAINTS[];
 
 static inline bool hf_family_has(const hf_family *family, hf_trait trait) {
     return (family->traits & (unsigned)trait) != 0;

@@ -92,6 +92,36 @@ void hf_put_real(const hf_import *in, const char *key, double real) {
     hf_put(in, key, value_float((float)real));
 }
 
+void hf_put_vector(hf_import *in, const char *name, const float *values, size_t width) {
+    const stored_tensor tensor = {
+        {name, WEIGHT_F32, 1, {width, 1, 1, 1}}, WEIGHT_F32, .computed = values};
+    if (in->code == ERROR_NONE) {
+        in->code = name != NULL && values != NULL ? model_store_add(in->file, &tensor, in->err)
+                                                  : error_memory(in->err);
+    }
+}
+
+void hf_put_layer_numbers(hf_import *in, const char *key, const char *setting, bool are_flags) {
+    const value given = value_get(in->config, setting);
+    if (!value_is_set(given)) {
+        return;
+    }
+    const size_t n_layers = hf_get_count(in, in->config, "num_hidden_layers", 0);
+    const value items = value_list_create(in->file->mem);
+    for (size_t layer = 0; layer < n_layers && in->code == ERROR_NONE; layer++) {
+        const value v = value_at(given, layer);
+        double real = 0;
+        const bool fits = are_flags
+                              ? value_to_double(v, &real)
+                              : v.kind == VALUE_INT && v.integer > 0 && v.integer <= INT32_MAX;
+        if (given.kind != VALUE_LIST || !fits) {
+            hf_refuse(in, ERROR_INPUT, setting, given, "not a list with a number for each layer");
+        }
+        value_push(in->file->mem, items, are_flags ? value_bool(real != 0) : v);
+    }
+    hf_put(in, key, items);
+}
+
 static void check_list(hf_import *in, value dict, const hf_constraint *list) {
     for (const hf_constraint *c = list; c != NULL && c->setting != NULL; c++) {
         const value v = value_get(dict, c->setting);

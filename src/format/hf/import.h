@@ -32,6 +32,11 @@ void hf_put(const hf_import *in, const char *key, value v);
 void hf_put_count(const hf_import *in, const char *key, size_t count);
 void hf_put_real(const hf_import *in, const char *key, double real);
 
+/* Adds a tensor of one row, which reads `values`. Both must live as long as the file. */
+void hf_put_vector(hf_import *in, const char *name, const float *values, size_t width);
+/* A setting with a number for each layer, if it is there: as counts, or as flags for not 0. */
+void hf_put_layer_numbers(hf_import *in, const char *key, const char *setting, bool are_flags);
+
 /* For the families with RoPE. */
 void hf_import_layers(hf_import *in, hf_model *model);
 void hf_import_rope(hf_import *in, size_t head_width);

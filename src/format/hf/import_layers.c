@@ -68,15 +68,19 @@ static value import_window(hf_import *in) {
     const bool on_request = hf_family_has(in->family, HF_WINDOW_ON_REQUEST);
     const bool wanted = on_request ? hf_get_flag(in, in->config, "use_sliding_window", false)
                                    : hf_family_has(in->family, HF_WINDOW);
-    if (!wanted || !value_is_set(value_get(in->config, "sliding_window"))) {
+    const value window = value_get(in->config, "sliding_window");
+    const bool is_zero = window.kind == VALUE_INT && window.integer == 0; /* as in Laguna M.1 */
+    if (!wanted || !value_is_set(window) ||
+        (is_zero && hf_family_has(in->family, HF_WINDOW_LIST))) {
         return value_null();
     }
     hf_put_count(in, "attention.sliding_window", get_count(in, "sliding_window", 0));
     const size_t first = on_request ? get_count_or_zero(in, "max_window_layers") : 0;
     const size_t usual_period = get_count_or_zero(in, "sliding_window_pattern");
     const value flags = read_layer_kinds(in, "sliding_attention", first, usual_period);
-    /* llama.cpp reads an array for Gemma 4, and a period for the others. */
-    const size_t period = hf_family_has(in->family, HF_WIDE_GLOBAL_HEADS) ? 0 : period_of(flags);
+    const bool is_listed = hf_family_has(in->family, HF_WIDE_GLOBAL_HEADS) ||
+                           hf_family_has(in->family, HF_WINDOW_LIST);
+    const size_t period = is_listed ? 0 : period_of(flags);
     hf_put(in, "attention.sliding_window_pattern", period > 0 ? value_int((int64_t)period) : flags);
     return flags;
 }
@@ -150,7 +154,8 @@ static void import_attention(hf_import *in, hf_model *model) {
     hf_put_count(in, "attention.head_count_kv", n_kv_heads);
     if (hf_family_has(in->family, HF_WIDE_GLOBAL_HEADS)) {
         width = import_two_kinds(in, windowed, width, n_kv_heads);
-    } else if (hf_family_has(in->family, HF_LOCAL_ROPE)) {
+    } else if (hf_family_has(in->family, HF_LOCAL_ROPE) &&
+               value_get(in->config, "query_pre_attn_scalar").kind != VALUE_UNDEFINED) {
         const double scalar = hf_get_real(in, in->config, "query_pre_attn_scalar", 0);
         hf_put_real(in, "attention.scale", 1 / sqrt(scalar));
     }
@@ -158,6 +163,23 @@ static void import_attention(hf_import *in, hf_model *model) {
     hf_put_count(in, "attention.value_length", width);
     hf_import_rope(in, width);
     model->head_width = width;
+}
+
+/* GGUF describes the cache as one head, and the model's own heads by keys that end in "_mla". */
+static void import_latent_attention(hf_import *in, hf_model *model) {
+    const size_t latent_width = get_bounded(in, "kv_lora_rank", MAX_HEAD_WIDTH);
+    const size_t n_turned = get_bounded(in, "qk_rope_head_dim", MAX_HEAD_WIDTH);
+    model->latent.n_heads = get_bounded(in, "num_attention_heads", MAX_EXPERTS);
+    model->latent.key_width = get_bounded(in, "qk_nope_head_dim", MAX_HEAD_WIDTH);
+    model->latent.value_width = get_bounded(in, "v_head_dim", MAX_HEAD_WIDTH);
+    hf_put_count(in, "attention.head_count_kv", 1);
+    hf_put_count(in, "attention.q_lora_rank", get_count_or_zero(in, "q_lora_rank"));
+    hf_put_count(in, "attention.kv_lora_rank", latent_width);
+    hf_put_count(in, "attention.key_length", latent_width + n_turned);
+    hf_put_count(in, "attention.value_length", latent_width);
+    hf_put_count(in, "attention.key_length_mla", model->latent.key_width + n_turned);
+    hf_put_count(in, "attention.value_length_mla", model->latent.value_width);
+    hf_import_rope(in, n_turned);
 }
 
 static void import_delta_net(hf_import *in, hf_model *model) {
@@ -183,14 +205,50 @@ static void import_delta_net(hf_import *in, hf_model *model) {
     hf_put_count(in, "full_attention_interval", period_of(flags) > 0 ? period_of(flags) : interval);
 }
 
+static size_t count_dense_layers(hf_import *in) {
+    const value types = value_get(in->config, "mlp_layer_types");
+    if (!value_is_set(types)) {
+        return get_count_or_zero(in, "first_k_dense_replace");
+    }
+    size_t n_dense = 0;
+    while (value_is_text(value_at(types, n_dense), "dense")) {
+        n_dense++;
+    }
+    const size_t n_layers = get_bounded(in, "num_hidden_layers", MAX_LAYERS);
+    for (size_t layer = n_dense; layer < n_layers; layer++) {
+        if (!value_is_text(value_at(types, layer), "sparse")) {
+            hf_refuse(in, ERROR_UNSUPPORTED, "mlp_layer_types", types, "not supported");
+        }
+    }
+    return n_dense;
+}
+
+/* The family's defaults name its function, and its constraints refuse others. */
+static void import_router(hf_import *in) {
+    const bool is_sigmoid = value_is_text(value_get(in->config, "scoring_func"), "sigmoid");
+    const char *scale = either(in, "routed_scaling_factor", "moe_routed_scaling_factor");
+    hf_put_count(in, "expert_gating_func", is_sigmoid ? 2 : 1);
+    hf_put_count(in, "expert_group_count", get_count(in, "n_group", 1));
+    hf_put_count(in, "expert_group_used_count", get_count(in, "topk_group", 1));
+    hf_put(in, "expert_weights_norm",
+           value_bool(hf_get_flag(in, in->config, "norm_topk_prob", true)));
+    hf_put_real(in, "expert_weights_scale", hf_get_real(in, in->config, scale, 1));
+    hf_put_count(in, "expert_shared_count", get_count_or_zero(in, "n_shared_experts"));
+    hf_put_count(in, "leading_dense_block_count", count_dense_layers(in));
+}
+
 static void import_experts(hf_import *in, hf_model *model) {
+    const char *count = either(in, "num_experts", "num_local_experts");
     const char *width = either(in, "moe_intermediate_size", "expert_intermediate_size");
-    model->n_experts = get_bounded(in, either(in, "num_experts", "num_local_experts"), MAX_EXPERTS);
+    model->n_experts = get_bounded(in, either(in, count, "n_routed_experts"), MAX_EXPERTS);
     hf_put_count(in, "expert_count", model->n_experts);
     hf_put_count(in, "expert_used_count",
                  get_count(in, either(in, "num_experts_per_tok", "top_k_experts"), 0));
     hf_put_count(in, "expert_feed_forward_length",
                  get_count(in, either(in, width, "intermediate_size"), 0));
+    if (hf_family_has(in->family, HF_ROUTER_SETTINGS)) {
+        import_router(in);
+    }
     if (hf_family_has(in->family, HF_SHARED_EXPERT)) {
         hf_put_count(in, "expert_shared_feed_forward_length",
                      get_count(in, "shared_expert_intermediate_size", 0));
@@ -202,7 +260,7 @@ void hf_import_layers(hf_import *in, hf_model *model) {
     if (!is_routed || value_is_set(value_get(in->config, "intermediate_size"))) {
         hf_put_count(in, "feed_forward_length", get_count(in, "intermediate_size", 0));
     }
-    import_attention(in, model);
+    (hf_family_has(in->family, HF_LATENT) ? import_latent_attention : import_attention)(in, model);
     if (hf_family_has(in->family, HF_DELTA_NET)) {
         import_delta_net(in, model);
     }

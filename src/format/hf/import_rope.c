@@ -32,10 +32,7 @@ static float *add_divisors(hf_import *in, size_t n_pairs) {
         return NULL;
     }
     float *divisors = arena_alloc(in->file->mem, n_pairs, sizeof *divisors);
-    const stored_tensor tensor = {
-        {"rope_freqs.weight", WEIGHT_F32, 1, {n_pairs, 1, 1, 1}}, WEIGHT_F32, .computed = divisors};
-    in->code =
-        divisors != NULL ? model_store_add(in->file, &tensor, in->err) : error_memory(in->err);
+    hf_put_vector(in, "rope_freqs.weight", divisors, n_pairs);
     return divisors;
 }
 
@@ -67,8 +64,13 @@ static void import_yarn(hf_import *in, const rope_settings *r) {
         strength > 0 && all_strength > 0
             ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, all_strength)
             : usual;
+    /* Latent attention takes the second into its scale, and then RoPE has none of its own. */
+    const bool is_in_scale = hf_family_has(in->family, HF_LATENT) && all_strength > 0;
+    if (is_in_scale) {
+        hf_put_real(in, "rope.scaling.yarn_log_multiplier", 0.1 * all_strength);
+    }
     hf_put_real(in, "rope.scaling.attn_factor",
-                hf_get_real(in, r->rope, "attention_factor", implied) / usual);
+                hf_get_real(in, r->rope, "attention_factor", implied) / (is_in_scale ? 1 : usual));
 }
 
 /* Slow pairs are slowed by the factor, fast ones are kept, and those between are blended. */
@@ -119,7 +121,7 @@ static void refuse_scaling(hf_import *in, value type) {
 }
 
 /* The settings of the layers that see all keys. Those of the others are imported here. */
-static value split_by_layer(hf_import *in) {
+static value split_by_layer(hf_import *in, size_t head_width) {
     const value all = hf_get_dict(in, in->config, "rope_parameters");
     const value global = hf_get_dict(in, all, "full_attention");
     if (hf_family_has(in->family, HF_LOCAL_ROPE)) {
@@ -127,6 +129,11 @@ static value split_by_layer(hf_import *in) {
         const double old_base = hf_get_real(in, in->config, "rope_local_base_freq", 10000);
         hf_put_real(in, "rope.freq_base_swa", hf_get_real(in, local, "rope_theta", old_base));
         refuse_scaling(in, type_of(local));
+        if (hf_family_has(in->family, HF_PARTIAL_ROPE)) {
+            const double share = hf_get_real(in, local, "partial_rotary_factor", 1);
+            hf_put_count(in, "rope.dimension_count_swa",
+                         (size_t)((double)head_width * fmin(share, 2)));
+        }
     } else if (value_is_set(global)) {
         hf_refuse(in, ERROR_UNSUPPORTED, "rope_parameters", all, "not supported");
     }
@@ -149,16 +156,30 @@ static void import_sections(hf_import *in, value rope) {
     hf_put(in, "rope.dimension_sections", sections);
 }
 
+static void import_temperature(hf_import *in, value rope) {
+    const double strength = hf_get_real_or_zero(in, rope, "llama_4_scaling_beta");
+    if (strength > 0) {
+        hf_put_real(in, "attention.temperature_scale", strength);
+        hf_put_count(in, "attention.temperature_length", original_tokens(in, rope));
+    }
+}
+
 void hf_import_rope(hf_import *in, size_t head_width) {
-    const value parameters = split_by_layer(in);
+    const value parameters = split_by_layer(in, head_width);
     const value old_scaling = hf_get_dict(in, in->config, "rope_scaling");
     rope_settings r = {value_is_set(old_scaling) ? old_scaling : parameters, 0, head_width};
     hf_check_constraints(in, r.rope);
     const double old_base = hf_get_real(in, in->config, "rope_theta", 10000);
     const double new_base = hf_get_real(in, parameters, "rope_theta", old_base);
     r.base = hf_get_real(in, r.rope, "rope_theta", new_base);
-    if (hf_family_has(in->family, HF_DELTA_NET)) {
+    if (hf_family_has(in->family, HF_DELTA_NET) || hf_family_has(in->family, HF_PARTIAL_ROPE)) {
         r.n_turned = (size_t)((double)head_width * turned_share(in, r.rope));
+    }
+    if (hf_family_has(in->family, HF_PARTIAL_ROPE) && r.n_turned == head_width) {
+        r.n_turned = size_min(hf_get_count(in, in->config, "rotary_dim", head_width), head_width);
+    }
+    if (hf_family_has(in->family, HF_TEMPERATURE)) {
+        import_temperature(in, r.rope);
     }
     if (hf_family_has(in->family, HF_ROPE_SECTIONS)) {
         import_sections(in, r.rope);

@@ -6,6 +6,8 @@
 
 #include "format/hf/drafter.h"
 
+enum { MAX_MTP_LAYERS = 10 };
+
 static const char DIGITS[] = "0123456789";
 static const char LANGUAGE_PREFIX[] = "language_model.";
 
@@ -205,6 +207,31 @@ static error_code refuse_name(const hf_tensors *all, const char *name, error_inf
                      all->model.family->model_type);
 }
 
+/* Its index among the layers after the last; SIZE_MAX for any other tensor. */
+static size_t mtp_layer_of(const hf_model *model, str rest) {
+    if (!hf_family_has(model->family, HF_MTP_LAYERS) ||
+        !str_strip_prefix(&rest, model->family->layout->layer_prefix)) {
+        return SIZE_MAX;
+    }
+    const size_t index =
+        strtoul(rest.ptr, NULL, 10) - (size_t)value_get(model->config, "num_hidden_layers").integer;
+    return index < MAX_MTP_LAYERS ? index : SIZE_MAX;
+}
+
+static bool parse_mtp_layer_name(hf_tensors *all, str rest, parsed_name *out) {
+    const size_t index = mtp_layer_of(&all->model, rest);
+    if (!parse_name(all->model.family, rest, out)) {
+        const size_t dot =
+            str_find(rest, STR("."), strlen(all->model.family->layout->layer_prefix));
+        if (dot == SIZE_MAX ||
+            !find_name(&HF_MTP_LAYER_NAMES, str_slice(rest, dot + 1, rest.len), out)) {
+            return false;
+        }
+    }
+    out->layer = hf_mtp_block(all, index);
+    return out->layer.len > 0;
+}
+
 /* The model runs without its head, so a fault there is only noted. */
 static error_code add_mtp_entry(hf_tensors *all, const safetensors_entry *entry, str rest,
                                 error_info *err) {
@@ -212,7 +239,8 @@ static error_code add_mtp_entry(hf_tensors *all, const safetensors_entry *entry,
         return ERROR_NONE;
     }
     parsed_name name = {0};
-    const error_code code = parse_mtp_name(all, rest, &name)
+    const bool is_layer = hf_family_has(all->model.family, HF_MTP_LAYERS);
+    const error_code code = (is_layer ? parse_mtp_layer_name : parse_mtp_name)(all, rest, &name)
                                 ? add_named(all, entry, name, &all->mtp_fault)
                                 : refuse_name(all, entry->name, &all->mtp_fault);
     all->mtp_is_broken = code != ERROR_NONE;
@@ -223,7 +251,8 @@ static error_code add_entry(void *context, const safetensors_entry *entry, error
     hf_tensors *all = context;
     const hf_family *family = all->model.family;
     str rest = without_prefixes(family->layout, entry->name);
-    if (hf_family_has(family, HF_DELTA_NET) && str_strip_prefix(&rest, "mtp.")) {
+    if (mtp_layer_of(&all->model, rest) != SIZE_MAX ||
+        (hf_family_has(family, HF_DELTA_NET) && str_strip_prefix(&rest, "mtp."))) {
         return add_mtp_entry(all, entry, rest, err);
     }
     parsed_name name = {0};

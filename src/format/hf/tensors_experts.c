@@ -7,11 +7,15 @@ enum { BLOCK_VALUES = 32, BLOCK_CODE_BYTES = 16 };
 static const char *const HALF_WEIGHTS[] = {"ffn_gate_exps.weight", "ffn_up_exps.weight"};
 static const char *const HALF_BIASES[] = {"ffn_gate_exps.bias", "ffn_up_exps.bias"};
 
+static size_t count_parts(const hf_source *s) {
+    return s->role == HF_LATENT_HEADS ? s->all->model.latent.n_heads : s->all->model.n_experts;
+}
+
 /* The parts of the stack of such matrices, which is added if this is the first that is seen. */
 static error_code find_parts(const hf_source *s, const char *gguf_name, const stored_tensor *matrix,
                              stored_tensor **parts, error_info *err) {
     model_file *file = s->all->file;
-    const size_t n_experts = s->all->model.n_experts;
+    const size_t n_experts = count_parts(s);
     stored_tensor stack = {
         {NULL, matrix->stored_type, 3, {matrix->info.dims[0], matrix->info.dims[1], n_experts, 1}},
         matrix->stored_type,
@@ -75,6 +79,16 @@ static bool is_mxfp4(const hf_source *s) {
     return s->role == HF_MXFP4_CODES || s->role == HF_MXFP4_EXPONENTS;
 }
 
+/* As in transformers, a stack that may be either is transposed only if it does not fit as it is. */
+static bool is_transposed(const hf_source *s) {
+    const hf_model *model = &s->all->model;
+    if (!hf_family_has(model->family, HF_EXPERTS_EITHER_WAY)) {
+        return s->role == HF_EXPERT_COLUMNS;
+    }
+    const size_t n_embd = (size_t)value_get(model->config, "hidden_size").integer;
+    return s->tensor.info.dims[s->role == HF_GATE_AND_UP ? 0 : 1] != n_embd;
+}
+
 /* The first expert's matrix, and the bytes that each expert takes in the stored tensor. */
 static error_code describe_matrix(const hf_source *s, stored_tensor *out, size_t *stride_bytes,
                                   error_info *err) {
@@ -94,7 +108,7 @@ static error_code describe_matrix(const hf_source *s, stored_tensor *out, size_t
         out->layout = LAYOUT_MXFP4_APART;
         *stride_bytes = dims[0] * dims[1] * (is_codes ? BLOCK_CODE_BYTES : 1);
     }
-    return s->role == HF_EXPERT_COLUMNS ? hf_source_transpose(s, out, err) : ERROR_NONE;
+    return is_transposed(s) ? hf_source_transpose(s, out, err) : ERROR_NONE;
 }
 
 static error_code fill_part(const hf_source *s, stored_tensor matrix, stored_tensor *part,
@@ -126,7 +140,7 @@ static error_code add_parts(const hf_source *s, const char *gguf_name, stored_te
                             size_t stride_bytes, error_info *err) {
     stored_tensor *parts = NULL;
     TRY(find_parts(s, gguf_name, &matrix, &parts, err));
-    for (size_t expert = 0; expert < s->all->model.n_experts; expert++) {
+    for (size_t expert = 0; expert < count_parts(s); expert++) {
         TRY(fill_part(s, matrix, &parts[expert], err));
         matrix.offset_bytes += stride_bytes;
     }
@@ -161,7 +175,29 @@ static error_code add_biases(const hf_source *s, error_info *err) {
     return ERROR_NONE;
 }
 
+/* GGUF has each head's key rows transposed, as the matrix that takes a query into the latent. */
+static error_code add_latent_heads(const hf_source *s, error_info *err) {
+    const hf_model *model = &s->all->model;
+    const size_t head_rows = model->latent.key_width + model->latent.value_width;
+    const tensor_info *info = &s->tensor.info;
+    if (info->n_dims != 2 || info->dims[1] != model->latent.n_heads * head_rows) {
+        return hf_source_misshapen(s, err);
+    }
+    const size_t row_bytes = weight_row_bytes(info->type, info->dims[0]);
+    stored_tensor keys = s->tensor;
+    stored_tensor values = s->tensor;
+    keys.info.dims[1] = model->latent.key_width;
+    values.info.dims[1] = model->latent.value_width;
+    values.offset_bytes += model->latent.key_width * row_bytes;
+    TRY(hf_source_transpose(s, &keys, err));
+    TRY(add_parts(s, "attn_k_b.weight", keys, head_rows * row_bytes, err));
+    return add_parts(s, "attn_v_b.weight", values, head_rows * row_bytes, err);
+}
+
 error_code hf_experts_add(const hf_source *s, error_info *err) {
+    if (s->role == HF_LATENT_HEADS) {
+        return add_latent_heads(s, err);
+    }
     if (s->role == HF_ONE_EXPERT) {
         return add_one_expert(s, err);
     }

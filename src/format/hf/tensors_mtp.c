@@ -1,4 +1,4 @@
-/* tensors_mtp.c: Qwen's head for multi-token prediction, which GGUF holds as one more block. */
+/* tensors_mtp.c: a head for multi-token prediction, which GGUF holds as one more block. */
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -12,6 +12,20 @@ const hf_names HF_MTP_NAMES = {
             {"pre_fc_norm_embedding", "nextn.enorm", HF_NORM},
             {"pre_fc_norm_hidden", "nextn.hnorm", HF_NORM},
             {"norm", "nextn.shared_head_norm", HF_NORM},
+            {0},
+        },
+};
+
+/* The embedding and the head are copies of the model's. */
+const hf_names HF_MTP_LAYER_NAMES = {
+    .modules =
+        (const hf_tensor[]){
+            {"eh_proj", "nextn.eh_proj", HF_PLAIN},
+            {"enorm", "nextn.enorm", HF_NORM},
+            {"hnorm", "nextn.hnorm", HF_NORM},
+            {"shared_head.norm", "nextn.shared_head_norm", HF_NORM},
+            {"shared_head.head", NULL, HF_IGNORED},
+            {"embed_tokens", NULL, HF_IGNORED},
             {0},
         },
 };

@@ -11,7 +11,7 @@ static void refuse_other_variants(builder *b, const decoder_style *style) {
                                        "attention.kv_lora_rank", "hyper_connection.count",
                                        "dflash.backbone_rotary_base"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (value_is_set(builder_key(b, keys[i]))) {
+        if (value_is_set(builder_key(b, keys[i])) && !style->has_mtp) {
             builder_fail(b, ERROR_UNSUPPORTED, "a drafter with %s is not supported", keys[i]);
         }
     }
@@ -203,7 +203,8 @@ operand draft_build_emit_head(draft_build *n) {
     }
     const operand logits = draft_build_emit_logits(n, head);
     read_token_map(n, logits.width);
-    const float factor = (float)builder_real(b, "logit_scale", 1);
+    const float factor =
+        (float)builder_real(b, "logit_scale", own != NULL ? 1 : n->outline->logit_scale);
     if (factor != 1) {
         builder_emit(b, (op){OP_SCALE, logits, logits, .scale = {factor, NULL}});
     }

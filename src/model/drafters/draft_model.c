@@ -59,7 +59,7 @@ static error_code check_mtp_family(const model *m, const model_file *file, error
         return error_set(err, ERROR_INPUT, "this is the MTP head of a %.64s model, not of a %s one",
                          architecture_of(file), m->facts.architecture);
     }
-    if (!m->facts.outline->style.recurrent) {
+    if (!m->facts.outline->style.recurrent && !m->facts.outline->style.has_mtp) {
         return error_set(err, ERROR_UNSUPPORTED, "the MTP head of a %s model is not supported",
                          m->facts.architecture);
     }

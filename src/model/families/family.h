@@ -1,7 +1,7 @@
 /* family.h: a model family: how its GGUF becomes a program, and how its Hugging Face folders become
  * that GGUF. A file of this folder defines it, and list.h names it. */
 #pragma once
-#include "format/hf/family.h"
+#include "format/hf/import.h"
 #include "model/layers/decoder.h"
 
 typedef struct {

@@ -1,4 +1,5 @@
-/* qwen3.c: Qwen3, dense and with experts. */
+/* qwen3.c: Qwen3, dense and with experts. The text of Qwen3-VL is the same: its rotary sections
+ * tell an image's axes apart, and on text are plain RoPE. */
 #include "model/families/qwen3.h"
 
 static const decoder_style STYLE = {
@@ -56,6 +57,38 @@ const family FAMILY_QWEN3MOE = {
                 .constraints = QWEN3_CONSTRAINTS,
                 .traits = HF_ROUTED | HF_GATE_APART,
                 .defaults = "{\"norm_topk_prob\": false}",
+            },
+            {0},
+        },
+};
+
+const family FAMILY_QWEN3VL = {
+    .architecture = "qwen3vl",
+    .build = build_dense,
+    .hf_types =
+        (const hf_family[]){
+            {
+                .model_type = "qwen3_vl",
+                .layout = &HF_USUAL_LAYOUT,
+                .constraints = HF_USUAL_CONSTRAINTS,
+                .traits = HF_ROPE_SECTIONS,
+                .defaults = "{\"head_dim\": 128, \"rope_theta\": 500000}",
+            },
+            {0},
+        },
+};
+
+const family FAMILY_QWEN3VLMOE = {
+    .architecture = "qwen3vlmoe",
+    .build = build_experts,
+    .hf_types =
+        (const hf_family[]){
+            {
+                .model_type = "qwen3_vl_moe",
+                .layout = &HF_USUAL_LAYOUT,
+                .constraints = QWEN3_CONSTRAINTS,
+                .traits = HF_ROPE_SECTIONS | HF_ROUTED | HF_GATE_APART | HF_EXPERTS_EITHER_WAY,
+                .defaults = "{\"rope_theta\": 500000}",
             },
             {0},
         },

@@ -10,6 +10,7 @@ typedef struct {
     size_t layer;
     const attention_kind *kind;
     size_t n_heads;
+    bool rotates;
     bool only_caches;
     operand q, gates;
     operand k, v; /* of width 0 in a layer that reads an earlier one's cache */
@@ -30,6 +31,10 @@ static size_t read_head_width(builder *b, const char *key, const char *value_key
 void attention_prepare(decoder *d) {
     builder *b = d->b;
     const decoder_style *style = d->style;
+    if (style->latent) {
+        latent_attention_prepare(d);
+        return;
+    }
     const size_t n_heads = size_max(builder_count_or_zero(b, "attention.head_count", 0), 1);
     rope_request r = {
         .head_width = read_head_width(b, "attention.key_length", "attention.value_length",
@@ -61,7 +66,37 @@ static size_t read_window(const decoder *d, size_t layer) {
     }
     const size_t period = value_is_set(pattern) ? builder_count_or_zero(d->b, key, NO_LAYER)
                                                 : d->style->window_period;
-    return period == 0 || (layer + 1) % period != 0 ? window : 0;
+    return period == 0 || (layer + !d->style->global_first) % period != 0 ? window : 0;
+}
+
+static bool layer_rotates(const decoder *d, size_t layer, size_t window) {
+    const char *key = "attention.rope_pattern";
+    const size_t period = d->style->rope_gap_period;
+    if (d->style->learned_positions) {
+        return false;
+    }
+    if (value_is_set(builder_key(d->b, key))) {
+        return builder_layer_flag(d->b, key, layer);
+    }
+    return d->style->only_windows_rotate ? window > 0 : period == 0 || (layer + 1) % period != 0;
+}
+
+query_temperature attention_read_temperature(const decoder *d) {
+    const double strength = builder_real_or_zero(d->b, "attention.temperature_scale");
+    if (strength == 0) {
+        return (query_temperature){0};
+    }
+    const size_t period = builder_count(d->b, "rope.scaling.original_context_length", NO_LAYER,
+                                        d->facts->trained_tokens);
+    return (query_temperature){
+        (float)strength, builder_count(d->b, "attention.temperature_length", NO_LAYER, period)};
+}
+
+static void emit_output_gates(const decoder *d, heads *h) {
+    const tensor_info *weight = builder_peek(d->b, h->layer, "attn_gate");
+    const bool is_by_head = weight != NULL && weight->dims[1] == h->n_heads;
+    h->gates = decoder_scratch_after(d, h->v, is_by_head ? h->n_heads : h->q.width);
+    decoder_emit_matmul(d, h->layer, "attn_gate", into(h->gates), d->attended);
 }
 
 static void emit_projections(const decoder *d, heads *h, size_t kv_width) {
@@ -86,6 +121,9 @@ static void emit_projections(const decoder *d, heads *h, size_t kv_width) {
             decoder_emit_matmul(d, h->layer, "attn_v", into(h->v), d->attended);
         }
     }
+    if (d->style->gated_output && !h->only_caches) {
+        emit_output_gates(d, h);
+    }
     if (d->style->gated_heads && !h->only_caches) {
         h->q = decoder_scratch_after(d, h->v, q_width);
         h->gates = decoder_scratch_after(d, h->q, q_width);
@@ -98,8 +136,10 @@ static void emit_norm_and_rope(const decoder *d, const heads *h, const char *nor
     const size_t width = h->kind->head_width;
     if (d->style->head_norms) {
         builder_emit(d->b, decoder_norm_op(d, h->layer, norm, into(x), x, width));
+    } else if (d->style->wide_norms) {
+        decoder_emit_norm(d, h->layer, norm, into(x), x);
     }
-    if (!d->style->learned_positions) {
+    if (h->rotates) {
         builder_emit(d->b, (op){OP_ROPE, x, x, .rope = {h->kind->rope, width}});
     }
 }
@@ -108,7 +148,7 @@ static void emit_own_keys(const decoder *d, heads *h, attention_kind *kind, size
     const size_t width = kind->head_width;
     /* A window as long as the trained context never moves, and needs no checkpoints. */
     const kv_shape shape = {builder_count(d->b, "attention.head_count_kv", h->layer, h->n_heads),
-                            width, window < d->facts->trained_tokens ? window : 0};
+                            width, .window = window < d->facts->trained_tokens ? window : 0};
     kind->n_kv_heads = shape.n_heads;
     kind->cache = builder_add_cache(d->b, shape);
     if (h->n_heads % shape.n_heads == 0) {
@@ -134,10 +174,14 @@ static void emit_shared_keys(const decoder *d, heads *h) {
 }
 
 void attention_emit_caching(decoder *d, size_t layer) {
+    if (d->style->latent) {
+        latent_attention_emit_caching(d, layer);
+        return;
+    }
     const size_t window = read_window(d, layer);
     attention_kind *kind = &d->kinds[window > 0];
     heads h = {layer, kind, builder_count(d->b, "attention.head_count", layer, 0),
-               .only_caches = true};
+               layer_rotates(d, layer, window), .only_caches = true};
     emit_own_keys(d, &h, kind, window);
     const operand none = {d->normed.buffer, 0, 0};
     builder_emit(d->b, (op){OP_ATTENTION, none, none,
@@ -146,9 +190,14 @@ void attention_emit_caching(decoder *d, size_t layer) {
 
 void attention_emit(decoder *d, size_t layer, destination to) {
     builder *b = d->b;
+    if (d->style->latent) {
+        latent_attention_emit(d, layer, to);
+        return;
+    }
     const size_t window = read_window(d, layer);
     attention_kind *kind = &d->kinds[window > 0];
-    heads h = {layer, kind, .n_heads = builder_count(b, "attention.head_count", layer, 0)};
+    heads h = {layer, kind, builder_count(b, "attention.head_count", layer, 0),
+               .rotates = layer_rotates(d, layer, window)};
     const size_t n_sharing = builder_count_or_zero(b, "attention.shared_kv_layers", NO_LAYER);
     const attention_mask mask = d->style->mask;
     if (mask != MASK_SOURCE && layer + n_sharing < d->facts->n_layers) {
@@ -171,10 +220,13 @@ void attention_emit(decoder *d, size_t layer, destination to) {
     const bool sees_ahead =
         mask == MASK_BLOCK || (mask == MASK_BLOCK_WITHOUT_WINDOW && window == 0);
     builder_emit(b, (op){OP_ATTENTION, mixed, h.q,
-                         .attention = {kind->cache, h.k, h.v, h.n_heads, scale, sinks, sees_ahead,
+                         .attention = {kind->cache, h.k, h.v, h.n_heads, scale, sinks,
+                                       attention_read_temperature(d), sees_ahead,
                                        .reads_source = mask == MASK_SOURCE}});
-    if (d->style->gated_heads) {
-        builder_emit(b, (op){OP_GATE, mixed, h.gates, .gate = ACTIVATION_SIGMOID});
+    if (h.gates.width > 0) {
+        const activation_kind gate =
+            d->style->gated_output ? d->style->output_gate : ACTIVATION_SIGMOID;
+        builder_emit(b, (op){OP_GATE, mixed, h.gates, .gate = gate});
     }
     decoder_emit_matmul(d, layer, "attn_output", to, mixed);
 }

@@ -22,7 +22,8 @@ void decoder_emit_norm(const decoder *d, size_t layer, const char *name, destina
 void decoder_emit_matmul(const decoder *d, size_t layer, const char *name, destination to,
                          operand src) {
     const projection p = builder_projection(d->b, layer, name, src.width, to.dst.width);
-    builder_emit(d->b, (op){OP_MATMUL, to.dst, src, to.accumulate, .matmul = p});
+    builder_emit(d->b, (op){OP_MATMUL, to.dst, src, to.accumulate,
+                            to.accumulate && d->style->overflows_f16, .matmul = p});
 }
 
 void decoder_emit_add(const decoder *d, operand dst, operand src) {
@@ -81,10 +82,7 @@ static void emit_embedding(const decoder *d, model_facts *facts, decoder_outline
 }
 
 float decoder_read_cap(builder *b) {
-    const char *key = "final_logit_softcapping";
-    double cap = 0;
-    return value_to_double(builder_key(b, key), &cap) && cap != 0 ? (float)builder_real(b, key, 0)
-                                                                  : 0;
+    return (float)builder_real_or_zero(b, "final_logit_softcapping");
 }
 
 static void emit_head(const decoder *d, decoder_outline *outline) {
@@ -94,6 +92,10 @@ static void emit_head(const decoder *d, decoder_outline *outline) {
     decoder_emit_norm(d, NO_LAYER, "output_norm", into(d->normed), d->residual);
     outline->head = builder_projection(b, NO_LAYER, name, d->normed.width, logits.width);
     builder_emit(b, (op){OP_MATMUL, logits, d->normed, .matmul = outline->head});
+    outline->logit_scale = d->style->scaled_logits ? (float)builder_real(b, "logit_scale", 0) : 1;
+    if (outline->logit_scale != 1) {
+        builder_emit(b, (op){OP_SCALE, logits, logits, .scale = {outline->logit_scale, NULL}});
+    }
     outline->cap = decoder_read_cap(b);
     if (outline->cap != 0) {
         builder_emit(b, (op){OP_SOFTCAP, logits, logits, .cap = outline->cap});

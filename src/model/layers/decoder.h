@@ -26,16 +26,25 @@ typedef struct {
     bool learned_positions; /* in place of RoPE */
     rope_pairing pairing;
     bool exact_ramp; /* see rope_request */
+    /* Without a key, the last of so many layers has no RoPE, or with the flag those that see all
+     * keys. */
+    size_t rope_gap_period;
+    bool only_windows_rotate;
 
-    bool head_norms;  /* each query and key head is normalised before RoPE */
-    bool value_norms; /* each value head too, with no weight; without attn_v, attn_k makes them */
-    bool gated_heads; /* attn_q gives a gate after each head, for the head's result */
+    bool head_norms;   /* each query and key head is normalised before RoPE */
+    bool wide_norms;   /* or all of the queries, and all of the keys, at once */
+    bool value_norms;  /* each value head too, with no weight; without attn_v, attn_k makes them */
+    bool gated_heads;  /* attn_q gives a gate after each head, for the head's result */
+    bool gated_output; /* or attn_gate does, for each head or each value */
+    activation_kind output_gate;
     bool sinks;
+    bool latent;            /* see latent_attention.c, which takes no other field of this group */
     double attention_scale; /* without a key; 0 for the inverse root of the head's width */
     /* Without a key, the last of so many layers sees all keys and the others have the file's
      * window. With 0, all have it. */
     size_t window_period;
-    bool local_heads; /* windowed layers have their own RoPE, and may have their own width */
+    bool global_first; /* it is the first of them that does */
+    bool local_heads;  /* windowed layers have their own RoPE, and may have their own width */
     attention_mask mask;
 
     bool recurrent;   /* most layers mix with DeltaNet */
@@ -48,6 +57,11 @@ typedef struct {
     bool shared_expert;   /* behind a gate; one without a gate is used where the file has it */
     bool sigmoid_routing; /* without a key; otherwise a softmax */
     bool raw_routing;     /* without a key, the experts' weights are not divided by their sum */
+
+    bool overflows_f16;        /* in the sums of what a layer adds to the residual */
+    bool experts_overflow_f16; /* in what their last matrix takes */
+    bool scaled_logits;        /* by `logit_scale`, before any cap */
+    bool has_mtp;              /* the blocks after the last layer are a head that mtp.c runs */
 
     /* For a family whose layers differ from the outline. Either may be NULL. */
     void (*emit_prelude)(decoder *d);                /* follows the embedding */
@@ -87,6 +101,7 @@ struct decoder_outline {
     const tensor_info *embedding;
     float embedding_scale; /* 0 for none */
     projection head;
+    float logit_scale;
     float cap; /* 0 for none */
 };
 
@@ -146,6 +161,13 @@ void attention_prepare(decoder *d);
 void attention_emit(decoder *d, size_t layer, destination to);
 /* Only caches the layer's keys and values. */
 void attention_emit_caching(decoder *d, size_t layer);
+
+query_temperature attention_read_temperature(const decoder *d);
+
+/* What those three do for a style with `latent`. */
+void latent_attention_prepare(decoder *d);
+void latent_attention_emit(decoder *d, size_t layer, destination to);
+void latent_attention_emit_caching(decoder *d, size_t layer);
 
 bool delta_net_has_layer(const decoder *d, size_t layer);
 void delta_net_emit(const decoder *d, size_t layer, destination to);

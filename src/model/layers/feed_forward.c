@@ -13,7 +13,11 @@ static const matrix_names SHARED = {"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_
 static void emit_one(const decoder *d, size_t layer, const matrix_names *names, size_t n_hidden,
                      destination to) {
     const size_t n_embd = d->residual.width;
-    op o = {OP_FEED_FORWARD, to.dst, d->normed, to.accumulate,
+    op o = {OP_FEED_FORWARD,
+            to.dst,
+            d->normed,
+            to.accumulate,
+            d->style->overflows_f16,
             .feed_forward = {.activation = d->style->activation}};
     if (d->style->gated) {
         o.feed_forward.gate = builder_projection(d->b, layer, names->gate, n_embd, n_hidden);
@@ -102,7 +106,11 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
         read_hidden_width(b, layer, "expert_feed_forward_length", "ffn_down_exps");
     const operand route = emit_route(d, layer, scores);
     op o = {
-        OP_EXPERTS, to.dst, d->normed, to.accumulate,
+        OP_EXPERTS,
+        to.dst,
+        d->normed,
+        to.accumulate,
+        d->style->experts_overflow_f16,
         .experts = {.activation = d->style->activation, .route = route, .n_used = route.width / 2}};
     o.experts.down = builder_experts(b, layer, "ffn_down_exps", n_hidden, n_embd, n_experts);
     if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {

@@ -21,6 +21,26 @@ static double pair_rotating(double n_rotations, size_t n_tokens, size_t n_pairs,
     return (double)n_pairs * fp_log((double)n_tokens / (n_rotations * 2 * M_PI)) / log_base;
 }
 
+static const char LOG_MULTIPLIER[] = "rope.scaling.yarn_log_multiplier";
+
+static double grown(double factor, double rate) {
+    return factor > 1 ? 1 + rate * fp_log(factor) : 1;
+}
+
+/* A file's multiplier takes magnitude from RoPE. Latent families hold a tenth of what others do. */
+static double yarn_magnitude(builder *b, const rope_request *r, double factor) {
+    const double multiplier = builder_real_or_zero(b, LOG_MULTIPLIER);
+    return r->is_latent && multiplier > 0 ? 1
+                                          : grown(factor, 0.1) / grown(factor, 0.1 * multiplier);
+}
+
+double rope_latent_magnitude(builder *b) {
+    return value_is_text(builder_key(b, "rope.scaling.type"), "yarn")
+               ? grown(builder_real(b, "rope.scaling.factor", 1),
+                       builder_real_or_zero(b, LOG_MULTIPLIER))
+               : 1;
+}
+
 static scaling yarn_scaling(builder *b, const rope_request *r, double factor, double spared,
                             size_t n_pairs, double log_base) {
     const size_t n_tokens =
@@ -36,7 +56,7 @@ static scaling yarn_scaling(builder *b, const rope_request *r, double factor, do
     }
     begin = fmax(begin, 0);
     end = fmax(fmin(end, 2 * (double)n_pairs - 1), begin + 0.001);
-    return (scaling){factor, begin, end, factor > 1 ? 1 + 0.1 * fp_log(factor) : 1, spared};
+    return (scaling){factor, begin, end, yarn_magnitude(b, r, factor), spared};
 }
 
 static scaling read_scaling(builder *b, const rope_request *r, size_t n_pairs, double log_base) {

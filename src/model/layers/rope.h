@@ -9,7 +9,10 @@ typedef struct {
     double usual_base; /* without a key; 0 makes the key required */
     bool is_local;     /* for windowed layers: the keys end in "_swa", and nothing is scaled */
     bool exact_ramp;   /* unless a key says so, YaRN's ramp is not widened to whole pairs */
+    bool is_latent;    /* the caller puts rope_latent_magnitude into the scores' scale */
 } rope_request;
 
 /* Adds the table to the program, and returns its index. */
 size_t rope_add_table(builder *b, const rope_request *r);
+/* What latent attention multiplies all of its queries and keys by under YaRN; otherwise 1. */
+double rope_latent_magnitude(builder *b);

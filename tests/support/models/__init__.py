@@ -31,6 +31,7 @@ class Tiny:
     dtype: str = "float32"
     is_routed: bool = False  # where experts nearly tie, a few rows may differ
     # Which of "bits", "simulator" and "ggml" run by default. TEST_ALL_FAMILIES runs all.
+    # With "ggml", its heads must be of a width that GPUs have kernels for.
     checks: tuple[str, ...] = ()
     adjust: Callable | None = None  # takes transformers' model once its weights are random
     finish: Callable | None = None  # takes the saved folder

@@ -102,6 +102,13 @@ static ALWAYS_INLINE bool dot_centres(size_t bits) {
     return bits == 8;
 }
 
+static ALWAYS_INLINE void vi_zip(vi a, vi b, vi out[2]) {
+    const __m256i low = _mm256_unpacklo_epi32((__m256i)a, (__m256i)b);
+    const __m256i high = _mm256_unpackhi_epi32((__m256i)a, (__m256i)b);
+    out[0] = (vi)_mm256_permute2x128_si256(low, high, 0x20);
+    out[1] = (vi)_mm256_permute2x128_si256(low, high, 0x31);
+}
+
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
     return total + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
@@ -138,6 +145,7 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 }
 
 #include "exec/cpu/simd/attend.h"
+#include "exec/cpu/simd/attend_latent.h"
 #include "exec/cpu/simd/delta_rule.h"
 #include "exec/cpu/simd/quant_product.h"
 #include "exec/cpu/simd/row_kernels.h"

@@ -175,6 +175,12 @@ static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {
     return scale;
 }
 
+static ALWAYS_INLINE void vi_zip(vi a, vi b, vi out[2]) {
+    const vi first = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    out[0] = (vi)_mm512_permutex2var_epi32((__m512i)a, (__m512i)first, (__m512i)b);
+    out[1] = (vi)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(first + 8), (__m512i)b);
+}
+
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
     return (vi)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
 }
@@ -191,6 +197,7 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 }
 
 #include "exec/cpu/simd/attend.h"
+#include "exec/cpu/simd/attend_latent.h"
 #include "exec/cpu/simd/delta_rule.h"
 #include "exec/cpu/simd/quant_product.h"
 #include "exec/cpu/simd/row_kernels.h"

@@ -121,6 +121,11 @@ static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {
     return scale;
 }
 
+static ALWAYS_INLINE void vi_zip(vi a, vi b, vi out[2]) {
+    out[0] = vzip1q_s32(a, b);
+    out[1] = vzip2q_s32(a, b);
+}
+
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
     const int16x8_t x = (int16x8_t)a;
     const int16x8_t y = (int16x8_t)b;
@@ -136,6 +141,7 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 }
 
 #include "exec/cpu/simd/attend.h"
+#include "exec/cpu/simd/attend_latent.h"
 #include "exec/cpu/simd/delta_rule.h"
 #include "exec/cpu/simd/quant_product.h"
 #include "exec/cpu/simd/row_kernels.h"

@@ -24,6 +24,8 @@ static ALWAYS_INLINE vf vf_max(vf a, vf b);
 static ALWAYS_INLINE vf vf_min(vf a, vf b);
 static ALWAYS_INLINE vi vi_max(vi a, vi b);
 static ALWAYS_INLINE float vf_reduce_max(vf v); /* of values that are not NaN */
+/* a[0], b[0], a[1], b[1] and so on. */
+static ALWAYS_INLINE void vi_zip(vi a, vi b, vi out[2]);
 static ALWAYS_INLINE int32_t vi_reduce_max(vi v);
 static ALWAYS_INLINE vf vf_swap_pairs(vf v);
 static ALWAYS_INLINE vf vf_load_f16(const void *halves);

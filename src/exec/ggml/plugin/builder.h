@@ -97,6 +97,10 @@ typedef struct {
 
 tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c);
 
+/* head_nodes.c */
+tensor *build_head_matmul(builder *b, const op *o);
+tensor *build_head_gate(builder *b, const op *o); /* OP_GATE, with a value for each head */
+
 /* route_nodes.c. A route is two pieces, of which the first may be I32. */
 void build_route(builder *b, const op *o);
 tensor *route_read_experts(builder *b, operand route); /* I32 [n_used, rows] */

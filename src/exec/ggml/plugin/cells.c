@@ -13,7 +13,7 @@ void cells_move(const network *net, ledger_range from, size_t to) {
     for (; from.begin < from.end; from.begin += MAX_MOVED_CELLS, to += MAX_MOVED_CELLS) {
         const size_t n_cells = size_min(ledger_range_count(from), MAX_MOVED_CELLS);
         for (size_t i = 0; i < net->l->n_planes; i++) {
-            if (net->l->planes[i].pool == POOL_GLOBAL) {
+            if (net->l->planes[i].pool == POOL_GLOBAL && net->l->planes[i].width > 0) {
                 ggml_backend_t backend = net->set->backends[net->l->planes[i].device];
                 tensor src = cells_as_bytes(net->planes[i], from.begin, n_cells);
                 tensor dst = cells_as_bytes(net->planes[i], to, n_cells);

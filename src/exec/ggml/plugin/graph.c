@@ -134,6 +134,9 @@ void graph_build_on_device(builder *b, const op *o) {
     case OP_MATMUL:
         pieces_store(b, build_matmul(b, o));
         break;
+    case OP_HEAD_MATMUL:
+        pieces_store(b, build_head_matmul(b, o));
+        break;
     case OP_FEED_FORWARD:
         pieces_store(b, build_feed_forward(b, o));
         break;

@@ -52,6 +52,7 @@ typedef enum {
     INPUT_FEATURE_FLAGS, /* 1 for a row that takes a feature */
     INPUT_HELD_ROWS,
     INPUT_POSITIONS,
+    INPUT_TEMPERATURES,  /* of the queries of the attention op `which` */
     INPUT_CELLS,         /* that rows are written to, in the pool `which` */
     INPUT_MASK,          /* `which` is the attention op * MAX_ATTENTION_GROUPS + the group */
     INPUT_CELL_LIST,     /* `which` is the group, plus MAX_ATTENTION_GROUPS for its source */

@@ -193,6 +193,11 @@ static void fill_row(const network *net, const graph_input *in, const batch_item
     case INPUT_HELD_ROWS:
         ((int32_t *)out)[at] = (int32_t)item->held_row;
         break;
+    case INPUT_TEMPERATURES:
+        ((float *)out)[at] =
+            query_temperature_at(net->l->prog->ops[in->which].attention.temperature,
+                                 ledger_position(item->rows.begin + row));
+        break;
     case INPUT_POSITIONS:
         ((int32_t *)out)[at] = (int32_t)ledger_position(item->rows.begin + row);
         break;

@@ -34,7 +34,7 @@ static void sum_with_range(tensor *product) {
 
 static tensor *project(const builder *b, projection p, tensor *x) {
     tensor *product = ggml_mul_mat(b->ctx, builder_weight(b, p.weight), x);
-    if (may_overflow(b)) {
+    if (builder_op(b)->overflows_f16 || may_overflow(b)) {
         sum_with_range(product);
     }
     return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
@@ -63,6 +63,16 @@ static tensor *half_of(const builder *b, tensor *both, size_t index) {
                         index * (size_t)width * sizeof(float));
 }
 
+/* Backends round a product's inputs, and their sums over a block, to f16. So each row is divided by
+ * what keeps those finite, and its share makes up for that. */
+static void bring_into_range(const builder *b, tensor **hidden, tensor **shares) {
+    static const float largest_sum = 32768;
+    tensor *sums = ggml_sum_rows(b->ctx, ggml_abs(b->ctx, *hidden));
+    tensor *divisors = ggml_scale_bias(b->ctx, sums, 1 / largest_sum, 1);
+    *shares = builder_add(b, ggml_mul(b->ctx, *shares, divisors));
+    *hidden = ggml_div(b->ctx, *hidden, divisors);
+}
+
 static tensor *sum_experts(const builder *b, tensor *results) {
     struct ggml_cgraph *graph = b->current->graph;
     const int n_used = (int)results->ne[1];
@@ -89,6 +99,9 @@ tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c) {
             ? build_activation(b, o->experts.activation, half_of(b, gate, 0), half_of(b, gate, 1))
             : build_activation(b, o->experts.activation, gate,
                                project_by_expert(b, o->experts.up, c->up, x, c));
+    if (o->overflows_f16 && o->experts.down.bias == NULL) {
+        bring_into_range(b, &hidden, &shares);
+    }
     tensor *results = project_by_expert(b, o->experts.down, c->down, hidden, c);
     return sum_experts(b, builder_add(b, ggml_mul(b->ctx, results, shares)));
 }

@@ -107,5 +107,8 @@ tensor *build_embed(builder *b, const op *o) {
 }
 
 tensor *build_gate(builder *b, const op *o) {
+    if (o->src.width > 1 && o->src.width < o->dst.width) {
+        return build_head_gate(b, o);
+    }
     return build_activation(b, o->gate, pieces_read(b, o->src), pieces_read(b, o->dst));
 }

@@ -114,7 +114,11 @@ static tensor *attend_group(builder *b, const network *owner, size_t group, tens
         builder_input(b, INPUT_MASK, first_with_same_mask(b, o) * MAX_ATTENTION_GROUPS + group,
                       GGML_TYPE_F16, n_columns, q->ne[2]);
     tensor *keys = view_heads(b, owner->planes[first], (size_t)q->ne[0], cells);
-    tensor *values = view_heads(b, owner->planes[first + 1], (size_t)q->ne[0], cells);
+    const size_t latent_width = owner->l->prog->caches[o->attention.cache].latent_width;
+    tensor *values = latent_width > 0
+                         ? ggml_view_3d(b->ctx, keys, (int64_t)latent_width, keys->ne[1], 1,
+                                        keys->nb[1], keys->nb[2], 0)
+                         : view_heads(b, owner->planes[first + 1], (size_t)q->ne[0], cells);
     const float scale = o->attention.scale * (owner->l->has_headroom ? DRAFTER_HEADROOM : 1);
     q = ggml_permute(b->ctx, q, 0, 2, 1, 3);
     tensor *mixed = NULL;
@@ -169,7 +173,15 @@ void build_attention(builder *b) {
     const size_t width = program_cache_of(b->net->l->prog, o)->head_width;
     const size_t kept_width = layout_head_width(owner->l, o->attention.cache);
     tensor *q = o->src.width > 0 ? read_heads(b, o->src, width, kept_width, planes[0].type) : NULL;
-    if (o->attention.k.width > 0) {
+    if (q != NULL && o->attention.temperature.strength != 0) {
+        tensor *factors = builder_input(b, INPUT_TEMPERATURES, first_with_same_mask(b, o),
+                                        GGML_TYPE_F32, 1, b->n_rows);
+        q = ggml_mul(b->ctx, q, ggml_reshape_3d(b->ctx, factors, 1, 1, b->n_rows));
+    }
+    const bool is_latent = program_cache_of(b->net->l->prog, o)->latent_width > 0;
+    if (is_latent) {
+        write_heads(b, first, read_heads(b, o->attention.k, width, kept_width, planes[0].type));
+    } else if (o->attention.k.width > 0) {
         tensor *v = read_heads(b, o->attention.v, width, kept_width, planes[1].type);
         if (q != NULL) {
             builder_add(b, q);
@@ -181,11 +193,11 @@ void build_attention(builder *b) {
     if (q == NULL) {
         return;
     }
-    tensor *mixed = rotate(b, attend(b, owner, q), planes[1].type);
+    tensor *mixed = rotate(b, attend(b, owner, q), planes[!is_latent].type);
     if (owner->l->has_headroom) {
         mixed = ggml_scale(b->ctx, mixed, DRAFTER_HEADROOM);
     }
-    if (kept_width > width) {
+    if (kept_width > width && !is_latent) {
         mixed = ggml_view_3d(b->ctx, mixed, (int64_t)width, mixed->ne[1], b->n_rows, mixed->nb[1],
                              mixed->nb[2], 0);
     }

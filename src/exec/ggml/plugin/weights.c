@@ -28,7 +28,8 @@ static bool can_multiply(ggml_backend_dev_t handle, ggml_backend_buffer_type_t m
             ? ggml_mul_mat_id(ctx, w,
                               ggml_new_tensor_3d(ctx, GGML_TYPE_F32, w->ne[0], n_used, PROBE_ROWS),
                               ggml_new_tensor_2d(ctx, GGML_TYPE_I32, n_used, PROBE_ROWS))
-            : ggml_mul_mat(ctx, w, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, w->ne[0], PROBE_ROWS));
+            : ggml_mul_mat(ctx, w,
+                           ggml_new_tensor_3d(ctx, GGML_TYPE_F32, w->ne[0], PROBE_ROWS, w->ne[2]));
     const bool is_supported = ggml_backend_dev_supports_op(handle, product);
     ggml_backend_buffer_free(w->buffer);
     ggml_free(ctx);
@@ -138,7 +139,9 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     } else if (o->kind == OP_ATTENTION) {
         const layout *owner = o->attention.reads_source ? net->target->l : l;
         const size_t width = layout_head_width(owner, o->attention.cache);
-        const size_t order = width & -width;
+        /* A latent is rotated apart from the rest of its key. */
+        const size_t both = width | program_cache_of(l->prog, o)->latent_width;
+        const size_t order = both & -both;
         if (owner->limits.key_type > CACHE_BF16 || owner->limits.value_type > CACHE_BF16) {
             parts->constant = declare_constant(net, index, order, order);
         }
