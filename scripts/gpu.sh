@@ -100,6 +100,8 @@ build_cuda() {
                 --channel conda-forge "${TOOLKIT[@]}"
         fi
     fi
+    # CMake would forget its flags on meeting another compiler.
+    grep -qsF "=$nvcc" build/ggml/cuda/CMakeCache.txt || rm -rf build/ggml/cuda
     echo "Building ggml's CUDA backend with $nvcc. That takes a while, once."
     "${within[@]}" scripts/ggml.sh cuda -DCMAKE_CUDA_COMPILER="$nvcc" \
         ${cards:+"-DCMAKE_CUDA_ARCHITECTURES=$cards"}

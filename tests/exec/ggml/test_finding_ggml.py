@@ -190,6 +190,7 @@ def notice_beside_a_card(**options):
     return notice
 
 
+@pytest.mark.heavy
 def test_beside_a_card_a_missing_plugin_is_named(tmp_path):
     program = shutil.copy(LOCKSTEP, tmp_path)
     within = [*with_devices("touch dxg"), "/bin/sh", "-c", f'shift; exec "{program}" "$@"', "sh"]
@@ -223,6 +224,7 @@ def test_beside_a_card_a_newer_glibc_is_named(install, tmp_path):
     assert re.search("GLIBC_9.99' not found.*for a newer system", notice_beside_a_card(path=[root]))
 
 
+@pytest.mark.heavy
 def test_a_card_that_the_user_may_not_open_is_named(tmp_path):
     within = with_devices("touch nvidiactl", "chmod 0 nvidiactl", user="--map-user=1000")
     found = warnings(generate(within=within, plugin=tmp_path / PORTABLE.name))

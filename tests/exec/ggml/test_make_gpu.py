@@ -8,7 +8,7 @@ import pytest
 from support.places import ROOT
 
 pytestmark = pytest.mark.heavy  # no program of ours runs
-TOOLS = "bash cat chmod cp dirname grep mkdir paste realpath sed sort touch"
+TOOLS = "bash cat chmod cp dirname grep mkdir paste realpath rm sed sort touch"
 
 
 class Machine:

@@ -40,18 +40,36 @@ static void run_child(void *context, int channel) {
     }
 }
 
+/* Such as that the GPU goes unused. Few would find them in the log. */
+static void repeat_warnings(arena *mem, const char *log_path, size_t begin) {
+    static const char mark[] = " warning: ";
+    str log;
+    error_info ignored;
+    if (os_read_whole(mem, log_path, &log, &ignored) != ERROR_NONE || begin > log.len) {
+        return;
+    }
+    for (const char *at = log.ptr + begin; (at = strstr(at, mark)) != NULL;) {
+        at += strlen(mark);
+        const size_t length = strcspn(at, "\n");
+        log_write(LOG_WARNING, "%.*s", (int)length, at);
+        at += length;
+    }
+}
+
 static error_code start(child *c, const char *log_path, own_server *own, agent_server *out,
                         error_info *err) {
     log_write(LOG_INFO, "starting a server, whose log is %s", log_path);
     if (os_path_size_bytes(log_path) > MAX_LOG_BYTES) {
         os_remove(log_path);
     }
+    const size_t n_old_bytes = os_path_size_bytes(log_path);
     *c->shared = (report){.failure = {"it ended without a message; see its log"}};
     TRY(os_background_start(run_child, c, log_path, &own->process, &own->channel, err));
     if (os_channel_receive(own->channel) < 0) {
         own_server_stop(own);
         return error_set(err, ERROR_IO, "the server did not start: %s", c->shared->failure.message);
     }
+    repeat_warnings(c->mem, log_path, n_old_bytes);
     *out = (agent_server){arena_printf(c->mem, "%s", c->shared->url),
                           arena_printf(c->mem, "%s", c->shared->model), c->shared->context_tokens};
     return arena_failed(c->mem) ? error_memory(err) : ERROR_NONE;

@@ -53,6 +53,7 @@ def env(tmp_path):
         (tmp_path / agent).write_text(f"#!{sys.executable} -S\n{STAND_IN}")
         (tmp_path / agent).chmod(0o755)
     places = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path), "XDG_CACHE_HOME": ""}
+    places["LOCKSTEP_GPU_PLUGIN"] = "none"
     return places | {"PATH": f"{tmp_path}:/usr/bin:/bin", "ANTHROPIC_API_KEY": "secret"}
 
 
@@ -79,6 +80,11 @@ def test_its_own_server_is_quiet_keeps_the_cache_and_ends(launch, model, tmp_pat
     log = (tmp_path / ".cache/lockstep/launch.log").read_text()
     assert "/completion" in log and len(first.log.splitlines()) == 2
     assert first.answers == [0] and launch(model, "-c", 3000, stdin="ask()").answers[0] > 300
+
+
+def test_the_terminal_learns_that_the_gpu_is_unused(launch, model):
+    for _ in range(2):
+        assert launch(model, "-c", 512, "-ngl", 99).log.count("the CPU runs the model") == 1
 
 
 def test_a_running_server_of_the_model_is_used_and_left(launch, server, model, tmp_path):
