@@ -5,12 +5,15 @@ import os
 import re
 import subprocess
 
+import numpy as np
 import pytest
 from card.light import computing_device
 from support.devices import FLOAT_TOLERANCE, ROUNDED_TOLERANCE, WIDE
+from support.drafting import draft
 from support.model_tools import run
 from support.places import tool
 from support.server import Server
+from support.tiny_drafters import tiny_drafter
 from support.tiny_models import tiny_model
 
 # The tiny qwen3next has 3 layers of 6 experts, of which a row uses 3.
@@ -47,7 +50,7 @@ def test_hits_misses_and_evictions_keep_the_results(device, kind, quant, cache_b
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("kind", "cache_bytes"), [("qwen3next", 300_000), ("gemma4moe", 0)])
+@pytest.mark.parametrize(("kind", "cache_bytes"), [("qwen3next", 300_000), ("qwen3next", 0)])
 def test_on_a_card_large_steps_send_experts_and_all_else_overlaps(kind, cache_bytes, tmp_path):
     """The card's copies end only at a wait. Which slots are filled by then is up to the threads."""
     report, _ = twin(computing_device(tmp_path / "trace").env, kind, "-", cache_bytes)
@@ -97,3 +100,23 @@ def test_the_flag_says_what_it_did(plugin, args, message):
         server.stop()
         assert message in server.log()
         assert bool(TALLY.search(server.log())) == ("--cpu-moe" in args)
+
+
+@pytest.mark.heavy
+def test_values_pass_between_devices_around_the_hosts_experts(tmp_path):
+    env = {"TEST_LAYERS": "3", "TEST_OVERRIDES": r"blk\.[12]\.(attn_q|ffn_up_shexp)=CPU"}
+    report, _ = twin(computing_device(tmp_path / "trace").env | env, "qwen3next", "-", 200_000)
+    assert report["executor"] == "ggml (CUDA0, CPU, native experts)"
+    assert report["ninth_decile"] < FLOAT_TOLERANCE
+
+
+@pytest.mark.heavy
+def test_a_drafters_features_outlast_the_hand_offs(device, monkeypatch):
+    pair = tiny_drafter("dflash-deepspec", "qwen3next")
+    wanted = draft(pair, range(10, 80), 5, 4)
+    env = device.env | {"TEST_EXPERT_LAYERS": "99", "TEST_EXPERT_CACHE_BYTES": str(AMPLE)}
+    for name, text in env.items():
+        monkeypatch.setenv(name, text)
+    got = draft(pair, range(10, 80), 5, 4)
+    a, b = (np.nan_to_num(one.logits[0], neginf=0) for one in (wanted, got))
+    assert np.linalg.norm(a - b) < 3 * FLOAT_TOLERANCE * np.linalg.norm(a)
