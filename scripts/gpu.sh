@@ -11,7 +11,7 @@ set -euo pipefail
 
 GPU_BACKENDS='cuda hip sycl vulkan'
 # The last CUDA that compiles for Pascal. It also has Blackwell, and runs on drivers from 525 on.
-TOOLKIT=(cuda-version=12.9 cuda-nvcc cuda-cudart-dev cuda-driver-dev libcublas-dev)
+TOOLKIT=(cuda-version=12.9 cuda-nvcc cuda-cudart-dev cuda-driver-dev cuda-nvml-dev libcublas-dev)
 
 # files_of ROOT PATTERN: the libraries of a prefix, a build folder or a release.
 files_of() {
@@ -65,9 +65,11 @@ nvidia_cards() {
         sed -n 's/^\([0-9]*\)\.\([0-9]\)\r*$/\1\2/p' | sort -u
 }
 
-# Whether this nvcc compiles for every card, and its runtime is not too new for the driver.
+# Whether this nvcc has the headers that ggml needs, compiles for every card, and is not too
+# new for the driver.
 suits_the_cards() {
     local card ours drivers
+    "$1" -E -x cu --pre-include nvml.h,cublas_v2.h /dev/null >/dev/null 2>&1 || return 1
     for card in $(nvidia_cards); do
         "$1" --list-gpu-arch 2>/dev/null | grep -x "compute_$card" >/dev/null || return 1
     done
@@ -109,9 +111,9 @@ build_cuda() {
 }
 
 explain_cuda() {
-    echo "CUDA needs an nvcc that suits this card and its driver (CUDA 12 for a GTX 10xx), or" \
-        "micromamba to install one. Or unpack llama.cpp's release for CUDA with its cudart archive," \
-        "and run: make gpu GGML=FOLDER" >&2
+    echo "CUDA needs an nvcc that suits this card and its driver (CUDA 12 for a GTX 10xx)," \
+        "with the headers of cuBLAS and NVML, or micromamba to install one. Or unpack llama.cpp's" \
+        "release for CUDA with its cudart archive, and run: make gpu GGML=FOLDER" >&2
 }
 
 install_vulkan() {

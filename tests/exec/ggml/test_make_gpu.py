@@ -99,6 +99,13 @@ def test_pascal_or_an_older_driver_gets_cuda_12(machine, capability, driver):
     assert f"COMPILER={machine.root}/cuda-12.8/bin/nvcc" in machine.run("gpu.sh", "build")
 
 
+def test_a_toolkit_that_lacks_headers_is_not_used(machine):
+    machine.nvidia("8.9")
+    machine.mock("bin/nvcc", "[ $1 != -E ] && printf 'release 13.0\\ncompute_89\\n'")
+    output = machine.run("gpu.sh", "build")
+    assert "headers of cuBLAS and NVML" in output and "ggml.sh cuda" not in output
+
+
 def test_the_users_llama_cpp_needs_only_headers(machine):
     machine.nvidia("8.9")
     machine.nvcc("bin/nvcc", "13.0", "89")
