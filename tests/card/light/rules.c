@@ -37,7 +37,19 @@ static bool supports_attention(const tensor *node) {
            (node->src[5] == NULL || card_capability() >= FIRST_WITH_ROW_LISTS);
 }
 
+/* With CARD_REACH_MIB it is like Vulkan, which holds any tensor, but computes only with those that
+ * it can address. */
+static bool is_in_reach(const tensor *node) {
+    const char *mib = getenv("CARD_REACH_MIB");
+    const tensor *read = node->src[0] != NULL ? node->src[0] : node;
+    return mib == NULL || node->op == GGML_OP_NONE ||
+           ggml_nbytes(read) <= strtoul(mib, NULL, 10) << 20;
+}
+
 bool rules_support(const tensor *node) {
+    if (!is_in_reach(node)) {
+        return false;
+    }
     switch (node->op) {
     case GGML_OP_FLASH_ATTN_EXT:
         return supports_attention(node);

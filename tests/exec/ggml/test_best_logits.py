@@ -1,7 +1,10 @@
 """A device sends each row's best logits, and replies and drafts are those of whole rows."""
 
+import gguf
+import numpy as np
 import pytest
 from exec.ggml.test_workers import endpoints, workers  # noqa: F401
+from minimal_model import model_path
 from support.devices import few_of
 from support.drafting import draft
 from support.server import Server
@@ -45,6 +48,15 @@ def test_replies_are_the_same_from_workers(plugin, workers):  # noqa: F811
     with Server(*drafting_args(), "--rpc", endpoints(workers), "-ngl", "all", env=plugin) as server:
         check_replies(server)
         assert "ggml (RPC0" in server.log()
+
+
+def test_a_logit_that_is_not_finite_is_found_outside_the_best(device, tmp_path):
+    model = model_path("recurrent", tmp_path)
+    [head] = [t for t in gguf.GGUFReader(model, "r+").tensors if t.name == "output.weight"]
+    head.data[300] = np.sign(head.data[299]) * 3e38
+    refusal = pytest.raises(AssertionError, match=r"gave token 300 the logit (-inf|-?nan)")
+    with device.serve("-m", model, "-c", 512, "-t", 1) as server, refusal:
+        server.post("/completion", prompt=[10, 11, 12], n_predict=1)
 
 
 @pytest.mark.parametrize("kind", few_of(DRAFTERS, ["dflash", "eagle3", "dspark"]))
