@@ -80,6 +80,8 @@ uint64_t os_file_size_bytes(const os_file *file);
 /* Reads exactly `n_bytes`. Several threads may read at once. */
 MUST_USE error_code os_file_read(const os_file *file, uint64_t offset_bytes, void *out,
                                  size_t n_bytes, error_info *err);
+/* Has the system begin to read these bytes, and no others. It does not wait. */
+void os_file_prefetch(const os_file *file, uint64_t offset_bytes, size_t n_bytes);
 MUST_USE error_code os_file_write(os_file *file, const void *bytes, size_t n_bytes,
                                   error_info *err);
 MUST_USE error_code os_file_truncate(os_file *file, uint64_t n_bytes, error_info *err);

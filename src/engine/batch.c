@@ -116,6 +116,7 @@ static void add_first_row(step_batch *batch, ls_request *r) {
         .entries = ledger_entries(r->ledger) + begin,
         .n_logits = begin >= request_first_logit_row(r),
         .wants_best = request_takes_best(r),
+        .earlier = earlier_than(ledger_entries(r->ledger), begin),
     };
 }
 

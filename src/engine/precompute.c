@@ -164,7 +164,8 @@ bool precompute_reserve(scheduler *s, size_t max_rows, uint64_t now_ns, exec_ite
         if (reserve(s, r, rows)) {
             *item = (exec_item){.sequence = r->sequence,
                                 .rows = rows,
-                                .entries = ledger_entries(r->ledger) + rows.begin};
+                                .entries = ledger_entries(r->ledger) + rows.begin,
+                                .earlier = earlier_than(ledger_entries(r->ledger), rows.begin)};
             return true;
         }
         drop(s, r);

@@ -65,6 +65,7 @@ static error_code run_all(executor *ex, exec_sequence *sequence, const drafter_l
     }
     ledger_destroy(l);
     item.wants_best = true;
+    item.earlier = earlier_than(ENTRIES, n_prompt);
     for (item.n_logits = 1; item.n_logits <= max_rows; item.n_logits++) {
         item.rows = (ledger_range){n_prompt, n_prompt + item.n_logits};
         item.n_drafts = item.n_logits - 1;

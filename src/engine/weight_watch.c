@@ -10,7 +10,8 @@ enum {
     TARGET,
     DRAFTER,
     MAX_FILES,
-    /* The start hashes this much of what it did not load, or else half of what it did. */
+    /* The start hashes this much of what it did not load, or else half of what it did; but never
+     * more of a table that stays on disk. */
     MAX_AWAITED_BYTES = 1 << 30,
     /* Whoever raises a doubt waits so long for the verdict, which a small change gets at once. */
     VERDICT_WAIT_NS = 50000000,
@@ -239,11 +240,12 @@ static error_code start_digest(weight_watch *w, size_t index, const weight_watch
     model_digest *d = w->digests[index];
     const uint64_t loaded_bytes = model_digest_progress(d).hashed_bytes;
     TRY(model_digest_recall(d, options->digest_folder, err));
-    const uint64_t left_bytes = model_digest_progress(d).unhashed_bytes;
+    const digest_progress left = model_digest_progress(d);
     if (index == TARGET && options->may_defer && !options->rereads &&
-        left_bytes > size_max(MAX_AWAITED_BYTES, loaded_bytes / 2)) {
+        (left.unhashed_bytes > size_max(MAX_AWAITED_BYTES, loaded_bytes / 2) ||
+         left.unhashed_table_bytes > MAX_AWAITED_BYTES)) {
         log_write(LOG_INFO, "checking %" PRIu64 " MiB of mapped weights in the background",
-                  left_bytes >> 20);
+                  left.unhashed_bytes >> 20);
         w->is_hashing = true;
         return ERROR_NONE;
     }

@@ -89,6 +89,28 @@ typedef struct {
     size_t companion_bytes;       /* in a plan: all that a drafter takes; an executor leaves it 0 */
 } exec_memory;
 
+/* The last entries before an item's rows, the latest first. */
+typedef struct {
+    size_t count;
+    ledger_entry entries[MAX_NGRAM_TOKENS - 1];
+} earlier_entries;
+
+/* What comes before a row, once these entries have followed `earlier`. */
+static inline earlier_entries earlier_after(earlier_entries earlier, const ledger_entry *entries,
+                                            size_t n_entries) {
+    earlier_entries later = {.count = size_min(earlier.count + n_entries, COUNT_OF(later.entries))};
+    for (size_t i = 0; i < later.count; i++) {
+        later.entries[i] =
+            i < n_entries ? entries[n_entries - 1 - i] : earlier.entries[i - n_entries];
+    }
+    return later;
+}
+
+/* For rows that begin at `index` of these entries. */
+static inline earlier_entries earlier_than(const ledger_entry *entries, size_t index) {
+    return earlier_after((earlier_entries){0}, entries, index);
+}
+
 /* One sequence's part in a step. A sequence appears in at most one item. */
 typedef struct {
     exec_sequence *sequence;     /* NULL for a pass that caches nothing; it needs no reserve */
@@ -97,6 +119,7 @@ typedef struct {
     size_t n_drafts;             /* the last rows, of which a commit may keep only some */
     size_t n_logits;             /* the last rows, whose logits are wanted */
     bool wants_best;             /* their highest logits will mostly do */
+    earlier_entries earlier;     /* only a program with OP_NGRAMS needs them */
 
     /* The rest is for companions. */
     pass_kind pass;              /* the same for all items of a step */

@@ -5,7 +5,6 @@
 #include <xxhash.h>
 
 #include "base/log.h"
-#include "format/model_store.h"
 
 /* Zeroed where nothing is remembered. */
 typedef struct {
@@ -69,38 +68,61 @@ void digest_file_destroy(digest_file *f) {
 }
 
 /* NULL for a tensor that is converted as it is read: more than its file decides its bytes. */
-static const model_source_file *source_of(const stored_tensor *t) {
-    const model_source_file *source = model_file_can_map(&t->info) ? t->file->sources : NULL;
-    while (source != NULL && source->file != t->source) {
+static const model_source_file *source_of(const stored_tensor *t, const stored_tensor *shard) {
+    const bool is_verbatim = t->info.type == t->stored_type && model_file_can_map(&shard->info);
+    const model_source_file *source = is_verbatim ? t->file->sources : NULL;
+    while (source != NULL && source->file != shard->source) {
         source = source->next;
     }
     return source;
 }
 
-static XXH128_hash_t place_of(const stored_tensor *t, const model_source_file *source) {
-    const struct {
-        os_file_stamp stamp;
-        uint64_t offset_bytes, type, width, n_rows;
-    } place = {source->stamp, t->offset_bytes, t->info.type, t->info.dims[0],
-               tensor_row_count(&t->info)};
-    return XXH3_128bits(&place, sizeof place);
+/* False if it has none that can be remembered. */
+static bool find_place(const stored_tensor *t, XXH128_hash_t *out) {
+    size_t n_shards = 0;
+    const stored_tensor *shards = model_store_shards(t, &n_shards);
+    *out = (XXH128_hash_t){0};
+    for (size_t i = 0; i < n_shards; i++) {
+        const stored_tensor *shard = &shards[i];
+        const model_source_file *source = source_of(t, shard);
+        if (source == NULL) {
+            return false;
+        }
+        const struct {
+            os_file_stamp stamp;
+            uint64_t offset_bytes, type, width, n_rows;
+        } place = {source->stamp, shard->offset_bytes, shard->info.type, shard->info.dims[0],
+                   tensor_row_count(&shard->info)};
+        const XXH128_hash_t hash = XXH3_128bits_withSeed(&place, sizeof place, i);
+        *out = (XXH128_hash_t){out->low64 ^ hash.low64, out->high64 ^ hash.high64};
+    }
+    return true;
 }
 
-bool digest_file_find(const digest_file *f, size_t tensor_index, tensor_hash *out) {
-    const stored_tensor *t = &f->file->tensors[tensor_index];
-    const model_source_file *source = source_of(t);
+bool digest_file_find(const digest_file *f, size_t tensor_index, const stored_tensor *t,
+                      tensor_hash *out) {
+    XXH128_hash_t place;
     *out = f->entries[tensor_index].digest;
-    return source != NULL && XXH128_isEqual(f->entries[tensor_index].place, place_of(t, source));
+    return find_place(t, &place) && XXH128_isEqual(f->entries[tensor_index].place, place);
 }
 
-void digest_file_add(digest_file *f, size_t tensor_index, tensor_hash digest,
-                     uint64_t begun_unix_ns) {
-    const stored_tensor *t = &f->file->tensors[tensor_index];
-    const model_source_file *source = source_of(t);
-    if (source != NULL && os_file_keeps_change_time(source->file) &&
-        source->stamp.changed_ns + OS_STAMP_SETTLES_NS <= begun_unix_ns &&
-        os_file_stamp_equal(source->stamp, os_file_stamp_of(source->file))) {
-        f->entries[tensor_index] = (entry){place_of(t, source), digest};
+static bool vouches(const model_source_file *source, uint64_t begun_unix_ns) {
+    return source != NULL && os_file_keeps_change_time(source->file) &&
+           source->stamp.changed_ns + OS_STAMP_SETTLES_NS <= begun_unix_ns &&
+           os_file_stamp_equal(source->stamp, os_file_stamp_of(source->file));
+}
+
+void digest_file_add(digest_file *f, size_t tensor_index, const stored_tensor *t,
+                     tensor_hash digest, uint64_t begun_unix_ns) {
+    size_t n_shards = 0;
+    const stored_tensor *shards = model_store_shards(t, &n_shards);
+    entry found = {.digest = digest};
+    bool is_sure = find_place(t, &found.place);
+    for (size_t i = 0; is_sure && i < n_shards; i++) {
+        is_sure = vouches(source_of(t, &shards[i]), begun_unix_ns);
+    }
+    if (is_sure) {
+        f->entries[tensor_index] = found;
         f->has_news = true;
     }
 }

@@ -4,6 +4,7 @@
  * to that file makes it unfindable. It is only a cache: a folder that cannot be used costs time. */
 #pragma once
 #include "format/model_digest.h"
+#include "format/model_store.h"
 
 typedef struct digest_file digest_file;
 
@@ -12,9 +13,11 @@ MUST_USE error_code digest_file_open(const model_file *file, const char *folder,
                                      error_info *err);
 void digest_file_destroy(digest_file *f);
 
-bool digest_file_find(const digest_file *f, size_t tensor_index, tensor_hash *out);
+/* `t` is the file's tensor of this index, in the type that is hashed. */
+bool digest_file_find(const digest_file *f, size_t tensor_index, const stored_tensor *t,
+                      tensor_hash *out);
 /* The tensor has just been read, starting at `begun_unix_ns`. Ignored unless the stamp of its file
  * vouches for those bytes. */
-void digest_file_add(digest_file *f, size_t tensor_index, tensor_hash digest,
-                     uint64_t begun_unix_ns);
+void digest_file_add(digest_file *f, size_t tensor_index, const stored_tensor *t,
+                     tensor_hash digest, uint64_t begun_unix_ns);
 void digest_file_write(digest_file *f); /* if anything was added */

@@ -21,6 +21,7 @@ struct tensor_digest {
     atomic_size_t n_rows;   /* in the sum */
     _Atomic uint64_t *seen; /* a bit for each row */
     atomic_bool is_mapped;
+    atomic_bool is_table; /* it stays on disk, and counts as mapped */
     atomic_bool *has_lost_pages;
 };
 
@@ -126,6 +127,17 @@ atomic_bool *model_digest_add_mapping(const stored_tensor *t) {
     return t->digest->has_lost_pages;
 }
 
+void model_digest_add_table(const stored_tensor *t) {
+    if (t->digest != NULL) {
+        t->digest->is_mapped = t->digest->is_table = true;
+    }
+}
+
+/* The tensor as the executor reads it. */
+static stored_tensor as_used(const stored_tensor *t) {
+    return t->digest->is_table ? model_store_as_stored(t) : *t;
+}
+
 typedef struct {
     const stored_tensor *t;
     const atomic_bool *stops;
@@ -165,8 +177,10 @@ typedef struct {
     pool *workers; /* or NULL */
 } hasher;
 
-static error_code hash_tensor(hasher *h, const stored_tensor *t, tensor_hash *out,
+static error_code hash_tensor(hasher *h, const stored_tensor *shown, tensor_hash *out,
                               error_info *err) {
+    const stored_tensor used = as_used(shown);
+    const stored_tensor *t = &used;
     hash_job job = {t, h->work.stops, row_bytes_of(&t->info), .err = err};
     job.task_rows = size_div_up(TASK_BYTES, job.row_bytes);
     const size_t n_tasks = size_div_up(tensor_row_count(&t->info), job.task_rows);
@@ -196,9 +210,10 @@ static void set_digest(const stored_tensor *t, tensor_hash hash) {
 digest_progress model_digest_progress(const model_digest *d) {
     digest_progress progress = {0};
     for (size_t i = 0; i < d->file->n_tensors; i++) {
-        const stored_tensor *t = &d->file->tensors[i];
-        *(is_hashed(t) ? &progress.hashed_bytes : &progress.unhashed_bytes) +=
-            tensor_row_count(&t->info) * row_bytes_of(&t->info);
+        const stored_tensor t = as_used(&d->file->tensors[i]);
+        const uint64_t n_bytes = tensor_row_count(&t.info) * row_bytes_of(&t.info);
+        *(is_hashed(&t) ? &progress.hashed_bytes : &progress.unhashed_bytes) += n_bytes;
+        progress.unhashed_table_bytes += t.digest->is_table && !is_hashed(&t) ? n_bytes : 0;
     }
     return progress;
 }
@@ -213,8 +228,9 @@ error_code model_digest_recall(model_digest *d, const char *folder, error_info *
     error_code code = ERROR_NONE;
     for (size_t i = 0; i < d->file->n_tensors && code == ERROR_NONE; i++) {
         const stored_tensor *t = &d->file->tensors[i];
+        const stored_tensor used = as_used(t);
         tensor_hash hash;
-        if (!is_hashed(t) && digest_file_find(d->remembered, i, &hash)) {
+        if (!is_hashed(t) && digest_file_find(d->remembered, i, &used, &hash)) {
             if (hash.low == 0 && hash.high == 0) {
                 code = hash_tensor(&h, t, &hash, err);
             }
@@ -241,7 +257,8 @@ error_code model_digest_finish(model_digest *d, digest_work work, error_info *er
         }
         if (d->remembered != NULL && (code == ERROR_NONE || code == ERROR_INPUT)) {
             /* Zero marks a tensor that holds NaN, so that the next start reads it first. */
-            digest_file_add(d->remembered, i, code == ERROR_NONE ? hash : (tensor_hash){0},
+            const stored_tensor used = as_used(t);
+            digest_file_add(d->remembered, i, &used, code == ERROR_NONE ? hash : (tensor_hash){0},
                             begun_ns);
         }
     }
@@ -280,8 +297,12 @@ tensor_hash model_digest_of(const model_digest *d, size_t tensor_index) {
 
 bool model_digest_maps_from(const model_digest *d, const model_source_file *source) {
     for (size_t i = 0; i < d->file->n_tensors; i++) {
-        if (d->tensors[i].is_mapped && d->file->tensors[i].source == source->file) {
-            return true;
+        size_t n_shards = 0;
+        const stored_tensor *shards = model_store_shards(&d->file->tensors[i], &n_shards);
+        for (size_t s = 0; d->tensors[i].is_mapped && s < n_shards; s++) {
+            if (shards[s].source == source->file) {
+                return true;
+            }
         }
     }
     return false;

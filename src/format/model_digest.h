@@ -22,6 +22,7 @@ MUST_USE error_code model_digest_recall(model_digest *d, const char *folder, err
 
 typedef struct {
     uint64_t hashed_bytes, unhashed_bytes;
+    uint64_t unhashed_table_bytes; /* those of them that stay on disk */
 } digest_progress;
 
 digest_progress model_digest_progress(const model_digest *d);

@@ -67,3 +67,12 @@ MUST_USE error_code model_file_map(const tensor_info *tensor, os_mapping *out, e
  * memory, so a caller that repacks weights holds them only once. NaN or infinity is ERROR_INPUT. */
 MUST_USE error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin,
                                          size_t row_end, void *out, error_info *err);
+
+enum { MAX_LOOKUP_WIDTH = 1024 };
+
+/* For a table that is never loaded or mapped. It is read as it is stored, whatever type it shows,
+ * and its file is in use from this call on. */
+void model_file_keep_on_disk(const tensor_info *table);
+/* Writes these rows of such a table side by side, as floats. It never allocates. */
+MUST_USE error_code model_file_look_up(const tensor_info *table, const size_t *rows, size_t n_rows,
+                                       float *out, error_info *err);

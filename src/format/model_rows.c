@@ -176,9 +176,49 @@ static error_code read_part(const model_file *file, const stored_tensor *t, size
                                        : read_runs(t, begin, end, out, err);
 }
 
+/* The shard that holds a row, which becomes the row's number there. */
+static const stored_tensor *shard_of(const stored_tensor *t, size_t *row) {
+    if (t->layout != LAYOUT_SHARDS) {
+        return t;
+    }
+    const stored_tensor *shard = t->shards;
+    for (size_t n_left = t->n_shards; n_left > 1; n_left -= n_left / 2) {
+        shard += shard[n_left / 2].first_row <= *row ? n_left / 2 : 0;
+    }
+    *row -= shard->first_row;
+    return shard;
+}
+
+static error_code read_shards(const stored_tensor *t, size_t begin, size_t end, uint8_t *out,
+                              error_info *err) {
+    while (begin < end) {
+        size_t first = begin;
+        const stored_tensor *shard = shard_of(t, &first);
+        const size_t n_rows = size_min(shard->info.dims[1] - first, end - begin);
+        TRY(read_runs(shard, first, first + n_rows, out, err));
+        begin += n_rows;
+        out += n_rows * stored_row_bytes(t);
+    }
+    return ERROR_NONE;
+}
+
+static error_code read_beside(const stored_tensor *t, size_t begin, size_t end, uint8_t *out,
+                              error_info *err) {
+    for (size_t row = begin; row < end; row++) {
+        for (const stored_tensor *shard = t->shards; shard < t->shards + t->n_shards; shard++) {
+            TRY(read_runs(shard, row, row + 1, out, err));
+            out += stored_row_bytes(shard);
+        }
+    }
+    return ERROR_NONE;
+}
+
 /* Rows in their final order, still in the stored type. */
 static error_code read_stored(const model_file *file, const stored_tensor *t, size_t begin,
                               size_t end, uint8_t *out, error_info *err) {
+    if (t->shards != NULL) {
+        return (t->layout == LAYOUT_SHARDS ? read_shards : read_beside)(t, begin, end, out, err);
+    }
     if (t->layout != LAYOUT_STACKED) {
         return read_part(file, t, begin, end, out, err);
     }
@@ -304,4 +344,34 @@ error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info
     ASSERT(model_file_can_map(tensor));
     return os_file_map(t->source, t->offset_bytes, tensor_row_count(tensor) * stored_row_bytes(t),
                        model_digest_add_mapping(t), out, err);
+}
+
+stored_tensor model_store_as_stored(const stored_tensor *t) {
+    stored_tensor stored = *t;
+    stored.info.type = t->stored_type;
+    return stored;
+}
+
+void model_file_keep_on_disk(const tensor_info *table) {
+    model_digest_add_table((const stored_tensor *)table);
+}
+
+/* A mapping would keep whole runs of pages around each row resident, and wait for one at a time. */
+error_code model_file_look_up(const tensor_info *table, const size_t *rows, size_t n_rows,
+                              float *out, error_info *err) {
+    const stored_tensor t = model_store_as_stored((const stored_tensor *)table);
+    const size_t width = table->dims[0];
+    ASSERT(width <= MAX_LOOKUP_WIDTH && keeps_rows(&t));
+    for (size_t i = 0; i < n_rows; i++) {
+        size_t row = rows[i];
+        const stored_tensor *shard = shard_of(&t, &row);
+        os_file_prefetch(shard->source, shard->offset_bytes + row * stored_row_bytes(&t),
+                         stored_row_bytes(&t));
+    }
+    for (size_t i = 0; i < n_rows; i++, out += width) {
+        float stored[MAX_LOOKUP_WIDTH];
+        TRY(model_store_read_rows(&t, rows[i], rows[i] + 1, stored, err));
+        weight_format_of(t.stored_type)->decode(stored, out, width);
+    }
+    return ERROR_NONE;
 }

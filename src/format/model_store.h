@@ -15,6 +15,8 @@ typedef enum {
     LAYOUT_COLUMNS,     /* transposed */
     LAYOUT_STACKED,     /* each expert's matrix is a tensor of its own */
     LAYOUT_MXFP4_APART, /* exponents lie apart from the codes, which are in the values' order */
+    LAYOUT_SHARDS,      /* each run of rows is a tensor of its own */
+    LAYOUT_BESIDE,      /* each run of columns is */
 } tensor_layout;
 
 typedef enum { CHANGE_NONE, CHANGE_ADD_ONE, CHANGE_NEGATIVE_EXP } value_change;
@@ -46,13 +48,22 @@ typedef struct stored_tensor {
     const void *computed; /* the bytes, when no file holds them */
     reordering row_order, column_order;
     value_change change;
-    struct stored_tensor *parts;     /* for LAYOUT_STACKED: [dims[2]] */
+    struct stored_tensor *parts;  /* for LAYOUT_STACKED: [dims[2]] */
+    struct stored_tensor *shards; /* for LAYOUT_SHARDS and LAYOUT_BESIDE */
+    size_t n_shards;
+    size_t first_row;                /* of one of LAYOUT_SHARDS, in the whole */
     const os_file *exponents_source; /* for LAYOUT_MXFP4_APART */
     uint64_t exponents_offset_bytes;
     size_t integer_bytes;   /* of each value, until a tensor of integers has been read */
     const model_file *file; /* set when it is added */
     tensor_digest *digest;  /* while a model_digest follows the file */
 } stored_tensor;
+
+/* Those of LAYOUT_SHARDS, or else the tensor itself. */
+static inline const stored_tensor *model_store_shards(const stored_tensor *t, size_t *n_shards) {
+    *n_shards = t->layout == LAYOUT_SHARDS ? t->n_shards : 1;
+    return t->layout == LAYOUT_SHARDS ? t->shards : t;
+}
 
 struct model_file {
     arena *mem;
@@ -94,6 +105,9 @@ bool model_store_is_matrix(const tensor_info *tensor);
 /* As model_file_read_rows, but the digest does not hear of it. */
 MUST_USE error_code model_store_read_rows(const stored_tensor *t, size_t begin, size_t end,
                                           void *out, error_info *err);
+/* The tensor in the type that its file has. */
+stored_tensor model_store_as_stored(const stored_tensor *t);
 /* These tell the digest, if there is one. The second returns its flag for os_file_map, or NULL. */
 void model_digest_add_rows(const stored_tensor *t, size_t begin, size_t end, const uint8_t *rows);
 atomic_bool *model_digest_add_mapping(const stored_tensor *t);
+void model_digest_add_table(const stored_tensor *t);

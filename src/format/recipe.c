@@ -198,7 +198,10 @@ static void choose_types(const recipe *r, model_file *file) {
     take_census(file, &c);
     for (size_t i = 0; i < file->n_tensors; i++) {
         tensor_info *tensor = &file->tensors[i].info;
-        const bool is_kept = !is_float(r->usual) && is_role(tensor, "per_layer_model_proj.weight");
+        const bool is_kept =
+            !is_float(r->usual) && (is_role(tensor, "per_layer_model_proj.weight") ||
+                                    is_role(tensor, ".indexer.q_proj.weight") ||
+                                    is_role(tensor, ".indexer.k_proj.weight"));
         if (model_store_is_matrix(tensor) && is_float(tensor->type) && !is_kept) {
             tensor->type = choose_type(r, file, tensor, &c);
         }

@@ -23,6 +23,7 @@ static op_info row_of(const op *o) {
     case OP_COPY:
         return (op_info){.is_row_op = true, .reads = {o->src}, .writes = o->dst};
     case OP_INPUT:
+    case OP_NGRAMS:
         return (op_info){.is_row_op = true, .writes = o->dst};
     case OP_FEATURE:
         return (op_info){.is_row_op = true, .reads = {o->src}};
@@ -31,6 +32,10 @@ static op_info row_of(const op *o) {
                          .reads = {o->src},
                          .writes = o->dst,
                          .vectors = {o->route.bias, o->route.scales}};
+    case OP_MERGE:
+    case OP_SPREAD:
+    case OP_MATCH:
+        return (op_info){.is_row_op = true, .reads = {o->src, o->streams.other}, .writes = o->dst};
     case OP_MATMUL:
         return (op_info){.reads = {o->src}, .writes = o->dst, .matrices = {o->matmul}};
     case OP_HEAD_MATMUL:
@@ -48,13 +53,18 @@ static op_info row_of(const op *o) {
                          .use = MATRIX_EXPERTS,
                          .matrices = {o->experts.gate, o->experts.up, o->experts.down}};
     case OP_ATTENTION: /* without queries, dst has no width either */
-        return (op_info){.reads = {o->src, o->attention.k, o->attention.v},
+        return (op_info){.reads = {o->src, o->attention.k, o->attention.v, o->attention.chosen},
                          .writes = o->dst,
                          .vectors = {o->attention.sinks}};
     case OP_DELTANET:
         return (op_info){.reads = {o->src, o->deltanet.a, o->deltanet.b},
                          .writes = o->dst,
                          .vectors = {o->deltanet.conv, o->deltanet.decay_rate, o->deltanet.a_bias}};
+    case OP_CONVOLVE:
+        return (op_info){.reads = {o->src}, .writes = o->dst, .vectors = {o->convolve.weights}};
+    case OP_CHOOSE:
+        return (op_info){
+            .reads = {o->src, o->choose.key}, .writes = o->dst, .vectors = {o->choose.norm}};
     case OP_KEEP_OUTPUTS: /* it drops rows, and changes no column */
         break;
     }

@@ -1,7 +1,7 @@
 /* program.h: a model as data, a short list of coarse ops. Families write programs and executors
  * run them; neither knows the other.
  *
- * An op acts on every row of a step, and only attention and DeltaNet look at other rows.
+ * An op acts on every row of a step, and only those with state look at other rows.
  * Activations are f32, in numbered buffers of [n_rows][width] that ops reuse. Shapes have been
  * checked against the file, so an executor may trust them. */
 #pragma once
@@ -27,7 +27,12 @@ typedef enum {
     OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
     OP_INPUT,   /* dst = the row's input: what its item gives, or a feature of the item's source */
     OP_FEATURE, /* keeps src, rounded to bf16, as the entry's feature */
-    OP_ROUTE,   /* dst = the experts that the scores in src choose, then their weights */
+    OP_NGRAMS,  /* dst = lines of a table on disk, picked by hashes of the latest tokens */
+    /* Likewise, on *streams*, which lie side by side. dst overlaps no other operand. */
+    OP_MERGE,  /* dst = the mean of src's streams, each times sigmoid(its stream of `other`) */
+    OP_SPREAD, /* each stream of dst = factor * sigmoid(its value of `other`) * src */
+    OP_MATCH,  /* with g = (src . other) / sqrt(width) of each stream, dst = sign(g) * sqrt(|g|) */
+    OP_ROUTE,  /* dst = the experts that the scores in src choose, then their weights */
     /* With matrices or state. dst overlaps no other operand. */
     OP_MATMUL,       /* dst = weight . src + bias */
     OP_HEAD_MATMUL,  /* each head of dst = [its own matrix . its head of src | its tail] */
@@ -35,8 +40,10 @@ typedef enum {
     OP_EXPERTS,      /* dst = the weighted sum of some feed-forwards of src */
     OP_ATTENTION,    /* caches k and v, then dst = attention of the queries in src, if it has any */
     OP_DELTANET,     /* dst = Gated DeltaNet over src, which is [q | k | v] before convolution */
+    OP_CONVOLVE,     /* dst = silu(each column's convolution over the last rows of src) */
+    OP_CHOOSE,       /* caches an index key, then dst = the blocks that src's queries like best */
     /* Only rows whose logits are wanted go on, and only the buffers of dst and src stay live.
-     * No embedding, input, feature, rope, attention or DeltaNet follows. */
+     * No op follows that has state, or needs a row's token, position or input. */
     OP_KEEP_OUTPUTS,
 } op_kind;
 
@@ -89,10 +96,23 @@ static inline float query_temperature_at(query_temperature t, size_t position) {
     return n_periods > 0 ? (float)(1 + t.strength * fp_log((double)n_periods + 1)) : 1.0f;
 }
 
+enum { MAX_NGRAM_TOKENS = 4, MAX_NGRAM_HEADS = 64 };
+
+/* With t[0] a row's token and t[i] the one i rows before it, the hash of n tokens is the XOR of
+ * t[i] * multipliers[i] over i < n. From a `boundary` backwards, and before the sequence, all
+ * earlier tokens count as `boundary`. Each head takes line offset + hash % size of the table; an
+ * equal share of them has each n from 2 to `n_tokens`. */
+typedef struct {
+    size_t n_tokens, n_heads;
+    uint32_t boundary;
+    uint64_t multipliers[MAX_NGRAM_TOKENS];
+    uint64_t offsets[MAX_NGRAM_HEADS], sizes[MAX_NGRAM_HEADS];
+} ngram_hash;
+
 typedef struct {
     op_kind kind;
     operand dst, src;
-    bool accumulate;    /* norm, scale, matmul, feed-forward and experts: add to dst */
+    bool accumulate;    /* norm, scale, spread, matmul, feed-forward and experts: add to dst */
     bool overflows_f16; /* matmul, feed-forward and experts: values may be too large for f16 */
     union {
         struct {
@@ -102,9 +122,9 @@ typedef struct {
         } embed;
         struct {
             norm_kind kind;
-            size_t group_width; /* the operand's width, or a head's; also the weight's length */
+            size_t group_width; /* the operand's width, a head's or a stream's */
             float epsilon;
-            const tensor_info *weight; /* or NULL */
+            const tensor_info *weight; /* as wide as a group, or as the operand; or NULL */
             const tensor_info *bias;   /* or NULL */
             float scale;               /* 0 for none */
         } norm;
@@ -126,6 +146,30 @@ typedef struct {
             operand tails; /* an equal part for each head; may have no width */
         } head_matmul;
         struct {
+            const tensor_info *table; /* never loaded: see model_file_look_up */
+            const ngram_hash *hash;
+        } ngrams;
+        struct {
+            operand other; /* where it has no width, the sigmoid is left out */
+            float factor;
+        } streams;
+        struct {
+            size_t state;               /* among the program's */
+            const tensor_info *weights; /* {taps, channels}, the oldest tap first */
+            size_t dilation;            /* rows from one tap to the next */
+        } convolve;
+        /* A complete block's key is the mean of its rows' keys, with an RMS norm, and rotated by
+         * the position of its first row. Its score is the sum over the heads of relu(query . key).
+         * dst begins with the numbers of the best blocks, or of all if there are no more than it
+         * holds. Ties go to the lower number. Without queries, dst has no width either. */
+        struct {
+            size_t cache; /* an index */
+            operand key;
+            const tensor_info *norm;
+            float epsilon;
+            size_t rope;
+        } choose;
+        struct {
             size_t table; /* among the program's */
             size_t head_width;
         } rope;
@@ -141,6 +185,9 @@ typedef struct {
             /* `cache` is among the target's, and a row sees only what the item's source has
              * committed. k and v have no width. */
             bool reads_source;
+            /* In a cache with blocks, what OP_CHOOSE gave. A row sees those, and the rows of its
+             * own block if that is not complete. */
+            operand chosen;
         } attention;
         struct {
             activation_kind activation;
@@ -196,6 +243,9 @@ static inline size_t op_expert_count(const op *experts) {
     return experts->experts.down.weight->dims[2];
 }
 
+/* The second bounds the queries of a row that share a head of a cache with blocks. */
+enum { MAX_BLOCK_KEYS = 16, MAX_CHOOSING_HEADS = 64 };
+
 /* The keys and values that one attention layer keeps for each token. */
 typedef struct {
     size_t n_heads;
@@ -204,21 +254,29 @@ typedef struct {
     /* Or 0. Otherwise there is one head, which keeps no value: the first so many values of its key,
      * a multiple of 32 up to 512, serve as that. Up to MAX_LATENT_TAIL more make the key. */
     size_t latent_width;
+    /* Where rows choose what they see, the rows of a block: a power of two, up to MAX_BLOCK_KEYS.
+     * Heads are then a multiple of 16 wide, and there is no window. Otherwise 0. */
+    size_t block_rows;
+    /* For OP_CHOOSE: one head of keys in f16, and no values. A block's last row has the block's
+     * key in place of its own, so the cache can be cut anywhere. */
+    bool is_index;
 } kv_shape;
 
 enum { MAX_LATENT_TAIL = 128 };
 
-/* The fixed state of one DeltaNet layer. */
+/* The fixed state of one DeltaNet layer, or without heads, of OP_CONVOLVE. */
 typedef struct {
     size_t n_key_heads;
     size_t n_value_heads; /* a multiple of n_key_heads */
     size_t key_width;
-    size_t value_width; /* a multiple of 16 */
-    size_t conv_taps;
+    size_t value_width;      /* a multiple of 16 */
+    size_t conv_taps;        /* the rows from the first tap to the last */
+    size_t n_plain_channels; /* that belong to no head */
 } recurrent_shape;
 
 static inline size_t recurrent_channels(const recurrent_shape *shape) {
-    return 2 * shape->n_key_heads * shape->key_width + shape->n_value_heads * shape->value_width;
+    return 2 * shape->n_key_heads * shape->key_width + shape->n_value_heads * shape->value_width +
+           shape->n_plain_channels;
 }
 
 /* A step runs one pass. Only a drafter's program has more than the first. */

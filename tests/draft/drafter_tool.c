@@ -112,7 +112,8 @@ static error_code run_prompt(const rig *r, error_info *err) {
         const exec_item item = {
             .sequence = r->sequence,
             .rows = {left.begin, size_min(left.begin + STEP_ROWS, left.end - 1)},
-            .entries = ledger_entries(r->l) + left.begin};
+            .entries = ledger_entries(r->l) + left.begin,
+            .earlier = earlier_than(ledger_entries(r->l), left.begin)};
         TRY(run_item(r, &item, err));
         keep(r, ledger_range_count(item.rows));
     }
@@ -156,6 +157,7 @@ static error_code run_round(rig *r, size_t max_drafts, error_info *err) {
     const exec_item item = {.sequence = r->sequence,
                             .rows = {anchor, anchor + 1 + proposed.n_tokens},
                             .entries = entries,
+                            .earlier = earlier_than(ledger_entries(r->l), anchor),
                             .n_drafts = proposed.n_tokens,
                             .n_logits = proposed.n_tokens + 1};
     TRY(run_item(r, &item, err));

@@ -14,8 +14,11 @@ static error_code run_steps(executor *ex, exec_sequence *sequence, const ledger_
                             size_t n_tokens, error_info *err) {
     for (size_t begin = 0; begin < n_tokens; begin += STEP_ROWS) {
         const size_t n_rows = size_min(STEP_ROWS, n_tokens - begin);
-        const exec_item item = {
-            sequence, {begin, begin + n_rows}, entries + begin, .n_logits = n_rows};
+        const exec_item item = {sequence,
+                                {begin, begin + n_rows},
+                                entries + begin,
+                                .n_logits = n_rows,
+                                .earlier = earlier_than(entries, begin)};
         TRY(ex->verbs->reserve(ex, sequence, begin + n_rows, err));
         TRY(ex->verbs->step(ex, &item, 1, NULL, NULL, err));
         for (size_t row = 0; row < n_rows; row++) {

@@ -8,6 +8,7 @@ conversion of the folder and for its own, and all in which its own differs from 
 can make that file again without the converter.
 """
 
+import itertools
 import json
 import subprocess
 import sys
@@ -30,8 +31,17 @@ from conversion import base
 
 base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
 base.TextModel._set_vocab_glm = base.TextModel._set_vocab_gpt2
+# It expects Qwen4's layers under the name that folders have, which this transformers changes.
+load = base.ModelBase.load_hparams
+def as_stored(folder, *rest, **options):
+    settings = load(folder, *rest, **options)
+    if settings.get("model_type") == "qwen4_exp_text":
+        settings["layer_types"] = [t.replace("indexed", "full") for t in settings["layer_types"]]
+    return settings
+base.ModelBase.load_hparams = staticmethod(as_stored)
 for folder, out in zip(sys.argv[2::2], sys.argv[3::2]):
     sys.argv = ["", folder, "--outtype", "f32", "--outfile", out]
+    sys.argv += ["--no-mtp"] * folder.endswith("qwen4")
     convert_hf_to_gguf.main()
 """
 
@@ -60,9 +70,22 @@ def keys_of(path):
     }
 
 
+def find_joins(own, other):
+    """Their matrices that are two of ours, one after the other."""
+    spare = [name for name in own if name not in other and own[name].ndim == 2]
+    return {
+        name: pair
+        for name in other.keys() - own.keys()
+        for pair in itertools.permutations(spare, 2)
+        if np.array_equal(np.concatenate([own[part].ravel() for part in pair]), other[name].ravel())
+    }
+
+
 def record(kind, ours, theirs):
     own = {name: tensor.data for name, tensor in tensors_of(ours).items()}
     other = {name: tensor.data for name, tensor in tensors_of(theirs).items()}
+    joins = find_joins(own, other)
+    own |= {name: other[name] for name in joins}
     differing = {
         name: data
         for name, data in other.items()
@@ -75,7 +98,7 @@ def record(kind, ours, theirs):
         if np.array_equal(own[source], data)
     }
     differing = {name: data for name, data in differing.items() if name not in copies}
-    layout = {"keys": keys_of(theirs), "tensors": sorted(other), "copies": copies}
+    layout = {"keys": keys_of(theirs), "tensors": sorted(other), "copies": copies, "joins": joins}
     results = {"ours": their_logits(ours), "theirs": their_logits(theirs)}
     for (name, result), path in zip(results.items(), (ours, theirs), strict=True):
         found = distance(logits(path, TINY_IDS), result, np.median)

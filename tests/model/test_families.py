@@ -29,10 +29,12 @@ def as_llama_cpp_converts(ours, record, out):
     keys = dict.fromkeys(name for name in fields if name.startswith(prefix))
     for name, (value, *types) in layout["keys"].items():
         keys[name] = (value, *map(gguf.GGUFValueType, types))
-    own = tensors_of(ours)
+    own = {name: tensor.data for name, tensor in tensors_of(ours).items()}
+    for name, parts in layout.get("joins", {}).items():
+        own[name] = np.concatenate([own[part] for part in parts])
     own |= {name: own[source] for name, source in layout.get("copies", {}).items()}
     tensors = dict.fromkeys(own) | {
-        name: record[name] if name in record else own[name].data for name in layout["tensors"]
+        name: record[name] if name in record else own[name] for name in layout["tensors"]
     }
     return rewrite_gguf(ours, out, keys | {"general.architecture": architecture}, tensors)
 

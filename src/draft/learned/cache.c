@@ -290,6 +290,7 @@ exec_item draft_cache_item(const model_drafter *md, const draft_job *job, size_t
         .sequence = state->sequence,
         .rows = {held.end - held.begin, held.end - held.begin + n_entries},
         .entries = entries,
+        .earlier = earlier_than(ledger_entries(job->ledger), held.end),
         .source = job->source,
         .first_feature = held.end - feature_lag(md->dm),
     };

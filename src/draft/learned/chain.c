@@ -73,6 +73,10 @@ static size_t list_drafts(model_drafter *md, size_t n_proposals) {
     for (const proposal *p = md->proposals; p < md->proposals + n_proposals; p++) {
         if (proposal_goes_on(p)) {
             const draft *so_far = p->job->out;
+            const ledger *l = p->job->ledger;
+            const earlier_entries earlier =
+                earlier_after(earlier_than(ledger_entries(l), ledger_count(l)), so_far->tokens,
+                              so_far->n_tokens - 1);
             md->entries[n_items] =
                 model_drafter_known_entry(md, so_far->tokens[so_far->n_tokens - 1]);
             md->items[n_items] = (exec_item){.sequence = p->state->sequence,
@@ -80,6 +84,7 @@ static size_t list_drafts(model_drafter *md, size_t n_proposals) {
                                              .entries = &md->entries[n_items],
                                              .n_logits = 1,
                                              .wants_best = job_wants_best(md, p->job),
+                                             .earlier = earlier,
                                              .source = p->job->source,
                                              .inputs = carried_by(md, p)};
             n_items++;

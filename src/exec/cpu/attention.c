@@ -9,6 +9,7 @@
  */
 #include "exec/cpu/attention.h"
 
+#include "exec/cpu/chosen_attention.h"
 #include "exec/numerics/elements.h"
 #include "exec/numerics/tile.h"
 
@@ -371,6 +372,10 @@ void attention_run(const workspace *ws, size_t op_index) {
         pool_run(ws->workers, ws->n_items * shape.n_heads * job.n_shares, store_task, &job);
     }
     if (o->src.width == 0) {
+        return;
+    }
+    if (shape.block_rows > 0) {
+        chosen_attention_run(ws, o);
         return;
     }
     share_out_items(&job);

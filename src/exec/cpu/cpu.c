@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/mem.h"
+#include "exec/cpu/convolve.h"
 #include "exec/cpu/deltanet.h"
 #include "exec/cpu/forward.h"
 #include "exec/cpu/instruction_sets.h"
@@ -102,10 +103,14 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
     cpu->ws.pass = &cpu->ws.prog->passes[n_items > 0 ? items[0].pass : PASS_FULL];
     cpu->ws.items = cpu->items;
     cpu->ws.n_items = n_items;
+    cpu->ws.failure->code = ERROR_NONE;
     if (!forward_run(&cpu->ws, cancelled, context)) {
         return error_set(err, ERROR_INTERNAL, "the step was cancelled");
     }
-    return ERROR_NONE;
+    if (cpu->ws.failure->code != ERROR_NONE) {
+        *err = cpu->ws.failure->err;
+    }
+    return (error_code)cpu->ws.failure->code;
 }
 
 static const float *output_row(const workspace *ws, operand o, size_t item, size_t index) {
@@ -130,6 +135,7 @@ static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
             const size_t n_sure = ledger_range_count(ws->items[i].rows) - ws->items[i].n_drafts;
             ASSERT(n_rows >= n_sure && n_rows - n_sure <= ws->items[i].n_drafts);
             deltanet_replay(ws, i, n_rows - n_sure);
+            convolve_replay(ws, i, n_rows - n_sure);
         }
     }
     state_sequence_commit(store_of(ex), sequence, n_rows);

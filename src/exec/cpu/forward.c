@@ -2,6 +2,8 @@
 #include "exec/cpu/forward.h"
 
 #include "exec/cpu/attention.h"
+#include "exec/cpu/choose.h"
+#include "exec/cpu/convolve.h"
 #include "exec/cpu/deltanet.h"
 #include "exec/cpu/experts.h"
 #include "exec/cpu/head_matmul.h"
@@ -126,6 +128,14 @@ static size_t run_group(workspace *ws, size_t begin) {
         row_ops_run(ws, before);
         deltanet_run(ws, before.op_end);
         break;
+    case OP_CONVOLVE:
+        row_ops_run(ws, before);
+        convolve_run(ws, before.op_end);
+        break;
+    case OP_CHOOSE:
+        row_ops_run(ws, before);
+        choose_run(ws, before.op_end);
+        break;
     case OP_KEEP_OUTPUTS:
         row_ops_run(ws, before);
         run_keep_outputs(ws, &prog->ops[before.op_end]);
@@ -139,6 +149,10 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_COPY:
     case OP_INPUT:
     case OP_FEATURE:
+    case OP_NGRAMS:
+    case OP_MERGE:
+    case OP_SPREAD:
+    case OP_MATCH:
     case OP_ROUTE:
         ASSERT(!"a row op belongs to the stage before");
     }

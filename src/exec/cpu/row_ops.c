@@ -4,47 +4,42 @@
 #include "base/fp.h"
 #include "exec/cpu/matmul.h"
 #include "exec/cpu/route.h"
+#include "exec/cpu/streams.h"
+#include "exec/numerics/ngrams.h"
 
 typedef struct {
     const workspace *ws;
     row_stage stage;
 } row_job;
 
+void row_ops_rope_factors(const rope_table *table, size_t position, float *cosines) {
+    const bool halves = table->pairing == ROPE_HALVES;
+    float *sines = cosines + 2 * table->n_pairs;
+    for (size_t pair = 0; pair < table->n_pairs; pair++) {
+        /* In double: at position 200,000 a float angle is off by a hundredth of a radian. */
+        double sine = 0;
+        double cosine = 0;
+        fp_sincos((double)position * table->frequencies[pair], &sine, &cosine);
+        const size_t i = halves ? pair : 2 * pair;
+        const size_t j = halves ? pair + table->n_pairs : 2 * pair + 1;
+        cosines[i] = cosines[j] = (float)(cosine * table->magnitude);
+        sines[j] = (float)(sine * table->magnitude);
+        sines[i] = -sines[j];
+    }
+}
+
 static void rope_factors_task(void *context, size_t row, size_t thread) {
     (void)thread;
     const workspace *ws = ((const row_job *)context)->ws;
     for (size_t t = 0; t < ws->prog->n_ropes; t++) {
-        const rope_table *table = &ws->prog->ropes[t];
-        const bool halves = table->pairing == ROPE_HALVES;
-        float *cosines = float_rows_at(ws->rope_factors[t], row);
-        float *sines = cosines + 2 * table->n_pairs;
-        for (size_t pair = 0; pair < table->n_pairs; pair++) {
-            /* In double: at position 200,000 a float angle is off by a hundredth of a radian. */
-            double sine = 0;
-            double cosine = 0;
-            fp_sincos((double)ws->rows[row].position * table->frequencies[pair], &sine, &cosine);
-            const size_t i = halves ? pair : 2 * pair;
-            const size_t j = halves ? pair + table->n_pairs : 2 * pair + 1;
-            cosines[i] = cosines[j] = (float)(cosine * table->magnitude);
-            sines[j] = (float)(sine * table->magnitude);
-            sines[i] = -sines[j];
-        }
+        row_ops_rope_factors(&ws->prog->ropes[t], ws->rows[row].position,
+                             float_rows_at(ws->rope_factors[t], row));
     }
 }
 
 void row_ops_prepare_rope_factors(const workspace *ws) {
     pool_run(ws->workers, ws->n_rows, rope_factors_task, &(row_job){.ws = ws});
 }
-
-/* One op on one row. */
-typedef struct {
-    const workspace *ws;
-    const op *op;
-    const op_weights *weights;
-    size_t row, thread;
-    const float *src;
-    float *dst;
-} row_call;
 
 static void look_up(const row_call *c, const matrix *table, size_t index, float *out) {
     ASSERT(index < table->n_outputs);
@@ -68,10 +63,12 @@ static void run_embed(const row_call *c) {
 
 static void run_norm(const row_call *c) {
     const op *o = c->op;
-    const norm_terms terms = {o->norm.kind, o->norm.epsilon, o->norm.scale != 0 ? o->norm.scale : 1,
-                              c->weights->norm.weight, c->weights->norm.bias};
+    const bool spans_groups = o->norm.weight != NULL && o->norm.weight->dims[0] == o->dst.width;
+    norm_terms terms = {o->norm.kind, o->norm.epsilon, o->norm.scale != 0 ? o->norm.scale : 1,
+                        c->weights->norm.weight, c->weights->norm.bias};
     float *out = o->accumulate ? c->ws->threads[c->thread].row : c->dst;
     for (size_t begin = 0; begin < o->dst.width; begin += o->norm.group_width) {
+        terms.weight = spans_groups ? c->weights->norm.weight + begin : terms.weight;
         c->ws->kernels->normalize(&terms, c->src + begin, o->norm.group_width, out + begin);
     }
     if (o->accumulate) {
@@ -154,6 +151,17 @@ static void run_route(const row_call *c) {
     route_row(c->ws->kernels, c->op, c->weights, c->src, c->ws->threads[c->thread].row, c->dst);
 }
 
+static void run_ngrams(const row_call *c) {
+    const step_row *row = &c->ws->rows[c->row];
+    error_info err;
+    int none = ERROR_NONE;
+    const error_code code = ngrams_look_up(c->op, row->item, row->index, c->dst, &err);
+    if (code != ERROR_NONE &&
+        atomic_compare_exchange_strong(&c->ws->failure->code, &none, (int)code)) {
+        c->ws->failure->err = err;
+    }
+}
+
 typedef void row_function(const row_call *c);
 
 /* NULL for the ops that forward.c runs. */
@@ -177,6 +185,14 @@ static row_function *function_of(op_kind kind) {
         return run_input;
     case OP_FEATURE:
         return run_feature;
+    case OP_NGRAMS:
+        return run_ngrams;
+    case OP_MERGE:
+        return streams_merge;
+    case OP_SPREAD:
+        return streams_spread;
+    case OP_MATCH:
+        return streams_match;
     case OP_ROUTE:
         return run_route;
     case OP_MATMUL:
@@ -185,6 +201,8 @@ static row_function *function_of(op_kind kind) {
     case OP_EXPERTS:
     case OP_ATTENTION:
     case OP_DELTANET:
+    case OP_CONVOLVE:
+    case OP_CHOOSE:
     case OP_KEEP_OUTPUTS:
         break;
     }

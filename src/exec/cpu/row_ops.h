@@ -10,6 +10,18 @@ typedef struct {
     size_t n_inputs;
 } row_stage;
 
+/* One op on one row. */
+typedef struct {
+    const workspace *ws;
+    const op *op;
+    const op_weights *weights;
+    size_t row, thread;
+    const float *src;
+    float *dst;
+} row_call;
+
+/* Writes 2 * n_pairs cosines, and then as many sines. */
+void row_ops_rope_factors(const rope_table *table, size_t position, float *cosines);
 /* Once a step, before any OP_ROPE: works out each row's cosines and sines. */
 void row_ops_prepare_rope_factors(const workspace *ws);
 void row_ops_run(const workspace *ws, row_stage stage);

@@ -116,7 +116,8 @@ static void place_op(weights *w, const op *o, op_weights *out) {
         out->matrices[i] = place_part(w, info.matrices[i], uses[info.use], i % n_parts, n_parts);
     }
     for (size_t i = 0; i < MAX_OP_VECTORS; i++) {
-        const bool is_conv = o->kind == OP_DELTANET && info.vectors[i] == o->deltanet.conv;
+        const bool is_conv = o->kind == OP_CONVOLVE ||
+                             (o->kind == OP_DELTANET && info.vectors[i] == o->deltanet.conv);
         out->vectors[i] = place_values(w, info.vectors[i], is_conv ? USE_COLUMNS : USE_VALUES);
     }
 }
@@ -262,6 +263,11 @@ static error_code load(weights *w, const program *prog, pool *workers, error_inf
         }
     }
     place_ops(w, prog);
+    for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {
+        if (o->kind == OP_NGRAMS) {
+            model_file_keep_on_disk(o->ngrams.table);
+        }
+    }
     return ERROR_NONE;
 }
 

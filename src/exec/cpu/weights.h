@@ -48,6 +48,7 @@ typedef struct {
             const float *bias, *scales;
         } route;
         const float *sinks;
+        const float *taps; /* [taps][channels] */
         struct {
             const float *taps; /* [conv_taps][channels] */
             const float *decay_rate, *a_bias;

@@ -1,6 +1,9 @@
 /* workspace.c: sizes a workspace from a program, and lays it out. */
 #include "exec/cpu/workspace.h"
 
+#include "exec/cpu/choose.h"
+#include "exec/cpu/chosen_attention.h"
+
 #include "exec/cpu/route.h"
 
 /* Steps of up to this many rows in all can have their attention split at the full context. */
@@ -18,6 +21,8 @@ typedef struct {
     size_t n_heads;
     size_t tape_width;
     size_t key_width;
+    size_t tile_blocks; /* of an index */
+    size_t n_chosen_parts;
 } extents;
 
 static void widen(size_t *most, size_t n) {
@@ -45,6 +50,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     switch (o->kind) {
     case OP_EMBED:
     case OP_NORM:
+    case OP_MERGE:
         widen(&most->row_width, o->dst.width);
         break;
     case OP_ROUTE:
@@ -73,6 +79,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_ATTENTION:
         widen(&most->value_stride, tile_widest_side(program_cache_of(prog, o)->head_width));
         widen(&most->n_heads, o->attention.n_heads);
+        widen(&most->n_chosen_parts, chosen_attention_part_count(prog, o));
         break;
     case OP_DELTANET: {
         const recurrent_shape *shape = &prog->states[o->deltanet.state];
@@ -82,6 +89,13 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
         widen(&most->key_width, shape->key_width);
         break;
     }
+    case OP_CONVOLVE:
+        widen(&most->tape_width, o->src.width);
+        break;
+    case OP_CHOOSE:
+        widen(&most->value_stride, o->choose.key.width);
+        widen(&most->tile_blocks, TILE_KEYS / prog->caches[o->choose.cache].block_rows);
+        break;
     case OP_ROPE:
     case OP_SCALE:
     case OP_GATE:
@@ -89,6 +103,9 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_COPY:
     case OP_INPUT:
     case OP_FEATURE:
+    case OP_NGRAMS:
+    case OP_SPREAD:
+    case OP_MATCH:
     case OP_KEEP_OUTPUTS:
         break;
     }
@@ -116,6 +133,11 @@ static thread_scratch take_scratch(region *memory, const extents *most) {
     scratch.queries = region_take(memory, MAX_TILE_QUERIES, most->value_stride * sizeof(float));
     scratch.total = take_sums(memory, MAX_TILE_QUERIES, most->value_stride);
     scratch.segment = take_sums(memory, MAX_TILE_QUERIES, most->value_stride);
+    const bool chooses = most->tile_blocks > 0;
+    scratch.list_rows =
+        region_take(memory, chooses ? LIST_KEYS : 0, most->value_stride * sizeof(float));
+    scratch.list_scores =
+        region_take(memory, chooses ? MAX_CHOOSING_HEADS : 0, TILE_KEYS * sizeof(float));
     return scratch;
 }
 
@@ -134,7 +156,12 @@ static void carve_stages(workspace *ws, const exec_limits *limits, const extents
     for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
         ws->inputs[form] = region_take(memory, n_rows, most->input_bytes[form]);
     }
-    ws->max_parts = size_div_up(limits->context_tokens, SEGMENT_KEYS) * most->n_heads * SPLIT_ROWS;
+    const size_t n_tiles = size_div_up(limits->context_tokens, TILE_KEYS);
+    ws->block_scores = take_rows(memory, most->tile_blocks > 0 ? size_min(CHOOSE_ROWS, n_rows) : 0,
+                                 n_tiles * most->tile_blocks);
+    ws->max_parts = size_max(size_div_up(limits->context_tokens, SEGMENT_KEYS),
+                             size_min(most->n_chosen_parts, n_tiles)) *
+                    most->n_heads * SPLIT_ROWS;
     ws->parts = take_sums(memory, ws->max_parts, most->value_stride);
     ws->tape = take_rows(memory, limits->max_step_logits * ws->prog->n_states, most->tape_width);
 }
@@ -149,6 +176,7 @@ static void carve(workspace *ws, const exec_limits *limits) {
     region *memory = &ws->memory;
     const bool measuring = memory->base == NULL;
 
+    ws->failure = region_take(memory, 1, sizeof *ws->failure);
     ws->rows = region_take(memory, n_rows, sizeof *ws->rows);
     ws->item_starts = region_take(memory, limits->max_sequences + 1, sizeof *ws->item_starts);
     ws->tasks_of_items = region_take(memory, limits->max_sequences + 1, sizeof *ws->tasks_of_items);

@@ -2,6 +2,8 @@
  * The engine thread fills it between stages; the tasks of one stage write parts that do not meet.
  */
 #pragma once
+#include <stdatomic.h>
+
 #include "exec/cpu/weights.h"
 #include "exec/numerics/kernels.h"
 #include "exec/state/state.h"
@@ -46,7 +48,15 @@ typedef struct {
     float *strip;     /* [key_width][MAX_STRIP_WIDTH] */
     uint8_t *queries; /* [MAX_TILE_QUERIES][tile_query_bytes] */
     attention_sums total, segment;
+    float *list_rows;   /* [LIST_KEYS][the widest side] */
+    float *list_scores; /* [MAX_CHOOSING_HEADS][TILE_KEYS] */
 } thread_scratch;
+
+/* The first failure of a step's tasks, whose thread then writes `err`. */
+typedef struct {
+    atomic_int code;
+    error_info err;
+} step_failure;
 
 typedef struct {
     const program *prog;
@@ -74,13 +84,15 @@ typedef struct {
     float *expert_outputs; /* by routed row */
     size_t *routed_rows;   /* [n_rows][n_used], in the order of each row's route */
     size_t *expert_counts;
-    float_rows tape;                   /* [drafts of the step][DeltaNet layers] */
+    float_rows tape;                   /* [drafts of the step][the program's states] */
     uint8_t *inputs[INPUT_FORM_COUNT]; /* what the next matrices multiply */
     float_rows *rope_factors;          /* for each rope table: a row's cosines, then its sines */
     thread_scratch *threads;
     attention_sums parts; /* of segments that were summed by separate tasks */
     size_t max_parts;
     struct item_tasks *tasks_of_items; /* [max_sequences + 1] */
+    float_rows block_scores;           /* [CHOOSE_ROWS][the context's blocks] */
+    step_failure *failure;
 } workspace;
 
 /* How one item's attention is shared out. */

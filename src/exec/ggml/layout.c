@@ -133,6 +133,12 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
             place->device = (uint8_t)target->planes[layout_feature_plane(target)].device;
         }
         break;
+    case OP_NGRAMS:
+    case OP_MERGE:
+    case OP_SPREAD:
+    case OP_MATCH:
+    case OP_CONVOLVE:
+    case OP_CHOOSE:
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:
@@ -241,6 +247,12 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
         const size_t n_values = reach_of(owner, keys->pool) * (keys[0].width + keys[1].width);
         return layout_expands_cache(owner) ? n_values * sizeof(uint16_t) : 0;
     }
+    case OP_NGRAMS:
+    case OP_MERGE:
+    case OP_SPREAD:
+    case OP_MATCH:
+    case OP_CONVOLVE:
+    case OP_CHOOSE:
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:

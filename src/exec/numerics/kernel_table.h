@@ -22,6 +22,7 @@ const kernels KERNELS_TABLE = {
     .normalize = normalize,
     .scale = scale,
     .add = add,
+    .exponential = element_exp,
     .activate = activate,
     .rotate = rotate,
     .to_f16 = to_f16,
@@ -30,5 +31,9 @@ const kernels KERNELS_TABLE = {
     .attend_latent = attend_latent,
     .try_grids = try_grids,
     .attend = attend,
+    .expand = expand,
+    .score_list = score_list,
+    .weigh_list = weigh_list,
+    .gather_list = gather_list,
     .delta_rule = delta_rule,
 };

@@ -12,6 +12,7 @@ enum {
     CHUNK_RUNS = CHUNK_VALUES / RUN_VALUES,
     MAX_PANEL_ROWS = 128, /* their sums and an unpacked chunk of weights fit the first cache */
     MAX_TILE_QUERIES = 64,
+    LIST_KEYS = 16, /* as floats, so many keys or values fit the first cache beside their queries */
     N_GRIDS = 16,
     MAX_STRIP_WIDTH = 64, /* such a strip of a DeltaNet head fits the first cache */
 };
@@ -96,6 +97,22 @@ typedef struct {
     float *outputs; /* [n_queries][the values' width], not yet divided by the weights */
 } tile_queries;
 
+/* Entries that will be read soon, which a kernel prefetches while it computes. */
+typedef struct {
+    const uint8_t *const *entries;
+    size_t n_entries;
+    size_t entry_bytes;
+} entry_list;
+
+/* Up to LIST_KEYS keys or values as floats, and the queries that meet them. */
+typedef struct {
+    const float *rows; /* [LIST_KEYS][width] */
+    size_t n_rows;
+    size_t width; /* a multiple of SUM_LANES */
+    size_t n_queries;
+    entry_list ahead;
+} list_job;
+
 typedef struct {
     norm_kind kind;
     float epsilon;
@@ -127,6 +144,7 @@ typedef struct {
     void (*activate)(activation_kind kind, const float *gates, const float *factors, size_t n,
                      float *out);
     void (*add)(const float *in, size_t n, float *total);
+    float (*exponential)(float x); /* element_exp, with the instruction set's own FMA */
     /* head[i] = head[i] * cosines[i] + head[partner of i] * sines[i], for i < 2 * n_pairs. */
     void (*rotate)(rope_pairing pairing, float *head, size_t n_pairs, const float *cosines,
                    const float *sines);
@@ -141,6 +159,14 @@ typedef struct {
     void (*attend_latent)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
     /* `next_tile` is prefetched, and may be NULL. */
     void (*attend)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);
+    /* For tiles by entry. The side at `offset_bytes` of each entry becomes a row of floats. */
+    void (*expand)(const tile_side *side, entry_list list, size_t offset_bytes, float *rows);
+    /* scores[query * TILE_KEYS + key], for all LIST_KEYS; those past the rows mean nothing. */
+    void (*score_list)(const list_job *job, const float *queries, float *scores);
+    /* The softmax of one query's first `n_keys` scores alone, which become its weights. */
+    void (*weigh_list)(float scores[TILE_KEYS], size_t n_keys, softmax_state *out);
+    /* outputs[query][width] += weights[query * TILE_KEYS + key] * the key's row, key by key. */
+    void (*gather_list)(const list_job *job, const float *weights, bool overwrite, float *outputs);
     /* Takes a strip of a head's state, [key_width][width], through one row. `to` may be `from`. */
     void (*delta_rule)(const delta_row *row, const float *from, float *to, float *out);
 } kernels;

@@ -1,6 +1,7 @@
 /* scalar.c: the plain kernels, which define every result. */
 #include "exec/numerics/attend.h"
 #include "exec/numerics/attend_latent.h"
+#include "exec/numerics/attend_list.h"
 #include "exec/numerics/elements.h"
 
 static int32_t dot_codes(const uint8_t *weights, int32_t zero, const int8_t *inputs, size_t n) {

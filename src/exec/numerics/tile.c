@@ -4,6 +4,7 @@
  * scale, the centre if there is one, and the codes packed as one lane of a square is. */
 #include "exec/numerics/tile.h"
 
+#include "exec/numerics/entry_tile.h"
 #include "exec/numerics/latent_tile.h"
 #include "exec/numerics/tile_rounding.h"
 #include "exec/numerics/unroll.h"
@@ -206,6 +207,9 @@ size_t tile_entry_bytes(const tile_format *format) {
     if (format->latent_width > 0) {
         return tile_bytes(format) / TILE_KEYS;
     }
+    if (format->entry_step > 0) {
+        return entry_bytes_of(format);
+    }
     return side_entry_bytes(&format->keys, format->head_width) +
            side_entry_bytes(&format->values, format->head_width);
 }
@@ -214,6 +218,10 @@ void tile_extract(const tile_format *format, const uint8_t *tile, size_t index, 
     const size_t width = format->head_width;
     if (format->latent_width > 0) {
         latent_extract(format, tile, index, entry);
+        return;
+    }
+    if (format->entry_step > 0) {
+        memcpy(entry, tile + entry_offset(format, index), entry_bytes_of(format));
         return;
     }
     const uint16_t *keys = (const uint16_t *)tile;
@@ -226,6 +234,10 @@ void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile,
     const size_t width = format->head_width;
     if (format->latent_width > 0) {
         latent_insert(format, entry, tile, index);
+        return;
+    }
+    if (format->entry_step > 0) {
+        memcpy(tile + entry_offset(format, index), entry, entry_bytes_of(format));
         return;
     }
     uint16_t *keys = (uint16_t *)tile;
@@ -284,6 +296,10 @@ void tile_store(const kernels *k, const tile_format *format, const float *key, c
                 uint8_t *tile, size_t index) {
     if (format->latent_width > 0) {
         latent_store(k, format, key, tile, index);
+        return;
+    }
+    if (format->entry_step > 0) {
+        entry_store(k, format, key, val, tile + entry_offset(format, index));
         return;
     }
     uint16_t *keys = (uint16_t *)tile;

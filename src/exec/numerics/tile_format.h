@@ -12,7 +12,10 @@
  * An element is scale * code + centre, and codes are signed. A square has 32 lanes of 32 codes: of
  * keys a lane is an entry, of values an output. A lane's codes 0 to 15 run, lowest bit first,
  * through the first halves of its words, and 16 to 31 through the second. So two 16-bit shifts of
- * a vector of words give codes i and i + 16, which one multiplication of pairs takes. */
+ * a vector of words give codes i and i + 16, which one multiplication of pairs takes.
+ *
+ * Where rows read only the blocks that they choose, a tile is *by entry* instead, of the same size:
+ * each entry's key and value lie together. entry_tile.h gives that layout. */
 #pragma once
 #include "exec/executor.h"
 #include "exec/numerics/panel.h"
@@ -40,6 +43,8 @@ typedef struct {
     size_t head_width;
     tile_side keys, values;
     size_t latent_width; /* unless it is 0, latent_tile.h gives the layout */
+    /* 0 unless it is by entry. Then entries that are this far apart are neighbours. */
+    size_t entry_step;
 } tile_format;
 
 static inline bool side_is_quantised(const tile_side *side) {

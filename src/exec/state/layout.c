@@ -8,7 +8,17 @@ tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
     if (cache->latent_width > 0) {
         return latent_format_of(cache->head_width, cache->latent_width, store->limits.key_type);
     }
-    return tile_format_of(cache->head_width, store->limits.key_type, store->limits.value_type);
+    if (cache->is_index) {
+        /* Rows score only the last entry of each block, so those lie together. */
+        tile_format index = tile_format_of(cache->head_width, CACHE_F16, CACHE_F16);
+        index.values.width = 0;
+        index.entry_step = cache->block_rows;
+        return index;
+    }
+    tile_format format =
+        tile_format_of(cache->head_width, store->limits.key_type, store->limits.value_type);
+    format.entry_step = cache->block_rows > 0;
+    return format;
 }
 
 /* Also sets the store's offsets, once there is room for them. */

@@ -17,9 +17,11 @@ static const struct {
     const char *key;
     gguf_type type;
 } KEY_TYPES[] = {
-    {"general.sampling.top_k", GGUF_I32},    {"general.sampling.penalty_last_n", GGUF_I32},
-    {"general.sampling.mirostat", GGUF_I32}, {"tokenizer.ggml.token_type", GGUF_I32},
-    {"tokenizer.ggml.scores", GGUF_F32},     {"tokenizer.ggml.suppress_tokens", GGUF_I32},
+    {"general.sampling.top_k", GGUF_I32},         {"general.sampling.penalty_last_n", GGUF_I32},
+    {"general.sampling.mirostat", GGUF_I32},      {"tokenizer.ggml.token_type", GGUF_I32},
+    {"tokenizer.ggml.scores", GGUF_F32},          {"tokenizer.ggml.suppress_tokens", GGUF_I32},
+    {"qwen4exp.ple.layer_multipliers", GGUF_U64}, {"qwen4exp.ple.head_offsets", GGUF_U64},
+    {"qwen4exp.ple.head_vocab_sizes", GGUF_U64},
 };
 
 static gguf_type usual_type(value v) {

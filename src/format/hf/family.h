@@ -25,6 +25,13 @@ typedef enum {
     HF_NORM,          /* may be stored less one */
     HF_ROTATED,       /* makes queries or keys, which RoPE rotates */
     HF_TRANSPOSED,
+    /* Qwen4's: */
+    HF_KEY_INTEGERS,   /* no tensor in GGUF: `gguf_name` is a key that lists them */
+    HF_INDEX_QK,       /* an indexer's query rows, then its key rows */
+    HF_DEPTHWISE,      /* a convolution, with a dimension of 1 between the others */
+    HF_TABLE_SHARD,    /* a run of the rows of a table, which belongs to no layer */
+    HF_EMBEDDING_HALF, /* the first columns of a matrix */
+    HF_HIDDEN_HALF,    /* and the rest */
     /* DeltaNet's, whose value heads GGUF may order otherwise: */
     HF_VALUE_ROWS,    /* the last rows belong to the value heads */
     HF_VALUE_COLUMNS, /* all columns do */
@@ -53,9 +60,10 @@ typedef struct {
 } hf_tensor;
 
 /* Either list may be NULL. */
-typedef struct {
+typedef struct hf_names {
     const hf_tensor *modules;    /* both names omit ".weight" or ".bias" */
     const hf_tensor *parameters; /* both names are whole */
+    const struct hf_names *more; /* looked up after these; or NULL */
 } hf_names;
 
 typedef struct {

@@ -40,3 +40,5 @@ void hf_put_layer_numbers(hf_import *in, const char *key, const char *setting, b
 /* For the families with RoPE. */
 void hf_import_layers(hf_import *in, hf_model *model);
 void hf_import_rope(hf_import *in, size_t head_width);
+/* Qwen4's own settings. */
+void hf_import_streams(hf_import *in);

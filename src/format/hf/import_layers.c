@@ -40,7 +40,8 @@ static value read_layer_kinds(hf_import *in, const char *kind, size_t first, siz
         bool is_kind = layer >= first && (period == 0 || (layer + 1) % period != 0);
         if (value_is_set(types)) {
             is_kind = value_is_text(value_at(types, layer), kind);
-            if (!is_kind && !value_is_text(value_at(types, layer), "full_attention")) {
+            if (!is_kind && !value_is_text(value_at(types, layer), "full_attention") &&
+                !value_is_text(value_at(types, layer), "indexed_attention")) {
                 hf_refuse(in, ERROR_UNSUPPORTED, "layer_types", types, "not supported");
             }
         }

@@ -51,7 +51,9 @@ static bool find_name(const hf_names *names, str name, parsed_name *out) {
         return true;
     }
     out->ending = str_ends_with(name, STR(".bias")) ? ".bias" : ".weight";
-    return str_strip_suffix(&name, out->ending) && find_row(names->modules, name, out);
+    str module = name;
+    return (str_strip_suffix(&module, out->ending) && find_row(names->modules, module, out)) ||
+           find_name(names->more, name, out);
 }
 
 /* With an image encoder, the body is "model.language_model." or "language_model.model.". */
@@ -189,6 +191,9 @@ static error_code add_named(hf_tensors *all, const safetensors_entry *entry, par
         snprintf(gguf_name, sizeof gguf_name, "%s%s", name.row->gguf_name, name.ending);
         s.gguf_name = gguf_name;
     }
+    if (s.role == HF_KEY_INTEGERS) {
+        return hf_streams_add_key(&s, entry, err);
+    }
     if (s.role == HF_TOKEN_OFFSETS) {
         TRY(safetensors_describe_ids(entry, &s.tensor, err));
         TRY(model_store_read_ids(all->file, &s.tensor, true, err));
@@ -198,6 +203,9 @@ static error_code add_named(hf_tensors *all, const safetensors_entry *entry, par
                                  : safetensors_describe(entry, &s.tensor, err));
     if (s.role >= HF_ONE_EXPERT) {
         return hf_experts_add(&s, err);
+    }
+    if (s.role >= HF_INDEX_QK && s.role <= HF_HIDDEN_HALF) {
+        return hf_streams_add(&s, err);
     }
     return s.role >= HF_VALUE_ROWS ? hf_delta_net_add(&s, err) : add_simple(&s, err);
 }
@@ -265,6 +273,7 @@ static error_code add_entry(void *context, const safetensors_entry *entry, error
 
 error_code hf_tensors_read(hf_tensors *all, arena *scratch, error_info *err) {
     TRY(safetensors_scan(all->file, scratch, add_entry, all, err));
+    TRY(hf_streams_finish(all, err));
     TRY(hf_mtp_finish(all, err));
     return hf_experts_check(all->file, err);
 }

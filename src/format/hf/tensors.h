@@ -4,6 +4,13 @@
 #include "format/hf/config.h"
 #include "format/hf/safetensors.h"
 
+/* Stored tensors that become one. Those that have not been seen are zeroed. */
+typedef struct {
+    stored_tensor *items;
+    size_t count;        /* that have been seen */
+    stored_tensor first; /* of those */
+} hf_parts;
+
 typedef struct {
     model_file *file;
     hf_model model;
@@ -11,6 +18,7 @@ typedef struct {
     size_t n_mtp_blocks;
     bool mtp_is_broken;
     error_info mtp_fault;
+    hf_parts table_shards, mtp_halves;
 } hf_tensors;
 
 MUST_USE error_code hf_tensors_read(hf_tensors *all, arena *scratch, error_info *err);
@@ -40,6 +48,11 @@ MUST_USE error_code hf_source_transpose(const hf_source *s, stored_tensor *t, er
 
 MUST_USE error_code hf_delta_net_add(const hf_source *s, error_info *err);
 MUST_USE error_code hf_experts_add(const hf_source *s, error_info *err);
+MUST_USE error_code hf_streams_add(const hf_source *s, error_info *err);
+MUST_USE error_code hf_streams_add_key(const hf_source *s, const safetensors_entry *entry,
+                                       error_info *err);
+/* Joins the n-gram table's shards, if there are any. */
+MUST_USE error_code hf_streams_finish(hf_tensors *all, error_info *err);
 /* The number of the block that the model's MTP layer `index` becomes; empty without memory. */
 str hf_mtp_block(hf_tensors *all, size_t index);
 /* Counts those blocks in the metadata, or drops them if one of their tensors was faulty. */

@@ -12,6 +12,11 @@ const hf_names HF_MTP_NAMES = {
             {"pre_fc_norm_embedding", "nextn.enorm", HF_NORM},
             {"pre_fc_norm_hidden", "nextn.hnorm", HF_NORM},
             {"norm", "nextn.shared_head_norm", HF_NORM},
+            {"fc_embedding", "nextn.eh_proj", HF_EMBEDDING_HALF},
+            {"fc_hidden", "nextn.eh_proj", HF_HIDDEN_HALF},
+            {"hyper_connection_mixer.hc_norm", "nextn.hc_head_norm", HF_NORM},
+            {"hyper_connection_mixer.input_mix_weight_down", "nextn.hc_head_down", HF_PLAIN},
+            {"hyper_connection_mixer.input_mix_weight_up", "nextn.hc_head_up", HF_PLAIN},
             {0},
         },
 };

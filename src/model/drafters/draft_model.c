@@ -37,7 +37,8 @@ static draft_build_function *builder_of(const model_file *file) {
             return KINDS[i].build;
         }
     }
-    const bool has_layers = model_file_find(file, "blk.0.attn_norm.weight") != NULL;
+    const bool has_layers = model_file_find(file, "blk.0.attn_norm.weight") != NULL ||
+                            model_file_find(file, "blk.0.hc_attn_norm.weight") != NULL;
     return !has_layers && draft_model_has_mtp_head(file) ? mtp_build : NULL;
 }
 

@@ -37,12 +37,15 @@ static void add_norm(splice *s, const tap_spec *spec, const tensor_info *weight,
 
 static void add_taps(splice *s, const model_facts *facts, const tap_spec *spec, operand taps) {
     const operand residual = facts->outline->residual;
+    const operand streams = facts->outline->streams;
     for (size_t layer = 0; layer <= facts->n_layers; layer++) {
         for (size_t i = 0; i < spec->n_taps; i++) {
             if (spec->layers[i] == layer) {
                 const operand tap = {taps.buffer, i * residual.width, residual.width};
                 copy_with_all_rows(s, facts->outline->layer_begins[layer]);
-                add(s, (op){OP_COPY, tap, residual, .copy = {residual.width, residual.width}});
+                add(s, streams.width > 0 ? (op){OP_MERGE, tap, .src = streams}
+                                         : (op){OP_COPY, tap, residual,
+                                                .copy = {residual.width, residual.width}});
             }
         }
     }
@@ -58,8 +61,12 @@ error_code taps_insert(arena *mem, const model_facts *facts, const tap_spec *spe
     memcpy(widths, prog->buffer_widths, prog->n_buffers * sizeof *widths);
     splice s = {prog, .ops = ops};
     operand feature;
-    operand live = facts->outline->residual;
-    if (spec->n_taps == 0) {
+    const bool has_streams = facts->outline->streams.width > 0;
+    operand live = has_streams ? facts->outline->streams : facts->outline->residual;
+    if (spec->n_taps == 0 && has_streams) {
+        copy_with_all_rows(&s, facts->outline->layer_begins[facts->n_layers]);
+        feature = live;
+    } else if (spec->n_taps == 0) {
         const size_t final_norm = facts->outline->layer_begins[facts->n_layers];
         copy_with_all_rows(&s, final_norm + 1);
         feature = live = prog->ops[final_norm].dst;

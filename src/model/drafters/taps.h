@@ -2,7 +2,8 @@
  *
  *   feature = norm(fusion . input_norm([the residual at each tap]))
  *
- * Without taps, the feature is the state after the final norm. */
+ * Without taps, the feature is the state after the final norm. Where a model has residual streams,
+ * a tap is their mean, and without taps the feature is all of them. */
 #pragma once
 #include "model/model.h"
 

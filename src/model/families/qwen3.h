@@ -3,3 +3,4 @@
 #include "model/families/family.h"
 
 extern const hf_constraint QWEN3_CONSTRAINTS[];
+extern const hf_names QWEN35_LAYER_NAMES;

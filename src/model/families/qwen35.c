@@ -31,7 +31,7 @@ static void build_experts(builder *b, model_facts *facts) {
     build_hybrid(b, facts, true, true);
 }
 
-static const hf_names LAYER_NAMES = {
+const hf_names QWEN35_LAYER_NAMES = {
     .modules =
         (const hf_tensor[]){
             {"post_attention_layernorm", "post_attention_norm", HF_NORM},
@@ -76,7 +76,7 @@ const family FAMILY_QWEN3NEXT = {
                 .model_type = "qwen3_next",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = QWEN3_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &QWEN35_LAYER_NAMES,
                 .traits = HYBRID | EXPERTS,
                 .defaults = DEFAULTS,
             },
@@ -93,7 +93,7 @@ const family FAMILY_QWEN35 = {
                 .model_type = "qwen3_5",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = QWEN3_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &QWEN35_LAYER_NAMES,
                 .traits = QWEN35,
                 .defaults = DEFAULTS,
             },
@@ -110,7 +110,7 @@ const family FAMILY_QWEN35MOE = {
                 .model_type = "qwen3_5_moe",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = QWEN3_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &QWEN35_LAYER_NAMES,
                 .traits = QWEN35 | EXPERTS,
                 .defaults = DEFAULTS,
             },

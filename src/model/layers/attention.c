@@ -148,7 +148,8 @@ static void emit_own_keys(const decoder *d, heads *h, attention_kind *kind, size
     const size_t width = kind->head_width;
     /* A window as long as the trained context never moves, and needs no checkpoints. */
     const kv_shape shape = {builder_count(d->b, "attention.head_count_kv", h->layer, h->n_heads),
-                            width, .window = window < d->facts->trained_tokens ? window : 0};
+                            width, .window = window < d->facts->trained_tokens ? window : 0,
+                            .block_rows = d->block_rows};
     kind->n_kv_heads = shape.n_heads;
     kind->cache = builder_add_cache(d->b, shape);
     if (h->n_heads % shape.n_heads == 0) {
@@ -222,7 +223,7 @@ void attention_emit(decoder *d, size_t layer, destination to) {
     builder_emit(b, (op){OP_ATTENTION, mixed, h.q,
                          .attention = {kind->cache, h.k, h.v, h.n_heads, scale, sinks,
                                        attention_read_temperature(d), sees_ahead,
-                                       .reads_source = mask == MASK_SOURCE}});
+                                       .reads_source = mask == MASK_SOURCE, .chosen = d->chosen}});
     if (h.gates.width > 0) {
         const activation_kind gate =
             d->style->gated_output ? d->style->output_gate : ACTIVATION_SIGMOID;

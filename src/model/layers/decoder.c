@@ -60,6 +60,10 @@ void decoder_emit_branches(decoder *d, size_t layer) {
 }
 
 void decoder_emit_layer(decoder *d, size_t layer) {
+    if (d->style->streams) {
+        streams_emit_layer(d, layer);
+        return;
+    }
     decoder_emit_norm(d, layer, "attn_norm", into(d->normed), d->residual);
     decoder_emit_branches(d, layer);
 }
@@ -89,7 +93,11 @@ static void emit_head(const decoder *d, decoder_outline *outline) {
     builder *b = d->b;
     const char *name = builder_peek(b, NO_LAYER, "output") != NULL ? "output" : "token_embd";
     const operand logits = builder_operand(b, builder_add_buffer(b), 0, d->facts->n_vocab);
-    decoder_emit_norm(d, NO_LAYER, "output_norm", into(d->normed), d->residual);
+    if (d->style->streams) {
+        streams_emit_mix(d, NO_LAYER, "output_hc", false);
+    } else {
+        decoder_emit_norm(d, NO_LAYER, "output_norm", into(d->normed), d->residual);
+    }
     outline->head = builder_projection(b, NO_LAYER, name, d->normed.width, logits.width);
     builder_emit(b, (op){OP_MATMUL, logits, d->normed, .matmul = outline->head});
     outline->logit_scale = d->style->scaled_logits ? (float)builder_real(b, "logit_scale", 0) : 1;
@@ -140,13 +148,17 @@ decoder decoder_start(builder *b, const decoder_style *style, const model_facts 
     if (style->shared_expert || style->emit_branches != NULL) {
         d.branch_buffer = builder_add_buffer(b);
     }
+    if (style->streams) {
+        streams_prepare(&d);
+    }
     return d;
 }
 
 static void emit_layers(decoder *d, decoder_outline *outline) {
     /* Each layer has tensors, so those bound the count however large the key is. */
+    const char *first_norm = d->style->streams ? "hc_attn_norm" : "attn_norm";
     size_t n_present = 0;
-    while (n_present < d->facts->n_layers && builder_peek(d->b, n_present, "attn_norm") != NULL) {
+    while (n_present < d->facts->n_layers && builder_peek(d->b, n_present, first_norm) != NULL) {
         n_present++;
     }
     size_t *begins = builder_alloc(d->b, n_present + 1, sizeof *begins);
@@ -163,7 +175,7 @@ void decoder_build(builder *b, const decoder_style *style, model_facts *facts) {
     refuse_other_variants(b, style);
     read_facts(b, facts);
     decoder d = decoder_start(b, style, facts);
-    decoder_outline outline = {*style, .residual = d.residual};
+    decoder_outline outline = {*style, .residual = d.residual, .streams = d.streams};
     attention_prepare(&d);
 
     emit_embedding(&d, facts, &outline);

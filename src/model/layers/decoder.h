@@ -47,9 +47,11 @@ typedef struct {
     bool local_heads;  /* windowed layers have their own RoPE, and may have their own width */
     attention_mask mask;
 
-    bool recurrent;   /* most layers mix with DeltaNet */
-    bool heads_tiled; /* see the op */
+    bool recurrent;    /* most layers mix with DeltaNet */
+    bool heads_tiled;  /* see the op */
+    bool sigmoid_gate; /* of DeltaNet's output, in place of SiLU */
 
+    bool streams; /* several residuals, which streams.c mixes where others have a norm */
     const char *feed_forward_norm; /* NULL for "ffn_norm" */
     activation_kind activation;
     bool gated;
@@ -88,13 +90,20 @@ struct decoder {
     operand carried;  /* what the last layer needs beside the residual; the residual if nothing */
     size_t scratch_buffer; /* any piece may overwrite it */
     size_t branch_buffer;  /* for results that are not added to the residual at once */
+
+    /* With streams, the residual only takes each piece's result. Otherwise these have no width. */
+    operand streams;
+    operand stream_gates; /* their low-rank summary, and then a gate for each */
+    /* For the next attention, if an indexer has come before it. */
+    operand chosen;
+    size_t block_rows;
 };
 
 /* Where the parts of a model's program are. */
 struct decoder_outline {
     decoder_style style;
     attention_kind kinds[2];
-    operand residual;
+    operand residual, streams;
     /* The op that each layer begins with. One more item is the final norm, which the head follows.
      */
     const size_t *layer_begins;
@@ -178,3 +187,20 @@ operand feed_forward_emit_router(const decoder *d, size_t layer, operand src);
 void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to);
 /* The kind that the style names. A gated shared expert overwrites branch 0. */
 void feed_forward_emit(const decoder *d, size_t layer, destination to);
+
+/* Makes the buffers of the streams. */
+void streams_prepare(decoder *d);
+/* Each stream becomes a copy of the residual. */
+void streams_emit_copies(const decoder *d);
+/* The RMS norm of each stream, with a weight that spans them all. */
+void streams_emit_norm(const decoder *d, size_t layer, const char *name, operand dst, operand src);
+/* Mixes the streams into `d->normed`, with the tensors whose names begin with `prefix`. */
+void streams_emit_mix(const decoder *d, size_t layer, const char *prefix, bool has_gates);
+void streams_emit_layer(decoder *d, size_t layer);
+/* Only caches what the layer's attention keeps. */
+void streams_emit_caching(decoder *d, size_t layer);
+
+/* Before an attention layer: chooses the blocks that it reads. */
+void indexer_emit(decoder *d, size_t layer, bool only_caches);
+/* Adds the embeddings of n-grams to the streams, if this is the layer for them. */
+void ngrams_emit(const decoder *d, size_t layer);

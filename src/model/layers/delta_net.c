@@ -29,7 +29,7 @@ bool delta_net_has_layer(const decoder *d, size_t layer) {
 }
 
 static recurrent_shape read_shape(builder *b) {
-    recurrent_shape s;
+    recurrent_shape s = {0};
     s.n_key_heads = builder_count(b, "ssm.group_count", NO_LAYER, 0);
     s.n_value_heads = builder_count(b, "ssm.time_step_rank", NO_LAYER, 0);
     s.key_width = builder_count(b, "ssm.state_size", NO_LAYER, 0);
@@ -121,6 +121,7 @@ void delta_net_emit(const decoder *d, size_t layer, destination to) {
     o.deltanet.heads_tiled = tiled.kind == VALUE_BOOL ? tiled.boolean : d->style->heads_tiled;
     builder_emit(b, o);
     builder_emit(b, decoder_norm_op(d, layer, "ssm_norm", into(mixed), mixed, s.value_width));
-    builder_emit(b, (op){OP_GATE, mixed, in.z, .gate = ACTIVATION_SILU});
+    builder_emit(b, (op){OP_GATE, mixed, in.z,
+                         .gate = d->style->sigmoid_gate ? ACTIVATION_SIGMOID : ACTIVATION_SILU});
     decoder_emit_matmul(d, layer, "ssm_out", to, mixed);
 }

@@ -35,6 +35,13 @@ static void fill_entries(const driver *d, size_t first, size_t n, ledger_entry *
     }
 }
 
+static earlier_entries main_earlier(const driver *d) {
+    ledger_entry entries[MAX_NGRAM_TOKENS];
+    const size_t n_entries = size_min(d->n_main, COUNT_OF(entries));
+    fill_entries(d, d->n_main - n_entries, n_entries, entries);
+    return earlier_than(entries, n_entries);
+}
+
 static error_code through_bytes(driver *d, const exec_span *span, exec_checkpoint **checkpoint) {
     const executor_verbs *verbs = d->ex->verbs;
     void *bytes = mem_alloc(1, size_max(d->n_main * d->ex->entry_bytes,
@@ -80,12 +87,18 @@ static error_code run_step(driver *d, size_t n_true, size_t n_wrong, size_t n_lo
     const size_t n_right = n_wrong > 0 && n_logits > 0 ? draw(d, n_logits) : 0;
     const size_t n_side = size_min(n_true, N_SIDE_ROWS);
     const exec_item items[] = {
-        {d->side, {d->n_side, d->n_side + n_side}, entries, n_side - 1, .n_logits = n_side},
+        {d->side,
+         {d->n_side, d->n_side + n_side},
+         entries,
+         n_side - 1,
+         .n_logits = n_side,
+         .earlier = {.count = MAX_NGRAM_TOKENS - 1}},
         {d->main,
          {d->n_main, d->n_main + n_true + n_wrong},
          entries,
          n_right + n_wrong,
-         .n_logits = n_logits + n_wrong},
+         .n_logits = n_logits + n_wrong,
+         .earlier = main_earlier(d)},
     };
     const size_t first = with_side ? 0 : 1;
     for (size_t i = first; i < COUNT_OF(items); i++) {

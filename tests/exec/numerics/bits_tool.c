@@ -23,13 +23,16 @@ static void append(const char *path, const void *bytes, size_t n_bytes) {
 
 static error_code write_logits(executor *ex, exec_sequence *sequence, size_t n_tokens,
                                error_info *err) {
+    earlier_entries earlier = {0};
     for (size_t begin = 0; begin < n_tokens; begin += STEP_ROWS) {
         const size_t n_rows = size_min(STEP_ROWS, n_tokens - begin);
         ledger_entry entries[STEP_ROWS];
         for (size_t i = 0; i < n_rows; i++) {
             entries[i] = (ledger_entry)((begin + i) * (begin + i + 5) / 2 % ex->n_vocab);
         }
-        const exec_item item = {sequence, {begin, begin + n_rows}, entries, .n_logits = n_rows};
+        const exec_item item = {
+            sequence, {begin, begin + n_rows}, entries, .n_logits = n_rows, .earlier = earlier};
+        earlier = earlier_after(earlier, entries, n_rows);
         TRY(ex->verbs->reserve(ex, sequence, item.rows.end, err));
         TRY(ex->verbs->step(ex, &item, 1, NULL, NULL, err));
         for (size_t i = 0; i < n_rows; i++) {

@@ -8,8 +8,9 @@
 
 enum { CONTEXT = 400, WINDOW = 70, STEP_ROWS = 50, N_SEQUENCES = 4, N_PATHS = 5, MAX_SPANS = 6 };
 
-static const kv_shape caches[] = {{2, 8, 0}, {1, 24, 0}, {1, 8, WINDOW}};
-static const recurrent_shape states[] = {{1, 1, 8, 16, 4}};
+static const kv_shape caches[] = {
+    {2, 8, .window = 0}, {1, 24, .window = 0}, {1, 8, .window = WINDOW}};
+static const recurrent_shape states[] = {{1, 1, 8, 16, .conv_taps = 4}};
 static const program dense = {.caches = caches, .n_caches = 2};
 static const program hybrid = {.caches = caches, .n_caches = 3, .states = states, .n_states = 1};
 static const exec_limits limits = {.max_sequences = N_SEQUENCES,

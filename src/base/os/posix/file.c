@@ -79,6 +79,10 @@ error_code os_file_read(const os_file *file, uint64_t offset_bytes, void *out, s
     return ERROR_NONE;
 }
 
+void os_file_prefetch(const os_file *file, uint64_t offset_bytes, size_t n_bytes) {
+    (void)posix_fadvise(file->descriptor, (off_t)offset_bytes, (off_t)n_bytes, POSIX_FADV_WILLNEED);
+}
+
 error_code os_file_write(os_file *file, const void *bytes, size_t n_bytes, error_info *err) {
     for (size_t done = 0; done < n_bytes;) {
         const ssize_t n_written =

@@ -50,6 +50,11 @@ static ALWAYS_INLINE vf vf_swap_pairs(vf v) {
     return _mm256_permute_ps(v, 0xB1);
 }
 
+static ALWAYS_INLINE vf vf_add_neighbours(vf a, vf b) {
+    const __m256 sums = _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xDD);
+    return (vf)_mm256_permute4x64_pd((__m256d)sums, 0xD8);
+}
+
 static ALWAYS_INLINE vf vf_load_f16(const void *halves) {
     return _mm256_cvtph_ps(_mm_loadu_si128(halves));
 }
@@ -146,6 +151,7 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 
 #include "exec/cpu/simd/attend.h"
 #include "exec/cpu/simd/attend_latent.h"
+#include "exec/cpu/simd/attend_list.h"
 #include "exec/cpu/simd/delta_rule.h"
 #include "exec/cpu/simd/quant_product.h"
 #include "exec/cpu/simd/row_kernels.h"

@@ -57,6 +57,12 @@ static ALWAYS_INLINE vf vf_swap_pairs(vf v) {
     return (vf)_mm512_ror_epi64((__m512i)v, 32);
 }
 
+static ALWAYS_INLINE vf vf_add_neighbours(vf a, vf b) {
+    const vi evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return (vf)_mm512_permutex2var_ps(a, (__m512i)evens, b) +
+           (vf)_mm512_permutex2var_ps(a, (__m512i)(evens + 1), b);
+}
+
 static ALWAYS_INLINE vf vf_load_f16(const void *halves) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(halves));
 }
@@ -198,6 +204,7 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 
 #include "exec/cpu/simd/attend.h"
 #include "exec/cpu/simd/attend_latent.h"
+#include "exec/cpu/simd/attend_list.h"
 #include "exec/cpu/simd/delta_rule.h"
 #include "exec/cpu/simd/quant_product.h"
 #include "exec/cpu/simd/row_kernels.h"

@@ -50,6 +50,10 @@ static ALWAYS_INLINE vf vf_swap_pairs(vf v) {
     return vrev64q_f32(v);
 }
 
+static ALWAYS_INLINE vf vf_add_neighbours(vf a, vf b) {
+    return vpaddq_f32(a, b);
+}
+
 static ALWAYS_INLINE vf vf_load_f16(const void *halves) {
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(halves)));
 }
@@ -142,6 +146,7 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 
 #include "exec/cpu/simd/attend.h"
 #include "exec/cpu/simd/attend_latent.h"
+#include "exec/cpu/simd/attend_list.h"
 #include "exec/cpu/simd/delta_rule.h"
 #include "exec/cpu/simd/quant_product.h"
 #include "exec/cpu/simd/row_kernels.h"

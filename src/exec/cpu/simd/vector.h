@@ -28,6 +28,8 @@ static ALWAYS_INLINE float vf_reduce_max(vf v); /* of values that are not NaN */
 static ALWAYS_INLINE void vi_zip(vi a, vi b, vi out[2]);
 static ALWAYS_INLINE int32_t vi_reduce_max(vi v);
 static ALWAYS_INLINE vf vf_swap_pairs(vf v);
+/* a[0] + a[1], a[2] + a[3] and so on, and then the same of b. */
+static ALWAYS_INLINE vf vf_add_neighbours(vf a, vf b);
 static ALWAYS_INLINE vf vf_load_f16(const void *halves);
 static ALWAYS_INLINE vf vf_load_bf16(const void *halves);
 static ALWAYS_INLINE void vf_store_f16(void *halves, vf v);

@@ -155,6 +155,14 @@ void graph_build_on_device(builder *b, const op *o) {
     case OP_DELTANET:
         build_deltanet(b);
         break;
+    case OP_NGRAMS:
+    case OP_MERGE:
+    case OP_SPREAD:
+    case OP_MATCH:
+    case OP_CONVOLVE:
+    case OP_CHOOSE:
+        ASSERT(!"a program with streams runs on the CPU");
+        break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(b);
         break;
