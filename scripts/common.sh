@@ -9,6 +9,7 @@ export JOBS=${JOBS:-$(nproc 2>/dev/null || echo 2)}
 export TEST_VENV=${VENV:-$PWD/build/venv}
 
 has() { command -v "$1" >/dev/null; }
+any_nvcc() { command -v "${CUDACXX:-nvcc}" /usr/local/cuda/bin/nvcc | head -n 1 || true; }
 
 # sources PATTERN: the project's files with such a name, one a line.
 sources() {

@@ -76,6 +76,21 @@ tidy() {
     configure release && { chosen '*.c' | grep -v '^tests/card/' | grep "$1" '^src/exec/ggml/plugin/' || true; } |
         xargs -r -P "$JOBS" -n 4 clang-tidy -p build --quiet
 }
+# tidy_card: the simulated card, which needs ggml's source, and in part CUDA's headers.
+tidy_card() {
+    local ggml=build/ggml/source/ggml cuda left_out='^$'
+    cuda=$(dirname "$(any_nvcc)")/../include
+    if [ ! -d "$ggml" ]; then
+        echo "SKIPPED linting tests/card: there is no source of ggml"
+        return
+    elif [ ! -f "$cuda/cuda.h" ]; then
+        echo "SKIPPED linting tests/card/cuda: there is no CUDA toolkit"
+        left_out=/cuda/
+    fi
+    { chosen '*.c' | grep '^tests/card/' | grep -v "$left_out" || true; } |
+        xargs -r -P "$JOBS" -I FILE clang-tidy --quiet FILE -- -std=c11 -D_GNU_SOURCE -Itests/card \
+            -isystem "$ggml/include" -isystem "$ggml/src" -isystem "$cuda"
+}
 type_check() { { chosen '*.py' | grep -v '^tests/' || true; } | xargs -r "$TEST_VENV/bin/mypy"; }
 
 lint_c_and_shell() {
@@ -114,7 +129,7 @@ build_plugin() {
         target=test_plugin
         cmake -S . -B build -DLOCKSTEP_TEST_GGML="$(realpath "$ggml")" || return
     fi
-    cmake --build build --parallel "$JOBS" --target "$target" && { ! $1 || tidy -e; }
+    cmake --build build --parallel "$JOBS" --target "$target" && { ! $1 || { tidy -e && tidy_card; }; }
 }
 
 main() {

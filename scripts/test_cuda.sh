@@ -7,7 +7,7 @@ set -euo pipefail
 
 BUILD=$PWD/build/simulated
 CUDA_HOST=$(realpath -m "${CUDA_HOST:-build/cuda-host/objects}")
-NVCC=$(command -v "${CUDACXX:-nvcc}" /usr/local/cuda/bin/nvcc | head -n 1) || true
+NVCC=$(any_nvcc)
 
 # put FILE: writes the standard input there, and leaves an equal file's time alone.
 put() {
@@ -24,7 +24,7 @@ compile_host_code() {
     printf '%s\n' '#undef __CUDA_ARCH_LIST__' '#define __CUDA_ARCH_LIST__ 610,750,800,860,890,900' |
         put "$headers/archs.h"
     put "$headers/include/nvml.h" <tests/card/cuda/include/nvml.h
-    cmake -S "$1" -B "$CUDA_HOST" --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
+    cmake -S "$1" -B "$CUDA_HOST" --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DGIT_EXE=OFF \
         -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DGGML_CUDA=ON \
         -DGGML_CUDA_NCCL=OFF -DLLAMA_BUILD_{COMMON,TESTS,TOOLS,EXAMPLES,APP}=OFF \
         -DCMAKE_CUDA_COMPILER="$NVCC" -DCMAKE_CUDA_ARCHITECTURES=89-virtual \
