@@ -4,11 +4,13 @@ import os
 import subprocess
 
 import pytest
+from card.light import PLUGIN, light_card
 from minimal_model import model_path
 from support.places import LOCKSTEP
+from support.tiny_drafters import read_config
 from support.trained_drafters import trained_drafter
 
-CASES = ["Prompt", "Decoding", "Cache hit", "Checkpoint", "Rejected drafts"]
+CASES = ["Prompt", "Decoding", "Cache hit", "Checkpoint", "Rejected drafts", "Best logits only"]
 
 
 def check(*args, env):
@@ -51,3 +53,11 @@ def test_the_cpu_is_not_checked_against_itself(tmp_path):
 def test_a_context_that_is_too_small_is_named(host, tmp_path):
     done, _ = check(model_path("recurrent", tmp_path), "-dev", "CPU", "-c", "256", env=host.env)
     assert done.returncode == 1 and "needs a context of" in done.stderr
+
+
+@pytest.mark.heavy
+def test_a_device_that_computes_nothing_disagrees(tmp_path):
+    target = trained_drafter("dflash").target
+    env = PLUGIN | light_card().env(read_config(target)["vocab_size"], 0, tmp_path / "trace")
+    done, results = check(target, "-c", "2048", env=env)
+    assert done.returncode == 1 and results == dict.fromkeys(CASES, "DISAGREES"), done

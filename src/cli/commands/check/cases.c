@@ -55,6 +55,7 @@ static ls_request_options plain_request(const ls_engine *engine, const ls_token 
     options.max_tokens = max_tokens;
     options.max_draft_tokens = 0;
     options.ignore_eos = true;
+    options.logprobs = true;
     options.sampling.seed = 1;
     return options;
 }
@@ -106,6 +107,7 @@ static error_code add_drafted(runner *r, const char *name, ls_request_options *o
     options->max_draft_tokens = MAX_DRAFT_TOKENS;
     TRY(add_case(r, name, options, out, err));
     const ls_usage *usage = &(*out)->result.usage;
+    (*out)->took_its_way = usage->n_drafted > 0;
     (*out)->detail = arena_printf(r->mem, "%zu of %zu drafts rejected",
                                   usage->n_drafted - usage->n_accepted, usage->n_drafted);
     return ERROR_NONE;
@@ -130,14 +132,25 @@ static error_code add_rejected_drafts(runner *r, error_info *err) {
     return ERROR_NONE;
 }
 
+/* Without log-probabilities, the devices send only the best logits of rows with drafts. The second
+ * reply is drafted from the first. */
+static error_code add_best_logits(runner *r, error_info *err) {
+    ls_request_options options;
+    TRY(go_on(r, r->text.ids, r->text.n_ids, GO_ON, &options, err));
+    options.sampling = (ls_sampling){.repeat_penalty = 1, .top_p = 1};
+    options.logprobs = options.ignore_eos = false;
+    options.max_draft_tokens = MAX_DRAFT_TOKENS;
+    TRY(request_run(r->engine, &options, NULL, NULL, &(ls_usage){0}, err));
+    check_case *c = NULL;
+    return add_drafted(r, "Best logits only", &options, &c, err);
+}
+
 static error_code add_learned_drafts(runner *r, error_info *err) {
     ls_request_options options;
     TRY(go_on(r, r->text.ids, r->text.n_ids, "\nIn short,", &options, err));
     options.skipped_drafters = MATCHING_DRAFTER;
     check_case *c = NULL;
-    TRY(add_drafted(r, "The drafter", &options, &c, err));
-    c->took_its_way = c->result.usage.n_drafted > 0;
-    return ERROR_NONE;
+    return add_drafted(r, "The drafter", &options, &c, err);
 }
 
 static error_code run_all(runner *r, error_info *err) {
@@ -157,6 +170,7 @@ static error_code run_all(runner *r, error_info *err) {
     TRY(add_resumed(r, "Checkpoint", r->text.ids, n_shared, err));
 
     TRY(add_rejected_drafts(r, err));
+    TRY(add_best_logits(r, err));
     ls_drafter_info drafters[LS_MAX_DRAFTERS];
     return ls_drafters_describe(r->engine, drafters) > 1 ? add_learned_drafts(r, err) : ERROR_NONE;
 }
@@ -194,7 +208,7 @@ error_code check_cases_time(ls_engine *engine, const check_cases *cases, size_t 
                             check_speeds *out, error_info *err) {
     const trace *text = &cases->items[0].result;
     ls_request_options options = plain_request(engine, text->tokens, text->n_tokens, 1 + n_decoded);
-    options.reuse_cache = false;
+    options.reuse_cache = options.logprobs = false;
     ls_usage usage;
     TRY(request_run(engine, &options, NULL, NULL, &usage, err));
     *out = (check_speeds){1e9 * (double)usage.n_computed / (double)usage.prompt_ns,

@@ -2,7 +2,7 @@
 #pragma once
 #include "cli/commands/check/trace.h"
 
-enum { CHECK_MAX_CASES = 6 };
+enum { CHECK_MAX_CASES = 7 };
 
 typedef struct {
     const char *name;

@@ -18,7 +18,10 @@ static bool keep_row(void *context, const ls_event *event) {
         t->tokens[t->n_tokens++] = event->token;
     }
     t->n_top = size_min(t->n_top, event->n_top);
-    memcpy(t->top[t->n_rows++], event->top, event->n_top * sizeof *event->top);
+    for (size_t rank = 0; rank < event->n_top; rank++) {
+        t->top[t->n_rows][rank] = event->top[rank];
+    }
+    t->n_rows++;
     return true;
 }
 
@@ -34,7 +37,6 @@ error_code trace_record(arena *mem, ls_engine *engine, ls_request_options option
         return error_memory(err);
     }
     memcpy(t.tokens, options.prompt, options.n_prompt * sizeof *t.tokens);
-    options.logprobs = true;
     options.n_top_logprobs = TRACE_TOP;
     TRY(request_run(engine, &options, keep_row, &t, &t.usage, err));
     *out = t;
@@ -49,6 +51,7 @@ error_code trace_repeat(arena *mem, ls_engine *engine, const trace *other, trace
     options.n_prompt = other->n_tokens;
     options.n_scored = other->n_rows;
     options.max_tokens = 0;
+    options.logprobs = true;
     return trace_record(mem, engine, options, out, err);
 }
 
@@ -61,13 +64,21 @@ static double logprob_in(const ls_logprob *top, size_t n_top, ls_token token) {
     return top[rank].logprob;
 }
 
+static ls_token best_token(const trace *t, size_t row) {
+    return t->n_top > 0 ? t->top[row][0].token : t->tokens[t->n_tokens - t->n_rows + row];
+}
+
 static double row_difference(const trace *reference, const trace *other, size_t row) {
+    const ls_logprob *top = reference->top[row];
+    if (other->n_top == 0) {
+        return top->logprob - logprob_in(top, reference->n_top, best_token(other, row));
+    }
     const size_t n_compared = size_min(COMPARED_TOP, reference->n_top);
     double sum = 0;
-    for (const ls_logprob *p = reference->top[row]; p < reference->top[row] + n_compared; p++) {
+    for (const ls_logprob *p = top; p < top + n_compared; p++) {
         sum += fabs(p->logprob - logprob_in(other->top[row], other->n_top, p->token));
     }
-    return other->n_top > 0 && isfinite(sum) ? sum / (double)n_compared : INFINITY;
+    return isfinite(sum) ? sum / (double)n_compared : INFINITY;
 }
 
 trace_difference trace_compare(const trace *reference, const trace *other) {
@@ -75,7 +86,7 @@ trace_difference trace_compare(const trace *reference, const trace *other) {
     trace_difference d = {0};
     for (size_t row = 0; row < other->n_rows; row++) {
         const double difference = row_difference(reference, other, row);
-        d.n_same_best += reference->top[row][0].token == other->top[row][0].token;
+        d.n_same_best += best_token(reference, row) == best_token(other, row);
         d.mean += difference / (double)other->n_rows;
         d.worst = fmax(d.worst, difference);
     }

@@ -12,7 +12,7 @@ typedef struct {
     size_t n_tokens;
     size_t n_rows;                /* the last tokens, which were scored or generated */
     ls_logprob (*top)[TRACE_TOP]; /* for each of those, likeliest first */
-    size_t n_top;
+    size_t n_top;                 /* 0 for a greedy reply without log-probabilities */
     ls_usage usage;
 } trace;
 
@@ -24,7 +24,8 @@ MUST_USE error_code trace_repeat(arena *mem, ls_engine *engine, const trace *oth
                                  error_info *err);
 
 /* A row's difference is the mean distance between the two log-probabilities of each of the
- * reference's likeliest tokens. */
+ * reference's likeliest tokens. Where the other has none, it is how far the token that it chose
+ * lies below the reference's best. */
 typedef struct {
     size_t n_same_best; /* rows with the same likeliest token */
     double mean, worst;
