@@ -77,6 +77,8 @@ def add_setting(writer: gguf.GGUFWriter, key: str, setting: Setting) -> None:
         writer.add_array(key, setting)
     elif isinstance(setting, str):
         writer.add_string(key, setting)
+    elif isinstance(setting, bool):
+        writer.add_bool(key, setting)
     elif isinstance(setting, float):
         writer.add_float32(key, setting)
     else:

@@ -113,7 +113,10 @@ def print_table(results: Json) -> bool:
     return all(r.verdict != "**missed**" for r in rows)
 
 
-COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#444444"]
+COLOURS = [
+    *["#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#444444"],
+    *["#882255", "#999933", "#332288"],
+]
 LEFT, WIDTH, TOP, LINE = 130, 560, 40, 34
 TICKS = [0.7, 1, 1.5, 2, 3, 4, 6]
 
@@ -137,7 +140,7 @@ def draw(results: Json) -> str:
         y, target = TOP + LINE * index, next(r.test.target for r in rows if r.name == name)
         parts.append(f'<text x="{LEFT - 8}" y="{y + 21}" text-anchor="end">{name}</text>')
         parts.append(f'<path d="M{place(target)} {y + 2}v30" stroke="#999" stroke-width="3"/>')
-    for index, (model, colour) in enumerate(zip(SHAPES, COLOURS, strict=True)):
+    for index, (model, colour) in enumerate(zip(SHAPES, COLOURS[: len(SHAPES)], strict=True)):
         parts.append(
             f'<circle cx="{LEFT + WIDTH + 24}" cy="{TOP + 20 * index}" r="4" fill="{colour}"/>'
         )

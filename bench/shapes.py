@@ -19,6 +19,7 @@ class Attention:
     n_kv_heads: int
     head_width: int
     window: int = 0
+    latent_width: int = 0  # of a key's first part, which then serves as the value
 
 
 @dataclass(frozen=True)
@@ -228,6 +229,52 @@ def gemma4_31b() -> Shape:
     return Shape("gemma4", 262144, n_embd, layers, recipe, type_of, settings, others=others)
 
 
+def glm47_flash() -> Shape:
+    """Four of its layers with experts."""
+    n_embd, a = 2048, Attention(20, 1, 576, latent_width=512)
+    tensors: Tensors = {
+        "attn_norm.weight": (n_embd,),
+        "attn_q_a.weight": (768, n_embd),
+        "attn_q_a_norm.weight": (768,),
+        "attn_q_b.weight": (20 * 256, 768),
+        "attn_kv_a_mqa.weight": (576, n_embd),
+        "attn_kv_a_norm.weight": (512,),
+        "attn_k_b.weight": (20, 512, 192),
+        "attn_v_b.weight": (20, 256, 512),
+        "attn_output.weight": (n_embd, 20 * 256),
+        "ffn_norm.weight": (n_embd,),
+        "ffn_gate_inp.weight": (64, n_embd),
+        "exp_probs_b.bias": (64,),
+    }
+    tensors |= feed_forward(n_embd, 1536, "_exps", (64,)) | feed_forward(n_embd, 1536, "_shexp")
+    settings = head_settings(a)
+    settings |= {
+        "vocab_size": 154880,
+        "attention.value_length": 512,
+        "attention.key_length_mla": 256,
+        "attention.value_length_mla": 256,
+        "attention.q_lora_rank": 768,
+        "attention.kv_lora_rank": 512,
+        "rope.dimension_count": 64,
+        "feed_forward_length": 10240,
+        "leading_dense_block_count": 0,
+        "expert_count": 64,
+        "expert_shared_count": 1,
+        "expert_feed_forward_length": 1536,
+        "expert_gating_func": 2,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 1.8,
+    }
+
+    def type_of(name: str, layer: int) -> Type:
+        if name == "output" or (name.startswith("ffn_down") and layer % 2 == 0):
+            return Type.Q6_K
+        return Type.Q5_0 if name == "attn_k_b" else Type.Q4_K
+
+    layers, recipe = [Layer(tensors, a)] * 4, Recipe.MOSTLY_Q4_K_M
+    return Shape("deepseek2", 154880, n_embd, layers, recipe, type_of, settings, False, 4)
+
+
 SHAPES = {
     "qwen3-0.6b-q8_0": qwen3(28, 1024, 3072, 16, Recipe.MOSTLY_Q8_0),
     "qwen3-4b-q4_k_m": qwen3(36, 2560, 9728, 32, Recipe.MOSTLY_Q4_K_M),
@@ -236,6 +283,7 @@ SHAPES = {
     "qwen3-coder-next-ud-q4_k_xl": qwen3_coder_next(Recipe.MOSTLY_Q4_K_M, ud_q4_k_xl),
     "qwen3-coder-next-ud-iq3_xxs": qwen3_coder_next(Recipe.MOSTLY_IQ3_XXS, ud_iq3_xxs),
     "gemma-4-31b-q4_k_s": gemma4_31b(),
+    "glm-4.7-flash-q4_k_m": glm47_flash(),
 }
 
 

@@ -55,6 +55,19 @@ static error_code read_split_heads(const stored_tensor *t, size_t begin, size_t 
     return ERROR_NONE;
 }
 
+static error_code read_blocks(const stored_tensor *t, float *out, size_t n_values,
+                              error_info *err) {
+    const size_t n_bytes = n_values / t->blocks->block_values * t->blocks->block_bytes;
+    uint8_t *blocks = mem_resize(NULL, n_bytes, 1);
+    const error_code code =
+        blocks != NULL ? read_bytes(t, 0, blocks, n_bytes, err) : error_memory(err);
+    if (code == ERROR_NONE) {
+        t->blocks->decode(blocks, out, n_values);
+    }
+    mem_free(blocks);
+    return code;
+}
+
 static error_code columns_acquire(const model_file *file, const stored_tensor *t,
                                   const uint8_t **bytes, error_info *err) {
     column_cache *cache = t->columns;
@@ -63,7 +76,9 @@ static error_code columns_acquire(const model_file *file, const stored_tensor *t
     if (cache->bytes == NULL) {
         const size_t n_bytes = stored_row_bytes(t) * stored_height(t);
         uint8_t *fresh = mem_resize(NULL, n_bytes, 1);
-        code = fresh != NULL ? read_bytes(t, 0, fresh, n_bytes, err) : error_memory(err);
+        code = fresh == NULL       ? error_memory(err)
+               : t->blocks != NULL ? read_blocks(t, (float *)fresh, n_bytes / sizeof(float), err)
+                                   : read_bytes(t, 0, fresh, n_bytes, err);
         if (code == ERROR_NONE) {
             cache->bytes = fresh;
         } else {

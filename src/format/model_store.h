@@ -43,6 +43,8 @@ typedef struct stored_tensor {
     tensor_layout layout;
     size_t head_rows;      /* for LAYOUT_SPLIT_HEADS */
     column_cache *columns; /* for LAYOUT_COLUMNS */
+    /* For that too, or NULL. The file has it in these blocks, which are read as its stored F32. */
+    const weight_format *blocks;
     const os_file *source;
     uint64_t offset_bytes;
     const void *computed; /* the bytes, when no file holds them */
