@@ -54,7 +54,7 @@ def add_weights(work: Work, shape: Shape, p: Pass) -> None:
 
 def add_attention(work: Work, a: Attention, p: Pass) -> None:
     own_rows = p.n_rows // p.n_sequences
-    seen = [min(p.depth + row + 1, a.window or math.inf) for row in range(own_rows)]
+    seen = [min(p.depth + row + 1, a.window or a.n_chosen or math.inf) for row in range(own_rows)]
     if a.latent_width > 0:  # pairs of int16, at half the rate of int8
         n_products = sum(seen) * a.n_heads * (a.head_width + a.latent_width)
         work.read_bytes += seen[0] * a.head_width * CACHE_VALUE_BYTES[p.cache] * p.n_sequences

@@ -24,6 +24,7 @@ from shapes import SHAPES
 GROUPS = ["short", "served", "f16", "q8_0"]
 # A deep context of these takes the peers too long to compute.
 SHALLOW = {"qwen3-4b-q4_k_m", "qwen3.5-4b-q4_k_m"}
+ONLY_IN_LLAMA_CPP = {"qwen4-35b-a3b-q4_k_xl"}
 
 
 def cpu_name() -> str:
@@ -35,9 +36,9 @@ def cpu_name() -> str:
     return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"
 
 
-def programs_of(options: argparse.Namespace) -> list[Program]:
+def programs_of(options: argparse.Namespace, model: str) -> list[Program]:
     programs = [measures.lockstep(options.lockstep)]
-    if options.ik is not None:
+    if options.ik is not None and model not in ONLY_IN_LLAMA_CPP:
         programs.append(measures.peer("ik", options.ik, [], []))
         programs.append(measures.peer("ik -rtr", options.ik, ["-rtr", "1"], ["-rtr"]))
     if options.llama is not None:
@@ -108,11 +109,13 @@ def main() -> int:
     }
     results |= {"cpu": cpu_name(), "threads": options.threads, "limits": limits}
     for name in options.models:
+        if len(programs_of(options, name)) == 1:
+            continue
         model = prepare_model(name, options.folder)
         for group in options.groups:
             if group in GROUPS[:2] or name not in SHALLOW:
                 run = partial(measure, group, model, options.threads)
-                figures = alternate(programs_of(options), options.rounds, run)
+                figures = alternate(programs_of(options, name), options.rounds, run)
                 results.setdefault("models", {}).setdefault(name, {}).update(figures)
                 options.results.write_text(json.dumps(results))
     return 0 if report.print_table(results) else 1

@@ -75,6 +75,8 @@ def add_vocabulary(writer: gguf.GGUFWriter, n_vocab: int) -> None:
 def add_setting(writer: gguf.GGUFWriter, key: str, setting: Setting) -> None:
     if isinstance(setting, list):
         writer.add_array(key, setting)
+    elif isinstance(setting, tuple):
+        writer.add_key_value(key, setting, gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64)
     elif isinstance(setting, str):
         writer.add_string(key, setting)
     elif isinstance(setting, bool):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
@@ -10,7 +10,7 @@ from gguf import LlamaFileType as Recipe
 
 Dims = tuple[int, ...]  # the row length last
 Tensors = dict[str, Dims]
-Setting = int | float | str | list[int] | list[bool]
+Setting = int | float | str | list[int] | list[bool] | tuple[int, ...]  # a tuple has 64 bits
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Attention:
     head_width: int
     window: int = 0
     latent_width: int = 0  # of a key's first part, which then serves as the value
+    n_chosen: int = 0  # of the tokens before it, where a row sees only some
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,70 @@ def qwen3_coder_next(recipe: Recipe, type_of: Callable[[str, int], Type]) -> Sha
     return Shape("qwen3next", 151936, n_embd, layers, recipe, type_of, settings, False, 10)
 
 
+def mixer(prefix: str, n_embd: int, *, has_gates: bool = True) -> Tensors:
+    """Of four residual streams."""
+    width, rank = 4 * n_embd, 320
+    down, n_made = ("down_inject", rank + 4) if has_gates else ("down", rank)
+    return {
+        f"{prefix}_norm.weight": (width,),
+        f"{prefix}_{down}.weight": (n_made, width),
+        f"{prefix}_up.weight": (width, rank),
+    }
+
+
+def qwen4_35b() -> Shape:
+    """Its table of n-grams has a million lines, and not 160 million."""
+    n_embd, a, head_lines = 2048, Attention(16, 2, 256, n_chosen=2048), 65521
+    rest = feed_forward(n_embd, 512, "_exps", (256,)) | feed_forward(n_embd, 512, "_shexp")
+    rest |= {"ffn_gate_inp.weight": (256, n_embd), "ffn_gate_inp_shexp.weight": (n_embd,)}
+    rest |= mixer("hc_attn", n_embd) | mixer("hc_ffn", n_embd)
+    joined: Tensors = {
+        "attn_qkv_gate.weight": (12288, n_embd),
+        "ssm_beta_alpha.weight": (64, n_embd),
+    }
+    ngrams: Tensors = {f"ple_norm_{p}.weight": (4 * n_embd,) for p in ("key", "query", "conv")}
+    ngrams |= {"ple_key.weight": (4 * n_embd, n_embd), "ple_value.weight": (n_embd, n_embd)}
+    ngrams |= {"ple_conv1d.weight": (4 * n_embd, 4)}
+    indexer: Tensors = {f"indexer.{side}_norm.weight": (256,) for side in "qk"}
+    indexer |= {"indexer.q_proj.weight": (1024, n_embd), "indexer.k_proj.weight": (256, n_embd)}
+    absent = {
+        f"{name}.weight" for name in ("attn_norm", "post_attention_norm", "attn_qkv", "attn_gate")
+    }
+    layers = [
+        replace(old, tensors={n: d for n, d in old.tensors.items() if n not in absent} | more)
+        for old, more in zip(
+            hybrid_layers(n_embd, a, joined, rest), ({}, ngrams, {}, indexer), strict=True
+        )
+    ]
+    settings = head_settings(a) | DELTA_NET_SETTINGS
+    settings |= {
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "expert_count": 256,
+        "expert_feed_forward_length": 512,
+        "expert_shared_feed_forward_length": 512,
+        "hyper_connection.count": 4,
+        "hyper_connection.low_rank": 320,
+        "attention.indexer.head_count": 4,
+        "attention.indexer.key_length": 256,
+        "attention.indexer.top_k": a.n_chosen,
+        "attention.compress_ratios": [0, 0, 0, 4],
+        "embedding_length_per_layer_input": 128,
+        "ple.layers": [1],
+        "ple.ngram_size": 3,
+        "ple.heads_per_ngram": 8,
+        "ple.conv_kernel": 4,
+        "ple.eos_token_id": 248319,
+        "ple.layer_multipliers": (23703573157769, 20109073645365, 8052911324071),
+        "ple.head_offsets": tuple(range(0, 16 * head_lines, head_lines)),
+        "ple.head_vocab_sizes": (head_lines,) * 16,
+    }
+
+    others = mixer("output_hc", n_embd, has_gates=False)
+    others["per_layer_token_embd.weight"] = (16 * head_lines, 128)
+    recipe = Recipe.MOSTLY_Q4_K_M
+    return Shape("qwen4exp", 248320, n_embd, layers, recipe, ud_q4_k_xl, settings, False, 8, others)
+
+
 def gpt_oss_20b() -> Shape:
     n_embd, a = 2880, Attention(64, 8, 64)
     tensors = attention(n_embd, a, norms=False) | feed_forward(n_embd, n_embd, "_exps", (32,))
@@ -284,6 +349,7 @@ SHAPES = {
     "qwen3-coder-next-ud-iq3_xxs": qwen3_coder_next(Recipe.MOSTLY_IQ3_XXS, ud_iq3_xxs),
     "gemma-4-31b-q4_k_s": gemma4_31b(),
     "glm-4.7-flash-q4_k_m": glm47_flash(),
+    "qwen4-35b-a3b-q4_k_xl": qwen4_35b(),
 }
 
 
@@ -306,13 +372,14 @@ def tensors_of(shape: Shape) -> list[Tensor]:
     named: list[tuple[str, Dims, int | None]] = [("token_embd.weight", table, None)]
     for index, layer in enumerate(shape.layers):
         named += [(name, dims, index) for name, dims in layer.tensors.items()]
-    last = shape.others | {"output_norm.weight": (shape.n_embd,)}
+    last = dict(shape.others)
+    last |= {} if "output_hc_norm.weight" in last else {"output_norm.weight": (shape.n_embd,)}
     last |= {} if shape.is_tied else {"output.weight": table}
     named += [(name, dims, None) for name, dims in last.items()]
 
     def describe(name: str, dims: Dims, layer: int | None) -> Tensor:
-        stem, _, ending = name.partition(".")
-        is_float = len(dims) == 1 or ending != "weight" or stem in ("ffn_gate_inp", "ssm_conv1d")
+        stem, _, ending = name.rpartition(".")
+        is_float = len(dims) == 1 or ending != "weight" or stem.endswith(("gate_inp", "conv1d"))
         kind = Type.F32 if is_float else shape.type_of(stem, layer or 0)
         return Tensor(name if layer is None else f"blk.{layer}.{name}", dims, kind, layer)
 
