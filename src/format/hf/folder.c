@@ -1,7 +1,6 @@
 /* folder.c: joins a folder's settings, tensors and tokenizer under GGUF's names. */
 #include "format/hf/folder.h"
 
-#include "base/log.h"
 #include "base/mem.h"
 #include "format/hf/tensors.h"
 #include "format/hf/tokenizer.h"
@@ -87,17 +86,18 @@ static error_code read_settings(hf_tensors *f, hf_family_table *families, arena 
     return ERROR_NONE;
 }
 
-/* Some DFlash drafters keep a trained row for the mask token there, as a PyTorch pickle. */
-static error_code warn_of_mask_embedding(const model_file *file, arena *scratch, error_info *err) {
+/* Some DFlash drafters keep a trained row for the mask token there, as a PyTorch pickle. The
+ * target's row is untrained, so their drafts would only cost time. */
+static error_code refuse_mask_embedding(const model_file *file, arena *scratch, error_info *err) {
     const char *path = arena_printf(scratch, "%s/mask_embedding.pt", file->path);
     if (path == NULL) {
         return error_memory(err);
     }
     if (os_path_kind_of(path) != OS_PATH_MISSING) {
-        log_write(LOG_WARNING,
-                  "%s is not read, so fewer drafts may be accepted; llama.cpp's converter writes "
-                  "a GGUF that includes it",
-                  path);
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "%s cannot be read: use a GGUF of this drafter from llama.cpp's "
+                         "converter, which includes it",
+                         path);
     }
     return ERROR_NONE;
 }
@@ -108,7 +108,7 @@ static error_code read_folder(model_file *file, hf_family_table *families, arena
     TRY(read_settings(&f, families, scratch, err));
     TRY(hf_tensors_read(&f, scratch, err));
     if (hf_family_has(f.model.family, HF_DRAFTER)) {
-        return warn_of_mask_embedding(file, scratch, err);
+        return refuse_mask_embedding(file, scratch, err);
     }
     const tensor_info *embedding = model_file_find(file, "token_embd.weight");
     if (embedding == NULL) {

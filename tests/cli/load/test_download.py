@@ -73,13 +73,12 @@ def test_only_a_kind_that_the_model_lacks_is_looked_for(lockstep, hub, env, tmp_
     assert downloaded(hub) == ["m-Q4_K_M.gguf"]
 
 
-def test_a_mask_embedding_that_is_not_read_gets_one_warning(lockstep, hub, env):
+def test_a_folder_with_a_mask_embedding_is_refused(lockstep, hub, env):
     pair = tiny_drafter("dflash", "qwen3")
-    assert "mask_embedding" not in lockstep(*RUN, "-m", pair.target, "-md", pair.drafter).stderr
     files = {path.name: path.read_bytes() for path in pair.drafter.iterdir()}
     hub.publish(files | {"mask_embedding.pt": b"PK"})
-    log = lockstep(*RUN, "-m", pair.target, "-hfd", REPO, env=env).stderr
-    assert log.count("mask_embedding.pt is not read") == 1
+    log = lockstep(*RUN, "-m", pair.target, "-hfd", REPO, env=env, status=1).stderr
+    assert "mask_embedding.pt cannot be read: use a GGUF" in log
 
 
 def header(tmp_path, architecture, kind="model"):
