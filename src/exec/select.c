@@ -61,23 +61,12 @@ static void drop_devices(exec_select *s) {
     }
 }
 
-static bool has_streams(const program *prog) {
-    for (size_t i = 0; prog != NULL && i < prog->n_ops; i++) {
-        if (prog->ops[i].kind == OP_SPREAD) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static error_code settle(exec_select *s, const ls_engine_options *options, error_info *err) {
     device_choice chosen = {0};
     if (!refuses_devices(options)) {
         TRY(find_devices(s, options, &chosen, err));
     }
-    if (chosen.count > 0 && (has_streams(s->request.prog) || has_streams(s->request.companion))) {
-        log_write(LOG_WARNING, "the CPU runs the model, since devices cannot run Qwen4's layers");
-    } else if (chosen.count > 0) {
+    if (chosen.count > 0) {
         TRY(placement_make(s->devices, &chosen, options, &s->request, &s->placed, err));
         if (s->placed.n_device_layers > 0) {
             log_write(LOG_INFO, "ggml %s, from %s", s->devices->ggml.version,

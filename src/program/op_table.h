@@ -42,3 +42,7 @@ typedef struct {
 size_t op_tensors(const op *o, op_tensor out[MAX_OP_TENSORS]);
 size_t op_tensor_bytes(op_tensor t);
 size_t op_weights_bytes(const op *o);
+
+static inline bool op_is_recurrent(const op *o) {
+    return o->kind == OP_DELTANET || o->kind == OP_CONVOLVE;
+}

@@ -59,6 +59,11 @@ static void add_plane(layout *l, pool_kind kind, weight_type type, size_t width)
 static void list_planes(layout *l) {
     const program *prog = l->prog;
     for (size_t i = 0; i < prog->n_caches; i++) {
+        if (prog->caches[i].is_index) {
+            add_plane(l, POOL_GLOBAL, WEIGHT_F16, prog->caches[i].head_width);
+            add_plane(l, POOL_GLOBAL, WEIGHT_F16, 0);
+            continue;
+        }
         const size_t width = prog->caches[i].n_heads * layout_head_width(l, i);
         add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.key_type], width);
         add_plane(l, state_pool_of(&prog->caches[i]), CACHE_TYPES[l->limits.value_type],
@@ -125,6 +130,12 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_DELTANET:
         claim_planes(&l->planes[layout_state_plane(l, o->deltanet.state)], 2, place);
         break;
+    case OP_CONVOLVE:
+        claim_planes(&l->planes[layout_state_plane(l, o->convolve.state)], 2, place);
+        break;
+    case OP_CHOOSE:
+        claim_planes(&l->planes[layout_cache_plane(o->choose.cache)], 2, place);
+        break;
     case OP_FEATURE:
         claim_planes(&l->planes[layout_feature_plane(l)], 1, place);
         break;
@@ -137,8 +148,6 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_MERGE:
     case OP_SPREAD:
     case OP_MATCH:
-    case OP_CONVOLVE:
-    case OP_CHOOSE:
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:
@@ -240,7 +249,14 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
                    column_bytes;
     case OP_DELTANET:
         return 4 * o->src.width * column_bytes +
-               2 * l->limits.max_sequences * l->planes[layout_state_plane(l, 0)].row_bytes;
+               2 * l->limits.max_sequences *
+                   l->planes[layout_state_plane(l, o->deltanet.state)].row_bytes;
+    case OP_CONVOLVE:
+        return 4 * o->src.width * column_bytes;
+    case OP_CHOOSE: /* two sets of scores, and a mask of halves */
+        return (2 * l->n_rows[POOL_GLOBAL] / l->prog->caches[o->choose.cache].block_rows +
+                l->n_rows[POOL_GLOBAL] / 2) *
+               column_bytes;
     case OP_ATTENTION: {
         const layout *owner = o->attention.reads_source ? target : l;
         const plane *keys = &owner->planes[layout_cache_plane(o->attention.cache)];
@@ -251,8 +267,6 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
     case OP_MERGE:
     case OP_SPREAD:
     case OP_MATCH:
-    case OP_CONVOLVE:
-    case OP_CHOOSE:
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:
@@ -296,9 +310,10 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
             load.weights_bytes += own_weights_bytes(l, target, i);
             load.scratch_bytes =
                 size_max(load.scratch_bytes, temporary_bytes(l, target, o, l->places[i]));
-            if (o->kind == OP_DELTANET) { /* its tape */
-                load.state_bytes += (o->src.width + 2 * o->deltanet.a.width) *
-                                    l->limits.max_step_logits * sizeof(float);
+            if (op_is_recurrent(o)) { /* its tape */
+                const size_t n_gates = o->kind == OP_DELTANET ? 2 * o->deltanet.a.width : 0;
+                load.state_bytes +=
+                    (o->src.width + n_gates) * l->limits.max_step_logits * sizeof(float);
             }
         }
     }

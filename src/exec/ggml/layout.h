@@ -41,7 +41,8 @@ typedef struct {
     exec_limits limits;
     op_place *places; /* for each op */
     /* Keys and values for each cache, matrices and recent inputs for each state, then features.
-     * The values of a latent cache have no width. */
+     * The values of a latent cache or an index, and the matrices of a state without heads, have no
+     * width. */
     plane *planes;
     size_t n_planes;
     size_t n_rows[POOL_COUNT];

@@ -453,8 +453,9 @@ static error_code check_recurrences(const search *s, const program *prog, error_
         for (size_t n = 0; is_cuda && n < prog->n_states; n++) {
             const size_t width = prog->states[n].value_width;
             const size_t n_taps = prog->states[n].conv_taps;
-            if ((width != 16 && width != 32 && width != 64 && width != 128) || n_taps > 15 ||
-                (KERNEL_TAPS >> n_taps & 1) == 0) {
+            const bool has_kernel = (width == 16 || width == 32 || width == 64 || width == 128) &&
+                                    n_taps <= 15 && (KERNEL_TAPS >> n_taps & 1) != 0;
+            if (prog->states[n].n_value_heads > 0 && !has_kernel) {
                 return error_set(err, ERROR_UNSUPPORTED,
                                  "%s cannot run DeltaNet heads of %zu values with %zu taps; use "
                                  "-ngl 0",

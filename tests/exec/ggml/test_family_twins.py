@@ -25,10 +25,11 @@ def test_a_quantised_latent_with_experts_on_the_native_kernels(device):
     assert report["ninth_decile"] < 0.15  # this model attends sharply, which magnifies rounding
 
 
-def test_a_latent_mtp_head_proposes_the_same(device, monkeypatch):
-    pair = Pair(tiny_model("glm4flash"), None)
-    wanted = draft(pair, range(10, 40), 1, 1).logits
+@pytest.mark.parametrize(("kind", "n_tokens"), [("glm4flash", 30), ("qwen4-mtp", 70)])
+def test_an_mtp_head_proposes_the_same(device, kind, n_tokens, monkeypatch):
+    pair, ids = Pair(tiny_model(kind), None), range(10, 10 + n_tokens)
+    wanted = draft(pair, ids, 1, 1).logits
     for name, text in device.env.items():
         monkeypatch.setenv(name, text)
-    got = draft(pair, range(10, 40), 1, 1).logits
+    got = draft(pair, ids, 1, 1).logits
     assert np.linalg.norm(got - wanted) < 3 * FLOAT_TOLERANCE * np.linalg.norm(wanted)

@@ -150,7 +150,10 @@ static exec_item draw_item(rig *r, const lane *l, ledger_entry *entries) {
     for (size_t i = 0; i < n_rows; i++) {
         entries[i] = (ledger_entry)draw(r, r->twins[0]->n_vocab);
     }
+    /* Both twins get the same, which is all that matters here. */
+    const earlier_entries earlier = {MAX_NGRAM_TOKENS - 1, {entries[n_rows - 1], entries[0], 1}};
     return (exec_item){.rows = {l->n_tokens, l->n_tokens + n_rows},
+                       .earlier = earlier,
                        .entries = entries,
                        .n_drafts = kind == 1 ? n_rows - 1 : 0,
                        .n_logits = kind < 2 ? n_rows : size_min(draw(r, 3), n_rows)};

@@ -92,7 +92,7 @@ _OTHER_SIZES = {
     "ple_conv_kernel_size": 3,
 }
 TINY = {
-    "qwen4": Tiny("qwen4_exp_text", SETTINGS, is_routed=True, checks=("bits", "simulator")),
+    "qwen4": Tiny("qwen4_exp_text", SETTINGS, is_routed=True, checks=("bits", "simulator", "ggml")),
     "qwen4-mtp": Tiny(
         "qwen4_exp_text", SETTINGS | _OTHER_SIZES, is_routed=True, finish=_as_published
     ),

@@ -78,6 +78,7 @@ void pieces_keep_live(builder *b, size_t begin);
 
 /* row_nodes.c and matrix_nodes.c: each returns the result of the current op. */
 tensor *build_embed(builder *b, const op *o);
+tensor *build_ngrams(builder *b, const op *o);
 tensor *build_norm(builder *b, const op *o);
 tensor *build_rope(builder *b, const op *o);
 tensor *build_scale(builder *b, const op *o);
@@ -106,11 +107,34 @@ void build_route(builder *b, const op *o);
 tensor *route_read_experts(builder *b, operand route); /* I32 [n_used, rows] */
 tensor *route_read_weights(builder *b, operand route); /* [1, n_used, rows] */
 
+/* stream_nodes.c */
+tensor *build_merge(builder *b, const op *o);
+void build_spread(builder *b, const op *o);
+tensor *build_match(builder *b, const op *o);
+tensor *build_group_sum(const builder *b, tensor *x); /* [width, groups, rows] to [width, rows] */
+
+/* choose_nodes.c. The chosen blocks are one piece, which may be I32. */
+void build_choose(builder *b, const op *o);
+/* These two are for any attention op. */
+tensor *choose_narrow_mask(builder *b, size_t group, tensor *mask);
+void choose_bound_cells(const builder *b, tensor *attention);
+
+/* state_nodes.c: a step's attention groups. `heads` are [width, heads, rows]. */
+tensor *groups_pad(builder *b, tensor *heads);
+tensor *groups_unpad(builder *b, tensor *heads);
+tensor *groups_rows(const builder *b, tensor *padded_heads, size_t group);
+tensor *groups_mask(builder *b, const op *attention, size_t group);
+
 /* state_nodes.c: each builds the current op, and stores any result. */
 void build_attention(builder *b);
 void build_feature(builder *b);
 void build_deltanet(builder *b);
+void build_convolve(builder *b);
 void build_replay(builder *b);
+
+tensor *build_scaled(const builder *b, tensor *x, float factor);
+/* By the program's table `rope`, whose frequencies are the op's constant. */
+tensor *build_rotation(const builder *b, size_t rope, tensor *heads, tensor *positions);
 
 /* activation(gate) * up, or without `up` the activation alone. */
 tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, tensor *up);

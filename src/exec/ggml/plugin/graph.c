@@ -14,6 +14,26 @@ static size_t count_live_bound(const program *prog) {
     return 4 * prog->n_buffers + 32;
 }
 
+/* Of the ops that take some for each stream, tap, head or row of a block. */
+static size_t count_more_nodes(const program *prog, const op *o, size_t n_groups,
+                               size_t n_recurrences) {
+    if (o->kind == OP_MERGE) {
+        return NODES_PER_OP + 2 * o->src.width / o->dst.width;
+    }
+    if (o->kind == OP_CONVOLVE) {
+        return (2 * NODES_PER_OP + 4 * o->convolve.weights->dims[0]) * n_recurrences;
+    }
+    if (o->kind == OP_CHOOSE) {
+        const kv_shape *index = &prog->caches[o->choose.cache];
+        return 2 * index->block_rows +
+               (2 * NODES_PER_OP + 5 * o->src.width / index->head_width) * n_groups;
+    }
+    if (o->kind == OP_ATTENTION && o->attention.chosen.width > 0) {
+        return 2 * NODES_PER_OP * n_groups;
+    }
+    return o->kind == OP_SPREAD || o->kind == OP_MATCH ? NODES_PER_OP : 0;
+}
+
 size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_recurrences) {
     const program *prog = net->l->prog;
     const size_t n_groups = size_min(net->l->limits.max_sequences, MAX_ATTENTION_GROUPS);
@@ -24,6 +44,7 @@ size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_r
         n_nodes += o->kind == OP_ROUTE ? NODES_PER_LARGE_OP : 0;
         n_nodes += o->kind == OP_EXPERTS ? 2 * o->experts.n_used : 0;
         n_nodes += o->kind == OP_ATTENTION ? NODES_PER_GROUP * n_groups : 0;
+        n_nodes += count_more_nodes(prog, o, n_groups, n_recurrences);
         n_nodes += o->kind == OP_DELTANET ? NODES_PER_RECURRENCE * n_recurrences : 0;
     }
     return n_nodes;
@@ -156,12 +177,22 @@ void graph_build_on_device(builder *b, const op *o) {
         build_deltanet(b);
         break;
     case OP_NGRAMS:
+        pieces_store(b, build_ngrams(b, o));
+        break;
     case OP_MERGE:
+        pieces_store(b, build_merge(b, o));
+        break;
     case OP_SPREAD:
+        build_spread(b, o);
+        break;
     case OP_MATCH:
+        pieces_store(b, build_match(b, o));
+        break;
     case OP_CONVOLVE:
+        build_convolve(b);
+        break;
     case OP_CHOOSE:
-        ASSERT(!"a program with streams runs on the CPU");
+        build_choose(b, o);
         break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(b);
@@ -227,7 +258,7 @@ static void build_replays(builder *b, const pass *running) {
     size_t last = SIZE_MAX;
     for (b->index = running->op_begin; b->index < running->op_end; b->index++) {
         const size_t device = b->net->l->places[b->index].device;
-        if (builder_op(b)->kind == OP_DELTANET) {
+        if (op_is_recurrent(builder_op(b))) {
             if (device != last) {
                 open_segment(b, b->index, device);
             }

@@ -369,7 +369,7 @@ static step_graphs *graphs_for(const network *net, const step_shape *shape,
 static bool only_caches(const program *prog, pass_kind kind) {
     const pass *running = &prog->passes[kind];
     for (const op *o = prog->ops + running->op_begin; o < prog->ops + running->op_end; o++) {
-        if (o->kind == OP_DELTANET || (o->kind == OP_ATTENTION && o->src.width > 0)) {
+        if (op_is_recurrent(o) || (o->kind == OP_ATTENTION && o->src.width > 0)) {
             return false;
         }
     }
@@ -411,8 +411,8 @@ error_code graph_cache_run(network *net, const batch_item *items, size_t n_items
     shape.holds_logits = items->item.holds_logits;
     shape.n_best = outputs_want_best(net, items, n_items) ? cache->n_best : 0;
     step_graphs *p = graphs_for(net, &shape, items);
-    queue_inputs(net, p, items, n_items);
-    const error_code code = run_segments(net, p, err);
+    error_code code = queue_inputs(net, p, items, n_items, err);
+    code = code == ERROR_NONE ? run_segments(net, p, err) : code;
     transfers_finish_read(net); /* while the devices work */
     TRY(code);
     cache->latest = p;

@@ -47,17 +47,21 @@ typedef struct {
 
 typedef enum {
     INPUT_EMBEDDING, /* of the op `which` */
+    INPUT_NGRAMS,    /* likewise */
     INPUT_GIVEN,     /* an item's own inputs, or zeros */
     INPUT_FEATURE_CELLS,
     INPUT_FEATURE_FLAGS, /* 1 for a row that takes a feature */
     INPUT_HELD_ROWS,
     INPUT_POSITIONS,
-    INPUT_TEMPERATURES,  /* of the queries of the attention op `which` */
-    INPUT_CELLS,         /* that rows are written to, in the pool `which` */
-    INPUT_MASK,          /* `which` is the attention op * MAX_ATTENTION_GROUPS + the group */
-    INPUT_CELL_LIST,     /* `which` is the group, plus MAX_ATTENTION_GROUPS for its source */
-    INPUT_PADDED_ROWS,   /* for each row of the padded groups, the step's */
-    INPUT_UNPADDED_ROWS, /* and the reverse */
+    INPUT_TEMPERATURES,    /* of the queries of the attention op `which` */
+    INPUT_CELLS,           /* that rows are written to, in the pool `which` */
+    INPUT_BLOCK_CELLS,     /* of each row's block, which has `which` rows */
+    INPUT_BLOCK_ENDS,      /* the last of those */
+    INPUT_BLOCK_POSITIONS, /* of the first */
+    INPUT_MASK,            /* `which` is the attention op * MAX_ATTENTION_GROUPS + the group */
+    INPUT_CELL_LIST,       /* `which` is the group, plus MAX_ATTENTION_GROUPS for its source */
+    INPUT_PADDED_ROWS,     /* for each row of the padded groups, the step's */
+    INPUT_UNPADDED_ROWS,   /* and the reverse */
     INPUT_OUTPUT_ROWS,
 } input_kind;
 
@@ -68,7 +72,7 @@ typedef struct {
     tensor *values;
 } graph_input;
 
-enum { MAX_GRAPH_INPUTS = (12 + 6 * MAX_ATTENTION_GROUPS) * GPU_MAX_DEVICES };
+enum { MAX_GRAPH_INPUTS = (16 + 6 * MAX_ATTENTION_GROUPS) * GPU_MAX_DEVICES };
 
 typedef struct {
     step_shape shape;
@@ -116,14 +120,16 @@ ledger_range attention_group_items(const step_shape *shape, size_t group, size_t
 /* inputs.c */
 step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items);
 /* Each device's inputs go from its base on. */
-void inputs_fill(const network *net, const step_graphs *p, const batch_item *items, size_t n_items,
-                 uint8_t *const bases[GPU_MAX_DEVICES]);
+MUST_USE error_code inputs_fill(const network *net, const step_graphs *p, const batch_item *items,
+                                size_t n_items, uint8_t *const bases[GPU_MAX_DEVICES],
+                                error_info *err);
 
 /* queue.c */
 void queue_create(network *net);
 void queue_destroy(network *net);
 /* Prepares a step's inputs while earlier steps may still run, and sends them after those. */
-void queue_inputs(network *net, const step_graphs *p, const batch_item *items, size_t n_items);
+MUST_USE error_code queue_inputs(network *net, const step_graphs *p, const batch_item *items,
+                                 size_t n_items, error_info *err);
 /* The step has been launched, and is not waited for. */
 void queue_leave_running(network *net, const step_graphs *p);
 void queue_wait(backend_set *set);

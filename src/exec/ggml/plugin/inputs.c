@@ -1,5 +1,8 @@
 /* inputs.c: a batch as the shape that picks a step's graphs, and as the values of their inputs. */
+#include <stdatomic.h>
+
 #include "exec/ggml/plugin/graph_cache.h"
+#include "exec/numerics/ngrams.h"
 
 enum {
     MASK_SEES = 0,
@@ -31,7 +34,8 @@ step_shape inputs_shape(const network *net, const batch_item *items, size_t n_it
     const pass *running = &prog->passes[items->item.pass];
     const bool takes_any = net->target != NULL && has_op(prog, running, OP_INPUT);
     step_shape shape = {.pass = items->item.pass};
-    shape.n_recurrences = has_op(prog, running, OP_DELTANET) ? n_items : 0;
+    const bool recurs = has_op(prog, running, OP_DELTANET) || has_op(prog, running, OP_CONVOLVE);
+    shape.n_recurrences = recurs ? n_items : 0;
     for (const batch_item *b = items; b < items + n_items; b++) {
         shape.n_rows += ledger_range_count(b->item.rows);
         shape.n_logits += b->item.n_logits;
@@ -165,6 +169,22 @@ static void fill_padding(const step_shape *shape, input_kind kind, const batch_i
     }
 }
 
+static void fill_block(const network *net, const graph_input *in, const batch_item *b, size_t row,
+                       size_t at, void *out) {
+    const size_t block_rows = in->which;
+    const size_t first = (b->item.rows.begin + row) / block_rows * block_rows;
+    const size_t cell = cell_of(net->l, &b->own, POOL_GLOBAL, first);
+    if (in->kind == INPUT_BLOCK_POSITIONS) {
+        ((int32_t *)out)[at] = (int32_t)ledger_position(first);
+    } else if (in->kind == INPUT_BLOCK_ENDS) {
+        ((int64_t *)out)[at] = (int64_t)(cell + block_rows - 1);
+    } else {
+        for (size_t i = 0; i < block_rows; i++) {
+            ((int32_t *)out)[at * block_rows + i] = (int32_t)(cell + i);
+        }
+    }
+}
+
 /* Row `row` of an item, which is row `at` of the step. */
 static void fill_row(const network *net, const graph_input *in, const batch_item *b, size_t row,
                      size_t at, void *out) {
@@ -197,6 +217,11 @@ static void fill_row(const network *net, const graph_input *in, const batch_item
         ((float *)out)[at] =
             query_temperature_at(net->l->prog->ops[in->which].attention.temperature,
                                  ledger_position(item->rows.begin + row));
+        break;
+    case INPUT_BLOCK_CELLS:
+    case INPUT_BLOCK_ENDS:
+    case INPUT_BLOCK_POSITIONS:
+        fill_block(net, in, b, row, at, out);
         break;
     case INPUT_POSITIONS:
         ((int32_t *)out)[at] = (int32_t)ledger_position(item->rows.begin + row);
@@ -238,9 +263,43 @@ static void fill(const network *net, const step_graphs *p, const graph_input *in
     }
 }
 
-void inputs_fill(const network *net, const step_graphs *p, const batch_item *items, size_t n_items,
-                 uint8_t *const bases[GPU_MAX_DEVICES]) {
-    for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
-        fill(net, p, in, items, n_items, bases[in->device] + in->offset_bytes);
+typedef struct {
+    const op *op;
+    const batch_item *items;
+    float *out;
+    atomic_int code; /* the first failure's, whose thread then writes `err` */
+    error_info *err;
+} ngram_job;
+
+/* One row. Threads share them out, since each may wait for the disk. */
+static void ngram_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    ngram_job *job = context;
+    const batch_item *b = job->items;
+    size_t row = task;
+    for (; row >= ledger_range_count(b->item.rows); b++) {
+        row -= ledger_range_count(b->item.rows);
     }
+    error_info err;
+    int none = ERROR_NONE;
+    const error_code code =
+        ngrams_look_up(job->op, &b->item, row, job->out + task * job->op->dst.width, &err);
+    if (code != ERROR_NONE && atomic_compare_exchange_strong(&job->code, &none, (int)code)) {
+        *job->err = err;
+    }
+}
+
+error_code inputs_fill(const network *net, const step_graphs *p, const batch_item *items,
+                       size_t n_items, uint8_t *const bases[GPU_MAX_DEVICES], error_info *err) {
+    for (const graph_input *in = p->inputs; in < p->inputs + p->n_inputs; in++) {
+        void *out = bases[in->device] + in->offset_bytes;
+        if (in->kind == INPUT_NGRAMS) {
+            ngram_job job = {&net->l->prog->ops[in->which], items, out, .err = err};
+            pool_run(net->set->workers, p->shape.n_rows, ngram_task, &job);
+            TRY((error_code)atomic_load(&job.code));
+        } else {
+            fill(net, p, in, items, n_items, out);
+        }
+    }
+    return ERROR_NONE;
 }

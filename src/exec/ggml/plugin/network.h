@@ -32,7 +32,7 @@ typedef struct {
     /* The rope's frequencies, or the rotation of quantised heads. */
     tensor *constant;
     const lookup_table *tokens, *positions;
-    tensor *tapes[3]; /* a DeltaNet layer's raw inputs, decays and strengths */
+    tensor *tapes[3]; /* a recurrence's raw inputs, and DeltaNet's decays and strengths */
 } op_parts;
 
 /* Bytes on a device, and room in host memory if they come from there. */

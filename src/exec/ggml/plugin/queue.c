@@ -81,7 +81,8 @@ static void upload(network *net, size_t device, ledger_range staged) {
     busy->end = size_max(busy->end, staged.end);
 }
 
-void queue_inputs(network *net, const step_graphs *p, const batch_item *items, size_t n_items) {
+error_code queue_inputs(network *net, const step_graphs *p, const batch_item *items, size_t n_items,
+                        error_info *err) {
     size_t offsets[GPU_MAX_DEVICES] = {0};
     uint8_t *bases[GPU_MAX_DEVICES] = {NULL};
     find_room(net, p, offsets);
@@ -92,7 +93,7 @@ void queue_inputs(network *net, const step_graphs *p, const batch_item *items, s
             bases[d] += offsets[d];
         }
     }
-    inputs_fill(net, p, items, n_items, bases);
+    TRY(inputs_fill(net, p, items, n_items, bases, err));
     if (net->queue.is_end_marked) {
         ggml_backend_event_wait(net->set->backends[first_device(net)], net->queue.end);
     } else if (net->queue.has_step) {
@@ -103,6 +104,7 @@ void queue_inputs(network *net, const step_graphs *p, const batch_item *items, s
             upload(net, d, (ledger_range){offsets[d], offsets[d] + p->input_bytes[d]});
         }
     }
+    return ERROR_NONE;
 }
 
 void queue_leave_running(network *net, const step_graphs *p) {

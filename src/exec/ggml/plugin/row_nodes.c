@@ -31,7 +31,7 @@ tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, t
     return up != NULL ? ggml_mul(ctx, up, activated) : activated;
 }
 
-static tensor *scaled(const builder *b, tensor *x, float factor) {
+tensor *build_scaled(const builder *b, tensor *x, float factor) {
     return factor != 1 ? ggml_scale(b->ctx, builder_dense(b, x), factor) : x;
 }
 
@@ -42,19 +42,28 @@ tensor *build_norm(builder *b, const op *o) {
     x = o->norm.kind == NORM_RMS ? ggml_rms_norm(b->ctx, x, o->norm.epsilon)
                                  : ggml_norm(b->ctx, builder_dense(b, x), o->norm.epsilon);
     if (o->norm.weight != NULL) {
-        x = ggml_mul(b->ctx, x, builder_weight(b, o->norm.weight));
+        tensor *factors = builder_weight(b, o->norm.weight);
+        if (factors->ne[0] > x->ne[0]) {
+            factors = ggml_reshape_2d(b->ctx, factors, x->ne[0], x->ne[1]);
+            builder_add(b, factors); /* so that it does not part the norm from its product */
+        }
+        x = ggml_mul(b->ctx, x, factors);
     }
-    x = scaled(b, x, o->norm.scale != 0 ? o->norm.scale : 1);
+    x = build_scaled(b, x, o->norm.scale != 0 ? o->norm.scale : 1);
     return o->norm.bias != NULL ? ggml_add(b->ctx, x, builder_weight(b, o->norm.bias)) : x;
 }
 
-tensor *build_rope(builder *b, const op *o) {
-    const rope_table *table = &b->net->l->prog->ropes[o->rope.table];
-    tensor *positions = builder_input(b, INPUT_POSITIONS, 0, GGML_TYPE_I32, b->n_rows, 1);
+tensor *build_rotation(const builder *b, size_t rope, tensor *heads, tensor *positions) {
+    const rope_table *table = &b->net->l->prog->ropes[rope];
     const int mode = table->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
-    return ggml_rope_ext(b->ctx, pieces_read_groups(b, o->dst, o->rope.head_width), positions,
-                         b->net->parts[b->index].constant, (int)(2 * table->n_pairs), mode, 0, 1, 1,
-                         0, table->magnitude, 0, 0);
+    return ggml_rope_ext(b->ctx, heads, positions, b->net->parts[b->index].constant,
+                         (int)(2 * table->n_pairs), mode, 0, 1, 1, 0, table->magnitude, 0, 0);
+}
+
+tensor *build_rope(builder *b, const op *o) {
+    tensor *positions = builder_input(b, INPUT_POSITIONS, 0, GGML_TYPE_I32, b->n_rows, 1);
+    return build_rotation(b, o->rope.table, pieces_read_groups(b, o->dst, o->rope.head_width),
+                          positions);
 }
 
 tensor *build_scale(builder *b, const op *o) {
@@ -62,12 +71,12 @@ tensor *build_scale(builder *b, const op *o) {
     if (o->scale.weight != NULL) {
         x = ggml_mul(b->ctx, x, builder_weight(b, o->scale.weight));
     }
-    return scaled(b, x, o->scale.factor);
+    return build_scaled(b, x, o->scale.factor);
 }
 
 tensor *build_softcap(builder *b, const op *o) {
-    tensor *x = scaled(b, pieces_read(b, o->src), 1 / o->cap);
-    return scaled(b, build_activation(b, ACTIVATION_TANH, x, NULL), o->cap);
+    tensor *x = build_scaled(b, pieces_read(b, o->src), 1 / o->cap);
+    return build_scaled(b, build_activation(b, ACTIVATION_TANH, x, NULL), o->cap);
 }
 
 /* A view; whoever needs the values side by side copies them. */
@@ -103,6 +112,11 @@ tensor *build_input(builder *b, const op *o) {
 
 tensor *build_embed(builder *b, const op *o) {
     return builder_input(b, INPUT_EMBEDDING, b->index, GGML_TYPE_F32, (int64_t)o->dst.width,
+                         b->n_rows);
+}
+
+tensor *build_ngrams(builder *b, const op *o) {
+    return builder_input(b, INPUT_NGRAMS, b->index, GGML_TYPE_F32, (int64_t)o->dst.width,
                          b->n_rows);
 }
 

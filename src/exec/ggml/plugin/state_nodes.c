@@ -102,6 +102,44 @@ static tensor *pick_rows(builder *b, tensor *heads, input_kind rows, int64_t n_r
     return ggml_reshape_3d(b->ctx, flat, heads->ne[0], heads->ne[1], n_rows);
 }
 
+tensor *groups_pad(builder *b, tensor *heads) {
+    const step_shape *shape = &b->p->shape;
+    size_t n_padded = 0;
+    for (size_t group = 0; group < shape->n_groups; group++) {
+        n_padded += shape->groups[group].n_rows;
+    }
+    return shape->pads_groups ? pick_rows(b, heads, INPUT_PADDED_ROWS, (int64_t)n_padded) : heads;
+}
+
+tensor *groups_unpad(builder *b, tensor *heads) {
+    return b->p->shape.pads_groups ? pick_rows(b, heads, INPUT_UNPADDED_ROWS, b->n_rows) : heads;
+}
+
+tensor *groups_rows(const builder *b, tensor *padded_heads, size_t group) {
+    const step_shape *shape = &b->p->shape;
+    tensor *all = padded_heads;
+    if (shape->n_groups <= 1) {
+        return all;
+    }
+    size_t offset_bytes = 0;
+    for (size_t i = 0; i < group; i++) {
+        offset_bytes += shape->groups[i].n_rows * all->nb[2];
+    }
+    tensor *own =
+        ggml_view_3d(b->ctx, all, all->ne[0], all->ne[1], (int64_t)shape->groups[group].n_rows,
+                     all->nb[1], all->nb[2], offset_bytes);
+    return offset_bytes % VIEW_ALIGNMENT_BYTES == 0 ? own : ggml_cont(b->ctx, own);
+}
+
+tensor *groups_mask(builder *b, const op *attention, size_t group) {
+    const attention_group *g = &b->p->shape.groups[group];
+    const pool_kind kind = state_pool_of(program_cache_of(b->net->l->prog, attention));
+    const size_t n_columns = attention_group_columns(g, attention->attention.reads_source, kind);
+    return builder_input(b, INPUT_MASK,
+                         first_with_same_mask(b, attention) * MAX_ATTENTION_GROUPS + group,
+                         GGML_TYPE_F16, (int64_t)n_columns, (int64_t)g->n_rows);
+}
+
 static tensor *attend_group(builder *b, const network *owner, size_t group, tensor *q) {
     const op *o = builder_op(b);
     const size_t first = layout_cache_plane(o->attention.cache);
@@ -109,10 +147,7 @@ static tensor *attend_group(builder *b, const network *owner, size_t group, tens
     const bool is_source = o->attention.reads_source;
     const pool_kind kind = owner->l->planes[first].pool;
     const ledger_range cells = g->cells[is_source][kind];
-    const int64_t n_columns = (int64_t)attention_group_columns(g, is_source, kind);
-    tensor *mask =
-        builder_input(b, INPUT_MASK, first_with_same_mask(b, o) * MAX_ATTENTION_GROUPS + group,
-                      GGML_TYPE_F16, n_columns, q->ne[2]);
+    tensor *mask = choose_narrow_mask(b, group, groups_mask(b, o, group));
     tensor *keys = view_heads(b, owner->planes[first], (size_t)q->ne[0], cells);
     const size_t latent_width = owner->l->prog->caches[o->attention.cache].latent_width;
     tensor *values = latent_width > 0
@@ -124,13 +159,14 @@ static tensor *attend_group(builder *b, const network *owner, size_t group, tens
     tensor *mixed = NULL;
     if (attention_group_is_listed(g, is_source, kind)) {
         tensor *list = builder_input(b, INPUT_CELL_LIST, is_source * MAX_ATTENTION_GROUPS + group,
-                                     GGML_TYPE_I32, n_columns, 1);
+                                     GGML_TYPE_I32, mask->ne[0], 1);
         mixed = ggml_flash_attn_ext_rows(b->ctx, q, keys, values, mask, list, scale, 0, 0);
     } else {
         mixed = ggml_flash_attn_ext(b->ctx, q, keys, values, mask, scale, 0, 0);
     }
     ggml_flash_attn_ext_add_sinks(mixed, builder_weight(b, o->attention.sinks));
     sum_in_floats(mixed);
+    choose_bound_cells(b, mixed);
     return mixed;
 }
 
@@ -140,21 +176,10 @@ static tensor *attend(builder *b, const network *owner, tensor *q) {
     if (shape->n_groups <= 1) {
         return attend_group(b, owner, 0, q);
     }
-    if (shape->pads_groups) {
-        size_t n_padded = 0;
-        for (size_t group = 0; group < shape->n_groups; group++) {
-            n_padded += shape->groups[group].n_rows;
-        }
-        q = pick_rows(b, q, INPUT_PADDED_ROWS, (int64_t)n_padded);
-    }
+    q = groups_pad(b, q);
     tensor *joined = NULL;
-    for (size_t group = 0, offset_bytes = 0; group < shape->n_groups; group++) {
-        const size_t n_rows = shape->groups[group].n_rows;
-        tensor *own = ggml_view_3d(b->ctx, q, q->ne[0], q->ne[1], (int64_t)n_rows, q->nb[1],
-                                   q->nb[2], offset_bytes);
-        own = offset_bytes % VIEW_ALIGNMENT_BYTES == 0 ? own : ggml_cont(b->ctx, own);
-        offset_bytes += n_rows * q->nb[2];
-        tensor *mixed = attend_group(b, owner, group, own);
+    for (size_t group = 0; group < shape->n_groups; group++) {
+        tensor *mixed = attend_group(b, owner, group, groups_rows(b, q, group));
         if (joined != NULL) {
             joined = ggml_concat(b->ctx, joined, mixed, 2);
         } else {
@@ -162,7 +187,7 @@ static tensor *attend(builder *b, const network *owner, tensor *q) {
             joined = layout_expands_cache(owner->l) ? ggml_cont(b->ctx, mixed) : mixed;
         }
     }
-    return shape->pads_groups ? pick_rows(b, joined, INPUT_UNPADDED_ROWS, b->n_rows) : joined;
+    return groups_unpad(b, joined);
 }
 
 void build_attention(builder *b) {
@@ -299,8 +324,51 @@ void build_deltanet(builder *b) {
     pieces_store(b, joined);
 }
 
+/* The rows that OP_CONVOLVE has kept, and then the item's. It keeps the last of these. */
+static tensor *extend_rows(const builder *b, const op *o, tensor *rows, recurrence r) {
+    tensor *copies = b->net->planes[layout_state_plane(b->net->l, o->convolve.state) + 1];
+    const int64_t n_kept = copies->ne[0] / rows->ne[0];
+    tensor *kept = ggml_reshape_2d(b->ctx, state_before(b, copies, r), rows->ne[0], n_kept);
+    tensor *all = ggml_concat(b->ctx, kept, rows, 1);
+    builder_add(
+        b, ggml_cpy(b->ctx, view_rows(b, all, r.n_rows, n_kept), view_rows(b, copies, r.to, 1)));
+    return all;
+}
+
+void build_convolve(builder *b) {
+    ggml_context *ctx = b->ctx;
+    const op *o = builder_op(b);
+    tensor *src = builder_dense(b, pieces_read(b, o->src));
+    tensor *taps = ggml_cont(ctx, ggml_transpose(ctx, builder_weight(b, o->convolve.weights)));
+    tensor *joined = NULL;
+    int64_t first = 0;
+    for (size_t i = 0; i < b->p->shape.n_recurrences; i++) {
+        const recurrence r = b->p->recurrences[i];
+        tensor *rows = take_rows(b, src, first, r.n_rows);
+        if (r.tape_row != NO_ROW) {
+            tensor *tape = b->net->parts[b->index].tapes[RAW];
+            builder_add(b, ggml_cpy(ctx, rows, view_rows(b, tape, r.tape_row, r.n_rows)));
+        }
+        tensor *all = extend_rows(b, o, rows, r);
+        tensor *sum = NULL;
+        for (int64_t tap = 0; tap < taps->ne[1]; tap++) {
+            tensor *seen = view_rows(b, all, tap * (int64_t)o->convolve.dilation, r.n_rows);
+            seen = ggml_mul(ctx, seen, view_rows(b, taps, tap, 1));
+            sum = sum != NULL ? ggml_add(ctx, sum, seen) : seen;
+        }
+        joined = joined != NULL ? ggml_concat(ctx, joined, sum, 1) : sum;
+        first += r.n_rows;
+    }
+    pieces_store(b, ggml_silu(ctx, joined));
+}
+
 void build_replay(builder *b) {
     const recurrence r = b->p->recurrences[0];
+    if (builder_op(b)->kind == OP_CONVOLVE) {
+        tensor *tape = b->net->parts[b->index].tapes[RAW];
+        extend_rows(b, builder_op(b), take_rows(b, tape, r.tape_row, r.n_rows), r);
+        return;
+    }
     tensor *inputs[3];
     for (size_t t = 0; t < COUNT_OF(inputs); t++) {
         inputs[t] = take_rows(b, b->net->parts[b->index].tapes[t], r.tape_row, r.n_rows);

@@ -99,6 +99,13 @@ static error_code open_table(network *net, const tensor_info *source, const look
     return table->is_mapped ? model_file_map(source, &table->mapping, err) : ERROR_NONE;
 }
 
+/* The table that the op rotates by; or NULL. */
+static const rope_table *rope_of(const program *prog, const op *o) {
+    return o->kind == OP_ROPE     ? &prog->ropes[o->rope.table]
+           : o->kind == OP_CHOOSE ? &prog->ropes[o->choose.rope]
+                                  : NULL;
+}
+
 /* Neighbouring layers share one constant. */
 static tensor *declare_constant(network *net, size_t index, size_t width, size_t n_rows) {
     const layout *l = net->l;
@@ -106,9 +113,9 @@ static tensor *declare_constant(network *net, size_t index, size_t width, size_t
     for (size_t i = 0; i < index; i++) {
         const op *earlier = &l->prog->ops[i];
         tensor *constant = net->parts[i].constant;
-        if (constant != NULL && earlier->kind == o->kind && (size_t)constant->ne[0] == width &&
+        if (constant != NULL && (size_t)constant->ne[0] == width &&
             l->places[i].device == l->places[index].device &&
-            (o->kind != OP_ROPE || earlier->rope.table == o->rope.table)) {
+            rope_of(l->prog, earlier) == rope_of(l->prog, o)) {
             return constant;
         }
     }
@@ -134,8 +141,10 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     if (o->kind == OP_EMBED) {
         TRY(open_table(net, o->embed.tokens, &parts->tokens, err));
         TRY(open_table(net, o->embed.positions, &parts->positions, err));
-    } else if (o->kind == OP_ROPE) {
-        parts->constant = declare_constant(net, index, l->prog->ropes[o->rope.table].n_pairs, 1);
+    } else if (o->kind == OP_NGRAMS) {
+        model_file_keep_on_disk(o->ngrams.table);
+    } else if (rope_of(l->prog, o) != NULL) {
+        parts->constant = declare_constant(net, index, rope_of(l->prog, o)->n_pairs, 1);
     } else if (o->kind == OP_ATTENTION) {
         const layout *owner = o->attention.reads_source ? net->target->l : l;
         const size_t width = layout_head_width(owner, o->attention.cache);
@@ -265,10 +274,11 @@ static error_code load_weight(const network *net, const weight *w, uint8_t *stag
 
 static void load_constant(const network *net, const op *o, tensor *constant, float *values) {
     const size_t width = (size_t)constant->ne[0];
+    const rope_table *rope = rope_of(net->l->prog, o);
     for (size_t i = 0; i < (size_t)ggml_nelements(constant); i++) {
-        if (o->kind == OP_ROPE) {
+        if (rope != NULL) {
             /* With a base of 1, ggml rotates pair i by the position over this. */
-            values[i] = 1 / fmaxf(net->l->prog->ropes[o->rope.table].frequencies[i], 1e-30f);
+            values[i] = 1 / fmaxf(rope->frequencies[i], 1e-30f);
         } else {
             const bool is_odd = __builtin_parityl(i / width & i % width);
             values[i] = (is_odd ? -1.0f : 1.0f) / sqrtf((float)width);
