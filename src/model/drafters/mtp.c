@@ -1,4 +1,4 @@
-/* mtp.c: the head for multi-token prediction of Qwen3-Next, Qwen3.5 and Qwen4. It is the block
+/* mtp.c: the head for multi-token prediction of Qwen, GLM and DeepSeek. It is the block
  * after the model's last, in the model's file or alone in one like it.
  *
  *   x = eh_proj . [enorm(embedding); hnorm(feature)], then one layer of attention

@@ -75,6 +75,9 @@ def assert_same_bits(arm_tool, model, quant, cache=()):
         ("gptoss", "MXFP4_MOE", ("q5_0", "q4_1")),
         ("gpt2", "BF16", ("q4_0", "bf16")),
         ("qwen2", "Q4_0", ("bf16", "q5_1")),
+        ("deepseek3", "Q8_0", ("f16", "f16")),
+        ("deepseek3", "F16", ("q5_0", "f16")),
+        ("laguna", "Q8_0", ("f16", "f16")),
     ],
 )
 def test_every_op_and_cache_type_gives_the_same_bits(arm_tool, kind, quant, cache):
