@@ -52,15 +52,15 @@ def in_steps(trace, n_rows):
     return rows.transpose(0, 2, 1, 3).reshape(len(rows), trace.shape[1], -1)
 
 
-def replay(program, trace, n_experts, n_slots, last_argument):
-    command = [program, *map(str, [trace.shape[1], n_experts, trace.shape[2], n_slots])]
+def replay(program, trace, n_experts, n_slots, *others):
+    command = [program, *map(str, [trace.shape[1], n_experts, trace.shape[2], n_slots, *others])]
     result = subprocess.run(
-        [*command, str(last_argument)], input=trace.tobytes(), capture_output=True, check=True
+        command, input=trace.tobytes(), capture_output=True, check=True
     )
     return json.loads(result.stdout)
 
 
-# Takes the arguments of expert_policy_tool, but for the last: the experts that one row uses.
+# Takes the arguments of expert_policy_tool, but for the last.
 PEER_DRIVER = r"""
 int main(int, char **argv) {
     const int n_layers = atoi(argv[1]), n_experts = atoi(argv[2]), n_slots = atoi(argv[4]);

@@ -69,9 +69,8 @@ void expert_cache_share(const driver *d, const program *prog, size_t n_bytes, op
         if (may_cache(d, places[i])) {
             const size_t n_used = prog->ops[i].experts.n_used;
             const size_t n_experts = count_experts(prog, places, i);
-            const size_t n_all =
-                (size_t)fmin(share * (double)n_experts, (double)(n_experts + n_used));
-            places[i].n_cache_slots = n_all >= 2 * n_used ? (uint32_t)(n_all - n_used) : 0;
+            const size_t n_slots = (size_t)(fmin(share, 1) * (double)n_experts);
+            places[i].n_cache_slots = n_slots > n_used ? (uint32_t)n_slots : 0;
         }
     }
 }
@@ -82,7 +81,7 @@ size_t expert_cache_bytes(const program *prog, const op_place *places, size_t de
         const op *o = &prog->ops[i];
         if (places[i].n_cache_slots > 0 && places[i].device == device &&
             expert_group_of(prog, places, i) == i) {
-            n_bytes += (places[i].n_cache_slots + o->experts.n_used) * expert_bytes(o);
+            n_bytes += places[i].n_cache_slots * expert_bytes(o);
         }
     }
     return n_bytes;
@@ -99,13 +98,13 @@ static void log_group(const driver *d, const program *prog, const op_place *plac
                   n_layers, device);
     } else if (n_slots == 0) {
         const size_t least_bytes =
-            2 * o->experts.n_used * cacheable_bytes(d, prog, places) / n_experts;
+            (o->experts.n_used + 1) * cacheable_bytes(d, prog, places) / n_experts;
         log_write(LOG_WARNING, "--moe-cache-mib is too small for %zu layers: they need %zu or more",
                   n_layers, least_bytes / MIB + 1);
     } else {
         log_write(LOG_INFO, "%s caches %zu of the %zu experts of %zu layers, in %.1f MiB", device,
                   n_slots, n_experts, n_layers,
-                  (double)((n_slots + o->experts.n_used) * expert_bytes(o)) / MIB);
+                  (double)(n_slots * expert_bytes(o)) / MIB);
     }
 }
 

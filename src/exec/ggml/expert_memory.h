@@ -2,8 +2,7 @@
  * memory on the host.
  *
  * The ops of one device whose experts have the same shapes and types are a *group*, and share the
- * slots of one cache. After its slots come as many of zeros as a row uses experts, which the device
- * computes in place of those that it lacks. */
+ * slots of one cache. */
 #pragma once
 #include "exec/ggml/driver.h"
 

@@ -39,6 +39,8 @@ struct expert_policy {
     arena *mem;
     layer_record *layers;
     size_t n_layers, n_experts, n_slots, n_given;
+    size_t n_used; /* by one row */
+    int32_t *stand_ins; /* [n_used] */
 
     layer_record *visited;
     bool *is_used; /* by the last visit, for each expert */
@@ -51,7 +53,8 @@ struct expert_policy {
     expert_tally tally;
 };
 
-expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_slots) {
+expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_slots, size_t n_used) {
+    ASSERT(n_slots > n_used);
     arena *mem = arena_create();
     if (mem == NULL) {
         return NULL;
@@ -61,6 +64,7 @@ expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_
     expert_record *experts = arena_alloc(mem, n_layers * n_experts, sizeof *experts);
     bool *is_used = arena_alloc(mem, n_experts, sizeof *is_used);
     size_t *misses = arena_alloc(mem, n_experts, sizeof *misses);
+    int32_t *stand_ins = arena_alloc(mem, n_used, sizeof *stand_ins);
     if (arena_failed(mem)) {
         arena_destroy(mem);
         return NULL;
@@ -70,11 +74,14 @@ expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_
                          n_layers,
                          n_experts,
                          n_slots,
-                         .visited = layers,
+                         .n_used = n_used, .stand_ins = stand_ins, .visited = layers,
                          .is_used = is_used,
                          .misses = misses};
     for (size_t k = 0; k < N_SPANS; k++) {
         p->weights[k] = 1.0 / N_SPANS;
+    }
+    for (size_t i = 0; i < n_used; i++) {
+        stand_ins[i] = (int32_t)(n_slots - 1 - i);
     }
     for (size_t i = 0; i < n_layers * n_experts; i++) {
         experts[i].slot = NO_SLOT;
@@ -100,15 +107,23 @@ int32_t expert_policy_slot(const expert_policy *p, size_t layer, size_t expert) 
     return is_held(e) ? e->slot : NO_SLOT;
 }
 
+const int32_t *expert_policy_stand_ins(const expert_policy *p) {
+    return p->stand_ins;
+}
+
+/* Each counts by the inverse of its variance, which is about its chance. Otherwise the most used
+ * experts would decide the fit, and those are held in any case. */
 static void add_observations(expert_policy *p) {
+    const float mean_chance = (float)p->n_used / (float)p->n_experts;
     float products[N_SPANS][N_SPANS] = {0};
     float targets[N_SPANS] = {0};
     for (size_t i = 0; i < p->n_experts; i++) {
         const float *rates = p->visited->experts[i].rates;
+        const float trust = 1 / (p->visited->experts[i].worth + mean_chance);
         for (size_t k = 0; k < N_SPANS; k++) {
-            targets[k] += p->is_used[i] ? rates[k] : 0;
+            targets[k] += p->is_used[i] ? trust * rates[k] : 0;
             for (size_t j = 0; j < N_SPANS; j++) {
-                products[k][j] += rates[k] * rates[j];
+                products[k][j] += trust * rates[k] * rates[j];
             }
         }
     }
@@ -198,14 +213,45 @@ void expert_policy_visit(expert_policy *p, size_t layer, const int32_t *experts,
     find_weakest(p, p->visited);
 }
 
-/* NO_SLOT if no expert is so much weaker than this. */
-static int32_t evict_below(expert_policy *p, float worth) {
+static int32_t *find_stand_in(const expert_policy *p, int32_t slot) {
+    for (size_t i = 0; i < p->n_used; i++) {
+        if (p->stand_ins[i] == slot) {
+            return &p->stand_ins[i];
+        }
+    }
+    return NULL;
+}
+
+/* The device may be reading a stand-in. So the expert that is least likely to go takes its place,
+ * and the slot is given in a later visit. */
+static bool may_give(expert_policy *p, int32_t slot) {
+    int32_t *stand_in = find_stand_in(p, slot);
+    if (stand_in == NULL) {
+        return true;
+    }
+    const expert_record *all = p->layers->experts;
+    const expert_record *best = NULL;
+    for (const expert_record *e = all; e < all + p->n_layers * p->n_experts; e++) {
+        if (is_held(e) && (best == NULL || e->worth > best->worth) && find_stand_in(p, e->slot) == NULL) {
+            best = e;
+        }
+    }
+    *stand_in = best != NULL ? best->slot : slot;
+    p->n_misses = 0;
+    return false;
+}
+
+/* An empty one, or that of an expert which is much weaker than this; or NO_SLOT. */
+static int32_t take_slot(expert_policy *p, float worth) {
+    if (p->n_given < p->n_slots) {
+        return may_give(p, (int32_t)p->n_given) ? (int32_t)p->n_given++ : NO_SLOT;
+    }
     layer_record *from = p->layers;
     for (layer_record *l = p->layers; l < p->layers + p->n_layers; l++) {
         from = weaker(from->weakest, l->weakest) != from->weakest ? l : from;
     }
     expert_record *victim = from->weakest;
-    if (victim == NULL || victim->worth * ADMISSION_MARGIN >= worth) {
+    if (victim == NULL || victim->worth * ADMISSION_MARGIN >= worth || !may_give(p, victim->slot)) {
         return NO_SLOT;
     }
     const int32_t slot = victim->slot;
@@ -225,7 +271,7 @@ bool expert_policy_admit(expert_policy *p, expert_fill *out) {
         best = experts[*miss].worth > experts[*best].worth ? miss : best;
     }
     expert_record *e = &experts[*best];
-    e->slot = p->n_given < p->n_slots ? (int32_t)p->n_given++ : evict_below(p, e->worth);
+    e->slot = take_slot(p, e->worth);
     if (e->slot == NO_SLOT) {
         return false;
     }

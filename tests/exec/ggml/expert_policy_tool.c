@@ -1,7 +1,7 @@
 /* expert_policy_tool.c: replays routing through the expert cache's policy, and prints its tally as
- * JSON. A copy of the slots shows that every hit finds its own expert.
+ * JSON. A copy of the slots shows that every hit finds its own expert, and that no stand-in is being filled.
  *
- *   expert_policy_tool N_LAYERS N_EXPERTS N_IDS N_SLOTS MAX_FILLS < TRACE
+ *   expert_policy_tool N_LAYERS N_EXPERTS N_IDS N_SLOTS N_USED MAX_FILLS < TRACE
  *
  * The trace is int32 [steps][N_LAYERS][N_IDS]. As with a bus that is busy all the time, a fill ends
  * only with its step, and at most MAX_FILLS begin in a step, spread over its layers. */
@@ -13,7 +13,7 @@
 #include "exec/ggml/expert_policy.h"
 
 typedef struct {
-    size_t n_layers, n_experts, n_ids, n_slots, max_fills;
+    size_t n_layers, n_experts, n_ids, n_slots, n_used, max_fills;
     expert_policy *policy;
     expert_fill *contents; /* of each slot */
     size_t *read_at;       /* the visit that last read each slot */
@@ -23,6 +23,11 @@ typedef struct {
 
 static void visit(replay *r, size_t layer, const int32_t *ids) {
     r->n_visits++;
+    for (size_t i = 0; i < r->n_used; i++) {
+        const int32_t slot = expert_policy_stand_ins(r->policy)[i];
+        ASSERT(r->contents[slot].layer != SIZE_MAX && r->read_at[slot] != r->n_visits);
+        r->read_at[slot] = r->n_visits;
+    }
     for (size_t i = 0; i < r->n_ids; i++) {
         const int32_t slot = expert_policy_slot(r->policy, layer, (size_t)ids[i]);
         if (slot != NO_SLOT) {
@@ -49,13 +54,13 @@ static void end_step(replay *r) {
 }
 
 int main(int argc, char **argv) {
-    ASSERT(argc == 6);
+    ASSERT(argc == 7);
     replay r = {0};
-    size_t *const numbers[] = {&r.n_layers, &r.n_experts, &r.n_ids, &r.n_slots, &r.max_fills};
+    size_t *const numbers[] = {&r.n_layers, &r.n_experts, &r.n_ids, &r.n_slots, &r.n_used, &r.max_fills};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         *numbers[i] = strtoul(argv[i + 1], NULL, 10);
     }
-    r.policy = expert_policy_create(r.n_layers, r.n_experts, r.n_slots);
+    r.policy = expert_policy_create(r.n_layers, r.n_experts, r.n_slots, r.n_used);
     r.contents = mem_alloc(r.n_slots, sizeof *r.contents);
     r.read_at = mem_alloc(r.n_slots, sizeof *r.read_at);
     r.fills = mem_alloc(r.max_fills, sizeof *r.fills);

@@ -43,9 +43,8 @@ def peer_counts(tmp_path_factory):
 
 
 def replay_ours(steps, room, max_fills=None):
-    """A row's worth of the room holds zeros, which stand in for misses."""
     max_fills = steps[0].size if max_fills is None else max_fills
-    return replay(tool("expert_policy_tool"), steps, N_EXPERTS, room - N_USED, max_fills)
+    return replay(tool("expert_policy_tool"), steps, N_EXPERTS, room, N_USED, max_fills)
 
 
 @pytest.mark.heavy
@@ -56,6 +55,13 @@ def test_it_hits_as_often_as_llama_cpp(peer_counts, kind):
         ours = replay_ours(in_steps(trace, n_rows), room)
         assert ours["hits"] + ours["misses"] == peer["hits"] + peer["misses"]
         assert ours["hits"] >= peer["hits"], (n_rows, room)
+
+
+def test_every_slot_gets_an_expert_though_some_stand_in_for_misses():
+    trace = make_trace("bursts")[:100]
+    for room in (2 * N_USED, 100):
+        ours = replay_ours(trace, room)
+        assert ours["fills"] - ours["evictions"] == room and ours["evictions"] > room
 
 
 def test_a_slow_bus_still_finds_the_popular_experts(peer_counts):

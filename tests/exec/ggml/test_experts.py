@@ -73,7 +73,7 @@ def test_the_cache_counts_in_the_fit():
 
     dense = load(ncmoe=99)
     assert load(ncmoe=99, cache=10 * EXPERT_BYTES + 99) == dense + 10 * EXPERT_BYTES
-    assert load(ncmoe=99, cache=AMPLE) == dense + (18 + 3) * EXPERT_BYTES
+    assert load(ncmoe=99, cache=AMPLE) == dense + 18 * EXPERT_BYTES
     assert load(cache=AMPLE) == load()
 
     asked = 7 * EXPERT_BYTES

@@ -94,6 +94,7 @@ typedef struct {
     tensor *gate, *up, *down;
     tensor *slots, *ids; /* I32 [n_used, rows]: where in those matrices, and which of the op's */
     tensor *shares;      /* [1, n_used, rows] */
+    tensor *hits; /* likewise, 0 where a slot stands in for a miss and else 1; or NULL */
 } chosen_experts;
 
 tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c);

@@ -49,10 +49,9 @@ struct expert_cache {
 
 static tensor *new_slots(network *net, size_t op_index, const tensor_info *matrix) {
     const op_place place = net->l->places[op_index];
-    const size_t n_all = place.n_cache_slots + net->l->prog->ops[op_index].experts.n_used;
     return ggml_new_tensor_3d(network_device_group(net, place.device, false),
                               (enum ggml_type)matrix->type, (int64_t)matrix->dims[0],
-                              (int64_t)matrix->dims[1], (int64_t)n_all);
+                              (int64_t)matrix->dims[1], place.n_cache_slots);
 }
 
 static tensor **matrix_part(const network *net, size_t op_index, size_t which) {
@@ -133,8 +132,8 @@ static error_code create_group(expert_cache *c, size_t first, error_info *err) {
             c->ops[i].layer = n_layers++;
         }
     }
-    c->ops[first].policy = expert_policy_create(n_layers, op_expert_count(&l->prog->ops[first]),
-                                                l->places[first].n_cache_slots);
+    const op *o = &l->prog->ops[first];
+    c->ops[first].policy = expert_policy_create(n_layers, op_expert_count(o), l->places[first].n_cache_slots, o->experts.n_used);
     return c->ops[first].policy != NULL ? ERROR_NONE : error_memory(err);
 }
 
@@ -238,6 +237,26 @@ int32_t expert_cache_slot(const expert_cache *c, size_t op_index, size_t expert)
     return c != NULL && c->ops[op_index].policy != NULL
                ? expert_policy_slot(c->ops[op_index].policy, c->ops[op_index].layer, expert)
                : NO_SLOT;
+}
+
+static bool has_slot(const int32_t *slots, size_t n_slots, int32_t slot) {
+    for (size_t i = 0; i < n_slots; i++) {
+        if (slots[i] == slot) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Backends want a row's slots to differ. */
+void expert_cache_stand_in(const expert_cache *c, size_t op_index, int32_t *slots) {
+    const size_t n_used = c->net->l->prog->ops[op_index].experts.n_used;
+    const int32_t *next = expert_policy_stand_ins(c->ops[op_index].policy);
+    for (size_t i = 0; i < n_used; i++) {
+        for (; slots[i] == NO_SLOT; next++) {
+            slots[i] = has_slot(slots, n_used, *next) ? NO_SLOT : *next;
+        }
+    }
 }
 
 void expert_cache_visit(expert_cache *c, size_t op_index, const int32_t *experts,

@@ -15,6 +15,8 @@ void expert_cache_stop(expert_cache *c);
 /* Brings in the slots that have been filled since the last call. */
 void expert_cache_collect(expert_cache *c);
 int32_t expert_cache_slot(const expert_cache *c, size_t op_index, size_t expert); /* or NO_SLOT */
+/* Replaces each NO_SLOT among one row's slots with one that the device may read. */
+void expert_cache_stand_in(const expert_cache *c, size_t op_index, int32_t *slots);
 /* Counts a step's experts, and starts fills for some of the misses. The device must be done with
- * every slot but those of these experts. */
+ * every slot but those of these experts, and their stand-ins. */
 void expert_cache_visit(expert_cache *c, size_t op_index, const int32_t *experts, size_t n_experts);

@@ -122,16 +122,19 @@ static void split_route(const network *net, const segment *s, size_t row) {
     int32_t *slots = (int32_t *)on_host(net, s, call->slots) + row * n_used;
     int32_t *ids = (int32_t *)on_host(net, s, call->ids) + row * n_used;
     float *shares = (float *)on_host(net, s, call->shares) + row * n_used;
-    /* Backends want a row's slots to differ. */
-    int32_t next_zeros = (int32_t)net->l->places[call->op_index].n_cache_slots;
+    float *hits = (float *)on_host(net, s, call->hits) + row * n_used;
     for (size_t i = 0; i < n_used; i++) {
         ids[i] = (int32_t)own[i];
         const int32_t slot = call->mode == EXPERTS_SENT
                                  ? ids[i]
                                  : expert_cache_slot(net->cache, call->op_index, (size_t)ids[i]);
-        slots[i] = slot != NO_SLOT ? slot : next_zeros++;
+        slots[i] = slot;
+hits[i] = slot != NO_SLOT;
         shares[i] = slot != NO_SLOT ? own[n_used + i] : 0;
         own[i] = slot != NO_SLOT ? EXPERT_ELSEWHERE : own[i];
+    }
+    if (call->mode == EXPERTS_CACHED) {
+        expert_cache_stand_in(net->cache, call->op_index, slots);
     }
 }
 
@@ -145,7 +148,7 @@ static void send_choices(const network *net, const segment *s) {
         split_route(net, s, row);
     }
     start_upload(net, s,
-                 span_of(call->mode == EXPERTS_SENT ? call->ids : call->slots, call->shares));
+                 span_of(call->mode == EXPERTS_SENT ? call->ids : call->hits, call->shares));
     if (call->mode == EXPERTS_SENT) {
         uploader *u = &net->handoff->links[s->device].uploads;
         uploader_rewind(u);

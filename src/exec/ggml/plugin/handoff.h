@@ -27,7 +27,7 @@ typedef struct {
     experts_mode mode;
     size_t op_index, n_rows;
     handoff_place src, scores;        /* neighbours, to the host */
-    handoff_place slots, ids, shares; /* neighbours, to the device: [n_rows][n_used] */
+    handoff_place hits, slots, ids, shares; /* neighbours, to the device: [n_rows][n_used] */
     handoff_place result;             /* to the device */
     /* For experts that are sent: in the scratch buffer, and in the order of op_tensors. */
     tensor *matrices[MAX_OP_TENSORS];

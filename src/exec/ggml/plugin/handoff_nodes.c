@@ -201,6 +201,7 @@ static experts_call begin_call(builder *b, size_t experts) {
     call.src = keep_operand(b, o->src);
     call.scores = keep_operand(b, o[-1].src);
     keep_pieces(b, b->current->device);
+    call.hits = take_place(b, o->experts.n_used);
     call.slots = take_place(b, o->experts.n_used);
     call.ids = take_place(b, o->experts.n_used);
     call.shares = take_place(b, o->experts.n_used);
@@ -241,16 +242,19 @@ static void build_device_share(builder *b) {
     const size_t n_used = o->experts.n_used;
     tensor *ids = uploaded(b, s, s->experts.ids, GGML_TYPE_I32, n_used);
     tensor *shares = uploaded(b, s, s->experts.shares, GGML_TYPE_F32, n_used);
-    const chosen_experts chosen = {
+    chosen_experts chosen = {
         .gate = matrix_of(b, o->experts.gate.weight),
         .up = matrix_of(b, o->experts.up.weight),
         .down = matrix_of(b, o->experts.down.weight),
-        .slots = s->experts.mode == EXPERTS_SENT
-                     ? ids
-                     : uploaded(b, s, s->experts.slots, GGML_TYPE_I32, n_used),
+        .slots = ids,
         .ids = ids,
         .shares = ggml_reshape_3d(b->ctx, shares, 1, (int64_t)n_used, b->n_rows),
     };
+    if (s->experts.mode == EXPERTS_CACHED) {
+        tensor *hits = uploaded(b, s, s->experts.hits, GGML_TYPE_F32, n_used);
+        chosen.hits = ggml_reshape_3d(b->ctx, hits, 1, (int64_t)n_used, b->n_rows);
+        chosen.slots = uploaded(b, s, s->experts.slots, GGML_TYPE_I32, n_used);
+    }
     pieces_store(b, build_chosen_experts(b, o, &chosen));
 }
 

@@ -99,6 +99,9 @@ tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c) {
             ? build_activation(b, o->experts.activation, half_of(b, gate, 0), half_of(b, gate, 1))
             : build_activation(b, o->experts.activation, gate,
                                project_by_expert(b, o->experts.up, c->up, x, c));
+    if (c->hits != NULL) { /* a stand-in's values might overflow f16, which no share would undo */
+        hidden = ggml_mul(b->ctx, hidden, c->hits);
+    }
     if (o->overflows_f16 && o->experts.down.bias == NULL) {
         bring_into_range(b, &hidden, &shares);
     }
@@ -113,7 +116,7 @@ tensor *build_experts(builder *b, const op *o) {
                               builder_weight(b, o->experts.down.weight),
                               ids,
                               ids,
-                              route_read_weights(b, o->experts.route)};
+                              .shares = route_read_weights(b, o->experts.route)};
     return build_chosen_experts(b, o, &c);
 }
 
