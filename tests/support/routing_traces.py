@@ -54,9 +54,7 @@ def in_steps(trace, n_rows):
 
 def replay(program, trace, n_experts, n_slots, *others):
     command = [program, *map(str, [trace.shape[1], n_experts, trace.shape[2], n_slots, *others])]
-    result = subprocess.run(
-        command, input=trace.tobytes(), capture_output=True, check=True
-    )
+    result = subprocess.run(command, input=trace.tobytes(), capture_output=True, check=True)
     return json.loads(result.stdout)
 
 

@@ -18,6 +18,15 @@ size_t expert_bytes(const op *o) {
     return n_bytes;
 }
 
+size_t expert_largest_matrix_bytes(const op *o) {
+    op_tensor tensors[MAX_OP_TENSORS];
+    size_t n_bytes = 0;
+    for (size_t i = op_tensors(o, tensors); i-- > 0;) {
+        n_bytes = size_max(n_bytes, op_tensor_bytes(tensors[i]));
+    }
+    return n_bytes;
+}
+
 static bool are_alike(const tensor_info *a, const tensor_info *b) {
     return a == NULL || b == NULL
                ? a == b
@@ -103,8 +112,7 @@ static void log_group(const driver *d, const program *prog, const op_place *plac
                   n_layers, least_bytes / MIB + 1);
     } else {
         log_write(LOG_INFO, "%s caches %zu of the %zu experts of %zu layers, in %.1f MiB", device,
-                  n_slots, n_experts, n_layers,
-                  (double)(n_slots * expert_bytes(o)) / MIB);
+                  n_slots, n_experts, n_layers, (double)(n_slots * expert_bytes(o)) / MIB);
     }
 }
 

@@ -15,6 +15,7 @@ enum {
 /* The bytes of one expert's part of a tensor, and of all of one expert's matrices. */
 size_t expert_matrix_bytes(const tensor_info *matrix);
 size_t expert_bytes(const op *o);
+size_t expert_largest_matrix_bytes(const op *o); /* with all its experts */
 
 /* The first op in the group of the native op `index`. */
 size_t expert_group_of(const program *prog, const op_place *places, size_t index);

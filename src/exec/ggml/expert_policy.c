@@ -39,7 +39,7 @@ struct expert_policy {
     arena *mem;
     layer_record *layers;
     size_t n_layers, n_experts, n_slots, n_given;
-    size_t n_used; /* by one row */
+    size_t n_used;      /* by one row */
     int32_t *stand_ins; /* [n_used] */
 
     layer_record *visited;
@@ -53,7 +53,8 @@ struct expert_policy {
     expert_tally tally;
 };
 
-expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_slots, size_t n_used) {
+expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_slots,
+                                    size_t n_used) {
     ASSERT(n_slots > n_used);
     arena *mem = arena_create();
     if (mem == NULL) {
@@ -74,7 +75,9 @@ expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_
                          n_layers,
                          n_experts,
                          n_slots,
-                         .n_used = n_used, .stand_ins = stand_ins, .visited = layers,
+                         .n_used = n_used,
+                         .stand_ins = stand_ins,
+                         .visited = layers,
                          .is_used = is_used,
                          .misses = misses};
     for (size_t k = 0; k < N_SPANS; k++) {
@@ -232,7 +235,8 @@ static bool may_give(expert_policy *p, int32_t slot) {
     const expert_record *all = p->layers->experts;
     const expert_record *best = NULL;
     for (const expert_record *e = all; e < all + p->n_layers * p->n_experts; e++) {
-        if (is_held(e) && (best == NULL || e->worth > best->worth) && find_stand_in(p, e->slot) == NULL) {
+        if (is_held(e) && (best == NULL || e->worth > best->worth) &&
+            find_stand_in(p, e->slot) == NULL) {
             best = e;
         }
     }

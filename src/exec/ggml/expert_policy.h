@@ -4,8 +4,8 @@
  * often it was used over several spans of time, and the weights are fitted to the routing as it is
  * seen. So it acts as LRU where recent use tells most, and as LFU where popularity does.
  *
- * A device computes some slot in place of each miss, and drops the result. Such a *stand-in* holds an
- * expert like any other, but is never being filled.
+ * A device computes some slot in place of each miss, and drops the result. Such a *stand-in* holds
+ * an expert like any other, but is never being filled.
  *
  * It moves no bytes and reads no clock. Only creating allocates. One thread at a time. */
 #pragma once
@@ -25,7 +25,8 @@ typedef struct {
 } expert_tally;
 
 /* NULL if memory is short. There are as many stand-ins as a row uses experts, and more slots. */
-expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_slots, size_t n_used) MUST_USE;
+expert_policy *expert_policy_create(size_t n_layers, size_t n_experts, size_t n_slots,
+                                    size_t n_used) MUST_USE;
 void expert_policy_destroy(expert_policy *p);
 
 /* NO_SLOT unless the expert's weights are in a slot, whole. */
@@ -34,8 +35,8 @@ int32_t expert_policy_slot(const expert_policy *p, size_t layer, size_t expert);
 const int32_t *expert_policy_stand_ins(const expert_policy *p);
 /* Records the experts that one step's rows use in a layer. */
 void expert_policy_visit(expert_policy *p, size_t layer, const int32_t *experts, size_t n_experts);
-/* Gives a slot to the best miss of the last visit, if it is worth one. No hit or stand-in of that visit is
- * evicted. The slot serves nobody, and is not given again, until it is reported filled. */
+/* Gives a slot to the best miss of the last visit, if it is worth one. No hit or stand-in of that
+ * visit is evicted. The slot serves nobody, and is not given again, until it is reported filled. */
 bool expert_policy_admit(expert_policy *p, expert_fill *out);
 void expert_policy_filled(expert_policy *p, expert_fill fill);
 

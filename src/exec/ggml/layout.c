@@ -244,7 +244,7 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
     case OP_FEED_FORWARD:
         return 3 * o->feed_forward.down.weight->dims[0] * column_bytes;
     case OP_EXPERTS:
-        return (place.may_offload ? op_weights_bytes(o) : 0) +
+        return (place.may_offload ? expert_largest_matrix_bytes(o) : 0) +
                (3 * o->experts.down.weight->dims[0] + 2 * o->dst.width) * o->experts.n_used *
                    column_bytes;
     case OP_DELTANET:

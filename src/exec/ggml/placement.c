@@ -113,12 +113,20 @@ static size_t total_of(device_load load) {
     return load.weights_bytes + load.state_bytes + load.scratch_bytes;
 }
 
+/* The fit takes the last layer's first, since a prompt needs those for its last row only. */
+static bool has_native_experts(const search *s, arrangement a, size_t layer) {
+    const size_t is_spilling = a.n_native_layers > s->options->cpu_expert_layers;
+    return layer + is_spilling < a.n_native_layers ||
+           (is_spilling && layer + 2 == s->target.n_layers);
+}
+
 static op_place place_op(const search *s, arrangement a, size_t index, size_t device) {
     const op *o = &s->target.prog->ops[index];
     const size_t layer = s->target.layer_of[index];
     const bool is_on_device = layer + a.n_device_layers >= s->target.n_layers;
     const uint8_t override = s->overrides[index];
-    const bool stays = override != NO_OVERRIDE ? override == s->host : layer < a.n_native_layers;
+    const bool stays =
+        override != NO_OVERRIDE ? override == s->host : has_native_experts(s, a, layer);
     /* Two sets of spinning threads would fight, so a layer on the host keeps its experts. */
     if (o->kind == OP_EXPERTS && is_on_device && stays) {
         return (op_place){(uint8_t)device, true,

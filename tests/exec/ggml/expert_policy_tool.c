@@ -1,5 +1,6 @@
 /* expert_policy_tool.c: replays routing through the expert cache's policy, and prints its tally as
- * JSON. A copy of the slots shows that every hit finds its own expert, and that no stand-in is being filled.
+ * JSON. A copy of the slots shows that every hit finds its own expert, and that no stand-in is
+ * being filled.
  *
  *   expert_policy_tool N_LAYERS N_EXPERTS N_IDS N_SLOTS N_USED MAX_FILLS < TRACE
  *
@@ -56,7 +57,8 @@ static void end_step(replay *r) {
 int main(int argc, char **argv) {
     ASSERT(argc == 7);
     replay r = {0};
-    size_t *const numbers[] = {&r.n_layers, &r.n_experts, &r.n_ids, &r.n_slots, &r.n_used, &r.max_fills};
+    size_t *const numbers[] = {&r.n_layers, &r.n_experts, &r.n_ids,
+                               &r.n_slots,  &r.n_used,    &r.max_fills};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         *numbers[i] = strtoul(argv[i + 1], NULL, 10);
     }

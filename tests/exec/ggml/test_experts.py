@@ -50,7 +50,9 @@ def test_hits_misses_and_evictions_keep_the_results(device, kind, quant, cache_b
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("kind", "cache_bytes"), [("qwen3next", 300_000), ("qwen3next", 0)])
+@pytest.mark.parametrize(
+    ("kind", "cache_bytes"), [("qwen3next", 300_000), ("qwen3next", 0), ("gemma4moe", 300_000)]
+)
 def test_on_a_card_large_steps_send_experts_and_all_else_overlaps(kind, cache_bytes, tmp_path):
     """The card's copies end only at a wait. Which slots are filled by then is up to the threads."""
     report, _ = twin(computing_device(tmp_path / "trace").env, kind, "-", cache_bytes)
@@ -78,7 +80,7 @@ def test_the_cache_counts_in_the_fit():
 
     asked = 7 * EXPERT_BYTES
     spilled = place(load() - 1, cache=asked)
-    assert spilled["blk.1.ffn_down_exps.weight"] == "native" and spilled["loads"][0] < load()
+    assert spilled["blk.0.ffn_down_exps.weight"] == "native" and spilled["loads"][0] < load()
     message = place(dense + asked - 1, cache=asked)["error"]
     assert "GPU0 has no room for an expert cache" in message and "--moe-cache-mib" in message
 

@@ -68,7 +68,10 @@ def test_fit_gives_up_context_then_experts_then_layers():
     assert shortened["context"] == 10240 and experts(shortened) == ["GPU0"] * 3
 
     spilled = place("qwen3next", at_10k - 1, c=10240)
-    assert experts(spilled) == ["native", "GPU0", "GPU0"] and layers(spilled) == ["GPU0"] * 4
+    assert experts(spilled) == ["GPU0", "GPU0", "native"] and layers(spilled) == ["GPU0"] * 4
+    more = place("qwen3next", spilled["loads"][0] - 1, c=10240)
+    assert experts(more) == ["native", "GPU0", "native"]
+    assert place("qwen3next", more["loads"][0], c=10240, ncmoe=1) == more
 
     dense = place("qwen3next", AMPLE, c=10240, ncmoe=99)["loads"][0]
     least = place("qwen3next", dense - 1, c=10240)

@@ -60,6 +60,10 @@ void handoff_move_to(builder *b, size_t device);
 /* If the host's experts can start now, builds all ops that run beside them, and stops on the last.
  */
 bool handoff_build_experts(builder *b);
+/* A matrix of the current op's experts. If they are sent, a segment has only one. */
+tensor *handoff_matrix(builder *b, const tensor_info *source);
+/* Comes between two such matrices, and returns the values for use with the second. */
+tensor *handoff_carry(builder *b, tensor *values);
 
 static inline bool operands_overlap(operand a, operand b) {
     return a.buffer == b.buffer &&
@@ -91,10 +95,9 @@ tensor *build_feed_forward(builder *b, const op *o);
 tensor *build_experts(builder *b, const op *o);
 
 typedef struct {
-    tensor *gate, *up, *down;
-    tensor *slots, *ids; /* I32 [n_used, rows]: where in those matrices, and which of the op's */
+    tensor *slots, *ids; /* I32 [n_used, rows]: where in the matrices, and which of the op's */
     tensor *shares;      /* [1, n_used, rows] */
-    tensor *hits; /* likewise, 0 where a slot stands in for a miss and else 1; or NULL */
+    tensor *hits;        /* likewise, 0 where a slot stands in for a miss and else 1; or NULL */
 } chosen_experts;
 
 tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c);

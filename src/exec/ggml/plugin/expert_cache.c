@@ -133,7 +133,8 @@ static error_code create_group(expert_cache *c, size_t first, error_info *err) {
         }
     }
     const op *o = &l->prog->ops[first];
-    c->ops[first].policy = expert_policy_create(n_layers, op_expert_count(o), l->places[first].n_cache_slots, o->experts.n_used);
+    c->ops[first].policy = expert_policy_create(n_layers, op_expert_count(o),
+                                                l->places[first].n_cache_slots, o->experts.n_used);
     return c->ops[first].policy != NULL ? ERROR_NONE : error_memory(err);
 }
 

@@ -11,6 +11,9 @@ typedef struct {
     size_t op_index;
     const tensor_info *source;
     tensor *matrix, *slots;
+    bool is_in_use; /* the matrix's memory, by the segment before */
+    const int32_t *ids;
+    size_t n_ids;
     const int32_t *batch; /* of experts */
     uint8_t *room;
 } matrix_upload;
@@ -24,10 +27,19 @@ static void unpack_task(void *context, size_t task, size_t thread) {
     host_experts_unpack(m->net->experts, part, m->room + index * m->matrix->nb[2]);
 }
 
+/* Some backends upload in a queue of their own, which would overtake that segment. */
+static void await_matrix(matrix_upload *m) {
+    if (m->is_in_use) {
+        ggml_backend_synchronize(m->u->backend);
+        m->is_in_use = false;
+    }
+}
+
 /* Neighbours go as one copy. */
 static void send_batch(matrix_upload *m, size_t n_experts) {
     const size_t n_bytes = m->matrix->nb[2];
     pool_run(m->net->set->workers, n_experts * TASKS_PER_EXPERT, unpack_task, m);
+    await_matrix(m);
     for (size_t first = 0, end = 1; end <= n_experts; end++) {
         if (end == n_experts || m->batch[end] != m->batch[end - 1] + 1) {
             ggml_backend_tensor_set_async(m->u->backend, m->matrix, m->room + first * n_bytes,
@@ -74,44 +86,55 @@ static void clear_start(const matrix_upload *m, size_t expert) {
     }
 }
 
-/* `experts` is first a flag for each expert, and then the list of those that cross the bus. */
-static void upload_matrix(matrix_upload *m, const int32_t *ids, size_t n_ids, int32_t *experts) {
-    const size_t n_all = (size_t)m->matrix->ne[2];
-    memset(experts, 0, n_all * sizeof *experts);
-    for (size_t i = 0; i < n_ids; i++) {
-        experts[ids[i]] = true;
+static void flag_used(const matrix_upload *m, int32_t *is_used) {
+    memset(is_used, 0, (size_t)m->matrix->ne[2] * sizeof *is_used);
+    for (size_t i = 0; i < m->n_ids; i++) {
+        is_used[m->ids[i]] = true;
     }
+}
+
+/* `experts` is first a flag for each expert, and then the list of those that cross the bus. */
+static void send_uncached(matrix_upload *m, int32_t *experts) {
+    flag_used(m, experts);
     size_t n_sent = 0;
-    bool follows_used = false;
-    for (size_t expert = 0; expert < n_all; expert++) {
-        const bool is_used = experts[expert];
-        const int32_t slot = expert_cache_slot(m->net->cache, m->op_index, expert);
-        if (is_used && slot != NO_SLOT) {
-            copy_cached(m, expert, (size_t)slot);
-        } else if (is_used) {
+    for (size_t expert = 0; expert < (size_t)m->matrix->ne[2]; expert++) {
+        if (experts[expert] && expert_cache_slot(m->net->cache, m->op_index, expert) == NO_SLOT) {
             experts[n_sent++] = (int32_t)expert;
-        } else if (follows_used) {
-            clear_start(m, expert);
         }
-        follows_used = is_used;
     }
     send_all(m, experts, n_sent);
+}
+
+static void write_others(matrix_upload *m, int32_t *is_used) {
+    flag_used(m, is_used);
+    await_matrix(m);
+    for (size_t expert = 0; expert < (size_t)m->matrix->ne[2]; expert++) {
+        const int32_t slot = expert_cache_slot(m->net->cache, m->op_index, expert);
+        if (is_used[expert] && slot != NO_SLOT) {
+            copy_cached(m, expert, (size_t)slot);
+        } else if (!is_used[expert] && expert > 0 && is_used[expert - 1]) {
+            clear_start(m, expert);
+        }
+    }
 }
 
 void experts_upload(const network *net, const segment *s, const int32_t *ids, uploader *u,
                     int32_t *scratch) {
     const experts_call *call = &s->experts;
     op_tensor sources[MAX_OP_TENSORS];
-    const size_t n_sources = op_tensors(&net->l->prog->ops[call->op_index], sources);
-    for (size_t i = 0; i < n_sources; i++) {
-        if (sources[i].is_matrix) {
-            matrix_upload m = {net,
-                               u,
-                               call->op_index,
-                               sources[i].tensor,
-                               call->matrices[i],
-                               .slots = net->parts[call->op_index].tensors[i]};
-            upload_matrix(&m, ids, call->ids.n_bytes / sizeof *ids, scratch);
-        }
+    size_t index = op_tensors(&net->l->prog->ops[call->op_index], sources) - 1;
+    while (sources[index].tensor != call->source) {
+        index--;
     }
+    matrix_upload m = {net,
+                       u,
+                       call->op_index,
+                       call->source,
+                       call->matrix,
+                       .slots = net->parts[call->op_index].tensors[index],
+                       .is_in_use = call->is_routed,
+                       .ids = ids,
+                       .n_ids = call->ids.n_bytes / sizeof *ids};
+    send_uncached(&m, scratch);
+    write_others(&m, scratch);
 }

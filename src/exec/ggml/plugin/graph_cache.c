@@ -33,6 +33,7 @@ struct graph_cache {
 static size_t count_segments(const layout *l) {
     size_t n_segments = 2;
     for (size_t i = 1; i < l->prog->n_ops; i++) {
+        n_segments += l->places[i].may_offload; /* a segment for each matrix */
         n_segments += l->places[i].is_native + (l->places[i].device != l->places[i - 1].device);
     }
     return 2 * n_segments;

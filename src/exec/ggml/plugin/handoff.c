@@ -129,13 +129,18 @@ static void split_route(const network *net, const segment *s, size_t row) {
                                  ? ids[i]
                                  : expert_cache_slot(net->cache, call->op_index, (size_t)ids[i]);
         slots[i] = slot;
-hits[i] = slot != NO_SLOT;
+        hits[i] = slot != NO_SLOT;
         shares[i] = slot != NO_SLOT ? own[n_used + i] : 0;
         own[i] = slot != NO_SLOT ? EXPERT_ELSEWHERE : own[i];
     }
     if (call->mode == EXPERTS_CACHED) {
         expert_cache_stand_in(net->cache, call->op_index, slots);
     }
+}
+
+static void send_matrix(const network *net, const segment *s) {
+    experts_upload(net, s, on_host(net, s, s->experts.ids), &net->handoff->links[s->device].uploads,
+                   net->handoff->scratch);
 }
 
 static void send_choices(const network *net, const segment *s) {
@@ -150,15 +155,18 @@ static void send_choices(const network *net, const segment *s) {
     start_upload(net, s,
                  span_of(call->mode == EXPERTS_SENT ? call->ids : call->hits, call->shares));
     if (call->mode == EXPERTS_SENT) {
-        uploader *u = &net->handoff->links[s->device].uploads;
-        uploader_rewind(u);
-        experts_upload(net, s, on_host(net, s, call->ids), u, net->handoff->scratch);
+        uploader_rewind(&net->handoff->links[s->device].uploads);
+        send_matrix(net, s);
     }
 }
 
 void handoff_before(const network *net, const segment *s) {
     const experts_call *call = &s->experts;
     if (call->mode == EXPERTS_ABSENT) {
+        return;
+    }
+    if (call->is_routed) {
+        send_matrix(net, s);
         return;
     }
     start_read(net, s,

@@ -7,7 +7,9 @@
  *   host                      | routes, and computes the other experts    |
  *
  * That takes one read, one wait and one upload; and one more upload if the device has experts to
- * compute. Values that outlast a segment are moved to the end of the first half, and stay there. */
+ * compute. Values that outlast a segment are moved to the end of the first half, and stay there.
+ *
+ * Experts that are sent take a segment for each matrix, so the scratch buffer holds only one. */
 #pragma once
 #include "exec/ggml/plugin/network.h"
 #include "exec/ggml/plugin/uploader.h"
@@ -26,11 +28,13 @@ typedef enum {
 typedef struct {
     experts_mode mode;
     size_t op_index, n_rows;
-    handoff_place src, scores;        /* neighbours, to the host */
+    handoff_place src, scores;              /* neighbours, to the host */
     handoff_place hits, slots, ids, shares; /* neighbours, to the device: [n_rows][n_used] */
-    handoff_place result;             /* to the device */
-    /* For experts that are sent: in the scratch buffer, and in the order of op_tensors. */
-    tensor *matrices[MAX_OP_TENSORS];
+    handoff_place result;                   /* to the device */
+    /* For experts that are sent: the segment's matrix, and its place in the scratch buffer. */
+    const tensor_info *source;
+    tensor *matrix;
+    bool is_routed; /* by an earlier segment, which may still be using that place */
 } experts_call;
 
 typedef struct {
@@ -48,6 +52,6 @@ void handoff_stop(network *net);
 void handoff_before(const network *net, const segment *s);
 void handoff_after(const network *net, const segment *s, const segment *next);
 
-/* expert_upload.c: queues copies of the experts in `ids` to the call's matrices. */
+/* expert_upload.c: queues copies of the experts in `ids` to the call's matrix. */
 void experts_upload(const network *net, const segment *s, const int32_t *ids, uploader *u,
                     int32_t *scratch);

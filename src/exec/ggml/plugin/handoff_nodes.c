@@ -219,21 +219,46 @@ static tensor *uploaded(const builder *b, const segment *s, handoff_place place,
     return leaf_at(b, s->device, address_of(b, s->device, s->half, place), type, width);
 }
 
-static tensor *matrix_of(builder *b, const tensor_info *source) {
+tensor *handoff_matrix(builder *b, const tensor_info *source) {
     experts_call *call = &b->current->experts;
-    op_tensor sources[MAX_OP_TENSORS];
-    for (size_t i = op_tensors(builder_op(b), sources); call->mode == EXPERTS_SENT && i-- > 0;) {
-        if (sources[i].tensor == source) {
-            const size_t *dims = source->dims;
-            return call->matrices[i] =
-                       call->matrices[i] != NULL
-                           ? call->matrices[i]
-                           : ggml_new_tensor_3d(b->ctx, (enum ggml_type)source->type,
-                                                (int64_t)dims[0], (int64_t)dims[1],
-                                                (int64_t)dims[2]);
-        }
+    if (call->mode != EXPERTS_SENT) {
+        return builder_weight(b, source);
     }
-    return builder_weight(b, source);
+    ASSERT(call->matrix == NULL);
+    const size_t *dims = source->dims;
+    call->source = source;
+    return call->matrix = ggml_new_tensor_3d(b->ctx, (enum ggml_type)source->type, (int64_t)dims[0],
+                                             (int64_t)dims[1], (int64_t)dims[2]);
+}
+
+/* Nothing else is in the other half until the experts are done. Returns the address. */
+static size_t take_other_half(builder *b, size_t width) {
+    const handoff_place place = {0, size_round_up(bytes_of(b, width), PLACE_ALIGNMENT_BYTES)};
+    b->half_bytes = size_max(b->half_bytes, place.n_bytes);
+    note_extent(b);
+    return address_of(b, b->current->device, 1 - b->current->half, place);
+}
+
+tensor *handoff_carry(builder *b, tensor *values) {
+    const segment *s = b->current;
+    if (s->experts.mode != EXPERTS_SENT) {
+        return values;
+    }
+    const size_t width = (size_t)(values->ne[0] * values->ne[1]);
+    const size_t address = take_other_half(b, width);
+    if (s->experts.is_routed) { /* they are made from what lies there */
+        builder_add(b,
+                    ggml_cpy(b->ctx, values, leaf_at(b, s->device, address, GGML_TYPE_F32, width)));
+    } else {
+        write_to(b, values, address, width);
+    }
+    pieces_keep_live(b, b->index);
+    keep_pieces(b, s->device);
+    graph_open_segment(b, b->index, find_join(b, b->index), s->device);
+    *b->current = (segment){b->current->graph, s->device, s->half, s->handoff_bytes, s->experts};
+    b->current->experts.matrix = NULL;
+    b->current->experts.is_routed = true;
+    return area_place(&b->net->handoffs[s->device], address, ggml_dup_tensor(b->ctx, values));
 }
 
 static void build_device_share(builder *b) {
@@ -243,9 +268,6 @@ static void build_device_share(builder *b) {
     tensor *ids = uploaded(b, s, s->experts.ids, GGML_TYPE_I32, n_used);
     tensor *shares = uploaded(b, s, s->experts.shares, GGML_TYPE_F32, n_used);
     chosen_experts chosen = {
-        .gate = matrix_of(b, o->experts.gate.weight),
-        .up = matrix_of(b, o->experts.up.weight),
-        .down = matrix_of(b, o->experts.down.weight),
         .slots = ids,
         .ids = ids,
         .shares = ggml_reshape_3d(b->ctx, shares, 1, (int64_t)n_used, b->n_rows),

@@ -50,9 +50,8 @@ tensor *build_feed_forward(builder *b, const op *o) {
     return project(b, o->feed_forward.down, hidden);
 }
 
-static tensor *project_by_expert(const builder *b, projection p, tensor *matrix, tensor *x,
-                                 const chosen_experts *c) {
-    tensor *product = ggml_mul_mat_id(b->ctx, matrix, x, c->slots);
+static tensor *project_by_expert(builder *b, projection p, tensor *x, const chosen_experts *c) {
+    tensor *product = ggml_mul_mat_id(b->ctx, handoff_matrix(b, p.weight), x, c->slots);
     return p.bias != NULL ? ggml_add_id(b->ctx, product, builder_weight(b, p.bias), c->ids)
                           : product;
 }
@@ -93,30 +92,27 @@ tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c) {
     tensor *x = builder_dense(b, pieces_read(b, o->src));
     tensor *shares = builder_add(b, c->shares);
     x = builder_add(b, ggml_reshape_3d(b->ctx, x, x->ne[0], 1, b->n_rows));
-    tensor *gate = project_by_expert(b, o->experts.gate, c->gate, x, c);
-    tensor *hidden =
-        o->experts.gate.weight == o->experts.up.weight
-            ? build_activation(b, o->experts.activation, half_of(b, gate, 0), half_of(b, gate, 1))
-            : build_activation(b, o->experts.activation, gate,
-                               project_by_expert(b, o->experts.up, c->up, x, c));
+    tensor *gate = project_by_expert(b, o->experts.gate, x, c);
+    const bool has_both = o->experts.gate.weight == o->experts.up.weight;
+    gate = has_both ? gate : handoff_carry(b, gate);
+    tensor *hidden = has_both ? build_activation(b, o->experts.activation, half_of(b, gate, 0),
+                                                 half_of(b, gate, 1))
+                              : build_activation(b, o->experts.activation, gate,
+                                                 project_by_expert(b, o->experts.up, x, c));
+    hidden = handoff_carry(b, hidden);
     if (c->hits != NULL) { /* a stand-in's values might overflow f16, which no share would undo */
         hidden = ggml_mul(b->ctx, hidden, c->hits);
     }
     if (o->overflows_f16 && o->experts.down.bias == NULL) {
         bring_into_range(b, &hidden, &shares);
     }
-    tensor *results = project_by_expert(b, o->experts.down, c->down, hidden, c);
+    tensor *results = project_by_expert(b, o->experts.down, hidden, c);
     return sum_experts(b, builder_add(b, ggml_mul(b->ctx, results, shares)));
 }
 
 tensor *build_experts(builder *b, const op *o) {
     tensor *ids = route_read_experts(b, o->experts.route);
-    const chosen_experts c = {builder_weight(b, o->experts.gate.weight),
-                              builder_weight(b, o->experts.up.weight),
-                              builder_weight(b, o->experts.down.weight),
-                              ids,
-                              ids,
-                              .shares = route_read_weights(b, o->experts.route)};
+    const chosen_experts c = {ids, ids, .shares = route_read_weights(b, o->experts.route)};
     return build_chosen_experts(b, o, &c);
 }
 

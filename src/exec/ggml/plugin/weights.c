@@ -158,13 +158,16 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     return ERROR_NONE;
 }
 
+/* It takes experts that all of a prompt's rows go through, which the last layer's are not. */
 static bool may_offload_experts(const layout *l) {
     bool has_any = false;
+    bool has_all_rows = true;
     for (size_t i = 0; i < l->prog->n_ops; i++) {
         if (l->places[i].is_native && !l->places[i].may_offload) {
             return false;
         }
-        has_any |= l->places[i].is_native;
+        has_all_rows &= l->prog->ops[i].kind != OP_KEEP_OUTPUTS;
+        has_any |= l->places[i].is_native && has_all_rows;
     }
     return has_any;
 }
