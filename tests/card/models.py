@@ -10,7 +10,7 @@ from shapes import SHAPES, Attention, Layer, Shape, Tensor
 
 ALIGNMENT_BYTES = 32
 THIN = 256
-N_FEW_TOKENS = 4096
+N_FEW_TOKENS = 4000  # the card knows the head by its width, so no other product may have it
 DRAFTER_MARK = 2  # by this first weight of its last norm, the card knows a block drafter
 
 

@@ -82,8 +82,9 @@ def test_a_request_attends_over_its_own_cells(drafted):
     assert drafted.cells() < MAX_PADDING
 
 
-def test_experts_in_host_memory_take_one_wait_a_layer(qwen):
-    assert qwen.a_token("waits") < 4 + 1.5
+def test_experts_in_host_memory_take_one_read_wait_and_upload_a_layer(qwen):
+    for name in ("copies down", "waits", "copies up"):
+        assert qwen.a_round(name) == 4 + 1
 
 
 @pytest.mark.parametrize(("head_width", "falls_back"), [(32, False), (512, True)])
@@ -97,7 +98,8 @@ def test_a_fallback_is_seen_and_logged(head_width, falls_back, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "env"), [("gemma4", {}), ("qwen3next", {}), ("gptoss", {"TEST_EXPERT_LAYERS": "99"})]
+    ("kind", "env"),
+    [("gemma4", {}), ("qwen3next", {}), ("qwen3next", {"TEST_EXPERT_LAYERS": "99"})],
 )
 def test_no_copy_is_used_before_its_wait(kind, env, tmp_path):
     report = computing_device(tmp_path / "trace").twin(tiny_model(f"{kind}-real"), **env)
