@@ -21,6 +21,7 @@ ls_engine_options env_devices_options(bool is_native) {
         options.gpu_layers = count_in("TEST_LAYERS", LS_LAYERS_ALL);
         options.cpu_expert_layers = count_in("TEST_EXPERT_LAYERS", 0);
         options.expert_cache_bytes = count_in("TEST_EXPERT_CACHE_BYTES", 0);
+        options.fit_margin_bytes = count_in("TEST_MARGIN_BYTES", options.fit_margin_bytes);
         options.tensor_overrides = os_env("TEST_OVERRIDES");
         options.rpc_servers = os_env("TEST_WORKERS");
     }

@@ -132,6 +132,20 @@ void expert_cache_log(const driver *d, const program *prog, size_t n_bytes,
     }
 }
 
+size_t expert_hold(const program *prog, size_t n_rows, size_t device, size_t n_bytes,
+                   op_place *places) {
+    for (size_t i = 0; i < prog->n_ops && prog->ops[i].kind != OP_KEEP_OUTPUTS; i++) {
+        const op *o = &prog->ops[i];
+        if (places[i].may_offload && places[i].device == device && places[i].n_cache_slots == 0 &&
+            layout_offloads_experts(o, n_rows)) {
+            places[i].n_held_experts =
+                (uint32_t)size_min(n_bytes / expert_bytes(o), op_expert_count(o));
+            return places[i].n_held_experts * expert_bytes(o);
+        }
+    }
+    return 0;
+}
+
 size_t expert_upload_bytes(const layout *l, size_t device) {
     size_t n_bytes = 0;
     for (size_t i = 0; i < l->prog->n_ops; i++) {

@@ -1,5 +1,5 @@
-/* expert_memory.h: what experts in host memory take besides: a cache on their devices, and pinned
- * memory on the host.
+/* expert_memory.h: what experts in host memory take besides: a cache or a few copies on their
+ * devices, and pinned memory on the host.
  *
  * The ops of one device whose experts have the same shapes and types are a *group*, and share the
  * slots of one cache. */
@@ -24,6 +24,11 @@ void expert_cache_share(const driver *d, const program *prog, size_t n_bytes, op
 size_t expert_cache_bytes(const program *prog, const op_place *places, size_t device);
 /* Says what became of a cache of `n_bytes`. `d` is NULL if the CPU runs the model. */
 void expert_cache_log(const driver *d, const program *prog, size_t n_bytes, const op_place *places);
+
+/* Sets `n_held_experts` for the first experts that a step of `n_rows` sends to the device, unless
+ * they are cached. Returns how much of `n_bytes` that takes. */
+size_t expert_hold(const program *prog, size_t n_rows, size_t device, size_t n_bytes,
+                   op_place *places);
 
 /* Each half of the memory through which a large step sends experts to the device; or 0. */
 size_t expert_upload_bytes(const layout *l, size_t device);

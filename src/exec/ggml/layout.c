@@ -308,6 +308,7 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
         if (l->places[i].device == device) {
             is_used = true;
             load.weights_bytes += own_weights_bytes(l, target, i);
+            load.weights_bytes += l->places[i].n_held_experts * expert_bytes(o);
             load.scratch_bytes =
                 size_max(load.scratch_bytes, temporary_bytes(l, target, o, l->places[i]));
             if (op_is_recurrent(o)) { /* its tape */

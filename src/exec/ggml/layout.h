@@ -23,9 +23,10 @@ enum {
 
 typedef struct {
     uint8_t device;
-    bool is_native;         /* experts that stay in host memory, on the native kernels */
-    bool may_offload;       /* a large step may send them to `device` instead */
-    uint32_t n_cache_slots; /* on `device`, for the experts of this op and of those like it */
+    bool is_native;          /* experts that stay in host memory, on the native kernels */
+    bool may_offload;        /* a large step may send them to `device` instead */
+    uint32_t n_cache_slots;  /* on `device`, for the experts of this op and of those like it */
+    uint32_t n_held_experts; /* the first so many are on `device` too, and need not be sent */
 } op_place;
 
 typedef struct {

@@ -424,6 +424,17 @@ static error_code lower_sequences(search *s, error_info *err) {
     return arrange(s, alone, err);
 }
 
+/* A fit that moves whole layers' experts leaves room for part of one. */
+static void hold_experts(search *s) {
+    for (size_t d = 0; s->tried.n_native_layers > s->options->cpu_expert_layers && d < s->host;
+         d++) {
+        device_load *load = &s->result.loads[d];
+        const size_t spare_bytes = budget_of(s, d) - size_min(total_of(*load), budget_of(s, d));
+        load->weights_bytes += expert_hold(s->target.prog, s->request->limits.max_step_rows, d,
+                                           spare_bytes, s->result.places);
+    }
+}
+
 static error_code fit(search *s, error_info *err) {
     s->keeps_margin = s->options->fit;
     TRY(fit_sequences(s, s->request->limits.max_sequences, err));
@@ -435,6 +446,7 @@ static error_code fit(search *s, error_info *err) {
     }
     size_t device = find_overfull(s);
     if (device == SIZE_MAX) {
+        hold_experts(s);
         return ERROR_NONE;
     }
     /* What was asked for by name may take from the margin. */
@@ -529,6 +541,12 @@ void placement_log(const driver *d, const placement_request *request, const plac
               p->n_layers);
     if (p->n_native_layers > 0) {
         log_write(LOG_INFO, "the experts of %zu layers stay in host memory", p->n_native_layers);
+    }
+    for (const op_place *at = p->places; at < p->places + request->prog->n_ops; at++) {
+        if (at->n_held_experts > 0) {
+            log_write(LOG_INFO, "%s has room for copies of %u of those experts, for prompts",
+                      d->devices[at->device].name, at->n_held_experts);
+        }
     }
     for (size_t i = 0; i + 1 < d->n_devices; i++) {
         const device_load load = p->loads[i];

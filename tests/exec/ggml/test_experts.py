@@ -19,18 +19,25 @@ from support.tiny_models import tiny_model
 # The tiny qwen3next has 3 layers of 6 experts, of which a row uses 3.
 EXPERT_BYTES = 3 * 64 * 32 * 4
 AMPLE = 1 << 40
+AUTO_LAYERS = (1 << 64) - 2
 TALLY = re.compile(r"expert cache: (\d+) hits \S+, (\d+) misses, (\d+) fills, (\d+) evictions")
+
+
+def run_twin(env, kind, quant):
+    """The tool's report and log."""
+    command = [tool("twin_tool"), tiny_model(kind), quant, "f16", "f16", "40"]
+    env = os.environ | env | {"TEST_VERBOSE": "1"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return json.loads(result.stdout), result.stderr
 
 
 def twin(env, kind, quant, cache_bytes):
     """The tool's report, and the cache's hits, misses, fills and evictions."""
     env = env | {"TEST_EXPERT_LAYERS": "99", "TEST_EXPERT_CACHE_BYTES": str(cache_bytes)}
-    command = [tool("twin_tool"), tiny_model(kind), quant, "f16", "f16", "40"]
-    env = os.environ | env | {"TEST_VERBOSE": "1"}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr[-3000:]
-    tallies = TALLY.findall(result.stderr)
-    return json.loads(result.stdout), [int(count) for count in tallies[-1]] if tallies else None
+    report, log = run_twin(env, kind, quant)
+    tallies = TALLY.findall(log)
+    return report, [int(count) for count in tallies[-1]] if tallies else None
 
 
 @pytest.mark.parametrize(
@@ -61,6 +68,28 @@ def test_on_a_card_large_steps_send_experts_and_all_else_overlaps(kind, cache_by
     assert not [line for line in lines if line.startswith("hazard")]
     matrix_bytes = 6 * EXPERT_BYTES // 3
     assert lines.count(f"up {matrix_bytes} pinned") > 9 or cache_bytes  # the load sends none
+
+
+@pytest.mark.heavy
+def test_room_that_the_fit_leaves_holds_experts_which_are_then_not_sent(tmp_path):
+    def run_with(margin_bytes):
+        (tmp_path / "trace").write_text("")
+        env = computing_device(tmp_path / "trace").env | {"TEST_EXPERT_LAYERS": "1"}
+        env |= {"TEST_LAYERS": str(AUTO_LAYERS), "TEST_MARGIN_BYTES": str(margin_bytes)}
+        return *run_twin(env, "qwen3next", "-"), (tmp_path / "trace").read_text().splitlines()
+
+    _, log, all_sent = run_with(0)
+    whole = f"up {6 * EXPERT_BYTES // 3} pinned"
+    sizes = re.search(r"weights (\S+), state (\S+), buffers (\S+) of (\d+)", log).groups()
+    *taken_bytes, free_bytes = (int(float(mib) * (1 << 20)) for mib in sizes)
+    for n_short in (3, 0, 6, -3, 9):  # the log's sizes are rounded
+        report, log, lines = run_with(free_bytes - sum(taken_bytes) + n_short * EXPERT_BYTES)
+        if held := re.search(r"copies of ([1-5]) of those experts", log):
+            break
+    assert held and report["ninth_decile"] < FLOAT_TOLERANCE
+    assert not [line for line in lines if line.startswith("hazard")]
+    n_bytes = int(held[1]) * EXPERT_BYTES // 3
+    assert lines.count(f"move {n_bytes}") > all_sent.count(whole) / 2 > lines.count(whole)
 
 
 def place(free_bytes, **settings):

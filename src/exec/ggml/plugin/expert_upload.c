@@ -1,5 +1,6 @@
 /* expert_upload.c: sends a device the experts that a large step uses. The workers unpack some into
- * pinned memory while those before them cross the bus, and cached ones are copied on the device. */
+ * pinned memory while those before them cross the bus, and those that the device has are copied
+ * there. */
 #include "exec/ggml/plugin/expert_cache.h"
 #include "exec/ggml/plugin/handoff.h"
 
@@ -10,7 +11,8 @@ typedef struct {
     uploader *u;
     size_t op_index;
     const tensor_info *source;
-    tensor *matrix, *slots;
+    tensor *matrix, *slots; /* the slots are a cache's, or have the held experts */
+    size_t n_held;
     bool is_in_use; /* the matrix's memory, by the segment before */
     const int32_t *ids;
     size_t n_ids;
@@ -60,17 +62,17 @@ static void send_all(matrix_upload *m, const int32_t *experts, size_t n_experts)
     }
 }
 
-static tensor expert_in(const tensor *matrix, size_t index) {
-    tensor one = *matrix;
-    one.ne[2] = 1;
-    one.nb[3] = one.nb[2];
-    one.data = (uint8_t *)matrix->data + index * matrix->nb[2];
-    return one;
+static tensor experts_in(const tensor *matrix, size_t first, size_t n_experts) {
+    tensor some = *matrix;
+    some.ne[2] = (int64_t)n_experts;
+    some.nb[3] = n_experts * some.nb[2];
+    some.data = (uint8_t *)matrix->data + first * matrix->nb[2];
+    return some;
 }
 
-static void copy_cached(const matrix_upload *m, size_t expert, size_t slot) {
-    tensor from = expert_in(m->slots, slot);
-    tensor to = expert_in(m->matrix, expert);
+static void copy_from_slots(const matrix_upload *m, size_t expert, size_t slot, size_t n_experts) {
+    tensor from = experts_in(m->slots, slot, n_experts);
+    tensor to = experts_in(m->matrix, expert, n_experts);
     ggml_backend_tensor_copy_async(m->u->backend, m->u->backend, &from, &to);
 }
 
@@ -94,10 +96,10 @@ static void flag_used(const matrix_upload *m, int32_t *is_used) {
 }
 
 /* `experts` is first a flag for each expert, and then the list of those that cross the bus. */
-static void send_uncached(matrix_upload *m, int32_t *experts) {
+static void send_missing(matrix_upload *m, int32_t *experts) {
     flag_used(m, experts);
     size_t n_sent = 0;
-    for (size_t expert = 0; expert < (size_t)m->matrix->ne[2]; expert++) {
+    for (size_t expert = m->n_held; expert < (size_t)m->matrix->ne[2]; expert++) {
         if (experts[expert] && expert_cache_slot(m->net->cache, m->op_index, expert) == NO_SLOT) {
             experts[n_sent++] = (int32_t)expert;
         }
@@ -108,10 +110,13 @@ static void send_uncached(matrix_upload *m, int32_t *experts) {
 static void write_others(matrix_upload *m, int32_t *is_used) {
     flag_used(m, is_used);
     await_matrix(m);
-    for (size_t expert = 0; expert < (size_t)m->matrix->ne[2]; expert++) {
+    if (m->n_held > 0) {
+        copy_from_slots(m, 0, 0, m->n_held);
+    }
+    for (size_t expert = m->n_held; expert < (size_t)m->matrix->ne[2]; expert++) {
         const int32_t slot = expert_cache_slot(m->net->cache, m->op_index, expert);
         if (is_used[expert] && slot != NO_SLOT) {
-            copy_cached(m, expert, (size_t)slot);
+            copy_from_slots(m, expert, (size_t)slot, 1);
         } else if (!is_used[expert] && expert > 0 && is_used[expert - 1]) {
             clear_start(m, expert);
         }
@@ -132,9 +137,10 @@ void experts_upload(const network *net, const segment *s, const int32_t *ids, up
                        call->source,
                        call->matrix,
                        .slots = net->parts[call->op_index].tensors[index],
+                       .n_held = net->l->places[call->op_index].n_held_experts,
                        .is_in_use = call->is_routed,
                        .ids = ids,
                        .n_ids = call->ids.n_bytes / sizeof *ids};
-    send_uncached(&m, scratch);
+    send_missing(&m, scratch);
     write_others(&m, scratch);
 }

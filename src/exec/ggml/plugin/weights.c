@@ -77,6 +77,16 @@ static tensor *declare_weight(network *net, op_tensor source, size_t device, con
                new_weight(network_group(net, memory_for(net, device, source, o), true), source);
 }
 
+/* The first experts of a matrix that stays in host memory. */
+static tensor *declare_held(network *net, op_tensor source, op_place place) {
+    const size_t *dims = source.tensor->dims;
+    weight *w = &net->weights[net->n_weights++];
+    *w = (weight){.source = source, .device = place.device};
+    return w->loaded = ggml_new_tensor_3d(network_device_group(net, place.device, true),
+                                          (enum ggml_type)source.tensor->type, (int64_t)dims[0],
+                                          (int64_t)dims[1], place.n_held_experts);
+}
+
 static const lookup_table *find_table(const network *net, const tensor_info *source) {
     for (size_t i = 0; i < net->n_tables; i++) {
         if (net->tables[i].source == source) {
@@ -133,6 +143,8 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     for (size_t i = 0, n = may_run_here ? op_tensors(o, sources) : 0; i < n; i++) {
         if (!place.is_native || !sources[i].is_matrix) {
             parts->tensors[i] = declare_weight(net, sources[i], place.device, o);
+        } else if (place.n_held_experts > 0) {
+            parts->tensors[i] = declare_held(net, sources[i], place);
         }
     }
     if (place.n_cache_slots > 0) {
@@ -231,7 +243,7 @@ static bool is_streamed(const network *net, const weight *w) {
 
 static error_code stream_weight(const network *net, const weight *w, uploader *u, error_info *err) {
     const size_t row_bytes = w->loaded->nb[1];
-    const size_t n_all = tensor_row_count(w->source.tensor);
+    const size_t n_all = (size_t)ggml_nrows(w->loaded);
     for (size_t row = 0, n_rows = 0; row < n_all; row += n_rows) {
         n_rows = n_all - row;
         uint8_t *bytes = uploader_take(u, row_bytes, &n_rows);
@@ -263,10 +275,11 @@ static error_code load_weight(const network *net, const weight *w, uint8_t *stag
                               error_info *err) {
     const tensor_info *source = w->source.tensor;
     const size_t n_bytes = ggml_nbytes(w->loaded);
+    const size_t n_rows = (size_t)ggml_nrows(w->loaded);
     if (w->source.is_matrix && ggml_backend_buffer_is_host(w->loaded->buffer)) {
-        return read_whole(net, source, w->loaded->data, err);
+        return read_rows(net, source, 0, n_rows, w->loaded->data, err);
     }
-    TRY(read_whole(net, source, w->source.is_matrix ? staging : staging + n_bytes, err));
+    TRY(read_rows(net, source, 0, n_rows, w->source.is_matrix ? staging : staging + n_bytes, err));
     if (!w->source.is_matrix) {
         weight_format_of(source->type)
             ->decode(staging + n_bytes, (float *)staging, n_bytes / sizeof(float));
