@@ -156,6 +156,14 @@ static void check_program(const program *prog) {
             const recurrent_shape *state = &prog->states[o->deltanet.state];
             ASSERT(state->n_value_heads % state->n_key_heads == 0 && state->value_width % 16 == 0);
             ASSERT(o->src.width == recurrent_channels(state));
+        } else if (o->kind == OP_CONVOLVE) {
+            ASSERT(o->src.width == recurrent_channels(&prog->states[o->convolve.state]));
+        } else if (o->kind == OP_CHOOSE) {
+            const kv_shape *index = &prog->caches[o->choose.cache];
+            ASSERT(o->choose.key.width == index->head_width);
+            ASSERT(2 * prog->ropes[o->choose.rope].n_pairs <= index->head_width);
+        } else if (o->kind == OP_NGRAMS) {
+            ASSERT(o->dst.width == o->ngrams.hash->n_heads * o->ngrams.table->dims[0]);
         }
     }
 }

@@ -78,6 +78,7 @@ def assert_same_bits(arm_tool, model, quant, cache=()):
         ("deepseek3", "Q8_0", ("f16", "f16")),
         ("deepseek3", "F16", ("q5_0", "f16")),
         ("laguna", "Q8_0", ("f16", "f16")),
+        ("qwen4-mtp", "Q8_0", ("f16", "q5_1")),
     ],
 )
 def test_every_op_and_cache_type_gives_the_same_bits(arm_tool, kind, quant, cache):

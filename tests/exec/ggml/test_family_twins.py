@@ -1,9 +1,12 @@
 """The ggml executor agrees with the native one on the models of support/models."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support.devices import FLOAT_TOLERANCE
 from support.drafting import draft
+from support.model_tools import convert, rewrite_gguf, tensors_of
 from support.models import kinds_for, tiny_kinds
 from support.tiny_drafters import Pair
 from support.tiny_models import tiny_model
@@ -33,3 +36,25 @@ def test_an_mtp_head_proposes_the_same(device, kind, n_tokens, monkeypatch):
         monkeypatch.setenv(name, text)
     got = draft(pair, ids, 1, 1).logits
     assert np.linalg.norm(got - wanted) < 3 * FLOAT_TOLERANCE * np.linalg.norm(wanted)
+
+
+def test_a_damaged_row_of_a_table_on_disk_fails_the_step(device, tmp_path):
+    source = convert(tiny_model("qwen4"), tmp_path / "sound.gguf")
+    name = "per_layer_token_embd.weight"
+    table = np.full_like(tensors_of(source)[name].data, np.nan)
+    model = rewrite_gguf(source, tmp_path / "damaged.gguf", tensors={name: table})
+    with pytest.raises(AssertionError, match=f"{name} holds NaN"):
+        device.serve("-m", model, "-c", 512)
+
+
+def test_an_mtp_head_on_streams_drafts_for_requests_side_by_side(device):
+    asks = [{"prompt": list(range(first, 100 + 3 * first))} for first in (10, 20, 30)]
+    options = {"n_predict": 12, "temperature": 0, "return_tokens": True, "ignore_eos": True}
+    flags = ["-m", tiny_model("qwen4-mtp"), "-c", 1024, "-t", 1, "--no-spec-dm-adaptive"]
+    tokens = []
+    for kind in ("none", "draft-mtp"):
+        with device.serve(*flags, "--spec-type", kind) as server, ThreadPoolExecutor(3) as clients:
+            replies = list(clients.map(lambda ask: server.post("/completion", ask | options), asks))
+        tokens.append([reply["tokens"] for reply in replies])
+    assert all(reply["timings"]["draft_n"] > 0 for reply in replies)
+    assert tokens[0] == tokens[1] or device.name != "CPU"  # a GPU rounds by the batch's size
