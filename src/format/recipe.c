@@ -38,15 +38,17 @@ static const recipe RECIPES[] = {
 
 /* Files of these run, but we do not make them. */
 static const recipe READ_ONLY_RECIPES[] = {
-    {"Q2_K", NULL, 10, .usual = WEIGHT_Q2_K},     {"Q2_K_S", NULL, 21, .usual = WEIGHT_Q2_K},
-    {"Q3_K_M", NULL, 12, .usual = WEIGHT_Q3_K},   {"Q3_K_S", NULL, 11, .usual = WEIGHT_Q3_K},
-    {"Q3_K_L", NULL, 13, .usual = WEIGHT_Q3_K},   {"IQ1_S", NULL, 24, .usual = WEIGHT_IQ1_S},
-    {"IQ1_M", NULL, 31, .usual = WEIGHT_IQ1_M},   {"IQ2_XXS", NULL, 19, .usual = WEIGHT_IQ2_XXS},
-    {"IQ2_XS", NULL, 20, .usual = WEIGHT_IQ2_XS}, {"IQ2_S", NULL, 28, .usual = WEIGHT_IQ2_S},
-    {"IQ2_M", NULL, 29, .usual = WEIGHT_IQ2_S},   {"IQ3_XXS", NULL, 23, .usual = WEIGHT_IQ3_XXS},
-    {"IQ3_S", NULL, 26, .usual = WEIGHT_IQ3_S},   {"IQ3_XS", NULL, 22, .usual = WEIGHT_IQ3_S},
-    {"IQ3_M", NULL, 27, .usual = WEIGHT_IQ3_S},   {"IQ4_NL", NULL, 25, .usual = WEIGHT_IQ4_NL},
-    {"IQ4_XS", NULL, 30, .usual = WEIGHT_IQ4_XS},
+    {"Q2_K", NULL, 10, .usual = WEIGHT_Q2_K},       {"Q2_K_S", NULL, 21, .usual = WEIGHT_Q2_K},
+    {"Q3_K_M", NULL, 12, .usual = WEIGHT_Q3_K},     {"Q3_K_S", NULL, 11, .usual = WEIGHT_Q3_K},
+    {"Q3_K_L", NULL, 13, .usual = WEIGHT_Q3_K},     {"IQ1_S", NULL, 24, .usual = WEIGHT_IQ1_S},
+    {"IQ1_M", NULL, 31, .usual = WEIGHT_IQ1_M},     {"IQ2_XXS", NULL, 19, .usual = WEIGHT_IQ2_XXS},
+    {"IQ2_XS", NULL, 20, .usual = WEIGHT_IQ2_XS},   {"IQ2_S", NULL, 28, .usual = WEIGHT_IQ2_S},
+    {"IQ2_M", NULL, 29, .usual = WEIGHT_IQ2_S},     {"IQ3_XXS", NULL, 23, .usual = WEIGHT_IQ3_XXS},
+    {"IQ3_S", NULL, 26, .usual = WEIGHT_IQ3_S},     {"IQ3_XS", NULL, 22, .usual = WEIGHT_IQ3_S},
+    {"IQ3_M", NULL, 27, .usual = WEIGHT_IQ3_S},     {"IQ4_NL", NULL, 25, .usual = WEIGHT_IQ4_NL},
+    {"IQ4_XS", NULL, 30, .usual = WEIGHT_IQ4_XS},   {"NVFP4", NULL, 39, .usual = WEIGHT_NVFP4},
+    {"Q1_0", NULL, 40, .usual = WEIGHT_Q1_0},       {"Q2_0", NULL, 41, .usual = WEIGHT_Q2_0},
+    {"F8_E4M3", NULL, 42, .usual = WEIGHT_F8_E4M3},
 };
 
 /* For rows that are not a whole number of a type's blocks; F16 fits any row. */
@@ -157,7 +159,7 @@ static weight_type choose_type(const recipe *r, const model_file *file, const te
 }
 
 static bool is_float(weight_type type) {
-    return weight_format_of(type)->block_values == 1;
+    return type == WEIGHT_F32 || type == WEIGHT_F16 || type == WEIGHT_BF16;
 }
 
 /* MXFP4 does not count: a folder may have experts of it among floats. */

@@ -7,7 +7,8 @@
 #include "base/fp.h"
 #include "quant/weight_type.h"
 
-extern const weight_format WEIGHT_FORMAT_F32, WEIGHT_FORMAT_F16, WEIGHT_FORMAT_BF16;
+extern const weight_format WEIGHT_FORMAT_F32, WEIGHT_FORMAT_F16, WEIGHT_FORMAT_BF16,
+    WEIGHT_FORMAT_F8_E4M3;
 extern const weight_format WEIGHT_FORMAT_Q4_0, WEIGHT_FORMAT_Q4_1, WEIGHT_FORMAT_Q5_0,
     WEIGHT_FORMAT_Q5_1, WEIGHT_FORMAT_Q8_0;
 extern const weight_format WEIGHT_FORMAT_Q4_K, WEIGHT_FORMAT_Q5_K, WEIGHT_FORMAT_Q6_K;
@@ -25,10 +26,26 @@ extern const weight_format WEIGHT_FORMAT_Q4_K, WEIGHT_FORMAT_Q5_K, WEIGHT_FORMAT
     X(IQ3_S, 256, 110, NULL)                                                                       \
     X(IQ4_NL, 32, 18, NULL)                                                                        \
     X(IQ4_XS, 256, 136, NULL)                                                                      \
-    X(MXFP4, 32, 17, encode_mxfp4)
+    X(MXFP4, 32, 17, encode_mxfp4)                                                                 \
+    X(NVFP4, 64, 36, NULL)                                                                         \
+    X(Q1_0, 128, 18, NULL)                                                                         \
+    X(Q2_0, 64, 18, NULL)
 #define DECLARE_FORMAT(name, ...) extern const weight_format WEIGHT_FORMAT_##name;
 WEIGHT_INTEGER_TYPES(DECLARE_FORMAT)
 #undef DECLARE_FORMAT
+
+/* The magnitude of an E4M3 float, in units of 2^-9. Its NaN is not told apart. */
+static inline int32_t e4m3_units(uint8_t byte) {
+    const int32_t exponent = byte >> 3 & 15;
+    const int32_t is_normal = exponent > 0;
+    return (8 * is_normal + (byte & 7)) << (exponent - is_normal);
+}
+
+static inline float e4m3_load(uint8_t byte) {
+    const uint32_t magnitude = fp_to_bits((float)e4m3_units(byte) * 0x1p-9f);
+    const uint32_t nan = (byte & 0x7F) == 0x7F ? 0x7FC00000 : 0;
+    return fp_from_bits((uint32_t)(byte & 0x80) << 24 | magnitude | nan);
+}
 
 static inline float half_load(const uint8_t *bytes) {
     return fp_from_f16((uint16_t)(bytes[0] | bytes[1] << 8));

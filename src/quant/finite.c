@@ -75,6 +75,10 @@ bool weight_is_finite(weight_type type, const void *blocks, size_t n_values) {
         return are_floats_finite(0x7F807F80, blocks, n_bytes);
     case WEIGHT_F16:
         return are_floats_finite(HALF | SECOND_HALF, blocks, n_bytes);
+    case WEIGHT_F8_E4M3: /* its NaN has all the bits of the fraction set too */
+        return are_floats_finite(0x7F7F7F7F, blocks, n_bytes);
+    case WEIGHT_NVFP4: /* any byte is a finite scale */
+        return true;
     default:
         return are_blocks_finite(type, blocks, n_bytes);
     }

@@ -1,4 +1,4 @@
-/* float.c: F32, F16 and BF16 rows. Runs of values take branch-free forms of fp.h's
+/* float.c: F32, F16, BF16 and F8_E4M3 rows. Runs of values take branch-free forms of fp.h's
  * conversions, which give the same bits and vectorise. */
 #include "quant/codecs.h"
 
@@ -91,6 +91,14 @@ static void encode_bf16(const float *values, void *blocks, size_t n_values) {
     narrow_row(values, blocks, n_values, narrow_bf16);
 }
 
+static void decode_e4m3(const void *blocks, float *values, size_t n_values) {
+    const uint8_t *bytes = blocks;
+    for (size_t i = 0; i < n_values; i++) {
+        values[i] = e4m3_load(bytes[i]);
+    }
+}
+
+const weight_format WEIGHT_FORMAT_F8_E4M3 = {"F8_E4M3", 1, 1, decode_e4m3, NULL};
 const weight_format WEIGHT_FORMAT_F32 = {"F32", 1, 4, decode_f32, encode_f32};
 const weight_format WEIGHT_FORMAT_F16 = {"F16", 1, 2, decode_f16, encode_f16};
 const weight_format WEIGHT_FORMAT_BF16 = {"BF16", 1, 2, decode_bf16, encode_bf16};

@@ -23,7 +23,9 @@ static void start_block(integer_block *out, float scale, size_t group_values) {
     out->scale = scale;
     out->minimum = 0;
     out->group_values = group_values;
-    memset(out->sub_scales, 1, sizeof out->sub_scales);
+    for (size_t g = 0; g < INTEGER_BLOCK_GROUPS; g++) {
+        out->sub_scales[g] = 1;
+    }
     memset(out->sub_mins, 0, sizeof out->sub_mins);
 }
 
@@ -95,7 +97,7 @@ static void read_IQ4_XS(const uint8_t *block, integer_block *out) {
     start_block(out, half_load(block), RUN_VALUES);
     for (size_t run = 0; run < N_RUNS; run++) {
         out->sub_scales[run] =
-            (int8_t)((field(block + 4, run, 4) | field(block + 2, run, 2) << 4) - 32);
+            (int32_t)(field(block + 4, run, 4) | field(block + 2, run, 2) << 4) - 32;
         read_nibbles(block + 8 + run * NIBBLE_BYTES, IQ4_VALUES, out->values + run * RUN_VALUES);
     }
 }
@@ -115,7 +117,7 @@ static void read_Q2_K(const uint8_t *block, integer_block *out) {
     start_block(out, half_load(block + 80), 16);
     out->minimum = half_load(block + 82);
     for (size_t g = 0; g < INTEGER_BLOCK_GROUPS; g++) {
-        out->sub_scales[g] = (int8_t)(block[g] & 15);
+        out->sub_scales[g] = block[g] & 15;
         out->sub_mins[g] = (int8_t)(block[g] >> 4);
     }
     read_bit_pairs(block + 16, out->values);
@@ -126,7 +128,7 @@ static void read_Q3_K(const uint8_t *block, integer_block *out) {
     start_block(out, half_load(block + 108), 16);
     for (size_t g = 0; g < INTEGER_BLOCK_GROUPS; g++) {
         const uint32_t low = field(block + 96 + g % 8, g / 8, 4);
-        out->sub_scales[g] = (int8_t)((low | field(block + 104 + g % 4, g / 4, 2) << 4) - 32);
+        out->sub_scales[g] = (int32_t)(low | field(block + 104 + g % 4, g / 4, 2) << 4) - 32;
     }
     read_bit_pairs(block + 32, out->values);
     for (size_t i = 0; i < INTEGER_BLOCK_VALUES; i++) {
@@ -136,8 +138,8 @@ static void read_Q3_K(const uint8_t *block, integer_block *out) {
 }
 
 /* In the types with codebooks, a sub-scale is an odd number, and the scale is divided to match. */
-static int8_t odd_scale(uint32_t stored) {
-    return (int8_t)(2 * stored + 1);
+static int32_t odd_scale(uint32_t stored) {
+    return (int32_t)(2 * stored + 1);
 }
 
 /* Bit i of `flags` belongs to value i. */
@@ -232,6 +234,35 @@ static void read_IQ3_S(const uint8_t *block, integer_block *out) {
         out->sub_scales[i / 8] = odd_scale(field(block + 106, i / 8, 4));
         read_entry(&CODEBOOK_IQ3_S, block[2 + i] | field(block + 66, i, 1) << 8,
                    field(block + 74, i, 4), 4, out->values + 4 * i);
+    }
+}
+
+/* An E4M3 scale for every 16 values, in which NaN stands for 0. Then nibbles: byte i of a group
+ * holds its values i and i + 8. */
+static void read_NVFP4(const uint8_t *block, integer_block *out) {
+    start_block(out, 0x1p-10f, 16);
+    for (size_t g = 0; g < 4; g++) {
+        out->sub_scales[g] = block[g] == 0x7F ? 0 : e4m3_units(block[g]);
+        for (size_t i = 0; i < 8; i++) {
+            out->values[16 * g + i] = MXFP4_VALUES[block[4 + 8 * g + i] & 15];
+            out->values[16 * g + i + 8] = MXFP4_VALUES[block[4 + 8 * g + i] >> 4];
+        }
+    }
+}
+
+/* A scale, and a bit for each value: 1 or -1. */
+static void read_Q1_0(const uint8_t *block, integer_block *out) {
+    start_block(out, half_load(block), 128);
+    for (size_t i = 0; i < 128; i++) {
+        out->values[i] = (int8_t)(2 * (int)field(block + 2, i, 1) - 1);
+    }
+}
+
+/* A scale, and two bits for each value, from -1 to 2. */
+static void read_Q2_0(const uint8_t *block, integer_block *out) {
+    start_block(out, half_load(block), 64);
+    for (size_t i = 0; i < 64; i++) {
+        out->values[i] = (int8_t)((int)field(block + 2, i, 2) - 1);
     }
 }
 

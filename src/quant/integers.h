@@ -9,7 +9,7 @@ enum { INTEGER_BLOCK_VALUES = 256, INTEGER_BLOCK_GROUPS = 16, TABLE_VALUES = 16 
 typedef struct {
     float scale, minimum;
     size_t group_values;
-    int8_t sub_scales[INTEGER_BLOCK_GROUPS];
+    int32_t sub_scales[INTEGER_BLOCK_GROUPS];
     int8_t sub_mins[INTEGER_BLOCK_GROUPS];
     int8_t values[INTEGER_BLOCK_VALUES];
 } integer_block;

@@ -10,23 +10,11 @@ static const weight_format *const FORMATS[WEIGHT_TYPE_LIMIT] = {
     [WEIGHT_Q4_1] = &WEIGHT_FORMAT_Q4_1, [WEIGHT_Q5_0] = &WEIGHT_FORMAT_Q5_0,
     [WEIGHT_Q5_1] = &WEIGHT_FORMAT_Q5_1, [WEIGHT_Q8_0] = &WEIGHT_FORMAT_Q8_0,
     [WEIGHT_Q4_K] = &WEIGHT_FORMAT_Q4_K, [WEIGHT_Q5_K] = &WEIGHT_FORMAT_Q5_K,
-    [WEIGHT_Q6_K] = &WEIGHT_FORMAT_Q6_K, WEIGHT_INTEGER_TYPES(FORMAT_ROW)};
-
-/* Types that we do not run, so that an error can name them. */
-static const char *const OTHER_NAMES[WEIGHT_TYPE_LIMIT] = {
-    [9] = "Q8_1", [15] = "Q8_K",  [24] = "I8",    [25] = "I16",   [26] = "I32",  [27] = "I64",
-    [28] = "F64", [34] = "TQ1_0", [35] = "TQ2_0", [40] = "NVFP4", [41] = "Q1_0",
-};
+    [WEIGHT_Q6_K] = &WEIGHT_FORMAT_Q6_K, [WEIGHT_F8_E4M3] = &WEIGHT_FORMAT_F8_E4M3,
+    WEIGHT_INTEGER_TYPES(FORMAT_ROW)};
 
 const weight_format *weight_format_of(weight_type type) {
     return (uint32_t)type < WEIGHT_TYPE_LIMIT ? FORMATS[type] : NULL;
-}
-
-const char *weight_type_name(uint32_t id) {
-    if (id >= WEIGHT_TYPE_LIMIT) {
-        return NULL;
-    }
-    return FORMATS[id] != NULL ? FORMATS[id]->name : OTHER_NAMES[id];
 }
 
 size_t weight_row_bytes(weight_type type, size_t n_values) {

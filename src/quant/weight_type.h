@@ -28,7 +28,11 @@ typedef enum {
     WEIGHT_IQ1_M = 29,
     WEIGHT_BF16 = 30,
     WEIGHT_MXFP4 = 39,
-    WEIGHT_TYPE_LIMIT = 42,
+    WEIGHT_NVFP4 = 40,
+    WEIGHT_Q1_0 = 41,
+    WEIGHT_Q2_0 = 42,
+    WEIGHT_F8_E4M3 = 43,
+    WEIGHT_TYPE_LIMIT = 44,
 } weight_type;
 
 /* Blocks need no alignment, and `n_values` is a whole number of blocks. */
@@ -43,8 +47,6 @@ typedef struct {
 
 /* NULL for an id that we do not run. */
 const weight_format *weight_format_of(weight_type type);
-/* The name of any id that GGUF defines, run or not ("TQ1_0"); NULL for others. */
-const char *weight_type_name(uint32_t id);
 size_t weight_row_bytes(weight_type type, size_t n_values);
 /* Whether no value is NaN or infinite. Much quicker than decoding them. */
 bool weight_is_finite(weight_type type, const void *blocks, size_t n_values);

@@ -35,7 +35,8 @@ TEST(test_random_bytes_of_every_type_are_judged_as_their_values) {
             assert_int_equal(is_finite, decodes_finite(format, bytes, n_values));
             counts[is_finite]++;
         }
-        assert_true(format == NULL || (counts[false] > 0 && counts[true] > 0));
+        assert_true(format == NULL ||
+                    ((counts[false] > 0 || type == WEIGHT_NVFP4) && counts[true] > 0));
     }
 }
 

@@ -10,6 +10,8 @@ import math
 import gguf
 import numpy as np
 
+from support.newer_types import NewerType, small_blocks
+
 WIDTH = 256  # one block of the K-quants
 N_VOCAB, N_HEADS, HEAD, N_HIDDEN, N_EXPERTS = 64, 4, 32, 64, 4
 
@@ -214,7 +216,10 @@ def write_model(architecture, path, block_type=None):
     for index, layer in enumerate(layers):
         shapes = shapes | {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     for name, shape in shapes.items():
-        if block_type is not None and shape[1:] == (WIDTH,):
+        if block_type in NewerType.__members__ and shape[1:] == (WIDTH,):
+            kind = NewerType[block_type]
+            writer.add_tensor(name, small_blocks(kind, name, shape), raw_dtype=kind)
+        elif block_type is not None and shape[1:] == (WIDTH,):
             kind = gguf.GGMLQuantizationType[block_type]
             writer.add_tensor(name, _blocks(name, shape, kind), raw_dtype=kind)
         else:

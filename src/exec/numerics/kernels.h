@@ -42,8 +42,10 @@ typedef struct {
 } input_chunk;
 
 static inline input_form input_form_of(weight_type type) {
-    const size_t block_values = panel_format_of(type).block_values;
-    return block_values == 1 ? INPUT_FLOAT : block_values == RUN_VALUES ? INPUT_SMALL : INPUT_LARGE;
+    const panel_format f = panel_format_of(type);
+    return f.block_values == 1         ? INPUT_FLOAT
+           : panel_has_small_blocks(f) ? INPUT_SMALL
+                                       : INPUT_LARGE;
 }
 
 static inline size_t input_chunk_bytes(input_form form) {

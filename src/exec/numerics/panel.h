@@ -18,7 +18,9 @@
  * them. Its block is the file's bytes, four at a time, after the scale if that is left over:
  *
  *   u8 or f16 scale [PANEL_WIDTH]
- *   u32 words       [verbatim_bytes / 4][PANEL_WIDTH] */
+ *   u32 words       [verbatim_bytes / 4][PANEL_WIDTH]
+ *
+ * In Q1_0 and Q2_0 the bits of each word are exchanged, so that a step has a byte for each code. */
 #pragma once
 #include "quant/weight_type.h"
 
@@ -31,8 +33,9 @@ enum {
     LARGE_BLOCK_VALUES = 256,
 };
 
-/* A weight is   scale * (code - zero) + minimum                        in blocks of 32,
- * and           scale * sub_scale * (code - zero) - minimum * sub_min  in blocks of 256. */
+/* A weight is   scale * (code - zero) + minimum                        in *small* blocks,
+ * and           scale * sub_scale * (code - zero) - minimum * sub_min  in blocks of 256.
+ * NVFP4's blocks are small, but have sub-scales. */
 typedef struct {
     size_t block_values;
     size_t group_values; /* that share a sub-scale */
@@ -64,8 +67,11 @@ typedef struct {
     X(IQ3_S, 256, 32, 5, 0, 16, false, 110)                                                        \
     X(IQ4_NL, 32, 32, 8, 0, 128, false, 18)                                                        \
     X(IQ4_XS, 256, 32, 8, 0, 128, false, 136)                                                      \
-    X(MXFP4, 32, 32, 5, 0, 16, false, 17)
-#define PANEL_FLOAT_TYPES(X) X(F32) X(F16) X(BF16)
+    X(MXFP4, 32, 32, 5, 0, 16, false, 17)                                                          \
+    X(NVFP4, 64, 16, 5, 0, 16, false, 36)                                                          \
+    X(Q1_0, 128, 128, 2, 0, 1, false, 18)                                                          \
+    X(Q2_0, 64, 64, 2, 0, 1, false, 18)
+#define PANEL_FLOAT_TYPES(X) X(F32) X(F16) X(BF16) X(F8_E4M3)
 
 /* Inline, so that a kernel for one type sees constants. A float type has no bits. */
 static ALWAYS_INLINE panel_format panel_format_of(weight_type type) {
@@ -78,6 +84,14 @@ static ALWAYS_INLINE panel_format panel_format_of(weight_type type) {
     default:
         return (panel_format){.block_values = 1, .group_values = 1};
     }
+}
+
+static ALWAYS_INLINE bool panel_has_small_blocks(panel_format f) {
+    return f.block_values < LARGE_BLOCK_VALUES;
+}
+
+static ALWAYS_INLINE size_t panel_float_bytes(weight_type type) {
+    return type == WEIGHT_F32 ? 4 : type == WEIGHT_F8_E4M3 ? 1 : 2;
 }
 
 static ALWAYS_INLINE size_t panel_scale_words_offset(panel_format f) {

@@ -97,6 +97,8 @@ static ALWAYS_INLINE void copy_quad(weight_type type, const uint8_t *from, size_
                 block + output * layout.scale_bytes);
     transpose_words(from + layout.words_at, row_bytes, panel_format_of(type).verbatim_bytes / 4,
                     block + layout.scale_bytes * PANEL_WIDTH + 4 * output, PANEL_WORD_BYTES);
+    exchange_block_bits(type, block + layout.scale_bytes * PANEL_WIDTH + 4 * output,
+                        PANEL_WORD_BYTES);
 }
 
 static ALWAYS_INLINE void pack_blocks(weight_type type, const uint8_t *rows, size_t n_inputs,
@@ -139,6 +141,9 @@ void panel_pack(weight_type type, const uint8_t *rows, size_t n_inputs, uint8_t 
         PANEL_QUANT_TYPES(PACK_CASE)
     case WEIGHT_F32:
         transpose(4, rows, n_inputs, panel);
+        break;
+    case WEIGHT_F8_E4M3:
+        transpose(1, rows, n_inputs, panel);
         break;
     default:
         ASSERT(type == WEIGHT_F16 || type == WEIGHT_BF16);

@@ -62,3 +62,31 @@ static ALWAYS_INLINE void transpose_quads(const uint8_t *from, size_t from_strid
 static ALWAYS_INLINE quad field(quad word, size_t shift, uint32_t mask) {
     return word >> shift & EACH_BYTE(mask);
 }
+
+static ALWAYS_INLINE bool exchanges_bits(weight_type type) {
+    return type == WEIGHT_Q1_0 || type == WEIGHT_Q2_0;
+}
+
+/* Swaps the bits of `mask` with those that lie `distance` above them. */
+static ALWAYS_INLINE quad swap_bits(quad word, uint32_t mask, int distance) {
+    const quad differing = (word ^ word >> distance) & mask;
+    return word ^ differing ^ differing << distance;
+}
+
+/* From the file's order of a word's bits to the panel's, or back. Step s then starts at bit
+ * s % 4 * 2 of each byte in Q2_0, and is bit s / 2 + s % 2 * 4 in Q1_0. */
+static ALWAYS_INLINE quad exchange_bits(weight_type type, quad word) {
+    return type == WEIGHT_Q1_0 ? swap_bits(swap_bits(word, 0x00AA00AA, 7), 0x0000CCCC, 14)
+                               : swap_bits(swap_bits(word, 0x00CC00CC, 6), 0x0000F0F0, 12);
+}
+
+/* Likewise, in place, for the four words of a block of four outputs. */
+static ALWAYS_INLINE void exchange_block_bits(weight_type type, uint8_t *quads,
+                                              size_t stride_bytes) {
+    for (size_t i = 0; exchanges_bits(type) && i < QUAD; i++) {
+        quad word;
+        memcpy(&word, quads + i * stride_bytes, sizeof word);
+        word = exchange_bits(type, word);
+        memcpy(quads + i * stride_bytes, &word, sizeof word);
+    }
+}

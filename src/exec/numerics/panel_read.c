@@ -1,7 +1,6 @@
 /* panel_read.c: single outputs read back out of a panel, for embeddings and the scalar kernels. */
-#include "exec/numerics/panel.h"
-
-#include "base/fp.h"
+#include "exec/numerics/panel_quads.h"
+#include "quant/codecs.h"
 #include "quant/integers.h"
 
 static float read_f16(const uint8_t *halves, size_t index) {
@@ -44,7 +43,8 @@ static void read_verbatim(weight_type type, const uint8_t *block, size_t output,
     uint8_t bytes[LARGE_BLOCK_VALUES];
     memcpy(bytes + layout.scale_at, block + output * layout.scale_bytes, layout.scale_bytes);
     for (size_t w = 0; w < f.verbatim_bytes / 4; w++) {
-        const uint32_t word = read_word(block + layout.scale_bytes * PANEL_WIDTH, w, output);
+        uint32_t word = read_word(block + layout.scale_bytes * PANEL_WIDTH, w, output);
+        word = exchanges_bits(type) ? exchange_bits(type, (quad){word})[0] : word;
         memcpy(bytes + layout.words_at + 4 * w, &word, sizeof word);
     }
     integer_block b;
@@ -52,7 +52,7 @@ static void read_verbatim(weight_type type, const uint8_t *block, size_t output,
     cell->scale = b.scale;
     cell->minimum = b.minimum;
     for (size_t g = 0; g < INTEGER_BLOCK_GROUPS; g++) {
-        cell->sub_scales[g] = (int32_t)b.sub_scales[g];
+        cell->sub_scales[g] = b.sub_scales[g];
         cell->sub_mins[g] = (int32_t)b.sub_mins[g];
     }
     for (size_t i = 0; i < f.block_values; i++) {
@@ -90,16 +90,19 @@ float panel_read_float(weight_type type, const uint8_t *panel, size_t input, siz
     if (type == WEIGHT_F32) {
         return fp_from_bits(read_word(panel, input, output));
     }
+    if (type == WEIGHT_F8_E4M3) {
+        return e4m3_load(panel[input * PANEL_WIDTH + output]);
+    }
     uint16_t half;
     memcpy(&half, panel + input * PANEL_HALF_BYTES + 2 * output, sizeof half);
     return type == WEIGHT_F16 ? fp_from_f16(half) : fp_from_bf16(half);
 }
 
 static void decode_cell(panel_format f, const panel_cell *cell, float *values) {
-    const bool large = f.block_values == LARGE_BLOCK_VALUES;
+    const bool has_groups = f.group_values < f.block_values;
     for (size_t g = 0; g < f.block_values / f.group_values; g++) {
-        const float scale = large ? cell->scale * (float)cell->sub_scales[g] : cell->scale;
-        const float bias = large ? -cell->minimum * (float)cell->sub_mins[g] : cell->minimum;
+        const float scale = has_groups ? cell->scale * (float)cell->sub_scales[g] : cell->scale;
+        const float bias = has_groups ? -cell->minimum * (float)cell->sub_mins[g] : cell->minimum;
         for (size_t i = g * f.group_values; i < (g + 1) * f.group_values; i++) {
             values[i] = scale * (float)(cell->codes[i] - f.zero) + bias;
         }

@@ -84,6 +84,7 @@ static ALWAYS_INLINE void restore_verbatim(weight_type type, const uint8_t *bloc
                    row_bytes);
     restore_words(block + layout.scale_bytes * PANEL_WIDTH + 4 * output, PANEL_WORD_BYTES,
                   panel_format_of(type).verbatim_bytes / 4, to + layout.words_at, row_bytes);
+    exchange_block_bits(type, to + layout.words_at, row_bytes);
 }
 
 static ALWAYS_INLINE void unpack_blocks(weight_type type, const uint8_t *block, size_t n_inputs,
@@ -134,6 +135,9 @@ void panel_unpack(weight_type type, const uint8_t *panel, size_t n_inputs, size_
         PANEL_QUANT_TYPES(UNPACK_CASE)
     case WEIGHT_F32:
         unpack_floats(4, panel, n_inputs, n_rows, rows);
+        break;
+    case WEIGHT_F8_E4M3:
+        unpack_floats(1, panel, n_inputs, n_rows, rows);
         break;
     default:
         ASSERT(type == WEIGHT_F16 || type == WEIGHT_BF16);

@@ -16,11 +16,18 @@ static int32_t dot_codes(const uint8_t *weights, int32_t zero, const int8_t *inp
 
 static float add_small_block(panel_format f, const panel_cell *cell, const input_chunk *in,
                              size_t run, float sum) {
-    const int32_t dot = dot_codes(cell->codes, f.zero, in->codes + run * RUN_VALUES, RUN_VALUES);
-    const float scale = in->small.scales[run];
-    sum = fmaf((float)dot, cell->scale * scale, sum);
+    const size_t n_together = size_min(f.group_values, RUN_VALUES);
+    for (size_t begin = 0; begin < f.block_values; begin += n_together) {
+        const int32_t dot = dot_codes(cell->codes + begin, f.zero,
+                                      in->codes + run * RUN_VALUES + begin, n_together);
+        const size_t group = begin / f.group_values;
+        const float scale = f.group_values < f.block_values
+                                ? cell->scale * (float)cell->sub_scales[group]
+                                : cell->scale;
+        sum = fmaf((float)dot, scale * in->small.scales[run + begin / RUN_VALUES], sum);
+    }
     if (f.has_minimum) {
-        sum = fmaf(-cell->minimum, (float)in->small.negated_sums[run] * scale, sum);
+        sum = fmaf(-cell->minimum, (float)in->small.negated_sums[run] * in->small.scales[run], sum);
     }
     return sum;
 }
@@ -56,8 +63,8 @@ static void quant_product(weight_type type, const uint8_t *panel, const panel_in
             panel_read_cell(type, panel, output, &cell);
             for (size_t row = 0; row < inputs->n_rows; row++) {
                 float *sum = &sums[row * PANEL_WIDTH + output];
-                *sum = f.block_values == RUN_VALUES ? add_small_block(f, &cell, &in[row], run, *sum)
-                                                    : add_large_block(f, &cell, &in[row], *sum);
+                *sum = panel_has_small_blocks(f) ? add_small_block(f, &cell, &in[row], run, *sum)
+                                                 : add_large_block(f, &cell, &in[row], *sum);
             }
         }
         panel += panel_block_bytes(f);

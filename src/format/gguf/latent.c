@@ -48,7 +48,8 @@ static stored_tensor transposed_keys(stored_tensor t, size_t n_rows) {
     t.info.dims[1] = t.info.dims[0];
     t.info.dims[0] = n_rows;
     t.layout = LAYOUT_COLUMNS;
-    if (format->block_values > 1) { /* its blocks run the other way, so it is rounded anew */
+    /* Its blocks run the other way, or we cannot write its type, so it is rounded anew. */
+    if (format->block_values > 1 || format->encode == NULL) {
         t.blocks = format;
         t.stored_type = WEIGHT_F32;
         t.info.type =

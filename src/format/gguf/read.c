@@ -4,6 +4,7 @@
 
 #include "base/fp.h"
 #include "format/gguf/gguf.h"
+#include "format/gguf/refusals.h"
 
 enum { MAX_PARTS = 99999, MAX_ALIGNMENT = 1 << 20 };
 
@@ -209,14 +210,7 @@ static error_code take_tensor(cursor *c, error_info *err) {
     TRY(take(c, &t.offset_bytes, sizeof t.offset_bytes, err));
     t.integer_bytes = integer_bytes_of(name, type);
     type = t.integer_bytes > 0 ? WEIGHT_F32 : type;
-    if (weight_type_name(type) == NULL) {
-        return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s: type %" PRIu32 " is unknown",
-                         name.ptr, type);
-    }
-    if (weight_format_of((weight_type)type) == NULL) {
-        return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s: %s is not supported", name.ptr,
-                         weight_type_name(type));
-    }
+    TRY(gguf_check_type(name.ptr, type, err));
     t.info.name = name.ptr;
     t.info.n_dims = n_dims;
     t.info.type = t.stored_type = (weight_type)type;
@@ -270,6 +264,7 @@ static error_code take_header(cursor *c, key_set keys, error_info *err) {
     for (uint64_t i = 0; i < n_keys; i++) {
         TRY(take_key(c, keys, err));
     }
+    TRY(gguf_check_rotation(keys.metadata, err));
     const size_t first = c->file->n_tensors;
     for (uint64_t i = 0; i < n_tensors; i++) {
         TRY(take_tensor(c, err));

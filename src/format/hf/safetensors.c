@@ -24,7 +24,7 @@ static bool to_size(value v, size_t *out) {
 static error_code describe_type(const safetensors_entry *entry, weight_type *out, error_info *err) {
     const value dtype = value_get(entry->description, "dtype");
     for (size_t i = 0; i < COUNT_OF(DTYPES); i++) {
-        if (value_is_text(dtype, weight_type_name(DTYPES[i]))) {
+        if (value_is_text(dtype, weight_format_of(DTYPES[i])->name)) {
             *out = DTYPES[i];
             return ERROR_NONE;
         }

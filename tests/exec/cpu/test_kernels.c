@@ -42,6 +42,10 @@ static void set_scales(weight_type type, uint8_t *block) {
     if (type == WEIGHT_MXFP4) {
         static const uint8_t exponents[] = {0, 1, 2, 3, 120, 121, 122, 123};
         block[0] = exponents[unit_random_below(&seed, COUNT_OF(exponents))];
+    } else if (type == WEIGHT_F8_E4M3) {
+        block[0] -= (block[0] & 0x7F) == 0x7F;
+    } else if (type == WEIGHT_NVFP4) {
+        return; /* any byte is a finite scale */
     } else if (type == WEIGHT_IQ1_M) {
         for (size_t i = 0; i < 4; i++) {
             block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | scales[0] >> 4 * i << 4);
@@ -57,11 +61,12 @@ static void set_scales(weight_type type, uint8_t *block) {
 static void make_weights(product_case *c, int fill) {
     const weight_format *format = weight_format_of(c->type);
     const size_t n_values = PANEL_WIDTH * c->n_values;
-    if (format->block_values == 1) {
+    const bool is_encoded = format->block_values == 1 && format->encode != NULL;
+    if (is_encoded) {
         fill_random((float *)c->weights, n_values, 1.0f);
         format->encode((float *)c->weights, c->rows, n_values);
     }
-    for (size_t b = 0; format->block_values > 1 && b < n_values / format->block_values; b++) {
+    for (size_t b = 0; !is_encoded && b < n_values / format->block_values; b++) {
         uint8_t *block = c->rows + b * format->block_bytes;
         for (size_t i = 0; i < format->block_bytes; i++) {
             block[i] = (uint8_t)(fill >= 0 ? (uint64_t)fill : unit_random(&seed));

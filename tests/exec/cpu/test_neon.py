@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support.model_tools import READ_ONLY_TYPES, convert, with_random_blocks
+from support.newer_types import NewerType, with_newer_blocks
 from support.places import tool
 from support.tiny_models import tiny_model
 
@@ -89,6 +90,12 @@ def test_every_op_and_cache_type_gives_the_same_bits(arm_tool, kind, quant, cach
 def test_every_weight_type_gives_the_same_bits(arm_tool, names, tmp_path):
     source = convert(tiny_model("llama"), tmp_path / "f32.gguf")
     model = with_random_blocks(source, tmp_path / "mixed.gguf", [Type[name] for name in names])
+    assert_same_bits(arm_tool, model, "-")
+
+
+def test_the_newer_weight_types_give_the_same_bits(arm_tool, tmp_path):
+    source = convert(tiny_model("llama"), tmp_path / "f32.gguf")
+    model, _ = with_newer_blocks(source, tmp_path / "mixed.gguf", list(NewerType))
     assert_same_bits(arm_tool, model, "-")
 
 

@@ -21,7 +21,7 @@ CACHE_TYPES = ["f16", "bf16", "q8_0", "q5_0", "q5_1", "q4_0", "q4_1"]
 RECIPES = ["F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K_M", "Q5_K_M", "MXFP4_MOE"]
 BLOCK_TYPES = [
     *["Q2_K", "Q3_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S"],
-    *["IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"],
+    *["IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS", "NVFP4", "F8_E4M3", "Q1_0", "Q2_0"],
 ]
 # Architecture, weights, key type, value type, tokens. 70 pass a page and the windows, and 1,100 a
 # segment of attention.

@@ -22,6 +22,10 @@ static ALWAYS_INLINE vf load_weights(weight_type type, const void *weights, size
     if (type == WEIGHT_F32) {
         return vf_load((const float *)weights + index);
     }
+    if (type == WEIGHT_F8_E4M3) {
+        const vu bytes = vu_load_bytes((const uint8_t *)weights + index);
+        return (vf)((vu)vf_e4m3_magnitude(bytes) | (bytes << 24 & 0x80000000));
+    }
     const uint16_t *halves = (const uint16_t *)weights + index;
     return type == WEIGHT_F16 ? vf_load_f16(halves) : vf_load_bf16(halves);
 }
@@ -85,8 +89,7 @@ static ALWAYS_INLINE void float_strip(float_job job, size_t n_rows, size_t row, 
 static ALWAYS_INLINE void float_product(weight_type type, const uint8_t *panel,
                                         const panel_inputs *inputs, float *sums) {
     const size_t n_rows = inputs->n_rows;
-    const size_t chunk_bytes =
-        CHUNK_VALUES * (type == WEIGHT_F32 ? PANEL_WORD_BYTES : PANEL_HALF_BYTES);
+    const size_t chunk_bytes = CHUNK_VALUES * PANEL_WIDTH * panel_float_bytes(type);
     const size_t n_advances =
         row_tile_count(FLOAT_ROWS, n_rows) * CHUNK_VALUES / INPUTS_PER_ADVANCE;
     lookahead ahead = lookahead_over_panel(panel, chunk_bytes, n_advances, n_rows);

@@ -10,7 +10,7 @@ typedef struct {
     vi sub_scales[MAX_GROUPS][PANEL_VECTORS];
     vi offset_pairs[MAX_GROUPS / 2][PANEL_VECTORS]; /* int16 factors of the groups' input sums */
     /* For verbatim types. */
-    vf scales[CHUNK_RUNS][PANEL_VECTORS]; /* of each block */
+    vf scales[MAX_GROUPS][PANEL_VECTORS]; /* of each block, or each group of a small one */
     vf minimums[PANEL_VECTORS];
 } unpacked_chunk;
 

@@ -82,9 +82,9 @@ static ALWAYS_INLINE void load_block_scales(quant_tile t, size_t index, vf scale
     }
 }
 
-static ALWAYS_INLINE void add_small_block(quant_tile t, size_t run) {
+static ALWAYS_INLINE void add_small_run(quant_tile t, size_t run) {
     const panel_format f = t.f;
-    const size_t n_steps = dot_max_steps(f.bits);
+    const size_t n_steps = size_min(RUN_STEPS, dot_max_steps(f.bits));
     const int32_t zero = dot_centres(f.bits) ? 0 : f.zero;
     tile_integers dots;
     UNROLL
@@ -112,7 +112,7 @@ static ALWAYS_INLINE void add_small_block(quant_tile t, size_t run) {
     }
     vf scales[MAX_TILE_VECTORS];
     vf minimums[MAX_TILE_VECTORS];
-    load_block_scales(t, run, scales, minimums);
+    load_block_scales(t, run / (f.block_values / RUN_VALUES), scales, minimums);
     FOR_TILE(t, r, c) {
         const float scale = t.inputs[r].small.scales[run];
         vf sum = vf_fma(vf_from_int(dots[r][c]), scales[c] * scale, vf_load(tile_sums(t, r, c)));
@@ -121,6 +121,48 @@ static ALWAYS_INLINE void add_small_block(quant_tile t, size_t run) {
             sum = vf_fma(minimums[c], vf_from_int(negated_sum) * scale, sum);
         }
         vf_store(tile_sums(t, r, c), sum);
+    }
+}
+
+static ALWAYS_INLINE vi widen_partial(size_t bits, vi partial) {
+    return dot_is_wide(bits) ? partial : dot_pairs((vi){0}, partial, (vi){0} + 0x00010001);
+}
+
+/* What the zero point adds to the dot product of each half of a run. The inputs come with the sum
+ * of the whole run only. */
+static ALWAYS_INLINE void find_half_offsets(quant_tile t, size_t r, size_t run, vi offsets[2]) {
+    const int32_t zero = dot_centres(t.f.bits) ? 0 : t.f.zero;
+    vi partial = {0};
+    UNROLL
+    for (size_t s = 0; zero != 0 && s < RUN_STEPS / 2; s++) {
+        partial =
+            dot_step(t.f.bits, partial, (vi){0} + zero * 0x01010101, step_inputs(t, r, run, s));
+    }
+    offsets[0] = widen_partial(t.f.bits, partial);
+    offsets[1] = vi_splat_word(&t.inputs[r].small.negated_sums[run]) * -zero - offsets[0];
+}
+
+/* A run of a small block whose halves each have a scale. */
+static ALWAYS_INLINE void add_small_halves(quant_tile t, size_t run) {
+    vi offsets[QUANT_ROWS][2];
+    UNROLL
+    for (size_t r = 0; r < t.n_rows; r++) {
+        find_half_offsets(t, r, run, offsets[r]);
+    }
+    UNROLL
+    for (size_t half = 0; half < 2; half++) {
+        tile_integers partials;
+        FOR_TILE(t, r, c) {
+            partials[r][c] = (vi){0};
+        }
+        dot_steps(t, run, half * RUN_STEPS / 2, RUN_STEPS / 2, partials);
+        FOR_TILE(t, r, c) {
+            const vi dot = widen_partial(t.f.bits, partials[r][c]) - offsets[r][half];
+            const vf scale =
+                t.unpacked->scales[2 * run + half][t.v + c] * t.inputs[r].small.scales[run];
+            vf_store(tile_sums(t, r, c),
+                     vf_fma(vf_from_int(dot), scale, vf_load(tile_sums(t, r, c))));
+        }
     }
 }
 
@@ -192,12 +234,16 @@ static ALWAYS_INLINE void add_large_run(quant_tile t, size_t run, tile_integers 
 
 static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahead) {
     for (t.v = 0; t.v < PANEL_VECTORS; t.v += t.n_vectors) {
-        if (t.f.block_values == RUN_VALUES) {
+        if (panel_has_small_blocks(t.f)) {
             for (size_t run = 0; run < n_runs; run++) {
                 lookahead_advance(ahead);
                 /* Or the compiler would keep the sums in registers, and spill the dot products. */
                 __asm__ volatile("" : "+r"(t.sums));
-                add_small_block(t, run);
+                if (t.f.group_values < RUN_VALUES) {
+                    add_small_halves(t, run);
+                } else {
+                    add_small_run(t, run);
+                }
             }
             continue;
         }

@@ -12,8 +12,9 @@ static ALWAYS_INLINE vi load_step(weight_type type, const uint8_t *blocks, size_
                                   size_t v) {
     const panel_format f = panel_format_of(type);
     const size_t n_runs = f.block_values / RUN_VALUES;
-    const uint8_t *block = n_runs == 1 ? blocks + run * panel_block_bytes(f) : blocks;
-    const size_t inner = n_runs == 1 ? 0 : run;
+    const uint8_t *block =
+        panel_has_small_blocks(f) ? blocks + run / n_runs * panel_block_bytes(f) : blocks;
+    const size_t inner = panel_has_small_blocks(f) ? run % n_runs : run;
     if (f.verbatim_bytes > 0) {
         return (vi)load_verbatim_step(type, (lane_words){verbatim_words(type, block), v}, inner,
                                       step);

@@ -76,11 +76,20 @@ static ALWAYS_INLINE void unpack_verbatim_scales(weight_type type, const uint8_t
                                                  size_t index, lane_words w,
                                                  unpacked_chunk *restrict out) {
     const panel_format f = panel_format_of(type);
+    if (type == WEIGHT_NVFP4) {
+        UNROLL
+        for (size_t g = 0; g < 4; g++) {
+            const vu byte = field_at(w, 0, g, 8);
+            out->scales[4 * index + g][w.v] =
+                (vf)((vi)(vf_e4m3_magnitude(byte) * 0.5f) & (byte != 0x7F));
+        }
+        return;
+    }
     out->scales[index][w.v] = load_scale(type, block, w);
     if (type == WEIGHT_Q2_K) {
         out->minimums[w.v] = vf_from_halves(word_at(w, 20) >> 16);
     }
-    const size_t n_groups = f.block_values == RUN_VALUES ? 0 : f.block_values / f.group_values;
+    const size_t n_groups = panel_has_small_blocks(f) ? 0 : f.block_values / f.group_values;
     UNROLL
     for (size_t g = 0; g < n_groups; g += 2) {
         const vi scales[2] = {load_sub_scale(type, w, g), load_sub_scale(type, w, g + 1)};
@@ -97,6 +106,18 @@ static ALWAYS_INLINE vu load_verbatim_step(weight_type type, lane_words w, size_
         const vu low = word_at(w, first + run / 4 * RUN_STEPS + step) >> run % 4 * 2 & 0x03030303;
         const vu third = word_at(w, step) >> run << 2;
         return type == WEIGHT_Q2_K ? low : low | (third & 0x04040404);
+    }
+    if (type == WEIGHT_Q1_0) {
+        const size_t bit = step / 2 + step % 2 * 4;
+        return (bit == 0 ? word_at(w, run) << 1 : word_at(w, run) >> (bit - 1)) & 0x02020202;
+    }
+    if (type == WEIGHT_Q2_0) {
+        return word_at(w, 2 * run + step / 4) >> step % 4 * 2 & 0x03030303;
+    }
+    if (type == WEIGHT_NVFP4) {
+        const vu word = word_at(w, 1 + 4 * run + step / 4 * 2 + step % 2);
+        return vu_shuffle_bytes(load_code_table(type, MXFP4_VALUES),
+                                word >> step / 2 % 2 * 4 & 0x0F0F0F0F);
     }
     const vu table = load_code_table(type, type == WEIGHT_MXFP4 ? MXFP4_VALUES : IQ4_VALUES);
     const size_t first = type == WEIGHT_IQ4_XS ? 2 + 4 * run : 0;

@@ -99,6 +99,13 @@ static ALWAYS_INLINE vf vf_from_int(vi v) {
     return __builtin_convertvector(v, vf);
 }
 
+/* The magnitude of the E4M3 float in each lane's low byte. Where the exponent is 0, reading it as
+ * a normal number errs upwards, and the second term is the right one. */
+static ALWAYS_INLINE vf vf_e4m3_magnitude(vu bytes) {
+    const vf as_normal = (vf)(((bytes & 0x7F) << 20) + (120u << 23));
+    return vf_min(as_normal, vf_fma(as_normal, vf_splat(2), vf_splat(-0x1p-6f)));
+}
+
 /* element_exp in each lane. */
 static ALWAYS_INLINE vf vf_exp(vf x) {
     const vi vanishes = x < EXP_LOWEST;

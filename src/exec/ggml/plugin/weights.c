@@ -8,6 +8,16 @@
 
 enum { READ_BYTES = 1 << 20, UPLOAD_BYTES = 32 << 20, PROBE_ROWS = 512 };
 
+static error_code check_type(const tensor_info *source, error_info *err) {
+    if ((int)source->type >= GGML_TYPE_COUNT) {
+        return error_set(
+            err, ERROR_UNSUPPORTED,
+            "tensor %.100s is of %s, which this ggml lacks; use a newer ggml, or -ngl 0",
+            source->name, weight_format_of(source->type)->name);
+    }
+    return ERROR_NONE;
+}
+
 static tensor *new_weight(ggml_context *ctx, op_tensor source) {
     const size_t *dims = source.tensor->dims;
     tensor *t = ggml_new_tensor_4d(
@@ -102,6 +112,7 @@ static error_code open_table(network *net, const tensor_info *source, const look
     if (source == NULL || *out != NULL) {
         return ERROR_NONE;
     }
+    TRY(check_type(source, err));
     lookup_table *table = &net->tables[net->n_tables++];
     *table = (lookup_table){.source = source,
                             .is_mapped = !net->l->limits.no_mapping && model_file_can_map(source)};
@@ -141,6 +152,7 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     op_tensor sources[MAX_OP_TENSORS];
     const bool may_run_here = !place.is_native || net->offloads_experts || place.n_cache_slots > 0;
     for (size_t i = 0, n = may_run_here ? op_tensors(o, sources) : 0; i < n; i++) {
+        TRY(check_type(sources[i].tensor, err));
         if (!place.is_native || !sources[i].is_matrix) {
             parts->tensors[i] = declare_weight(net, sources[i], place.device, o);
         } else if (place.n_held_experts > 0) {
