@@ -198,12 +198,38 @@ projection builder_projection(builder *b, size_t layer, const char *name, size_t
     return builder_experts(b, layer, name, n_inputs, n_outputs, 1);
 }
 
+static void skip(builder *b, full_name name) {
+    const tensor_info *tensor = model_file_find(b->file, name.text);
+    if (tensor != NULL) {
+        value_set(b->mem, b->used, tensor->name, value_bool(false));
+    }
+}
+
+/* These serve to round inputs and caches to 4- or 8-bit floats, which we never do. */
+static void skip_activation_scales(builder *b, size_t layer, const char *name) {
+    static const char *const endings[] = {".input_scale", ".k_scale", ".v_scale"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        skip(b, tensor_name(layer, name, endings[i]));
+    }
+}
+
+/* A tensor of this name but another shape is the family's to take, or else is refused. So is one
+ * for a tied head, whose embedding would go without it. */
+static const tensor_info *take_scale(builder *b, size_t layer, const char *name, size_t n_experts) {
+    const full_name full = tensor_name(layer, name, ".scale");
+    const tensor_info *scale = model_file_find(b->file, full.text);
+    const bool fits =
+        scale != NULL && scale->dims[0] == n_experts && strcmp(name, "token_embd") != 0;
+    return fits ? take(b, full, n_experts, 1, 1) : NULL;
+}
+
 projection builder_experts(builder *b, size_t layer, const char *name, size_t n_inputs,
                            size_t n_outputs, size_t n_experts) {
     const tensor_info *weight =
         demand(b, tensor_name(layer, name, ".weight"), n_inputs, n_outputs, n_experts);
-    return (projection){weight,
-                        take(b, tensor_name(layer, name, ".bias"), n_outputs, n_experts, 1)};
+    skip_activation_scales(b, layer, name);
+    return (projection){weight, take(b, tensor_name(layer, name, ".bias"), n_outputs, n_experts, 1),
+                        take_scale(b, layer, name, n_experts)};
 }
 
 const tensor_info *builder_optional(builder *b, size_t layer, const char *name, size_t width) {
@@ -215,10 +241,9 @@ const tensor_info *builder_required(builder *b, size_t layer, const char *name, 
 }
 
 void builder_skip_weight(builder *b, size_t layer, const char *name) {
-    const tensor_info *tensor = builder_peek(b, layer, name);
-    if (tensor != NULL) {
-        value_set(b->mem, b->used, tensor->name, value_bool(false));
-    }
+    skip(b, tensor_name(layer, name, ".weight"));
+    skip(b, tensor_name(layer, name, ".scale"));
+    skip_activation_scales(b, layer, name);
 }
 
 void builder_skip_layers(builder *b, size_t begin, size_t end) {
@@ -321,6 +346,17 @@ static bool is_foreign(const builder *b, const char *name) {
     return layer >= b->skipped_begin && layer < b->skipped_end;
 }
 
+static bool scales_used_weight(const builder *b, const char *name) {
+    str stem = str_from(name);
+    if (!str_strip_suffix(&stem, ".scale")) {
+        return false;
+    }
+    full_name weight;
+    snprintf(weight.text, sizeof weight.text, "%.*s.weight", STR_ARG(stem));
+    const value used = value_get(b->used, weight.text);
+    return value_is_set(used) && used.boolean;
+}
+
 static void account_for_tensors(builder *b) {
     if (arena_failed(b->mem)) {
         builder_fail(b, ERROR_MEMORY, "out of memory");
@@ -332,7 +368,8 @@ static void account_for_tensors(builder *b) {
             const size_t n_values = tensor->dims[0] * tensor_row_count(tensor);
             b->totals.n_parameters += n_values;
             b->totals.n_bytes += weight_row_bytes(tensor->type, n_values);
-        } else if (!value_is_set(used) && !b->skips_rest && !is_foreign(b, tensor->name)) {
+        } else if (!value_is_set(used) && (scales_used_weight(b, tensor->name) ||
+                                           (!b->skips_rest && !is_foreign(b, tensor->name)))) {
             builder_fail(b, ERROR_UNSUPPORTED,
                          "tensor %.100s has no place in the %s model that the metadata describes",
                          tensor->name, b->architecture);

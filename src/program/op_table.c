@@ -100,6 +100,7 @@ size_t op_tensors(const op *o, op_tensor out[MAX_OP_TENSORS]) {
     for (size_t i = 0; info.use != MATRIX_LOOKUP && i < MAX_OP_MATRICES; i++) {
         list_tensor(&list, info.matrices[i].weight, true);
         list_tensor(&list, info.matrices[i].bias, false);
+        list_tensor(&list, info.matrices[i].scale, false);
     }
     for (size_t i = 0; i < MAX_OP_VECTORS; i++) {
         list_tensor(&list, info.vectors[i], false);

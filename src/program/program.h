@@ -75,6 +75,7 @@ typedef enum {
 typedef struct {
     const tensor_info *weight;
     const tensor_info *bias;
+    const tensor_info *scale; /* or NULL; each matrix's product is times this, before the bias */
 } projection;
 
 /* Pair i rotates by position * frequencies[i]; cosine and sine are multiplied by `magnitude`. */

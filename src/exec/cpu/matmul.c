@@ -76,6 +76,10 @@ static void multiply(const workspace *ws, const matrix *m, size_t panel, const r
     };
     ws->kernels->products[m->type](weights_panel(ws->weights, m, block->expert, panel, thread),
                                    &inputs, sums);
+    if (m->scales != NULL) {
+        ws->kernels->scale(sums, m->scales[block->expert], NULL, false, inputs.n_rows * PANEL_WIDTH,
+                           sums);
+    }
     for (size_t row = 0; m->bias != NULL && row < inputs.n_rows; row++) {
         ws->kernels->add(m->bias + block->expert * m->expert_rows + panel * PANEL_WIDTH,
                          panel_outputs(m, panel), sums + row * PANEL_WIDTH);

@@ -102,6 +102,7 @@ static matrix place_part(weights *w, projection from, tensor_use use, size_t ind
         .rows = p->mapping.bytes != NULL ? p->mapping.bytes + p->first_row * row_bytes_of(p) : NULL,
         .expert_rows = from.weight->dims[1],
         .bias = bias != NULL ? bias + p->first_row : NULL,
+        .scales = place_values(w, from.scale, USE_VALUES),
     };
 }
 

@@ -21,7 +21,8 @@ typedef struct {
     const uint8_t *panels; /* [n_experts][n_panels], or NULL */
     const uint8_t *rows;   /* otherwise mapped: [n_experts][expert_rows] */
     size_t expert_rows;
-    const float *bias; /* [n_experts][expert_rows], or NULL */
+    const float *bias;   /* [n_experts][expert_rows], or NULL */
+    const float *scales; /* [n_experts], or NULL */
 } matrix;
 
 typedef struct {

@@ -53,8 +53,8 @@ void assistant_build(draft_build *n) {
     const tensor_info *tied = draft_build_read_table(n, "token_embd", d->normed.width);
     const bool is_tied = builder_peek(b, NO_LAYER, "output") == NULL;
     draft_build_emit_logits(
-        n,
-        (projection){is_tied ? tied : draft_build_read_table(n, "output", d->normed.width), NULL});
+        n, (projection){.weight =
+                            is_tied ? tied : draft_build_read_table(n, "output", d->normed.width)});
     const operand next = decoder_scratch(d, 0, target_width);
     decoder_emit_matmul(d, NO_LAYER, "nextn.post_projection", into(next), d->normed);
     builder_set_extra(b, next);

@@ -74,7 +74,8 @@ static void read_groups(builder *b, op *route) {
     route->route.n_groups_used = n_kept;
 }
 
-static operand emit_route(const decoder *d, size_t layer, operand scores) {
+static operand emit_route(const decoder *d, size_t layer, operand scores,
+                          const tensor_info *scales) {
     builder *b = d->b;
     const size_t n_used = builder_count(b, "expert_used_count", layer, 0);
     if (n_used > scores.width || scores.width > MAX_EXPERTS) {
@@ -86,7 +87,7 @@ static operand emit_route(const decoder *d, size_t layer, operand scores) {
     read_groups(b, &o);
     o.route.normalised = builder_flag(b, "expert_weights_norm", !d->style->raw_routing);
     o.route.scale = (float)builder_real(b, "expert_weights_scale", 1);
-    o.route.scales = builder_optional(b, layer, "ffn_down_exps.scale", scores.width);
+    o.route.scales = scales;
     const bool is_plain = o.route.bias == NULL && o.route.n_groups == 0;
     if (o.route.function == ROUTE_SOFTMAX_OF_CHOSEN && !is_plain) {
         builder_fail(b, ERROR_UNSUPPORTED,
@@ -104,7 +105,10 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
     const size_t n_experts = scores.width;
     const size_t n_hidden =
         read_hidden_width(b, layer, "expert_feed_forward_length", "ffn_down_exps");
-    const operand route = emit_route(d, layer, scores);
+    projection down = builder_experts(b, layer, "ffn_down_exps", n_hidden, n_embd, n_experts);
+    /* Without a bias after them, these scales cost less as a part of the route's weights. */
+    const operand route = emit_route(d, layer, scores, down.bias == NULL ? down.scale : NULL);
+    down.scale = down.bias == NULL ? NULL : down.scale;
     op o = {
         OP_EXPERTS,
         to.dst,
@@ -112,7 +116,7 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
         to.accumulate,
         d->style->experts_overflow_f16,
         .experts = {.activation = d->style->activation, .route = route, .n_used = route.width / 2}};
-    o.experts.down = builder_experts(b, layer, "ffn_down_exps", n_hidden, n_embd, n_experts);
+    o.experts.down = down;
     if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {
         o.experts.gate = o.experts.up =
             builder_experts(b, layer, "ffn_gate_up_exps", n_embd, 2 * n_hidden, n_experts);

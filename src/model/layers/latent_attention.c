@@ -89,8 +89,9 @@ static operand emit_queries(const decoder *d, size_t layer, operand after, size_
 static const tensor_info *read_head_matrices(builder *b, size_t layer, const char *name,
                                              size_t n_inputs, size_t n_outputs, size_t n_heads) {
     const projection p = builder_experts(b, layer, name, n_inputs, n_outputs, n_heads);
-    if (p.bias != NULL) {
-        builder_fail(b, ERROR_UNSUPPORTED, "tensor %s is not supported", p.bias->name);
+    const tensor_info *extra = p.bias != NULL ? p.bias : p.scale;
+    if (extra != NULL) {
+        builder_fail(b, ERROR_UNSUPPORTED, "tensor %s is not supported", extra->name);
     }
     return p.weight;
 }

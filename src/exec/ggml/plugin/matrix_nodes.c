@@ -34,9 +34,10 @@ static void sum_with_range(tensor *product) {
 
 static tensor *project(const builder *b, projection p, tensor *x) {
     tensor *product = ggml_mul_mat(b->ctx, builder_weight(b, p.weight), x);
-    if (builder_op(b)->overflows_f16 || may_overflow(b)) {
+    if (builder_op(b)->overflows_f16 || may_overflow(b) || p.scale != NULL) {
         sum_with_range(product);
     }
+    product = p.scale != NULL ? ggml_mul(b->ctx, product, builder_weight(b, p.scale)) : product;
     return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
 }
 
@@ -50,8 +51,23 @@ tensor *build_feed_forward(builder *b, const op *o) {
     return project(b, o->feed_forward.down, hidden);
 }
 
+/* [1, n_used, rows] */
+static tensor *scales_of_chosen(const builder *b, const tensor_info *scales, tensor *ids) {
+    const int64_t n_experts = (int64_t)scales->dims[0];
+    tensor *column = ggml_reshape_3d(b->ctx, builder_weight(b, scales), 1, n_experts, 1);
+    return ggml_get_rows(b->ctx, ggml_repeat_4d(b->ctx, column, 1, n_experts, b->n_rows, 1), ids);
+}
+
 static tensor *project_by_expert(builder *b, projection p, tensor *x, const chosen_experts *c) {
     tensor *product = ggml_mul_mat_id(b->ctx, handoff_matrix(b, p.weight), x, c->slots);
+#ifdef GGML_HAS_PREC_SET_ACC
+    if (p.weight->type == WEIGHT_NVFP4) { /* its values are large until they are scaled */
+        sum_with_range(product);
+    }
+#endif
+    if (p.scale != NULL) {
+        product = ggml_mul(b->ctx, product, scales_of_chosen(b, p.scale, c->ids));
+    }
     return p.bias != NULL ? ggml_add_id(b->ctx, product, builder_weight(b, p.bias), c->ids)
                           : product;
 }
