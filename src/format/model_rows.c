@@ -1,6 +1,7 @@
 /* model_rows.c: reads a tensor's rows, reordering and converting them as it goes. Any thread. */
 #include "base/fp.h"
 #include "base/mem.h"
+#include "format/fp8_matrix.h"
 #include "format/model_store.h"
 
 /* Rows are converted in runs of about this size, which stay in cache. */
@@ -35,6 +36,9 @@ static error_code read_bytes(const stored_tensor *t, size_t offset_bytes, void *
     if (t->computed != NULL) {
         memcpy(out, (const uint8_t *)t->computed + offset_bytes, n_bytes);
         return ERROR_NONE;
+    }
+    if (t->fp8 != NULL) {
+        return fp8_matrix_read(t->fp8, t->offset_bytes + offset_bytes, out, n_bytes, err);
     }
     return os_file_read(t->source, t->offset_bytes + offset_bytes, out, n_bytes, err);
 }
@@ -350,8 +354,8 @@ error_code model_file_read_rows(const tensor_info *tensor, size_t row_begin, siz
 
 bool model_file_can_map(const tensor_info *tensor) {
     const stored_tensor *t = (const stored_tensor *)tensor;
-    return t->computed == NULL && t->layout == LAYOUT_ROWS && t->row_order.sources == NULL &&
-           keeps_rows(t);
+    return t->computed == NULL && t->fp8 == NULL && t->layout == LAYOUT_ROWS &&
+           t->row_order.sources == NULL && keeps_rows(t);
 }
 
 error_code model_file_map(const tensor_info *tensor, os_mapping *out, error_info *err) {

@@ -36,6 +36,7 @@ typedef struct {
 } column_cache;
 
 typedef struct tensor_digest tensor_digest;
+typedef struct fp8_matrix fp8_matrix;
 
 typedef struct stored_tensor {
     tensor_info info; /* first, so that a tensor_info leads back here */
@@ -48,6 +49,8 @@ typedef struct stored_tensor {
     const os_file *source;
     uint64_t offset_bytes;
     const void *computed; /* the bytes, when no file holds them */
+    const fp8_matrix
+        *fp8; /* or NULL; the file has these values, which are read as its stored BF16 */
     reordering row_order, column_order;
     value_change change;
     struct stored_tensor *parts;  /* for LAYOUT_STACKED: [dims[2]] */

@@ -7,7 +7,7 @@
 #include "format/hf/drafter.h"
 
 /* One dict of the family's defaults, the file's settings and those of its language model. */
-static error_code gather_settings(hf_import *in, value config) {
+static error_code gather_settings(hf_import *in, value config, hf_fp8 *fp8) {
     static const char *const outer_wins[] = {"tie_word_embeddings", "eos_token_id"};
     arena *mem = in->file->mem;
     const char *defaults = in->family->defaults != NULL ? in->family->defaults : "{}";
@@ -19,9 +19,10 @@ static error_code gather_settings(hf_import *in, value config) {
             value_set(mem, in->config, outer_wins[i], value_get(config, outer_wins[i]));
         }
     }
-    /* MXFP4 is not a setting to us: the names of the tensors show it. */
+    /* MXFP4 and FP8 are no settings of the model: they matter only to reading its tensors. */
     const value quantization = value_get(in->config, "quantization_config");
-    if (value_is_text(value_get(quantization, "quant_method"), "mxfp4")) {
+    *fp8 = hf_fp8_create(mem, quantization);
+    if (fp8->is_on || value_is_text(value_get(quantization, "quant_method"), "mxfp4")) {
         value_set(mem, in->config, "quantization_config", value_null());
     }
     return arena_failed(mem) ? error_memory(in->err) : ERROR_NONE;
@@ -54,7 +55,8 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
             ? hf_drafter_describe(families, config, family, err)
             : hf_family_find(families, language_model_type(config), family, err));
     hf_import in = {.file = file, .family = family, .err = err};
-    TRY(gather_settings(&in, config));
+    hf_fp8 fp8;
+    TRY(gather_settings(&in, config, &fp8));
     if (hf_family_has(in.family, HF_DRAFTER)) {
         hf_drafter_import(&in, config);
     }
@@ -64,7 +66,8 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
               value_text(in.family->architecture));
     import_list(&in, layout->settings);
     hf_model model = {in.family, in.config,
-                      .is_tied = hf_get_flag(&in, in.config, "tie_word_embeddings", false)};
+                      .is_tied = hf_get_flag(&in, in.config, "tie_word_embeddings", false),
+                      .fp8 = fp8};
     if (layout->has_rope) {
         hf_import_layers(&in, &model);
     } else {

@@ -1,6 +1,7 @@
 /* config.h: config.json and generation_config.json, as GGUF metadata. */
 #pragma once
 #include "format/hf/family.h"
+#include "format/hf/fp8.h"
 
 /* What reading the tensors needs to know. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
         size_t n_key_heads, n_value_heads;
         size_t key_width, value_width;
     } delta_net;
+    hf_fp8 fp8;
 } hf_model;
 
 /* Adds the architecture's keys, and the tensor `rope_freqs` where the scaling calls for it. */

@@ -9,7 +9,7 @@ static const size_t MAX_SCRATCH_BYTES = (size_t)1 << 30;
 
 static error_code compare(const stored_tensor *a, const stored_tensor *b, bool *same,
                           error_info *err) {
-    *same = a->stored_type == b->stored_type &&
+    *same = a->fp8 == NULL && b->fp8 == NULL && a->stored_type == b->stored_type &&
             memcmp(a->info.dims, b->info.dims, sizeof a->info.dims) == 0;
     const size_t n_bytes = weight_row_bytes(a->stored_type, a->info.dims[0]) * a->info.dims[1];
     uint8_t runs[2][32 << 10];

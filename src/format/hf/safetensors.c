@@ -29,20 +29,23 @@ static error_code describe_type(const safetensors_entry *entry, weight_type *out
             return ERROR_NONE;
         }
     }
-    return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s: %.32s is not supported", entry->name,
-                     dtype.kind == VALUE_STRING ? dtype.string.ptr : "a missing dtype");
+    return error_set(
+        err, ERROR_UNSUPPORTED,
+        "tensor %.100s: %.32s is not supported; download the model in BF16, or as a GGUF",
+        entry->name, dtype.kind == VALUE_STRING ? dtype.string.ptr : "a missing dtype");
 }
 
 /* A tensor of integers, of `integer_bytes` each, is measured as one of F32. */
 static error_code describe(const safetensors_entry *entry, weight_type type, size_t integer_bytes,
-                           stored_tensor *out, error_info *err) {
+                           bool may_be_scalar, stored_tensor *out, error_info *err) {
     const value shape = value_get(entry->description, "shape");
     const value offsets = value_get(entry->description, "data_offsets");
     tensor_info info = {entry->name, type, .n_dims = value_count(shape), .dims = {1, 1, 1, 1}};
     size_t begin = 0;
     size_t end = 0;
-    bool valid = info.n_dims >= 1 && info.n_dims <= TENSOR_MAX_DIMS &&
-                 to_size(value_at(offsets, 0), &begin) && to_size(value_at(offsets, 1), &end);
+    bool valid = (info.n_dims >= 1 || (may_be_scalar && shape.kind == VALUE_LIST)) &&
+                 info.n_dims <= TENSOR_MAX_DIMS && to_size(value_at(offsets, 0), &begin) &&
+                 to_size(value_at(offsets, 1), &end);
     for (size_t i = 0; valid && i < info.n_dims; i++) {
         valid = to_size(value_at(shape, info.n_dims - 1 - i), &info.dims[i]);
     }
@@ -73,7 +76,21 @@ error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *o
                                 error_info *err) {
     weight_type type = WEIGHT_F32;
     TRY(describe_type(entry, &type, err));
-    return describe(entry, type, 0, out, err);
+    return describe(entry, type, 0, false, out, err);
+}
+
+error_code safetensors_describe_fp8(const safetensors_entry *entry, stored_tensor *out,
+                                    error_info *err) {
+    return value_is_text(value_get(entry->description, "dtype"), "F8_E4M3")
+               ? describe(entry, WEIGHT_F8_E4M3, 0, false, out, err)
+               : safetensors_describe(entry, out, err);
+}
+
+error_code safetensors_describe_scales(const safetensors_entry *entry, stored_tensor *out,
+                                       error_info *err) {
+    weight_type type = WEIGHT_F32;
+    TRY(describe_type(entry, &type, err));
+    return describe(entry, type, 0, true, out, err);
 }
 
 error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
@@ -81,7 +98,7 @@ error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_ten
     if (!value_is_text(value_get(entry->description, "dtype"), "U8")) {
         return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s is not of U8", entry->name);
     }
-    return describe(entry, WEIGHT_F32, 1, out, err);
+    return describe(entry, WEIGHT_F32, 1, false, out, err);
 }
 
 error_code safetensors_describe_ids(const safetensors_entry *entry, stored_tensor *out,
@@ -91,7 +108,7 @@ error_code safetensors_describe_ids(const safetensors_entry *entry, stored_tenso
         return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s is not of I64 or I32", entry->name);
     }
     const size_t integer_bytes = value_is_text(dtype, "I64") ? sizeof(int64_t) : sizeof(int32_t);
-    TRY(describe(entry, WEIGHT_F32, integer_bytes, out, err));
+    TRY(describe(entry, WEIGHT_F32, integer_bytes, false, out, err));
     out->integer_bytes = integer_bytes;
     return ERROR_NONE;
 }

@@ -21,6 +21,12 @@ MUST_USE error_code safetensors_scan(model_file *file, arena *scratch, safetenso
 /* Checks an entry's type, shape and place, and describes it under the entry's name. */
 MUST_USE error_code safetensors_describe(const safetensors_entry *entry, stored_tensor *out,
                                          error_info *err);
+/* The same, and it may be of F8_E4M3. */
+MUST_USE error_code safetensors_describe_fp8(const safetensors_entry *entry, stored_tensor *out,
+                                             error_info *err);
+/* The same for floats, which may be a single one without dimensions. */
+MUST_USE error_code safetensors_describe_scales(const safetensors_entry *entry, stored_tensor *out,
+                                                error_info *err);
 /* The same for a tensor of U8. Its types are left for the caller to set. */
 MUST_USE error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
                                                error_info *err);

@@ -199,8 +199,9 @@ static error_code add_named(hf_tensors *all, const safetensors_entry *entry, par
         TRY(model_store_read_ids(all->file, &s.tensor, true, err));
         return hf_source_add(&s, s.gguf_name, s.tensor, err);
     }
-    TRY(s.role >= HF_MXFP4_CODES ? safetensors_describe_bytes(entry, &s.tensor, err)
-                                 : safetensors_describe(entry, &s.tensor, err));
+    TRY(s.role >= HF_MXFP4_CODES
+            ? safetensors_describe_bytes(entry, &s.tensor, err)
+            : hf_fp8_describe(&all->model.fp8, all->file->mem, entry, &s.tensor, err));
     if (s.role >= HF_ONE_EXPERT) {
         return hf_experts_add(&s, err);
     }
@@ -258,6 +259,11 @@ static error_code add_mtp_entry(hf_tensors *all, const safetensors_entry *entry,
 static error_code add_entry(void *context, const safetensors_entry *entry, error_info *err) {
     hf_tensors *all = context;
     const hf_family *family = all->model.family;
+    bool is_taken = false;
+    TRY(hf_fp8_take_scales(&all->model.fp8, all->file->mem, entry, &is_taken, err));
+    if (is_taken) {
+        return ERROR_NONE;
+    }
     str rest = without_prefixes(family->layout, entry->name);
     if (mtp_layer_of(&all->model, rest) != SIZE_MAX ||
         (hf_family_has(family, HF_DELTA_NET) && str_strip_prefix(&rest, "mtp."))) {
@@ -273,6 +279,7 @@ static error_code add_entry(void *context, const safetensors_entry *entry, error
 
 error_code hf_tensors_read(hf_tensors *all, arena *scratch, error_info *err) {
     TRY(safetensors_scan(all->file, scratch, add_entry, all, err));
+    TRY(hf_fp8_finish(&all->model.fp8, all->file->path, err));
     TRY(hf_streams_finish(all, err));
     TRY(hf_mtp_finish(all, err));
     return hf_experts_check(all->file, err);
