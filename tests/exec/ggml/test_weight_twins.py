@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+from card.light import computing_device
 from support.devices import FLOAT_TOLERANCE
 from support.model_tools import convert
 from support.newer_types import NewerType, with_newer_blocks
@@ -32,3 +33,13 @@ def test_scales_are_applied(device, kind, n_native_layers, tmp_path):
     path = with_scales(source, tmp_path / "scaled.gguf")
     report = device.twin(path, n_steps=8, TEST_EXPERT_LAYERS=n_native_layers)
     assert report["ninth_decile"] < FLOAT_TOLERANCE
+
+
+@pytest.mark.parametrize("cache_bytes", ["0", "300000"])
+def test_scales_are_applied_to_experts_that_are_sent_or_cached(cache_bytes, tmp_path):
+    source = convert(tiny_model("qwen3next"), tmp_path / "plain.gguf", "F32")
+    options = {"TEST_EXPERT_LAYERS": "99", "TEST_EXPERT_CACHE_BYTES": cache_bytes}
+    path = with_scales(source, tmp_path / "scaled.gguf")
+    report = computing_device(tmp_path / "trace").twin(path, n_steps=40, **options)
+    assert report["ninth_decile"] < FLOAT_TOLERANCE
+    assert "hazard" not in (tmp_path / "trace").read_text()
