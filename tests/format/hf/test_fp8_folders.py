@@ -2,10 +2,11 @@
 
 import json
 
+import gguf
+import numpy as np
 import pytest
 from support.model_tools import convert, edited_model, logits, refusal, tensors_of
-
-pytestmark = pytest.mark.heavy
+from support.newer_types import NewerType, decode, small_blocks
 
 BLOCKS = {"quant_method": "fp8", "weight_block_size": [24, 40]}  # the last blocks are partial
 COMPRESSED = {"quant_method": "compressed-tensors", "format": "float-quantized"}
@@ -61,6 +62,7 @@ def write_folders(kind, form, tmp_path, edit=None):
     return packed, plain
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("kind", ["llama", "qwen35moe", "gptoss", "glm4flash"])
 def test_a_folder_has_the_values_that_torch_gives_it(kind, form, tmp_path):
@@ -72,6 +74,7 @@ def test_a_folder_has_the_values_that_torch_gives_it(kind, form, tmp_path):
         assert ours[name].data.tobytes() == tensor.data.tobytes(), name
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("quant", [None, "Q8_0"])
 def test_a_folder_runs_even_where_weights_would_be_mapped(quant, tmp_path, monkeypatch):
     monkeypatch.setenv("MAP_WEIGHTS", "1")
@@ -88,7 +91,44 @@ FAULTS = {
 }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_matrix_and_scales_that_do_not_pair_are_refused(cause, tmp_path):
     message = refusal(write_folders("qwen3", "blocks", tmp_path, FAULTS[cause])[0])
     assert f"tensor {UP} " in message and cause in message
+
+
+def replace_tensors(path, tensors):
+    """Each is its dtype and an array."""
+    stored = path.read_bytes()
+    data_begin = 8 + int.from_bytes(stored[:8], "little")
+    header, data = json.loads(stored[8:data_begin]), stored[data_begin:]
+    for name, (dtype, array) in tensors.items():
+        offsets = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def test_long_rows_keep_their_scales(tmp_path):
+    n_embd, n_hidden = 64, 2200
+    folder = edited_model(
+        "qwen35", tmp_path, quantization_config=BLOCKS, intermediate_size=n_hidden
+    )
+    shapes = {"up": (n_hidden, n_embd), "gate": (n_hidden, n_embd), "down": (n_embd, n_hidden)}
+    n_layers = json.loads((folder / "config.json").read_text())["num_hidden_layers"]
+    tensors, wanted = {}, {}
+    for role, shape in shapes.items():
+        codes = small_blocks(NewerType.F8_E4M3, role, shape)
+        rows, columns = np.arange(shape[0]) // 24, np.arange(shape[1]) // 40
+        scales = np.random.default_rng(0).random((rows[-1] + 1, columns[-1] + 1), np.float32)
+        values = decode(NewerType.F8_E4M3, codes).reshape(shape) * scales[np.ix_(rows, columns)]
+        wanted[role] = gguf.quantize(values, gguf.GGMLQuantizationType.BF16)
+        for layer in range(n_layers):
+            name = f"model.layers.{layer}.mlp.{role}_proj.weight"
+            tensors |= {name: ("F8_E4M3", codes), f"{name}_scale_inv": ("F32", scales)}
+    replace_tensors(folder / "model.safetensors", tensors)
+    ours = tensors_of(convert(folder, tmp_path / "m.gguf"))
+    for role, data in wanted.items():
+        assert ours[f"blk.0.ffn_{role}.weight"].data.tobytes() == data.tobytes()
