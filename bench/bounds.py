@@ -7,7 +7,6 @@ from gguf import GGMLQuantizationType as Type
 from shapes import Attention, Shape, tensors_of
 
 CACHE_VALUE_BYTES = {"f16": 2.0, "q8_0": 34 / 32}
-DELTA_NET_PRODUCTS = 3  # for each value of state: recall, update, read
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def least_seconds(shape: Shape, p: Pass, limits: Limits) -> tuple[float, str]:
         if layer.attention is not None:
             add_attention(work, layer.attention, p)
         work.read_bytes += 4 * layer.n_recurrent * p.n_sequences
-        work.float_products += DELTA_NET_PRODUCTS * layer.n_recurrent * p.n_rows
+        work.float_products += layer.n_state_products * layer.n_recurrent * p.n_rows
     arithmetic = (
         work.int8_products / limits.int8_products + work.float_products / limits.float_products
     )

@@ -27,7 +27,8 @@ class Attention:
 class Layer:
     tensors: Tensors
     attention: Attention | None = None
-    n_recurrent: int = 0  # values of DeltaNet state
+    n_recurrent: int = 0  # values of recurrent state
+    n_state_products: int = 3  # for each of those: update, read, and DeltaNet's recall
 
 
 @dataclass(frozen=True)
@@ -340,6 +341,58 @@ def glm47_flash() -> Shape:
     return Shape("deepseek2", 154880, n_embd, layers, recipe, type_of, settings, False, 4)
 
 
+def nemotron3_30b() -> Shape:
+    """Its first seven layers, whose pattern then repeats."""
+    n_embd, a = 2688, Attention(32, 2, 128)
+    mamba: Tensors = {
+        "attn_norm.weight": (n_embd,),
+        "ssm_in.weight": (4096 + 6144 + 64, n_embd),
+        "ssm_conv1d.weight": (6144, 4),
+        "ssm_conv1d.bias": (6144,),
+        "ssm_dt.bias": (64,),
+        "ssm_a": (64, 1),
+        "ssm_d": (64, 1),
+        "ssm_norm.weight": (8, 512),
+        "ssm_out.weight": (n_embd, 4096),
+    }
+    gated = feed_forward(n_embd, 1856, "_exps", (128,)) | feed_forward(n_embd, 3712, "_shexp")
+    experts = {name: dims for name, dims in gated.items() if "gate" not in name}
+    experts |= {"attn_norm.weight": (n_embd,), "ffn_gate_inp.weight": (128, n_embd)}
+    kinds = {
+        "M": Layer(mamba, n_recurrent=4096 * 128, n_state_products=2),
+        "E": Layer(experts | {"exp_probs_b.bias": (128,)}),
+        "*": Layer(attention(n_embd, a, norms=False), a),
+    }
+    pattern = "MEMEM*E"
+    settings = head_settings(a)
+    settings |= {
+        "attention.head_count_kv": [a.n_kv_heads * (kind == "*") for kind in pattern],
+        "attention.layer_norm_epsilon": 1e-5,
+        "feed_forward_length": [1856 * (kind == "E") for kind in pattern],
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": 128,
+        "ssm.group_count": 8,
+        "ssm.time_step_rank": 64,
+        "ssm.inner_size": 4096,
+        "expert_count": 128,
+        "expert_shared_count": 1,
+        "expert_feed_forward_length": 1856,
+        "expert_shared_feed_forward_length": 3712,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 2.5,
+    }
+
+    def type_of(name: str, layer: int) -> Type:
+        """Only rows of 4,096 are whole blocks of a K-quant."""
+        if name in ("ssm_out", "attn_output"):
+            return Type.Q4_K
+        is_wider = name in ("output", "attn_v") or (name.startswith("ffn_down") and layer == 1)
+        return Type.Q8_0 if is_wider else Type.Q5_0
+
+    layers, recipe = [kinds[kind] for kind in pattern], Recipe.MOSTLY_Q4_K_M
+    return Shape("nemotron_h_moe", 131072, n_embd, layers, recipe, type_of, settings, False, 6)
+
+
 SHAPES = {
     "qwen3-0.6b-q8_0": qwen3(28, 1024, 3072, 16, Recipe.MOSTLY_Q8_0),
     "qwen3-4b-q4_k_m": qwen3(36, 2560, 9728, 32, Recipe.MOSTLY_Q4_K_M),
@@ -350,6 +403,7 @@ SHAPES = {
     "gemma-4-31b-q4_k_s": gemma4_31b(),
     "glm-4.7-flash-q4_k_m": glm47_flash(),
     "qwen4-35b-a3b-q4_k_xl": qwen4_35b(),
+    "nemotron-3-30b-a3b-q4_k_m": nemotron3_30b(),
 }
 
 
@@ -379,7 +433,8 @@ def tensors_of(shape: Shape) -> list[Tensor]:
 
     def describe(name: str, dims: Dims, layer: int | None) -> Tensor:
         stem, _, ending = name.rpartition(".")
-        is_float = len(dims) == 1 or ending != "weight" or stem.endswith(("gate_inp", "conv1d"))
+        is_float = len(dims) == 1 or ending != "weight"
+        is_float |= stem.endswith(("gate_inp", "conv1d", "norm"))
         kind = Type.F32 if is_float else shape.type_of(stem, layer or 0)
         return Tensor(name if layer is None else f"blk.{layer}.{name}", dims, kind, layer)
 

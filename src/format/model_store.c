@@ -139,10 +139,16 @@ error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, err
 }
 
 bool model_store_is_matrix(const tensor_info *tensor) {
-    static const char *const endings[] = {"position_embd.weight",       ".bias",
-                                          ".ssm_conv1d.weight",         ".ffn_gate_inp.weight",
-                                          ".ffn_gate_inp_shexp.weight", "conf_proj.weight",
-                                          ".ple_conv1d.weight"};
+    static const char *const endings[] = {"position_embd.weight",
+                                          ".bias",
+                                          ".ssm_conv1d.weight",
+                                          ".ffn_gate_inp.weight",
+                                          ".ffn_gate_inp_shexp.weight",
+                                          "conf_proj.weight",
+                                          ".ple_conv1d.weight",
+                                          ".ssm_a",
+                                          ".ssm_d",
+                                          ".ssm_norm.weight"};
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         if (str_ends_with(str_from(tensor->name), str_from(endings[i]))) {
             return false;

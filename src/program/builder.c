@@ -240,6 +240,10 @@ const tensor_info *builder_required(builder *b, size_t layer, const char *name, 
     return demand(b, tensor_name(layer, name, ""), width, 1, 1);
 }
 
+const tensor_info *builder_column(builder *b, size_t layer, const char *name, size_t n_rows) {
+    return demand(b, tensor_name(layer, name, ""), 1, n_rows, 1);
+}
+
 void builder_skip_weight(builder *b, size_t layer, const char *name) {
     skip(b, tensor_name(layer, name, ".weight"));
     skip(b, tensor_name(layer, name, ".scale"));

@@ -59,6 +59,8 @@ projection builder_experts(builder *b, size_t layer, const char *name, size_t n_
 /* A tensor of one row, or NULL. Here `name` has its ending, if any: "ffn_gate_inp.scale". */
 const tensor_info *builder_optional(builder *b, size_t layer, const char *name, size_t width);
 const tensor_info *builder_required(builder *b, size_t layer, const char *name, size_t width);
+/* The same values, with a row for each. */
+const tensor_info *builder_column(builder *b, size_t layer, const char *name, size_t n_rows);
 /* These let the file hold tensors that the program does not use. */
 void builder_skip_weight(builder *b, size_t layer, const char *name);
 void builder_skip_layers(builder *b, size_t begin, size_t end);

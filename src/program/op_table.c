@@ -61,7 +61,13 @@ static op_info row_of(const op *o) {
                          .writes = o->dst,
                          .vectors = {o->deltanet.conv, o->deltanet.decay_rate, o->deltanet.a_bias}};
     case OP_CONVOLVE:
-        return (op_info){.reads = {o->src}, .writes = o->dst, .vectors = {o->convolve.weights}};
+        return (op_info){.reads = {o->src},
+                         .writes = o->dst,
+                         .vectors = {o->convolve.weights, o->convolve.bias}};
+    case OP_SCAN:
+        return (op_info){.reads = {o->src, o->scan.steps},
+                         .writes = o->dst,
+                         .vectors = {o->scan.step_bias, o->scan.decay_rate, o->scan.skip}};
     case OP_CHOOSE:
         return (op_info){
             .reads = {o->src, o->choose.key}, .writes = o->dst, .vectors = {o->choose.norm}};

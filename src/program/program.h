@@ -40,7 +40,8 @@ typedef enum {
     OP_EXPERTS,      /* dst = the weighted sum of some feed-forwards of src */
     OP_ATTENTION,    /* caches k and v, then dst = attention of the queries in src, if it has any */
     OP_DELTANET,     /* dst = Gated DeltaNet over src, which is [q | k | v] before convolution */
-    OP_CONVOLVE,     /* dst = silu(each column's convolution over the last rows of src) */
+    OP_CONVOLVE,     /* dst = silu(each column's convolution over the last rows of src + bias) */
+    OP_SCAN,         /* dst = Mamba-2 over src, which is [x | B | C] after convolution */
     OP_CHOOSE,       /* caches an index key, then dst = the blocks that src's queries like best */
     /* Only rows whose logits are wanted go on, and only the buffers of dst and src stay live.
      * No op follows that has state, or needs a row's token, position or input. */
@@ -54,6 +55,7 @@ typedef enum {
     ACTIVATION_SIGMOID,
     ACTIVATION_TANH,
     ACTIVATION_SOFTPLUS,
+    ACTIVATION_SQUARED_RELU,
     /* With g = min(gate, 7) and u = clamp(up, -7, 7): g * sigmoid(1.702 g) * (u + 1). */
     ACTIVATION_CLAMPED_SWIGLU,
 } activation_kind;
@@ -125,9 +127,10 @@ typedef struct {
             norm_kind kind;
             size_t group_width; /* the operand's width, a head's or a stream's */
             float epsilon;
-            const tensor_info *weight; /* as wide as a group, or as the operand; or NULL */
-            const tensor_info *bias;   /* or NULL */
-            float scale;               /* 0 for none */
+            /* Or NULL. As wide as the operand, or as a group, perhaps with a row for each. */
+            const tensor_info *weight;
+            const tensor_info *bias; /* or NULL */
+            float scale;             /* 0 for none */
         } norm;
         struct {
             float factor;
@@ -158,6 +161,7 @@ typedef struct {
             size_t state;               /* among the program's */
             const tensor_info *weights; /* {taps, channels}, the oldest tap first */
             size_t dilation;            /* rows from one tap to the next */
+            const tensor_info *bias;    /* or NULL */
         } convolve;
         /* A complete block's key is the mean of its rows' keys, with an RMS norm, and rotated by
          * the position of its first row. Its score is the sum over the heads of relu(query . key).
@@ -209,9 +213,10 @@ typedef struct {
         } route;
         struct {
             activation_kind activation;
-            projection gate, up, down; /* if gate is up, each expert's gate rows come first */
-            operand route;             /* the dst of an OP_ROUTE, which nothing else reads */
-            size_t n_used;             /* half its width */
+            /* As in a feed-forward. If gate is up, each expert's gate rows come first. */
+            projection gate, up, down;
+            operand route; /* the dst of an OP_ROUTE, which nothing else reads */
+            size_t n_used; /* half its width */
         } experts;
         /*   [q, k, v] = silu(conv over the last rows of src), q and k of unit length in each head
          *   decay = exp(decay_rate * softplus(a + a_bias))
@@ -225,6 +230,15 @@ typedef struct {
             /* Value head j reads key head j % n_key_heads; otherwise neighbours share one. */
             bool heads_tiled;
         } deltanet;
+        /* x has a value head for each step, and B and C have the key heads, which neighbours share.
+         *   t = softplus(step + step_bias)
+         *   S = exp(decay_rate * t) * S + t * B x';  dst = S'C + skip * x */
+        struct {
+            size_t state; /* among the program's; it has one tap, and so keeps no rows */
+            operand steps;
+            const tensor_info *step_bias;
+            const tensor_info *decay_rate, *skip; /* {1, heads} */
+        } scan;
     };
 } op;
 
@@ -265,7 +279,8 @@ typedef struct {
 
 enum { MAX_LATENT_TAIL = 128 };
 
-/* The fixed state of one DeltaNet layer, or without heads, of OP_CONVOLVE. */
+/* The fixed state of a recurrent op: a matrix for each value head, and the last rows of its input.
+ * OP_DELTANET has both, OP_SCAN only the first, and OP_CONVOLVE only the second. */
 typedef struct {
     size_t n_key_heads;
     size_t n_value_heads; /* a multiple of n_key_heads */
@@ -274,6 +289,10 @@ typedef struct {
     size_t conv_taps;        /* the rows from the first tap to the last */
     size_t n_plain_channels; /* that belong to no head */
 } recurrent_shape;
+
+static inline bool recurrent_is_deltanet(const recurrent_shape *shape) {
+    return shape->n_value_heads > 0 && shape->conv_taps > 1;
+}
 
 static inline size_t recurrent_channels(const recurrent_shape *shape) {
     return 2 * shape->n_key_heads * shape->key_width + shape->n_value_heads * shape->value_width +

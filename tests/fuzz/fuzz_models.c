@@ -152,8 +152,9 @@ static void check_program(const program *prog) {
         } else if (o->kind == OP_ROUTE && o->route.n_groups > 0) {
             ASSERT(o->src.width % o->route.n_groups == 0 && o->src.width >= 2 * o->route.n_groups);
             ASSERT(o->route.n_groups_used > 0 && o->route.n_groups_used < o->route.n_groups);
-        } else if (o->kind == OP_DELTANET) {
-            const recurrent_shape *state = &prog->states[o->deltanet.state];
+        } else if (o->kind == OP_DELTANET || o->kind == OP_SCAN) {
+            const recurrent_shape *state =
+                &prog->states[o->kind == OP_SCAN ? o->scan.state : o->deltanet.state];
             ASSERT(state->n_value_heads % state->n_key_heads == 0 && state->value_width % 16 == 0);
             ASSERT(o->src.width == recurrent_channels(state));
         } else if (o->kind == OP_CONVOLVE) {

@@ -24,7 +24,7 @@ from support.tiny_models import tiny_model
 
 # The tiny tokenizer is none that the converter knows, and has no part in the logits.
 CONVERT = """
-import sys
+import json, sys
 sys.path.insert(0, sys.argv[1])
 import convert_hf_to_gguf
 from conversion import base
@@ -37,6 +37,8 @@ def as_stored(folder, *rest, **options):
     settings = load(folder, *rest, **options)
     if settings.get("model_type") == "qwen4_exp_text":
         settings["layer_types"] = [t.replace("indexed", "full") for t in settings["layer_types"]]
+    if settings.get("model_type") == "nemotron_h" and "moe" not in settings["layers_block_type"]:
+        return json.loads((folder / "config.json").read_text())  # without the defaults of experts
     return settings
 base.ModelBase.load_hparams = staticmethod(as_stored)
 for folder, out in zip(sys.argv[2::2], sys.argv[3::2]):

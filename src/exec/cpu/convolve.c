@@ -8,13 +8,18 @@ typedef struct {
     const workspace *ws;
     const op *op;
     const float *taps; /* [taps][channels] */
+    const float *bias; /* or NULL */
     size_t n_kept;     /* rows of state */
     size_t n_slices;   /* tasks for each item */
 } convolution;
 
 static convolution convolution_of(const workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
-    return (convolution){ws, o, weights_of_op(ws->weights, op_index)->taps,
+    const op_weights *w = weights_of_op(ws->weights, op_index);
+    return (convolution){ws,
+                         o,
+                         w->convolve.taps,
+                         w->convolve.bias,
                          ws->prog->states[o->convolve.state].conv_taps - 1,
                          size_div_up(o->src.width, TASK_CHANNELS)};
 }
@@ -24,8 +29,7 @@ static float *kept_rows(const convolution *c, size_t item, bool next) {
 }
 
 static float *tape_row(const convolution *c, size_t item, size_t draft) {
-    const size_t row = c->ws->item_starts[item].draft + draft;
-    return float_rows_at(c->ws->tape, row * c->ws->prog->n_states + c->op->convolve.state);
+    return workspace_tape_row(c->ws, item, draft, c->op->convolve.state);
 }
 
 static float *row_of(const convolution *c, operand o, size_t item, size_t row) {
@@ -59,6 +63,9 @@ static void convolve_task(void *context, size_t task, size_t thread) {
         for (size_t tap = 0; tap < c->op->convolve.weights->dims[0]; tap++) {
             k->scale(input_at(c, item, kept, row + tap * c->op->convolve.dilation, column), 1.0f,
                      c->taps + tap * n_channels + column, tap > 0, width, out);
+        }
+        if (c->bias != NULL) {
+            k->add(c->bias + column, width, out);
         }
         k->activate(ACTIVATION_SILU, out, NULL, width, out);
         if (row >= n_sure) {

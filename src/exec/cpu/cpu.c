@@ -8,6 +8,7 @@
 #include "exec/cpu/deltanet.h"
 #include "exec/cpu/forward.h"
 #include "exec/cpu/instruction_sets.h"
+#include "exec/cpu/scan.h"
 
 /* Raise it whenever a result or the layout of exported state changes. */
 #define NUMERICS_VERSION "1"
@@ -136,6 +137,7 @@ static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
             ASSERT(n_rows >= n_sure && n_rows - n_sure <= ws->items[i].n_drafts);
             deltanet_replay(ws, i, n_rows - n_sure);
             convolve_replay(ws, i, n_rows - n_sure);
+            scan_replay(ws, i, n_rows - n_sure);
         }
     }
     state_sequence_commit(store_of(ex), sequence, n_rows);

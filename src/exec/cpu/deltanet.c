@@ -42,8 +42,7 @@ static size_t history_offset(const layer *l, size_t row) {
 }
 
 static float *tape_row(const layer *l, size_t item, size_t draft) {
-    const size_t row = l->ws->item_starts[item].draft + draft;
-    return float_rows_at(l->ws->tape, row * l->ws->prog->n_states + l->op->deltanet.state);
+    return workspace_tape_row(l->ws, item, draft, l->op->deltanet.state);
 }
 
 /* The convolved inputs of an item's row. */

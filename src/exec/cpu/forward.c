@@ -9,6 +9,7 @@
 #include "exec/cpu/head_matmul.h"
 #include "exec/cpu/matmul.h"
 #include "exec/cpu/row_ops.h"
+#include "exec/cpu/scan.h"
 
 static void list_rows(workspace *ws) {
     ws->n_rows = 0;
@@ -131,6 +132,10 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_CONVOLVE:
         row_ops_run(ws, before);
         convolve_run(ws, before.op_end);
+        break;
+    case OP_SCAN:
+        row_ops_run(ws, before);
+        scan_run(ws, before.op_end);
         break;
     case OP_CHOOSE:
         row_ops_run(ws, before);

@@ -63,7 +63,8 @@ static void run_embed(const row_call *c) {
 
 static void run_norm(const row_call *c) {
     const op *o = c->op;
-    const bool spans_groups = o->norm.weight != NULL && o->norm.weight->dims[0] == o->dst.width;
+    const tensor_info *weight = o->norm.weight;
+    const bool spans_groups = weight != NULL && weight->dims[0] * weight->dims[1] == o->dst.width;
     norm_terms terms = {o->norm.kind, o->norm.epsilon, o->norm.scale != 0 ? o->norm.scale : 1,
                         c->weights->norm.weight, c->weights->norm.bias};
     float *out = o->accumulate ? c->ws->threads[c->thread].row : c->dst;
@@ -202,6 +203,7 @@ static row_function *function_of(op_kind kind) {
     case OP_ATTENTION:
     case OP_DELTANET:
     case OP_CONVOLVE:
+    case OP_SCAN:
     case OP_CHOOSE:
     case OP_KEEP_OUTPUTS:
         break;

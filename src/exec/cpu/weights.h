@@ -49,7 +49,13 @@ typedef struct {
             const float *bias, *scales;
         } route;
         const float *sinks;
-        const float *taps; /* [taps][channels] */
+        struct {
+            const float *taps; /* [taps][channels] */
+            const float *bias;
+        } convolve;
+        struct {
+            const float *step_bias, *decay_rate, *skip;
+        } scan;
         struct {
             const float *taps; /* [conv_taps][channels] */
             const float *decay_rate, *a_bias;

@@ -92,6 +92,10 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_CONVOLVE:
         widen(&most->tape_width, o->src.width);
         break;
+    case OP_SCAN:
+        widen(&most->tape_width, o->src.width + o->scan.steps.width);
+        widen(&most->key_width, prog->states[o->scan.state].key_width);
+        break;
     case OP_CHOOSE:
         widen(&most->value_stride, o->choose.key.width);
         widen(&most->tile_blocks, TILE_KEYS / prog->caches[o->choose.cache].block_rows);

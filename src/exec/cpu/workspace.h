@@ -128,6 +128,13 @@ static inline float_rows workspace_view(const workspace *ws, operand o) {
     return (float_rows){ws->buffers[o.buffer].values + o.offset, ws->buffers[o.buffer].stride};
 }
 
+/* What an item's draft left for the op that has this state. */
+static inline float *workspace_tape_row(const workspace *ws, size_t item, size_t draft,
+                                        size_t state) {
+    return float_rows_at(ws->tape,
+                         (ws->item_starts[item].draft + draft) * ws->prog->n_states + state);
+}
+
 size_t workspace_plan_bytes(const program *prog, const exec_limits *limits);
 /* Takes the memory for `ws->prog`. Release it with region_release. */
 MUST_USE error_code workspace_reserve(workspace *ws, const exec_limits *limits, error_info *err);

@@ -133,6 +133,9 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_CONVOLVE:
         claim_planes(&l->planes[layout_state_plane(l, o->convolve.state)], 2, place);
         break;
+    case OP_SCAN:
+        claim_planes(&l->planes[layout_state_plane(l, o->scan.state)], 2, place);
+        break;
     case OP_CHOOSE:
         claim_planes(&l->planes[layout_cache_plane(o->choose.cache)], 2, place);
         break;
@@ -168,7 +171,7 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
 error_code layout_create(const program *prog, const exec_limits *limits, const op_place *places,
                          const layout *target, layout **out, error_info *err) {
     for (const recurrent_shape *s = prog->states; s < prog->states + prog->n_states; s++) {
-        if (s->key_width != s->value_width) {
+        if (recurrent_is_deltanet(s) && s->key_width != s->value_width) {
             return error_set(err, ERROR_UNSUPPORTED,
                              "ggml cannot run DeltaNet heads with keys of %zu values and values "
                              "of %zu; use -ngl 0",
@@ -253,6 +256,10 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
                    l->planes[layout_state_plane(l, o->deltanet.state)].row_bytes;
     case OP_CONVOLVE:
         return 4 * o->src.width * column_bytes;
+    case OP_SCAN:
+        return 4 * o->src.width * column_bytes +
+               2 * l->limits.max_sequences *
+                   l->planes[layout_state_plane(l, o->scan.state)].row_bytes;
     case OP_CHOOSE: /* two sets of scores, and a mask of halves */
         return (2 * l->n_rows[POOL_GLOBAL] / l->prog->caches[o->choose.cache].block_rows +
                 l->n_rows[POOL_GLOBAL] / 2) *
@@ -312,7 +319,9 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
             load.scratch_bytes =
                 size_max(load.scratch_bytes, temporary_bytes(l, target, o, l->places[i]));
             if (op_is_recurrent(o)) { /* its tape */
-                const size_t n_gates = o->kind == OP_DELTANET ? 2 * o->deltanet.a.width : 0;
+                const size_t n_gates = o->kind == OP_DELTANET ? 2 * o->deltanet.a.width
+                                       : o->kind == OP_SCAN   ? o->scan.steps.width
+                                                              : 0;
                 load.state_bytes +=
                     (o->src.width + n_gates) * l->limits.max_step_logits * sizeof(float);
             }

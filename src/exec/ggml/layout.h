@@ -2,7 +2,7 @@
  *
  * State lies in *planes*, matrices that each belong to one pool and one device. A row of the global
  * or the window pool is a *cell*, which holds one entry; a row of the recurrent pool holds one copy
- * of a sequence's DeltaNet state. Immutable. */
+ * of a sequence's recurrent state. Immutable. */
 #pragma once
 #include "exec/state/state.h"
 #include "program/op_table.h"

@@ -475,7 +475,7 @@ static error_code check_recurrences(const search *s, const program *prog, error_
             const size_t n_taps = prog->states[n].conv_taps;
             const bool has_kernel = (width == 16 || width == 32 || width == 64 || width == 128) &&
                                     n_taps <= 15 && (KERNEL_TAPS >> n_taps & 1) != 0;
-            if (prog->states[n].n_value_heads > 0 && !has_kernel) {
+            if (recurrent_is_deltanet(&prog->states[n]) && !has_kernel) {
                 return error_set(err, ERROR_UNSUPPORTED,
                                  "%s cannot run DeltaNet heads of %zu values with %zu taps; use "
                                  "-ngl 0",

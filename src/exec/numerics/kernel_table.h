@@ -36,4 +36,5 @@ const kernels KERNELS_TABLE = {
     .weigh_list = weigh_list,
     .gather_list = gather_list,
     .delta_rule = delta_rule,
+    .scan_rule = scan_rule,
 };

@@ -14,7 +14,7 @@ enum {
     MAX_TILE_QUERIES = 64,
     LIST_KEYS = 16, /* as floats, so many keys or values fit the first cache beside their queries */
     N_GRIDS = 16,
-    MAX_STRIP_WIDTH = 64, /* such a strip of a DeltaNet head fits the first cache */
+    MAX_STRIP_WIDTH = 64, /* such a strip of a recurrent head fits the first cache */
 };
 
 /* The form in which a matrix takes its inputs. Rows are cut into chunks, and laid out as
@@ -123,7 +123,7 @@ typedef struct {
     const float *bias;   /* or NULL */
 } norm_terms;
 
-/* One row's inputs to a strip of a DeltaNet head. */
+/* One row's inputs to a strip of a recurrent head. */
 typedef struct {
     size_t key_width;
     size_t width; /* of values: a multiple of SUM_LANES, up to MAX_STRIP_WIDTH */
@@ -171,6 +171,8 @@ typedef struct {
     void (*gather_list)(const list_job *job, const float *weights, bool overwrite, float *outputs);
     /* Takes a strip of a head's state, [key_width][width], through one row. `to` may be `from`. */
     void (*delta_rule)(const delta_row *row, const float *from, float *to, float *out);
+    /* The same for Mamba-2, whose state takes in the whole value, whatever it recalls. */
+    void (*scan_rule)(const delta_row *row, const float *from, float *to, float *out);
 } kernels;
 
 extern const kernels kernels_scalar;

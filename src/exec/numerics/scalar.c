@@ -173,6 +173,17 @@ static void to_f16(const float *in, size_t n, uint16_t *out) {
     }
 }
 
+static float update_column(const delta_row *row, size_t column, float delta, const float *from,
+                           float *to) {
+    float out = 0;
+    for (size_t i = 0; i < row->key_width; i++) {
+        const size_t cell = i * row->width + column;
+        to[cell] = fmaf(delta, row->k[i], from[cell] * row->decay);
+        out = fmaf(to[cell], row->q[i], out);
+    }
+    return out;
+}
+
 static void delta_rule(const delta_row *row, const float *from, float *to, float *out) {
     for (size_t j = 0; j < row->width; j++) {
         float recalled = 0;
@@ -180,12 +191,13 @@ static void delta_rule(const delta_row *row, const float *from, float *to, float
             recalled = fmaf(from[i * row->width + j], row->k[i], recalled);
         }
         const float delta = (row->v[j] - recalled * row->decay) * row->strength;
-        out[j] = 0;
-        for (size_t i = 0; i < row->key_width; i++) {
-            const size_t cell = i * row->width + j;
-            to[cell] = fmaf(delta, row->k[i], from[cell] * row->decay);
-            out[j] = fmaf(to[cell], row->q[i], out[j]);
-        }
+        out[j] = update_column(row, j, delta, from, to);
+    }
+}
+
+static void scan_rule(const delta_row *row, const float *from, float *to, float *out) {
+    for (size_t j = 0; j < row->width; j++) {
+        out[j] = update_column(row, j, row->v[j] * row->strength, from, to);
     }
 }
 

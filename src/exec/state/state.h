@@ -2,7 +2,7 @@
  *
  *   global      keys, values and features that are kept for every entry; what spans hold
  *   window      those of sliding-window layers; a sequence drops the pages behind its window
- *   recurrent   all DeltaNet layers' state, in one page. A step reads one page and writes a fresh
+ *   recurrent   all recurrent ops' state, in one page. A step reads one page and writes a fresh
  *               one, which the commit swaps in, so a committed page never changes.
  *
  * A checkpoint therefore copies nothing: it pins a sequence's window and recurrent pages.
@@ -28,7 +28,7 @@ typedef struct {
     page_pool pools[POOL_COUNT];
     size_t window;         /* the widest; 0 if no layer has one */
     size_t *cache_offsets; /* in bytes, of each cache's first tile in its pool's page */
-    size_t *state_offsets; /* in bytes, of each DeltaNet layer in a recurrent page */
+    size_t *state_offsets; /* in bytes, of each recurrent op in a recurrent page */
     size_t feature_offset; /* in bytes, of [TILE_KEYS][feature_width] bf16 in a global page */
     size_t entry_bytes[POOL_RECURRENT]; /* exported */
 } state_store;
@@ -79,7 +79,7 @@ tile_format state_tile_format(const state_store *store, const kv_shape *cache);
 uint8_t *state_tile(const state_store *store, const page_list *list, size_t number, size_t cache,
                     size_t head);
 uint16_t *state_feature(const state_store *store, const page_list *list, size_t entry);
-/* A DeltaNet layer's floats: each value head's strips, then the last conv_taps - 1 inputs. Without
+/* A recurrent op's floats: each value head's strips, then the last conv_taps - 1 inputs. Without
  * `next`, those that the step starts from, or NULL for an empty sequence. */
 float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,
                        bool next);

@@ -60,6 +60,9 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
     if (hf_family_has(in.family, HF_DRAFTER)) {
         hf_drafter_import(&in, config);
     }
+    if (hf_family_has(family, HF_MAMBA)) {
+        family->architecture = hf_mamba_architecture(&in);
+    }
     const hf_layout *layout = in.family->layout;
     hf_check_constraints(&in, in.config);
     value_set(file->mem, file->metadata, "general.architecture",
@@ -68,7 +71,9 @@ error_code hf_config_import(model_file *file, hf_family_table *families, value c
     hf_model model = {in.family, in.config,
                       .is_tied = hf_get_flag(&in, in.config, "tie_word_embeddings", false),
                       .fp8 = fp8};
-    if (layout->has_rope) {
+    if (hf_family_has(family, HF_MAMBA)) {
+        hf_import_mamba(&in, &model);
+    } else if (layout->has_rope) {
         hf_import_layers(&in, &model);
     } else {
         const size_t usual = 4 * hf_get_count(&in, in.config, "n_embd", 0);

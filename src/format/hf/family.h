@@ -32,6 +32,10 @@ typedef enum {
     HF_TABLE_SHARD,    /* a run of the rows of a table, which belongs to no layer */
     HF_EMBEDDING_HALF, /* the first columns of a matrix */
     HF_HIDDEN_HALF,    /* and the rest */
+    /* Mamba-2's vectors: */
+    HF_COLUMN,     /* GGUF has a row for each value */
+    HF_LOG_COLUMN, /* the same, as the logarithm of the negative */
+    HF_GROUP_NORM, /* it has a row for each group */
     /* DeltaNet's, whose value heads GGUF may order otherwise: */
     HF_VALUE_ROWS,    /* the last rows belong to the value heads */
     HF_VALUE_COLUMNS, /* all columns do */
@@ -96,6 +100,7 @@ typedef enum {
     HF_EXPERTS_EITHER_WAY = 1 << 17, /* stacks of experts may be transposed */
     HF_LATENT = 1 << 18,
     HF_MTP_LAYERS = 1 << 19, /* the layers after the last are its MTP head */
+    HF_MAMBA = 1 << 20,      /* each layer is Mamba-2, attention or a feed-forward */
 } hf_trait;
 
 typedef struct hf_import hf_import;

@@ -40,5 +40,9 @@ void hf_put_layer_numbers(hf_import *in, const char *key, const char *setting, b
 /* For the families with RoPE. */
 void hf_import_layers(hf_import *in, hf_model *model);
 void hf_import_rope(hf_import *in, size_t head_width);
+void hf_import_experts(hf_import *in, hf_model *model);
+/* For HF_MAMBA, where the architecture depends on the layers. */
+const char *hf_mamba_architecture(const hf_import *in);
+void hf_import_mamba(hf_import *in, hf_model *model);
 /* Qwen4's own settings. */
 void hf_import_streams(hf_import *in);

@@ -238,7 +238,7 @@ static void import_router(hf_import *in) {
     hf_put_count(in, "leading_dense_block_count", count_dense_layers(in));
 }
 
-static void import_experts(hf_import *in, hf_model *model) {
+void hf_import_experts(hf_import *in, hf_model *model) {
     const char *count = either(in, "num_experts", "num_local_experts");
     const char *width = either(in, "moe_intermediate_size", "expert_intermediate_size");
     model->n_experts = get_bounded(in, either(in, count, "n_routed_experts"), MAX_EXPERTS);
@@ -266,7 +266,7 @@ void hf_import_layers(hf_import *in, hf_model *model) {
         import_delta_net(in, model);
     }
     if (is_routed || hf_get_flag(in, in->config, "enable_moe_block", false)) {
-        import_experts(in, model);
+        hf_import_experts(in, model);
     }
     const char *cap = "final_logit_softcapping";
     if (hf_family_has(in->family, HF_LOCAL_ROPE) && value_is_set(value_get(in->config, cap))) {

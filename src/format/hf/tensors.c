@@ -59,7 +59,9 @@ static bool find_name(const hf_names *names, str name, parsed_name *out) {
 /* With an image encoder, the body is "model.language_model." or "language_model.model.". */
 static str without_prefixes(const hf_layout *layout, const char *name) {
     str rest = str_from(name);
-    str_strip_prefix(&rest, layout->body_prefix);
+    if (!str_strip_prefix(&rest, layout->body_prefix)) {
+        str_strip_prefix(&rest, "model."); /* transformers' own name for any body */
+    }
     if (str_strip_prefix(&rest, LANGUAGE_PREFIX)) {
         str_strip_prefix(&rest, layout->body_prefix);
     }
@@ -207,6 +209,9 @@ static error_code add_named(hf_tensors *all, const safetensors_entry *entry, par
     }
     if (s.role >= HF_INDEX_QK && s.role <= HF_HIDDEN_HALF) {
         return hf_streams_add(&s, err);
+    }
+    if (s.role >= HF_COLUMN && s.role <= HF_GROUP_NORM) {
+        return hf_mamba_add(&s, err);
     }
     return s.role >= HF_VALUE_ROWS ? hf_delta_net_add(&s, err) : add_simple(&s, err);
 }

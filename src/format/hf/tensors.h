@@ -47,6 +47,7 @@ uint32_t *hf_source_reorder(const hf_source *s, stored_tensor *t, size_t dim, si
 MUST_USE error_code hf_source_transpose(const hf_source *s, stored_tensor *t, error_info *err);
 
 MUST_USE error_code hf_delta_net_add(const hf_source *s, error_info *err);
+MUST_USE error_code hf_mamba_add(const hf_source *s, error_info *err);
 MUST_USE error_code hf_experts_add(const hf_source *s, error_info *err);
 MUST_USE error_code hf_streams_add(const hf_source *s, error_info *err);
 MUST_USE error_code hf_streams_add_key(const hf_source *s, const safetensors_entry *entry,

@@ -45,7 +45,8 @@ void attention_prepare(decoder *d) {
         .exact_ramp = style->exact_ramp,
     };
     d->kinds[0].head_width = r.head_width;
-    d->kinds[0].rope = style->learned_positions ? 0 : rope_add_table(b, &r);
+    const bool never_rotates = style->learned_positions || style->rope_gap_period == 1;
+    d->kinds[0].rope = never_rotates ? 0 : rope_add_table(b, &r);
     d->kinds[1] = d->kinds[0];
     if (style->local_heads) {
         r.head_width = read_head_width(b, "attention.key_length_swa", "attention.value_length_swa",
@@ -72,7 +73,7 @@ static size_t read_window(const decoder *d, size_t layer) {
 static bool layer_rotates(const decoder *d, size_t layer, size_t window) {
     const char *key = "attention.rope_pattern";
     const size_t period = d->style->rope_gap_period;
-    if (d->style->learned_positions) {
+    if (d->style->learned_positions || period == 1) {
         return false;
     }
     if (value_is_set(builder_key(d->b, key))) {

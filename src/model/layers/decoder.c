@@ -141,7 +141,7 @@ decoder decoder_start(builder *b, const decoder_style *style, const model_facts 
     const char *epsilon_key = style->norm == NORM_RMS ? "attention.layer_norm_rms_epsilon"
                                                       : "attention.layer_norm_epsilon";
     decoder d = {.b = b, .style = style, .facts = facts};
-    d.epsilon = (float)builder_real(b, epsilon_key, 0);
+    d.epsilon = (float)builder_real(b, epsilon_key, style->epsilon);
     d.residual = d.carried = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
     d.normed = d.attended = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
     d.scratch_buffer = builder_add_buffer(b);

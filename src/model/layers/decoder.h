@@ -22,6 +22,7 @@ typedef enum {
 
 typedef struct {
     norm_kind norm;
+    double epsilon;         /* without a key; 0 makes that required */
     bool scaled_embedding;  /* by the root of its width */
     bool learned_positions; /* in place of RoPE */
     rope_pairing pairing;
@@ -178,13 +179,17 @@ void latent_attention_prepare(decoder *d);
 void latent_attention_emit(decoder *d, size_t layer, destination to);
 void latent_attention_emit_caching(decoder *d, size_t layer);
 
+/* The keys that begin with "ssm.". Messages call the layer by `name`. */
+recurrent_shape decoder_read_recurrent_shape(builder *b, const char *name);
 bool delta_net_has_layer(const decoder *d, size_t layer);
 void delta_net_emit(const decoder *d, size_t layer, destination to);
+void mamba_emit(const decoder *d, size_t layer, destination to);
 
 void feed_forward_emit_dense(const decoder *d, size_t layer, destination to);
 /* Returns the scores, which are in the scratch buffer. The route goes after them and a gate. */
 operand feed_forward_emit_router(const decoder *d, size_t layer, operand src);
 void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, destination to);
+void feed_forward_emit_shared(const decoder *d, size_t layer, destination to);
 /* The kind that the style names. A gated shared expert overwrites branch 0. */
 void feed_forward_emit(const decoder *d, size_t layer, destination to);
 

@@ -28,7 +28,7 @@ bool delta_net_has_layer(const decoder *d, size_t layer) {
     return (layer + 1) % builder_count(b, "full_attention_interval", NO_LAYER, USUAL_INTERVAL) != 0;
 }
 
-static recurrent_shape read_shape(builder *b) {
+recurrent_shape decoder_read_recurrent_shape(builder *b, const char *name) {
     recurrent_shape s = {0};
     s.n_key_heads = builder_count(b, "ssm.group_count", NO_LAYER, 0);
     s.n_value_heads = builder_count(b, "ssm.time_step_rank", NO_LAYER, 0);
@@ -38,15 +38,15 @@ static recurrent_shape read_shape(builder *b) {
     s.value_width = n_values / s.n_value_heads;
     if (s.n_value_heads % s.n_key_heads != 0 || n_values % s.n_value_heads != 0) {
         builder_fail(b, ERROR_INPUT,
-                     "%zu DeltaNet value heads cannot share %zu key heads and %zu values evenly",
-                     s.n_value_heads, s.n_key_heads, n_values);
+                     "%zu %s value heads cannot share %zu key heads and %zu values evenly",
+                     s.n_value_heads, name, s.n_key_heads, n_values);
     }
     if (s.key_width % WIDTH_UNIT != 0 || s.value_width % WIDTH_UNIT != 0 ||
         size_max(s.key_width, s.value_width) > MAX_WIDTH) {
         builder_fail(b, ERROR_UNSUPPORTED,
-                     "DeltaNet heads with keys of %zu values and values of %zu are not supported: "
+                     "%s heads with keys of %zu values and values of %zu are not supported: "
                      "each must be a multiple of %d, up to %d",
-                     s.key_width, s.value_width, WIDTH_UNIT, MAX_WIDTH);
+                     name, s.key_width, s.value_width, WIDTH_UNIT, MAX_WIDTH);
     }
     if (s.conv_taps < 2 || s.conv_taps > MAX_TAPS) {
         builder_fail(b, ERROR_UNSUPPORTED,
@@ -105,7 +105,7 @@ static inputs emit_inputs(const decoder *d, size_t layer, const recurrent_shape 
 
 void delta_net_emit(const decoder *d, size_t layer, destination to) {
     builder *b = d->b;
-    const recurrent_shape s = read_shape(b);
+    const recurrent_shape s = decoder_read_recurrent_shape(b, "DeltaNet");
     const inputs in = emit_inputs(d, layer, &s);
     const operand mixed = builder_operand(b, d->normed.buffer, 0, in.z.width);
     op o = {OP_DELTANET, mixed, in.qkv, .deltanet = {.a = in.a, .b = in.b}};

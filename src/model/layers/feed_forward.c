@@ -117,7 +117,9 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
         d->style->experts_overflow_f16,
         .experts = {.activation = d->style->activation, .route = route, .n_used = route.width / 2}};
     o.experts.down = down;
-    if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {
+    if (!d->style->gated) {
+        o.experts.up = builder_experts(b, layer, "ffn_up_exps", n_embd, n_hidden, n_experts);
+    } else if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {
         o.experts.gate = o.experts.up =
             builder_experts(b, layer, "ffn_gate_up_exps", n_embd, 2 * n_hidden, n_experts);
     } else {
@@ -127,7 +129,7 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
     builder_emit(b, o);
 }
 
-static void emit_shared(const decoder *d, size_t layer, destination to) {
+void feed_forward_emit_shared(const decoder *d, size_t layer, destination to) {
     emit_one(d, layer, &SHARED,
              read_hidden_width(d->b, layer, "expert_shared_feed_forward_length", SHARED.down), to);
 }
@@ -138,7 +140,7 @@ static void emit_shared_and_routed(const decoder *d, size_t layer, operand score
     const operand gate = decoder_scratch_after(d, scores, 1);
     decoder_emit_matmul(d, layer, "ffn_gate_inp_shexp", into(gate), d->normed);
     const operand result = decoder_branch(d, 0);
-    emit_shared(d, layer, into(result));
+    feed_forward_emit_shared(d, layer, into(result));
     feed_forward_emit_experts(d, layer, scores, to);
     builder_emit(d->b, (op){OP_GATE, result, gate, .gate = ACTIVATION_SIGMOID});
     decoder_emit_add(d, to.dst, result);
@@ -157,6 +159,6 @@ void feed_forward_emit(const decoder *d, size_t layer, destination to) {
     }
     feed_forward_emit_experts(d, layer, scores, to);
     if (builder_peek(d->b, layer, SHARED.down) != NULL) {
-        emit_shared(d, layer, added_to(to.dst));
+        feed_forward_emit_shared(d, layer, added_to(to.dst));
     }
 }

@@ -292,6 +292,8 @@ static void check_row_formulas(float in[4][ROW], size_t n, const row_results *go
         const double softplus = log1p(exp(x)) * in[1][i];
         assert_near(got->activations[ACTIVATION_SOFTPLUS][i], softplus,
                     1e-6 * fabs(softplus) + 1e-30);
+        const double squared = fmax(x, 0) * fmax(x, 0) * in[1][i];
+        assert_near(got->activations[ACTIVATION_SQUARED_RELU][i], squared, 1e-6 * fabs(squared));
         const double gate = fmin(x, 7);
         assert_near(got->activations[ACTIVATION_CLAMPED_SWIGLU][i],
                     gate / (1 + exp(-1.702 * gate)) * (fmax(-7, fmin(got->scaled[i], 7)) + 1),
@@ -342,7 +344,7 @@ static void check_delta_formula(const delta_row *row, const float *from, const f
     }
 }
 
-TEST(test_delta_rule_agrees_at_every_width_also_in_place) {
+TEST(test_recurrences_agree_at_every_width_also_in_place) {
     for (size_t width = SUM_LANES; width <= MAX_STRIP_WIDTH; width += SUM_LANES) {
         float vectors[3][MAX_STRIP_WIDTH];
         float from[STRIP_VALUES];
@@ -358,6 +360,11 @@ TEST(test_delta_rule_agrees_at_every_width_also_in_place) {
             memcpy(got, from, sizeof from);
             sets[s]->delta_rule(&row, got, got, got + n_cells);
             assert_memory_equal(got, wanted, (n_cells + width) * sizeof *got);
+            float scanned[COUNT_OF(wanted)];
+            kernels_scalar.scan_rule(&row, from, scanned, scanned + n_cells);
+            memcpy(got, from, sizeof from);
+            sets[s]->scan_rule(&row, got, got, got + n_cells);
+            assert_memory_equal(got, scanned, (n_cells + width) * sizeof *got);
         }
     }
 }
@@ -378,7 +385,7 @@ int main(void) {
         cmocka_unit_test(test_extreme_codes_do_not_saturate),
         cmocka_unit_test(test_quantizers_agree_on_zeros_extremes_and_nan),
         cmocka_unit_test(test_row_kernels_agree_at_every_length),
-        cmocka_unit_test(test_delta_rule_agrees_at_every_width_also_in_place),
+        cmocka_unit_test(test_recurrences_agree_at_every_width_also_in_place),
         cmocka_unit_test(test_an_unknown_instruction_set_is_named),
     };
     return cmocka_run_group_tests(tests, find_sets, NULL);

@@ -28,6 +28,12 @@ def test_a_quantised_latent_with_experts_on_the_native_kernels(device):
     assert report["ninth_decile"] < 0.15  # this model attends sharply, which magnifies rounding
 
 
+def test_narrow_experts_without_a_gate_on_the_native_kernels(device):
+    report = device.twin(tiny_model("nemotron3"), n_steps=8, TEST_EXPERT_LAYERS="99")
+    assert "native experts" in report["executor"]
+    assert report["ninth_decile"] < FLOAT_TOLERANCE
+
+
 @pytest.mark.parametrize(("kind", "n_tokens"), [("glm4flash", 30), ("qwen4-mtp", 70)])
 def test_an_mtp_head_proposes_the_same(device, kind, n_tokens, monkeypatch):
     pair, ids = Pair(tiny_model(kind), None), range(10, 10 + n_tokens)

@@ -1,14 +1,15 @@
-/* delta_rule.h: one row of Gated DeltaNet on a strip of a head's state, a lane for each value. */
+/* delta_rule.h: one row of DeltaNet or Mamba-2 on a strip of a head's state, a lane for each value.
+ */
 #pragma once
 #include "exec/cpu/simd/vector.h"
 
 enum { DELTA_VECTORS = 4 };
 
 /* A constant `n_vectors` of columns, from `column` on. */
-static ALWAYS_INLINE void delta_columns(delta_row row, size_t n_vectors, size_t column,
-                                        const float *from, float *to, float *out) {
+static ALWAYS_INLINE void delta_columns(delta_row row, bool recalls, size_t n_vectors,
+                                        size_t column, const float *from, float *to, float *out) {
     vf recalled[DELTA_VECTORS] = {{0}};
-    for (size_t i = 0; i < row.key_width; i++) {
+    for (size_t i = 0; recalls && i < row.key_width; i++) {
         UNROLL
         for (size_t c = 0; c < n_vectors; c++) {
             const vf cell = vf_load(from + i * row.width + column + c * LANES);
@@ -19,7 +20,8 @@ static ALWAYS_INLINE void delta_columns(delta_row row, size_t n_vectors, size_t 
     vf outputs[DELTA_VECTORS] = {{0}};
     UNROLL
     for (size_t c = 0; c < n_vectors; c++) {
-        deltas[c] = (vf_load(row.v + column + c * LANES) - recalled[c] * row.decay) * row.strength;
+        const vf v = vf_load(row.v + column + c * LANES);
+        deltas[c] = (recalls ? v - recalled[c] * row.decay : v) * row.strength;
     }
     for (size_t i = 0; i < row.key_width; i++) {
         const vf k = vf_splat(row.k[i]);
@@ -38,12 +40,21 @@ static ALWAYS_INLINE void delta_columns(delta_row row, size_t n_vectors, size_t 
     }
 }
 
-static void delta_rule(const delta_row *row, const float *from, float *to, float *out) {
+static ALWAYS_INLINE void delta_strip(const delta_row *row, bool recalls, const float *from,
+                                      float *to, float *out) {
     size_t column = 0;
     for (; column + DELTA_VECTORS * LANES <= row->width; column += DELTA_VECTORS * LANES) {
-        delta_columns(*row, DELTA_VECTORS, column, from, to, out);
+        delta_columns(*row, recalls, DELTA_VECTORS, column, from, to, out);
     }
     for (; column < row->width; column += LANES) {
-        delta_columns(*row, 1, column, from, to, out);
+        delta_columns(*row, recalls, 1, column, from, to, out);
     }
+}
+
+static void delta_rule(const delta_row *row, const float *from, float *to, float *out) {
+    delta_strip(row, true, from, to, out);
+}
+
+static void scan_rule(const delta_row *row, const float *from, float *to, float *out) {
+    delta_strip(row, false, from, to, out);
 }

@@ -54,6 +54,16 @@ static inline tensor *delta_rule(ggml_context *ctx, tensor *q, tensor *k, tensor
 #endif
 }
 
+/* Mamba-2 for one sequence, whose state is number `index` of `states`. */
+static inline tensor *scan_rule(ggml_context *ctx, tensor *states, tensor *index, tensor *x,
+                                tensor *steps, tensor *decay_rate, tensor *keys, tensor *queries) {
+#ifdef GGML_SCAN_COUNTS_SNAPSHOTS
+    return ggml_ssm_scan(ctx, states, x, steps, decay_rate, keys, queries, index, 1);
+#else
+    return ggml_ssm_scan(ctx, states, x, steps, decay_rate, keys, queries, index);
+#endif
+}
+
 /* For attention or a product, which a backend may otherwise sum in f16. */
 static inline void sum_in_floats(tensor *node) {
 #ifdef GGML_HAS_PREC_SET_ACC

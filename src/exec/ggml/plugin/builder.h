@@ -134,6 +134,7 @@ void build_attention(builder *b);
 void build_feature(builder *b);
 void build_deltanet(builder *b);
 void build_convolve(builder *b);
+void build_scan(builder *b);
 void build_replay(builder *b);
 
 tensor *build_scaled(const builder *b, tensor *x, float factor);

@@ -45,7 +45,8 @@ size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_r
         n_nodes += o->kind == OP_EXPERTS ? 2 * o->experts.n_used : 0;
         n_nodes += o->kind == OP_ATTENTION ? NODES_PER_GROUP * n_groups : 0;
         n_nodes += count_more_nodes(prog, o, n_groups, n_recurrences);
-        n_nodes += o->kind == OP_DELTANET ? NODES_PER_RECURRENCE * n_recurrences : 0;
+        n_nodes +=
+            o->kind == OP_DELTANET || o->kind == OP_SCAN ? NODES_PER_RECURRENCE * n_recurrences : 0;
     }
     return n_nodes;
 }
@@ -190,6 +191,9 @@ void graph_build_on_device(builder *b, const op *o) {
         break;
     case OP_CONVOLVE:
         build_convolve(b);
+        break;
+    case OP_SCAN:
+        build_scan(b);
         break;
     case OP_CHOOSE:
         build_choose(b, o);

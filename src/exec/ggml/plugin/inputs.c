@@ -34,7 +34,8 @@ step_shape inputs_shape(const network *net, const batch_item *items, size_t n_it
     const pass *running = &prog->passes[items->item.pass];
     const bool takes_any = net->target != NULL && has_op(prog, running, OP_INPUT);
     step_shape shape = {.pass = items->item.pass};
-    const bool recurs = has_op(prog, running, OP_DELTANET) || has_op(prog, running, OP_CONVOLVE);
+    const bool recurs = has_op(prog, running, OP_DELTANET) || has_op(prog, running, OP_CONVOLVE) ||
+                        has_op(prog, running, OP_SCAN);
     shape.n_recurrences = recurs ? n_items : 0;
     for (const batch_item *b = items; b < items + n_items; b++) {
         shape.n_rows += ledger_range_count(b->item.rows);

@@ -104,18 +104,24 @@ static tensor *sum_experts(const builder *b, tensor *results) {
     return sum;
 }
 
+static tensor *build_hidden(builder *b, const op *o, tensor *x, const chosen_experts *c) {
+    const activation_kind kind = o->experts.activation;
+    if (o->experts.gate.weight == NULL) {
+        return build_activation(b, kind, project_by_expert(b, o->experts.up, x, c), NULL);
+    }
+    tensor *gate = project_by_expert(b, o->experts.gate, x, c);
+    if (o->experts.gate.weight == o->experts.up.weight) {
+        return build_activation(b, kind, half_of(b, gate, 0), half_of(b, gate, 1));
+    }
+    gate = handoff_carry(b, gate);
+    return build_activation(b, kind, gate, project_by_expert(b, o->experts.up, x, c));
+}
+
 tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c) {
     tensor *x = builder_dense(b, pieces_read(b, o->src));
     tensor *shares = builder_add(b, c->shares);
     x = builder_add(b, ggml_reshape_3d(b->ctx, x, x->ne[0], 1, b->n_rows));
-    tensor *gate = project_by_expert(b, o->experts.gate, x, c);
-    const bool has_both = o->experts.gate.weight == o->experts.up.weight;
-    gate = has_both ? gate : handoff_carry(b, gate);
-    tensor *hidden = has_both ? build_activation(b, o->experts.activation, half_of(b, gate, 0),
-                                                 half_of(b, gate, 1))
-                              : build_activation(b, o->experts.activation, gate,
-                                                 project_by_expert(b, o->experts.up, x, c));
-    hidden = handoff_carry(b, hidden);
+    tensor *hidden = handoff_carry(b, build_hidden(b, o, x, c));
     if (c->hits != NULL) { /* a stand-in's values might overflow f16, which no share would undo */
         hidden = ggml_mul(b->ctx, hidden, c->hits);
     }

@@ -53,15 +53,15 @@ static void declare_state(network *net) {
     }
     for (size_t i = 0; i < l->prog->n_ops; i++) {
         const op *o = &l->prog->ops[i];
-        const size_t n_tapes =
-            o->kind == OP_DELTANET ? COUNT_OF(net->parts[i].tapes) : o->kind == OP_CONVOLVE;
+        const op_info info = op_describe(o); /* a recurrent op has a tape for each input */
         /* A choice is among the blocks of a range. */
         net->lacks_cell_lists |= o->kind == OP_CHOOSE;
-        for (size_t t = 0; t < n_tapes; t++) {
-            net->parts[i].tapes[t] =
-                ggml_new_tensor_2d(network_device_group(net, l->places[i].device, false),
-                                   GGML_TYPE_F32, (int64_t)(t == 0 ? o->src : o->deltanet.a).width,
-                                   (int64_t)l->limits.max_step_logits);
+        for (size_t t = 0;
+             op_is_recurrent(o) && t < COUNT_OF(net->parts[i].tapes) && info.reads[t].width > 0;
+             t++) {
+            net->parts[i].tapes[t] = ggml_new_tensor_2d(
+                network_device_group(net, l->places[i].device, false), GGML_TYPE_F32,
+                (int64_t)info.reads[t].width, (int64_t)l->limits.max_step_logits);
         }
     }
 }

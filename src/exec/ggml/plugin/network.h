@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     tensor *tensors[MAX_OP_TENSORS]; /* in the order of op_tensors */
-    /* The rope's frequencies, or the rotation of quantised heads. */
+    /* The rope's frequencies, the rotation of quantised heads, or a scan's index. */
     tensor *constant;
     const lookup_table *tokens, *positions;
     tensor *tapes[3]; /* a recurrence's raw inputs, and DeltaNet's decays and strengths */

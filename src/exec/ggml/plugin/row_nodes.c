@@ -22,12 +22,16 @@ tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, t
         }
     }
     static const enum ggml_unary_op functions[] = {
-        [ACTIVATION_SILU] = GGML_UNARY_OP_SILU,         [ACTIVATION_GELU] = GGML_UNARY_OP_GELU,
-        [ACTIVATION_SIGMOID] = GGML_UNARY_OP_SIGMOID,   [ACTIVATION_TANH] = GGML_UNARY_OP_TANH,
+        [ACTIVATION_SILU] = GGML_UNARY_OP_SILU,
+        [ACTIVATION_GELU] = GGML_UNARY_OP_GELU,
+        [ACTIVATION_SIGMOID] = GGML_UNARY_OP_SIGMOID,
+        [ACTIVATION_TANH] = GGML_UNARY_OP_TANH,
         [ACTIVATION_SOFTPLUS] = GGML_UNARY_OP_SOFTPLUS,
+        [ACTIVATION_SQUARED_RELU] = GGML_UNARY_OP_RELU,
     };
     ASSERT(kind < COUNT_OF(functions));
     tensor *activated = ggml_unary(ctx, builder_dense(b, gate), functions[kind]);
+    activated = kind == ACTIVATION_SQUARED_RELU ? ggml_sqr(ctx, activated) : activated;
     return up != NULL ? ggml_mul(ctx, up, activated) : activated;
 }
 

@@ -1,7 +1,7 @@
 /* state_nodes.c: the nodes that read and write planes.
  *
  * Backends reorder nodes that no edge ties together. So attention reads a cache through the node
- * that wrote it, and DeltaNet never writes the row that it reads. */
+ * that wrote it, and a recurrent op never writes the row that it reads. */
 #include <math.h>
 
 #include "exec/ggml/plugin/builder.h"
@@ -244,10 +244,11 @@ static tensor *state_before(const builder *b, tensor *copies, recurrence r) {
                             : ggml_fill(b->ctx, view_rows(b, copies, r.to, 1), 0);
 }
 
-/* [channels, rows] */
-static tensor *convolve(const builder *b, const op *o, tensor *raw, recurrence r) {
+/* [channels, rows], before the activation. */
+static tensor *convolve(const builder *b, size_t state, const tensor_info *taps, tensor *raw,
+                        recurrence r) {
     ggml_context *ctx = b->ctx;
-    tensor *copies = b->net->planes[layout_state_plane(b->net->l, o->deltanet.state) + 1];
+    tensor *copies = b->net->planes[layout_state_plane(b->net->l, state) + 1];
     const int64_t n_channels = raw->ne[0];
     const int64_t n_kept = copies->ne[0] / n_channels;
     tensor *kept = ggml_reshape_2d(ctx, state_before(b, copies, r), n_kept, n_channels);
@@ -255,7 +256,7 @@ static tensor *convolve(const builder *b, const op *o, tensor *raw, recurrence r
     tensor *last =
         ggml_view_2d(ctx, all, n_kept, n_channels, all->nb[1], (size_t)r.n_rows * sizeof(float));
     builder_add(b, ggml_cpy(ctx, last, view_rows(b, copies, r.to, 1)));
-    return ggml_silu(ctx, ggml_ssm_conv(ctx, all, builder_weight(b, o->deltanet.conv)));
+    return ggml_ssm_conv(ctx, all, builder_weight(b, taps));
 }
 
 static tensor *view_head_range(const builder *b, tensor *x, int64_t width, int64_t first,
@@ -272,7 +273,8 @@ static tensor *recur(const builder *b, const op *o, tensor *const inputs[3], rec
     const int64_t width = (int64_t)s->value_width;
     const int64_t n_heads = (int64_t)s->n_value_heads;
     int64_t n_keyed = (int64_t)s->n_key_heads;
-    tensor *mixed = convolve(b, o, inputs[RAW], r);
+    tensor *mixed =
+        ggml_silu(ctx, convolve(b, o->deltanet.state, o->deltanet.conv, inputs[RAW], r));
     tensor *v = view_head_range(b, mixed, width, 2 * n_keyed, n_heads, r.n_rows, mixed->nb[1]);
     tensor *qk = view_head_range(b, mixed, width, 0, 2 * n_keyed, r.n_rows, mixed->nb[1]);
     qk = ggml_scale(ctx, ggml_rms_norm(ctx, qk, UNIT_LENGTH_EPSILON / (float)width),
@@ -295,33 +297,30 @@ static tensor *recur(const builder *b, const op *o, tensor *const inputs[3], rec
     return view_head_range(b, both, width, 0, n_heads, r.n_rows, row_bytes);
 }
 
-void build_deltanet(builder *b) {
+/* One item's rows through OP_SCAN: [value_width, value heads, rows]. */
+static tensor *scan(const builder *b, const op *o, tensor *src, tensor *steps, recurrence r) {
     ggml_context *ctx = b->ctx;
-    const op *o = builder_op(b);
-    tensor *a = ggml_add(ctx, builder_dense(b, pieces_read(b, o->deltanet.a)),
-                         builder_weight(b, o->deltanet.a_bias));
-    tensor *const all[] = {
-        [RAW] = pieces_read(b, o->src),
-        [DECAY] = ggml_mul(ctx, ggml_softplus(ctx, a), builder_weight(b, o->deltanet.decay_rate)),
-        [STRENGTH] = build_activation(b, ACTIVATION_SIGMOID, pieces_read(b, o->deltanet.b), NULL),
-    };
-    tensor *joined = NULL;
-    int64_t first = 0;
-    for (size_t i = 0; i < b->p->shape.n_recurrences; i++) {
-        const recurrence r = b->p->recurrences[i];
-        tensor *inputs[COUNT_OF(all)];
-        for (size_t t = 0; t < COUNT_OF(all); t++) {
-            inputs[t] = take_rows(b, all[t], first, r.n_rows);
-            if (r.tape_row != NO_ROW) {
-                tensor *tape = b->net->parts[b->index].tapes[t];
-                builder_add(b, ggml_cpy(ctx, inputs[t], view_rows(b, tape, r.tape_row, r.n_rows)));
-            }
-        }
-        tensor *result = recur(b, o, inputs, r);
-        joined = joined != NULL ? ggml_concat(ctx, joined, result, 2) : result;
-        first += r.n_rows;
+    const recurrent_shape *s = &b->net->l->prog->states[o->scan.state];
+    const int64_t width = (int64_t)s->value_width;
+    const int64_t key_width = (int64_t)s->key_width;
+    const int64_t n_heads = (int64_t)s->n_value_heads;
+    const int64_t n_groups = (int64_t)s->n_key_heads;
+    const size_t row_bytes = o->dst.width * sizeof(float);
+    tensor *x = view_head_range(b, src, width, 0, n_heads, r.n_rows, src->nb[1]);
+    tensor *keyed[2];
+    for (size_t i = 0; i < COUNT_OF(keyed); i++) {
+        const size_t head_bytes = s->key_width * sizeof(float);
+        keyed[i] = ggml_view_3d(ctx, src, key_width, n_groups, r.n_rows, head_bytes, src->nb[1],
+                                row_bytes + i * s->n_key_heads * head_bytes);
     }
-    pieces_store(b, joined);
+    tensor *copies = b->net->planes[layout_state_plane(b->net->l, o->scan.state)];
+    tensor *before = ggml_reshape_3d(ctx, state_before(b, copies, r), key_width, width, n_heads);
+    tensor *both = scan_rule(ctx, before, b->net->parts[b->index].constant, x, steps,
+                             builder_weight(b, o->scan.decay_rate), keyed[0], keyed[1]);
+    tensor *after = ggml_view_1d(ctx, both, copies->ne[0], (size_t)r.n_rows * row_bytes);
+    builder_add(b, ggml_cpy(ctx, after, view_rows(b, copies, r.to, 1)));
+    return ggml_add(ctx, view_head_range(b, both, width, 0, n_heads, r.n_rows, row_bytes),
+                    ggml_mul(ctx, x, builder_weight(b, o->scan.skip)));
 }
 
 /* The rows that OP_CONVOLVE has kept, and then the item's. It keeps the last of these. */
@@ -335,43 +334,96 @@ static tensor *extend_rows(const builder *b, const op *o, tensor *rows, recurren
     return all;
 }
 
-void build_convolve(builder *b) {
+/* Whether every backend has one kernel for this OP_CONVOLVE. */
+static bool has_kernel(const op *o) {
+    return o->convolve.dilation == 1 && o->convolve.weights->dims[0] == 4 &&
+           o->src.width % 128 == 0;
+}
+
+static tensor *convolve_by_taps(const builder *b, const op *o, tensor *rows, recurrence r) {
     ggml_context *ctx = b->ctx;
-    const op *o = builder_op(b);
-    tensor *src = builder_dense(b, pieces_read(b, o->src));
     tensor *taps = ggml_cont(ctx, ggml_transpose(ctx, builder_weight(b, o->convolve.weights)));
+    tensor *all = extend_rows(b, o, builder_dense(b, rows), r);
+    tensor *sum = NULL;
+    for (int64_t tap = 0; tap < taps->ne[1]; tap++) {
+        tensor *seen = view_rows(b, all, tap * (int64_t)o->convolve.dilation, r.n_rows);
+        seen = ggml_mul(ctx, seen, view_rows(b, taps, tap, 1));
+        sum = sum != NULL ? ggml_add(ctx, sum, seen) : seen;
+    }
+    return sum;
+}
+
+/* One item's rows through the current op, from the inputs that its tapes hold. */
+static tensor *advance(const builder *b, tensor *const inputs[3], recurrence r) {
+    const op *o = builder_op(b);
+    if (o->kind == OP_DELTANET) {
+        return recur(b, o, inputs, r);
+    }
+    if (o->kind == OP_SCAN) {
+        return scan(b, o, inputs[RAW], inputs[DECAY], r);
+    }
+    tensor *sum = has_kernel(o)
+                      ? convolve(b, o->convolve.state, o->convolve.weights, inputs[RAW], r)
+                      : convolve_by_taps(b, o, inputs[RAW], r);
+    if (o->convolve.bias != NULL) {
+        sum = ggml_add(b->ctx, sum, builder_weight(b, o->convolve.bias));
+    }
+    return ggml_silu(b->ctx, sum);
+}
+
+/* `all` are the inputs of the whole step, NULL where the op has no tape. */
+static void advance_items(builder *b, tensor *const all[3]) {
+    const int row_dim = builder_op(b)->kind == OP_CONVOLVE ? 1 : 2;
     tensor *joined = NULL;
     int64_t first = 0;
     for (size_t i = 0; i < b->p->shape.n_recurrences; i++) {
         const recurrence r = b->p->recurrences[i];
-        tensor *rows = take_rows(b, src, first, r.n_rows);
-        if (r.tape_row != NO_ROW) {
-            tensor *tape = b->net->parts[b->index].tapes[RAW];
-            builder_add(b, ggml_cpy(ctx, rows, view_rows(b, tape, r.tape_row, r.n_rows)));
+        tensor *inputs[3] = {0};
+        for (size_t t = 0; t < COUNT_OF(inputs) && all[t] != NULL; t++) {
+            inputs[t] = take_rows(b, all[t], first, r.n_rows);
+            if (r.tape_row != NO_ROW) {
+                tensor *tape = b->net->parts[b->index].tapes[t];
+                builder_add(b,
+                            ggml_cpy(b->ctx, inputs[t], view_rows(b, tape, r.tape_row, r.n_rows)));
+            }
         }
-        tensor *all = extend_rows(b, o, rows, r);
-        tensor *sum = NULL;
-        for (int64_t tap = 0; tap < taps->ne[1]; tap++) {
-            tensor *seen = view_rows(b, all, tap * (int64_t)o->convolve.dilation, r.n_rows);
-            seen = ggml_mul(ctx, seen, view_rows(b, taps, tap, 1));
-            sum = sum != NULL ? ggml_add(ctx, sum, seen) : seen;
-        }
-        joined = joined != NULL ? ggml_concat(ctx, joined, sum, 1) : sum;
+        tensor *result = advance(b, inputs, r);
+        joined = joined != NULL ? ggml_concat(b->ctx, joined, result, row_dim) : result;
         first += r.n_rows;
     }
-    pieces_store(b, ggml_silu(ctx, joined));
+    pieces_store(b, joined);
+}
+
+void build_deltanet(builder *b) {
+    ggml_context *ctx = b->ctx;
+    const op *o = builder_op(b);
+    tensor *a = ggml_add(ctx, builder_dense(b, pieces_read(b, o->deltanet.a)),
+                         builder_weight(b, o->deltanet.a_bias));
+    tensor *const all[] = {
+        [RAW] = pieces_read(b, o->src),
+        [DECAY] = ggml_mul(ctx, ggml_softplus(ctx, a), builder_weight(b, o->deltanet.decay_rate)),
+        [STRENGTH] = build_activation(b, ACTIVATION_SIGMOID, pieces_read(b, o->deltanet.b), NULL),
+    };
+    advance_items(b, all);
+}
+
+void build_convolve(builder *b) {
+    advance_items(b, (tensor *const[3]){pieces_read(b, builder_op(b)->src)});
+}
+
+void build_scan(builder *b) {
+    const op *o = builder_op(b);
+    tensor *steps = ggml_add(b->ctx, builder_dense(b, pieces_read(b, o->scan.steps)),
+                             builder_weight(b, o->scan.step_bias));
+    advance_items(b, (tensor *const[3]){[RAW] = pieces_read(b, o->src), [DECAY] = steps});
 }
 
 void build_replay(builder *b) {
     const recurrence r = b->p->recurrences[0];
-    if (builder_op(b)->kind == OP_CONVOLVE) {
-        tensor *tape = b->net->parts[b->index].tapes[RAW];
-        extend_rows(b, builder_op(b), take_rows(b, tape, r.tape_row, r.n_rows), r);
-        return;
+    tensor *const *tapes = b->net->parts[b->index].tapes;
+    tensor *inputs[3] = {0};
+    for (size_t t = 0; t < COUNT_OF(inputs) && tapes[t] != NULL; t++) {
+        inputs[t] = take_rows(b, tapes[t], r.tape_row, r.n_rows);
     }
-    tensor *inputs[3];
-    for (size_t t = 0; t < COUNT_OF(inputs); t++) {
-        inputs[t] = take_rows(b, b->net->parts[b->index].tapes[t], r.tape_row, r.n_rows);
-    }
-    recur(b, builder_op(b), inputs, r);
+    advance(b, inputs, r);
 }

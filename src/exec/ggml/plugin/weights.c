@@ -141,7 +141,8 @@ static tensor *declare_constant(network *net, size_t index, size_t width, size_t
         }
     }
     return ggml_new_tensor_2d(network_device_group(net, l->places[index].device, false),
-                              GGML_TYPE_F32, (int64_t)width, (int64_t)n_rows);
+                              o->kind == OP_SCAN ? GGML_TYPE_I32 : GGML_TYPE_F32, (int64_t)width,
+                              (int64_t)n_rows);
 }
 
 static error_code declare_op(network *net, size_t index, error_info *err) {
@@ -165,6 +166,8 @@ static error_code declare_op(network *net, size_t index, error_info *err) {
     if (o->kind == OP_EMBED) {
         TRY(open_table(net, o->embed.tokens, &parts->tokens, err));
         TRY(open_table(net, o->embed.positions, &parts->positions, err));
+    } else if (o->kind == OP_SCAN) { /* the index of the one state that a node is given */
+        parts->constant = declare_constant(net, index, 1, 1);
     } else if (o->kind == OP_NGRAMS) {
         model_file_keep_on_disk(o->ngrams.table);
     } else if (rope_of(l->prog, o) != NULL) {
@@ -301,6 +304,10 @@ static error_code load_weight(const network *net, const weight *w, uint8_t *stag
 }
 
 static void load_constant(const network *net, const op *o, tensor *constant, float *values) {
+    if (o->kind == OP_SCAN) {
+        ggml_backend_tensor_set(constant, &(int32_t){0}, 0, sizeof(int32_t));
+        return;
+    }
     const size_t width = (size_t)constant->ne[0];
     const rope_table *rope = rope_of(net->l->prog, o);
     for (size_t i = 0; i < (size_t)ggml_nelements(constant); i++) {
