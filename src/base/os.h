@@ -177,6 +177,8 @@ MUST_USE error_code os_process_start(void (*run)(void *context, int channel), vo
 void os_process_end(int process, int channel); /* closes the channel, and waits */
 /* Runs a child until it ends, for whatever cause. If it aborts, it leaves no core file. */
 void os_process_run(void (*run)(void *context), void *context);
+/* Ends this process then, whatever it is waiting for. 0 takes that back. */
+void os_process_end_after(unsigned n_seconds);
 /* As os_process_start, but the child is out of the terminal's reach, appends its output to the
  * private file `log_path`, and gets SIGTERM when its parent ends. */
 MUST_USE error_code os_background_start(void (*run)(void *context, int channel), void *context,

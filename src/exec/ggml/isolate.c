@@ -272,7 +272,15 @@ static void end_child(isolated *s) {
 static error_code start_child(isolated *s, error_info *err) {
     os_channel_send(s->channel, SIGNAL_START);
     s->has_child = true;
-    return send_call(s, (call){.kind = CALL_OPEN}, err);
+    const uint64_t deadline_ns = os_now_ns() + (uint64_t)ISOLATE_IDLE_SECONDS * 1000 * NS_PER_MS;
+    const error_code code = send_call(s, (call){.kind = CALL_OPEN}, err);
+    if (!s->has_child && os_now_ns() >= deadline_ns) {
+        return error_set(err, ERROR_IO,
+                         "a worker has not answered in %d s (%s): it may be busy with another "
+                         "server, or be named twice",
+                         ISOLATE_IDLE_SECONDS, s->workers);
+    }
+    return code;
 }
 
 static error_code reload(isolated *s, error_info *err) {

@@ -124,11 +124,21 @@ static error_code answer(child *c, const call *a, error_info *err) {
     }
 }
 
+/* A ping may have to wait for the step before it. */
+static unsigned time_limit(call_kind kind, call_kind before) {
+    const bool is_idle = kind == CALL_OPEN || (kind == CALL_PING && before == CALL_PING);
+    return is_idle ? ISOLATE_IDLE_SECONDS : kind == CALL_LOAD ? 0 : ISOLATE_WORK_SECONDS;
+}
+
 static void serve_calls(void *context) {
     child *c = context;
     mailbox *box = c->box;
+    call_kind before = CALL_OPEN;
     while (os_channel_receive(c->channel) == SIGNAL_CALL && box->asked.kind != CALL_EXIT) {
+        os_process_end_after(time_limit(box->asked.kind, before));
+        before = box->asked.kind;
         box->code = answer(c, &box->asked, &box->err);
+        os_process_end_after(0);
         if (c->d != NULL && c->d->fallbacks.count > box->opened.fallbacks.count) {
             box->opened.fallbacks = c->d->fallbacks;
         }

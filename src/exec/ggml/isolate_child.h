@@ -44,5 +44,9 @@ typedef struct {
     size_t buffer_bytes[GPU_MAX_DEVICES]; /* as measured */
 } mailbox;
 
+/* ggml waits for ever for a worker that is busy or frozen, so a child ends if a call takes longer:
+ * one for which the worker has nothing to compute, or any other but a load. */
+enum { ISOLATE_IDLE_SECONDS = 30, ISOLATE_WORK_SECONDS = 600 };
+
 /* Starts a child for each SIGNAL_START, and sends SIGNAL_DIED when it has ended. */
 void isolate_supervise(mailbox *box, const device_source *source, int channel);

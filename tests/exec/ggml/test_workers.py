@@ -3,9 +3,11 @@
 import contextlib
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -218,6 +220,22 @@ def test_a_worker_does_not_start_without_a_good_key(tmp_path, flags, file, wante
 
 def test_a_worker_that_is_named_twice_is_an_error():
     assert "names 127.0.0.1:1 twice" in generate("--rpc", "127.0.0.1:1,127.0.0.1:1").stderr
+
+
+@pytest.mark.heavy
+def test_a_busy_worker_and_a_frozen_one_are_given_up(plugin):
+    """In one test, since each takes half a minute."""
+    with Worker(plugin) as busy, Worker(plugin) as frozen:
+        flags = ["-m", tiny_model("qwen3"), "-t", 1, "--rpc", endpoints([frozen])]
+        with Server(*flags, env=plugin) as server:
+            with socket.create_connection(("127.0.0.1", busy.port)):
+                time.sleep(1)  # for a few pings, after which the server knows that it is idle
+                frozen.process.send_signal(signal.SIGSTOP)
+                result = generate("--rpc", endpoints([busy]), env=plugin)
+            assert result.returncode == 1 and "busy with another server" in result.stderr
+            server.wait_for_log("the connection to a worker is lost")
+            frozen.kill()
+        assert generate("--rpc", endpoints([busy]), env=plugin).returncode == 0
 
 
 @WIDE

@@ -159,6 +159,15 @@ static void end_with_parent(pid_t parent, int signal_number) {
     }
 }
 
+void os_process_end_after(unsigned n_seconds) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SIGALRM);
+    signal(SIGALRM, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    alarm(n_seconds);
+}
+
 void os_process_run(void (*run)(void *context), void *context) {
     const pid_t parent = getpid(), id = fork();
     if (id == 0) {
