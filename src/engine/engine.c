@@ -285,8 +285,8 @@ value engine_metadata(const ls_engine *engine) {
     return engine->parts.metadata;
 }
 
-const struct driver *engine_devices(const ls_engine *engine) {
-    return engine->parts.devices;
+const struct exec_select *engine_exec_select(const ls_engine *engine) {
+    return engine->parts.where;
 }
 
 ls_status ls_tokenize(const ls_engine *engine, const char *text, size_t n_bytes, ls_token **tokens,

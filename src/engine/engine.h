@@ -11,8 +11,8 @@
 
 /* All are borrowed, and must outlive the engine. */
 typedef struct {
-    executor *ex;                 /* max_sequences <= max_step_logits <= max_step_rows */
-    const struct driver *devices; /* or NULL */
+    executor *ex;                    /* max_sequences <= max_step_logits <= max_step_rows */
+    const struct exec_select *where; /* or NULL */
     const tokenizer *tok;
     drafter_list drafters;
     value metadata;

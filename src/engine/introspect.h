@@ -5,8 +5,8 @@
 
 const tokenizer *engine_tokenizer(const ls_engine *engine);
 value engine_metadata(const ls_engine *engine);
-/* NULL unless the model runs on ggml's devices. Read it only while the engine is idle. */
-const struct driver *engine_devices(const ls_engine *engine);
+/* Where the model runs. Read it only while the engine is idle. */
+const struct exec_select *engine_exec_select(const ls_engine *engine);
 
 /* Frees the weights and the caches, and saves what closing would. No other thread may be using the
  * engine. After that it can be described, asked for its tokenizer, metadata and counts, and closed.

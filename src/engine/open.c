@@ -347,7 +347,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
                            error_info *err) {
     const engine_parts parts = {
         .ex = loaded->ex,
-        .devices = exec_select_driver(loaded->where),
+        .where = loaded->where,
         .tok = loaded->tok,
         .drafters = loaded->drafters,
         .metadata = model_file_metadata(model_source(loaded->model)),

@@ -76,7 +76,11 @@ static error_code settle(exec_select *s, const ls_engine_options *options, error
             s->request.limits.max_sequences = s->placed.max_sequences;
             return ERROR_NONE;
         }
-        log_write(LOG_WARNING, "the CPU runs the model, since no layer fits on a device");
+        const gpu_device *first = &s->devices->devices[chosen.items[0]];
+        log_write(LOG_WARNING,
+                  "the CPU runs the model, since no layer fits on a device: %s has %zu MiB free. "
+                  "Close what else uses it, or lower -c, -ub or -fitt",
+                  first->name, first->free_bytes / MIB);
     }
     drop_devices(s);
     return ERROR_NONE;
@@ -110,6 +114,10 @@ void exec_select_close(exec_select *s) {
 
 const driver *exec_select_driver(const exec_select *s) {
     return s->devices;
+}
+
+const placement *exec_select_placement(const exec_select *s) {
+    return &s->placed;
 }
 
 error_code exec_select_plan(const exec_select *s, const program *prog, const exec_limits *limits,

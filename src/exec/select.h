@@ -14,6 +14,9 @@ void exec_select_close(exec_select *s); /* after its executor */
 /* NULL for the native executor. Read its `fallbacks` only while no step runs. */
 const driver *exec_select_driver(const exec_select *s);
 
+/* Where the layers are, if there is a driver. */
+const placement *exec_select_placement(const exec_select *s);
+
 /* What the target's program, or its companion's, would take of host memory. */
 MUST_USE error_code exec_select_plan(const exec_select *s, const program *prog,
                                      const exec_limits *limits, exec_memory *out, error_info *err);

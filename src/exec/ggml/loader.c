@@ -80,8 +80,12 @@ static error_code find_ggml(arena *mem, const char *named, ggml_place *out, erro
     if (named != NULL) {
         TRY(os_real_path(mem, named, &root, err));
     }
+    /* A file, such as llama-server, stands for its folder. */
+    const str folder = root == NULL               ? (str){0}
+                       : os_path_is_regular(root) ? (str){root, (size_t)(strrchr(root, '/') - root)}
+                                                  : str_from(root);
     for (size_t i = 0; i < COUNT_OF(ENDINGS); i++) {
-        if (root != NULL && find_under(mem, str_from(root), ENDINGS[i], out)) {
+        if (root != NULL && find_under(mem, folder, ENDINGS[i], out)) {
             return ERROR_NONE;
         }
         const char *search = root == NULL ? os_env("PATH") : NULL;

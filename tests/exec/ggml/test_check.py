@@ -1,6 +1,7 @@
 """`lockstep check` takes every way through the state, and reports no more than it has tested."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -28,6 +29,7 @@ def test_a_sound_device_agrees_in_every_case(device, kind, tmp_path):
     done, results = check(model_path(kind, tmp_path), "-dev", device.name, *serving, env=device.env)
     assert done.returncode == 0 and results == dict.fromkeys(CASES, "agrees"), done
     assert "Fallbacks: none" in done.stdout
+    assert re.search(r"on ggml \d.*Layers on devices \| (\d+) of \1 ", done.stdout, re.DOTALL)
     assert str(tmp_path) not in done.stdout and not (tmp_path / "cache").exists()
 
 

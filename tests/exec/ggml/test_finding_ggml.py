@@ -114,6 +114,11 @@ def test_an_old_ggml_is_refused_with_what_to_get(tmp_path):
     assert found.returncode == 0 and wanted in found.stderr
 
 
+def test_a_named_program_stands_for_its_folder(install):
+    root = install()
+    assert used_folder("--ggml", root / "llama-server") == root
+
+
 @pytest.mark.parametrize(
     ("name", "wanted"), [(".", "no libggml-base.so in"), ("x", "cannot resolve")]
 )

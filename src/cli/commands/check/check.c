@@ -9,7 +9,7 @@
 #include "cli/load/load.h"
 #include "draft/control/choice.h"
 #include "engine/introspect.h"
-#include "exec/ggml/driver.h"
+#include "exec/select.h"
 
 enum { DEVICE_DECODED_TOKENS = 64, CPU_DECODED_TOKENS = 8, CPU_CONTEXT_TOKENS = 2048 };
 
@@ -57,7 +57,13 @@ static void print_setup(const ls_engine *engine, const ls_engine_options *option
     printf("\n| Setting | Value |\n|---|---|\n");
     printf("| Model | %s, %s, %.2f billion parameters |\n", info->architecture, info->weight_type,
            (double)info->n_parameters / 1e9);
-    printf("| Executor | %s |\n", info->executor);
+    const exec_select *where = engine_exec_select(engine);
+    const placement *placed = exec_select_placement(where);
+    printf("| Executor | %s, on ggml %s |\n", info->executor,
+           exec_select_driver(where)->ggml.version);
+    printf("| Layers on devices | %zu of %zu |\n", placed->n_device_layers, placed->n_layers);
+    printf("| Experts in RAM | %zu layers, with a cache of %zu MiB |\n", placed->n_native_layers,
+           options->expert_cache_bytes / MIB);
     printf("| Context | %zu tokens, keys in %s, values in %s |\n", info->context_tokens,
            options->cache_type_k, options->cache_type_v);
     printf("| Batch | %zu tokens, %zu requests |\n", info->batch_tokens, info->max_parallel);
@@ -67,13 +73,14 @@ static void print_setup(const ls_engine *engine, const ls_engine_options *option
 
 static error_code run_on_devices(arena *mem, ls_engine *engine, const ls_engine_options *options,
                                  report *r, error_info *err) {
-    if (engine_devices(engine) == NULL) {
+    const driver *devices = exec_select_driver(engine_exec_select(engine));
+    if (devices == NULL) {
         return error_set(err, ERROR_NOT_FOUND, "there is nothing to check: no GPU runs the model");
     }
     print_setup(engine, options);
     TRY(check_cases_run(mem, engine, &r->cases, err));
     TRY(check_cases_time(engine, &r->cases, DEVICE_DECODED_TOKENS, &r->device_speeds, err));
-    r->fallbacks = engine_devices(engine)->fallbacks;
+    r->fallbacks = devices->fallbacks;
     return ERROR_NONE;
 }
 

@@ -68,9 +68,9 @@ void notices_fallback(backend_set *set, size_t device, const tensor *node) {
     } else {
         const bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
         snprintf(line, sizeof line,
-                 "%s cannot run %s on rows of %d values of %s, so the CPU will: use %sa newer ggml "
+                 "%s cannot run %s on this shape of %s, so the CPU will: use %sa newer ggml "
                  "or another of its backends, or compare with -ngl 0",
-                 name, ggml_op_desc(node), (int)input->ne[0], ggml_type_name(input->type),
+                 name, ggml_op_desc(node), ggml_type_name(input->type),
                  is_product ? "weights of another type, " : "");
     }
     add_fallback(&set->base, line);
