@@ -232,7 +232,8 @@ void chosen_attention_run(const workspace *ws, const op *o) {
         job.n_parts = size_max(job.n_parts, size_div_up(key_count(&job, row), TILE_KEYS));
     }
     const size_t n_lists = ws->n_rows * cache->n_heads;
-    const size_t n_ample = TASKS_PER_THREAD * size_max(pool_thread_count(ws->workers), 1);
+    const size_t n_ample = TASKS_PER_THREAD * pool_thread_count(ws->workers);
+    ASSERT(n_ample > 0);
     if (n_lists < n_ample && job.n_parts > 1 &&
         n_lists * job.n_parts * job.n_sharing <= ws->max_parts) {
         pool_run(ws->workers, n_lists * job.n_parts, part_task, &job);
