@@ -96,15 +96,21 @@ size_t batcher_count_allowances(const batcher *p) {
 void batcher_observe_sampling(batcher *p, ls_request *r, size_t n_rows, uint64_t begin_ns,
                               uint64_t end_ns) {
     r->sampling_ns = end_ns - begin_ns;
-    r->row_sampling_ns = n_rows > 0 ? r->sampling_ns / n_rows : r->row_sampling_ns;
+    if (n_rows > 0) {
+        const uint64_t row_ns = 1 + r->sampling_ns / n_rows;
+        r->row_sampling_ns[1] = r->row_sampling_ns[0] > 0 ? r->row_sampling_ns[0] : row_ns;
+        r->row_sampling_ns[0] = row_ns;
+    }
     if (is_costly(p, r)) {
         p->next_turn_ns = (p->next_turn_ns > end_ns ? p->next_turn_ns : end_ns) + r->sampling_ns;
     }
 }
 
-/* As many as there is room for among its events, and as can be sampled within a slice. */
+/* As many as there is room for among its events, and as can be sampled within a slice. One slow
+ * step may only mean that the thread had lost its core. */
 static size_t max_logit_rows(const ls_request *r) {
-    return size_min(event_queue_room(r->events), size_max(SLICE_NS / (r->row_sampling_ns + 1), 1));
+    const size_t row_ns = size_min(r->row_sampling_ns[0], r->row_sampling_ns[1]);
+    return size_min(event_queue_room(r->events), size_max(SLICE_NS / (row_ns + 1), 1));
 }
 
 static void add_first_row(step_batch *batch, ls_request *r) {

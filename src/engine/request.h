@@ -77,7 +77,8 @@ struct ls_request {
     bool is_drawing;
     float *drawn_logits; /* [n_vocab]; NULL without a constraint */
     /* The batcher's. */
-    uint64_t sampling_ns, row_sampling_ns; /* in its latest step */
+    uint64_t sampling_ns;        /* in its latest step */
+    uint64_t row_sampling_ns[2]; /* in its latest two that had rows */
     uint64_t last_turn;
     bool sits_out; /* this step */
 

@@ -180,6 +180,34 @@ static const float *slow_logits(executor *ex, size_t item, size_t row) {
     return fake_logits_verb(ex, item, row);
 }
 
+static size_t n_rows_until_stall;
+
+static const float *stalling_logits(executor *ex, size_t item, size_t row) {
+    ((fake_executor *)ex)->now_ns += n_rows_until_stall-- == 0 ? 1000 * MILLISECOND_NS : 0;
+    return fake_logits_verb(ex, item, row);
+}
+
+static size_t count_drafts(size_t stalling_row) {
+    rig *r = rig_create((rig_options){.drafter = rig_lying_drafter(), .fixed_draft_depth = true});
+    executor_verbs verbs = *r->fake->base.verbs;
+    fake_logits_verb = verbs.logits;
+    verbs.logits = stalling_logits;
+    r->fake->base.verbs = &verbs;
+    n_rows_until_stall = stalling_row;
+    client *c = client_start(client_create(r, 1, N_PROMPT, 30));
+    client_finish(c);
+    const size_t n_drafted = c->usage.n_drafted;
+    client_destroy(c);
+    rig_destroy(r);
+    return n_drafted;
+}
+
+TEST(test_one_stall_while_sampling_cuts_no_draft) {
+    const size_t n_wanted = count_drafts(SIZE_MAX);
+    assert_true(n_wanted > 0);
+    assert_int_equal(count_drafts(5), n_wanted);
+}
+
 TEST(test_slow_sampling_takes_turns_and_leaves_others_half_of_the_time) {
     rig *r = rig_create((rig_options){.drafter = rig_suffix_drafter(), .fixed_draft_depth = true});
     executor_verbs verbs = *r->fake->base.verbs;
@@ -224,6 +252,7 @@ int main(void) {
         cmocka_unit_test(test_costly_grammars_share_one_bounded_part_of_each_step),
         cmocka_unit_test(test_drafts_and_pauses_do_not_change_a_costly_reply),
         cmocka_unit_test(test_a_cancel_ends_an_unfinished_draw_in_one_step),
+        cmocka_unit_test(test_one_stall_while_sampling_cuts_no_draft),
         cmocka_unit_test(test_slow_sampling_takes_turns_and_leaves_others_half_of_the_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
