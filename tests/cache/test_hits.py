@@ -39,6 +39,7 @@ CASES = [(kind, []) for kind in KINDS] + [(kind, QUANTISED) for kind in ("llama"
 @pytest.mark.parametrize(
     ("kind", "cache_flags"), CASES, ids=[kind + "-q" * bool(flags) for kind, flags in CASES]
 )
+@pytest.mark.sampled
 def test_every_hit_gives_the_bits_of_a_cold_run(kind, cache_flags, tmp_path):
     flags = ["-m", tiny_model(kind), "-c", CONTEXT, "-np", 1, "-t", 1, *cache_flags]
     flags += ["--slot-save-path", tmp_path]

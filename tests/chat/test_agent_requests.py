@@ -47,6 +47,7 @@ def faults(template):
 
 
 @each_family
+@pytest.mark.sampled
 def test_nothing_that_an_agent_sends_is_lost(family):
     assert faults(family.source) == {}
 

@@ -55,6 +55,7 @@ def assert_extends(answer, tokens):
 
 @with_later_families
 @pytest.mark.parametrize("thinks", [True, False])
+@pytest.mark.sampled
 def test_each_prompt_of_a_tool_loop_extends_the_last_prompt_and_reply(family, thinks):
     """With a system message wherever Claude Code puts one."""
     messages, tokens = [SYSTEM, ASK, say("system", "Late 0.")], []

@@ -112,6 +112,7 @@ def first_stop_inside_a_draft(reply):
 
 @cases(LEARNED + MATCHING)
 @pytest.mark.parametrize("depth", [FIXED, ()], ids=["fixed", "adaptive"])
+@pytest.mark.sampled
 def test_a_drafter_changes_no_token_and_no_bit_of_a_log_probability(case, depth):
     plain = plain_replies(pair_of(case).target)
     with serve(case, *depth, types="auto") as server:

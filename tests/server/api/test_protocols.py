@@ -111,6 +111,7 @@ def test_a_prompt_that_is_too_long_has_the_form_that_each_client_knows(scripted)
     assert last["response"]["error"] == reply["error"]
 
 
+@pytest.mark.heavy
 def test_a_reply_that_fills_the_context_says_so(scripted):
     server = scripted(**SMALL)
     server.play(*[" a" * 600] * 3)

@@ -134,6 +134,7 @@ def test_instructions_need_no_input(scripted, family):
 
 @pytest.mark.parametrize("is_chained", [pytest.param(False, marks=pytest.mark.heavy), True])
 @pytest.mark.parametrize("calls_per_question", [2, pytest.param(100, marks=pytest.mark.heavy)])
+@pytest.mark.heavy
 def test_truncation_cuts_seldom_and_between_steps(scripted, is_chained, calls_per_question):
     server = scripted(context=2048)
     n_steps = 40
