@@ -21,7 +21,7 @@ FUZZ_TARGETS ?=
 GGML ?=
 export GGML
 
-.PHONY: all gpu test-gpu test-cuda run install package test test-quick simulate soak fuzz lint format clean
+.PHONY: all gpu test-gpu test-cuda gpu-kit run install package test test-quick simulate soak fuzz lint format clean
 
 all:
 	@scripts/packages.sh check build
@@ -58,6 +58,10 @@ test-gpu:
 test-cuda:
 	@scripts/packages.sh check build
 	@scripts/test_cuda.sh $(ARGS)
+
+gpu-kit:
+	@scripts/packages.sh install test
+	@scripts/kit_pack.sh
 
 simulate:
 	@scripts/packages.sh install test

@@ -28,11 +28,10 @@ def shared_data(relative):
 
 def hub_folder(repo, weights=True):
     """A published model's folder, fetched by the official client."""
-    from huggingface_hub import snapshot_download
-
+    hub = pytest.importorskip("huggingface_hub")
     patterns = ["*.json", "*.txt", "*.jinja", "*.model"] + (["*.safetensors"] if weights else [])
     try:
-        return Path(snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        return Path(hub.snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["*/*"]))
     except Exception as cause:
         pytest.skip(f"cannot download {repo}: {cause}")
 

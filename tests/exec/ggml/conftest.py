@@ -12,7 +12,11 @@ from support.devices import IS_WIDE, Device
 from support.places import BUILD, LOCKSTEP
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "device" in item.fixturenames:
+            item.add_marker("on_device")
     left_out = [item for item in items if item.get_closest_marker("wide") and not IS_WIDE]
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=left_out)
