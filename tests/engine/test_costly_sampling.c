@@ -205,7 +205,9 @@ static size_t count_drafts(size_t stalling_row) {
 TEST(test_one_stall_while_sampling_cuts_no_draft) {
     const size_t n_wanted = count_drafts(SIZE_MAX);
     assert_true(n_wanted > 0);
-    assert_int_equal(count_drafts(5), n_wanted);
+    for (size_t row = 1; row < 20; row++) {
+        assert_int_equal(count_drafts(row), n_wanted);
+    }
 }
 
 TEST(test_slow_sampling_takes_turns_and_leaves_others_half_of_the_time) {
