@@ -25,12 +25,18 @@ def check(*args, env):
 
 @pytest.mark.parametrize("kind", ["recurrent", "windowed"])
 def test_a_sound_device_agrees_in_every_case(device, kind, tmp_path):
-    serving = ["--port", "1", "--cache-dir", tmp_path / "cache", "--spec-type", "none"]
+    serving = ["-c", "4096", "--port", "1", "--cache-dir", tmp_path / "cache", "--spec-type", "none"]
     done, results = check(model_path(kind, tmp_path), "-dev", device.name, *serving, env=device.env)
     assert done.returncode == 0 and results == dict.fromkeys(CASES, "agrees"), done
     assert "Fallbacks: none" in done.stdout
     assert re.search(r"on ggml \d.*Layers on devices \| (\d+) of \1 ", done.stdout, re.DOTALL)
     assert str(tmp_path) not in done.stdout and not (tmp_path / "cache").exists()
+
+
+def test_the_longest_context_runs_or_is_refused(device, tmp_path):
+    """Its masks are past what Mesa's software device can address."""
+    done, _ = check(model_path("recurrent", tmp_path), "-dev", device.name, env=device.env)
+    assert done.returncode == 0 or (done.returncode == 1 and "cannot address" in done.stderr), done
 
 
 def test_a_case_that_the_flags_rule_out_does_not_count_as_tested(host, tmp_path):

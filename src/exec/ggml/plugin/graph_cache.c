@@ -259,6 +259,12 @@ static error_code give_addresses(const network *net, const step_graphs *p, const
 
 static void measure_segment(const network *net, const segment *s, size_t *scratch_bytes) {
     ggml_backend_sched_t scheduler = net->graphs->scheduler;
+    error_info ignored;
+    for (int i = 0; i < ggml_graph_n_nodes(s->graph); i++) {
+        if (check_operands(net, s, ggml_graph_node(s->graph, i), &ignored) != ERROR_NONE) {
+            return; /* loading refuses it, if the fit ends here */
+        }
+    }
     size_t sizes[GPU_MAX_DEVICES] = {0};
     ggml_backend_sched_reserve_size(scheduler, s->graph, sizes);
     for (size_t d = 0, i = 0; d < backends_host(net->set); d++) {
