@@ -56,7 +56,9 @@ pack_build_tools() {
     # ggml includes it, and not every toolkit has it.
     install -D -m 644 "$wheels"/nvidia/*/include/nvml.h "$KIT/tools/include/nvml.h"
     rm -rf "$wheels"
-    copy_tree build/ggml/source "$KIT/llama.cpp" CMakeLists.txt LICENSE licenses cmake common \
+    copy_tree build/ggml/source "$KIT/llama.cpp" \
+        --exclude=ggml/src/ggml-{cann,hexagon,metal,opencl,openvino,sycl,vulkan,webgpu} \
+        CMakeLists.txt LICENSE licenses cmake common \
         ggml include scripts src tools ui vendor
 }
 

@@ -1,4 +1,4 @@
-"""Cuts the random float32 weights under a folder to 3 significant bits, so that they compress."""
+"""Cuts the random float32 weights under a folder to 2 significant bits, so that they compress."""
 
 import sys
 from pathlib import Path
@@ -14,7 +14,7 @@ def shorten(path):
         return
     for name, values in tensors.items():
         if values.dtype == np.float32:
-            tensors[name] = (values.view(np.uint32) & np.uint32(0xFFE00000)).view(np.float32)
+            tensors[name] = (values.view(np.uint32) & np.uint32(0xFFC00000)).view(np.float32)
     save_file(tensors, path)
 
 
