@@ -25,7 +25,16 @@ def check(*args, env):
 
 @pytest.mark.parametrize("kind", ["recurrent", "windowed"])
 def test_a_sound_device_agrees_in_every_case(device, kind, tmp_path):
-    serving = ["-c", "4096", "--port", "1", "--cache-dir", tmp_path / "cache", "--spec-type", "none"]
+    serving = [
+        "-c",
+        "4096",
+        "--port",
+        "1",
+        "--cache-dir",
+        tmp_path / "cache",
+        "--spec-type",
+        "none",
+    ]
     done, results = check(model_path(kind, tmp_path), "-dev", device.name, *serving, env=device.env)
     assert done.returncode == 0 and results == dict.fromkeys(CASES, "agrees"), done
     assert "Fallbacks: none" in done.stdout
