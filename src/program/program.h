@@ -7,6 +7,7 @@
 #pragma once
 #include "base/fp.h"
 #include "format/model_file.h"
+#include "program/kinds.h"
 
 /* Columns [offset, offset + width) of a buffer. */
 typedef struct {
@@ -47,22 +48,6 @@ typedef enum {
      * No op follows that has state, or needs a row's token, position or input. */
     OP_KEEP_OUTPUTS,
 } op_kind;
-
-typedef enum { NORM_RMS, NORM_LAYER } norm_kind;
-typedef enum {
-    ACTIVATION_SILU,
-    ACTIVATION_GELU, /* the tanh form */
-    ACTIVATION_SIGMOID,
-    ACTIVATION_TANH,
-    ACTIVATION_SOFTPLUS,
-    ACTIVATION_SQUARED_RELU,
-    /* With g = min(gate, 7) and u = clamp(up, -7, 7): g * sigmoid(1.702 g) * (u + 1). */
-    ACTIVATION_CLAMPED_SWIGLU,
-} activation_kind;
-typedef enum {
-    ROPE_HALVES /* pairs (i, i + n/2) */,
-    ROPE_ADJACENT /* (2i, 2i + 1) */
-} rope_pairing;
 
 /* How the scores of all experts become their affinities. */
 typedef enum {
@@ -276,8 +261,6 @@ typedef struct {
      * key in place of its own, so the cache can be cut anywhere. */
     bool is_index;
 } kv_shape;
-
-enum { MAX_LATENT_TAIL = 128 };
 
 /* The fixed state of a recurrent op: a matrix for each value head, and the last rows of its input.
  * OP_DELTANET has both, OP_SCAN only the first, and OP_CONVOLVE only the second. */

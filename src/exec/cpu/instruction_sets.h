@@ -1,5 +1,6 @@
 /* instruction_sets.h: the tables of kernels that equal the scalar one, and the choice of one. */
 #pragma once
+#include "base/error.h"
 #include "exec/numerics/kernels.h"
 
 extern const kernels kernels_avx2;

@@ -5,7 +5,7 @@
 #pragma once
 #include "exec/numerics/panel.h"
 #include "exec/numerics/tile_format.h"
-#include "program/program.h"
+#include "program/kinds.h"
 
 enum {
     CHUNK_VALUES = 256,

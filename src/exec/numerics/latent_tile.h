@@ -14,6 +14,7 @@
  * of tile.h. */
 #pragma once
 #include "exec/numerics/elements.h"
+#include "ledger/range.h"
 
 enum { MAX_LATENT_RUNS = (MAX_HEAD_WIDTH + MAX_LATENT_TAIL) / RUN_VALUES };
 

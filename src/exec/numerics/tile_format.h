@@ -17,7 +17,8 @@
  * Where rows read only the blocks that they choose, a tile is *by entry* instead, of the same size:
  * each entry's key and value lie together. entry_tile.h gives that layout. */
 #pragma once
-#include "exec/executor.h"
+#include "base/common.h"
+#include "exec/cache_type.h"
 #include "exec/numerics/panel.h"
 
 enum {
