@@ -18,6 +18,7 @@ extern "C" {
 
 typedef struct ls_engine ls_engine;
 typedef struct ls_request ls_request;
+typedef struct ls_image ls_image;
 typedef uint32_t ls_token;
 
 const char *ls_version(void);
@@ -30,7 +31,8 @@ typedef enum {
     LS_ERROR_CONTEXT, /* the prompt does not fit in the context */
     LS_ERROR_MEMORY,
     LS_ERROR_IO,
-    LS_ERROR_INTERNAL
+    LS_ERROR_INTERNAL,
+    LS_ERROR_IMAGE /* an image cannot be read, or the engine cannot see */
 } ls_status;
 
 typedef struct {
@@ -118,6 +120,13 @@ typedef struct {
     size_t expert_cache_bytes; /* of device memory, for the most used of the experts on the host */
     const char *ggml_folder;   /* --ggml; or NULL */
     const char *rpc_key;       /* that the workers share; or NULL */
+    /* The image encoder's GGUF file (--mmproj). NULL: the one in the model's folder, if any. Its
+     * weights are loaded for the first image. */
+    const char *encoder_path;
+    bool no_encoder;         /* --no-mmproj */
+    bool encoder_on_cpu;     /* --no-mmproj-offload */
+    size_t image_min_tokens; /* limits on an image's rows, where they follow its size; 0: usual */
+    size_t image_max_tokens;
 } ls_engine_options;
 
 /* Strings live as long as the engine. */
@@ -136,6 +145,7 @@ typedef struct {
     size_t batch_tokens;
     size_t max_parallel;
     size_t n_threads;
+    bool sees_images;
 } ls_engine_info;
 
 void ls_engine_options_init(ls_engine_options *options);
@@ -156,17 +166,62 @@ ls_status ls_tokenize(const ls_engine *engine, const char *text, size_t n_bytes,
 const char *ls_token_bytes(const ls_engine *engine, ls_token token, size_t *n_bytes);
 void ls_free(void *memory);
 
+typedef struct {
+    const char *bytes;
+    size_t n_bytes;
+} ls_text;
+
+/* Images. In a prompt, an image is one or more *runs* of *rows*, with marker text around each. A
+ * row takes the place of a token, and counts as one. Its value is no id of the vocabulary: it names
+ * the image, the encoder and the row, so the cache finds it as it finds text.
+ *
+ * ls_tokenize_parts makes such a prompt. To make one by hand:
+ *   1. In the place of each image, write each run's `before` and then its rows, and at last
+ * `after`.
+ *   2. Tokenize each stretch of text between two runs as a whole, markers and neighbours together,
+ *      so that a marker's line break merges with one beside it. Control tokens match in markers.
+ *      Only the first stretch gets a BOS.
+ *   3. Copy each run's `rows`, whole, between those stretches.
+ * Then give the images to ls_submit or ls_precompute, beside the prompt. */
+
+typedef struct {
+    ls_text before;
+    const ls_token *rows;
+    size_t n_rows;
+} ls_image_run;
+
+/* It lives as long as its image. */
+typedef struct {
+    size_t width, height; /* of the file's picture, upright */
+    const ls_image_run *runs;
+    size_t n_runs;
+    ls_text after;
+    size_t n_tokens; /* all rows, and the markers as they are tokenized with no neighbours */
+} ls_image_info;
+
+/* Copies and hashes a PNG, JPEG, WebP or GIF file, and reads only its header. So this is also the
+ * way to count an image's tokens. LS_ERROR_IMAGE if it is none of those, or is too large. */
+ls_status ls_image_open(const ls_engine *engine, const void *bytes, size_t n_bytes, ls_image **out,
+                        ls_error *error);
+const ls_image_info *ls_image_describe(const ls_image *image);
+/* At any time: requests keep the images that they need. Accepts NULL. */
+void ls_image_release(ls_image *image);
+
+typedef struct {
+    ls_text text;
+    ls_image *image; /* follows the text; or NULL */
+} ls_prompt_part;
+
+/* As ls_tokenize, of the parts one after another. */
+ls_status ls_tokenize_parts(const ls_engine *engine, const ls_prompt_part *parts, size_t n_parts,
+                            ls_token **tokens, size_t *n_tokens, ls_error *error);
+
 /* Requests */
 
 typedef struct {
     ls_token token;
     float bias; /* -INFINITY bans the token */
 } ls_logit_bias;
-
-typedef struct {
-    const char *bytes;
-    size_t n_bytes;
-} ls_text;
 
 #define LS_SLOT_ANY SIZE_MAX
 
@@ -188,7 +243,8 @@ typedef struct {
     size_t max_reused_tokens;
     bool logprobs;         /* events carry the softmax of the raw logits */
     size_t n_top_logprobs; /* with `logprobs`: this many of the likeliest tokens too */
-    /* The last tokens of the prompt that get an LS_EVENT_SCORE. Its first token never does. */
+    /* The last tokens of the prompt that get an LS_EVENT_SCORE. Its first token never does, nor any
+     * up to the end of its last image's rows. */
     size_t n_scored;
     /* May be NULL. Called on the engine's thread when there is an event to read; it must be quick,
      * and must neither call this API nor wait for a thread that is in it.
@@ -254,10 +310,13 @@ typedef struct {
     /* `logprobs` of sampled tokens are those that the draw had, after the whole sampler. Tokens
      * that could not be drawn are not listed. */
     bool logprobs_after_sampler;
+    /* Those whose rows are in the prompt, in any order. */
+    ls_image *const *images;
+    size_t n_images;
 } ls_request_options;
 
 typedef enum {
-    LS_EVENT_PROGRESS, /* more of the prompt is computed; unread ones merge */
+    LS_EVENT_PROGRESS, /* more of the prompt is computed or encoded; unread ones merge */
     LS_EVENT_SCORE,    /* a prompt token's log-probability */
     LS_EVENT_TOKEN,    /* a generated token, the one that ends the reply included */
     LS_EVENT_DONE      /* always the last, and always there */
@@ -314,6 +373,10 @@ typedef struct {
     /* Its speed of generation over what that would have been without drafts, by the step times that
      * the engine has learned. 0 where that is not known, as at a fixed depth. */
     float draft_gain;
+    size_t n_images;         /* in the prompt */
+    size_t n_images_encoded; /* for this request, so far */
+    size_t n_images_reused;  /* so far: cached, or encoded for another request */
+    float image_progress;    /* of the one that is being encoded for it, from 0 to 1; else 0 */
 } ls_usage;
 
 /* Pointers are good until the next call on the request. */
@@ -339,8 +402,16 @@ typedef struct {
 
 /* Sampling starts from the model's own recommendations, then llama-server's defaults. */
 void ls_request_options_init(const ls_engine *engine, ls_request_options *options);
+/* It begins with ls_images_check, and may fail as that does. */
 ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
                     ls_error *error);
+/* Finds out whether the pixels of a request's images can be decoded. It reads only `prompt`,
+ * `images` and `scope`. It decodes, on the calling thread, just those images that the scope has
+ * neither cached nor had checked lately, and may wait for a step to learn which those are.
+ * At the first damaged one it gives LS_ERROR_IMAGE, with its index among `images` in `*damaged`.
+ * The message is the cause alone, and is the same every time for the same file. */
+ls_status ls_images_check(ls_engine *engine, const ls_request_options *options, size_t *damaged,
+                          ls_error *error);
 /* The next event, or NULL if none comes within `timeout_ms` (-1 waits for ever) or LS_EVENT_DONE
  * has been read. A request whose events go unread is held back, and holds back no other. */
 const ls_event *ls_request_next(ls_request *request, int timeout_ms);
@@ -359,7 +430,9 @@ typedef struct {
     const ls_token *earlier;
     size_t n_earlier;
     uint64_t scope;
-    uint64_t delay_ms; /* before it is of any use */
+    uint64_t delay_ms;       /* before it is of any use */
+    ls_image *const *images; /* those whose rows are in `tokens` */
+    size_t n_images;
 } ls_forecast;
 
 void ls_forecast_init(ls_forecast *forecast);
@@ -415,7 +488,8 @@ void ls_slots_describe(ls_engine *engine, ls_slot_info *slots);
 ls_status ls_slot_save(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
                        ls_error *error);
 /* Puts a saved conversation into the cache. If the file has other numerics or cache types, its
- * tokens are computed again. A damaged file, or another model's, is LS_ERROR_INPUT. */
+ * tokens are computed again, up to the first image: a file holds no pixels, so the rest waits for
+ * the request that brings them. A damaged file, or another model's, is LS_ERROR_INPUT. */
 ls_status ls_slot_restore(ls_engine *engine, size_t slot, const char *path, ls_slot_result *result,
                           ls_error *error);
 /* Drops the conversation from every tier, but for what another one needs. */
