@@ -34,7 +34,8 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   libevent libevent_pthreads libcurl libpcre2-8 libutf8proc libxxhash nettle
-                  zlib libzstd libedit)
+                  zlib libzstd libedit libpng libjpeg libwebp libwebpdemux)
+find_package(GIF 5.1 REQUIRED) # it comes without a file for pkg-config
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$|/src/exec/ggml/plugin/")
@@ -47,7 +48,8 @@ add_library(lockstep_core STATIC ${core_sources} page_files.c)
 set_target_properties(lockstep_core PROPERTIES POSITION_INDEPENDENT_CODE ON
                       C_VISIBILITY_PRESET hidden)
 target_include_directories(lockstep_core PUBLIC include src)
-target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS GIF::GIF Threads::Threads m
+                      ${CMAKE_DL_LIBS})
 
 # Only these folders are built for more than the base instruction set; dispatch guards them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -18,6 +18,10 @@ libxxhash-dev         pkg-config --exists libxxhash
 nettle-dev            pkg-config --exists nettle
 zlib1g-dev            pkg-config --exists zlib
 libzstd-dev           pkg-config --exists libzstd
+libpng-dev            pkg-config --exists libpng
+libjpeg-dev           pkg-config --exists libjpeg
+libwebp-dev           pkg-config --exists libwebp libwebpdemux
+libgif-dev            has_header gif_lib.h
 ca-certificates       has_certificates"
 TEST_NEEDS="
 libcmocka-dev         pkg-config --exists cmocka

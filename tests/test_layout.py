@@ -10,8 +10,8 @@ from support.places import BUILD, LOCKSTEP, ROOT
 
 # For each folder, its subfolders. One may include only those before it, and its parent's own files.
 ORDER = {
-    ".": """base quant format hub tokenizer ledger program model exec cache grammar sample draft
-            engine jinja chat http server cli""",
+    ".": """base quant format hub tokenizer image ledger program model exec cache grammar sample
+            draft engine jinja chat http server cli""",
     "base": "os",
     "base/os": "posix linux",
     "format": "hf gguf",
@@ -47,6 +47,7 @@ ISO_HEADERS = [
 ]
 PORTABLE = re.compile(
     r"curl/|event2/|ggml|histedit|nettle/|pcre2|utf8proc|xxhash|zlib|zstd"
+    r"|gif_lib|jerror|jpeglib|png|webp/"
     r"|immintrin|arm_neon|cpuid|strings"
 )
 EVERYWHERE = {"memmem", "strcasecmp", "strncasecmp"}  # POSIX, and a few lines on Windows

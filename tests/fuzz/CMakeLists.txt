@@ -11,15 +11,17 @@ add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -ffp-contract
 add_compile_definitions(_GNU_SOURCE __SANITIZE_ADDRESS__)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash nettle)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash nettle
+                  libpng libjpeg libwebp libwebpdemux)
+find_package(GIF REQUIRED)
 
 get_filename_component(root ../.. ABSOLUTE)
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS ${root}/src/*.c)
 list(FILTER modules INCLUDE REGEX
-     "/src/(base|quant|format|tokenizer|ledger|program|model|cache|grammar|sample|jinja|chat)/|/http/message\\.c$")
+     "/src/(base|quant|format|tokenizer|image|ledger|program|model|cache|grammar|sample|jinja|chat)/|/http/message\\.c$")
 add_library(parsers STATIC ${modules})
 target_include_directories(parsers PUBLIC ${root}/include ${root}/src ${root}/tests)
-target_link_libraries(parsers PUBLIC PkgConfig::DEPS m)
+target_link_libraries(parsers PUBLIC PkgConfig::DEPS GIF::GIF m)
 
 file(GLOB targets CONFIGURE_DEPENDS *.c)
 list(FILTER targets EXCLUDE REGEX "/test_[^/]*$")

@@ -19,6 +19,7 @@ const fuzz_target FUZZ_TARGETS[] = {
     {"tool_calls", fuzz_tool_calls, fuzz_prepare_chats},
     {"saved_state", fuzz_saved_state, NULL},
     {"http", fuzz_http, NULL},
+    {"image", fuzz_image, NULL},
 };
 
 error_info fuzz_err;

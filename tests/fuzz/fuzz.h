@@ -12,7 +12,7 @@ typedef struct {
     void (*prepare)(void); /* or NULL; makes what all inputs share, and may be called again */
 } fuzz_target;
 
-enum { FUZZ_N_TARGETS = 11 };
+enum { FUZZ_N_TARGETS = 12 };
 extern const fuzz_target FUZZ_TARGETS[FUZZ_N_TARGETS];
 
 /* `tests_folder` is the repository's tests/, and is borrowed for good. */
@@ -21,7 +21,7 @@ void fuzz_prepare(const fuzz_target *target, const char *tests_folder);
 bool fuzz_run(const fuzz_target *target, str input);
 
 fuzz_runner fuzz_gguf, fuzz_safetensors, fuzz_json, fuzz_jinja, fuzz_gbnf, fuzz_schema,
-    fuzz_tokenizer, fuzz_conversation, fuzz_tool_calls, fuzz_saved_state, fuzz_http;
+    fuzz_tokenizer, fuzz_conversation, fuzz_tool_calls, fuzz_saved_state, fuzz_http, fuzz_image;
 void fuzz_prepare_vocabulary(void);
 void fuzz_prepare_tokenizers(void);
 void fuzz_prepare_chats(void);
