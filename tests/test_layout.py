@@ -15,7 +15,7 @@ ORDER = {
     "base": "os",
     "base/os": "posix linux",
     "format": "hf gguf",
-    "model": "layers families drafters",
+    "model": "layers families drafters encoders",
     "exec": "numerics state cpu ggml",
     "exec/cpu": "simd avx2 avx512 neon",
     "exec/ggml": "plugin",

@@ -207,4 +207,8 @@ struct executor {
     /* A device was lost, and the contents of all spans with it: exports are garbage, and steps of
      * the sequences that were alive fail. Release the spans, and clear this. */
     bool has_lost_spans;
+    /* What an encoder may share between steps: see encoding.h. Either may be NULL. */
+    struct pool *workers;
+    struct driver *encoder_driver;
+    size_t encoder_device;
 };

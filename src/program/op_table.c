@@ -71,6 +71,16 @@ static op_info row_of(const op *o) {
     case OP_CHOOSE:
         return (op_info){
             .reads = {o->src, o->choose.key}, .writes = o->dst, .vectors = {o->choose.norm}};
+    case OP_ACTIVATE:
+    case OP_CLAMP:
+        return (op_info){.is_row_op = true, .reads = {o->src}, .writes = o->dst};
+    case OP_ROTATE:
+        return (op_info){.is_row_op = true, .reads = {o->src, o->dst}, .writes = o->dst};
+    case OP_JOIN_ROWS:
+        return (op_info){.reads = {o->src}, .writes = o->dst, .vectors = {o->join.offset}};
+    case OP_SELF_ATTENTION:
+        return (op_info){.reads = {o->src, o->self_attention.k, o->self_attention.v},
+                         .writes = o->dst};
     case OP_KEEP_OUTPUTS: /* it drops rows, and changes no column */
         break;
     }

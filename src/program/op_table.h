@@ -8,6 +8,14 @@
 
 #pragma GCC diagnostic error "-Wswitch"
 
+/* For the switches that never meet an encoder's program. */
+#define CASE_ENCODER_OPS                                                                           \
+    case OP_ACTIVATE:                                                                              \
+    case OP_CLAMP:                                                                                 \
+    case OP_ROTATE:                                                                                \
+    case OP_JOIN_ROWS:                                                                             \
+    case OP_SELF_ATTENTION
+
 enum {
     MAX_OP_MATRICES = 3,
     MAX_OP_VECTORS = 3,

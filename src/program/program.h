@@ -44,6 +44,12 @@ typedef enum {
     OP_CONVOLVE,     /* dst = silu(each column's convolution over the last rows of src + bias) */
     OP_SCAN,         /* dst = Mamba-2 over src, which is [x | B | C] after convolution */
     OP_CHOOSE,       /* caches an index key, then dst = the blocks that src's queries like best */
+    /* Only in an encoder's program: see encoder_program.h. The first three are row ops. */
+    OP_ACTIVATE,       /* dst, in place, through an activation */
+    OP_CLAMP,          /* dst = src, kept between two bounds */
+    OP_ROTATE,         /* dst, in place: each head rotated by the cosines, then sines, in src */
+    OP_JOIN_ROWS,      /* a row of dst = a run of src's rows, side by side or summed */
+    OP_SELF_ATTENTION, /* dst = attention of the queries in src over all rows; nothing is cached */
     /* Only rows whose logits are wanted go on, and only the buffers of dst and src stay live.
      * No op follows that has state, or needs a row's token, position or input. */
     OP_KEEP_OUTPUTS,
@@ -123,6 +129,26 @@ typedef struct {
         } scale;
         activation_kind gate;
         float cap;
+        struct {
+            activation_kind kind;
+            bool is_exact; /* GELU through erf */
+        } activate;
+        struct {
+            float lowest, highest;
+        } clamp;
+        /* A head is cut into parts, each paired in halves. src is twice as wide as a head, and the
+         * sines of a part's first half are negated. */
+        size_t rotated_part;
+        /* Where dst is as wide as src, it is factor * the sum - offset. */
+        struct {
+            float factor;
+            const tensor_info *offset; /* or NULL */
+        } join;
+        struct {
+            operand k, v; /* as wide as src */
+            size_t n_heads;
+            float scale;
+        } self_attention;
         struct {
             size_t group_width; /* group g is src[g * stride, g * stride + group_width) */
             size_t stride;

@@ -270,6 +270,7 @@ static error_code fill(cpu_executor *cpu, const cpu_executor *target, error_info
     }
     TRY(weights_create(ws->prog, limits, target != NULL ? target->weights : NULL, ws->workers,
                        &cpu->weights, err));
+    cpu->base.workers = ws->workers;
     ws->store = &cpu->store;
     ws->weights = cpu->weights;
     return ERROR_NONE;

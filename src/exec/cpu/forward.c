@@ -160,6 +160,8 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_MATCH:
     case OP_ROUTE:
         ASSERT(!"a row op belongs to the stage before");
+    CASE_ENCODER_OPS:
+        ASSERT(!"a decoder has no such op");
     }
     return before.op_end + 1;
 }

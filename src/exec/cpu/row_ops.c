@@ -206,6 +206,7 @@ static row_function *function_of(op_kind kind) {
     case OP_SCAN:
     case OP_CHOOSE:
     case OP_KEEP_OUTPUTS:
+    CASE_ENCODER_OPS:
         break;
     }
     return NULL;

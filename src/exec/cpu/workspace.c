@@ -111,6 +111,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_SPREAD:
     case OP_MATCH:
     case OP_KEEP_OUTPUTS:
+    CASE_ENCODER_OPS:
         break;
     }
 }

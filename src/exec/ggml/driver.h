@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "base/log.h"
+#include "exec/encoder_runner.h"
 #include "exec/ggml/layout.h"
 
 enum {
@@ -118,6 +119,12 @@ typedef struct {
      * every pool is gone then, and the verbs above fail until it has loaded the networks again. */
     size_t (*count_losses)(driver *d);
     error_code (*health)(driver *d, error_info *err);
+    /* NULL in a driver that runs no encoders. The first says what one would take on a device, and
+     * fails if that lacks one of its ops. The second takes none of that memory yet. */
+    error_code (*encoder_measure)(driver *d, size_t device, const encoder_program *p,
+                                  size_t *n_bytes, error_info *err);
+    error_code (*encoder_create)(driver *d, size_t device, const encoder_program *p,
+                                 size_t n_threads, encoder_runner **out, error_info *err);
 } driver_verbs;
 
 struct driver {

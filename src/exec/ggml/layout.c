@@ -164,6 +164,7 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_FEED_FORWARD:
     case OP_EXPERTS:
     case OP_KEEP_OUTPUTS:
+    CASE_ENCODER_OPS:
         break;
     }
 }
@@ -287,6 +288,7 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
     case OP_MATMUL:
     case OP_HEAD_MATMUL:
     case OP_KEEP_OUTPUTS:
+    CASE_ENCODER_OPS:
         break;
     }
     return 0;

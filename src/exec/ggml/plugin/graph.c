@@ -201,6 +201,8 @@ void graph_build_on_device(builder *b, const op *o) {
     case OP_KEEP_OUTPUTS:
         keep_outputs(b);
         break;
+    CASE_ENCODER_OPS:
+        ASSERT(!"a decoder has no such op");
     }
 }
 
