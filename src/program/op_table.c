@@ -36,6 +36,15 @@ static op_info row_of(const op *o) {
     case OP_SPREAD:
     case OP_MATCH:
         return (op_info){.is_row_op = true, .reads = {o->src, o->streams.other}, .writes = o->dst};
+    case OP_BALANCE:
+        return (op_info){.is_row_op = true,
+                         .reads = {o->src},
+                         .writes = o->dst,
+                         .vectors = {o->balance.scales, o->balance.bias}};
+    case OP_BLEND:
+        return (op_info){.is_row_op = true,
+                         .reads = {o->src, o->blend.shares, o->blend.added, o->blend.gains},
+                         .writes = o->dst};
     case OP_MATMUL:
         return (op_info){.reads = {o->src}, .writes = o->dst, .matrices = {o->matmul}};
     case OP_HEAD_MATMUL:

@@ -30,10 +30,12 @@ typedef enum {
     OP_FEATURE, /* keeps src, rounded to bf16, as the entry's feature */
     OP_NGRAMS,  /* dst = lines of a table on disk, picked by hashes of the latest tokens */
     /* Likewise, on *streams*, which lie side by side. dst overlaps no other operand. */
-    OP_MERGE,  /* dst = the mean of src's streams, each times sigmoid(its stream of `other`) */
-    OP_SPREAD, /* each stream of dst = factor * sigmoid(its value of `other`) * src */
-    OP_MATCH,  /* with g = (src . other) / sqrt(width) of each stream, dst = sign(g) * sqrt(|g|) */
-    OP_ROUTE,  /* dst = the experts that the scores in src choose, then their weights */
+    OP_MERGE,   /* dst = the mean of src's streams, each times sigmoid(its stream of `other`) */
+    OP_SPREAD,  /* each stream of dst = factor * sigmoid(its value of `other`) * src */
+    OP_MATCH,   /* with g = (src . other) / sqrt(width) of each stream, dst = sign(g) * sqrt(|g|) */
+    OP_BALANCE, /* dst = the weights of hyper-connections, from their scores in src */
+    OP_BLEND,   /* each stream of dst = a weighted sum of src's, which it may overwrite */
+    OP_ROUTE,   /* dst = the experts that the scores in src choose, then their weights */
     /* With matrices or state. dst overlaps no other operand. */
     OP_MATMUL,       /* dst = weight . src + bias */
     OP_HEAD_MATMUL,  /* each head of dst = [its own matrix . its head of src | its tail] */
@@ -90,6 +92,7 @@ static inline float query_temperature_at(query_temperature t, size_t position) {
     return n_periods > 0 ? (float)(1 + t.strength * fp_log((double)n_periods + 1)) : 1.0f;
 }
 
+enum { MAX_BALANCED_STREAMS = 8 };
 enum { MAX_NGRAM_TOKENS = 4, MAX_NGRAM_HEADS = 64 };
 
 /* With t[0] a row's token and t[i] the one i rows before it, the hash of n tokens is the XOR of
@@ -168,6 +171,21 @@ typedef struct {
             operand other; /* where it has no width, the sigmoid is left out */
             float factor;
         } streams;
+        /* src is [a | b | c], of n, n and n * n values, or a alone. With each part times its scale,
+         * plus the bias:  dst = [sigmoid(a) + epsilon | 2 * sigmoid(b) | M].
+         * M starts as the softmax of each row of c, plus epsilon. Each round divides its rows (but
+         * for the first round) and then its columns by their sums plus epsilon. */
+        struct {
+            size_t n_streams, n_rounds;
+            float epsilon;
+            const tensor_info *scales, *bias;
+        } balance;
+        /* Stream j of dst = gains[j] * added + the sum over i of shares[i][j] * stream i of src */
+        struct {
+            size_t n_streams; /* of src */
+            operand shares;
+            operand added, gains; /* both may have no width */
+        } blend;
         struct {
             size_t state;               /* among the program's */
             const tensor_info *weights; /* {taps, channels}, the oldest tap first */
@@ -209,6 +227,7 @@ typedef struct {
             activation_kind activation;
             projection gate; /* without its weight, dst = down . activation(up . src) */
             projection up, down;
+            float limit; /* or 0; a gate is cut to at most this, and up to at most this size */
         } feed_forward;
         /* The experts with the highest affinity + bias are chosen, best first, ties going to the
          * lower index. Each is weighted by its affinity alone. */
@@ -228,6 +247,7 @@ typedef struct {
             projection gate, up, down;
             operand route; /* the dst of an OP_ROUTE, which nothing else reads */
             size_t n_used; /* half its width */
+            float limit;
         } experts;
         /*   [q, k, v] = silu(conv over the last rows of src), q and k of unit length in each head
          *   decay = exp(decay_rate * softplus(a + a_bias))

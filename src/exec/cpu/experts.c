@@ -86,7 +86,8 @@ void experts_run(workspace *ws, size_t op_index) {
                        float_rows_over(ws->expert_outputs, o->dst.width)};
     assign_routed_rows(ws, &job);
     pool_run(ws->workers, ws->n_rows, gather_task, &job);
-    matmul_feed_forward(ws, &job.weights->feed_forward, o->experts.activation, job.outputs, false);
+    matmul_feed_forward(ws, &job.weights->feed_forward, o->experts.activation, o->experts.limit,
+                        job.outputs, false);
     pool_run(ws->workers, ws->n_rows, mix_task, &job);
     matmul_use_rows(ws);
 }

@@ -82,8 +82,8 @@ static void run_feed_forward(const workspace *ws, row_stage before) {
     const feed_forward_weights *w = &weights_of_op(ws->weights, before.op_end)->feed_forward;
     row_ops_run(
         ws, leading_to(ws, before, o->src, matmul_form_bit(&w->gate) | matmul_form_bit(&w->up)));
-    matmul_feed_forward(ws, w, o->feed_forward.activation, workspace_view(ws, o->dst),
-                        o->accumulate);
+    matmul_feed_forward(ws, w, o->feed_forward.activation, o->feed_forward.limit,
+                        workspace_view(ws, o->dst), o->accumulate);
 }
 
 static void run_keep_outputs(workspace *ws, const op *o) {
@@ -158,6 +158,8 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_MERGE:
     case OP_SPREAD:
     case OP_MATCH:
+    case OP_BALANCE:
+    case OP_BLEND:
     case OP_ROUTE:
         ASSERT(!"a row op belongs to the stage before");
     CASE_ENCODER_OPS:

@@ -2,6 +2,8 @@
  * last, so no sum crosses threads. */
 #include "exec/cpu/matmul.h"
 
+#include <math.h>
+
 void matmul_clear_blocks(workspace *ws) {
     ws->n_blocks = 0;
     ws->n_routed_rows = 0;
@@ -134,8 +136,18 @@ typedef struct {
     const workspace *ws;
     const feed_forward_weights *w;
     activation_kind activation;
+    float limit;
     float_rows hidden;
 } feed_forward_job;
+
+static void clamp(float *sums, size_t n_rows, float lowest, float highest) {
+    for (size_t row = 0; row < n_rows; row++, sums += PANEL_WIDTH) {
+        for (size_t i = 0; i < PANEL_WIDTH; i++) { /* a fixed count, which compilers vectorise */
+            const float raised = lowest > sums[i] ? lowest : sums[i];
+            sums[i] = highest < raised ? highest : raised;
+        }
+    }
+}
 
 static void hidden_task(void *context, size_t task, size_t thread) {
     const feed_forward_job *job = context;
@@ -151,6 +163,10 @@ static void hidden_task(void *context, size_t task, size_t thread) {
     if (gated) {
         multiply(ws, up, panel, block, thread, factors);
     }
+    if (gated && job->limit > 0) {
+        clamp(values, block->n_rows, -INFINITY, job->limit);
+        clamp(factors, block->n_rows, -job->limit, job->limit);
+    }
     ws->kernels->activate(job->activation, values, factors, block->n_rows * PANEL_WIDTH, values);
     store(ws, &(matmul_target){.weights = up, .dst = job->hidden}, panel, block, values);
 }
@@ -163,8 +179,9 @@ static void prepare_hidden_task(void *context, size_t routed_row, size_t thread)
 }
 
 void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
-                         activation_kind activation, float_rows dst, bool accumulate) {
-    feed_forward_job job = {ws, w, activation, float_rows_over(ws->hidden, w->down.n_inputs)};
+                         activation_kind activation, float limit, float_rows dst, bool accumulate) {
+    feed_forward_job job = {ws, w, activation, limit,
+                            float_rows_over(ws->hidden, w->down.n_inputs)};
     pool_run(ws->workers, ws->n_blocks * w->up.n_panels, hidden_task, &job);
     pool_run(ws->workers, ws->n_routed_rows, prepare_hidden_task, &job);
     matmul_run(ws, &(matmul_target){&w->down, dst, .accumulate = accumulate}, 1);

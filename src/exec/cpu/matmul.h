@@ -28,4 +28,4 @@ void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_r
 /* On inputs that have been prepared. */
 void matmul_run(const workspace *ws, const matmul_target *targets, size_t n_targets);
 void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
-                         activation_kind activation, float_rows dst, bool accumulate);
+                         activation_kind activation, float limit, float_rows dst, bool accumulate);

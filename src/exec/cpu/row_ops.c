@@ -2,6 +2,7 @@
 #include "exec/cpu/row_ops.h"
 
 #include "base/fp.h"
+#include "exec/cpu/hyper_connections.h"
 #include "exec/cpu/matmul.h"
 #include "exec/cpu/route.h"
 #include "exec/cpu/streams.h"
@@ -194,6 +195,10 @@ static row_function *function_of(op_kind kind) {
         return streams_spread;
     case OP_MATCH:
         return streams_match;
+    case OP_BALANCE:
+        return hyper_connections_balance;
+    case OP_BLEND:
+        return hyper_connections_blend;
     case OP_ROUTE:
         return run_route;
     case OP_MATMUL:

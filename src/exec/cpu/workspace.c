@@ -51,6 +51,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_EMBED:
     case OP_NORM:
     case OP_MERGE:
+    case OP_BLEND:
         widen(&most->row_width, o->dst.width);
         break;
     case OP_ROUTE:
@@ -110,6 +111,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_NGRAMS:
     case OP_SPREAD:
     case OP_MATCH:
+    case OP_BALANCE:
     case OP_KEEP_OUTPUTS:
     CASE_ENCODER_OPS:
         break;

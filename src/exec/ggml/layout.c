@@ -151,6 +151,8 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_MERGE:
     case OP_SPREAD:
     case OP_MATCH:
+    case OP_BALANCE:
+    case OP_BLEND:
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:
@@ -275,6 +277,8 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
     case OP_MERGE:
     case OP_SPREAD:
     case OP_MATCH:
+    case OP_BALANCE:
+    case OP_BLEND:
     case OP_EMBED:
     case OP_NORM:
     case OP_ROPE:

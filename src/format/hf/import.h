@@ -46,3 +46,6 @@ const char *hf_mamba_architecture(const hf_import *in);
 void hf_import_mamba(hf_import *in, hf_model *model);
 /* Qwen4's own settings. */
 void hf_import_streams(hf_import *in);
+void hf_import_hyper_connections(hf_import *in);
+void hf_import_swiglu_limit(hf_import *in);
+extern const hf_names HF_HYPER_CONNECTION_NAMES; /* of a layer */

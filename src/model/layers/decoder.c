@@ -60,6 +60,10 @@ void decoder_emit_branches(decoder *d, size_t layer) {
 }
 
 void decoder_emit_layer(decoder *d, size_t layer) {
+    if (d->style->hyper_connections) {
+        hyper_connections_emit_layer(d, layer);
+        return;
+    }
     if (d->style->streams) {
         streams_emit_layer(d, layer);
         return;
@@ -93,6 +97,9 @@ static void emit_head(const decoder *d, decoder_outline *outline) {
     builder *b = d->b;
     const char *name = builder_peek(b, NO_LAYER, "output") != NULL ? "output" : "token_embd";
     const operand logits = builder_operand(b, builder_add_buffer(b), 0, d->facts->n_vocab);
+    if (d->style->hyper_connections) {
+        hyper_connections_emit_output(d);
+    }
     if (d->style->streams) {
         streams_emit_mix(d, NO_LAYER, "output_hc", false);
     } else {
@@ -145,11 +152,13 @@ decoder decoder_start(builder *b, const decoder_style *style, const model_facts 
     d.residual = d.carried = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
     d.normed = d.attended = builder_operand(b, builder_add_buffer(b), 0, facts->n_embd);
     d.scratch_buffer = builder_add_buffer(b);
-    if (style->shared_expert || style->emit_branches != NULL) {
+    if (style->shared_expert || style->emit_branches != NULL || style->emit_mixer != NULL) {
         d.branch_buffer = builder_add_buffer(b);
     }
     if (style->streams) {
         streams_prepare(&d);
+    } else if (style->hyper_connections) {
+        hyper_connections_prepare(&d);
     }
     return d;
 }
@@ -179,6 +188,9 @@ void decoder_build(builder *b, const decoder_style *style, model_facts *facts) {
     attention_prepare(&d);
 
     emit_embedding(&d, facts, &outline);
+    if (style->hyper_connections) {
+        streams_emit_copies(&d);
+    }
     if (style->emit_prelude != NULL) {
         style->emit_prelude(&d);
     }

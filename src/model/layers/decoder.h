@@ -12,6 +12,12 @@
 
 typedef struct decoder decoder;
 
+/* Where a piece puts its result. */
+typedef struct {
+    operand dst;
+    bool accumulate;
+} destination;
+
 /* The keys that a row attends to. Only drafters have other than the first. */
 typedef enum {
     MASK_CAUSAL,
@@ -52,10 +58,12 @@ typedef struct {
     bool heads_tiled;  /* see the op */
     bool sigmoid_gate; /* of DeltaNet's output, in place of SiLU */
 
-    bool streams; /* several residuals, which streams.c mixes where others have a norm */
+    bool streams;           /* several residuals, which streams.c mixes where others have a norm */
+    bool hyper_connections; /* or which hyper_connections.c mixes, before the norm */
     const char *feed_forward_norm; /* NULL for "ffn_norm" */
     activation_kind activation;
     bool gated;
+    bool clamped;         /* by each layer's `swiglu_clamp_exp` and `swiglu_clamp_shexp` */
     bool experts;         /* in the layers after `leading_dense_block_count` */
     bool shared_expert;   /* behind a gate; one without a gate is used where the file has it */
     bool sigmoid_routing; /* without a key; otherwise a softmax */
@@ -69,6 +77,8 @@ typedef struct {
     /* For a family whose layers differ from the outline. Either may be NULL. */
     void (*emit_prelude)(decoder *d);                /* follows the embedding */
     void (*emit_branches)(decoder *d, size_t layer); /* a layer, after its first norm */
+    /* With hyper-connections: the layer's attention, or what it has in place of that. */
+    void (*emit_mixer)(decoder *d, size_t layer, destination to);
 } decoder_style;
 
 /* What the layers with a window have in common, or those without. */
@@ -94,7 +104,7 @@ struct decoder {
 
     /* With streams, the residual only takes each piece's result. Otherwise these have no width. */
     operand streams;
-    operand stream_gates; /* their low-rank summary, and then a gate for each */
+    operand stream_gates; /* what the ops before a piece make for those after it */
     /* For the next attention, if an indexer has come before it. */
     operand chosen;
     size_t block_rows;
@@ -123,12 +133,6 @@ void decoder_emit_layer(decoder *d, size_t layer);
 void decoder_emit_branches(decoder *d, size_t layer);
 /* The file's cap on logits, or 0. */
 float decoder_read_cap(builder *b);
-
-/* Where a piece puts its result. */
-typedef struct {
-    operand dst;
-    bool accumulate;
-} destination;
 
 static inline destination into(operand dst) {
     return (destination){dst, false};
@@ -204,6 +208,16 @@ void streams_emit_mix(const decoder *d, size_t layer, const char *prefix, bool h
 void streams_emit_layer(decoder *d, size_t layer);
 /* Only caches what the layer's attention keeps. */
 void streams_emit_caching(decoder *d, size_t layer);
+
+void hyper_connections_prepare(decoder *d);
+/* Mixes the streams into `d->residual`, with the tensors whose names begin with `prefix`. The last
+ * mix of a pass makes no weights for a piece's result. */
+void hyper_connections_emit_mix(const decoder *d, size_t layer, const char *prefix, bool is_last);
+/* Makes `d->normed` for the layer's mixer. */
+void hyper_connections_emit_input(const decoder *d, size_t layer);
+void hyper_connections_emit_layer(decoder *d, size_t layer);
+/* What the final norm reads: the file's last mix, or else the mean. */
+void hyper_connections_emit_output(const decoder *d);
 
 /* Before an attention layer: chooses the blocks that it reads. */
 void indexer_emit(decoder *d, size_t layer, bool only_caches);

@@ -1,4 +1,6 @@
 /* feed_forward.c: the ops of a dense feed-forward, of routed experts and of a shared one. */
+#include <float.h>
+
 #include "model/layers/decoder.h"
 
 enum { MAX_EXPERTS = 1 << 24 }; /* a route holds their indices as floats */
@@ -10,6 +12,21 @@ typedef struct {
 static const matrix_names DENSE = {"ffn_gate", "ffn_up", "ffn_down"};
 static const matrix_names SHARED = {"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"};
 
+/* The key holds one number, or one for each layer. That of the experts is the others' fallback. */
+static float read_limit(const decoder *d, size_t layer, bool of_experts) {
+    const bool has_own = !of_experts && value_is_set(builder_key(d->b, "swiglu_clamp_shexp"));
+    const char *key = has_own ? "swiglu_clamp_shexp" : "swiglu_clamp_exp";
+    const value all = builder_key(d->b, key);
+    double limit = 0;
+    if (d->style->clamped && value_is_set(all) &&
+        !(value_to_double(all.kind == VALUE_LIST ? value_at(all, layer) : all, &limit) &&
+          limit >= 0 && limit <= FLT_MAX)) {
+        builder_fail(d->b, ERROR_INPUT, "%s has no limit of 0 or more for layer %zu", key, layer);
+        return 0;
+    }
+    return (float)limit;
+}
+
 static void emit_one(const decoder *d, size_t layer, const matrix_names *names, size_t n_hidden,
                      destination to) {
     const size_t n_embd = d->residual.width;
@@ -19,6 +36,7 @@ static void emit_one(const decoder *d, size_t layer, const matrix_names *names, 
             to.accumulate,
             d->style->overflows_f16,
             .feed_forward = {.activation = d->style->activation}};
+    o.feed_forward.limit = read_limit(d, layer, false);
     if (d->style->gated) {
         o.feed_forward.gate = builder_projection(d->b, layer, names->gate, n_embd, n_hidden);
     }
@@ -117,6 +135,7 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
         d->style->experts_overflow_f16,
         .experts = {.activation = d->style->activation, .route = route, .n_used = route.width / 2}};
     o.experts.down = down;
+    o.experts.limit = read_limit(d, layer, true);
     if (!d->style->gated) {
         o.experts.up = builder_experts(b, layer, "ffn_up_exps", n_embd, n_hidden, n_experts);
     } else if (builder_peek(b, layer, "ffn_gate_up_exps") != NULL) {

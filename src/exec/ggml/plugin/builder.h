@@ -116,6 +116,13 @@ tensor *build_merge(builder *b, const op *o);
 void build_spread(builder *b, const op *o);
 tensor *build_match(builder *b, const op *o);
 tensor *build_group_sum(const builder *b, tensor *x); /* [width, groups, rows] to [width, rows] */
+bool streams_may_fuse(const builder *b);
+bool builder_runs_here(const builder *b, const tensor *node);
+
+/* hyper_nodes.c */
+void build_balance(builder *b, const op *o);
+tensor *build_blend(builder *b, const op *o);
+size_t hyper_nodes_bound(const op *o); /* 0 for other ops */
 
 /* choose_nodes.c. The chosen blocks are one piece, which may be I32. */
 void build_choose(builder *b, const op *o);

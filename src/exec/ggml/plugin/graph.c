@@ -31,7 +31,7 @@ static size_t count_more_nodes(const program *prog, const op *o, size_t n_groups
     if (o->kind == OP_ATTENTION && o->attention.chosen.width > 0) {
         return 2 * NODES_PER_OP * n_groups;
     }
-    return o->kind == OP_SPREAD || o->kind == OP_MATCH ? NODES_PER_OP : 0;
+    return o->kind == OP_SPREAD || o->kind == OP_MATCH ? NODES_PER_OP : hyper_nodes_bound(o);
 }
 
 size_t graph_node_bound(const network *net, size_t begin, size_t end, size_t n_recurrences) {
@@ -188,6 +188,12 @@ void graph_build_on_device(builder *b, const op *o) {
         break;
     case OP_MATCH:
         pieces_store(b, build_match(b, o));
+        break;
+    case OP_BALANCE:
+        build_balance(b, o);
+        break;
+    case OP_BLEND:
+        pieces_store(b, build_blend(b, o));
         break;
     case OP_CONVOLVE:
         build_convolve(b);

@@ -1,6 +1,12 @@
 /* matrix_nodes.c: the nodes of products, feed-forwards and experts, in the orders that backends
  * recognise and fuse. */
+#include <math.h>
+
 #include "exec/ggml/plugin/builder.h"
+
+/* ggml 0.12 lacks it. */
+__attribute__((weak, visibility("default"))) tensor *ggml_swiglu_clamp(ggml_context *ctx, tensor *a,
+                                                                       tensor *b, float limit);
 
 /* The product that makes a drafter's feature, of the target's residuals as they are. */
 static bool makes_feature(const builder *b) {
@@ -41,13 +47,29 @@ static tensor *project(const builder *b, projection p, tensor *x) {
     return p.bias != NULL ? ggml_add(b->ctx, product, builder_weight(b, p.bias)) : product;
 }
 
+static tensor *build_gated(const builder *b, activation_kind kind, float limit, tensor *gate,
+                           tensor *up) {
+    if (limit == 0) {
+        return build_activation(b, kind, gate, up);
+    }
+    if (kind == ACTIVATION_SILU && ggml_swiglu_clamp != NULL && streams_may_fuse(b)) {
+        tensor *fused = ggml_swiglu_clamp(b->ctx, gate, up, limit);
+        if (builder_runs_here(b, fused)) {
+            return fused;
+        }
+    }
+    return build_activation(b, kind, ggml_clamp(b->ctx, builder_dense(b, gate), -INFINITY, limit),
+                            ggml_clamp(b->ctx, builder_dense(b, up), -limit, limit));
+}
+
 tensor *build_feed_forward(builder *b, const op *o) {
     tensor *x = builder_dense(b, pieces_read(b, o->src));
     const activation_kind kind = o->feed_forward.activation;
     tensor *up = project(b, o->feed_forward.up, x);
-    tensor *hidden = o->feed_forward.gate.weight != NULL
-                         ? build_activation(b, kind, project(b, o->feed_forward.gate, x), up)
-                         : build_activation(b, kind, up, NULL);
+    tensor *hidden =
+        o->feed_forward.gate.weight != NULL
+            ? build_gated(b, kind, o->feed_forward.limit, project(b, o->feed_forward.gate, x), up)
+            : build_activation(b, kind, up, NULL);
     return project(b, o->feed_forward.down, hidden);
 }
 
@@ -111,10 +133,10 @@ static tensor *build_hidden(builder *b, const op *o, tensor *x, const chosen_exp
     }
     tensor *gate = project_by_expert(b, o->experts.gate, x, c);
     if (o->experts.gate.weight == o->experts.up.weight) {
-        return build_activation(b, kind, half_of(b, gate, 0), half_of(b, gate, 1));
+        return build_gated(b, kind, o->experts.limit, half_of(b, gate, 0), half_of(b, gate, 1));
     }
     gate = handoff_carry(b, gate);
-    return build_activation(b, kind, gate, project_by_expert(b, o->experts.up, x, c));
+    return build_gated(b, kind, o->experts.limit, gate, project_by_expert(b, o->experts.up, x, c));
 }
 
 tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c) {

@@ -12,12 +12,12 @@ __attribute__((weak, visibility("default"))) tensor *
 ggml_dsv4_hc_post(ggml_context *ctx, tensor *x, tensor *residual, tensor *post, tensor *comb);
 
 /* A worker says that it runs anything. */
-static bool may_fuse(const builder *b) {
+bool streams_may_fuse(const builder *b) {
     return ggml_dsv4_hc_pre_gated != NULL &&
            b->net->set->base.devices[b->current->device].kind != DEVICE_REMOTE;
 }
 
-static bool runs_here(const builder *b, const tensor *node) {
+bool builder_runs_here(const builder *b, const tensor *node) {
     return ggml_backend_dev_supports_op(b->net->set->handles[b->current->device], node);
 }
 
@@ -39,8 +39,9 @@ tensor *build_merge(builder *b, const op *o) {
     const float share = 1 / (float)streams->ne[1];
     if (o->streams.other.width > 0) {
         tensor *gates = read_streams(b, o->streams.other, o->dst.width);
-        tensor *fused = may_fuse(b) ? ggml_dsv4_hc_pre_gated(b->ctx, streams, gates, share) : NULL;
-        if (fused != NULL && runs_here(b, fused)) {
+        tensor *fused =
+            streams_may_fuse(b) ? ggml_dsv4_hc_pre_gated(b->ctx, streams, gates, share) : NULL;
+        if (fused != NULL && builder_runs_here(b, fused)) {
             return fused;
         }
         streams = build_activation(b, ACTIVATION_SIGMOID, gates, streams);
@@ -60,10 +61,10 @@ void build_spread(builder *b, const op *o) {
     }
     tensor *gates = build_activation(b, ACTIVATION_SIGMOID, pieces_read(b, o->streams.other), NULL);
     gates = build_scaled(b, gates, o->streams.factor);
-    if (o->accumulate && may_fuse(b)) {
+    if (o->accumulate && streams_may_fuse(b)) {
         tensor *old = read_streams(b, o->dst, o->src.width);
         tensor *fused = ggml_dsv4_hc_post(ctx, x, old, gates, NULL);
-        if (runs_here(b, fused)) {
+        if (builder_runs_here(b, fused)) {
             pieces_write(b, o->dst, builder_add(b, fused));
             return;
         }
