@@ -54,16 +54,20 @@ target_link_libraries(lockstep_core PUBLIC PkgConfig::DEPS GIF::GIF Threads::Thr
 # Only these folders are built for more than the base instruction set; dispatch guards them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   file(GLOB avx2_sources CONFIGURE_DEPENDS src/exec/cpu/avx2/*.c)
-  file(GLOB avx512_sources CONFIGURE_DEPENDS src/exec/cpu/avx512/*.c)
+  file(GLOB avx512_sources CONFIGURE_DEPENDS src/exec/cpu/avx512/*.c src/exec/cpu/amx/*.c)
   set(avx2_flags -mavx2 -mfma -mf16c)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
   set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
+  set_source_files_properties(src/exec/cpu/avx_vnni/products.c PROPERTIES COMPILE_OPTIONS
+                              "${avx2_flags};-mavxvnni")
   add_executable(machine_limits bench/limits.c)
   target_link_libraries(machine_limits PRIVATE lockstep_core)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  set_source_files_properties(src/exec/cpu/neon/neon.c PROPERTIES COMPILE_OPTIONS
-                              -march=armv8.2-a+dotprod)
+  file(GLOB neon_sources CONFIGURE_DEPENDS src/exec/cpu/neon/*.c)
+  set_source_files_properties(${neon_sources} PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+  set_source_files_properties(src/exec/cpu/i8mm/products.c PROPERTIES COMPILE_OPTIONS
+                              -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)

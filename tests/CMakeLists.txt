@@ -21,8 +21,9 @@ endforeach()
 
 add_subdirectory(card)
 
-# Its 512-bit vectors are passed without AVX-512, but never cross the file's edge.
-set_source_files_properties(exec/cpu/emulated_avx512.c PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+# Their 512-bit vectors are passed without AVX-512, but never cross a file's edge.
+set_source_files_properties(exec/cpu/emulated_avx512.c exec/cpu/emulated_amx.c PROPERTIES
+                            COMPILE_OPTIONS -Wno-psabi)
 target_compile_definitions(test_saved_format PRIVATE
                            GOLDEN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cache/tiers/golden")
 target_compile_definitions(test_fuzz_corpus PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -52,6 +52,9 @@ void os_thread_yield(void);
 /* Physical cores that affinity and the control group let this process use; at least 1. */
 size_t os_usable_cores(void);
 bool os_has_arm_dot_product(void);
+bool os_has_arm_i8mm(void);
+/* Asks that this process may use Intel's tile registers, and tells whether it may. */
+bool os_request_amx(void);
 
 os_monitor *os_monitor_create(void) MUST_USE; /* NULL on failure */
 void os_monitor_destroy(os_monitor *monitor);

@@ -6,6 +6,11 @@
 extern const kernels kernels_avx2;
 extern const kernels kernels_avx512;
 extern const kernels kernels_neon;
+extern const product_table products_avx2, products_avx512, products_neon;
+/* These sets have only products of their own, and the other kernels of their parents. */
+extern const product_table products_avx_vnni, products_amx, products_i8mm;
+
+kernels kernels_derive(const kernels *parent, const char *name, const product_table products);
 
 /* The set with this name, or with NULL the best one that this CPU runs. */
 MUST_USE error_code kernels_select(const char *name, const kernels **out, error_info *err);

@@ -61,6 +61,7 @@ typedef struct {
 
 /* sums[row][output] = weights . inputs. It prefetches past the panel's end, into the next one. */
 typedef void panel_product(const uint8_t *panel, const panel_inputs *inputs, float *sums);
+typedef panel_product *product_table[WEIGHT_TYPE_LIMIT];
 
 /* RUN_VALUES of a query for quantised keys: element i is scale * pairs[i % 16][i / 16]. */
 typedef struct {
@@ -133,7 +134,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    panel_product *products[WEIGHT_TYPE_LIMIT];
+    panel_product *const *products; /* a product_table */
     /* One chunk, of a whole number of blocks. */
     void (*quantize_small)(const float *values, size_t n_values, input_chunk *out);
     void (*quantize_large)(const float *values, input_chunk *out);

@@ -201,6 +201,9 @@ static void scan_rule(const delta_row *row, const float *from, float *to, float 
     }
 }
 
+#define KERNELS_PRODUCTS products_scalar
+#include "exec/numerics/product_table.h"
+
 #define KERNELS_TABLE kernels_scalar
 #define KERNELS_NAME "scalar"
 #include "exec/numerics/kernel_table.h"

@@ -4,6 +4,7 @@
 
 extern const kernels *sets[];
 extern size_t n_sets;
+extern size_t n_product_sets; /* with those after them, which differ only in their products */
 
 /* A cmocka group setup. It names the sets that this CPU cannot run. */
 int find_sets(void **state);

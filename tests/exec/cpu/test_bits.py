@@ -28,7 +28,7 @@ def test_threads_step_sizes_neighbours_drafts_and_aborts_change_no_bit(kind, qua
         assert_same_rows(row_hashes(kind, quant, n_tokens, n_threads, n_threads), wanted)
 
 
-@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize("isa", ["avx2", "avx-vnni", "avx512", "amx"])
 @pytest.mark.parametrize(
     "kind, quant, n_tokens",
     [

@@ -6,7 +6,7 @@
 #include "exec/cpu/kernel_sets.h"
 #include "exec/numerics/elements.h"
 
-enum { MAX_VALUES = 768, MAX_ROWS = 19, MAX_CHUNKS = MAX_VALUES / CHUNK_VALUES };
+enum { MAX_VALUES = 768, MAX_ROWS = 35, MAX_CHUNKS = MAX_VALUES / CHUNK_VALUES };
 
 #define TYPE_ITEM(name, ...) WEIGHT_##name,
 #define FLOAT_ITEM(name) WEIGHT_##name,
@@ -124,7 +124,7 @@ static void check_product(product_case *c, size_t n_rows) {
         }
         assert_near(wanted[cell], sum, 1e-5 * magnitude);
     }
-    for (size_t s = 0; s < n_sets; s++) {
+    for (size_t s = 0; s < n_product_sets; s++) {
         float got[MAX_ROWS * PANEL_WIDTH];
         sets[s]->products[c->type](c->panel, &inputs, got);
         if (memcmp((void *)got, (void *)wanted, n_rows * PANEL_WIDTH * sizeof *got) != 0) {
@@ -209,11 +209,11 @@ TEST(test_extreme_codes_do_not_saturate) {
             c->type = all_types[t];
             c->n_values = CHUNK_VALUES;
             make_weights(c, fills[f]);
-            for (size_t i = 0; i < CHUNK_VALUES; i++) {
-                c->inputs[0][i] = 1.0f;
-                c->inputs[1][i] = -1.0f;
+            for (size_t i = 0; i < 16 * CHUNK_VALUES; i++) {
+                c->inputs[i % 16][i / 16] = i % 2 == 0 ? 1.0f : -1.0f;
             }
             check_product(c, 2);
+            check_product(c, 16);
         }
     }
 }

@@ -21,7 +21,11 @@ FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-ffp-contract=off", "-fno-math-errno", "-
 FLAGS += ["-Werror", "-ffunction-sections", "-Isrc", "-Iinclude", "-idirafter", "/usr/include"]
 # No library is needed for Arm: xxHash is inlined, and the tool calls no other.
 FLAGS += ["-DXXH_INLINE_ALL=", "-DXXH_VECTOR=0"]
-KERNEL_FLAGS = ["-O2", "-march=armv8.2-a+dotprod"]
+KERNEL_FLAGS = {
+    "neon": ["-O2", "-march=armv8.2-a+dotprod"],
+    "i8mm": ["-O2", "-march=armv8.2-a+dotprod+i8mm"],
+}
+CPUS = {"neon": "neoverse-n1", "i8mm": "max"}
 WRITTEN_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4"]
 N_TOKENS = 70
 MODULES = ["base", "quant", "format", "ledger", "program", "model"]
@@ -40,7 +44,7 @@ def arm_tool(tmp_path_factory):
 
     def compile_one(source):
         out = folder / f"{source.parent.name}-{source.stem}.o"
-        extra = KERNEL_FLAGS if source.parent.name == "neon" else []
+        extra = KERNEL_FLAGS.get(source.parent.name, [])
         subprocess.run([COMPILER, *FLAGS, *extra, "-c", source, "-o", out], cwd=ROOT, check=True)
         return out
 
@@ -61,11 +65,12 @@ def hashes(command, model, quant, cache=(), isa=""):
     )
 
 
-def assert_same_bits(arm_tool, model, quant, cache=()):
+def assert_same_bits(arm_tool, model, quant, cache=(), isas=("neon",)):
     wanted = hashes([tool("exact_tool")], model, quant, cache).stdout.split()
-    got = hashes([EMULATOR, "-cpu", "neoverse-n1", arm_tool], model, quant, cache, "neon")
     assert len(set(wanted)) > N_TOKENS / 3
-    assert got.stdout.split() == wanted, got.stderr
+    for isa in isas:
+        got = hashes([EMULATOR, "-cpu", CPUS[isa], arm_tool], model, quant, cache, isa)
+        assert got.stdout.split() == wanted, got.stderr
 
 
 @pytest.mark.parametrize(
@@ -90,15 +95,16 @@ def test_every_op_and_cache_type_gives_the_same_bits(arm_tool, kind, quant, cach
 def test_every_weight_type_gives_the_same_bits(arm_tool, names, tmp_path):
     source = convert(tiny_model("llama"), tmp_path / "f32.gguf")
     model = with_random_blocks(source, tmp_path / "mixed.gguf", [Type[name] for name in names])
-    assert_same_bits(arm_tool, model, "-")
+    assert_same_bits(arm_tool, model, "-", isas=CPUS)
 
 
 def test_the_newer_weight_types_give_the_same_bits(arm_tool, tmp_path):
     source = convert(tiny_model("llama"), tmp_path / "f32.gguf")
     model, _ = with_newer_blocks(source, tmp_path / "mixed.gguf", list(NewerType))
-    assert_same_bits(arm_tool, model, "-")
+    assert_same_bits(arm_tool, model, "-", isas=CPUS)
 
 
-def test_an_arm_cpu_without_dot_products_is_told_so(arm_tool):
-    old = [EMULATOR, "-cpu", "cortex-a72", arm_tool]
-    assert "this CPU lacks neon" in hashes(old, tiny_model("qwen2"), "Q8_0", isa="neon").stderr
+@pytest.mark.parametrize("cpu, isa", [("cortex-a72", "neon"), ("neoverse-n1", "i8mm")])
+def test_an_arm_cpu_that_lacks_a_set_is_told_so(arm_tool, cpu, isa):
+    old = [EMULATOR, "-cpu", cpu, arm_tool]
+    assert f"this CPU lacks {isa}" in hashes(old, tiny_model("qwen2"), "Q8_0", isa=isa).stderr

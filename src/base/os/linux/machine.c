@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -276,6 +277,23 @@ size_t os_usable_cores(void) {
 bool os_has_arm_dot_product(void) {
 #if defined(__aarch64__)
     return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+    return false;
+#endif
+}
+
+bool os_has_arm_i8mm(void) {
+#if defined(__aarch64__)
+    return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+#else
+    return false;
+#endif
+}
+
+bool os_request_amx(void) {
+#if defined(__x86_64__)
+    enum { REQUEST_STATE = 0x1023, TILE_DATA = 18 }; /* since Linux 5.16 */
+    return syscall(SYS_arch_prctl, REQUEST_STATE, TILE_DATA) == 0;
 #else
     return false;
 #endif

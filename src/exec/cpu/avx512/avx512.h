@@ -19,7 +19,7 @@ enum {
 #define HAS_LOOK_UP
 
 #include "exec/cpu/avx2/x86.h"
-#include "exec/cpu/simd/vector.h"
+#include "exec/cpu/simd/wide_dots.h"
 
 static ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c) {
     return _mm512_fmadd_ps(a, b, c);
@@ -151,16 +151,6 @@ static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_ent
     }
 }
 
-static ALWAYS_INLINE size_t dot_max_steps(size_t bits) {
-    (void)bits;
-    return RUN_STEPS;
-}
-
-static ALWAYS_INLINE bool dot_is_wide(size_t bits) {
-    (void)bits;
-    return true;
-}
-
 static ALWAYS_INLINE bool dot_centres(size_t bits) {
     (void)bits;
     return false;
@@ -169,16 +159,6 @@ static ALWAYS_INLINE bool dot_centres(size_t bits) {
 static ALWAYS_INLINE vi dot_step(size_t bits, vi partial, vi weights, vi inputs) {
     (void)bits;
     return (vi)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)weights, (__m512i)inputs);
-}
-
-static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi scale) {
-    (void)bits;
-    return total + partial * scale;
-}
-
-static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale) {
-    (void)bits;
-    return scale;
 }
 
 static ALWAYS_INLINE void vi_zip(vi a, vi b, vi out[2]) {
@@ -201,10 +181,3 @@ static ALWAYS_INLINE vi vi_in_register(vi v) {
 #endif
     return v;
 }
-
-#include "exec/cpu/simd/attend.h"
-#include "exec/cpu/simd/attend_latent.h"
-#include "exec/cpu/simd/attend_list.h"
-#include "exec/cpu/simd/delta_rule.h"
-#include "exec/cpu/simd/quant_product.h"
-#include "exec/cpu/simd/row_kernels.h"

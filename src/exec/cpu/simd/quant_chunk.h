@@ -6,12 +6,13 @@ enum { CHUNK_STEPS = CHUNK_RUNS * RUN_STEPS, MAX_GROUPS = 16 };
 
 typedef struct {
     vi codes[CHUNK_STEPS][PANEL_VECTORS];
+    int32_t zero; /* of the codes; only batch_product.h sets it */
     /* For blocks of 256. */
     vi sub_scales[MAX_GROUPS][PANEL_VECTORS];
     vi offset_pairs[MAX_GROUPS / 2][PANEL_VECTORS]; /* int16 factors of the groups' input sums */
-    /* For verbatim types. */
+    /* For verbatim types, and for batch_product.h. */
     vf scales[MAX_GROUPS][PANEL_VECTORS]; /* of each block, or each group of a small one */
-    vf minimums[PANEL_VECTORS];
+    vf minimums[CHUNK_RUNS][PANEL_VECTORS];
 } unpacked_chunk;
 
 static ALWAYS_INLINE vu load_words(const uint8_t *words, size_t word, size_t v) {
@@ -45,7 +46,7 @@ static ALWAYS_INLINE vf load_halves(const uint8_t *halves, size_t v) {
 /* Sets groups `g` and `g + 1`. Without minimums, an offset is the zero point times the scale. */
 static ALWAYS_INLINE void set_group_pair(panel_format f, size_t g, size_t v, const vi scales[2],
                                          const vi sub_mins[2], unpacked_chunk *out) {
-    const int32_t factor = dot_centres(f.bits) ? 0 : -f.zero;
+    const int32_t factor = -f.zero;
     const vu first = (vu)(f.has_minimum ? sub_mins[0] : scales[0] * factor);
     const vu second = (vu)(f.has_minimum ? sub_mins[1] : scales[1] * factor);
     out->sub_scales[g][v] = dot_scale_form(f.bits, scales[0]);

@@ -37,8 +37,11 @@ static ALWAYS_INLINE void unpack_scales(weight_type type, const uint8_t *blocks,
     }
 }
 
+/* `zero` is the zero point that the codes are to have: with a codebook, the type's own. */
 static ALWAYS_INLINE void unpack_codes(weight_type type, const uint8_t *blocks, size_t n_runs,
-                                       unpacked_chunk *restrict out, lookahead *ahead) {
+                                       int32_t zero, unpacked_chunk *restrict out,
+                                       lookahead *ahead) {
+    const uint8_t shift = (uint8_t)(zero - panel_format_of(type).zero);
     if (has_codebook(type)) {
         unpack_entries(type, verbatim_words(type, blocks), out, ahead);
         return;
@@ -48,7 +51,8 @@ static ALWAYS_INLINE void unpack_codes(weight_type type, const uint8_t *blocks, 
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
             UNROLL
             for (size_t step = 0; step < RUN_STEPS; step++) {
-                out->codes[run * RUN_STEPS + step][v] = load_step(type, blocks, run, step, v);
+                out->codes[run * RUN_STEPS + step][v] =
+                    (vi)((vb)load_step(type, blocks, run, step, v) + shift);
             }
         }
     }

@@ -87,7 +87,7 @@ static ALWAYS_INLINE void unpack_verbatim_scales(weight_type type, const uint8_t
     }
     out->scales[index][w.v] = load_scale(type, block, w);
     if (type == WEIGHT_Q2_K) {
-        out->minimums[w.v] = vf_from_halves(word_at(w, 20) >> 16);
+        out->minimums[0][w.v] = vf_from_halves(word_at(w, 20) >> 16);
     }
     const size_t n_groups = panel_has_small_blocks(f) ? 0 : f.block_values / f.group_values;
     UNROLL
