@@ -17,14 +17,19 @@ from pathlib import Path
 
 import measures
 import report
-from measures import Figures, Program
+from long_slots import BLOCK_TOKENS
+from measures import Context, Figures, Program
 from serving import LOCKSTEP, Json
 from shapes import SHAPES
 
-GROUPS = ["short", "served", "f16", "q8_0"]
-# A deep context of these takes the peers too long to compute.
-SHALLOW = {"qwen3-4b-q4_k_m", "qwen3.5-4b-q4_k_m"}
-ONLY_IN_LLAMA_CPP = {"qwen4-35b-a3b-q4_k_xl"}
+CACHES = ["f16", "q8_0"]
+GROUPS = ["short", "served", *CACHES]
+PEERS = ["ik", "ik -rtr", "llama.cpp"]
+# These have all their layers, so a tool result in a deep context takes the peers too long.
+SHALLOW = {"qwen3-0.6b-q8_0", "qwen3-4b-q4_k_m", "qwen3.5-4b-q4_k_m"}
+ONLY_IN_LLAMA_CPP = {"qwen4-35b-a3b-q4_k_xl", "nemotron-3-30b-a3b-q4_k_m"}
+DEPTH = 65536
+DEPTHS = dict.fromkeys(["glm-4.7-flash-q4_k_m", *ONLY_IN_LLAMA_CPP], 16384)
 
 
 def cpu_name() -> str:
@@ -43,7 +48,7 @@ def programs_of(options: argparse.Namespace, model: str) -> list[Program]:
         programs.append(measures.peer("ik -rtr", options.ik, ["-rtr", "1"], ["-rtr"]))
     if options.llama is not None:
         programs.append(measures.peer("llama.cpp", options.llama, ["--no-warmup"], []))
-    return programs
+    return [program for program in programs if program.name in ("lockstep", *options.peers)]
 
 
 def prepare_model(name: str, folder: Path) -> Path:
@@ -56,14 +61,29 @@ def prepare_model(name: str, folder: Path) -> Path:
     return path
 
 
-def measure(group: str, model: Path, n_threads: int, program: Program) -> Figures:
-    common = ["-m", str(model), "-t", str(n_threads)]
-    if group == "short":
-        return measures.short(program, common)
-    if group == "served":
-        return measures.served(program, common)
-    slot = model.parent / "slots" / f"{model.stem}-{group}-{program.saved_as}.bin"
-    return measures.deep(program, common, group, slot)
+def context_of(options: argparse.Namespace, name: str, cache: str) -> Context:
+    window = max(layer.attention.window for layer in SHAPES[name].layers if layer.attention)
+    n_computed = (window // BLOCK_TOKENS + 2) * BLOCK_TOKENS
+    depth = options.depth or DEPTHS.get(name, DEPTH)
+    if depth <= n_computed or depth % BLOCK_TOKENS != 0:
+        sys.exit(f"--depth must be a multiple of {BLOCK_TOKENS}, and over {n_computed} for {name}")
+    return Context(cache, n_computed, depth, options.result_tokens, options.folder / "slots" / name)
+
+
+def measure(options: argparse.Namespace, model: Path, group: str) -> Json:
+    """By test: the figures of each program, and the sizes of a deep test."""
+    programs = programs_of(options, model.stem)
+    common = ["-m", str(model), "-t", str(options.threads)]
+    if group not in CACHES:
+        run = measures.short if group == "short" else measures.served
+        return alternate(programs, options.rounds, partial(run, common=common))
+    context = context_of(options, model.stem, group)
+    for program in programs:
+        measures.prepare_slot(program, common, context)
+    run_deep = partial(measures.deep, common=common, context=context)
+    figures = alternate(programs, options.rounds, run_deep)
+    sizes = {"depth": context.depth, "n_result_tokens": context.n_result_tokens}
+    return figures | {f"sizes, {group}": sizes} if figures else {}
 
 
 def alternate(programs: list[Program], n_rounds: int, run: Callable[[Program], Figures]) -> Json:
@@ -92,16 +112,31 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--models", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="0 only prepares models and slots")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--depth", type=int, help=f"of the deep tests; for most models {DEPTH}")
+    parser.add_argument("--result-tokens", type=int, default=measures.N_RESULT_TOKENS)
+    parser.add_argument(
+        "--isa",
+        choices=["avx2", "avx512"],
+        help="holds lockstep and the limits to this set; name peers that were built for it",
+    )
     options = parser.parse_args()
     if options.ik is None and options.llama is None:
         parser.error("name a peer, with --ik or --llama")
+    if not 0 < options.result_tokens <= measures.N_RESULT_TOKENS:
+        parser.error(f"--result-tokens goes from 1 to {measures.N_RESULT_TOKENS}")
     return options
 
 
 def main() -> int:
     options = read_options()
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    if options.isa is not None:
+        os.environ["LOCKSTEP_ISA"] = options.isa
+    isa = os.environ.get("LOCKSTEP_ISA")
+    if results.setdefault("isa", isa) != isa:
+        sys.exit(f"{options.results} has the figures of another instruction set: give --results")
     # A noisy moment can only lower a limit, and so flatter the shares of it.
     earlier = results.get("limits", {})
     limits = {
@@ -113,9 +148,8 @@ def main() -> int:
             continue
         model = prepare_model(name, options.folder)
         for group in options.groups:
-            if group in GROUPS[:2] or name not in SHALLOW:
-                run = partial(measure, group, model, options.threads)
-                figures = alternate(programs_of(options, name), options.rounds, run)
+            if group not in CACHES or name not in SHALLOW or options.depth is not None:
+                figures = measure(options, model, group)
                 results.setdefault("models", {}).setdefault(name, {}).update(figures)
                 options.results.write_text(json.dumps(results))
     return 0 if report.print_table(results) else 1

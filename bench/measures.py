@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from long_slots import lengthen
 from serving import Client, Json, serve
 
-DEPTH = 16384
 N_DECODED = 32
 N_PASSES = 5  # of 8 rows, after one that warms up
 N_RESULT_TOKENS = 1024
 N_CLIENTS = 8
-FIRST_WORD_TOKEN, TOKEN_RANGE = 300, 150000
+FIRST_WORD_TOKEN, TOKEN_RANGE = 300, 130000
 
 Figures = dict[str, float]
 
@@ -110,26 +110,52 @@ def extend(client: Client, prompt: list[int], more: list[int], n_tokens: int) ->
     return timings
 
 
-def deep(program: Program, common: list[str], cache: str, slot: Path) -> Figures:
-    """Passes at the end of a long context, which is computed once and then restored from `slot`."""
-    rng = random.Random(0)
-    prompt = words(rng, DEPTH)
-    flags = ["-np", "1", "-c", str(DEPTH + 2 * N_RESULT_TOKENS), "-ctk", cache, "-ctv", cache]
+@dataclass(frozen=True)
+class Context:
+    """A long conversation, which repeats a short one that is really computed."""
+
+    cache: str
+    n_computed: int
+    depth: int
+    n_result_tokens: int
+    stem: Path  # of its slots' files
+
+    def slot(self, program: Program, n_tokens: int) -> Path:
+        return Path(f"{self.stem}-{self.cache}-{program.saved_as}-{n_tokens}.bin")
+
+    def server(self, program: Program, common: list[str]) -> list[str]:
+        flags = ["-np", "1", "-c", str(self.depth + 2 * N_RESULT_TOKENS)]
+        flags += ["-ctk", self.cache, "-ctv", self.cache, "--slot-save-path", str(self.stem.parent)]
+        return [*program.server, *common, *flags]
+
+
+def prepare_slot(program: Program, common: list[str], context: Context) -> None:
+    """A slot that is older than its program may hold another format or other numerics."""
+    seed, slot = (context.slot(program, n) for n in (context.n_computed, context.depth))
+    if slot.exists() and slot.stat().st_mtime > Path(program.server[0]).stat().st_mtime:
+        return
     slot.parent.mkdir(exist_ok=True)
-    command = [*program.server, *common, *flags, "--slot-save-path", str(slot.parent)]
-    if not slot.exists():
-        with serve(command) as client:
-            complete(client, prompt, 1, temperature=0)
-            client.post("/slots/0?action=save", {"filename": slot.name})
-    with serve(command) as client:
+    with serve(context.server(program, common)) as client:
+        complete(client, words(random.Random(0), context.n_computed), 1, temperature=0)
+        client.post("/slots/0?action=save", {"filename": seed.name})
+    lengthen(program.saved_as, seed, context.n_computed, slot, context.depth)
+
+
+def deep(program: Program, common: list[str], context: Context) -> Figures:
+    """Passes at the end of a long context, which is restored from the slot that was prepared."""
+    rng = random.Random(0)
+    seed = words(rng, context.n_computed)
+    prompt = [seed[index % len(seed)] for index in range(context.depth)]
+    with serve(context.server(program, common)) as client:
+        slot = context.slot(program, context.depth)
         client.post("/slots/0?action=restore", {"filename": slot.name})
-        prompt += words(rng, 8)
-        complete(client, prompt, 1, temperature=0)  # to warm up
-        passes = [extend(client, prompt, words(rng, 8), 1) for _ in range(N_PASSES)]
-        result = extend(client, prompt, words(rng, N_RESULT_TOKENS), N_DECODED + 1)
+        # The first warms up.
+        passes = [extend(client, prompt, words(rng, 8), 1) for _ in range(1 + N_PASSES)][1:]
+        result = extend(client, prompt, words(rng, context.n_result_tokens), N_DECODED + 1)
+    cache = context.cache
     return {
         # The first token comes with the prompt's pass.
         f"decode, {cache}": 1000 * N_DECODED / result["predicted_ms"],
         f"8 rows, {cache}": statistics.median(8000 / timings["prompt_ms"] for timings in passes),
-        f"tool result, {cache}": 1000 * N_RESULT_TOKENS / result["prompt_ms"],
+        f"tool result, {cache}": 1000 * context.n_result_tokens / result["prompt_ms"],
     }

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bounds import Limits, Pass, least_seconds
-from measures import DEPTH, N_CLIENTS, N_RESULT_TOKENS
+from measures import N_CLIENTS
 from serving import Json
 from shapes import SHAPES
 
 ENOUGH_OF_LIMIT = 0.9
+FULL_DEPTH = 65536
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,29 @@ class Test:
     only_peer: str | None = None
 
 
-def tests_for(limits: Limits) -> dict[str, Test]:
+def deep_tests(limits: Limits, cache: str, sizes: Json) -> dict[str, Test]:
+    is_raised = not limits.has_vnni and sizes["depth"] >= FULL_DEPTH
+    rows = (("decode", 1, 1.6), ("8 rows", 8, 2.0), ("tool result", sizes["n_result_tokens"], 2.0))
+    return {
+        f"{name}, {cache}": Test(target if is_raised else 1.3, Pass(n, 1, sizes["depth"], cache))
+        for name, n, target in rows
+    }
+
+
+def tests_for(limits: Limits, model: str, figures: Json) -> dict[str, Test]:
+    is_dense_k_quant = SHAPES[model].n_used_experts == 0 and "_k" in model
+    prefill_target = 1.15 if limits.has_vnni else 2.0 if is_dense_k_quant else 1.7
     tests = {
-        "decode": Test(1.1, Pass(1)),
-        "8 rows": Test(1.8 if limits.has_vnni else 1.3, Pass(8)),
-        "prefill": Test(1.15, Pass(512)),
+        "decode": Test(1.3 if "iq3" in model and not limits.has_vnni else 1.1, Pass(1)),
+        "8 rows": Test(1.8 if limits.has_vnni else 1.5, Pass(8)),
+        "prefill": Test(prefill_target, Pass(512)),
         "8 clients": Test(1.3, Pass(N_CLIENTS, N_CLIENTS)),
         "start": Test(1.0, unit="s", only_peer="ik -rtr"),
         "memory": Test(1.05, unit="MiB"),
     }
     for cache in ("f16", "q8_0"):
-        for name, n_rows in (("decode", 1), ("8 rows", 8), ("tool result", N_RESULT_TOKENS)):
-            tests[f"{name}, {cache}"] = Test(1.3, Pass(n_rows, 1, DEPTH, cache))
+        if sizes := figures.get(f"sizes, {cache}"):
+            tests |= deep_tests(limits, cache, sizes)
     return tests
 
 
@@ -78,18 +90,20 @@ def row_of(model: str, name: str, test: Test, runs: Json, limits: Limits) -> Row
 def rows_of(results: Json) -> list[Row]:
     limits = Limits(**results["limits"])
     return [
-        row_of(model, name, test, results["models"][model][name], limits)
+        row_of(model, name, test, figures[name], limits)
         for model in SHAPES
-        for name, test in tests_for(limits).items()
-        if name in results["models"].get(model, {})
+        if (figures := results.get("models", {}).get(model))
+        for name, test in tests_for(limits, model, figures).items()
+        if name in figures
     ]
 
 
 def print_table(results: Json) -> bool:
     """Whether every target is met."""
     limits = Limits(**results["limits"])
+    held = f", held to {results['isa']}" if results.get("isa") else ""
     print(
-        f"{results['cpu']}, {results['threads']} threads: "
+        f"{results['cpu']}, {results['threads']} threads{held}: "
         f"reads {limits.read_bytes / 1e9:.1f} GB/s; "
         f"{limits.int8_products / 1e9:.0f} G int8 and {limits.float_products / 1e9:.0f} G float "
         "multiply-adds a second.\n"
@@ -99,9 +113,10 @@ def print_table(results: Json) -> bool:
     rows = rows_of(results)
     for index, r in enumerate(rows):
         digits = {"s": 2, "MiB": 0}.get(r.test.unit, 1)
+        depth = r.test.work.depth if r.test.work else 0
         cells = [
             r.model if index == 0 or rows[index - 1].model != r.model else "",
-            r.name,
+            f"{r.name}, at {depth:,}" if depth else r.name,
             f"{r.ours:.{digits}f} {r.test.unit}",
             f"{r.theirs:.{digits}f}, {r.peer}",
             f"{r.ratio:.2f}x ({min(r.ratios):.2f} to {max(r.ratios):.2f})",
