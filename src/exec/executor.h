@@ -24,7 +24,7 @@
 #include "base/error.h"
 #include "exec/best_logits.h"
 #include "exec/cache_type.h"
-#include "ledger/range.h"
+#include "ledger/runs.h"
 #include "program/program.h"
 
 typedef struct executor executor;
@@ -46,8 +46,9 @@ typedef struct {
     /* Weights past this many bytes are read from the file's mapping at each use, where the file
      * allows it, with the same results. 0 sets no limit. */
     size_t resident_bytes;
-    bool no_mapping;   /* even tables that are only looked up are read in */
-    bool lock_weights; /* keep resident weights out of swap; a refusal is only logged */
+    bool no_mapping;    /* even tables that are only looked up are read in */
+    bool lock_weights;  /* keep resident weights out of swap; a refusal is only logged */
+    size_t image_width; /* of an image's row: the embedding, then a part for each OP_IMAGE; or 0 */
 } exec_limits;
 
 typedef struct {
@@ -92,6 +93,10 @@ typedef struct {
     size_t n_logits;             /* the last rows, whose logits are wanted */
     bool wants_best;             /* their highest logits will mostly do */
     earlier_entries earlier;     /* only a program with OP_NGRAMS needs them */
+    ledger_map map;
+    /* For each run of `map`, [its rows][image_width]. Only those that `rows` meet are read. Where
+     * an op `sees_run`, `rows` cut none. */
+    const float *const *images;
 
     /* The rest is for companions. */
     pass_kind pass;              /* the same for all items of a step */
@@ -104,6 +109,17 @@ typedef struct {
     bool holds_logits;
     size_t held_row;
 } exec_item;
+
+/* [image_width] for the item's row `row`; NULL if that is a token. */
+static inline const float *exec_item_image_row(const exec_item *item, size_t row, size_t width) {
+    if (!ledger_is_row(item->entries[row])) {
+        return NULL;
+    }
+    const size_t index = item->rows.begin + row;
+    const size_t run = ledger_runs_before(item->map, index);
+    ASSERT(run < item->map.n_runs && item->images[run] != NULL);
+    return item->images[run] + (index - item->map.runs[run].range.begin) * width;
+}
 
 typedef struct {
     void (*destroy)(executor *ex); /* after all its sequences, spans and checkpoints */

@@ -11,12 +11,15 @@ struct ledger {
     size_t n_computed;
     size_t capacity;
     ledger_scope scope;
+    ledger_map map;
+    ledger_run runs[];
 };
 
 error_code ledger_create(const ledger_entry *entries, size_t n_entries, size_t capacity,
                          ledger **out, error_info *err) {
     ASSERT(n_entries <= capacity);
-    ledger *l = mem_alloc(1, sizeof *l);
+    const size_t n_runs = ledger_find_runs(entries, n_entries, NULL);
+    ledger *l = mem_alloc(1, sizeof *l + n_runs * sizeof *l->runs);
     ledger_entry *copy = mem_resize(NULL, capacity, sizeof *copy); /* not zeroed, so not touched */
     if (l == NULL || copy == NULL) {
         mem_free(l);
@@ -27,6 +30,8 @@ error_code ledger_create(const ledger_entry *entries, size_t n_entries, size_t c
         memcpy(copy, entries, n_entries * sizeof *copy);
     }
     *l = (ledger){.entries = copy, .n_entries = n_entries, .capacity = capacity};
+    l->map = (ledger_map){.runs = l->runs, .n_runs = n_runs};
+    ledger_find_runs(entries, n_runs > 0 ? n_entries : 0, l->runs);
     *out = l;
     return ERROR_NONE;
 }
@@ -40,6 +45,14 @@ void ledger_destroy(ledger *l) {
 
 void ledger_set_scope(ledger *l, ledger_scope scope) {
     l->scope = scope;
+}
+
+void ledger_set_stand_in(ledger *l, uint32_t token) {
+    l->map.stand_in = token;
+}
+
+ledger_map ledger_map_of(const ledger *l) {
+    return l->map;
 }
 
 const ledger_entry *ledger_entries(const ledger *l) {
@@ -59,7 +72,7 @@ size_t ledger_room(const ledger *l) {
 }
 
 void ledger_append(ledger *l, ledger_entry entry) {
-    ASSERT(ledger_room(l) > 0);
+    ASSERT(ledger_room(l) > 0 && !ledger_is_row(entry));
     l->entries[l->n_entries++] = entry;
 }
 

@@ -7,7 +7,7 @@
  * that depends on the tokens is a follower. One thread at a time. */
 #pragma once
 #include "base/error.h"
-#include "ledger/range.h"
+#include "ledger/runs.h"
 
 typedef struct ledger ledger;
 
@@ -16,12 +16,14 @@ MUST_USE error_code ledger_create(const ledger_entry *entries, size_t n_entries,
                                   ledger **out, error_info *err);
 void ledger_destroy(ledger *l);
 void ledger_set_scope(ledger *l, ledger_scope scope); /* 0 at first; set it before any use */
+void ledger_set_stand_in(ledger *l, uint32_t token);  /* likewise */
 
 const ledger_entry *ledger_entries(const ledger *l); /* they never move */
 ledger_key ledger_key_of(const ledger *l);
+ledger_map ledger_map_of(const ledger *l); /* it holds for later entries too, drafts included */
 size_t ledger_count(const ledger *l);
 size_t ledger_room(const ledger *l);
-void ledger_append(ledger *l, ledger_entry entry); /* needs room; never allocates */
+void ledger_append(ledger *l, ledger_entry entry); /* a token; needs room; never allocates */
 
 ledger_range ledger_pending(const ledger *l);
 /* The target has absorbed the first `n_entries` pending entries. */

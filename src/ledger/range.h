@@ -2,7 +2,7 @@
 #pragma once
 #include "base/common.h"
 
-/* A token id. */
+/* A token id, or a row of an image (runs.h). */
 typedef uint32_t ledger_entry;
 
 /* Whose a ledger is. Nothing that was computed or learned in one scope serves another. */
@@ -21,9 +21,4 @@ typedef struct {
 
 static inline size_t ledger_range_count(ledger_range range) {
     return range.end - range.begin;
-}
-
-/* The position at which the model sees entry `index`. Nothing else maps one to the other. */
-static inline size_t ledger_position(size_t index) {
-    return index;
 }

@@ -16,6 +16,8 @@ static op_info row_of(const op *o) {
     case OP_SCALE:
         return (op_info){
             .is_row_op = true, .reads = {o->src}, .writes = o->dst, .vectors = {o->scale.weight}};
+    case OP_IMAGE:
+        return (op_info){.is_row_op = true, .reads = {o->dst}, .writes = o->dst};
     case OP_ROPE:
     case OP_GATE:
         return (op_info){.is_row_op = true, .reads = {o->src, o->dst}, .writes = o->dst};

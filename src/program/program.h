@@ -19,11 +19,12 @@ typedef struct {
 /* Each has a row in op_table.c. */
 typedef enum {
     /* Within one row. But for OP_COPY and OP_ROUTE, dst may be src. */
-    OP_EMBED,   /* dst = scale * tokens[id], plus positions[position] */
-    OP_NORM,    /* dst = scale * weight * normalise(src) + bias, in groups */
-    OP_ROPE,    /* dst, in place: each head rotated by the row's position */
-    OP_SCALE,   /* dst = factor * weight * src; with `accumulate`, the way to add */
-    OP_GATE,    /* dst *= activation(src), where src has a value for each equal part of dst */
+    OP_EMBED, /* dst = scale * tokens[id], plus positions[position] */
+    OP_IMAGE, /* dst += a later part of an image's row, if it has that part; nothing for a token */
+    OP_NORM,  /* dst = scale * weight * normalise(src) + bias, in groups */
+    OP_ROPE,  /* dst, in place: each head rotated by the row's position */
+    OP_SCALE, /* dst = factor * weight * src; with `accumulate`, the way to add */
+    OP_GATE,  /* dst *= activation(src), where src has a value for each equal part of dst */
     OP_SOFTCAP, /* dst = cap * tanh(src / cap) */
     OP_COPY,    /* dst = groups of values that lie apart in src, side by side */
     OP_INPUT,   /* dst = the row's input: what its item gives, or a feature of the item's source */
@@ -79,7 +80,13 @@ typedef struct {
     const float *frequencies;
     float magnitude;
     rope_pairing pairing;
+    /* M-RoPE: so many of the pairs 1, 4, 7, ... take a row's position in height, and of 2, 5, 8,
+     * ... that in width. All others take its time. */
+    size_t n_height_pairs, n_width_pairs;
 } rope_table;
+
+/* The OP_IMAGE that a program may have. */
+enum { MAX_IMAGE_PARTS = 3 };
 
 /* Queries grow with their position, so that attention stays sharp in a long context. */
 typedef struct {
@@ -116,7 +123,10 @@ typedef struct {
             const tensor_info *tokens;
             const tensor_info *positions; /* or NULL */
             float scale;                  /* 0 for none */
+            /* An image's row takes its own first part, unscaled. Otherwise it takes token 0. */
+            bool takes_images;
         } embed;
+        size_t image_part; /* from 1; each is as wide as dst */
         struct {
             norm_kind kind;
             size_t group_width; /* the operand's width, a head's or a stream's */
@@ -222,6 +232,7 @@ typedef struct {
             /* In a cache with blocks, what OP_CHOOSE gave. A row sees those, and the rows of its
              * own block if that is not complete. */
             operand chosen;
+            bool sees_run; /* an image's row also sees the later rows of its run */
         } attention;
         struct {
             activation_kind activation;
@@ -363,6 +374,10 @@ struct program {
     operand logits;       /* a whole buffer, which only ops after OP_KEEP_OUTPUTS touch */
     size_t feature_width; /* of OP_FEATURE, which a program has once or not at all */
 };
+
+static inline bool program_has_grid_positions(const program *prog) {
+    return prog->n_ropes > 0 && prog->ropes->n_height_pairs + prog->ropes->n_width_pairs > 0;
+}
 
 static inline const kv_shape *program_cache_of(const program *prog, const op *attention) {
     const program *owner = attention->attention.reads_source ? prog->target : prog;

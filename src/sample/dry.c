@@ -134,7 +134,7 @@ static void note_repetitions(dry *d, const history *h, size_t limit) {
         if (k < limit) {
             d->agreed[k] = (uint16_t)length;
         }
-        if (length >= d->options.min_length) {
+        if (length >= d->options.min_length && !ledger_is_row(entry_back(h, k - 1))) {
             note(d, entry_back(h, k - 1), length);
         }
     }

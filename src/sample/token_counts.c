@@ -6,6 +6,9 @@
 static size_t absorb(follower *f, const ledger_entry *entries, ledger_range range) {
     token_counts *counts = (token_counts *)f;
     for (size_t i = range.begin; i < range.end; i++) {
+        if (ledger_is_row(entries[i])) {
+            continue;
+        }
         uint32_t *place = &counts->places[entries[i]];
         if (*place >= counts->n_items || counts->items[*place].token != entries[i]) {
             *place = (uint32_t)counts->n_items++;
@@ -19,6 +22,9 @@ static size_t absorb(follower *f, const ledger_entry *entries, ledger_range rang
 static void forget(follower *f, const ledger_entry *entries, ledger_range range) {
     token_counts *counts = (token_counts *)f;
     for (size_t i = range.begin; i < range.end; i++) {
+        if (ledger_is_row(entries[i])) {
+            continue;
+        }
         const uint32_t place = counts->places[entries[i]];
         if (--counts->items[place].count == 0) {
             counts->items[place] = counts->items[--counts->n_items];

@@ -259,5 +259,7 @@ void tier_block_neighbours(const tier_index *index, const tier_block *block, tie
 size_t tier_block_shared(const tier_block *block, const tier_item *item) {
     const size_t begin = block->range.begin;
     const size_t end = size_min(block->range.end, item->header.range.end);
-    return begin + ledger_common_count(block->entries + begin, item->tokens, end - begin);
+    const size_t n_common = ledger_common_count(block->entries + begin, item->tokens, end - begin);
+    /* If they part inside a run, it is another image's. */
+    return begin + (begin + n_common < end ? ledger_cut_before(item->tokens, n_common) : n_common);
 }

@@ -220,7 +220,7 @@ size_t tiers_find(tiers *t, ledger_key key, size_t n_entries, size_t n_held) {
         }
     } while (t->index.n_items > 0 && n_held >= block.range.end && tier_block_advance(&block));
     os_monitor_unlock(t->monitor);
-    return t->ex->needs_checkpoints ? n_checkpoint : n_held;
+    return t->ex->needs_checkpoints ? n_checkpoint : ledger_cut_before(key.entries, n_held);
 }
 
 bool tiers_disk_is_busy(tiers *t) {

@@ -93,6 +93,23 @@ static void add_thinned(const place_query *q, size_t later, checkpoint_places *p
     }
 }
 
+/* 0 if it has none that is still to be computed. */
+static size_t last_image_end(const place_query *q) {
+    size_t end = q->n_prompt;
+    while (end > q->n_resumed && !ledger_is_row(q->entries[end - 1])) {
+        end--;
+    }
+    return end > q->n_resumed ? end : 0;
+}
+
+void checkpoint_places_leave_runs(const place_query *query, checkpoint_places *places) {
+    const checkpoint_places given = *places;
+    places->count = 0;
+    for (const checkpoint_place *p = given.items; p < given.items + given.count; p++) {
+        add(places, ledger_cut_after(query->entries, p->n_entries, query->n_prompt), p->kind);
+    }
+}
+
 void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
     out->count = 0;
     add(out, first_message_end(query), PLACE_FIRST_END);
@@ -109,6 +126,7 @@ void checkpoint_places_find(const place_query *query, checkpoint_places *out) {
     }
     add(out, header, PLACE_HEADER);
     add(out, first_answer(query), PLACE_FIRST_ANSWER);
+    add(out, last_image_end(query), PLACE_BRANCH); /* for another question about it */
     if (query->n_shared > query->n_resumed) {
         add(out, query->n_shared, PLACE_BRANCH);
     }

@@ -1,6 +1,6 @@
 /* checkpoint_places.h: where in a prompt a later one is likely to leave it. */
 #pragma once
-#include "ledger/range.h"
+#include "ledger/runs.h"
 
 /* Of two that fall on one count, the later kind is kept. */
 typedef enum {
@@ -45,5 +45,7 @@ typedef struct {
     bool goes_on; /* the entries are only the start of a prompt, so their end has no places */
 } place_query;
 
+/* Moves the places that are inside an image's run to its end. */
+void checkpoint_places_leave_runs(const place_query *query, checkpoint_places *places);
 /* In time linear in the prompt. */
 void checkpoint_places_find(const place_query *query, checkpoint_places *out);

@@ -17,7 +17,8 @@ typedef struct {
 static void relate(const erasure *e, size_t n_kept) {
     prefix_tree *tree = e->tree;
     node_open_path(tree, e->key, n_kept);
-    const node_path found = node_find_path(tree, e->key, n_kept + 1);
+    const size_t n_more = ledger_cut_after(e->key.entries, n_kept + 1, e->n_entries);
+    const node_path found = node_find_path(tree, e->key, n_more);
     const bool is_cached = found.n_matched > n_kept;
     for (node *n = tree->root.older; n != &tree->root; n = n->older) {
         n->survey.is_related = (is_cached && n == found.last) || n->parent->survey.is_related;

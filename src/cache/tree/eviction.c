@@ -37,8 +37,10 @@ static void trim_leaf(prefix_tree *tree, node *leaf, size_t n_tokens) {
         spill_checkpoint(tree, leaf);
     }
     node_release_checkpoint(tree, leaf);
-    if (n_tokens < ledger_range_count(leaf->range) && !is_unusable(tree, leaf)) {
-        node_split(tree, leaf, leaf->range.end - n_tokens); /* or else all of it goes */
+    const size_t n_held = ledger_range_count(leaf->range);
+    const size_t n_kept = ledger_cut_before(leaf->entries, n_held - size_min(n_held, n_tokens));
+    if (n_kept > 0 && !is_unusable(tree, leaf)) {
+        node_split(tree, leaf, leaf->range.begin + n_kept); /* or else all of it goes */
     }
     evict_leaf(tree, leaf);
 }

@@ -5,7 +5,8 @@
  * deepest node first, so a parent is always ahead of its children and the last node is a leaf.
  *
  * Every use ends at the end of a node, which is split if need be. A checkpoint belongs there: it
- * has absorbed `range.end` entries, and has no count of its own that could disagree. */
+ * has absorbed `range.end` entries, and has no count of its own that could disagree. No node ends
+ * inside an image's run, so neither does a match or a checkpoint. */
 #include "cache/tree/node.h"
 
 #include <string.h>
@@ -20,10 +21,20 @@ static node **bucket_of(const prefix_tree *tree, const node *parent, ledger_scop
                           (tree->n_buckets - 1)];
 }
 
+/* Runs of two images may begin with the same entry. */
+static bool begins_as(const node *n, const ledger_entry *entries) {
+    const size_t n_compared = ledger_cut_after(n->entries, 1, ledger_range_count(n->range));
+    size_t i = 0;
+    while (i < n_compared && n->entries[i] == entries[i]) {
+        i++;
+    }
+    return i == n_compared;
+}
+
 node *node_find_child(const prefix_tree *tree, const node *parent, ledger_key key) {
-    const ledger_entry first = key.entries[parent->range.end];
-    node *n = *bucket_of(tree, parent, key.scope, first);
-    while (n != NULL && (n->parent != parent || n->scope != key.scope || n->entries[0] != first)) {
+    const ledger_entry *rest = key.entries + parent->range.end;
+    node *n = *bucket_of(tree, parent, key.scope, rest[0]);
+    while (n != NULL && (n->parent != parent || n->scope != key.scope || !begins_as(n, rest))) {
         n = n->next_in_bucket;
     }
     return n;
@@ -122,6 +133,7 @@ static void shrink_entries(node *n) {
 }
 
 bool node_split(prefix_tree *tree, node *n, size_t cut) {
+    ASSERT(!ledger_cuts_run(n->entries, cut - n->range.begin));
     error_info ignored;
     exec_span *tail = NULL;
     node *head = node_create(n->parent, n->scope, n->entries, (ledger_range){n->range.begin, cut});
@@ -192,6 +204,7 @@ void node_remove_leaf(prefix_tree *tree, node *leaf) {
 
 node_path node_find_path(const prefix_tree *tree, ledger_key key, size_t n_entries) {
     node_path found = {(node *)&tree->root, 0};
+    n_entries = ledger_cut_before(key.entries, n_entries);
     while (found.n_matched == found.last->range.end && found.n_matched < n_entries) {
         node *child = node_find_child(tree, found.last, key);
         if (child == NULL) {
@@ -202,6 +215,7 @@ node_path node_find_path(const prefix_tree *tree, ledger_key key, size_t n_entri
             ledger_common_count(child->entries, key.entries + found.n_matched, n_compared);
         found.last = child;
     }
+    found.n_matched = ledger_cut_before(key.entries, found.n_matched);
     return found;
 }
 

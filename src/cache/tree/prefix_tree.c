@@ -142,6 +142,7 @@ static node_path share_path(prefix_tree *tree, exec_sequence *sequence, ledger_k
 
 void prefix_tree_insert(prefix_tree *tree, exec_sequence *sequence, ledger_key key,
                         size_t n_entries) {
+    n_entries = ledger_cut_before(key.entries, n_entries);
     const node_path found = share_path(tree, sequence, key, n_entries);
     const bool goes_on = found.n_matched < n_entries && found.n_matched == found.last->range.end;
     node *leaf = goes_on ? node_add_leaf(tree, found.last, sequence, key, n_entries) : NULL;

@@ -1,7 +1,8 @@
 /* prefix_tree.h: computed state, found by the tokens that led to it. One tree serves all requests.
  *
  * It is only a cache: when the heap or the executor refuses something, the tree keeps or gives
- * less, and stays correct. A key finds only what its own scope has put in. One thread at a time. */
+ * less, and stays correct. A key finds only what its own scope has put in. It keeps and finds an
+ * image's run only whole. One thread at a time. */
 #pragma once
 #include "cache/tiers/tiers.h"
 #include "cache/tree/checkpoint_places.h"

@@ -59,6 +59,7 @@ static node *resumable_end(const prefix_tree *tree, node *n) {
 }
 
 void prefix_tree_end_turn(prefix_tree *tree, ledger_key key, size_t n_entries) {
+    n_entries = ledger_cut_before(key.entries, n_entries);
     node *last = tree->lower != NULL ? node_open(tree, key, n_entries) : NULL;
     if (last != NULL) {
         resumable_end(tree, last)->was_offered = false;

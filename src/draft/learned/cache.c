@@ -118,8 +118,9 @@ static size_t usable_count(const model_drafter *md, draft_cache *other, const le
     if (other->sequence == NULL || held.begin != origin_for(md, l)) {
         return 0;
     }
-    size_t n_usable =
-        ledger_common_count(other->entries, ledger_entries(l), size_min(held.end, anchor_index(l)));
+    const size_t n_compared = size_min(held.end, anchor_index(l));
+    size_t n_usable = ledger_common_count(other->entries, ledger_entries(l), n_compared);
+    n_usable = n_usable < n_compared ? ledger_cut_before(other->entries, n_usable) : n_usable;
     const bool is_whole = n_usable == held.end && other->parked_entries != NULL;
     if (md->ex->needs_checkpoints && !is_whole) {
         const bool reaches = other->checkpoint != NULL && other->n_checkpointed <= n_usable;
@@ -279,18 +280,30 @@ error_code draft_cache_reserve(model_drafter *md, draft_cache *state, size_t n_m
     return code;
 }
 
+/* A draft model takes the stand-in token for each row of an image. With M-RoPE it has the target's
+ * positions, from its own first row on; otherwise each entry takes one. */
+ledger_map draft_cache_map(const model_drafter *md, const draft_job *job) {
+    ledger_map map = ledger_map_of(job->ledger);
+    map.n_runs = program_has_grid_positions(md->dm->prog) ? map.n_runs : 0;
+    map.origin = held_by((draft_cache *)job->state)->begin;
+    return map;
+}
+
 exec_item draft_cache_item(const model_drafter *md, const draft_job *job, size_t n_entries,
                            ledger_entry *entries) {
     draft_cache *state = (draft_cache *)job->state;
     const ledger_range held = *held_by(state);
+    const ledger_map map = draft_cache_map(md, job);
     for (size_t i = 0; i < n_entries; i++) {
-        entries[i] = model_drafter_known_entry(md, ledger_entries(job->ledger)[held.end + i]);
+        const ledger_entry entry = ledger_entries(job->ledger)[held.end + i];
+        entries[i] = model_drafter_known_entry(md, ledger_token(map, entry));
     }
     return (exec_item){
         .sequence = state->sequence,
         .rows = {held.end - held.begin, held.end - held.begin + n_entries},
         .entries = entries,
         .earlier = earlier_than(ledger_entries(job->ledger), held.end),
+        .map = map,
         .source = job->source,
         .first_feature = held.end - feature_lag(md->dm),
     };

@@ -85,6 +85,7 @@ static size_t list_drafts(model_drafter *md, size_t n_proposals) {
                                              .n_logits = 1,
                                              .wants_best = job_wants_best(md, p->job),
                                              .earlier = earlier,
+                                             .map = draft_cache_map(md, p->job),
                                              .source = p->job->source,
                                              .inputs = carried_by(md, p)};
             n_items++;

@@ -87,6 +87,7 @@ MUST_USE error_code draft_cache_prepare(model_drafter *md, const draft_job *job,
                                         size_t n_more, bool *is_ready, error_info *err);
 MUST_USE error_code draft_cache_reserve(model_drafter *md, draft_cache *state, size_t n_more,
                                         error_info *err);
+ledger_map draft_cache_map(const model_drafter *md, const draft_job *job);
 /* An item for the next entries of the ledger. `entries` gets them, as the draft model can take
  * them. */
 exec_item draft_cache_item(const model_drafter *md, const draft_job *job, size_t n_entries,

@@ -72,10 +72,13 @@ typedef struct {
     size_t n_matches;
 } search;
 
-/* A copy that reaches the ledger's end goes on into the draft, which continues a repetition. */
+/* A copy that reaches the ledger's end goes on into the draft, which continues a repetition.
+ * One that reaches an image ends there. */
 static ledger_entry entry_at(const search *s, bool is_shared, size_t index) {
     if (!is_shared) {
-        return index < s->n_entries ? s->entries[index] : s->drafted[index - s->n_entries];
+        const ledger_entry entry =
+            index < s->n_entries ? s->entries[index] : s->drafted[index - s->n_entries];
+        return ledger_is_row(entry) ? HISTORY_GAP : entry;
     }
     const suffix_history *h = s->history;
     const bool is_held = index >= h->n_dropped && index - h->n_dropped < h->n_entries;

@@ -82,6 +82,9 @@ static ledger_range keys_of_entry(const attention_job *job, const exec_item *ite
         ASSERT(end > 0 && index >= end);
         return (ledger_range){size_min(begin, end - 1), end};
     }
+    if (job->op->attention.sees_run) {
+        return (ledger_range){begin, ledger_run_end(item->map, index)};
+    }
     return (ledger_range){begin, job->op->attention.sees_ahead ? item->rows.end : index + 1};
 }
 
@@ -96,7 +99,7 @@ static ledger_range keys_of(const attention_job *job, const query_block *block, 
 static float scale_of(const attention_job *job, const query_block *block, size_t query) {
     return job->op->attention.scale *
            query_temperature_at(job->op->attention.temperature,
-                                ledger_position(entry_of(job, block, query)));
+                                ledger_position(block->item->map, entry_of(job, block, query)));
 }
 
 /* The tiles or segments, of `unit` keys each, that hold the keys from `first` to `last`. */

@@ -32,7 +32,7 @@ static uint8_t *index_tile(const choose_job *job, const exec_item *item, size_t 
 }
 
 /* From the keys as the cache has them, so that it does not matter which step made each. */
-static void pool_block(const choose_job *job, uint8_t *tile, size_t first) {
+static void pool_block(const choose_job *job, const exec_item *item, uint8_t *tile, size_t first) {
     const kernels *k = job->ws->kernels;
     const size_t width = job->format.head_width;
     const uint8_t *entries[MAX_BLOCK_KEYS];
@@ -50,7 +50,7 @@ static void pool_block(const choose_job *job, uint8_t *tile, size_t first) {
 
     const rope_table *table = &job->ws->prog->ropes[job->op->choose.rope];
     float factors[2 * MAX_HEAD_WIDTH];
-    row_ops_rope_factors(table, ledger_position(first), factors);
+    row_ops_rope_factors(table, ledger_axes_at(item->map, first), factors);
     k->rotate(table->pairing, keys, table->n_pairs, factors, factors + 2 * table->n_pairs);
     const size_t last = (first + job->block_rows - 1) % TILE_KEYS;
     entry_store(k, &job->format, keys, keys, tile + entry_offset(&job->format, last));
@@ -75,7 +75,7 @@ static void store_task(void *context, size_t row, size_t thread) {
                     tile + entry_offset(&job->format, index % TILE_KEYS));
     }
     if (ends_block) {
-        pool_block(job, tile, first);
+        pool_block(job, item, tile, first);
     }
 }
 

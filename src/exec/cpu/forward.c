@@ -15,8 +15,8 @@ static void list_rows(workspace *ws) {
     ws->n_rows = 0;
     for (const exec_item *item = ws->items; item < ws->items + ws->n_items; item++) {
         for (size_t i = 0; i < ledger_range_count(item->rows); i++) {
-            ws->rows[ws->n_rows++] =
-                (step_row){item->entries[i], ledger_position(item->rows.begin + i), item, i};
+            ws->rows[ws->n_rows++] = (step_row){
+                item->entries[i], ledger_axes_at(item->map, item->rows.begin + i), item, i};
         }
     }
 }
@@ -146,6 +146,7 @@ static size_t run_group(workspace *ws, size_t begin) {
         run_keep_outputs(ws, &prog->ops[before.op_end]);
         break;
     case OP_EMBED:
+    case OP_IMAGE:
     case OP_NORM:
     case OP_ROPE:
     case OP_SCALE:

@@ -13,14 +13,22 @@ typedef struct {
     row_stage stage;
 } row_job;
 
-void row_ops_rope_factors(const rope_table *table, size_t position, float *cosines) {
+static size_t position_of_pair(const rope_table *table, ledger_axes position, size_t pair) {
+    if (pair % 3 == 1 && pair / 3 < table->n_height_pairs) {
+        return position.height;
+    }
+    return pair % 3 == 2 && pair / 3 < table->n_width_pairs ? position.width : position.time;
+}
+
+void row_ops_rope_factors(const rope_table *table, ledger_axes position, float *cosines) {
     const bool halves = table->pairing == ROPE_HALVES;
     float *sines = cosines + 2 * table->n_pairs;
     for (size_t pair = 0; pair < table->n_pairs; pair++) {
         /* In double: at position 200,000 a float angle is off by a hundredth of a radian. */
         double sine = 0;
         double cosine = 0;
-        fp_sincos((double)position * table->frequencies[pair], &sine, &cosine);
+        fp_sincos((double)position_of_pair(table, position, pair) * table->frequencies[pair], &sine,
+                  &cosine);
         const size_t i = halves ? pair : 2 * pair;
         const size_t j = halves ? pair + table->n_pairs : 2 * pair + 1;
         cosines[i] = cosines[j] = (float)(cosine * table->magnitude);
@@ -49,15 +57,33 @@ static void look_up(const row_call *c, const matrix *table, size_t index, float 
                  table->n_inputs, index % PANEL_WIDTH, out);
 }
 
+static const float *image_row(const row_call *c) {
+    const step_row *row = &c->ws->rows[c->row];
+    return exec_item_image_row(row->item, row->index, c->ws->image_width);
+}
+
+static void run_image(const row_call *c) {
+    const size_t width = c->op->dst.width;
+    const float *image = image_row(c);
+    if (image != NULL && c->op->image_part * width < c->ws->image_width) {
+        c->ws->kernels->add(image + c->op->image_part * width, width, c->dst);
+    }
+}
+
 static void run_embed(const row_call *c) {
     const size_t width = c->op->dst.width;
-    look_up(c, &c->weights->embed.tokens, c->ws->rows[c->row].entry, c->dst);
+    const float *image = image_row(c);
+    if (image != NULL && c->op->embed.takes_images) {
+        memcpy(c->dst, image, width * sizeof *c->dst);
+        return;
+    }
+    look_up(c, &c->weights->embed.tokens, image != NULL ? 0 : c->ws->rows[c->row].entry, c->dst);
     if (c->op->embed.scale != 0) {
         c->ws->kernels->scale(c->dst, c->op->embed.scale, NULL, false, width, c->dst);
     }
     if (c->op->embed.positions != NULL) {
         float *position = c->ws->threads[c->thread].row;
-        look_up(c, &c->weights->embed.positions, c->ws->rows[c->row].position, position);
+        look_up(c, &c->weights->embed.positions, c->ws->rows[c->row].position.time, position);
         c->ws->kernels->add(position, width, c->dst);
     }
 }
@@ -171,6 +197,8 @@ static row_function *function_of(op_kind kind) {
     switch (kind) {
     case OP_EMBED:
         return run_embed;
+    case OP_IMAGE:
+        return run_image;
     case OP_NORM:
         return run_norm;
     case OP_ROPE:

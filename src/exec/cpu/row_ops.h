@@ -21,7 +21,7 @@ typedef struct {
 } row_call;
 
 /* Writes 2 * n_pairs cosines, and then as many sines. */
-void row_ops_rope_factors(const rope_table *table, size_t position, float *cosines);
+void row_ops_rope_factors(const rope_table *table, ledger_axes position, float *cosines);
 /* Once a step, before any OP_ROPE: works out each row's cosines and sines. */
 void row_ops_prepare_rope_factors(const workspace *ws);
 void row_ops_run(const workspace *ws, row_stage stage);

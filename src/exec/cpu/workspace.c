@@ -101,6 +101,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
         widen(&most->value_stride, o->choose.key.width);
         widen(&most->tile_blocks, TILE_KEYS / prog->caches[o->choose.cache].block_rows);
         break;
+    case OP_IMAGE:
     case OP_ROPE:
     case OP_SCALE:
     case OP_GATE:
@@ -220,6 +221,7 @@ size_t workspace_plan_bytes(const program *prog, const exec_limits *limits) {
 }
 
 error_code workspace_reserve(workspace *ws, const exec_limits *limits, error_info *err) {
+    ws->image_width = limits->image_width;
     carve(ws, limits);
     TRY(region_reserve(&ws->memory, "activations", err));
     carve(ws, limits);

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     ledger_entry entry;
-    size_t position;
+    ledger_axes position;
     const exec_item *item;
     size_t index; /* among the item's rows */
 } step_row;
@@ -65,6 +65,7 @@ typedef struct {
     const state_store *store;
     const state_store *source_store; /* a companion's target's */
     pool *workers;
+    size_t image_width;
 
     const pass *pass;
     const exec_item *items;

@@ -170,6 +170,19 @@ static void share_map(uint8_t **next, cell_map *map) {
                               size_div_up(map->n_entries, PAGE_CELLS) * sizeof *map->device_pages);
 }
 
+/* Of the images, only the runs that the item's rows meet. */
+static void share_images(uint8_t **next, exec_item *item, size_t width) {
+    const ledger_map map = item->map;
+    item->map.runs = share(next, map.runs, map.n_runs * sizeof *map.runs);
+    const float **images = (const float **)share(next, item->images, map.n_runs * sizeof *images);
+    for (size_t i = ledger_runs_before(map, item->rows.begin);
+         images != NULL && i < map.n_runs && map.runs[i].range.begin < item->rows.end; i++) {
+        images[i] =
+            share(next, images[i], ledger_range_count(map.runs[i].range) * width * sizeof(float));
+    }
+    item->images = images;
+}
+
 static error_code run(driver *d, size_t net, const batch_item *items, size_t n_items,
                       batch_result *out, error_info *err) {
     isolated *s = self(d);
@@ -181,6 +194,7 @@ static error_code run(driver *d, size_t net, const batch_item *items, size_t n_i
         const size_t n_rows = ledger_range_count(b->item.rows);
         b->item.entries = share(&next, b->item.entries, n_rows * sizeof *b->item.entries);
         b->item.inputs = share(&next, b->item.inputs, n_rows * width * sizeof(float));
+        share_images(&next, &b->item, s->layouts[net]->limits.image_width);
         share_map(&next, &b->own);
         share_map(&next, &b->source);
     }

@@ -154,6 +154,7 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_BALANCE:
     case OP_BLEND:
     case OP_EMBED:
+    case OP_IMAGE:
     case OP_NORM:
     case OP_ROPE:
     case OP_SCALE:
@@ -280,6 +281,7 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
     case OP_BALANCE:
     case OP_BLEND:
     case OP_EMBED:
+    case OP_IMAGE:
     case OP_NORM:
     case OP_ROPE:
     case OP_SCALE:

@@ -6,11 +6,12 @@ static void find_lines(const ngram_hash *h, const exec_item *item, size_t index,
     const earlier_entries earlier = earlier_after(item->earlier, item->entries, index);
     ASSERT(earlier.count >= n_before);
     const size_t n_each = h->n_heads / (h->n_tokens - 1);
-    uint64_t hash = item->entries[index] * h->multipliers[0];
+    uint64_t hash = ledger_token(item->map, item->entries[index]) * h->multipliers[0];
     bool is_cut = false;
     for (size_t i = 0; i + 1 < h->n_tokens; i++) {
-        is_cut |= i >= n_before || earlier.entries[i] == h->boundary;
-        hash ^= (is_cut ? h->boundary : earlier.entries[i]) * h->multipliers[i + 1];
+        const uint32_t token = ledger_token(item->map, earlier.entries[i]);
+        is_cut |= i >= n_before || token == h->boundary;
+        hash ^= (is_cut ? h->boundary : token) * h->multipliers[i + 1];
         for (size_t head = i * n_each; head < (i + 1) * n_each; head++) {
             lines[head] = h->offsets[head] + hash % h->sizes[head];
         }

@@ -93,6 +93,7 @@ static const decoder_style STYLE = {
 
 static void build_gemma3(builder *b, model_facts *facts) {
     decoder_style style = STYLE;
+    style.sees_runs[0] = style.sees_runs[1] = true;
     /* The 27B model has its own scale, which published files do not state. */
     if (builder_count(b, "block_count", NO_LAYER, 0) == LAYERS_OF_27B) {
         const double n_embd = (double)builder_count(b, "embedding_length", NO_LAYER, 0);
@@ -113,7 +114,10 @@ decoder_style gemma4_style(void) {
 }
 
 static void build_gemma4(builder *b, model_facts *facts) {
-    const decoder_style style = gemma4_style();
+    decoder_style style = gemma4_style();
+    /* No key says so, but the sizes that have inputs for each layer are the causal ones. */
+    style.sees_runs[1] =
+        builder_count_or_zero(b, "embedding_length_per_layer_input", NO_LAYER) == 0;
     decoder_build(b, &style, facts);
 }
 

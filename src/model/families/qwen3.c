@@ -10,14 +10,19 @@ static const decoder_style STYLE = {
     .gated = true,
 };
 
+static void build(builder *b, model_facts *facts, bool experts) {
+    decoder_style style = STYLE;
+    style.experts = experts;
+    style.deepstack = value_is_set(builder_key(b, "rope.dimension_sections"));
+    decoder_build(b, &style, facts);
+}
+
 static void build_dense(builder *b, model_facts *facts) {
-    decoder_build(b, &STYLE, facts);
+    build(b, facts, false);
 }
 
 static void build_experts(builder *b, model_facts *facts) {
-    decoder_style style = STYLE;
-    style.experts = true;
-    decoder_build(b, &style, facts);
+    build(b, facts, true);
 }
 
 const hf_constraint QWEN3_CONSTRAINTS[] = {

@@ -224,7 +224,8 @@ void attention_emit(decoder *d, size_t layer, destination to) {
     builder_emit(b, (op){OP_ATTENTION, mixed, h.q,
                          .attention = {kind->cache, h.k, h.v, h.n_heads, scale, sinks,
                                        attention_read_temperature(d), sees_ahead,
-                                       .reads_source = mask == MASK_SOURCE, .chosen = d->chosen}});
+                                       .reads_source = mask == MASK_SOURCE, .chosen = d->chosen,
+                                       .sees_run = d->style->sees_runs[window > 0]}});
     if (h.gates.width > 0) {
         const activation_kind gate =
             d->style->gated_output ? d->style->output_gate : ACTIVATION_SIGMOID;

@@ -77,7 +77,7 @@ static void emit_embedding(const decoder *d, model_facts *facts, decoder_outline
     const tensor_info *tokens = builder_peek(d->b, NO_LAYER, "token_embd");
     facts->n_vocab = tokens != NULL ? tokens->dims[1] : 1;
     const float scale = d->style->scaled_embedding ? sqrtf((float)facts->n_embd) : 0;
-    op o = {OP_EMBED, d->residual, d->residual, .embed = {.scale = scale}};
+    op o = {OP_EMBED, d->residual, d->residual, .embed = {.scale = scale, .takes_images = true}};
     o.embed.tokens = builder_weight(d->b, NO_LAYER, "token_embd", facts->n_embd, facts->n_vocab);
     if (d->style->learned_positions) {
         facts->max_tokens = facts->trained_tokens;
@@ -175,6 +175,9 @@ static void emit_layers(decoder *d, decoder_outline *outline) {
         begins[layer] = builder_op_count(d->b);
         if (layer < d->facts->n_layers) {
             decoder_emit_layer(d, layer);
+        }
+        if (d->style->deepstack && layer < MAX_IMAGE_PARTS && layer + 1 < d->facts->n_layers) {
+            builder_emit(d->b, (op){OP_IMAGE, d->residual, d->residual, .image_part = layer + 1});
         }
     }
     outline->layer_begins = begins;

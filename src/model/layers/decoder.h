@@ -53,6 +53,7 @@ typedef struct {
     bool global_first; /* it is the first of them that does */
     bool local_heads;  /* windowed layers have their own RoPE, and may have their own width */
     attention_mask mask;
+    bool sees_runs[2]; /* by whether a layer has a window: an image's rows see each other */
 
     bool recurrent;    /* most layers mix with DeltaNet */
     bool heads_tiled;  /* see the op */
@@ -72,7 +73,8 @@ typedef struct {
     bool overflows_f16;        /* in the sums of what a layer adds to the residual */
     bool experts_overflow_f16; /* in what their last matrix takes */
     bool scaled_logits;        /* by `logit_scale`, before any cap */
-    bool has_mtp;              /* the blocks after the last layer are a head that mtp.c runs */
+    bool deepstack; /* an image's rows bring more to add after each of the first layers */
+    bool has_mtp;   /* the blocks after the last layer are a head that mtp.c runs */
 
     /* For a family whose layers differ from the outline. Either may be NULL. */
     void (*emit_prelude)(decoder *d);                /* follows the embedding */

@@ -80,6 +80,13 @@ static scaling read_scaling(builder *b, const rope_request *r, size_t n_pairs, d
     return (scaling){is_scaled ? factor : 1, -2, -1, magnitude, 0};
 }
 
+/* M-RoPE's pairs for an axis, 1 or 2: every third from that one on, as many as its section. */
+static size_t count_axis_pairs(builder *b, size_t axis, size_t n_pairs) {
+    const value section = value_at(builder_key(b, "rope.dimension_sections"), axis);
+    const bool is_count = section.kind == VALUE_INT && section.integer > 0;
+    return is_count ? size_min((size_t)section.integer, (n_pairs + 2 - axis) / 3) : 0;
+}
+
 size_t rope_add_table(builder *b, const rope_request *r) {
     const size_t head_width = r->head_width;
     const size_t n_rotated = builder_count(
@@ -113,5 +120,7 @@ size_t rope_add_table(builder *b, const rope_request *r) {
         }
         frequencies[i] = (float)frequency;
     }
-    return builder_add_rope(b, (rope_table){n_pairs, frequencies, (float)magnitude, r->pairing});
+    return builder_add_rope(b, (rope_table){n_pairs, frequencies, (float)magnitude, r->pairing,
+                                            count_axis_pairs(b, 1, n_pairs),
+                                            count_axis_pairs(b, 2, n_pairs)});
 }

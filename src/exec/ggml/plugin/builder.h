@@ -82,6 +82,7 @@ void pieces_keep_live(builder *b, size_t begin);
 
 /* row_nodes.c and matrix_nodes.c: each returns the result of the current op. */
 tensor *build_embed(builder *b, const op *o);
+void build_image(builder *b, const op *o);
 tensor *build_ngrams(builder *b, const op *o);
 tensor *build_norm(builder *b, const op *o);
 tensor *build_rope(builder *b, const op *o);
@@ -146,7 +147,7 @@ void build_replay(builder *b);
 
 tensor *build_scaled(const builder *b, tensor *x, float factor);
 /* By the program's table `rope`, whose frequencies are the op's constant. */
-tensor *build_rotation(const builder *b, size_t rope, tensor *heads, tensor *positions);
+tensor *build_rotation(builder *b, size_t rope, tensor *heads, input_kind kind, size_t which);
 
 /* activation(gate) * up, or without `up` the activation alone. */
 tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, tensor *up);

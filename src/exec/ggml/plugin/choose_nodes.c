@@ -29,9 +29,8 @@ static tensor *write_keys(builder *b, const op *o, size_t block_rows) {
     keys = build_group_sum(b, ggml_reshape_3d(ctx, keys, index->ne[0], n_members, b->n_rows));
     keys = ggml_rms_norm(ctx, keys, o->choose.epsilon * (float)(n_members * n_members));
     keys = ggml_mul(ctx, keys, builder_weight(b, o->choose.norm));
-    keys = build_rotation(
-        b, o->choose.rope, ggml_reshape_3d(ctx, keys, index->ne[0], 1, b->n_rows),
-        builder_input(b, INPUT_BLOCK_POSITIONS, block_rows, GGML_TYPE_I32, b->n_rows, 1));
+    keys = build_rotation(b, o->choose.rope, ggml_reshape_3d(ctx, keys, index->ne[0], 1, b->n_rows),
+                          INPUT_BLOCK_POSITIONS, block_rows);
     tensor *ends = builder_input(b, INPUT_BLOCK_ENDS, block_rows, GGML_TYPE_I64, b->n_rows, 1);
     keys = ggml_reshape_2d(ctx, keys, index->ne[0], b->n_rows);
     return builder_add(b, ggml_set_rows(ctx, index, keys, ends));

@@ -132,6 +132,9 @@ void graph_build_on_device(builder *b, const op *o) {
     case OP_EMBED:
         pieces_store(b, build_embed(b, o));
         break;
+    case OP_IMAGE:
+        build_image(b, o);
+        break;
     case OP_NORM:
         pieces_store(b, build_norm(b, o));
         break;

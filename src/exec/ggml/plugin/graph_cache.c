@@ -61,6 +61,8 @@ static bool set_largest(const network *net, pass_kind kind, size_t variant, step
         .takes_inputs = true,
         .offloads = variant == 1 && (net->offloads_experts || net->offloads_layers),
         .is_replay = is_replay,
+        .adds_images = limits->image_width > 0,
+        .has_axes = limits->image_width > 0 && program_has_grid_positions(l->prog),
     };
     attention_groups_set_largest(net, variant == 1, &p->shape);
     for (size_t i = 0; i < n_items; i++) {

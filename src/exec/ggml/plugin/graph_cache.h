@@ -43,11 +43,14 @@ typedef struct {
     size_t holds_logits;
     size_t n_best; /* of each row's logits, which are read in place of all; or 0 */
     uint32_t takes_features, takes_inputs, offloads, is_replay;
+    uint32_t adds_images; /* some rows have parts for OP_IMAGE */
+    uint32_t has_axes;    /* some positions differ by axis, so each input of them has four rows */
 } step_shape;
 
 typedef enum {
     INPUT_EMBEDDING, /* of the op `which` */
     INPUT_NGRAMS,    /* likewise */
+    INPUT_IMAGE,     /* part `which` of an image's rows, and zeros for tokens */
     INPUT_GIVEN,     /* an item's own inputs, or zeros */
     INPUT_FEATURE_CELLS,
     INPUT_FEATURE_FLAGS, /* 1 for a row that takes a feature */

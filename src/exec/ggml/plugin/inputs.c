@@ -29,6 +29,14 @@ static bool is_worth_offloading(const network *net, size_t n_rows) {
     return net->offloads_layers && n_rows >= OFFLOAD_ROWS;
 }
 
+/* Whether a run holds any of the item's rows, or of the `n_earlier` before them. */
+static bool meets_run(const exec_item *item, size_t n_earlier) {
+    const ledger_map map = item->map;
+    const size_t next =
+        ledger_runs_before(map, item->rows.begin - size_min(item->rows.begin, n_earlier));
+    return next < map.n_runs && map.runs[next].range.begin < map.origin + item->rows.end;
+}
+
 step_shape inputs_shape(const network *net, const batch_item *items, size_t n_items) {
     const program *prog = net->l->prog;
     const pass *running = &prog->passes[items->item.pass];
@@ -42,6 +50,10 @@ step_shape inputs_shape(const network *net, const batch_item *items, size_t n_it
         shape.n_logits += b->item.n_logits;
         shape.takes_inputs |= takes_any && b->item.inputs != NULL;
         shape.takes_features |= takes_any && b->item.inputs == NULL;
+        shape.adds_images |=
+            b->item.images != NULL && meets_run(&b->item, 0) && has_op(prog, running, OP_IMAGE);
+        /* A block is rotated by the position of its first row. */
+        shape.has_axes |= program_has_grid_positions(prog) && meets_run(&b->item, MAX_BLOCK_KEYS);
     }
     attention_groups_find(net, items, n_items, &shape);
     shape.offloads = is_worth_offloading(net, shape.n_rows);
@@ -52,13 +64,19 @@ static void embed(const network *net, size_t op_index, const exec_item *item, si
                   float *out) {
     const op *o = &net->l->prog->ops[op_index];
     const op_parts *parts = &net->parts[op_index];
-    weights_look_up(parts->tokens, item->entries[row], out);
+    const float *image = exec_item_image_row(item, row, net->l->limits.image_width);
+    if (image != NULL && o->embed.takes_images) {
+        memcpy(out, image, o->dst.width * sizeof *out);
+        return;
+    }
+    weights_look_up(parts->tokens, image != NULL ? 0 : item->entries[row], out);
     for (size_t i = 0; o->embed.scale != 0 && i < o->dst.width; i++) {
         out[i] *= o->embed.scale;
     }
     if (parts->positions != NULL) {
         float *position = ggml_backend_buffer_get_base(net->transfer_buffer);
-        weights_look_up(parts->positions, ledger_position(item->rows.begin + row), position);
+        weights_look_up(parts->positions, ledger_position(item->map, item->rows.begin + row),
+                        position);
         for (size_t i = 0; i < o->dst.width; i++) {
             out[i] += position[i];
         }
@@ -91,6 +109,9 @@ static ledger_range seen_entries(const op *o, size_t window, const batch_item *b
     const size_t begin = window > 0 ? n_entries - size_min(n_entries, window) : 0;
     if (o->attention.reads_source) {
         return (ledger_range){size_min(begin, b->source.n_entries - 1), b->source.n_entries};
+    }
+    if (o->attention.sees_run) {
+        return (ledger_range){begin, ledger_run_end(b->item.map, n_entries - 1)};
     }
     return (ledger_range){begin, o->attention.sees_ahead ? b->item.rows.end : n_entries};
 }
@@ -170,13 +191,27 @@ static void fill_padding(const step_shape *shape, input_kind kind, const batch_i
     }
 }
 
-static void fill_block(const network *net, const graph_input *in, const batch_item *b, size_t row,
-                       size_t at, void *out) {
+/* ggml gives a fourth position to the pairs that are past their section. */
+static void fill_position(const step_shape *shape, ledger_axes axes, int32_t *out) {
+    const size_t positions[] = {axes.time, axes.height, axes.width, axes.time};
+    for (size_t i = 0; i < (shape->has_axes ? COUNT_OF(positions) : 1); i++) {
+        out[i * shape->n_rows] = (int32_t)positions[i];
+    }
+}
+
+static void fill_image_part(const float *image, size_t part, size_t width, float *out) {
+    for (size_t i = 0; i < width; i++) {
+        out[i] = image != NULL ? image[part * width + i] : 0;
+    }
+}
+
+static void fill_block(const network *net, const step_shape *shape, const graph_input *in,
+                       const batch_item *b, size_t row, size_t at, void *out) {
     const size_t block_rows = in->which;
     const size_t first = (b->item.rows.begin + row) / block_rows * block_rows;
     const size_t cell = cell_of(net->l, &b->own, POOL_GLOBAL, first);
     if (in->kind == INPUT_BLOCK_POSITIONS) {
-        ((int32_t *)out)[at] = (int32_t)ledger_position(first);
+        fill_position(shape, ledger_axes_at(b->item.map, first), (int32_t *)out + at);
     } else if (in->kind == INPUT_BLOCK_ENDS) {
         ((int64_t *)out)[at] = (int64_t)(cell + block_rows - 1);
     } else {
@@ -187,13 +222,17 @@ static void fill_block(const network *net, const graph_input *in, const batch_it
 }
 
 /* Row `row` of an item, which is row `at` of the step. */
-static void fill_row(const network *net, const graph_input *in, const batch_item *b, size_t row,
-                     size_t at, void *out) {
+static void fill_row(const network *net, const step_shape *shape, const graph_input *in,
+                     const batch_item *b, size_t row, size_t at, void *out) {
     const exec_item *item = &b->item;
     const size_t width = (size_t)in->values->ne[0];
     switch (in->kind) {
     case INPUT_EMBEDDING:
         embed(net, in->which, item, row, (float *)out + at * width);
+        break;
+    case INPUT_IMAGE:
+        fill_image_part(exec_item_image_row(item, row, net->l->limits.image_width), in->which,
+                        width, (float *)out + at * width);
         break;
     case INPUT_GIVEN:
         for (size_t i = 0; i < width; i++) {
@@ -217,15 +256,16 @@ static void fill_row(const network *net, const graph_input *in, const batch_item
     case INPUT_TEMPERATURES:
         ((float *)out)[at] =
             query_temperature_at(net->l->prog->ops[in->which].attention.temperature,
-                                 ledger_position(item->rows.begin + row));
+                                 ledger_position(item->map, item->rows.begin + row));
         break;
     case INPUT_BLOCK_CELLS:
     case INPUT_BLOCK_ENDS:
     case INPUT_BLOCK_POSITIONS:
-        fill_block(net, in, b, row, at, out);
+        fill_block(net, shape, in, b, row, at, out);
         break;
     case INPUT_POSITIONS:
-        ((int32_t *)out)[at] = (int32_t)ledger_position(item->rows.begin + row);
+        fill_position(shape, ledger_axes_at(item->map, item->rows.begin + row),
+                      (int32_t *)out + at);
         break;
     default:
         ASSERT(in->kind == INPUT_CELLS);
@@ -255,7 +295,7 @@ static void fill(const network *net, const step_graphs *p, const graph_input *in
         const size_t end = n_rows - b->item.n_ignored;
         for (size_t row = 0; row < n_rows; row++) {
             if (in->kind != INPUT_OUTPUT_ROWS) {
-                fill_row(net, in, b, row, first + row, out);
+                fill_row(net, &p->shape, in, b, row, first + row, out);
             } else if (row >= end - b->item.n_logits && row < end) {
                 *next_output++ = (int32_t)(first + row);
             }

@@ -57,17 +57,26 @@ tensor *build_norm(builder *b, const op *o) {
     return o->norm.bias != NULL ? ggml_add(b->ctx, x, builder_weight(b, o->norm.bias)) : x;
 }
 
-tensor *build_rotation(const builder *b, size_t rope, tensor *heads, tensor *positions) {
+tensor *build_rotation(builder *b, size_t rope, tensor *heads, input_kind kind, size_t which) {
     const rope_table *table = &b->net->l->prog->ropes[rope];
+    const int64_t n_axes = b->p->shape.has_axes ? GGML_MROPE_SECTIONS : 1;
+    tensor *positions = builder_input(b, kind, which, GGML_TYPE_I32, n_axes * b->n_rows, 1);
+    if (n_axes > 1) {
+        const size_t n_time_pairs = table->n_pairs - table->n_height_pairs - table->n_width_pairs;
+        int sections[] = {(int)n_time_pairs, (int)table->n_height_pairs, (int)table->n_width_pairs,
+                          0};
+        return ggml_rope_multi(b->ctx, heads, positions, b->net->parts[b->index].constant,
+                               (int)(2 * table->n_pairs), sections, GGML_ROPE_TYPE_IMROPE, 0, 1, 1,
+                               0, table->magnitude, 0, 0);
+    }
     const int mode = table->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
     return ggml_rope_ext(b->ctx, heads, positions, b->net->parts[b->index].constant,
                          (int)(2 * table->n_pairs), mode, 0, 1, 1, 0, table->magnitude, 0, 0);
 }
 
 tensor *build_rope(builder *b, const op *o) {
-    tensor *positions = builder_input(b, INPUT_POSITIONS, 0, GGML_TYPE_I32, b->n_rows, 1);
     return build_rotation(b, o->rope.table, pieces_read_groups(b, o->dst, o->rope.head_width),
-                          positions);
+                          INPUT_POSITIONS, 0);
 }
 
 tensor *build_scale(builder *b, const op *o) {
@@ -117,6 +126,14 @@ tensor *build_input(builder *b, const op *o) {
 tensor *build_embed(builder *b, const op *o) {
     return builder_input(b, INPUT_EMBEDDING, b->index, GGML_TYPE_F32, (int64_t)o->dst.width,
                          b->n_rows);
+}
+
+void build_image(builder *b, const op *o) {
+    if (b->p->shape.adds_images && o->image_part * o->dst.width < b->net->l->limits.image_width) {
+        tensor *part = builder_input(b, INPUT_IMAGE, o->image_part, GGML_TYPE_F32,
+                                     (int64_t)o->dst.width, b->n_rows);
+        pieces_store(b, ggml_add(b->ctx, pieces_read(b, o->dst), part));
+    }
 }
 
 tensor *build_ngrams(builder *b, const op *o) {

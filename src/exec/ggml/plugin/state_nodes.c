@@ -87,6 +87,7 @@ static size_t first_with_same_mask(const builder *b, const op *o) {
     size_t i = prog->passes[b->p->shape.pass].op_begin;
     for (const op *other = &prog->ops[i];; other = &prog->ops[++i]) {
         if (other->kind == OP_ATTENTION && other->attention.sees_ahead == o->attention.sees_ahead &&
+            other->attention.sees_run == o->attention.sees_run &&
             other->attention.reads_source == o->attention.reads_source &&
             program_cache_of(prog, other)->window == program_cache_of(prog, o)->window) {
             return i;
