@@ -141,6 +141,7 @@ error_code model_store_measure(const tensor_info *tensor, uint64_t *n_bytes, err
 bool model_store_is_matrix(const tensor_info *tensor) {
     static const char *const endings[] = {"position_embd.weight",
                                           ".bias",
+                                          "_conv_base",
                                           ".ssm_conv1d.weight",
                                           ".ffn_gate_inp.weight",
                                           ".ffn_gate_inp_shexp.weight",

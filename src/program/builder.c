@@ -244,6 +244,11 @@ const tensor_info *builder_column(builder *b, size_t layer, const char *name, si
     return demand(b, tensor_name(layer, name, ""), 1, n_rows, 1);
 }
 
+const tensor_info *builder_stack(builder *b, size_t layer, const char *name, size_t width,
+                                 size_t n_rows, size_t n_matrices) {
+    return demand(b, tensor_name(layer, name, ""), width, n_rows, n_matrices);
+}
+
 void builder_skip_weight(builder *b, size_t layer, const char *name) {
     skip(b, tensor_name(layer, name, ".weight"));
     skip(b, tensor_name(layer, name, ".scale"));

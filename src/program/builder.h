@@ -61,6 +61,9 @@ const tensor_info *builder_optional(builder *b, size_t layer, const char *name, 
 const tensor_info *builder_required(builder *b, size_t layer, const char *name, size_t width);
 /* The same values, with a row for each. */
 const tensor_info *builder_column(builder *b, size_t layer, const char *name, size_t n_rows);
+/* Likewise, a tensor of several matrices. */
+const tensor_info *builder_stack(builder *b, size_t layer, const char *name, size_t width,
+                                 size_t n_rows, size_t n_matrices);
 /* These let the file hold tensors that the program does not use. */
 void builder_skip_weight(builder *b, size_t layer, const char *name);
 void builder_skip_layers(builder *b, size_t begin, size_t end);

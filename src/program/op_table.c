@@ -71,6 +71,10 @@ static op_info row_of(const op *o) {
         return (op_info){.reads = {o->src, o->deltanet.a, o->deltanet.b},
                          .writes = o->dst,
                          .vectors = {o->deltanet.conv, o->deltanet.decay_rate, o->deltanet.a_bias}};
+    case OP_BLOCK_CONVOLVE:
+        return (op_info){.reads = {o->src, o->block_convolve.terms},
+                         .writes = o->dst,
+                         .vectors = {o->block_convolve.kernels}};
     case OP_CONVOLVE:
         return (op_info){.reads = {o->src},
                          .writes = o->dst,

@@ -47,6 +47,8 @@ typedef enum {
     OP_CONVOLVE,     /* dst = silu(each column's convolution over the last rows of src + bias) */
     OP_SCAN,         /* dst = Mamba-2 over src, which is [x | B | C] after convolution */
     OP_CHOOSE,       /* caches an index key, then dst = the blocks that src's queries like best */
+    /* dst = each column's convolution over the rows of src in the same item. It has no state. */
+    OP_BLOCK_CONVOLVE,
     /* Only in an encoder's program: see encoder_program.h. The first three are row ops. */
     OP_ACTIVATE,       /* dst, in place, through an activation */
     OP_CLAMP,          /* dst = src, kept between two bounds */
@@ -202,6 +204,14 @@ typedef struct {
             size_t dilation;            /* rows from one tap to the next */
             const tensor_info *bias;    /* or NULL */
         } convolve;
+        /* The weight of the row t before is the kernel's row t, plus the row's own term t for the
+         * column's group. Rows before the item count as 0. It may `accumulate`. */
+        struct {
+            const tensor_info *kernels; /* {width, taps, any number} */
+            size_t kernel;              /* among those */
+            operand terms;              /* [taps][groups] */
+            size_t block_rows;          /* of every item */
+        } block_convolve;
         /* A complete block's key is the mean of its rows' keys, with an RMS norm, and rotated by
          * the position of its first row. Its score is the sum over the heads of relu(query . key).
          * dst begins with the numbers of the best blocks, or of all if there are no more than it

@@ -53,6 +53,24 @@ def dflash(target, n_layers, a, n_hidden, kind):
     )
 
 
+def with_selector(drafter, rank=256, n_taps=2, group=16):
+    """DFlash2, from a DFlash."""
+    width = drafter.n_embd
+    conv = {
+        "conv_base": (2, n_taps, width),
+        "conv_proj.weight": (2 * n_taps * width // group, width),
+    }
+    conv = {f"{half}_{name}": dims for half in ("attn", "ffn") for name, dims in conv.items()}
+    settings = {"conv_kernel_size": n_taps, "conv_group_size": group, "selector_rank": rank}
+    others = {f"selector_{x}.weight": (drafter.n_vocab, rank) for x in ("predecessor", "successor")}
+    return replace(
+        drafter,
+        layers=[replace(layer, tensors=layer.tensors | conv) for layer in drafter.layers],
+        settings=drafter.settings | settings | {"selector_top_k": 16},
+        others=drafter.others | others | {"selector_hidden.weight": (rank, width)},
+    )
+
+
 def thin(shape, n_vocab, *wide):
     """With the same heads and state, but with `wide` dimensions cut, so that it loads at once."""
 
@@ -97,6 +115,7 @@ MODELS = {
     "short-qwen": thin(SHAPES["qwen3-coder-next-ud-q4_k_xl"], N_FEW_TOKENS, 2048),
     "short-gpt-oss": thin(SHAPES["gpt-oss-20b-mxfp4"], N_FEW_TOKENS, 2880),
 }
+MODELS["short-gemma-dflash2"] = with_selector(MODELS["short-gemma-dflash"])
 
 
 def add_tokens(writer, n_vocab):

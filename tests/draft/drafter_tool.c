@@ -8,6 +8,7 @@
  *   DRAFT_LOGITS    a file for the logits of every draft, as floats over the target's vocabulary
  *   TARGET_LOGITS   a file for the target's, of every token that it gave
  *   DRAFT_QUANT     the type that the drafter is quantised to
+ *   AFTER_A_TWIN    each draft is the second job of its call, after one for the same ledger
  *   WRONG_TAP       a fault. With "position", each row gets the feature before its own. With
  *                   "layer", a drafter that reads the final state gets the last layer's input. */
 #include <stdio.h>
@@ -24,7 +25,7 @@ typedef struct {
     exec_select *where;
     executor *target, *companion;
     drafter *d;
-    draft_state *state;
+    draft_state *state, *twin;
     exec_sequence *sequence;
     ledger *l;
     FILE *dump, *target_dump;
@@ -80,7 +81,7 @@ static ledger_entry best_of(const float *logits, size_t n_vocab) {
 static error_code pick(const draft_job *job, const float *logits, error_info *err) {
     (void)err;
     const rig *r = job->context;
-    if (r->dump != NULL) {
+    if (r->dump != NULL && job->state != r->twin) {
         fwrite(logits, sizeof *logits, r->target->n_vocab, r->dump);
     }
     job->out->tokens[job->out->n_tokens] = best_of(logits, r->target->n_vocab);
@@ -149,7 +150,11 @@ static error_code run_round(rig *r, size_t max_drafts, error_info *err) {
                            .pick_among = getenv("PICK_AMONG_BEST") != NULL ? pick_among : NULL,
                            .context = r,
                            .out = &proposed};
-    TRY(r->d->verbs->propose(r->d, &job, 1, err));
+    draft_job jobs[] = {job, job};
+    jobs[0].state = r->twin;
+    jobs[0].out = &(draft){0};
+    const size_t first = r->twin == NULL;
+    TRY(r->d->verbs->propose(r->d, jobs + first, COUNT_OF(jobs) - first, err));
 
     const size_t anchor = ledger_count(r->l) - 1;
     ledger_entry entries[STEP_ROWS] = {ledger_entries(r->l)[anchor]};
@@ -190,13 +195,14 @@ static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err
     TRY(os_read_whole(mem, "/dev/stdin", &input, err));
     const size_t n_prompt = input.len / sizeof(ledger_entry);
     const size_t n_wanted = n_prompt + strtoul(args[1], NULL, 10);
+    const size_t n_jobs = getenv("AFTER_A_TWIN") != NULL ? 2 : 1;
     const model_drafter_options options = {
         .dm = net,
         .target = {.n_threads = 1,
-                   .max_sequences = 1,
+                   .max_sequences = n_jobs,
                    .max_step_rows = STEP_ROWS,
                    .max_step_logits = STEP_ROWS,
-                   .context_tokens = n_wanted + STEP_ROWS},
+                   .context_tokens = n_jobs * (n_wanted + STEP_ROWS)},
         .n_vocab = model_facts_of(m)->n_vocab,
         .context_tokens = args[3] != NULL ? strtoul(args[3], NULL, 10) : 0,
     };
@@ -213,6 +219,9 @@ static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err
     TRY(ledger_create((const ledger_entry *)input.ptr, n_prompt, n_wanted + STEP_ROWS, &r->l, err));
     TRY(r->target->verbs->sequence_create(r->target, &r->sequence, err));
     TRY(r->d->verbs->state_create(r->d, r->l, &r->state, err));
+    if (n_jobs > 1) {
+        TRY(r->d->verbs->state_create(r->d, r->l, &r->twin, err));
+    }
     TRY(run_prompt(r, err));
     while (ledger_count(r->l) < n_wanted) {
         TRY(run_round(r, size_min(strtoul(args[2], NULL, 10), DRAFT_MAX_TOKENS), err));
@@ -221,6 +230,9 @@ static error_code run(arena *mem, model *m, char **args, rig *r, error_info *err
 }
 
 static void release(const rig *r) {
+    if (r->twin != NULL) {
+        r->d->verbs->state_destroy(r->d, r->twin, r->l);
+    }
     if (r->state != NULL) {
         r->d->verbs->state_destroy(r->d, r->state, r->l);
     }

@@ -25,6 +25,7 @@ TEST(test_each_name_asks_for_its_drafters) {
         {"none,ngram-mod, copyspec ,recycle,ngram-map-k4v", .matching = "suffix"},
         {"draft-simple", NULL, true, true, DRAFT_MODEL_STANDALONE},
         {"dflash", NULL, true, true, DRAFT_MODEL_DFLASH},
+        {"draft-dflash2", NULL, true, true, DRAFT_MODEL_DFLASH},
         {"ngram-cache,draft-eagle3", "suffix", true, true, DRAFT_MODEL_EAGLE3},
         {"mtp:n_max=3,p_min=0.0", NULL, true, true, DRAFT_MODEL_MTP},
     };
@@ -62,7 +63,8 @@ TEST(test_settings_go_to_the_drafter_before_them) {
 TEST(test_a_bad_list_is_refused_with_the_reason) {
     static const char *const CASES[][2] = {
         {"", "unknown drafter \"\""},
-        {"suffix,draft-dflash2", "\"draft-dflash2\"; the choices are auto, none, suffix"},
+        {"suffix,draft-dflash3", "\"draft-dflash3\"; the choices are auto, none, suffix"},
+        {"draft-lilicorr", "LiliCorr drafters are not supported"},
         {"n_max=3", "must follow the name"},
         {"auto:n_max=3", "must follow the name of one drafter"},
         {"mtp:depth=3", "unknown drafter setting \"depth\""},

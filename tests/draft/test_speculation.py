@@ -45,6 +45,7 @@ LEARNED = [
     ("assistant", "gemma4"),
     ("assistant", "gemma4e"),
     ("dflash-window", "gemma4"),
+    ("dflash2-wide", RECURRENT),
     ("eagle3", "gptoss"),
 ]
 MATCHING = [("suffix", target) for target in (DENSE, RECURRENT, WINDOWED)]
@@ -288,9 +289,24 @@ def test_what_a_grammar_forces_is_drafted_without_a_drafter():
     assert set(reply["drafters"]) == {None, "grammar"} and set(plain["drafters"]) == {None}
 
 
-@pytest.mark.parametrize("depth", [FIXED, ()], ids=["fixed", "adaptive"])
-def test_a_draft_model_that_gives_nan_costs_one_log_line(depth, tmp_path):
-    pair = tiny_drafter("dflash", DENSE)
+@pytest.mark.parametrize("kind", ["dflash2", "dflash2-wide"])
+def test_a_grammar_may_forbid_some_or_all_of_dflash2s_candidates(kind):
+    def replies(server):
+        hot = {"temperature": 50, "top_k": 0, "top_p": 1, "min_p": 0}
+        fields = {"grammar": "root ::= [a-z]{90}", "n_predict": 24}
+        return [ask(server, text(30), one, **fields) for one in ({"temperature": 0}, hot)]
+
+    with serve(("suffix", DENSE), types="none") as server:
+        plain = replies(server)
+    with serve((kind, DENSE), *FIXED, types="draft-dflash2") as server:
+        got = replies(server)
+    assert list(map(said, got)) == list(map(said, plain))
+    assert kind == "dflash2" or "draft-dflash" in got[1]["drafters"]
+
+
+@pytest.mark.parametrize(("kind", "depth"), [("dflash", FIXED), ("dflash", ()), ("dflash2", FIXED)])
+def test_a_draft_model_that_gives_nan_costs_one_log_line(kind, depth, tmp_path):
+    pair = tiny_drafter(kind, DENSE)
     weights = shutil.copytree(pair.drafter, tmp_path / "drafter") / "model.safetensors"
     tensors = load_file(weights)
     tensors["fc.weight"][:] = 3e38  # finite, or it would not load; its sums overflow

@@ -157,6 +157,11 @@ static void check_program(const program *prog) {
                 &prog->states[o->kind == OP_SCAN ? o->scan.state : o->deltanet.state];
             ASSERT(state->n_value_heads % state->n_key_heads == 0 && state->value_width % 16 == 0);
             ASSERT(o->src.width == recurrent_channels(state));
+        } else if (o->kind == OP_BLOCK_CONVOLVE) {
+            const size_t *dims = o->block_convolve.kernels->dims;
+            check_operand(prog, o->block_convolve.terms);
+            ASSERT(dims[0] == o->src.width && o->block_convolve.kernel < dims[2]);
+            ASSERT(dims[0] * dims[1] % o->block_convolve.terms.width == 0);
         } else if (o->kind == OP_CONVOLVE) {
             ASSERT(o->src.width == recurrent_channels(&prog->states[o->convolve.state]));
         } else if (o->kind == OP_CHOOSE) {

@@ -42,8 +42,10 @@ def as_stored(folder, *rest, **options):
     return settings
 base.ModelBase.load_hparams = staticmethod(as_stored)
 for folder, out in zip(sys.argv[2::2], sys.argv[3::2]):
+    folder, _, target = folder.partition(" for ")
     sys.argv = ["", folder, "--outtype", "f32", "--outfile", out]
-    sys.argv += ["--no-mtp"] * folder.endswith("qwen4")
+    sys.argv += ["--target-model-dir", target] if target else []
+    sys.argv += ["--no-mtp"] * folder.endswith(("qwen4", "qwen35"))
     convert_hf_to_gguf.main()
 """
 

@@ -61,6 +61,10 @@ def test_values_beyond_the_range_of_f16_change_no_logit(tmp_path):
         ("dflash-window", "qwen35", "llama.cpp"),
         ("dflash-window", "qwen35", "dflash-draft"),
         ("dflash-deepspec", "qwen3", "llama.cpp"),
+        ("dflash2", "qwen3", "llama.cpp"),
+        ("dflash2-scaled", "qwen35", "llama.cpp"),
+        ("dflash-muse", "muse", "llama.cpp"),
+        ("mtp", "nemotron3", "llama.cpp"),
         ("dspark", "qwen3", "llama.cpp"),
         ("dspark", "qwen3", "dflash-draft"),
         ("dspark-gemma", "gemma4", "llama.cpp"),
@@ -178,7 +182,9 @@ ROW = np.ones((1, 64), np.float32)
 @pytest.mark.parametrize(
     ("kind", "settings", "tensors", "message"),
     [
-        ("dflash", {"dflash_config": {"selector_rank": 8}}, {}, "is DFlash2, which is not"),
+        ("dflash", {"architectures": ["LiLiCorrDraftModel"]}, {}, "is LiliCorr, which is not"),
+        ("dflash2", {}, {"layers.1.mlp_conv.base_kernel": None}, "ffn_conv_base is missing"),
+        ("dflash2", {}, {"candidate_selector.successor_codebook": ROW}, "a vocabulary of 1,"),
         ("dflash", {"architectures": ["DFlashLagunaForCausalLM"]}, {}, "is Laguna's DFlash"),
         ("dflash", {"dflash_config": {"target_layer_ids": [0]}}, {}, "mask token is missing"),
         ("dflash", {"block_size": 1}, {}, "a block needs 2 to 128 tokens, not 1"),
@@ -206,7 +212,7 @@ def test_a_faulty_folder_is_refused(kind, settings, tensors, message, tmp_path):
 @pytest.mark.parametrize(
     ("dialect", "keys", "tensors", "message"),
     [
-        ("llama.cpp", {}, {"selector_hidden.weight": ROW}, "is DFlash2, which is not supported"),
+        ("llama.cpp", {}, {"lilicorr.out_head.weight": ROW}, "is LiliCorr, which is not supported"),
         ("dflash-draft", {"dflash.laguna": True}, {}, "is Laguna's DFlash"),
         ("llama.cpp", {"attention.value_scale": 0.5}, {}, "with attention.value_scale is not"),
         ("llama.cpp", {"hidden_activation": "swigluoai"}, {}, '"swigluoai" is not supported'),

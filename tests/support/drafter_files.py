@@ -18,6 +18,11 @@ _NAMES = {
     "markov_head.markov_w1": "markov_w1",
     "markov_head.markov_w2": "markov_w2",
     "confidence_head.proj": "conf_proj",
+    "encoder.fc": "fc",
+    "encoder.output_norm_enc": "enc.output_norm",
+    "candidate_selector.hidden_projection": "selector_hidden",
+    "candidate_selector.predecessor_codebook": "selector_predecessor",
+    "candidate_selector.successor_codebook": "selector_successor",
     "pre_projection": "nextn.pre_projection",
     "post_projection": "nextn.post_projection",
 }
@@ -25,6 +30,10 @@ _LAYER_NAMES = {
     "input_layernorm": "attn_norm",
     "hidden_norm": "attn_norm_2",
     "post_attention_layernorm": "ffn_norm",
+    "attention_conv.base_kernel": "attn_conv_base",
+    "attention_conv.kernel_projection": "attn_conv_proj",
+    "mlp_conv.base_kernel": "ffn_conv_base",
+    "mlp_conv.kernel_projection": "ffn_conv_proj",
     "self_attn.o_proj": "attn_output",
     **{f"self_attn.{x}_proj": f"attn_{x}" for x in "qkv"},
     **{f"self_attn.{x}_norm": f"attn_{x}_norm" for x in "qk"},
@@ -43,11 +52,12 @@ def _tensors(folder, is_gemma):
     for name, data in load_file(folder / "model.safetensors").items():
         pattern = r"(?:model\.)?(?:layers\.(\d+)\.|(midlayer)\.)?(.*?)(\.weight|\.bias)?"
         layer, only_layer, stem, ending = re.fullmatch(pattern, name).groups()
+        ending = "" if stem.endswith("base_kernel") else ending or ".weight"
         if stem == "d2t":
             tensors[stem] = data + np.arange(len(data))
         elif layer or only_layer:
             stem = (_GEMMA_LAYER_NAMES if is_gemma else _LAYER_NAMES)[stem]
-            tensors[f"blk.{layer or 0}.{stem}{ending or '.weight'}"] = data.astype(np.float32)
+            tensors[f"blk.{layer or 0}.{stem}{ending}"] = data.astype(np.float32)
         elif stem != "t2d":
             tensors[_NAMES.get(stem, stem) + ending] = data.astype(np.float32)
     return tensors
@@ -66,7 +76,7 @@ def _layer_keys(config, tensors):
         "attention.value_length": head,
         "attention.layer_norm_rms_epsilon": config["rms_norm_eps"],
         "rope.dimension_count": head,
-        "rope.freq_base": config.get("rope_theta", 1e6),
+        "rope.freq_base": config.get("rope_parameters", config).get("rope_theta", 1e6),
     }
     if config.get("sliding_window"):
         keys["attention.sliding_window"] = config["sliding_window"]
@@ -85,12 +95,16 @@ def _dflash_keys(config):
         "target_layers": [layer + 1 for layer in config["target_layer_ids"]],
         "/tokenizer.ggml.mask_token_id": config["mask_token_id"],
     }
+    renamed = {"input_embedding_scale": "embedding_scale", "output_multiplier": "logit_scale"}
+    renamed["is_causal"] = "attention.causal"
+    same = ["conv_kernel_size", "conv_group_size", "selector_rank", "selector_top_k"]
+    for setting in config.keys() & {*renamed, *same, "final_logit_softcapping"}:
+        keys[renamed.get(setting, setting)] = config[setting]
     if "markov_rank" in config:
         keys["sample_from_anchor"] = True
     if "global_head_dim" in config:
         keys["embedding_scale"] = config["hidden_size"] ** 0.5
         keys |= {"attention.scale": 1.0, "hidden_activation": "gelu_pytorch_tanh"}
-        keys["final_logit_softcapping"] = config["final_logit_softcapping"]
     return keys
 
 
@@ -192,7 +206,7 @@ def as_gguf(pair, folder, dialect="llama.cpp", keys=None, tensors=None, target_t
     config |= config.get("text_config", {}) | config.get("transformer_layer_config", {})
     all_tensors = _tensors(pair.drafter, "Gemma" in name)
     all_keys = _layer_keys(config, all_tensors)
-    if "Assistant" in name:
+    if "Gemma4Assistant" in name:
         architecture, own_keys = "gemma4-assistant", _assistant_keys(config)
     elif "Eagle3" in name:
         architecture, own_keys = "eagle3", _eagle3_keys(config, all_tensors)

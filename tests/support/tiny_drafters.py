@@ -5,10 +5,16 @@ None where the head is in the target's own folder. Random weights are almost nev
 that, see trained_drafters.py.
 
     model               a model of the same tokenizer
-    mtp                 the head in the target's folder (qwen35, qwen35moe, qwen3next)
+    built-in            the head that the target has already
+    mtp                 the head in the target's folder (qwen35, qwen35moe, qwen3next, nemotron3*)
+    mtp-centred         Nemotron's, with a residual whose mean is 0
     assistant           Gemma 4's (gemma4, gemma4moe, gemma4e)
     dflash              z-lab's, which borrows the embedding and the head
     dflash-window       the same, with a window in its first layer
+    dflash-muse         Muse Glimmer's assistant, whose windows see ahead
+    dflash2             with convolutions and a selector, and windows that see ahead
+    dflash2-wide        so many candidates that a random one is often right
+    dflash2-scaled      three taps, causal windows, and its own scales and cap
     dflash-deepspec     DeepSpec's, whose anchor's row drafts too
     dspark              with Markov and confidence heads
     dspark-gated        a gated Markov head, and a confidence that reads only the block
@@ -30,13 +36,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from support.tiny_models import tiny_model
 
 BLOCK_TOKENS = 6
 MASK_TOKEN = 1
 MARKOV_RANK = 32
+SELECTOR_RANK = 32
+N_CANDIDATES = 6
 DRAFT_WINDOW_TOKENS = 24
 _SLIDING, _FULL = "sliding_attention", "full_attention"
 
@@ -52,6 +60,13 @@ def read_config(folder):
     return gpt2 | config
 
 
+def read_text_config(folder):
+    config = read_config(folder)
+    config |= config.get("text_config", {})
+    n_layers = config["num_hidden_layers"] or len(config["layers_block_type"])
+    return config | {"num_hidden_layers": n_layers}
+
+
 def _random(name, shape):
     noise = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32)
     if name.endswith("bias"):
@@ -61,7 +76,8 @@ def _random(name, shape):
 
 def _weights(shapes):
     """Names get ".weight" unless they have an ending of their own."""
-    whole = ("bias", "layer_scalar", "gate_up_proj", "experts.down_proj")
+    whole = ("bias", "layer_scalar", "gate_up_proj", ".experts.down_proj")
+    whole += ("base_kernel", "codebook")
     names = {n if n.endswith(whole) else f"{n}.weight": shape for n, shape in shapes.items()}
     return {name: _random(name, shape) for name, shape in names.items()}
 
@@ -166,6 +182,41 @@ def _dflash(target, window=False):
         "sliding_window": DRAFT_WINDOW_TOKENS if window else None,
     }
     return config, _weights(_block_shapes(config, len(taps)))
+
+
+def _dflash2(target, n_taps=2, **settings):
+    config, weights = _dflash(target, window=True)
+    width, group = config["hidden_size"], 16
+    config |= {"architectures": ["DFlash2DraftModel"]} | ({} if settings else {"is_causal": False})
+    config["dflash_config"] |= {"conv_kernel_size": n_taps, "conv_group_size": group}
+    config["dflash_config"] |= {"selector_rank": SELECTOR_RANK, "selector_top_k": N_CANDIDATES}
+    config["dflash_config"] |= settings
+    table = (config["vocab_size"], SELECTOR_RANK)
+    selector = {"predecessor_codebook": table, "successor_codebook": table}
+    shapes = _under("candidate_selector.", selector | {"hidden_projection": (SELECTOR_RANK, width)})
+    conv = {"base_kernel": (2, n_taps, width)}
+    conv["kernel_projection"] = (2 * n_taps * width // group, width)
+    for layer in range(config["num_hidden_layers"]):
+        for half in ("attention", "mlp"):
+            shapes |= _under(f"layers.{layer}.{half}_conv.", conv)
+    weights |= _weights(shapes)
+    for name, weight in weights.items():
+        if "base_kernel" in name:
+            weight[:, 0] += 1
+        weight *= 0.2 if "kernel_projection" in name else 2 if "codebook" in name else 1
+    return config, weights
+
+
+def _muse_assistant(target):
+    config, weights = _dflash(target)
+    rope = {"rope_type": "default", "rope_theta": config.pop("rope_theta")}
+    config |= config.pop("dflash_config") | {"rope_parameters": rope}
+    config |= {"architectures": ["MuseGlimmerAssistantModel"], "layer_types": [_SLIDING] * 2}
+    config |= {"model_type": "muse_glimmer_assistant", "sliding_window": 2048}
+    del config["use_sliding_window"], config["num_target_layers"]
+    for name, theirs in {"fc": "encoder.fc", "hidden_norm": "encoder.output_norm_enc"}.items():
+        weights[f"{theirs}.weight"] = weights.pop(f"{name}.weight")
+    return config, weights
 
 
 def _dspark(target, markov="vanilla", gemma=False):
@@ -290,6 +341,24 @@ def mtp_weights(target):
     return {name: w - 1 if "norm" in name else w for name, w in weights.items()}
 
 
+def _nemotron_mtp_weights(folder, is_centred):
+    """In the shapes of the model's own layers of attention and of experts."""
+    stored = load_file(folder / "model.safetensors")
+    width = read_config(folder)["hidden_size"]
+    shapes = {"0.eh_proj": (width, 2 * width)}
+    shapes |= dict.fromkeys(["0.enorm", "0.hnorm", "1.final_layernorm"], (width,))
+    for part, mark in enumerate(["mixer.q_proj.weight", "mixer.gate.weight"]):
+        like = min(name for name in stored if name.endswith(mark)).removesuffix(mark)
+        for name in (name for name in stored if name.startswith(like)):
+            shapes[f"{part}.{name.removeprefix(like).removesuffix('.weight')}"] = stored[name].shape
+    weights = _weights(_under("mtp.layers.", shapes))
+    for name, weight in weights.items():
+        weight *= 0.5 if "up_proj" in name else 1
+        if is_centred and weight.ndim == 2 and len(weight) == width:
+            weight -= weight.mean(axis=0)
+    return weights
+
+
 def add_shard(folder, weights):
     """Adds tensors to a folder with one file of them, which need not be of a type numpy reads."""
     first = (folder / "model.safetensors").rename(folder / "model-1.safetensors")
@@ -305,6 +374,12 @@ _MAKERS = {
     "assistant": _assistant,
     "dflash": _dflash,
     "dflash-window": lambda target: _dflash(target, window=True),
+    "dflash-muse": _muse_assistant,
+    "dflash2": _dflash2,
+    "dflash2-wide": lambda target: _dflash2(target, selector_top_k=256),
+    "dflash2-scaled": lambda target: _dflash2(
+        target, 3, input_embedding_scale=2.0, output_multiplier=0.7, final_logit_softcapping=6.0
+    ),
     "dflash-deepspec": lambda target: _dspark(target, markov=None),
     "dspark": _dspark,
     "dspark-gated": lambda target: _dspark(target, markov="gated"),
@@ -326,8 +401,13 @@ def save_drafter(folder, config, weights):
 
 def write_drafter(kind, target_folder, folder):
     """For "mtp", `folder` becomes a copy of the target with the head."""
-    target = read_config(target_folder)
-    if kind == "mtp":
+    target = read_text_config(target_folder)
+    if kind.startswith("mtp") and target["model_type"] == "nemotron_h":
+        weights = _nemotron_mtp_weights(target_folder, kind == "mtp-centred")
+        add_shard(shutil.copytree(target_folder, folder), weights)
+        config = json.loads((folder / "config.json").read_text()) | {"num_nextn_predict_layers": 1}
+        (folder / "config.json").write_text(json.dumps(config))
+    elif kind == "mtp":
         add_shard(shutil.copytree(target_folder, folder), mtp_weights(target))
     else:
         save_drafter(folder, *_MAKERS[kind](target))
@@ -336,6 +416,8 @@ def write_drafter(kind, target_folder, folder):
 def tiny_drafter(kind, target):
     """The folders are shared, so copy them before changing them."""
     target_folder = tiny_model(target)
+    if kind == "built-in":
+        return Pair(target_folder, None)
     if kind == "model":
         other = "qwen3" if target != "qwen3" else "qwen2"
         return Pair(target_folder, tiny_model(other + "-real" * target.endswith("-real")))
@@ -349,4 +431,4 @@ def tiny_drafter(kind, target):
             shutil.rmtree(partial, ignore_errors=True)
             write_drafter(kind, target_folder, partial)
             partial.rename(folder)
-    return Pair(folder, None) if kind == "mtp" else Pair(target_folder, folder)
+    return Pair(folder, None) if kind.startswith("mtp") else Pair(target_folder, folder)

@@ -176,7 +176,7 @@ const flag flag_table[] = {
     HEADING("Speculative decoding (a drafter guesses tokens, and the model checks them)"),
     {"--spec-type", "TYPE,...", GENERATE, FLAG_JOINED, AT(drafter), "auto",
      .help = "the drafters: auto, none, suffix (repeats earlier text), draft-simple, draft-mtp, "
-             "draft-eagle3, draft-dflash, draft-dspark",
+             "draft-eagle3, draft-dflash, draft-dflash2, draft-dspark",
      ENV("SPEC_TYPE")},
     {"-md, --model-draft, --spec-draft-model, --draft-model", "PATH", GENERATE | BENCH, FLAG_TEXT,
      AT(draft_model),

@@ -33,6 +33,8 @@ static const struct {
     {"eagle3", ROLE_LEARNED, DRAFT_MODEL_EAGLE3, false},
     {"draft-dflash", ROLE_LEARNED, DRAFT_MODEL_DFLASH, true},
     {"dflash", ROLE_LEARNED, DRAFT_MODEL_DFLASH, false},
+    {"draft-dflash2", ROLE_LEARNED, DRAFT_MODEL_DFLASH, true},
+    {"dflash2", ROLE_LEARNED, DRAFT_MODEL_DFLASH, false},
     {"draft-dspark", ROLE_LEARNED, DRAFT_MODEL_DSPARK, true},
     {"dspark", ROLE_LEARNED, DRAFT_MODEL_DSPARK, false},
 };
@@ -56,6 +58,9 @@ static int shown_bytes(str text) {
 /* `*settings` is where the keys that follow it go, or NULL. */
 static error_code read_name(str name, drafter_choice *c, drafter_settings **settings,
                             error_info *err) {
+    if (str_is(name, "draft-lilicorr")) {
+        return error_set(err, ERROR_INPUT, "LiliCorr drafters are not supported");
+    }
     size_t i = 0;
     while (i < COUNT_OF(NAMES) && !str_equal(name, str_from(NAMES[i].name))) {
         i++;

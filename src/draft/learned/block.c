@@ -1,5 +1,5 @@
-/* block.c: draft models that draft a whole block in one step: DFlash, and DSpark, which then
- * corrects each row for the token before it. A block's rows are never kept. */
+/* block.c: draft models that draft a whole block in one step: DFlash, and DFlash2 and DSpark,
+ * which then correct each row for the token before it. A block's rows are never kept. */
 #include "base/fp.h"
 #include "draft/learned/parts.h"
 
@@ -12,6 +12,7 @@ static exec_item block_item(const model_drafter *md, const proposal *p, ledger_e
     item.rows.end = item.rows.begin + dm->block_rows;
     item.wants_best =
         (dm->kind == DRAFT_MODEL_DFLASH || md->ex->adds_logits) && job_wants_best(md, p->job);
+    item.wants_best |= dm->selector.n_candidates > 0 && md->ex->verbs->best != NULL;
     item.holds_logits = md->ex->adds_logits;
     /* A few more rows of the head cost a device less than a graph for each depth. */
     item.n_logits = item.wants_best ? draft_model_longest_draft(dm) : p->max_tokens;
@@ -22,7 +23,8 @@ static exec_item block_item(const model_drafter *md, const proposal *p, ledger_e
 static error_code pick_plain(model_drafter *md, size_t n_proposals, error_info *err) {
     for (size_t i = 0; i < n_proposals; i++) {
         for (size_t row = 0; proposal_goes_on(&md->proposals[i]); row++) {
-            TRY(proposal_pick_row(md, &md->proposals[i], i, row, err));
+            TRY((md->dm->selector.n_candidates > 0 ? selector_pick : proposal_pick_row)(
+                md, &md->proposals[i], i, row, err));
         }
     }
     return ERROR_NONE;
@@ -46,13 +48,17 @@ static void keep_outputs(model_drafter *md, size_t n_proposals) {
     }
 }
 
+ledger_entry proposal_entry_before(const model_drafter *md, const proposal *p, size_t row) {
+    const ledger *l = p->job->ledger;
+    return model_drafter_known_entry(md, row > 0 ? p->job->out->tokens[row - 1]
+                                                 : ledger_entries(l)[anchor_index(l)]);
+}
+
 static size_t list_corrections(model_drafter *md, size_t n_proposals, size_t row) {
     size_t n_items = 0;
     for (const proposal *p = md->proposals; p < md->proposals + n_proposals; p++) {
         if (proposal_goes_on(p)) {
-            const ledger *l = p->job->ledger;
-            md->entries[n_items] = model_drafter_known_entry(
-                md, row > 0 ? p->job->out->tokens[row - 1] : ledger_entries(l)[anchor_index(l)]);
+            md->entries[n_items] = proposal_entry_before(md, p, row);
             md->items[n_items] = (exec_item){
                 .rows = {0, 1},
                 .entries = &md->entries[n_items],

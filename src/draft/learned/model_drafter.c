@@ -64,7 +64,8 @@ size_t model_drafter_bytes(const model_drafter_options *options) {
     const exec_limits limits = model_drafter_limits(options, 0);
     return (limits.max_step_logits * draft_model_extra_width(options->dm) +
             block_logit_count(options->dm, &limits) + options->n_vocab) *
-           sizeof(float);
+               sizeof(float) +
+           selector_bytes(options->dm);
 }
 
 /* A target's vocabulary may be padded further than a draft model's. */
@@ -115,8 +116,7 @@ error_code proposal_pick(const model_drafter *md, proposal *p, const float *logi
     return ERROR_NONE;
 }
 
-/* Returns whether the target has any of the tokens. */
-static bool name_as_target(const model_drafter *md, best_logits *best) {
+bool model_drafter_name_as_target(const model_drafter *md, best_logits *best) {
     const uint32_t *tokens = md->dm->tokens_of_logits;
     const size_t n_given = best->count;
     best->count = 0;
@@ -133,7 +133,7 @@ error_code proposal_pick_row(const model_drafter *md, proposal *p, size_t item, 
     executor *ex = md->ex;
     best_logits best;
     if (job_wants_best(md, p->job) && ex->verbs->best(ex, item, index, &best) &&
-        name_as_target(md, &best)) {
+        model_drafter_name_as_target(md, &best)) {
         TRY(p->job->pick_among(p->job, &best, err));
         p->chance *= p->job->out->confidences[p->job->out->n_tokens - 1];
         return ERROR_NONE;
@@ -166,6 +166,8 @@ static void destroy(drafter *d) {
     mem_free(md->extras);
     mem_free(md->block_logits);
     mem_free(md->spread_logits);
+    mem_free(md->predecessors);
+    mem_free(md->successors);
     mem_free(md);
 }
 
@@ -189,8 +191,10 @@ static const drafter_verbs VERBS = {
     .share = draft_cache_share,
 };
 
-static size_t embedded_count(const program *prog) {
-    size_t n_tokens = SIZE_MAX;
+static size_t embedded_count(const draft_model *dm) {
+    const program *prog = dm->prog;
+    const tensor_info *table = dm->selector.predecessors;
+    size_t n_tokens = table != NULL ? table->dims[1] : SIZE_MAX;
     for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {
         if (o->kind == OP_EMBED) {
             n_tokens = size_min(n_tokens, o->embed.tokens->dims[1]);
@@ -214,7 +218,7 @@ error_code model_drafter_create(const model_drafter_options *options, executor *
         .dm = dm,
         .ex = ex,
         .n_vocab = options->n_vocab,
-        .n_embedded = embedded_count(dm->prog),
+        .n_embedded = embedded_count(dm),
         .window = window_of(options),
         .proposals = mem_alloc(limits->max_sequences, sizeof *md->proposals),
         .items = mem_alloc(limits->max_sequences, sizeof *md->items),
@@ -228,6 +232,11 @@ error_code model_drafter_create(const model_drafter_options *options, executor *
         md->block_logits == NULL || md->spread_logits == NULL) {
         destroy(&md->base);
         return error_memory(err);
+    }
+    const error_code code = selector_load(md, err);
+    if (code != ERROR_NONE) {
+        destroy(&md->base);
+        return code;
     }
     for (size_t token = 0; token < options->n_vocab; token++) {
         md->spread_logits[token] = -INFINITY;

@@ -48,6 +48,8 @@ typedef struct {
     float *extras;         /* [max_step_logits][the width of PASS_FULL's extra] */
     float *block_logits;   /* DSpark: [max_step_logits][the draft model's logits] */
     float *spread_logits;  /* [n_vocab] */
+
+    uint8_t *predecessors, *successors; /* a selector's tables, as the file shows them */
 } model_drafter;
 
 static inline bool draft_model_has_blocks(const draft_model *dm) {
@@ -97,6 +99,8 @@ void draft_cache_commit(model_drafter *md, draft_cache *state, size_t n_rows);
 /* model_drafter.c */
 size_t draft_model_longest_draft(const draft_model *dm);
 ledger_entry model_drafter_known_entry(const model_drafter *md, ledger_entry entry);
+/* Drops the tokens that the target lacks, and returns whether any is left. */
+bool model_drafter_name_as_target(const model_drafter *md, best_logits *best);
 /* Gives a proposal to each job that is ready, with at most `max_backlog` entries left before its
  * anchor. Catching up uses `entries` and `items`, so a step's own are made after this. */
 MUST_USE error_code proposals_open(model_drafter *md, const draft_job *jobs, size_t n_jobs,
@@ -111,6 +115,16 @@ MUST_USE error_code proposal_pick_row(const model_drafter *md, proposal *p, size
 bool proposal_goes_on(const proposal *p);
 /* Gives back what the proposals have reserved, with the rows of their drafts. */
 void proposals_close(model_drafter *md, size_t n_proposals);
+
+/* block.c: the anchor, or the draft before this one. */
+ledger_entry proposal_entry_before(const model_drafter *md, const proposal *p, size_t row);
+
+/* selector.c. The first two also take a draft model that has none. */
+size_t selector_bytes(const draft_model *dm);
+MUST_USE error_code selector_load(model_drafter *md, error_info *err);
+/* As proposal_pick_row. */
+MUST_USE error_code selector_pick(const model_drafter *md, proposal *p, size_t item, size_t row,
+                                  error_info *err);
 
 /* chain.c and block.c: the verb `propose`. */
 MUST_USE error_code chain_propose(drafter *d, const draft_job *jobs, size_t n_jobs,

@@ -2,6 +2,7 @@
 #include "exec/cpu/forward.h"
 
 #include "exec/cpu/attention.h"
+#include "exec/cpu/block_convolve.h"
 #include "exec/cpu/choose.h"
 #include "exec/cpu/convolve.h"
 #include "exec/cpu/deltanet.h"
@@ -128,6 +129,10 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_DELTANET:
         row_ops_run(ws, before);
         deltanet_run(ws, before.op_end);
+        break;
+    case OP_BLOCK_CONVOLVE:
+        row_ops_run(ws, before);
+        block_convolve_run(ws, before.op_end);
         break;
     case OP_CONVOLVE:
         row_ops_run(ws, before);

@@ -235,6 +235,7 @@ static row_function *function_of(op_kind kind) {
     case OP_EXPERTS:
     case OP_ATTENTION:
     case OP_DELTANET:
+    case OP_BLOCK_CONVOLVE:
     case OP_CONVOLVE:
     case OP_SCAN:
     case OP_CHOOSE:

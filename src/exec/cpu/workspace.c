@@ -107,6 +107,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_GATE:
     case OP_SOFTCAP:
     case OP_COPY:
+    case OP_BLOCK_CONVOLVE:
     case OP_INPUT:
     case OP_FEATURE:
     case OP_NGRAMS:

@@ -161,6 +161,7 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
     case OP_GATE:
     case OP_SOFTCAP:
     case OP_COPY:
+    case OP_BLOCK_CONVOLVE:
     case OP_ROUTE:
     case OP_MATMUL:
     case OP_HEAD_MATMUL:
@@ -258,6 +259,8 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
         return 4 * o->src.width * column_bytes +
                2 * l->limits.max_sequences *
                    l->planes[layout_state_plane(l, o->deltanet.state)].row_bytes;
+    case OP_BLOCK_CONVOLVE:
+        return (2 * o->block_convolve.kernels->dims[1] + 2) * o->src.width * column_bytes;
     case OP_CONVOLVE:
         return 4 * o->src.width * column_bytes;
     case OP_SCAN:

@@ -12,6 +12,11 @@ const hf_names HF_DRAFTER_NAMES = {
             {"fc", "fc", HF_PLAIN},
             {"hidden_norm", "enc.output_norm", HF_NORM},
             {"input_norm", "enc.output_norm", HF_NORM},
+            {"encoder.fc", "fc", HF_PLAIN},
+            {"encoder.output_norm_enc", "enc.output_norm", HF_NORM},
+            {"candidate_selector.hidden_projection", "selector_hidden", HF_PLAIN},
+            {"candidate_selector.predecessor_codebook", "selector_predecessor", HF_PLAIN},
+            {"candidate_selector.successor_codebook", "selector_successor", HF_PLAIN},
             {"markov_head.markov_w1", "markov_w1", HF_PLAIN},
             {"markov_head.markov_w2", "markov_w2", HF_PLAIN},
             {"markov_head.gate_proj", "markov_gate", HF_PLAIN},
@@ -27,6 +32,8 @@ const hf_names HF_DRAFTER_NAMES = {
         },
     .parameters =
         (const hf_tensor[]){
+            {"candidate_selector.predecessor_codebook", "selector_predecessor.weight", HF_PLAIN},
+            {"candidate_selector.successor_codebook", "selector_successor.weight", HF_PLAIN},
             {"d2t", "d2t", HF_TOKEN_OFFSETS},
             {"t2d", NULL, HF_IGNORED},
             {"masked_embedding.token_ordering", NULL, HF_IGNORED},
@@ -35,7 +42,19 @@ const hf_names HF_DRAFTER_NAMES = {
 };
 
 const hf_names HF_DRAFTER_LAYER_NAMES = {
-    .modules = (const hf_tensor[]){{"hidden_norm", "attn_norm_2", HF_NORM}, {0}},
+    .modules =
+        (const hf_tensor[]){
+            {"hidden_norm", "attn_norm_2", HF_NORM},
+            {"attention_conv.kernel_projection", "attn_conv_proj", HF_PLAIN},
+            {"mlp_conv.kernel_projection", "ffn_conv_proj", HF_PLAIN},
+            {0},
+        },
+    .parameters =
+        (const hf_tensor[]){
+            {"attention_conv.base_kernel", "attn_conv_base", HF_KERNELS},
+            {"mlp_conv.base_kernel", "ffn_conv_base", HF_KERNELS},
+            {0},
+        },
 };
 
 static bool contains(value text, const char *part) {
@@ -50,13 +69,17 @@ static bool has(value config, const char *setting) {
     return value_is_set(value_get(config, setting));
 }
 
+static bool is_muses(value config) {
+    return value_is_text(value_get(config, "model_type"), "muse_glimmer_assistant");
+}
+
 static const char *architecture_of(value config) {
     const value type = value_get(config, "model_type");
     if (contains(type, "gemma4") && contains(type, "_assistant")) {
         return ASSISTANT;
     }
     if (class_has(config, "DFlash") || class_has(config, "DSpark") ||
-        has(config, "dflash_config")) {
+        class_has(config, "LiLiCorr") || is_muses(config) || has(config, "dflash_config")) {
         return DFLASH;
     }
     return class_has(config, "Eagle3") || has(config, "draft_vocab_size") ? EAGLE3 : NULL;
@@ -69,15 +92,15 @@ bool hf_drafter_matches(value config) {
 error_code hf_drafter_describe(hf_family_table *families, value config, hf_family *out,
                                error_info *err) {
     const char *architecture = architecture_of(config);
-    if (class_has(config, "Laguna") || class_has(config, "DFlash2") ||
-        has(value_get(config, "dflash_config"), "selector_rank")) {
+    if (class_has(config, "Laguna") || class_has(config, "LiLiCorr")) {
         return error_set(err, ERROR_UNSUPPORTED, "this drafter is %s, which is not supported",
-                         class_has(config, "Laguna") ? "Laguna's DFlash" : "DFlash2");
+                         class_has(config, "Laguna") ? "Laguna's DFlash" : "LiliCorr");
     }
     if (architecture == ASSISTANT || class_has(config, "Gemma4")) {
         TRY(hf_family_find(families, value_text("gemma4"), out, err));
     } else {
-        const bool is_qwen3 = value_is_text(value_get(config, "model_type"), "qwen3");
+        const bool is_qwen3 =
+            is_muses(config) || value_is_text(value_get(config, "model_type"), "qwen3");
         TRY(hf_family_find(families, value_text(is_qwen3 ? "qwen3" : "llama"), out, err));
         out->traits = HF_WINDOW_ON_REQUEST;
     }
@@ -152,7 +175,11 @@ static void import_dflash(hf_import *in, value config) {
     refuse_if(in, "rope_is_neox_style", !hf_get_flag(in, in->config, "rope_is_neox_style", true));
     import_taps(in, in->config, "target_layer_ids", 1);
     import_taps(in, in->config, "aux_hidden_state_layer_ids", 0);
-    import_count(in, "block_size", "block_size");
+    static const char *const counts[] = {"block_size", "conv_kernel_size", "conv_group_size",
+                                         "selector_rank", "selector_top_k"};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        import_count(in, counts[i], counts[i]);
+    }
     import_real(in, "input_embedding_scale", "embedding_scale");
     import_real(in, "output_multiplier", "logit_scale");
     import_real(in, "final_logit_softcapping", "final_logit_softcapping");

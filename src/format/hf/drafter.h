@@ -1,4 +1,4 @@
-/* drafter.h: folders of drafters that read their target: DFlash, DSpark, EAGLE-3 and Gemma 4's
+/* drafter.h: folders of drafters that read their target: DFlash and its kin, EAGLE-3 and Gemma 4's
  * assistant. Each has the layers of a family, and appears as llama.cpp's GGUF of it. */
 #pragma once
 #include "format/hf/import.h"

@@ -25,6 +25,7 @@ typedef enum {
     HF_NORM,          /* may be stored less one */
     HF_ROTATED,       /* makes queries or keys, which RoPE rotates */
     HF_TRANSPOSED,
+    HF_KERNELS, /* as plain, but with a third dimension */
     /* Qwen4's: */
     HF_KEY_INTEGERS,   /* no tensor in GGUF: `gguf_name` is a key that lists them */
     HF_INDEX_QK,       /* an indexer's query rows, then its key rows */

@@ -108,6 +108,8 @@ void hf_import_mamba(hf_import *in, hf_model *model) {
         return;
     }
     hf_put_count(in, "block_count", count_layers(layers));
+    value_set(in->file->mem, in->config, "num_hidden_layers",
+              value_int((int64_t)count_layers(layers)));
     import_mixers(in, model);
     if (!is_routed) {
         put_for_kind(in, "feed_forward_length", "intermediate_size", DENSE);

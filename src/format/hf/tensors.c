@@ -100,6 +100,16 @@ static bool parse_mtp_name(hf_tensors *all, str rest, parsed_name *out) {
     return out->layer.len > 0;
 }
 
+static bool parse_mtp_part_name(hf_tensors *all, str rest, parsed_name *out) {
+    if (!find_name(&HF_MTP_PART_NAMES, rest, out) &&
+        !(parse_name(all->model.family, rest, out) &&
+          (str_is(out->layer, "0") || str_is(out->layer, "1")))) {
+        return false;
+    }
+    out->layer = hf_mtp_block(all, 0);
+    return out->layer.len > 0;
+}
+
 /* Of a draft head that we do not run, or of anything beside the language model in a folder that
  * holds more. */
 static bool is_foreign(const hf_model *model, const char *name, str rest) {
@@ -161,7 +171,7 @@ error_code hf_source_transpose(const hf_source *s, stored_tensor *t, error_info 
 static error_code add_simple(const hf_source *s, error_info *err) {
     const hf_model *model = &s->all->model;
     stored_tensor t = s->tensor;
-    if (t.info.n_dims > 2) {
+    if (t.info.n_dims > (s->role == HF_KERNELS ? 3 : 2)) {
         return hf_source_misshapen(s, err);
     }
     if (s->role == HF_TRANSPOSED && t.info.n_dims == 2) {
@@ -254,7 +264,10 @@ static error_code add_mtp_entry(hf_tensors *all, const safetensors_entry *entry,
     }
     parsed_name name = {0};
     const bool is_layer = hf_family_has(all->model.family, HF_MTP_LAYERS);
-    const error_code code = (is_layer ? parse_mtp_layer_name : parse_mtp_name)(all, rest, &name)
+    const bool has_parts = hf_family_has(all->model.family, HF_MAMBA);
+    const error_code code = (is_layer    ? parse_mtp_layer_name
+                             : has_parts ? parse_mtp_part_name
+                                         : parse_mtp_name)(all, rest, &name)
                                 ? add_named(all, entry, name, &all->mtp_fault)
                                 : refuse_name(all, entry->name, &all->mtp_fault);
     all->mtp_is_broken = code != ERROR_NONE;
@@ -271,7 +284,7 @@ static error_code add_entry(void *context, const safetensors_entry *entry, error
     }
     str rest = without_prefixes(family->layout, entry->name);
     if (mtp_layer_of(&all->model, rest) != SIZE_MAX ||
-        (hf_family_has(family, HF_DELTA_NET) && str_strip_prefix(&rest, "mtp."))) {
+        (hf_family_has(family, HF_DELTA_NET | HF_MAMBA) && str_strip_prefix(&rest, "mtp."))) {
         return add_mtp_entry(all, entry, rest, err);
     }
     parsed_name name = {0};

@@ -58,8 +58,8 @@ MUST_USE error_code hf_streams_finish(hf_tensors *all, error_info *err);
 str hf_mtp_block(hf_tensors *all, size_t index);
 /* Counts those blocks in the metadata, or drops them if one of their tensors was faulty. */
 MUST_USE error_code hf_mtp_finish(hf_tensors *all, error_info *err);
-/* Qwen's, after "mtp.", and DeepSeek's, after the number of a layer. */
-extern const hf_names HF_MTP_NAMES, HF_MTP_LAYER_NAMES;
+/* Qwen's and Nemotron's, after "mtp.", and DeepSeek's, after the number of a layer. */
+extern const hf_names HF_MTP_NAMES, HF_MTP_PART_NAMES, HF_MTP_LAYER_NAMES;
 
 /* Fails if a tensor that comes in parts lacks one. */
 MUST_USE error_code hf_experts_check(const model_file *file, error_info *err);

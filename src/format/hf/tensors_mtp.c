@@ -21,6 +21,19 @@ const hf_names HF_MTP_NAMES = {
         },
 };
 
+/* Nemotron's head is two layers, of attention and of experts, which GGUF holds as one block. */
+const hf_names HF_MTP_PART_NAMES = {
+    .modules =
+        (const hf_tensor[]){
+            {"layers.0.eh_proj", "nextn.eh_proj", HF_PLAIN},
+            {"layers.0.enorm", "nextn.enorm", HF_NORM},
+            {"layers.0.hnorm", "nextn.hnorm", HF_NORM},
+            {"layers.1.norm", "post_attention_norm", HF_NORM},
+            {"layers.1.final_layernorm", "nextn.shared_head_norm", HF_NORM},
+            {0},
+        },
+};
+
 /* The embedding and the head are copies of the model's. */
 const hf_names HF_MTP_LAYER_NAMES = {
     .modules =
@@ -53,6 +66,15 @@ static const char *unless_of_head(void *context, const char *name) {
                                                                                        : name;
 }
 
+/* If the key is a list with an item for each layer, the head's blocks get this one. */
+static void extend_list(const hf_tensors *all, const char *key, value item) {
+    arena *mem = all->file->mem;
+    const char *name = arena_printf(mem, "%s.%s", all->model.family->architecture, key);
+    for (size_t i = 0; name != NULL && i < all->n_mtp_blocks; i++) {
+        value_push(mem, value_get(all->file->metadata, name), item);
+    }
+}
+
 error_code hf_mtp_finish(hf_tensors *all, error_info *err) {
     model_file *file = all->file;
     if (all->n_mtp_blocks > 0 && !all->mtp_is_broken) {
@@ -66,10 +88,11 @@ error_code hf_mtp_finish(hf_tensors *all, error_info *err) {
         const hf_import in = {file, all->model.family, .err = err};
         hf_put_count(&in, "block_count", count_layers(all) + all->n_mtp_blocks);
         hf_put_count(&in, "nextn_predict_layers", all->n_mtp_blocks);
-        const char *key =
-            arena_printf(file->mem, "%s.attention.recurrent_layers", in.family->architecture);
-        for (size_t i = 0; key != NULL && i < all->n_mtp_blocks; i++) {
-            value_push(file->mem, value_get(file->metadata, key), value_bool(false));
+        extend_list(all, "attention.recurrent_layers", value_bool(false));
+        if (hf_family_has(in.family, HF_MAMBA)) {
+            const value config = all->model.config;
+            extend_list(all, "attention.head_count_kv", value_get(config, "num_key_value_heads"));
+            extend_list(all, "feed_forward_length", value_get(config, "moe_intermediate_size"));
         }
     }
     return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;

@@ -8,8 +8,8 @@ enum { USUAL_BLOCK_ROWS = 16, MAX_BLOCK_ROWS = 128 };
 
 static void refuse_other_drafters(builder *b) {
     const char *other = NULL;
-    if (builder_peek(b, NO_LAYER, "selector_hidden") != NULL) {
-        other = "DFlash2";
+    if (builder_peek(b, NO_LAYER, "lilicorr.out_head") != NULL) {
+        other = "LiliCorr";
     } else if (builder_flag(b, "dflash.laguna", false)) {
         other = "Laguna's DFlash";
     } else if (builder_peek(b, NO_LAYER, "joint_proj") != NULL) {
@@ -20,10 +20,12 @@ static void refuse_other_drafters(builder *b) {
     }
 }
 
-/* Files for Qwen3.6 are trained with causal windows, and do not say so. */
-static attention_mask read_mask(builder *b) {
+/* z-lab's windows are causal and those of Muse Glimmer's assistant are not. Neither says so. */
+static attention_mask read_mask(const draft_build *n, bool is_second) {
+    builder *b = n->b;
     if (!value_is_set(builder_key(b, "attention.causal"))) {
-        return MASK_BLOCK_WITHOUT_WINDOW;
+        const bool is_muses = strcmp(n->target_facts->architecture, "muse-glimmer") == 0;
+        return is_muses && !is_second ? MASK_BLOCK : MASK_BLOCK_WITHOUT_WINDOW;
     }
     return builder_flag(b, "attention.causal", false) ? MASK_CAUSAL : MASK_BLOCK;
 }
@@ -48,12 +50,16 @@ static void read_taps(draft_build *n) {
     taps->norm = builder_weight(n->b, NO_LAYER, "enc.output_norm", n->facts.n_embd, 1);
 }
 
+size_t dflash_block_rows(builder *b) {
+    return builder_count(b, "block_size", NO_LAYER, USUAL_BLOCK_ROWS);
+}
+
 static void read_block(draft_build *n) {
     builder *b = n->b;
     draft_model *draft = &n->draft;
     draft->anchor_predicts =
         builder_flag(b, "sample_from_anchor", draft->kind == DRAFT_MODEL_DSPARK);
-    draft->block_rows = builder_count(b, "block_size", NO_LAYER, USUAL_BLOCK_ROWS);
+    draft->block_rows = dflash_block_rows(b);
     const size_t min_rows = draft->anchor_predicts ? 1 : 2;
     if (draft->block_rows < min_rows || draft->block_rows > MAX_BLOCK_ROWS) {
         builder_fail(b, ERROR_INPUT, "a block needs %zu to %d tokens, not %zu", min_rows,
@@ -79,16 +85,24 @@ void dflash_build(draft_build *n) {
     n->draft.kind =
         builder_peek(b, NO_LAYER, "markov_w1") != NULL ? DRAFT_MODEL_DSPARK : DRAFT_MODEL_DFLASH;
     n->style = draft_build_read_style(b);
-    n->style.mask = read_mask(b);
+    const bool is_second =
+        n->draft.kind == DRAFT_MODEL_DFLASH && builder_peek(b, NO_LAYER, "selector_hidden") != NULL;
+    n->style.mask = read_mask(n, is_second);
     draft_build_start(n, builder_count(b, "block_count", NO_LAYER, 0));
     read_taps(n);
     read_block(n);
+    if (is_second) {
+        d->branch_buffer = builder_add_buffer(b);
+    }
 
     draft_build_emit_embedding(n, d->residual);
     for (size_t layer = 0; layer < n->facts.n_layers && builder_ok(b); layer++) {
-        decoder_emit_layer(d, layer);
+        (is_second ? dflash2_emit_layer : decoder_emit_layer)(d, layer);
     }
     decoder_emit_norm(d, NO_LAYER, "output_norm", into(d->normed), d->residual);
+    if (is_second) {
+        dflash2_emit_selector(n);
+    }
     const operand logits = draft_build_emit_head(n);
     if (n->draft.kind == DRAFT_MODEL_DSPARK) {
         builder_set_extra(b, d->normed);

@@ -199,12 +199,14 @@ operand draft_build_emit_head(draft_build *n) {
         head = builder_projection(b, NO_LAYER, "output", n->facts.n_embd, own->dims[1]);
     } else {
         draft_build_check_fit(n, "a width of", n->facts.n_embd, n->target_facts->n_embd);
-        cap = cap != 0 ? cap : n->outline->cap;
     }
+    /* A selector was trained to add to the logits as its own settings make them. */
+    const bool follows_target = own == NULL && n->draft.selector.n_candidates == 0;
+    cap = cap == 0 && follows_target ? n->outline->cap : cap;
     const operand logits = draft_build_emit_logits(n, head);
     read_token_map(n, logits.width);
     const float factor =
-        (float)builder_real(b, "logit_scale", own != NULL ? 1 : n->outline->logit_scale);
+        (float)builder_real(b, "logit_scale", follows_target ? n->outline->logit_scale : 1);
     if (factor != 1) {
         builder_emit(b, (op){OP_SCALE, logits, logits, .scale = {factor, NULL}});
     }

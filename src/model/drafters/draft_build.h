@@ -21,6 +21,10 @@ void mtp_build(draft_build *n);
 void assistant_build(draft_build *n);
 void eagle3_build(draft_build *n);
 void dflash_build(draft_build *n);
+size_t dflash_block_rows(builder *b);
+/* The decoder needs a branch buffer. The selector reads `d.normed`, and comes before the head. */
+void dflash2_emit_layer(decoder *d, size_t layer);
+void dflash2_emit_selector(draft_build *n);
 /* For a block drafter that has a Markov head, after its other passes. */
 void dspark_emit_heads(draft_build *n, operand logits);
 

@@ -22,6 +22,16 @@ typedef enum {
     DRAFT_MODEL_DSPARK,
 } draft_model_kind;
 
+enum { MAX_SELECTOR_RANK = 2048, MAX_CANDIDATES = 256 };
+
+/* DFlash2's. A draft is one of the tokens with its row's highest logits, whose scores are
+ *
+ *   logit + the sum of predecessors[the token before] * the row's extra * successors[token] */
+typedef struct {
+    size_t n_candidates; /* 0 without a selector */
+    const tensor_info *predecessors, *successors;
+} draft_selector;
+
 typedef struct {
     draft_model_kind kind;
     const program *prog;
@@ -33,6 +43,7 @@ typedef struct {
     size_t block_rows;
     uint32_t mask_token;
     bool anchor_predicts; /* row j predicts t[n + j + 1]; otherwise t[n + j], from j = 1 */
+    draft_selector selector;
 } draft_model;
 
 /* Whether the file has the tensors of an MTP head, usable or not. */

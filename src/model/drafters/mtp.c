@@ -1,5 +1,5 @@
-/* mtp.c: the head for multi-token prediction of Qwen, GLM and DeepSeek. It is the block
- * after the model's last, in the model's file or alone in one like it.
+/* mtp.c: the head for multi-token prediction of Qwen, GLM, DeepSeek and Nemotron. It is
+ * the block after the model's last, in the model's file or alone in one like it.
  *
  *   x = eh_proj . [enorm(embedding); hnorm(feature)], then one layer of attention
  *   extra = norm(x);   logits = head . extra

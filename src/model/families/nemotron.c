@@ -23,7 +23,10 @@ static void emit_experts(const decoder *d, size_t layer) {
 
 static void emit_branches(decoder *d, size_t layer) {
     const destination to = added_to(d->residual);
-    if (builder_count_or_zero(d->b, "feed_forward_length", layer) == 0) {
+    if (builder_peek(d->b, layer, "nextn.eh_proj") != NULL) { /* an MTP head has two parts */
+        attention_emit(d, layer, to);
+        decoder_emit_norm(d, layer, "post_attention_norm", into(d->normed), d->residual);
+    } else if (builder_count_or_zero(d->b, "feed_forward_length", layer) == 0) {
         if (builder_count_or_zero(d->b, "attention.head_count_kv", layer) == 0) {
             mamba_emit(d, layer, to);
         } else {
@@ -51,6 +54,7 @@ static void build(builder *b, model_facts *facts) {
         .experts = true,
         .sigmoid_routing = true,
         .raw_routing = true,
+        .has_mtp = true,
         .emit_branches = emit_branches,
     };
     decoder_build(b, &style, facts);

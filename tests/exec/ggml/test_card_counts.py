@@ -74,6 +74,15 @@ def test_a_round_waits_only_for_its_drafts_and_their_verdict(drafted):
     assert median(count(lines)["waits"] for lines in drafted.rounds) == 2
 
 
+def test_dflash2_also_reads_less_than_a_row_and_waits_twice(tmp_path):
+    case = replace(CASES["gemma"], model="short-gemma", drafter="short-gemma-dflash2")
+    case = replace(case, flags=f"{case.flags} --no-spec-dm-adaptive")
+    run = measure(replace(case, n_prompt_tokens=100, n_reply_tokens=100), tmp_path)
+    rounds = [count(lines) for lines in run.rounds]
+    assert run.tokens_a_round > 2 and median(one["waits"] for one in rounds) == 2
+    assert median(one["bytes down"] for one in rounds) < 4 * MODELS["short-gemma"].n_vocab
+
+
 def test_steady_drafting_replays_its_graphs(drafted):
     assert replayed_share(drafted.decode) >= 95
 

@@ -103,6 +103,9 @@ typedef struct {
 
 tensor *build_chosen_experts(builder *b, const op *o, const chosen_experts *c);
 
+/* block_nodes.c */
+tensor *build_block_convolve(builder *b, const op *o);
+
 /* head_nodes.c */
 tensor *build_head_matmul(builder *b, const op *o);
 tensor *build_head_gate(builder *b, const op *o); /* OP_GATE, with a value for each head */

@@ -20,6 +20,9 @@ static size_t count_more_nodes(const program *prog, const op *o, size_t n_groups
     if (o->kind == OP_MERGE) {
         return NODES_PER_OP + 2 * o->src.width / o->dst.width;
     }
+    if (o->kind == OP_BLOCK_CONVOLVE) {
+        return NODES_PER_OP * o->block_convolve.kernels->dims[1];
+    }
     if (o->kind == OP_CONVOLVE) {
         return (2 * NODES_PER_OP + 4 * o->convolve.weights->dims[0]) * n_recurrences;
     }
@@ -197,6 +200,9 @@ void graph_build_on_device(builder *b, const op *o) {
         break;
     case OP_BLEND:
         pieces_store(b, build_blend(b, o));
+        break;
+    case OP_BLOCK_CONVOLVE:
+        pieces_store(b, build_block_convolve(b, o));
         break;
     case OP_CONVOLVE:
         build_convolve(b);
