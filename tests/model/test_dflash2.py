@@ -49,6 +49,12 @@ def test_a_block_is_not_changed_by_the_one_before_it_in_the_step():
     assert alone.logits.tobytes() == second.logits.tobytes()
 
 
+def test_the_sections_that_the_converter_writes_for_qwen_change_nothing(tmp_path):
+    pair = tiny_drafter("dflash2", "qwen35")
+    files = as_gguf(pair, tmp_path, keys={"rope.dimension_sections": [8, 0, 0, 0]})
+    assert np.array_equal(*(draft(one, PROMPT, 2, DEPTH).logits for one in (pair, files)))
+
+
 def test_a_quantised_drafter_mostly_drafts_the_same():
     pair = tiny_drafter("dflash2", "qwen3")
     wanted, got = (draft(pair, PROMPT, 8, DEPTH, **env) for env in ({}, {"DRAFT_QUANT": "Q8_0"}))

@@ -8,7 +8,7 @@ from support.devices import FLOAT_TOLERANCE
 from support.drafting import draft
 from support.model_tools import convert, rewrite_gguf, tensors_of
 from support.models import kinds_for, tiny_kinds
-from support.tiny_drafters import Pair
+from support.tiny_drafters import tiny_drafter
 from support.tiny_models import tiny_model
 
 pytestmark = pytest.mark.heavy
@@ -34,9 +34,14 @@ def test_narrow_experts_without_a_gate_on_the_native_kernels(device):
     assert report["ninth_decile"] < FLOAT_TOLERANCE
 
 
-@pytest.mark.parametrize(("kind", "n_tokens"), [("glm4flash", 30), ("qwen4-mtp", 70)])
+@pytest.mark.parametrize(
+    ("kind", "n_tokens"), [("glm4flash", 30), ("qwen4-mtp", 70), ("nemotron3", 30)]
+)
 def test_an_mtp_head_proposes_the_same(device, kind, n_tokens, monkeypatch):
-    pair, ids = Pair(tiny_model(kind), None), range(10, 10 + n_tokens)
+    pair, ids = (
+        tiny_drafter("mtp" if kind == "nemotron3" else "built-in", kind),
+        range(10, 10 + n_tokens),
+    )
     wanted = draft(pair, ids, 1, 1).logits
     for name, text in device.env.items():
         monkeypatch.setenv(name, text)
