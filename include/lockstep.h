@@ -310,7 +310,7 @@ typedef struct {
     /* `logprobs` of sampled tokens are those that the draw had, after the whole sampler. Tokens
      * that could not be drawn are not listed. */
     bool logprobs_after_sampler;
-    /* Those whose rows are in the prompt, in any order. */
+    /* All whose rows are in the prompt, in any order. Others do no harm. */
     ls_image *const *images;
     size_t n_images;
 } ls_request_options;

@@ -113,32 +113,42 @@ static size_t max_logit_rows(const ls_request *r) {
     return size_min(event_queue_room(r->events), size_max(SLICE_NS / (row_ns + 1), 1));
 }
 
-static void add_first_row(step_batch *batch, ls_request *r) {
-    const size_t begin = ledger_pending(r->ledger).begin;
+static void add_fewest_rows(step_batch *batch, ls_request *r) {
+    exec_item item = request_item(r, request_fewest_rows(r));
+    item.n_logits = item.rows.end > request_first_logit_row(r);
+    item.wants_best = request_takes_best(r);
     batch->requests[batch->n_items] = r;
-    batch->items[batch->n_items++] = (exec_item){
-        .sequence = r->sequence,
-        .rows = {begin, begin + 1},
-        .entries = ledger_entries(r->ledger) + begin,
-        .n_logits = begin >= request_first_logit_row(r),
-        .wants_best = request_takes_best(r),
-        .earlier = earlier_than(ledger_entries(r->ledger), begin),
-    };
+    batch->items[batch->n_items++] = item;
+}
+
+static size_t count_rows(const step_batch *batch) {
+    size_t n_rows = 0;
+    for (size_t i = 0; i < batch->n_items; i++) {
+        n_rows += ledger_range_count(batch->items[i].rows);
+    }
+    return n_rows;
 }
 
 static step_batch choose_requests(batcher *p, const request_list *running) {
     step_batch batch = {p->requests, p->items, 0};
+    /* For whole runs of images, beyond a row for each request. One that lacks room waits a step. */
+    size_t n_spare = p->options.ex->limits.max_step_rows - running->count;
     for (ls_request *r = running->first; r != NULL; r = r->next) {
-        if (request_is_held_back(r) || r->sits_out || r->is_drawing) {
+        if (request_is_held_back(r) || r->sits_out || r->is_drawing || request_awaits_image(r)) {
             continue;
         }
+        const size_t n_more = ledger_range_count(request_fewest_rows(r)) - 1;
+        if (n_more > n_spare) {
+            continue;
+        }
+        n_spare -= n_more;
         if (r->n_failed_steps > 0) {
             /* It tries again alone, so that a request which breaks steps takes no other with it. */
             batch.n_items = 0;
-            add_first_row(&batch, r);
+            add_fewest_rows(&batch, r);
             break;
         }
-        add_first_row(&batch, r);
+        add_fewest_rows(&batch, r);
     }
     return batch;
 }
@@ -185,7 +195,7 @@ static size_t add_drafts(batcher *p, const step_batch *batch, budget *left) {
 /* Adds up to `max_rows` pending entries to a prompt's item. */
 static void extend_prompt(const ls_request *r, exec_item *item, size_t max_rows, budget *left) {
     size_t end = size_min(ledger_count(r->ledger), item->rows.end + max_rows);
-    end = size_min(end, request_next_stop(r));
+    end = request_step_end(r, size_min(end, request_next_stop(r)));
     const size_t first_logit_row = request_first_logit_row(r);
     if (end > first_logit_row) {
         /* One row of logits was set aside for it, whether or not it has taken that yet. */
@@ -213,16 +223,27 @@ static void add_prompt_rows(const step_batch *batch, size_t n_prompts, budget *l
     }
 }
 
-static size_t slice_rows(const batcher *p) {
+static uint64_t slice_ns(const batcher *p) {
     const uint64_t decode_steps_ns = SLICE_DECODE_STEPS * p->decode_ns;
-    const uint64_t slice_ns = decode_steps_ns > SLICE_NS ? decode_steps_ns : SLICE_NS;
-    return size_max(slice_ns / p->prompt_row_ns, MIN_SLICE_ROWS);
+    return decode_steps_ns > SLICE_NS ? decode_steps_ns : SLICE_NS;
+}
+
+static size_t slice_rows(const batcher *p) {
+    return size_max(slice_ns(p) / p->prompt_row_ns, MIN_SLICE_ROWS);
+}
+
+uint64_t batcher_encoding_ns(const batcher *p, const request_list *running, uint64_t step_ns) {
+    for (const ls_request *r = running->first; r != NULL; r = r->next) {
+        step_ns = request_is_decoding(r) ? 0 : step_ns;
+    }
+    return step_ns > slice_ns(p) ? step_ns : slice_ns(p);
 }
 
 step_batch batcher_fill(batcher *p, const request_list *running) {
     const step_batch batch = choose_requests(p, running);
-    const size_t n_rows = size_max(p->options.batch_tokens, batch.n_items);
-    budget left = {n_rows - batch.n_items, p->options.ex->limits.max_step_logits - batch.n_items};
+    const size_t n_taken = count_rows(&batch);
+    budget left = {size_max(p->options.batch_tokens, n_taken) - n_taken,
+                   p->options.ex->limits.max_step_logits - batch.n_items};
     const size_t n_decoding = add_drafts(p, &batch, &left);
     if (n_decoding < batch.n_items) {
         if (n_decoding > 0) {

@@ -35,6 +35,9 @@ void batcher_observe_sampling(batcher *p, ls_request *r, size_t n_rows, uint64_t
                               uint64_t end_ns);
 
 step_batch batcher_fill(batcher *p, const request_list *running);
+/* How long an image may be encoded after a step of `step_ns`: as long as prompt rows may hold up a
+ * stream, or without streams as long as that step. */
+uint64_t batcher_encoding_ns(const batcher *p, const request_list *running, uint64_t step_ns);
 /* The rows for a step of a forecast: so few that a request which arrives hardly waits for it. */
 size_t batcher_forecast_rows(const batcher *p);
 void batcher_observe_prefill(batcher *p, size_t n_rows, uint64_t duration_ns);

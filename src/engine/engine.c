@@ -8,6 +8,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
+#include "engine/image_checks.h"
 #include "engine/introspect.h"
 #include "engine/precompute.h"
 #include "engine/step.h"
@@ -50,7 +51,9 @@ const char *ls_tier_name(ls_tier tier) {
 static error_code create_parts(ls_engine *engine, const engine_parts *parts, error_info *err) {
     engine->parts = *parts;
     engine->parts.activity = activity_create();
-    if (engine->parts.activity == NULL) {
+    const image_encoder *sight = parts->images.encoder;
+    engine->parts.images.checks = sight != NULL ? image_checks_create(sight) : NULL;
+    if (engine->parts.activity == NULL || (sight != NULL && engine->parts.images.checks == NULL)) {
         return error_memory(err);
     }
     engine->default_sampling = sampling_defaults(parts->metadata);
@@ -59,7 +62,8 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
                                     .n_vocab = parts->ex->n_vocab,
                                     .context_tokens = parts->ex->limits.context_tokens,
                                     .n_slots = parts->ex->limits.max_sequences,
-                                    .turn_starts = turns_find_starts(parts->tok)};
+                                    .turn_starts = turns_find_starts(parts->tok),
+                                    .encoder = sight};
     for (uint32_t id = 0; id < engine->rules.n_vocab; id++) {
         if (tokenizer_is_end(parts->tok, id)) {
             TRY(token_list_append(&engine->rules.end_tokens, &id, 1, err));
@@ -78,6 +82,7 @@ static void destroy(ls_engine *engine) {
     if (engine != NULL) {
         stepper_destroy(engine->stepper);
         slot_table_free(&engine->left_slots);
+        image_checks_destroy(engine->parts.images.checks);
         activity_destroy(engine->parts.activity);
         os_monitor_destroy(engine->monitor);
         token_list_free(&engine->rules.end_tokens);
@@ -167,10 +172,6 @@ static void run_steps(void *context) {
     }
 }
 
-error_code engine_start_thread(ls_engine *engine, error_info *err) {
-    return os_thread_start(run_steps, engine, &engine->thread, err);
-}
-
 /* `arrival` may be NULL. */
 static void tell(ls_engine *engine, ls_request *arrival) {
     os_monitor_lock(engine->monitor);
@@ -181,6 +182,16 @@ static void tell(ls_engine *engine, ls_request *arrival) {
     engine->has_news = true;
     os_monitor_unlock(engine->monitor);
     os_monitor_wake_all(engine->monitor);
+}
+
+static void wake(void *engine) {
+    tell(engine, NULL);
+}
+
+error_code engine_start_thread(ls_engine *engine, error_info *err) {
+    engine->parts.images.wake = wake;
+    engine->parts.images.context = engine;
+    return os_thread_start(run_steps, engine, &engine->thread, err);
 }
 
 void engine_empty(ls_engine *engine) {
@@ -327,19 +338,39 @@ void ls_request_options_init(const ls_engine *engine, ls_request_options *option
     };
 }
 
-ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
-                    ls_error *error) {
+static ls_status submit(ls_engine *engine, const ls_request_options *options, bool is_restored,
+                        ls_request **out, ls_error *error) {
     if (ls_engine_check(engine, error) != LS_OK) {
         return LS_ERROR_IO;
     }
     error_info err;
-    const error_code code = request_create(&engine->rules, options, out, &err);
-    if (code == ERROR_NONE) {
-        (*out)->engine = engine;
-        tell(engine, *out);
+    ls_request *r = NULL;
+    const error_code code =
+        (is_restored ? request_create_restored : request_create)(&engine->rules, options, &r, &err);
+    if (code != ERROR_NONE) {
+        const ls_status status = engine_status(code, &err, error);
+        return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;
     }
-    const ls_status status = engine_status(code, &err, error);
-    return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;
+    const ls_status status = ls_images_check(engine, options, &(size_t){0}, error);
+    if (status != LS_OK) {
+        request_disown(r); /* for the caller */
+        request_disown(r);
+        return status;
+    }
+    r->engine = engine;
+    *out = r;
+    tell(engine, r);
+    return LS_OK;
+}
+
+ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
+                    ls_error *error) {
+    return submit(engine, options, false, out, error);
+}
+
+ls_status engine_submit_restored(ls_engine *engine, const ls_request_options *options,
+                                 ls_request **out, ls_error *error) {
+    return submit(engine, options, true, out, error);
 }
 
 void ls_forecast_init(ls_forecast *forecast) {

@@ -32,6 +32,7 @@ typedef struct {
     error_code (*model_key)(void *context, tier_key *out, error_info *err);
     /* False while the tiers lack that key, and so cannot write. Engine thread. */
     bool (*prepare_disk)(void *context, bool waits);
+    image_rows_options images; /* the engine sets all but the encoder in its own copy */
 } engine_parts;
 
 /* After a failure, `on_closed` is not called. */
@@ -44,6 +45,10 @@ bool engine_step(ls_engine *engine);
 /* Runs `command` on the engine's thread between two steps, and waits for it. An engine without a
  * thread runs it at once. */
 void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context);
+
+/* As ls_submit, for the entries of a slot's file. It ends at the first image that is not cached. */
+ls_status engine_submit_restored(ls_engine *engine, const ls_request_options *options,
+                                 ls_request **out, ls_error *error);
 
 const engine_parts *engine_parts_of(const ls_engine *engine);
 MUST_USE error_code engine_model_key(const ls_engine *engine, tier_key *out, error_info *err);

@@ -39,8 +39,13 @@ static size_t budget_of(const memory_request *r, const memory_plan *p) {
     return less(r->free_bytes, p->margin_bytes);
 }
 
+/* What no context or checkpoint takes, nor the model's weights. */
+static size_t fixed_bytes(const memory_plan *p) {
+    return plus(plus(p->sizes.scratch_bytes, p->sizes.companion_bytes), p->encoder_bytes);
+}
+
 static size_t all_but_weights(const memory_plan *p) {
-    return plus(plus(plus(p->sizes.scratch_bytes, p->sizes.companion_bytes), p->sizes.state_bytes),
+    return plus(plus(fixed_bytes(p), p->sizes.state_bytes),
                 plus(p->limits.checkpoint_bytes, p->buffer_bytes));
 }
 
@@ -109,14 +114,14 @@ static error_code refuse(const memory_request *r, const memory_plan *p, error_in
         err, ERROR_MEMORY,
         "a context of %zu tokens does not fit in memory: it needs %.0f MiB (state %.0f, weights "
         "%.0f, buffers and drafter %.0f), and %.0f MiB are free, of which %.0f are to stay free; "
-        "%s, or turn "
+        "%s%s, or turn "
         "the check off with --fit off",
         p->limits.context_tokens, mib(total_of(p)), mib(p->sizes.state_bytes),
-        mib(p->sizes.weights_bytes),
-        mib(plus(plus(p->sizes.scratch_bytes, p->sizes.companion_bytes), p->buffer_bytes)),
-        mib(r->free_bytes), mib(p->margin_bytes),
+        mib(p->sizes.weights_bytes), mib(plus(fixed_bytes(p), p->buffer_bytes)), mib(r->free_bytes),
+        mib(p->margin_bytes),
         r->limits.no_mapping ? "drop --no-mmap, lower -c or -fitt"
-                             : "lower -c or -fitt, quantise the cache with -ctk and -ctv");
+                             : "lower -c or -fitt, quantise the cache with -ctk and -ctv",
+        p->encoder_bytes > 0 ? ", do without images with --no-mmproj" : "");
 }
 
 /* The least that can run, and the vital checkpoints. With a short context and mapped weights there
@@ -174,15 +179,14 @@ static error_code plan_as_asked(const memory_request *r, memory_plan *p, error_i
     p->n_checkpoints = r->n_checkpoints;
     p->ram_tier_bytes = r->ram_tier_bytes;
     TRY(resize(r, p, r->limits.context_tokens, 0, err));
-    const size_t room_bytes =
-        less(r->free_bytes, plus(p->sizes.scratch_bytes, p->sizes.companion_bytes));
+    const size_t room_bytes = less(r->free_bytes, fixed_bytes(p));
     return p->sizes.weights_bytes > room_bytes
                ? map_weights(r, p, p->sizes.weights_bytes, room_bytes, err)
                : ERROR_NONE;
 }
 
 error_code memory_plan_make(const memory_request *request, memory_plan *out, error_info *err) {
-    memory_plan plan = {.limits = request->limits};
+    memory_plan plan = {.limits = request->limits, .encoder_bytes = request->encoder_bytes};
     if (request->fit) {
         plan.margin_bytes = request->margin_bytes != MEMORY_MARGIN_AUTOMATIC
                                 ? request->margin_bytes
@@ -221,6 +225,9 @@ static void log_table(const memory_request *r, const memory_plan *p) {
     }
     if (p->sizes.companion_bytes > 0) {
         log_row("drafter", p->sizes.companion_bytes, "its context is taken as it is used");
+    }
+    if (p->encoder_bytes > 0) {
+        log_row("image encoder", p->encoder_bytes, "taken when images come");
     }
     log_row("RAM tier", p->ram_tier_bytes, p->ram_tier_bytes > 0 ? "taken as it is used" : "off");
     if (p->buffer_bytes > 0) {

@@ -19,6 +19,7 @@ typedef struct {
     size_t checkpoint_bytes; /* the most that they may take together, or MEMORY_UNLIMITED */
     size_t ram_tier_bytes;   /* or MEMORY_UNLIMITED */
     size_t buffer_bytes;     /* for state on its way to the disk */
+    size_t encoder_bytes;    /* for images, once one comes */
     bool fit;
     size_t free_bytes;
     size_t margin_bytes; /* to leave free, or MEMORY_MARGIN_AUTOMATIC */
@@ -31,6 +32,7 @@ typedef struct {
     size_t ram_tier_bytes;
     size_t buffer_bytes;    /* for state on its way to the disk, and a checkpoint on its way back */
     size_t unwritten_bytes; /* the first of those two */
+    size_t encoder_bytes;
     size_t margin_bytes;
 } memory_plan;
 

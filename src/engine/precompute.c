@@ -24,7 +24,9 @@ error_code precompute_create(const request_rules *rules, const ls_forecast *give
                                         .n_prompt = given->n_tokens,
                                         .sampling = sampling_defaults((value){0}),
                                         .slot = LS_SLOT_ANY,
-                                        .scope = given->scope};
+                                        .scope = given->scope,
+                                        .images = given->images,
+                                        .n_images = given->n_images};
     TRY(request_create(rules, &options, out, err));
     ls_request *r = *out;
     request_disown(r);
@@ -117,7 +119,7 @@ static bool is_worthwhile(const scheduler *s, const ls_request *r) {
            (s->tiers == NULL || tiers_find(s->tiers, key, n_entries, n_held) <= n_held);
 }
 
-static void start_newest(scheduler *s, uint64_t now_ns) {
+bool precompute_start(scheduler *s, uint64_t now_ns) {
     for (ls_request *r = s->forecasts.first, *next = NULL; r != NULL && s->active_forecast == NULL;
          r = next) {
         next = r->next;
@@ -133,6 +135,7 @@ static void start_newest(scheduler *s, uint64_t now_ns) {
             drop(s, r);
         }
     }
+    return s->active_forecast != NULL;
 }
 
 static bool reserve(scheduler *s, ls_request *r, ledger_range rows) {
@@ -152,24 +155,18 @@ static bool reserve(scheduler *s, ls_request *r, ledger_range rows) {
     return code == ERROR_NONE;
 }
 
-bool precompute_reserve(scheduler *s, size_t max_rows, uint64_t now_ns, exec_item *item) {
-    for (;;) {
-        start_newest(s, now_ns);
-        ls_request *r = s->active_forecast;
-        if (r == NULL) {
-            return false;
-        }
-        ledger_range rows = ledger_pending(r->ledger);
-        rows.end = size_min(size_min(rows.end, rows.begin + max_rows), request_next_stop(r));
-        if (reserve(s, r, rows)) {
-            *item = (exec_item){.sequence = r->sequence,
-                                .rows = rows,
-                                .entries = ledger_entries(r->ledger) + rows.begin,
-                                .earlier = earlier_than(ledger_entries(r->ledger), rows.begin)};
-            return true;
-        }
+bool precompute_reserve(scheduler *s, size_t max_rows, exec_item *item) {
+    ls_request *r = s->active_forecast;
+    ledger_range rows = request_fewest_rows(r);
+    const size_t end =
+        size_min(size_min(ledger_count(r->ledger), rows.begin + max_rows), request_next_stop(r));
+    rows.end = size_max(rows.end, request_step_end(r, end));
+    if (!reserve(s, r, rows)) {
         drop(s, r);
+        return false;
     }
+    *item = request_item(r, rows);
+    return true;
 }
 
 void precompute_commit(scheduler *s, size_t n_rows, uint64_t now_ns) {

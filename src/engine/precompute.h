@@ -16,11 +16,12 @@ void precompute_yield(scheduler *s);
 void precompute_drop_scope(scheduler *s, ledger_scope scope);
 void precompute_drop_all(scheduler *s);
 
-/* While nothing runs: reserves the next rows of the newest forecast that is due. False if none is.
- */
-bool precompute_reserve(scheduler *s, size_t max_rows, uint64_t now_ns, exec_item *item);
+/* While nothing runs: makes the newest forecast that is due the active one. False if none is. */
+bool precompute_start(scheduler *s, uint64_t now_ns);
+/* Reserves its next rows, or drops it. */
+bool precompute_reserve(scheduler *s, size_t max_rows, exec_item *item);
 void precompute_commit(scheduler *s, size_t n_rows, uint64_t now_ns);
-void precompute_fail(scheduler *s); /* drops the active one, after its commit */
+void precompute_fail(scheduler *s); /* drops the active one, outside a transaction */
 
 /* Until the next forecast is due; UINT64_MAX if there is none. */
 uint64_t precompute_wait_ns(const scheduler *s, uint64_t now_ns);

@@ -26,7 +26,7 @@ static error_code check_prompt(const request_rules *rules, const ls_request_opti
                          options->max_tokens > 0 ? ", the reply included" : "");
     }
     for (size_t i = 0; i < options->n_prompt; i++) {
-        if (options->prompt[i] >= rules->n_vocab) {
+        if (options->prompt[i] >= rules->n_vocab && !ledger_is_row(options->prompt[i])) {
             return error_set(err, ERROR_INPUT,
                              "the prompt has token %" PRIu32
                              " at index %zu, but the vocabulary has %zu",
@@ -55,11 +55,23 @@ static error_code check_options(const request_rules *rules, const ls_request_opt
 
 /* With room for the rest of the reply, as far as the context allows. */
 static error_code create_ledger(const ls_request *r, const ledger_entry *entries, size_t n_entries,
-                                size_t n_given, ledger **out, error_info *err) {
+                                ledger **out, error_info *err) {
     const size_t n_reply =
-        size_min(r->max_tokens - r->usage.n_generated, r->context_tokens - n_given);
-    TRY(ledger_create(entries, n_entries, n_given + n_reply, out, err));
+        size_min(r->max_tokens - r->usage.n_generated, r->context_tokens - n_entries);
+    TRY(ledger_create(entries, n_entries, n_entries + n_reply, out, err));
     ledger_set_scope(*out, r->scope);
+    ledger_set_stand_in(*out, r->rules->encoder != NULL ? r->rules->encoder->stand_in : 0);
+    return ERROR_NONE;
+}
+
+static error_code take_images(ls_request *r, const ls_request_options *options, error_info *err) {
+    TRY(prompt_images_find(r->rules->encoder, r->ledger, options->images, options->n_images,
+                           r->is_restored, &r->images, err));
+    const ledger_map map = ledger_map_of(r->ledger);
+    r->usage.n_images = prompt_images_count(&r->images, r->ledger, r->n_given);
+    if (map.n_runs > 0) { /* a row has no probability */
+        r->next_scored = size_max(r->next_scored, map.runs[map.n_runs - 1].range.end);
+    }
     return ERROR_NONE;
 }
 
@@ -89,7 +101,7 @@ static error_code create_parts(ls_request *r, const ls_request_options *options,
     sampling.settings.seed = r->usage.seed;
     TRY(sampler_create(&sampling, &r->sampler, err));
 
-    TRY(create_ledger(r, options->prompt, r->n_given, r->n_given, &r->ledger, err));
+    TRY(create_ledger(r, options->prompt, r->n_given, &r->ledger, err));
     TRY(reply_text_create(options->stops, options->n_stops, tokenizer_max_piece_bytes(rules->tok),
                           &r->text, err));
     const event_queue_options events = {reply_text_max_bytes(r->text), r->n_top, options->on_ready,
@@ -101,14 +113,15 @@ static void destroy(ls_request *r) {
     event_queue_destroy(r->events);
     reply_text_destroy(r->text);
     ledger_destroy(r->ledger);
+    prompt_images_free(&r->images);
     sampler_destroy(r->sampler);
     constraint_destroy(r->constraint);
     mem_free(r->drawn_logits);
     mem_free(r);
 }
 
-error_code request_create(const request_rules *rules, const ls_request_options *options,
-                          ls_request **out, error_info *err) {
+static error_code create(const request_rules *rules, const ls_request_options *options,
+                         bool is_restored, ls_request **out, error_info *err) {
     TRY(check_options(rules, options, err));
     ls_request *r = mem_alloc(1, sizeof *r);
     if (r == NULL) {
@@ -116,6 +129,7 @@ error_code request_create(const request_rules *rules, const ls_request_options *
     }
     atomic_init(&r->n_owners, 2);
     r->rules = rules;
+    r->is_restored = is_restored;
     r->scope = options->scope;
     r->group = options->group;
     r->context_tokens = context_of(rules, options);
@@ -146,13 +160,24 @@ error_code request_create(const request_rules *rules, const ls_request_options *
         r->usage.seed = os_random_seed() & INT32_MAX;
     }
 
-    const error_code code = create_parts(r, options, err);
+    error_code code = create_parts(r, options, err);
+    code = code == ERROR_NONE ? take_images(r, options, err) : code;
     if (code != ERROR_NONE) {
         destroy(r);
         return code;
     }
     *out = r;
     return ERROR_NONE;
+}
+
+error_code request_create(const request_rules *rules, const ls_request_options *options,
+                          ls_request **out, error_info *err) {
+    return create(rules, options, false, out, err);
+}
+
+error_code request_create_restored(const request_rules *rules, const ls_request_options *options,
+                                   ls_request **out, error_info *err) {
+    return create(rules, options, true, out, err);
 }
 
 void request_disown(ls_request *r) {
@@ -171,17 +196,51 @@ size_t request_first_logit_row(const ls_request *r) {
 size_t request_reuse_limit(const ls_request *r) {
     const size_t limit = size_min(request_first_logit_row(r), ledger_count(r->ledger) - 1);
     /* A request that was paused takes back its own work, whatever it asked of the cache. */
-    return r->has_started ? limit : size_min(limit, r->max_reused_tokens);
+    return ledger_cut_before(ledger_entries(r->ledger),
+                             r->has_started ? limit : size_min(limit, r->max_reused_tokens));
 }
 
 size_t request_computed_count(const ls_request *r) {
     return ledger_pending(r->ledger).begin;
 }
 
+static size_t supplied_count(const ls_request *r) {
+    return r->n_supplied_runs < r->images.n_runs
+               ? ledger_map_of(r->ledger).runs[r->n_supplied_runs].range.begin
+               : SIZE_MAX;
+}
+
 size_t request_next_stop(const ls_request *r) {
     const size_t place =
         r->next_place < r->places.count ? r->places.items[r->next_place].n_entries : SIZE_MAX;
-    return size_min(place, r->n_awaited);
+    return size_min(size_min(place, r->n_awaited), supplied_count(r));
+}
+
+bool request_awaits_image(const ls_request *r) {
+    return request_computed_count(r) >= supplied_count(r);
+}
+
+static bool takes_runs_whole(const ls_request *r) {
+    return r->rules->encoder != NULL && r->rules->encoder->whole_run_rows > 0;
+}
+
+ledger_range request_fewest_rows(const ls_request *r) {
+    const size_t begin = request_computed_count(r);
+    return (ledger_range){
+        begin, takes_runs_whole(r) ? ledger_run_end(ledger_map_of(r->ledger), begin) : begin + 1};
+}
+
+size_t request_step_end(const ls_request *r, size_t end) {
+    return takes_runs_whole(r) ? ledger_cut_before(ledger_entries(r->ledger), end) : end;
+}
+
+exec_item request_item(const ls_request *r, ledger_range rows) {
+    return (exec_item){.sequence = r->sequence,
+                       .rows = rows,
+                       .entries = ledger_entries(r->ledger) + rows.begin,
+                       .earlier = earlier_than(ledger_entries(r->ledger), rows.begin),
+                       .map = ledger_map_of(r->ledger),
+                       .images = r->images.rows};
 }
 
 bool request_is_decoding(const ls_request *r) {
@@ -206,23 +265,58 @@ void request_start(ls_request *r, size_t n_reused, uint64_t now_ns) {
     }
 }
 
+void request_set_supplied(ls_request *r, size_t n_runs) {
+    r->n_supplied_runs = n_runs;
+    if (r->images.n_runs > 0 && r->usage.n_generated == 0) {
+        const size_t n_had =
+            prompt_images_count(&r->images, r->ledger, size_min(supplied_count(r), r->n_given));
+        r->usage.n_images_reused = n_had - size_min(n_had, r->usage.n_images_encoded);
+    }
+}
+
+void request_report_encoding(ls_request *r, float share, uint64_t now_ns) {
+    if (r->usage.n_generated == 0) {
+        r->usage.image_progress = share;
+        r->usage.prompt_ns = now_ns - r->started_ns;
+        event_queue_add_progress(r->events, &r->usage);
+        event_queue_flush(r->events);
+    }
+}
+
 bool request_needs_shift(const ls_request *r) {
     return r->finish == LS_FINISH_NONE && r->usage.n_generated > 0 && ledger_room(r->ledger) == 0;
+}
+
+static error_code create_without(const ls_request *r, ledger_range dropped, ledger **out,
+                                 error_info *err) {
+    const ledger_entry *entries = ledger_entries(r->ledger);
+    const size_t n_left = ledger_count(r->ledger) - ledger_range_count(dropped);
+    ledger_entry *left = mem_resize(NULL, n_left, sizeof *left);
+    if (left == NULL) {
+        return error_memory(err);
+    }
+    memcpy(left, entries, dropped.begin * sizeof *left);
+    memcpy(left + dropped.begin, entries + dropped.end, (n_left - dropped.begin) * sizeof *left);
+    const error_code code = create_ledger(r, left, n_left, out, err);
+    mem_free(left);
+    return code;
 }
 
 error_code request_shift(ls_request *r, error_info *err) {
     const ledger_entry *entries = ledger_entries(r->ledger);
     const size_t n_entries = ledger_count(r->ledger);
     const size_t n_wanted = size_max(r->n_keep, entries[0] == tokenizer_bos(r->rules->tok));
-    const size_t n_kept = size_min(n_wanted, n_entries - size_min(n_entries, MIN_SHIFTED_TOKENS));
-    const size_t n_dropped = (n_entries - n_kept) / 2;
+    const size_t n_kept = ledger_cut_before(
+        entries, size_min(n_wanted, n_entries - size_min(n_entries, MIN_SHIFTED_TOKENS)));
+    const ledger_range dropped = {
+        n_kept, ledger_cut_after(entries, n_kept + (n_entries - n_kept) / 2, n_entries)};
 
     ledger *shorter = NULL;
-    TRY(create_ledger(r, entries, n_kept, n_entries - n_dropped, &shorter, err));
-    for (size_t i = n_kept + n_dropped; i < n_entries; i++) {
-        ledger_append(shorter, entries[i]);
-    }
-    sampler_leave_ledger(r->sampler, r->ledger, n_dropped);
+    TRY(create_without(r, dropped, &shorter, err));
+    const ledger_map map = ledger_map_of(r->ledger);
+    prompt_images_drop(&r->images, (ledger_range){ledger_runs_before(map, dropped.begin),
+                                                  ledger_runs_before(map, dropped.end)});
+    sampler_leave_ledger(r->sampler, r->ledger, ledger_range_count(dropped));
     ledger_destroy(r->ledger);
     r->ledger = shorter;
     r->n_given = ledger_count(shorter);

@@ -8,6 +8,7 @@
 #include "cache/tree/prefix_tree.h"
 #include "draft/control/request_drafts.h"
 #include "engine/event_queue.h"
+#include "engine/prompt_images.h"
 #include "engine/turns.h"
 #include "exec/executor.h"
 #include "sample/reply_text.h"
@@ -25,6 +26,7 @@ typedef struct {
     token_list suppressed_tokens;
     token_index *token_index;
     turn_starts turn_starts;
+    const image_encoder *encoder; /* or NULL */
 } request_rules;
 
 typedef struct {
@@ -56,10 +58,12 @@ struct ls_request {
     size_t max_draft_tokens;
     turn_starts turn_starts;
 
+    bool is_restored; /* from a slot's file, so it lacks its images */
     bool is_forecast; /* precompute.h */
     forecast_terms forecast;
 
     ledger *ledger;
+    prompt_images images;
     size_t n_given; /* entries that the ledger began with: the prompt, or what a shift kept */
     constraint *constraint; /* or NULL */
     sampler *sampler;
@@ -98,11 +102,17 @@ struct ls_request {
     size_t next_place; /* the first that the sequence has not reached */
     size_t n_awaited;  /* a waiting request wants a checkpoint at this count; or SIZE_MAX */
     unsigned n_failed_steps;
+    size_t n_supplied_runs; /* the first, which are computed or have their rows for this step */
+    uint64_t image_turn;    /* when an image was last encoded for it */
 };
 
 /* Any thread. A prompt that does not fit is ERROR_LIMIT. */
 MUST_USE error_code request_create(const request_rules *rules, const ls_request_options *options,
                                    ls_request **out, error_info *err);
+/* The same for the entries of a slot's file, whose images are missing. */
+MUST_USE error_code request_create_restored(const request_rules *rules,
+                                            const ls_request_options *options, ls_request **out,
+                                            error_info *err);
 void request_disown(ls_request *r); /* the second call destroys it */
 
 /* The most entries that may come from the cache: rows whose logits are wanted must run. */
@@ -110,14 +120,23 @@ size_t request_reuse_limit(const ls_request *r);
 /* The first row whose logits are wanted; so are those of all later rows. SIZE_MAX if none. */
 size_t request_first_logit_row(const ls_request *r);
 size_t request_computed_count(const ls_request *r);
-/* The count that a step of its prompt must not pass, because a checkpoint is due there. */
+/* The count that a step of its prompt must not pass, for a checkpoint or an image's rows. */
 size_t request_next_stop(const ls_request *r);
+bool request_awaits_image(const ls_request *r); /* its next entry has no rows yet */
+/* Where an image's rows see each other, a step takes a run whole. So its fewest rows are these,
+ * which are otherwise one, and it ends at `end` only if that cuts no run, or else before that. */
+ledger_range request_fewest_rows(const ls_request *r);
+size_t request_step_end(const ls_request *r, size_t end);
+/* An item for pending entries, without logits. */
+exec_item request_item(const ls_request *r, ledger_range rows);
 bool request_takes_best(const ls_request *r); /* of a row's logits, in place of all */
 bool request_is_decoding(const ls_request *r);
 bool request_is_held_back(const ls_request *r); /* by events that go unread */
 
 /* It has got a sequence, with `n_reused` entries from the cache. */
 void request_start(ls_request *r, size_t n_reused, uint64_t now_ns);
+void request_set_supplied(ls_request *r, size_t n_runs);
+void request_report_encoding(ls_request *r, float share, uint64_t now_ns);
 /* Scores or samples from the rows that a step gave `item`, and returns how many of them to commit.
  * Sampling ends at the first draft that is wrong, at a draw that needs more work, or when the
  * request finishes. */

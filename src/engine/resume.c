@@ -163,6 +163,7 @@ static void find_places(scheduler *s, ls_request *r, size_t n_shared) {
     if (query.n_room > 0) {
         checkpoint_places_find(&query, &r->places);
         checkpoint_price_thin(s->ex, &query, &r->places);
+        checkpoint_places_leave_runs(&query, &r->places);
     }
     while (r->next_place < r->places.count &&
            r->places.items[r->next_place].n_entries <= query.n_resumed) {
@@ -197,7 +198,8 @@ error_code resume_request(scheduler *s, ls_request *r, uint64_t now_ns, error_in
     if (was_loaded) {
         resume_keep(s, r, PLACE_AWAITED);
     }
-    const size_t n_shared = size_min(hit.parting.n_shared, ledger_count(r->ledger) - 1);
+    const size_t n_shared =
+        ledger_cut_before(key.entries, size_min(hit.parting.n_shared, ledger_count(r->ledger) - 1));
     r->turn = r->is_forecast
                   ? prefix_tree_last_turn(s->tree, key, n_shared)
                   : prefix_tree_begin_turn(s->tree, key, size_max(n_shared, hit.n_reused));

@@ -85,8 +85,10 @@ static size_t common_count(const ls_request *r, size_t limit, const ls_request *
     if (r->scope != other->scope) {
         return 0;
     }
-    return ledger_common_count(ledger_entries(r->ledger), ledger_entries(other->ledger),
-                               size_min(limit, ledger_count(other->ledger)));
+    const ledger_entry *entries = ledger_entries(r->ledger);
+    return ledger_cut_before(entries,
+                             ledger_common_count(entries, ledger_entries(other->ledger),
+                                                 size_min(limit, ledger_count(other->ledger))));
 }
 
 /* Has `other` give the tree what it has of its first `n_common` entries, and returns how many of

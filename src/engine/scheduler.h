@@ -6,6 +6,7 @@
 #pragma once
 #include "cache/tree/prefix_tree.h"
 #include "draft/control/control.h"
+#include "engine/image_rows.h"
 #include "engine/slot_table.h"
 
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
     draft_control *drafting;
     prefix_tree *tree;
     tiers *tiers; /* or NULL */
+    image_rows *images;
     slot_table slots;
     request_list waiting; /* in order of arrival; the paused go first */
     request_list running; /* by rank: oldest first */

@@ -68,10 +68,12 @@ static size_t resumable_count(const scheduler *s, ledger_key key, size_t n_entri
 }
 
 /* A reply's last token was never computed, and does not count. */
-static size_t absorbed_count(const scheduler *s, const ledger *last) {
-    const size_t n_entries = ledger_count(last);
-    return size_max(resumable_count(s, ledger_key_of(last), n_entries),
-                    n_entries - (n_entries > 0));
+static size_t absorbed_count(const scheduler *s, const slot_state *slot) {
+    const ledger_key key = ledger_key_of(slot->last);
+    const size_t n_entries = ledger_count(slot->last);
+    const size_t n_least = n_entries - (n_entries > 0 && !slot->is_restored);
+    return size_max(resumable_count(s, key, n_entries),
+                    ledger_cut_after(key.entries, n_least, n_entries));
 }
 
 /* Saving */
@@ -141,7 +143,7 @@ static bool is_saved(slot_command *c, const ledger *last, size_t n_entries) {
 
 static error_code save(slot_command *c, error_info *err) {
     const ledger *last = c->slots[c->slot].last;
-    const size_t n_entries = last != NULL ? absorbed_count(c->s, last) : 0;
+    const size_t n_entries = last != NULL ? absorbed_count(c->s, &c->slots[c->slot]) : 0;
     if (n_entries == 0 && tier_slot_may_hold_tokens(c->path)) {
         return error_set(err, ERROR_INPUT,
                          "slot %zu is empty, so it does not replace what is saved in %s", c->slot,
@@ -275,7 +277,7 @@ static error_code restore_file(slot_command *c, ledger **restored, error_info *e
         return ERROR_NONE;
     }
     for (size_t i = 0; i < file->n_entries; i++) {
-        if (file->entries[i] >= c->s->ex->n_vocab) {
+        if (file->entries[i] >= c->s->ex->n_vocab && !ledger_is_row(file->entries[i])) {
             return error_set(err, ERROR_INPUT, "token id %u is not in the vocabulary",
                              (unsigned)file->entries[i]);
         }
@@ -295,6 +297,7 @@ static error_code restore(slot_command *c, error_info *err) {
         return error_wrap(err, code, "cannot restore %s", c->path);
     }
     slot_table_set(&s->slots, &c->slots[c->slot], restored);
+    c->slots[c->slot].is_restored = true;
     c->result = (ls_slot_result){.n_tokens = file->n_entries, .n_bytes = file->n_bytes};
     const bool can_keep = !s->ex->needs_checkpoints || prefix_tree_checkpoint_room(s->tree) > 0;
     c->lacks_state = can_keep && resumable_count(s, file_key(c), file->n_entries) < file->n_entries;
@@ -312,7 +315,7 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
     options.slot = c->slot;
     ls_request *request = NULL;
     ls_error error;
-    const ls_status status = ls_submit(engine, &options, &request, &error);
+    const ls_status status = engine_submit_restored(engine, &options, &request, &error);
     if (status != LS_OK) {
         return error_set(err, engine_failure_code(status), "%s", error.message);
     }
@@ -352,12 +355,13 @@ static error_code erase(slot_command *c, error_info *err) {
         others[n_others] = c->slots[i].last;
         n_others += i != c->slot && c->slots[i].last != NULL;
     }
-    c->result.n_tokens = absorbed_count(s, last);
+    c->result.n_tokens = absorbed_count(s, &c->slots[c->slot]);
     const size_t n_opening = turns_count_opening(c->tok, ledger_entries(last), ledger_count(last));
     prefix_tree_erase(s->tree, last, (prefix_versions){n_opening, is_another_chat, c->tok}, others,
                       n_others);
     mem_free(others);
     precompute_drop_scope(s, c->scope);
+    image_rows_forget(s->images, c->scope);
     draft_control_forget(s->drafting, c->scope);
     slot_table_set(&s->slots, &c->slots[c->slot], NULL);
     return ERROR_NONE;

@@ -87,6 +87,7 @@ void slot_table_leave(slot_table *c, ls_request *r) {
         slot_state *slot = &slot_table_find(c, r->scope)[r->usage.slot];
         slot->n_active--;
         slot_table_set(c, slot, r->ledger);
+        slot->is_restored = r->is_restored;
         r->ledger = NULL;
     }
 }

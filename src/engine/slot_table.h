@@ -6,6 +6,7 @@
 
 typedef struct {
     ledger *last;     /* prompt and reply, the last token of which is not computed; or NULL */
+    bool is_restored; /* from a file, which has no such token */
     size_t n_active;  /* requests that have started and not ended */
     uint64_t used_at; /* of `n_uses` */
 } slot_state;

@@ -31,6 +31,7 @@ struct stepper {
     size_t n_steps_without_logits; /* in a row */
     size_t n_doubts;               /* of the weights, when the step began; odd during one */
     uint64_t written_ns;           /* when the last finished turn had been offered */
+    uint64_t encoding_ns;          /* that images may still take before the next step */
 };
 
 static error_code create_parts(stepper *s, const engine_parts *parts, error_info *err) {
@@ -50,6 +51,8 @@ static error_code create_parts(stepper *s, const engine_parts *parts, error_info
                                       parts->max_draft_tokens};
     TRY(batcher_create(&batching, &s->batcher, err));
     TRY(prefix_tree_create(ex, parts->max_checkpoints, parts->tiers, &s->scheduler.tree, err));
+    s->scheduler.images = image_rows_create(&parts->images);
+    TRY(s->scheduler.images != NULL ? ERROR_NONE : error_memory(err));
     s->scheduler.slots.n_slots = ex->limits.max_sequences;
     TRY(logit_row_create(ex->n_vocab, &s->row, err));
     s->n_kept_rows = mem_alloc(ex->limits.max_sequences, sizeof *s->n_kept_rows);
@@ -90,6 +93,7 @@ void stepper_destroy(stepper *s) {
             finish_writing(&s->scheduler);
         }
         prefix_tree_destroy(s->scheduler.tree);
+        image_rows_destroy(s->scheduler.images);
         slot_table_free(&s->scheduler.slots);
         batcher_destroy(s->batcher);
         draft_control_destroy(s->scheduler.drafting);
@@ -112,6 +116,8 @@ void stepper_take(stepper *s, request_list *arrivals) {
         } else {
             precompute_yield(&s->scheduler);
             s->scheduler.n_arrivals++;
+            const uint64_t slice_ns = batcher_encoding_ns(s->batcher, &s->scheduler.running, 0);
+            s->encoding_ns = s->encoding_ns < slice_ns ? s->encoding_ns : slice_ns;
             request_list_insert(&s->scheduler.waiting, r, NULL);
         }
     }
@@ -268,12 +274,37 @@ static void write_turn(stepper *s) {
     }
 }
 
+static void write_overdue_turn(stepper *s) {
+    if (now_ns(s) - s->written_ns >= MAX_UNWRITTEN_NS) {
+        write_turn(s);
+    }
+}
+
+/* Runs a slice of an image's encoding, in place of a step. False if there is none to run. */
+static bool encode(stepper *s, const request_list *requests, uint64_t begin_ns) {
+    if (!image_rows_advance(s->scheduler.images, requests, begin_ns)) {
+        return false;
+    }
+    const uint64_t spent_ns = now_ns(s) - begin_ns;
+    s->encoding_ns -= spent_ns < s->encoding_ns ? spent_ns : s->encoding_ns;
+    write_overdue_turn(s);
+    return true;
+}
+
 static bool is_interrupted(void *context) {
     return atomic_load(&((stepper *)context)->is_interrupted);
 }
 
 static bool is_idle(const stepper *s) {
     return s->scheduler.running.count + s->scheduler.waiting.count == 0;
+}
+
+static bool encode_ahead(stepper *s) {
+    const bool has_worked = encode(s, &s->scheduler.forecasts, now_ns(s));
+    if (s->scheduler.active_forecast->finish != LS_FINISH_NONE) {
+        precompute_fail(&s->scheduler);
+    }
+    return has_worked;
 }
 
 /* Runs some rows of a forecast. False if there is none. */
@@ -283,10 +314,16 @@ static bool precompute(stepper *s) {
     if (s->has_failed) {
         precompute_drop_all(sched);
     }
-    exec_item item;
-    if (!is_idle(s) ||
-        !precompute_reserve(sched, batcher_forecast_rows(s->batcher), now_ns(s), &item)) {
+    if (!is_idle(s) || !precompute_start(sched, now_ns(s))) {
         return false;
+    }
+    image_rows_supply(sched->images, &sched->forecasts);
+    if (request_awaits_image(sched->active_forecast)) {
+        return encode_ahead(s);
+    }
+    exec_item item;
+    if (!precompute_reserve(sched, batcher_forecast_rows(s->batcher), &item)) {
+        return true;
     }
     error_info err;
     mem_forbid(true);
@@ -318,7 +355,15 @@ bool stepper_step(stepper *s) {
     }
     const uint64_t begin_ns = now_ns(s);
     scheduler_admit(&s->scheduler, begin_ns);
-    step_batch batch = batcher_fill(s->batcher, &s->scheduler.running);
+    const request_list *running = &s->scheduler.running;
+    image_rows_supply(s->scheduler.images, running);
+    if (s->encoding_ns > 0 && encode(s, running, begin_ns)) {
+        return true;
+    }
+    step_batch batch = batcher_fill(s->batcher, running);
+    if (batch.n_items == 0 && encode(s, running, begin_ns)) {
+        return true;
+    }
     if (batch.n_items == 0) {
         write_turn(s);
         return has_costly || s->writing == WRITE_THROUGH_MORE || precompute(s);
@@ -343,10 +388,9 @@ bool stepper_step(stepper *s) {
         event_queue_flush(batch.requests[i]->events);
         resume_pass_place(&s->scheduler, batch.requests[i]);
     }
-    if (now_ns(s) - s->written_ns >= MAX_UNWRITTEN_NS) {
-        write_turn(s);
-    }
+    write_overdue_turn(s);
     scheduler_retire(&s->scheduler);
+    s->encoding_ns = batcher_encoding_ns(s->batcher, running, duration_ns);
     return true;
 }
 
@@ -354,7 +398,10 @@ uint64_t stepper_idle_ns(const stepper *s) {
     if (s->writing == WRITE_THROUGH_BLOCKED || s->n_doubts % 2 == 1) {
         return DISK_POLL_NS;
     }
-    return is_idle(s) ? precompute_wait_ns(&s->scheduler, now_ns(s)) : UINT64_MAX;
+    /* A forecast that is active waits for an image to be decoded. */
+    return is_idle(s) && s->scheduler.active_forecast == NULL
+               ? precompute_wait_ns(&s->scheduler, now_ns(s))
+               : UINT64_MAX;
 }
 
 void stepper_interrupt(stepper *s) {

@@ -1,6 +1,8 @@
 /* turns.c: the tokens that begin a message, and the role that follows them. */
 #include "engine/turns.h"
 
+#include "ledger/runs.h"
+
 enum { ROLE_BYTES = 48 };
 
 turn_starts turns_find_starts(const tokenizer *tok) {
@@ -36,7 +38,8 @@ str turns_spell(const tokenizer *tok, const uint32_t *ids, size_t n_ids, char *b
                 size_t capacity_bytes) {
     size_t n_bytes = 0;
     for (size_t i = 0; i < size_min(n_ids, capacity_bytes); i++) {
-        const str piece = tokenizer_piece(tok, ids[i]);
+        const bool begins_run = ledger_is_row(ids[i]) && !ledger_cuts_run(ids, i);
+        const str piece = begins_run ? STR("[image]") : tokenizer_piece(tok, ids[i]);
         for (size_t b = 0; b < piece.len && n_bytes < capacity_bytes; b++) {
             buffer[n_bytes++] = piece.ptr[b];
         }

@@ -375,6 +375,41 @@ static uint64_t hash_of(fake_kind kind, const exec_sequence *sequence) {
     return kind == FAKE_DENSE ? paged : paged + random_mix(running) - random_mix(paged);
 }
 
+float fake_image_value(ledger_entry row, size_t column) {
+    return (float)(random_mix(row + ((uint64_t)column << 32)) >> 40) * 0x1p-23f - 1;
+}
+
+/* The position that follows the first `n_entries`, counted from the state alone. */
+static size_t position_after(const exec_span *state, size_t n_entries) {
+    size_t position = 0;
+    for (size_t i = 0, n_lines = 0, n_rows = 0; i < n_entries; i++) {
+        const ledger_entry entry = *entry_at(state, i);
+        n_rows++;
+        n_lines += (entry & ROW_ENDS_LINE) != 0;
+        if (!ledger_is_row(entry) || (entry & ROW_ENDS_RUN) != 0) {
+            position += n_lines > 0 ? size_max(n_lines, n_rows / n_lines) : 1;
+            n_rows = n_lines = 0;
+        }
+    }
+    return position;
+}
+
+static void check_images(const fake_executor *fake, const exec_item *item) {
+    const size_t n_rows = ledger_range_count(item->rows);
+    const size_t width = fake->base.limits.image_width;
+    ASSERT(!fake->takes_runs_whole || !ledger_cuts_run(item->entries, n_rows));
+    ASSERT(width == 0 || fake->kind == FAKE_SPANLESS ||
+           ledger_position(item->map, item->rows.begin) ==
+               position_after(&item->sequence->state, item->rows.begin));
+    for (size_t i = 0; i < n_rows; i++) {
+        const float *row = exec_item_image_row(item, i, width);
+        ASSERT(row != NULL || item->entries[i] < FAKE_VOCAB);
+        for (size_t column = 0; row != NULL && column < width; column++) {
+            ASSERT(row[column] == fake_image_value(item->entries[i], column));
+        }
+    }
+}
+
 static error_code run_item(fake_executor *fake, const exec_item *item, float (*logits)[FAKE_VOCAB],
                            error_info *err) {
     exec_sequence *sequence = item->sequence;
@@ -382,8 +417,8 @@ static error_code run_item(fake_executor *fake, const exec_item *item, float (*l
     ASSERT(item->rows.begin == sequence->state.range.end && n_rows > 0);
     ASSERT(item->rows.end <= sequence->n_reserved && sequence->n_run == 0);
     ASSERT(item->n_logits <= n_rows && (item->n_drafts == 0 || item->n_drafts < item->n_logits));
+    check_images(fake, item);
     for (size_t i = 0; i < n_rows; i++) {
-        ASSERT(item->entries[i] < FAKE_VOCAB);
         *entry_at(&sequence->state, item->rows.begin + i) = item->entries[i];
         if (item->entries[i] == FAKE_BREAKING_TOKEN) {
             return error_set(err, ERROR_INTERNAL, "the breaking token");

@@ -30,6 +30,7 @@ typedef struct {
     size_t n_steps_until_error; /* one step fails when this counts down to 0 */
     uint64_t step_ns, row_ns;   /* what a step adds to the clock */
     bool trusts_restores;       /* a checkpoint of the wrong length then shows only in the logits */
+    bool takes_runs_whole;      /* as where an image's rows see each other */
     void (*during_step)(void *context);
     void *context;
     /* Read by tests. */
@@ -53,6 +54,8 @@ fake_executor *fake_executor_create_as(fake_kind kind, const exec_limits *limits
 fake_executor *fake_executor_create(const exec_limits *limits); /* a dense one */
 /* What follows `entries`, computed from nothing. */
 void fake_logits(const ledger_entry *entries, size_t n_entries, float logits[FAKE_VOCAB]);
+/* What an item must bring for the row of an image that has this entry. */
+float fake_image_value(ledger_entry row, size_t column);
 /* What most often follows `last`, so that some drafts are right. */
 ledger_entry fake_habit(ledger_entry last);
 /* Reserves, runs and commits entries [begin, end); false if there is no room. */

@@ -35,7 +35,25 @@ sim_model sim_model_open(const char *path, const char *draft_path) {
     return m;
 }
 
+void sim_model_open_album(sim_model *m) {
+    m->album = arena_alloc(m->mem, 1, sizeof *m->album);
+    const machine_options least = {.context_tokens = 64,
+                                   .batch_tokens = 1,
+                                   .max_parallel = 1,
+                                   .kept_images = 1,
+                                   .is_native = true};
+    machine *opener = machine_start(m, least);
+    for (size_t i = 0; i < ALBUM_IMAGES; i++) {
+        ASSERT(ls_image_open(opener->engine, &(uint8_t){(uint8_t)i}, 1, &m->album->images[i],
+                             NULL) == LS_OK);
+    }
+    machine_stop(opener);
+}
+
 void sim_model_close(sim_model *m) {
+    for (size_t i = 0; m->album != NULL && i < ALBUM_IMAGES; i++) {
+        ls_image_release(m->album->images[i]);
+    }
     tokenizer_destroy(m->tok);
     model_close(m->native);
     arena_destroy(m->mem);
@@ -96,7 +114,7 @@ static uint64_t fake_clock(void *context) {
 }
 
 static executor *create_executor(const sim_model *source, const machine_options *o,
-                                 exec_select **where) {
+                                 const image_encoder *sight, exec_select **where) {
     exec_limits limits = {
         .n_threads = 1,
         .max_sequences = o->max_parallel,
@@ -104,10 +122,12 @@ static executor *create_executor(const sim_model *source, const machine_options 
         .max_step_logits = size_max(size_min(o->batch_tokens, 20), o->max_parallel),
         .context_tokens = o->context_tokens,
     };
+    image_encoder_widen(sight, &limits);
     if (source->native == NULL) {
         limits.checkpoint_bytes = o->n_affordable * FAKE_CHECKPOINT_BYTES;
         fake_executor *fake = fake_executor_create_as(o->kind, &limits);
         fake->trusts_restores = true; /* the comparison with a cold run must do without its help */
+        fake->takes_runs_whole = o->takes_runs_whole;
         return &fake->base;
     }
     exec_memory plan;
@@ -151,16 +171,29 @@ static drafter_list create_drafters(machine *m, executor *ex) {
     return list;
 }
 
+static fake_encoder create_encoder(const sim_model *source, const machine_options *o,
+                                   uint64_t *now_ns) {
+    fake_encoder e = fake_encoder_for(source->native, source->album, now_ns);
+    e.base.rows_bytes = o->kept_images * FAKE_MAX_IMAGE_ROWS * e.base.row_width * sizeof(float);
+    if (source->native == NULL && o->takes_runs_whole) {
+        e.base.whole_run_rows = FAKE_MAX_IMAGE_ROWS;
+    }
+    return e;
+}
+
 machine *machine_start(const sim_model *source, machine_options options) {
     machine *m = calloc(1, sizeof *m);
     ASSERT(m != NULL);
     exec_select *where = NULL;
-    executor *ex = create_executor(source, &options, &where);
+    const fake_encoder sight = create_encoder(source, &options, &m->now_ns);
+    const bool sees = options.kept_images > 0;
+    executor *ex = create_executor(source, &options, sees ? &sight.base : NULL, &where);
     *m = (machine){.verbs = *ex->verbs,
                    .own_verbs = ex->verbs,
                    .model = source,
                    .options = options,
-                   .where = where};
+                   .where = where,
+                   .encoder = sight};
     const drafter_list drafters = create_drafters(m, ex);
     m->verbs.step = step_or_fail;
     m->verbs.snapshot = count_snapshot;
@@ -178,6 +211,7 @@ machine *machine_start(const sim_model *source, machine_options options) {
         .max_checkpoints = options.max_checkpoints,
         .now_ns = fake_clock,
         .context = m,
+        .images = {.encoder = sees ? &m->encoder.base : NULL},
     };
     error_info err;
     m->tier_sizes = size_tiers(ex, &options);

@@ -6,6 +6,7 @@
 #include "engine/fake_executor.h"
 #include "engine/learned.h"
 #include "model/model.h"
+#include "sim/fake_encoder.h"
 
 /* With no event read for this many steps, the engine is spinning. */
 enum { MAX_BUSY_STEPS = 100000 };
@@ -17,10 +18,12 @@ typedef struct {
     value metadata;
     tokenizer *tok;
     arena *mem;
+    album *album; /* NULL until it is opened */
 } sim_model;
 
 /* A NULL path gives the fake. Without `draft_path`, its network is a head in its file, if any. */
 sim_model sim_model_open(const char *path, const char *draft_path);
+void sim_model_open_album(sim_model *m);
 void sim_model_close(sim_model *m);
 
 typedef struct {
@@ -37,7 +40,9 @@ typedef struct {
     uint64_t tick_ns; /* passes whenever the clock is read, so that is what a drafter's call
                          takes */
     bool fixed_draft_depth;
-    bool is_native; /* whatever devices support/env_devices.h names */
+    size_t kept_images;    /* of the largest size, whose encoded rows fit; with 0 it cannot see */
+    bool takes_runs_whole; /* the fake executor does */
+    bool is_native;        /* whatever devices support/env_devices.h names */
 } machine_options;
 
 typedef struct {
@@ -48,6 +53,7 @@ typedef struct {
     tiers_options tier_sizes;
     learned_drafter learned;
     exec_select *where;
+    fake_encoder encoder;
     engine_parts parts;
     ls_engine *engine;
     uint64_t now_ns;

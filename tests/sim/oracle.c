@@ -94,7 +94,8 @@ void oracle_note_forecast(oracle *o, const ls_forecast *forecast) {
 /* Reuse */
 
 static size_t common_count(const record *r, const ls_token *tokens, size_t n_tokens) {
-    return ledger_common_count(r->tokens, tokens, size_min(r->n_computed, n_tokens));
+    return ledger_cut_before(
+        tokens, ledger_common_count(r->tokens, tokens, size_min(r->n_computed, n_tokens)));
 }
 
 /* The pages that `other` can have added beside those of `kept`. */
@@ -138,7 +139,8 @@ static size_t last_checkpoint(const record *r, size_t n_shared) {
     const size_t places[] = {r->n_computed, r->n_prompt - 1, header_start(r), r->n_reused};
     size_t last = 0;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        last = places[i] >= r->n_reused && places[i] <= n_shared ? size_max(last, places[i]) : last;
+        const bool is_place = places[i] >= r->n_reused && !ledger_cuts_run(r->tokens, places[i]);
+        last = is_place && places[i] <= n_shared ? size_max(last, places[i]) : last;
     }
     return last;
 }

@@ -31,6 +31,10 @@ sim_request *sim_request_create(const machine *m, const ls_token *prompt, size_t
     o->ignore_eos = o->logprobs = true;
     o->turn_starts = TURN_STARTS;
     o->n_turn_starts = COUNT_OF(TURN_STARTS);
+    if (m->options.kept_images > 0) {
+        o->images = m->model->album->images;
+        o->n_images = SIM_IMAGES;
+    }
     return c;
 }
 
@@ -83,6 +87,7 @@ static void check_usage(const sim_request *c) {
     ASSERT((usage->n_reused == 0) == (usage->tier == LS_TIER_NONE));
     ASSERT((usage->n_reused + 1 == o->n_prompt) == (usage->miss == LS_MISS_NONE));
     ASSERT(usage->n_accepted <= usage->n_drafted);
+    ASSERT(!ledger_cuts_run(c->tokens, usage->n_reused));
 }
 
 static void take(sim_request *c, const ls_event *event) {
@@ -156,6 +161,7 @@ void sim_request_compare(const sim_request *c, const machine *like) {
     const machine_options bare = {.context_tokens = like->options.context_tokens,
                                   .batch_tokens = 256,
                                   .max_parallel = 1,
+                                  .kept_images = like->options.kept_images > 0 ? SIM_IMAGES : 0,
                                   .is_native = true};
     machine *m = machine_start(like->model, bare);
     sim_request *cold =

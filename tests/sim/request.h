@@ -3,7 +3,7 @@
 #pragma once
 #include "sim/machine.h"
 
-enum { SIM_TURN_START = 1 };
+enum { SIM_TURN_START = 1, SIM_IMAGES = 8 /* the first of the album, which a request brings */ };
 
 /* An event, without what may differ from run to run. */
 typedef struct {

@@ -49,6 +49,7 @@ static bool parse(int argc, char **argv, settings *out) {
 static void run_worlds(const settings *s, const char *folder, volatile uint64_t *seed) {
     log_set_level(s->is_traced ? LOG_DEBUG : LOG_ERROR);
     sim_model source = sim_model_open(s->model_path, s->draft_path);
+    sim_model_open_album(&source);
     world_tally tally = {0};
     for (*seed = s->first_seed;; ++*seed) {
         alarm(MAX_WORLD_SECONDS);

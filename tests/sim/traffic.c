@@ -13,27 +13,88 @@ typedef struct {
     conversation talk;
     const conversation *other;
     uint64_t *seed;
+    const machine *m;
 } author;
 
 static size_t below(author *a, size_t bound) {
     return unit_random_below(a->seed, bound);
 }
 
-static void add_message(author *a, size_t n_words) {
+static ls_token pick_word(author *a) {
+    return (ls_token)(FIRST_WORD + below(a, N_WORDS));
+}
+
+static bool sees(const author *a) {
+    return a->m->options.kept_images > 0;
+}
+
+static const ls_image_info *image_of(const author *a, size_t number) {
+    return ls_image_describe(a->m->model->album->images[number]);
+}
+
+/* With nothing between its runs, or a word. */
+static void add_image(author *a) {
+    const ls_image_info *image = image_of(a, below(a, SIM_IMAGES));
     conversation *talk = &a->talk;
-    for (size_t i = 0; i <= n_words && talk->n_tokens < TRAFFIC_MAX_TOKENS; i++) {
-        talk->tokens[talk->n_tokens++] =
-            i == 0 ? SIM_TURN_START : (ls_token)(FIRST_WORD + below(a, N_WORDS));
+    for (const ls_image_run *run = image->runs;
+         run < image->runs + image->n_runs && talk->n_tokens + run->n_rows < TRAFFIC_MAX_TOKENS;
+         run++) {
+        memcpy(talk->tokens + talk->n_tokens, run->rows, run->n_rows * sizeof *run->rows);
+        talk->n_tokens += run->n_rows;
+        talk->tokens[talk->n_tokens] = pick_word(a);
+        talk->n_tokens += below(a, 2);
     }
 }
 
-/* Anywhere, or at a message's start or one token to either side of it. */
+/* The run that is whole at `index`, or that of the image's twin; NULL if there is none. */
+static const ls_image_run *run_at(const author *a, size_t index, bool wants_twin) {
+    for (size_t number = 0; number < SIM_IMAGES; number++) {
+        const ls_image_info *image = image_of(a, number);
+        for (size_t i = 0; i < image->n_runs; i++) {
+            const ls_image_run *run = &image->runs[i];
+            if (index + run->n_rows <= a->talk.n_tokens &&
+                memcmp(a->talk.tokens + index, run->rows, run->n_rows * sizeof *run->rows) == 0) {
+                return &image_of(a, number ^ wants_twin)->runs[i];
+            }
+        }
+    }
+    return NULL;
+}
+
+/* What a cut or an edit has left of a run becomes words. */
+static void mend(author *a) {
+    for (size_t i = 0; i < a->talk.n_tokens; i++) {
+        if (ledger_is_row(a->talk.tokens[i])) {
+            const ls_image_run *run = run_at(a, i, false);
+            a->talk.tokens[i] = run != NULL ? run->rows[0] : pick_word(a);
+            i += run != NULL ? run->n_rows - 1 : 0;
+        }
+    }
+}
+
+static void add_message(author *a, size_t n_words) {
+    conversation *talk = &a->talk;
+    for (size_t i = 0; i <= n_words && talk->n_tokens < TRAFFIC_MAX_TOKENS; i++) {
+        talk->tokens[talk->n_tokens++] = i == 0 ? SIM_TURN_START : pick_word(a);
+        while (sees(a) && below(a, 30) == 0) {
+            add_image(a);
+        }
+    }
+}
+
+static bool is_edge(const ls_token *tokens, size_t index) {
+    return tokens[index] == SIM_TURN_START ||
+           ((ledger_is_row(tokens[index - 1]) || ledger_is_row(tokens[index])) &&
+            !ledger_cuts_run(tokens, index));
+}
+
+/* Anywhere, or at a message's start or an edge of a run, or one token to either side of that. */
 static size_t pick_place(author *a) {
     size_t index = below(a, a->talk.n_tokens + 1);
     if (below(a, 3) == 0) {
         return index;
     }
-    while (index > 1 && (index == a->talk.n_tokens || a->talk.tokens[index] != SIM_TURN_START)) {
+    while (index > 1 && (index == a->talk.n_tokens || !is_edge(a->talk.tokens, index))) {
         index--;
     }
     return size_min(size_max(index + below(a, 3), 1) - 1, a->talk.n_tokens);
@@ -59,7 +120,12 @@ static void go_on(author *a) {
 
 static void edit(author *a) {
     const size_t index = size_min(pick_place(a), TRAFFIC_MAX_TOKENS - 1);
-    a->talk.tokens[index] = (ls_token)(FIRST_WORD + below(a, N_WORDS));
+    const ls_image_run *twin = sees(a) ? run_at(a, index, true) : NULL;
+    if (twin != NULL) {
+        memcpy(a->talk.tokens + index, twin->rows, twin->n_rows * sizeof *twin->rows);
+    } else {
+        a->talk.tokens[index] = pick_word(a);
+    }
     append(a);
 }
 
@@ -112,7 +178,7 @@ sim_request *traffic_next(const conversation *talk, const conversation *other, c
     };
     static const size_t SHORT_REPLIES[] = {0, 1, 2, 5, 12, 12, 30, 60};
     static const size_t LONG_REPLIES[] = {300, 700, SIZE_MAX};
-    author a = {*talk, other, seed};
+    author a = {*talk, other, seed, m};
     MOVES[below(&a, COUNT_OF(MOVES))](&a);
     const size_t n_most = m->options.context_tokens - 1;
     if (a.talk.n_tokens > n_most) {
@@ -121,6 +187,8 @@ sim_request *traffic_next(const conversation *talk, const conversation *other, c
     if (a.talk.n_tokens == 0) {
         add_message(&a, below(&a, 3));
     }
+    a.talk.n_tokens = size_min(a.talk.n_tokens, n_most);
+    mend(&a);
     const size_t max_tokens = below(&a, 25) ? SHORT_REPLIES[below(&a, COUNT_OF(SHORT_REPLIES))]
                                             : LONG_REPLIES[below(&a, COUNT_OF(LONG_REPLIES))];
     sim_request *c = sim_request_create(m, a.talk.tokens, a.talk.n_tokens, max_tokens);
@@ -130,27 +198,32 @@ sim_request *traffic_next(const conversation *talk, const conversation *other, c
 
 sim_request *traffic_next_steady(const conversation *talk, const machine *m, uint64_t *seed) {
     enum { MAX_WORDS = 20, MAX_REPLY = 6, MAX_TURN = MAX_WORDS + MAX_REPLY + 4 };
-    author a = {*talk, talk, seed};
+    author a = {*talk, talk, seed, m};
     a.talk.n_tokens = below(&a, 4) ? a.talk.n_prompt : a.talk.n_tokens;
     if (a.talk.n_tokens + MAX_TURN > m->options.context_tokens) {
         a.talk.n_tokens = 0;
     }
     add_message(&a, below(&a, MAX_WORDS));
     add_message(&a, 1);
+    a.talk.n_tokens = size_min(a.talk.n_tokens, m->options.context_tokens - MAX_REPLY);
+    mend(&a);
     return sim_request_create(m, a.talk.tokens, a.talk.n_tokens, 1 + below(&a, MAX_REPLY));
 }
 
 sim_request *traffic_next_aside(const machine *m, uint64_t *seed) {
-    author a = {.seed = seed};
+    author a = {.seed = seed, .m = m};
     add_message(&a, below(&a, 40));
+    a.talk.n_tokens = size_min(a.talk.n_tokens, m->options.context_tokens - 2);
+    mend(&a);
     return sim_request_create(m, a.talk.tokens, a.talk.n_tokens, 2);
 }
 
 void traffic_foresee(conversation *talk, const machine *m, uint64_t *seed) {
-    author a = {*talk, talk, seed};
+    author a = {*talk, talk, seed, m};
     a.talk.n_tokens = below(&a, 2) ? pick_place(&a) : a.talk.n_prompt;
     add_message(&a, below(&a, 120));
     a.talk.n_prompt = a.talk.n_tokens = size_min(a.talk.n_tokens, m->options.context_tokens);
+    mend(&a);
     *talk = a.talk;
 }
 

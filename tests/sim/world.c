@@ -48,7 +48,7 @@ typedef struct {
     machine *machine;
     oracle *oracle;
     size_t n_scopes;
-    bool foresees;
+    bool foresees, sees;
     bool is_steady; /* one conversation that only grows, and side requests */
     user users[MAX_USERS];
     size_t n_users;
@@ -90,6 +90,10 @@ static void start_machine(world *w) {
     o.learned = drafter_kind > 1 && !o.uses_network ? rig_lying_drafter() : NULL;
     o.draft_context_tokens = below(w, 3) ? 0 : 1 + below(w, o.context_tokens);
     o.tick_ns = PICK(w, TICKS_NS);
+    if (w->sees) {
+        o.kept_images = 1 + below(w, 3);
+        o.takes_runs_whole = below(w, 2);
+    }
     log_write(LOG_INFO,
               "sim %zu: start: kind %d, context %zu, batch %zu, parallel %zu, checkpoints %zu and "
               "%zu, RAM %g, disk %g, matching %d, drafter %zu, fixed %d",
@@ -106,6 +110,8 @@ static void count_request(const world *w, const sim_request *c) {
     t->reused_tokens += c->usage.n_reused;
     t->accepted_drafts += c->usage.n_accepted;
     t->context_shifts += c->usage.n_shifts;
+    t->encoded_images += c->usage.n_images_encoded;
+    t->reused_images += c->usage.n_images_reused;
     t->hang_ups += c->finish == LS_FINISH_NONE;
     t->cancels += c->finish == LS_FINISH_CANCELLED;
     t->errors += c->finish == LS_FINISH_ERROR;
@@ -206,6 +212,8 @@ static void foresee(world *w, const user *u) {
     forecast.n_tokens = u->talk->n_tokens;
     forecast.earlier = earlier.tokens;
     forecast.n_earlier = earlier.n_prompt;
+    forecast.images = w->model->album->images;
+    forecast.n_images = w->sees ? SIM_IMAGES : 0;
     forecast.scope = scope_of(w, u);
     forecast.delay_ms = below(w, 8) ? 0 : below(w, 100);
     log_write(LOG_INFO, "sim %zu: a forecast of %zu tokens", w->round, forecast.n_tokens);
@@ -416,6 +424,7 @@ void world_run(const sim_model *source, uint64_t seed, const char *folder, world
     w->kind = PICK(w, KINDS);
     w->is_steady = below(w, 6) == 0;
     w->foresees = below(w, 2);
+    w->sees = seed % 2 == 1;
     w->n_scopes = 1 + (below(w, 3) == 0);
     w->n_users = w->is_steady ? 1 : 1 + below(w, MAX_USERS);
     w->fault_rarity = PICK(w, FAULT_RARITIES);

@@ -10,7 +10,7 @@
     X(accepted_copies) X(accepted_guesses) X(drafter_faults) \
     X(hang_ups) X(cancels) X(errors) X(refusals) X(stops) X(ends) X(full_contexts) \
     X(memory_hits) X(ram_hits) X(disk_hits) X(evicted_misses) \
-    X(promised_tokens) X(excused_waits) X(forecast_steps) \
+    X(promised_tokens) X(excused_waits) X(forecast_steps) X(encoded_images) X(reused_images) \
     X(clean_restarts) X(kills) X(damaged_files) X(slot_saves) X(slot_restores) X(slot_erasures)
 // clang-format on
 
