@@ -17,7 +17,7 @@ ORDER = {
     "format": "hf gguf",
     "model": "layers families drafters encoders",
     "exec": "numerics state cpu ggml",
-    "exec/cpu": "simd avx2 avx_vnni avx512 amx neon i8mm",
+    "exec/cpu": "simd avx2 avx_vnni avx512 amx neon i8mm encoder",
     "exec/ggml": "plugin",
     "cache": "tiers tree",
     "grammar": "schema",

@@ -9,21 +9,30 @@
 /* Far above any real model's: a value takes more room in memory than in a file. */
 static const size_t MAX_METADATA_BYTES = (size_t)1 << 30;
 
-static error_code load(model_file *file, const char *path, const char *quant,
-                       hf_family_table *families, error_info *err) {
+error_code model_store_create(const char *path, model_file **out, error_info *err) {
+    model_file *file = mem_alloc(1, sizeof *file);
+    if (file == NULL) {
+        return error_memory(err);
+    }
     file->mem = arena_create();
     file->monitor = os_monitor_create();
-    if (file->mem == NULL || file->monitor == NULL) {
+    if (file->mem != NULL) {
+        arena_set_limit(file->mem, MAX_METADATA_BYTES);
+        file->path = arena_printf(file->mem, "%s", path);
+        file->metadata = value_dict_create(file->mem);
+        file->key_types = value_dict_create(file->mem);
+        file->tensor_index = value_dict_create(file->mem);
+    }
+    if (file->mem == NULL || file->monitor == NULL || arena_failed(file->mem)) {
+        model_file_close(file);
         return error_memory(err);
     }
-    arena_set_limit(file->mem, MAX_METADATA_BYTES);
-    file->path = arena_printf(file->mem, "%s", path);
-    file->metadata = value_dict_create(file->mem);
-    file->key_types = value_dict_create(file->mem);
-    file->tensor_index = value_dict_create(file->mem);
-    if (arena_failed(file->mem)) {
-        return error_memory(err);
-    }
+    *out = file;
+    return ERROR_NONE;
+}
+
+static error_code load(model_file *file, const char *path, const char *quant,
+                       hf_family_table *families, error_info *err) {
     const recipe *wanted = NULL;
     if (quant != NULL) {
         TRY(recipe_find(quant, &wanted, err));
@@ -39,10 +48,8 @@ static error_code load(model_file *file, const char *path, const char *quant,
 
 error_code model_file_open(const char *path, const char *quant, hf_family_table *families,
                            model_file **out, error_info *err) {
-    model_file *file = mem_alloc(1, sizeof *file);
-    if (file == NULL) {
-        return error_memory(err);
-    }
+    model_file *file = NULL;
+    TRY(model_store_create(path, &file, err));
     const error_code code = load(file, path, quant, families, err);
     if (code != ERROR_NONE) {
         model_file_close(file);

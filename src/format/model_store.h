@@ -84,6 +84,8 @@ struct model_file {
     os_monitor *monitor;
 };
 
+/* One without keys or tensors, for a reader to fill in. */
+MUST_USE error_code model_store_create(const char *path, model_file **out, error_info *err);
 /* Opens a file that stays open as long as the model. What a failed download leaves in place of a
  * model is refused here. Errors name the path. */
 MUST_USE error_code model_store_open_source(model_file *file, const char *path, const os_file **out,

@@ -38,11 +38,13 @@ static void import_list(hf_import *in, const hf_setting *list) {
     }
 }
 
-/* Mistral's models with images have one type, whatever their language model is. */
+/* Mistral's and SmolVLM's models with images have one type, whatever their language model is. */
 static value language_model_type(value config) {
     const value outer = value_get(config, "model_type");
     const value inner = value_get(value_get(config, "text_config"), "model_type");
-    return value_is_text(outer, "mistral3") && value_is_set(inner) ? inner : outer;
+    const bool wraps = value_is_text(outer, "mistral3") || value_is_text(outer, "idefics3") ||
+                       value_is_text(outer, "smolvlm");
+    return wraps && value_is_set(inner) ? inner : outer;
 }
 
 error_code hf_config_import(model_file *file, hf_family_table *families, value config,

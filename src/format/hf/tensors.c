@@ -56,13 +56,14 @@ static bool find_name(const hf_names *names, str name, parsed_name *out) {
            find_name(names->more, name, out);
 }
 
-/* With an image encoder, the body is "model.language_model." or "language_model.model.". */
+/* With an image encoder, the body is "model.language_model.", "language_model.model." or
+ * "model.text_model.". */
 static str without_prefixes(const hf_layout *layout, const char *name) {
     str rest = str_from(name);
     if (!str_strip_prefix(&rest, layout->body_prefix)) {
         str_strip_prefix(&rest, "model."); /* transformers' own name for any body */
     }
-    if (str_strip_prefix(&rest, LANGUAGE_PREFIX)) {
+    if (str_strip_prefix(&rest, LANGUAGE_PREFIX) || str_strip_prefix(&rest, "text_model.")) {
         str_strip_prefix(&rest, layout->body_prefix);
     }
     return rest;

@@ -4,6 +4,7 @@
 #pragma once
 #include "base/str.h"
 #include "model/model.h"
+#include "program/encoder_program.h"
 
 typedef struct encoder encoder;
 typedef struct encoder_input encoder_input;
@@ -73,3 +74,12 @@ void encoder_layout(const encoder *e, size_t width, size_t height, image_layout 
 MUST_USE error_code encoder_input_create(const encoder *e, const uint8_t *rgb, size_t width,
                                          size_t height, encoder_input **out, error_info *err);
 void encoder_input_destroy(encoder_input *input);
+
+/* The rest is for exec/encoding.c. */
+
+const encoder_program *encoder_program_of(const encoder *e);
+/* Fails if the file has been written to since it was opened, and so may not fit the key. */
+MUST_USE error_code encoder_check_source(const encoder *e, error_info *err);
+const image_layout *encoder_input_layout(const encoder_input *input);
+/* What the program takes for one patch of a run. */
+void encoder_input_fill(const encoder_input *input, size_t run, size_t patch, float *values);

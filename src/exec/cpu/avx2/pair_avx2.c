@@ -1,0 +1,32 @@
+/* pair_avx2.c: the kernels of encoders for AVX2. */
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#include "base/common.h"
+
+enum { LANES = 8, TILE_VECTORS = 2 };
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef __m256i pair_sum;
+
+static ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+static ALWAYS_INLINE vf vf_max(vf a, vf b) {
+    return _mm256_max_ps(a, b);
+}
+
+/* From an intrinsic, the compiler copies each sum to another register and back. */
+static ALWAYS_INLINE pair_sum pair_add(pair_sum sum, vu a, vu b) {
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+    return sum;
+}
+
+static ALWAYS_INLINE vf pair_total(pair_sum sum) {
+    return _mm256_cvtepi32_ps(sum);
+}
+
+#define PAIR_TABLE pair_kernels_avx2
+#include "exec/numerics/pair_template.h"
+#endif
