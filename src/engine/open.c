@@ -31,6 +31,7 @@ typedef struct {
     model *model;
     tokenizer *tok;
     learned_drafter learned;
+    image_encoder *encoder; /* or NULL */
     drafter_list drafters;
     char drafter_names[64];
     char executor_name[256]; /* a copy, for the time that the engine sleeps */
@@ -79,13 +80,17 @@ static error_code check_options(const ls_engine_options *options, error_info *er
                                        : error_set(err, ERROR_INPUT, "no model path was given");
 }
 
+static size_t thread_count(const ls_engine_options *options) {
+    return options->n_threads > 0 ? options->n_threads : os_usable_cores();
+}
+
 static exec_limits limits_for(const ls_engine_options *options, size_t context_tokens) {
     const size_t n_parallel = options->max_parallel;
     const size_t n_rows = size_max(size_min(options->batch_tokens, context_tokens), n_parallel);
     const size_t n_logits = size_min(
         size_max(n_parallel * (1 + options->max_draft_tokens), MIN_STEP_LOGITS), MAX_STEP_LOGITS);
     return (exec_limits){
-        .n_threads = options->n_threads > 0 ? options->n_threads : os_usable_cores(),
+        .n_threads = thread_count(options),
         .max_sequences = n_parallel,
         .max_step_rows = n_rows,
         .max_step_logits = size_min(size_max(n_logits, n_parallel), n_rows),
@@ -149,6 +154,7 @@ static error_code choose_site(const ls_engine_options *options, loaded_parts *pa
     const model_file *drafter_file = learned_own_file(&parts->learned, parts->model);
     request.limits.no_mapping |= needs_copy(model_source(parts->model)) ||
                                  (drafter_file != NULL && needs_copy(drafter_file));
+    image_encoder_widen(parts->encoder, &request.limits);
     learned_place(&parts->learned, &request);
     TRY(exec_select_open(options, &request, &parts->where, err));
     *out = request.limits;
@@ -169,6 +175,7 @@ static error_code plan_memory(const loaded_parts *parts, const ls_engine_options
             options->checkpoint_bytes > 0 ? options->checkpoint_bytes : MEMORY_UNLIMITED,
         .ram_tier_bytes = options->cache_ram_bytes,
         .buffer_bytes = options->cache_dir != NULL ? buffer_bytes : 0,
+        .encoder_bytes = image_encoder_plan_bytes(parts->encoder),
         .fit = options->fit,
         .free_bytes = free_bytes,
         .margin_bytes = options->fit_margin_bytes,
@@ -275,6 +282,8 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
         return error_wrap(err, code, "%s", model_file_path(file));
     }
     TRY(learned_open(options, &choice, parts->model, &parts->learned, err));
+    TRY(image_encoder_open(options, parts->model, parts->tok, thread_count(options),
+                           &parts->encoder, err));
     TRY(weight_watch_create(file, learned_own_file(&parts->learned, parts->model), &parts->watch,
                             err));
     exec_limits limits;
@@ -284,6 +293,7 @@ static error_code load(const ls_engine_options *options, loaded_parts *parts, er
     TRY(exec_select_create(parts->where, &plan.limits, &parts->ex, err));
     snprintf(parts->executor_name, sizeof parts->executor_name, "%s", parts->ex->name);
     TRY(load_drafters(&choice, parts, err));
+    TRY(image_encoder_attach(parts->encoder, parts->ex, err));
     TRY(warm_up(parts->ex, &parts->drafters, options->max_draft_tokens, err));
     TRY(watch_weights(options, parts, err));
     return open_tiers(options, &plan, parts, err);
@@ -294,6 +304,7 @@ static void unload_weights(void *context) {
     loaded_parts *parts = context;
     tiers_destroy(parts->tiers);
     drafter_list_destroy(&parts->drafters);
+    image_encoder_detach(parts->encoder);
     learned_unload(&parts->learned);
     if (parts->ex != NULL) {
         parts->ex->verbs->destroy(parts->ex);
@@ -311,6 +322,7 @@ static void unload_weights(void *context) {
 static void unload(void *context) {
     loaded_parts *parts = context;
     unload_weights(parts);
+    image_encoder_close(parts->encoder);
     tokenizer_destroy(parts->tok);
     model_close(parts->model);
     mem_free(parts);
@@ -334,6 +346,7 @@ static ls_engine_info describe(const ls_engine_options *options, const loaded_pa
         .batch_tokens = size_min(options->batch_tokens, limits->max_step_rows),
         .max_parallel = limits->max_sequences,
         .n_threads = limits->n_threads,
+        .sees_images = parts->encoder != NULL,
     };
 }
 
@@ -363,6 +376,7 @@ static error_code assemble(const ls_engine_options *options, loaded_parts *loade
         .check_weights = check_weights,
         .model_key = model_key,
         .prepare_disk = prepare_disk,
+        .images = {.encoder = loaded->encoder},
     };
     ls_engine *engine = NULL;
     error_code code = engine_create(&parts, &engine, err);
