@@ -10,6 +10,7 @@ typedef enum {
     ACTIVATION_TANH,
     ACTIVATION_SOFTPLUS,
     ACTIVATION_SQUARED_RELU,
+    ACTIVATION_EXP,
     /* With g = min(gate, 7) and u = clamp(up, -7, 7): g * sigmoid(1.702 g) * (u + 1). */
     ACTIVATION_CLAMPED_SWIGLU,
 } activation_kind;

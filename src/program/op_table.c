@@ -70,7 +70,8 @@ static op_info row_of(const op *o) {
     case OP_DELTANET:
         return (op_info){.reads = {o->src, o->deltanet.a, o->deltanet.b},
                          .writes = o->dst,
-                         .vectors = {o->deltanet.conv, o->deltanet.decay_rate, o->deltanet.a_bias}};
+                         .vectors = {o->deltanet.conv, o->deltanet.decay_rate, o->deltanet.a_bias,
+                                     o->deltanet.key_conv, o->deltanet.value_conv}};
     case OP_BLOCK_CONVOLVE:
         return (op_info){.reads = {o->src, o->block_convolve.terms},
                          .writes = o->dst,
@@ -84,8 +85,9 @@ static op_info row_of(const op *o) {
                          .writes = o->dst,
                          .vectors = {o->scan.step_bias, o->scan.decay_rate, o->scan.skip}};
     case OP_CHOOSE:
-        return (op_info){
-            .reads = {o->src, o->choose.key}, .writes = o->dst, .vectors = {o->choose.norm}};
+        return (op_info){.reads = {o->src, o->choose.key, o->choose.weights},
+                         .writes = o->dst,
+                         .vectors = {o->choose.norm, o->choose.gate_bias}};
     case OP_ACTIVATE:
     case OP_CLAMP:
         return (op_info){.is_row_op = true, .reads = {o->src}, .writes = o->dst};

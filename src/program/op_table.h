@@ -18,7 +18,7 @@
 
 enum {
     MAX_OP_MATRICES = 3,
-    MAX_OP_VECTORS = 3,
+    MAX_OP_VECTORS = 5,
     MAX_OP_TENSORS = 3 * MAX_OP_MATRICES + MAX_OP_VECTORS,
     MAX_OP_READS = 4,
 };

@@ -68,6 +68,13 @@ typedef enum {
     ROUTE_SOFTMAX_OF_CHOSEN, /* it has no bias and no groups, and its weights always sum to 1 */
 } route_function;
 
+/* How the keys of a block's rows become the block's. */
+typedef enum {
+    POOLING_MEAN,    /* then an RMS norm, and a rotation by the position of its first row */
+    POOLING_SOFTMAX, /* a row has [key | gates]; each column is weighted by softmax(gates + bias) */
+    POOLING_LAST,    /* it is that of its last row */
+} block_pooling;
+
 /* A matrix of dims {n_inputs, n_outputs}, and a bias of {n_outputs} or NULL. For experts, both
  * have one more dimension, the expert. */
 typedef struct {
@@ -212,14 +219,16 @@ typedef struct {
             operand terms;              /* [taps][groups] */
             size_t block_rows;          /* of every item */
         } block_convolve;
-        /* A complete block's key is the mean of its rows' keys, with an RMS norm, and rotated by
-         * the position of its first row. Its score is the sum over the heads of relu(query . key).
+        /* A complete block's score is the sum over the heads of weight * relu(query . its key).
          * dst begins with the numbers of the best blocks, or of all if there are no more than it
          * holds. Ties go to the lower number. Without queries, dst has no width either. */
         struct {
             size_t cache; /* an index */
             operand key;
-            const tensor_info *norm;
+            operand weights; /* one for each head; without a width, all are 1 */
+            block_pooling pooling;
+            const tensor_info *gate_bias; /* for a softmax: {the key's width, block_rows} */
+            const tensor_info *norm;      /* this and the next two are for a mean */
             float epsilon;
             size_t rope;
         } choose;
@@ -271,12 +280,17 @@ typedef struct {
             float limit;
         } experts;
         /*   [q, k, v] = silu(conv over the last rows of src), q and k of unit length in each head
-         *   decay = exp(decay_rate * softplus(a + a_bias))
+         *   decay = exp(decay_rate * softplus(a + a_bias)), or with a lowest logarithm L,
+         *           exp(L * sigmoid(-decay_rate * (a + a_bias)))
          *   S = decay * S;  S += sigmoid(b) * k (v - S'k)';  dst = S'q / sqrt(key_width) */
         struct {
-            size_t state;            /* among the program's */
-            operand a, b;            /* one value for each value head */
+            size_t state; /* among the program's */
+            operand a, b; /* one value for each value head; but see `decays_by_channel` */
             const tensor_info *conv; /* {conv_taps, channels}, the oldest tap first */
+            /* Or both NULL. Otherwise each of the three is {conv_taps, 1, a third of the channels}.
+             */
+            const tensor_info *key_conv, *value_conv;
+            float lowest_log_decay; /* or 0; only with `decays_by_channel` */
             const tensor_info *decay_rate;
             const tensor_info *a_bias;
             /* Value head j reads key head j % n_key_heads; otherwise neighbours share one. */
@@ -293,6 +307,11 @@ typedef struct {
         } scan;
     };
 } op;
+
+/* Of a block's key, and so of each query. */
+static inline size_t op_index_width(const op *choose) {
+    return choose->choose.key.width / (choose->choose.pooling == POOLING_SOFTMAX ? 2 : 1);
+}
 
 /* The halves of a route: the experts' indices, as floats, and their weights. */
 static inline operand route_experts(operand route) {
@@ -338,6 +357,8 @@ typedef struct {
     size_t value_width;      /* a multiple of 16 */
     size_t conv_taps;        /* the rows from the first tap to the last */
     size_t n_plain_channels; /* that belong to no head */
+    bool decays_by_channel;  /* in OP_DELTANET, `a` and its bias have a value for each row of each S
+                              */
 } recurrent_shape;
 
 static inline bool recurrent_is_deltanet(const recurrent_shape *shape) {

@@ -167,7 +167,8 @@ static void check_program(const program *prog) {
         } else if (o->kind == OP_CHOOSE) {
             const kv_shape *index = &prog->caches[o->choose.cache];
             ASSERT(o->choose.key.width == index->head_width);
-            ASSERT(2 * prog->ropes[o->choose.rope].n_pairs <= index->head_width);
+            ASSERT(o->choose.pooling != POOLING_MEAN ||
+                   2 * prog->ropes[o->choose.rope].n_pairs <= index->head_width);
         } else if (o->kind == OP_NGRAMS) {
             ASSERT(o->dst.width == o->ngrams.hash->n_heads * o->ngrams.table->dims[0]);
         }

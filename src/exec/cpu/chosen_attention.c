@@ -8,6 +8,7 @@
 
 #include "exec/numerics/elements.h"
 #include "exec/numerics/entry_tile.h"
+#include "exec/numerics/latent_tile.h"
 #include "exec/numerics/tile.h"
 
 enum {
@@ -57,7 +58,7 @@ static void list_part(const chosen_job *job, size_t row, size_t kv_head, size_t 
     const page_list *pages = &job->ws->rows[row].item->sequence->lists[POOL_GLOBAL];
     const float *chosen = float_rows_at(workspace_view(job->ws, job->op->attention.chosen), row);
     const size_t block_rows = job->cache->block_rows;
-    const size_t entry_bytes = entry_bytes_of(&job->format);
+    const size_t entry_bytes = tile_entry_bytes(&job->format);
     const size_t tile_offset =
         (size_t)(state_tile(store, pages, 0, job->op->attention.cache, kv_head) -
                  pages_address(&store->pools[POOL_GLOBAL], pages, 0));
@@ -83,10 +84,37 @@ static entry_list entries_of(const chosen_job *job, const key_part *part, size_t
                         entry_bytes_of(&job->format)};
 }
 
+/* So many queries share a latent that gathering the part's blocks into a tile costs little. */
+static void sum_latent_part(const chosen_job *job, const thread_scratch *scratch,
+                            const void *queries, const key_part *part, attention_sums sums) {
+    for (size_t key = 0; key < part->n_keys; key += job->cache->block_rows) {
+        latent_gather_block(&job->format, part->entries[key], scratch->list_tile, key);
+    }
+    const uint8_t begins[MAX_CHOOSING_HEADS] = {0};
+    uint8_t ends[MAX_CHOOSING_HEADS];
+    for (size_t q = 0; q < job->n_sharing; q++) {
+        ends[q] = (uint8_t)part->n_keys;
+        sums.states[q] = (softmax_state){.top_score = -INFINITY};
+    }
+    memset(sums.outputs, 0, job->n_sharing * job->format.values.width * sizeof *sums.outputs);
+    const tile_queries seeing = {.n_queries = job->n_sharing,
+                                 .format = &job->format,
+                                 .queries = queries,
+                                 .begins = begins,
+                                 .ends = ends,
+                                 .states = sums.states,
+                                 .outputs = sums.outputs};
+    job->ws->kernels->attend_latent(&seeing, (const uint16_t *)scratch->list_tile, NULL);
+}
+
 static void sum_part(const chosen_job *job, const thread_scratch *scratch, const float *queries,
                      const key_part *part, const key_part *next, attention_sums sums) {
     const kernels *k = job->ws->kernels;
     const tile_format *format = &job->format;
+    if (format->latent_width > 0) {
+        sum_latent_part(job, scratch, queries, part, sums);
+        return;
+    }
     for (size_t first = 0; first < part->n_keys; first += LIST_KEYS) {
         const entry_list list = entries_of(job, part, first, LIST_KEYS);
         k->expand(&format->keys, list, 0, scratch->list_rows);
@@ -135,14 +163,25 @@ static void join_part(const chosen_job *job, attention_sums part, attention_sums
 
 static float *head_in(const chosen_job *job, operand o, size_t row, size_t kv_head, size_t query) {
     return float_rows_at(workspace_view(job->ws, o), row) +
-           (kv_head * job->n_sharing + query) * job->format.head_width;
+           (kv_head * job->n_sharing + query) * (o.width / job->op->attention.n_heads);
 }
 
 static void prepare_queries(const chosen_job *job, size_t row, size_t kv_head, float *out) {
-    for (size_t q = 0; q < job->n_sharing; q++, out += job->format.keys.width) {
-        entry_prepare_head(job->ws->kernels, &job->format.keys, job->format.head_width,
-                           head_in(job, job->op->src, row, kv_head, q), job->op->attention.scale,
-                           out);
+    const kernels *k = job->ws->kernels;
+    const tile_format *format = &job->format;
+    const float scale = job->op->attention.scale *
+                        query_temperature_at(job->op->attention.temperature,
+                                             ledger_position(job->ws->rows[row].item->map,
+                                                             seen_count(job, row) - 1));
+    for (size_t q = 0; q < job->n_sharing; q++) {
+        const float *query = head_in(job, job->op->src, row, kv_head, q);
+        if (format->latent_width > 0) {
+            tile_prepare_query(k, format, query, scale,
+                               (uint8_t *)out + q * tile_query_bytes(format));
+        } else {
+            entry_prepare_head(k, &format->keys, format->head_width, query, scale,
+                               out + q * format->keys.width);
+        }
     }
 }
 

@@ -69,6 +69,14 @@ static size_t conv_head_count(const layer *l) {
     return 2 * l->shape->n_key_heads + l->shape->n_value_heads;
 }
 
+/* The weights of one tap, from `channel` on. */
+static const float *tap_weights(const layer *l, size_t tap, size_t channel) {
+    const float *const parts[] = {l->weights->deltanet.taps, l->weights->deltanet.key_taps,
+                                  l->weights->deltanet.value_taps};
+    const size_t width = parts[1] != NULL ? l->n_channels / COUNT_OF(parts) : l->n_channels;
+    return parts[channel / width] + tap * width + channel % width;
+}
+
 static void convolve_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const layer *l = context;
@@ -93,8 +101,7 @@ static void convolve_task(void *context, size_t task, size_t thread) {
         for (size_t tap = 0; tap < s->conv_taps; tap++) {
             const float *raw = raw_row(l, item, committed, row + tap);
             if (raw != NULL) {
-                k->scale(raw + begin, 1.0f, l->weights->deltanet.taps + tap * l->n_channels + begin,
-                         true, width, out);
+                k->scale(raw + begin, 1.0f, tap_weights(l, tap, begin), true, width, out);
             }
         }
         k->activate(ACTIVATION_SILU, out, NULL, width, out);
@@ -121,13 +128,40 @@ static float *gates_of(const layer *l, size_t item, size_t row, size_t head) {
     return mixed_row(l, item, row) + l->n_channels + 2 * head;
 }
 
-static void compute_gates(const layer *l, size_t item, size_t row, size_t head) {
+static float *decays_of(const layer *l, size_t item, size_t row, size_t head) {
+    return gates_of(l, item, row, l->shape->n_value_heads) + head * l->shape->key_width;
+}
+
+static void compute_decays(const layer *l, size_t item, size_t row, size_t head) {
+    const kernels *k = l->ws->kernels;
+    const size_t n = l->shape->key_width;
+    const float rate = l->weights->deltanet.decay_rate[head];
+    const float lowest = l->op->deltanet.lowest_log_decay;
+    float *decays = decays_of(l, item, row, head);
+    memcpy(decays, operand_row(l, l->op->deltanet.a, item, row) + head * n, n * sizeof *decays);
+    k->add(l->weights->deltanet.a_bias + head * n, n, decays);
+    if (lowest != 0) {
+        k->scale(decays, -rate, NULL, false, n, decays);
+    }
+    k->activate(lowest != 0 ? ACTIVATION_SIGMOID : ACTIVATION_SOFTPLUS, decays, NULL, n, decays);
+    k->scale(decays, lowest != 0 ? lowest : rate, NULL, false, n, decays);
+    k->activate(ACTIVATION_EXP, decays, NULL, n, decays);
+}
+
+static float decay_of_head(const layer *l, size_t item, size_t row, size_t head) {
     const double a = (double)operand_row(l, l->op->deltanet.a, item, row)[head] +
                      l->weights->deltanet.a_bias[head];
-    const double b = operand_row(l, l->op->deltanet.b, item, row)[head];
     const double softplus = a > 30 ? a : fp_log(1 + fp_exp(a));
+    return (float)fp_exp(l->weights->deltanet.decay_rate[head] * softplus);
+}
+
+static void compute_gates(const layer *l, size_t item, size_t row, size_t head) {
+    const double b = operand_row(l, l->op->deltanet.b, item, row)[head];
     float *gates = gates_of(l, item, row, head);
-    gates[0] = (float)fp_exp(l->weights->deltanet.decay_rate[head] * softplus);
+    if (l->shape->decays_by_channel) {
+        compute_decays(l, item, row, head);
+    }
+    gates[0] = l->shape->decays_by_channel ? 1 : decay_of_head(l, item, row, head);
     gates[1] = (float)(1 / (1 + fp_exp(-b)));
 }
 
@@ -151,6 +185,7 @@ static delta_row strip_row(const layer *l, size_t item, size_t row, size_t head,
         .v = mixed + 2 * s->n_key_heads * s->key_width + head * s->value_width + column,
         .decay = gates[0],
         .strength = gates[1],
+        .decays = s->decays_by_channel ? decays_of(l, item, row, head) : NULL,
     };
 }
 

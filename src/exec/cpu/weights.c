@@ -117,7 +117,8 @@ static void place_op(weights *w, const op *o, op_weights *out) {
         out->matrices[i] = place_part(w, info.matrices[i], uses[info.use], i % n_parts, n_parts);
     }
     for (size_t i = 0; i < MAX_OP_VECTORS; i++) {
-        const bool is_conv = i == 0 && (o->kind == OP_CONVOLVE || o->kind == OP_DELTANET);
+        const bool is_conv =
+            (o->kind == OP_CONVOLVE && i == 0) || (o->kind == OP_DELTANET && (i == 0 || i > 2));
         out->vectors[i] = place_values(w, info.vectors[i], is_conv ? USE_COLUMNS : USE_VALUES);
     }
 }

@@ -50,6 +50,9 @@ typedef struct {
         } route;
         const float *sinks;
         struct {
+            const float *norm, *gate_bias;
+        } choose;
+        struct {
             const float *taps; /* [taps][channels] */
             const float *bias;
         } convolve;
@@ -59,6 +62,7 @@ typedef struct {
         struct {
             const float *taps; /* [conv_taps][channels] */
             const float *decay_rate, *a_bias;
+            const float *key_taps, *value_taps; /* or NULL; then `taps` are only the queries' */
         } deltanet;
     };
 } op_weights;

@@ -23,6 +23,7 @@ typedef struct {
     size_t key_width;
     size_t tile_blocks; /* of an index */
     size_t n_chosen_parts;
+    bool sees_unchosen;
 } extents;
 
 static void widen(size_t *most, size_t n) {
@@ -81,6 +82,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
         widen(&most->value_stride, tile_widest_side(program_cache_of(prog, o)->head_width));
         widen(&most->n_heads, o->attention.n_heads);
         widen(&most->n_chosen_parts, chosen_attention_part_count(prog, o));
+        most->sees_unchosen |= program_cache_of(prog, o)->block_rows == 0;
         break;
     case OP_DELTANET: {
         const recurrent_shape *shape = &prog->states[o->deltanet.state];
@@ -145,6 +147,9 @@ static thread_scratch take_scratch(region *memory, const extents *most) {
     const bool chooses = most->tile_blocks > 0;
     scratch.list_rows =
         region_take(memory, chooses ? LIST_KEYS : 0, most->value_stride * sizeof(float));
+    scratch.list_tile =
+        region_take(memory, chooses ? TILE_KEYS : 0,
+                    LATENT_PARTS * sizeof(float) + most->value_stride * sizeof(uint16_t));
     scratch.list_scores =
         region_take(memory, chooses ? MAX_CHOOSING_HEADS : 0, TILE_KEYS * sizeof(float));
     return scratch;
@@ -168,9 +173,10 @@ static void carve_stages(workspace *ws, const exec_limits *limits, const extents
     const size_t n_tiles = size_div_up(limits->context_tokens, TILE_KEYS);
     ws->block_scores = take_rows(memory, most->tile_blocks > 0 ? size_min(CHOOSE_ROWS, n_rows) : 0,
                                  n_tiles * most->tile_blocks);
-    ws->max_parts = size_max(size_div_up(limits->context_tokens, SEGMENT_KEYS),
-                             size_min(most->n_chosen_parts, n_tiles)) *
-                    most->n_heads * SPLIT_ROWS;
+    const bool only_chooses = most->n_chosen_parts > 0 && !most->sees_unchosen;
+    const size_t n_segments = only_chooses ? 0 : size_div_up(limits->context_tokens, SEGMENT_KEYS);
+    ws->max_parts =
+        size_max(n_segments, size_min(most->n_chosen_parts, n_tiles)) * most->n_heads * SPLIT_ROWS;
     ws->parts = take_sums(memory, ws->max_parts, most->value_stride);
     ws->tape = take_rows(memory, limits->max_step_logits * ws->prog->n_states, most->tape_width);
 }

@@ -49,6 +49,7 @@ typedef struct {
     uint8_t *queries; /* [MAX_TILE_QUERIES][tile_query_bytes] */
     attention_sums total, segment;
     float *list_rows;   /* [LIST_KEYS][the widest side] */
+    uint8_t *list_tile; /* a latent tile, of chosen blocks */
     float *list_scores; /* [MAX_CHOOSING_HEADS][TILE_KEYS] */
 } thread_scratch;
 
@@ -116,9 +117,11 @@ static inline float_rows float_rows_over(float *values, size_t width) {
     return (float_rows){values, float_rows_stride(width)};
 }
 
-/* A row's convolved inputs, then the decay and strength of each head. */
+/* A row's convolved inputs, then the decay and strength of each head, then any decays by channel.
+ */
 static inline size_t deltanet_mixed_width(const recurrent_shape *shape) {
-    return recurrent_channels(shape) + 2 * shape->n_value_heads;
+    return recurrent_channels(shape) +
+           (2 + (shape->decays_by_channel ? shape->key_width : 0)) * shape->n_value_heads;
 }
 
 static inline float *float_rows_at(float_rows rows, size_t row) {

@@ -330,9 +330,10 @@ device_load layout_measure(const layout *l, const layout *target, size_t device)
             load.scratch_bytes =
                 size_max(load.scratch_bytes, temporary_bytes(l, target, o, l->places[i]));
             if (op_is_recurrent(o)) { /* its tape */
-                const size_t n_gates = o->kind == OP_DELTANET ? 2 * o->deltanet.a.width
-                                       : o->kind == OP_SCAN   ? o->scan.steps.width
-                                                              : 0;
+                const size_t n_gates = o->kind == OP_DELTANET
+                                           ? o->deltanet.a.width + o->deltanet.b.width
+                                       : o->kind == OP_SCAN ? o->scan.steps.width
+                                                            : 0;
                 load.state_bytes +=
                     (o->src.width + n_gates) * l->limits.max_step_logits * sizeof(float);
             }

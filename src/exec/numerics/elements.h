@@ -69,6 +69,8 @@ static inline float element_activate(activation_kind kind, float x, float factor
         return (over_one_plus_exp(2.0f, -2.0f * x) - 1.0f) * factor;
     case ACTIVATION_SOFTPLUS:
         return element_softplus(x) * factor;
+    case ACTIVATION_EXP:
+        return element_exp(x) * factor;
     case ACTIVATION_SQUARED_RELU:
         x = 0.0f > x ? 0.0f : x;
         return x * x * factor;

@@ -130,6 +130,7 @@ typedef struct {
     size_t width; /* of values: a multiple of SUM_LANES, up to MAX_STRIP_WIDTH */
     const float *q, *k, *v;
     float decay, strength;
+    const float *decays; /* or NULL; in `delta_rule`, one for each key, in place of `decay` */
 } delta_row;
 
 typedef struct {

@@ -117,17 +117,55 @@ static size_t word_offset(size_t n_words, size_t index, size_t word) {
     return (LATENT_PARTS * TILE_KEYS + row * RUN_VALUES + index % RUN_VALUES) * WORD_BYTES;
 }
 
+static size_t stored_offset(const tile_format *format, size_t n_words, size_t index, size_t word) {
+    const size_t n = format->latent_block;
+    return n > 0 ? ((index & ~(n - 1)) * n_words + word * n + (index & (n - 1))) * WORD_BYTES
+                 : word_offset(n_words, index, word);
+}
+
 void latent_extract(const tile_format *format, const uint8_t *tile, size_t index, uint8_t *entry) {
     const size_t n_words = tile_entry_bytes(format) / WORD_BYTES;
     for (size_t word = 0; word < n_words; word++) {
-        memcpy(entry + word * WORD_BYTES, tile + word_offset(n_words, index, word), WORD_BYTES);
+        memcpy(entry + word * WORD_BYTES, tile + stored_offset(format, n_words, index, word),
+               WORD_BYTES);
     }
 }
 
 void latent_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile, size_t index) {
     const size_t n_words = tile_entry_bytes(format) / WORD_BYTES;
     for (size_t word = 0; word < n_words; word++) {
-        memcpy(tile + word_offset(n_words, index, word), entry + word * WORD_BYTES, WORD_BYTES);
+        memcpy(tile + stored_offset(format, n_words, index, word), entry + word * WORD_BYTES,
+               WORD_BYTES);
+    }
+}
+
+/* With a constant `n_bytes`, each copy is one or a few moves. */
+static inline void copy_words(size_t n_bytes, size_t n_words, const uint8_t *block, uint8_t *tile,
+                              size_t index) {
+    for (size_t word = 0; word < LATENT_PARTS; word++) {
+        memcpy(tile + word_offset(n_words, index, word), block + word * n_bytes, n_bytes);
+    }
+    uint8_t *codes = tile + word_offset(n_words, index, LATENT_PARTS);
+    for (size_t word = LATENT_PARTS; word < n_words; word++, codes += RUN_VALUES * WORD_BYTES) {
+        memcpy(codes, block + word * n_bytes, n_bytes);
+    }
+}
+
+void latent_gather_block(const tile_format *format, const uint8_t *block, uint8_t *tile,
+                         size_t index) {
+    const size_t n_words = tile_entry_bytes(format) / WORD_BYTES;
+    switch (format->latent_block) {
+    case 1:
+        copy_words(WORD_BYTES, n_words, block, tile, index);
+        break;
+    case 4:
+        copy_words(4 * WORD_BYTES, n_words, block, tile, index);
+        break;
+    case 16:
+        copy_words(16 * WORD_BYTES, n_words, block, tile, index);
+        break;
+    default:
+        copy_words(format->latent_block * WORD_BYTES, n_words, block, tile, index);
     }
 }
 

@@ -10,6 +10,9 @@
  * 16 bits, a part's codes have a length of KEY_LENGTH, which rounds about as finely as f16 does,
  * and keeps every dot product within 32 bits. With fewer bits, each part is rotated first.
  *
+ * Where rows choose blocks, each block's bytes lie together: its entries' first words side by side,
+ * then their second, and so on. A kernel reads such blocks once they are gathered into a tile.
+ *
  * As plain bytes, an entry is its scales and then its lane of each square. The functions are those
  * of tile.h. */
 #pragma once
@@ -66,5 +69,8 @@ void latent_store(const kernels *k, const tile_format *format, const float *key,
                   size_t index);
 void latent_extract(const tile_format *format, const uint8_t *tile, size_t index, uint8_t *entry);
 void latent_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile, size_t index);
+/* Copies a block to its place in a tile that kernels read, as the entries from `index` on. */
+void latent_gather_block(const tile_format *format, const uint8_t *block, uint8_t *tile,
+                         size_t index);
 void latent_prepare_query(const kernels *k, const tile_format *format, const float *query,
                           float scale, latent_query *out);

@@ -178,7 +178,8 @@ static float update_column(const delta_row *row, size_t column, float delta, con
     float out = 0;
     for (size_t i = 0; i < row->key_width; i++) {
         const size_t cell = i * row->width + column;
-        to[cell] = fmaf(delta, row->k[i], from[cell] * row->decay);
+        to[cell] = fmaf(delta, row->k[i],
+                        from[cell] * (row->decays != NULL ? row->decays[i] : row->decay));
         out = fmaf(to[cell], row->q[i], out);
     }
     return out;
@@ -188,9 +189,11 @@ static void delta_rule(const delta_row *row, const float *from, float *to, float
     for (size_t j = 0; j < row->width; j++) {
         float recalled = 0;
         for (size_t i = 0; i < row->key_width; i++) {
-            recalled = fmaf(from[i * row->width + j], row->k[i], recalled);
+            const float k = row->decays != NULL ? row->k[i] * row->decays[i] : row->k[i];
+            recalled = fmaf(from[i * row->width + j], k, recalled);
         }
-        const float delta = (row->v[j] - recalled * row->decay) * row->strength;
+        recalled = row->decays != NULL ? recalled : recalled * row->decay;
+        const float delta = (row->v[j] - recalled) * row->strength;
         out[j] = update_column(row, j, delta, from, to);
     }
 }

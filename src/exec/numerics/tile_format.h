@@ -44,6 +44,7 @@ typedef struct {
     size_t head_width;
     tile_side keys, values;
     size_t latent_width; /* unless it is 0, latent_tile.h gives the layout */
+    size_t latent_block; /* likewise; the entries of a block that rows choose */
     /* 0 unless it is by entry. Then entries that are this far apart are neighbours. */
     size_t entry_step;
 } tile_format;

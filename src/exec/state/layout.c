@@ -6,7 +6,10 @@
 
 tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
     if (cache->latent_width > 0) {
-        return latent_format_of(cache->head_width, cache->latent_width, store->limits.key_type);
+        tile_format latent =
+            latent_format_of(cache->head_width, cache->latent_width, store->limits.key_type);
+        latent.latent_block = cache->block_rows;
+        return latent;
     }
     if (cache->is_index) {
         /* Rows score only the last entry of each block, so those lie together. */

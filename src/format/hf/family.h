@@ -26,6 +26,8 @@ typedef enum {
     HF_ROTATED,       /* makes queries or keys, which RoPE rotates */
     HF_TRANSPOSED,
     HF_KERNELS, /* as plain, but with a third dimension */
+    HF_TAPS,       /* a convolution, which in GGUF too has a dimension of 1 between the others */
+    HF_LOG_VALUES, /* one row, as the logarithms of the negatives */
     /* Qwen4's: */
     HF_KEY_INTEGERS,   /* no tensor in GGUF: `gguf_name` is a key that lists them */
     HF_INDEX_QK,       /* an indexer's query rows, then its key rows */
@@ -66,9 +68,9 @@ typedef struct {
 
 /* Either list may be NULL. */
 typedef struct hf_names {
-    const hf_tensor *modules;    /* both names omit ".weight" or ".bias" */
-    const hf_tensor *parameters; /* both names are whole */
-    const struct hf_names *more; /* looked up after these; or NULL */
+    const hf_tensor *modules;             /* both names omit ".weight" or ".bias" */
+    const hf_tensor *parameters;          /* both names are whole */
+    const struct hf_names *more, *others; /* looked up after these; or NULL */
 } hf_names;
 
 typedef struct {

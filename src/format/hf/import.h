@@ -46,6 +46,12 @@ const char *hf_mamba_architecture(const hf_import *in);
 void hf_import_mamba(hf_import *in, hf_model *model);
 /* Qwen4's own settings. */
 void hf_import_streams(hf_import *in);
+void hf_import_indexer(hf_import *in);
+void hf_import_index_pools(hf_import *in);
+void hf_import_kda(hf_import *in);
+/* Marks the layers of linear attention as those without KV heads. The others have one. */
+void hf_import_linear_layers(hf_import *in);
+size_t hf_layer_count(hf_import *in);
 void hf_import_hyper_connections(hf_import *in);
 void hf_import_swiglu_limit(hf_import *in);
 extern const hf_names HF_HYPER_CONNECTION_NAMES; /* of a layer */

@@ -169,7 +169,10 @@ static void import_attention(hf_import *in, hf_model *model) {
 /* GGUF describes the cache as one head, and the model's own heads by keys that end in "_mla". */
 static void import_latent_attention(hf_import *in, hf_model *model) {
     const size_t latent_width = get_bounded(in, "kv_lora_rank", MAX_HEAD_WIDTH);
-    const size_t n_turned = get_bounded(in, "qk_rope_head_dim", MAX_HEAD_WIDTH);
+    const value turned = value_get(in->config, "qk_rope_head_dim");
+    const size_t n_turned = turned.kind == VALUE_INT && turned.integer == 0
+                                ? 0
+                                : get_bounded(in, "qk_rope_head_dim", MAX_HEAD_WIDTH);
     model->latent.n_heads = get_bounded(in, "num_attention_heads", MAX_EXPERTS);
     model->latent.key_width = get_bounded(in, "qk_nope_head_dim", MAX_HEAD_WIDTH);
     model->latent.value_width = get_bounded(in, "v_head_dim", MAX_HEAD_WIDTH);
@@ -180,7 +183,20 @@ static void import_latent_attention(hf_import *in, hf_model *model) {
     hf_put_count(in, "attention.value_length", latent_width);
     hf_put_count(in, "attention.key_length_mla", model->latent.key_width + n_turned);
     hf_put_count(in, "attention.value_length_mla", model->latent.value_width);
-    hf_import_rope(in, n_turned);
+    if (n_turned > 0) {
+        hf_import_rope(in, n_turned);
+    } else {
+        hf_put_count(in, "rope.dimension_count", 0);
+    }
+}
+
+size_t hf_layer_count(hf_import *in) {
+    return get_bounded(in, "num_hidden_layers", MAX_LAYERS);
+}
+
+void hf_import_linear_layers(hf_import *in) {
+    put_for_each_layer(in, "attention.head_count_kv",
+                       read_layer_kinds(in, "linear_attention", 0, 4), 0, 1);
 }
 
 static void import_delta_net(hf_import *in, hf_model *model) {

@@ -53,7 +53,7 @@ static bool find_name(const hf_names *names, str name, parsed_name *out) {
     out->ending = str_ends_with(name, STR(".bias")) ? ".bias" : ".weight";
     str module = name;
     return (str_strip_suffix(&module, out->ending) && find_row(names->modules, module, out)) ||
-           find_name(names->more, name, out);
+           find_name(names->more, name, out) || find_name(names->others, name, out);
 }
 
 /* With an image encoder, the body is "model.language_model.", "language_model.model." or
@@ -172,7 +172,13 @@ error_code hf_source_transpose(const hf_source *s, stored_tensor *t, error_info 
 static error_code add_simple(const hf_source *s, error_info *err) {
     const hf_model *model = &s->all->model;
     stored_tensor t = s->tensor;
-    if (t.info.n_dims > (s->role == HF_KERNELS ? 3 : 2)) {
+    const size_t n_rows = tensor_row_count(&t.info);
+    if (s->role == HF_TAPS) {
+        t.info = (tensor_info){t.info.name, t.info.type, 4, {t.info.dims[0], 1, n_rows, 1}};
+    } else if (s->role == HF_LOG_VALUES) {
+        t.info = (tensor_info){t.info.name, t.info.type, 1, {t.info.dims[0] * n_rows, 1, 1, 1}};
+        t.change = CHANGE_NEGATIVE_EXP;
+    } else if (t.info.n_dims > (s->role == HF_KERNELS ? 3 : 2)) {
         return hf_source_misshapen(s, err);
     }
     if (s->role == HF_TRANSPOSED && t.info.n_dims == 2) {

@@ -93,6 +93,8 @@ error_code hf_mtp_finish(hf_tensors *all, error_info *err) {
             const value config = all->model.config;
             extend_list(all, "attention.head_count_kv", value_get(config, "num_key_value_heads"));
             extend_list(all, "feed_forward_length", value_get(config, "moe_intermediate_size"));
+        } else if (hf_family_has(in.family, HF_LATENT)) {
+            extend_list(all, "attention.head_count_kv", value_int(1));
         }
     }
     return arena_failed(file->mem) ? error_memory(err) : ERROR_NONE;

@@ -63,11 +63,12 @@ error_code taps_insert(arena *mem, const model_facts *facts, const tap_spec *spe
     operand feature;
     const bool has_streams = facts->outline->streams.width > 0;
     operand live = has_streams ? facts->outline->streams : facts->outline->residual;
-    if (spec->n_taps == 0 && has_streams) {
+    if (spec->n_taps == 0 && has_streams && !facts->outline->style.mtp_without_streams) {
         copy_with_all_rows(&s, facts->outline->layer_begins[facts->n_layers]);
         feature = live;
     } else if (spec->n_taps == 0) {
-        const size_t final_norm = facts->outline->layer_begins[facts->n_layers];
+        size_t final_norm = facts->outline->layer_begins[facts->n_layers];
+        final_norm += prog->ops[final_norm].kind == OP_MERGE;
         copy_with_all_rows(&s, final_norm + 1);
         feature = live = prog->ops[final_norm].dst;
     } else {

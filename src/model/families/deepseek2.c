@@ -21,7 +21,7 @@ static void build(builder *b, model_facts *facts) {
     decoder_build(b, &style, facts);
 }
 
-static const hf_names LAYER_NAMES = {
+const hf_names HF_LATENT_NAMES = {
     .modules =
         (const hf_tensor[]){
             {"self_attn.q_a_proj", "attn_q_a", HF_PLAIN},
@@ -64,7 +64,7 @@ const family FAMILY_DEEPSEEK2 = {
                 .model_type = "deepseek_v2",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = SOFTMAX_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &HF_LATENT_NAMES,
                 .traits = TRAITS,
                 .defaults = V2_DEFAULTS,
             },
@@ -72,7 +72,7 @@ const family FAMILY_DEEPSEEK2 = {
                 .model_type = "deepseek_v3",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = HF_SIGMOID_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &HF_LATENT_NAMES,
                 .traits = TRAITS,
                 .defaults = V3_DEFAULTS,
             },
@@ -80,7 +80,7 @@ const family FAMILY_DEEPSEEK2 = {
                 .model_type = "kimi_k2",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = HF_SIGMOID_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &HF_LATENT_NAMES,
                 .traits = TRAITS,
                 .defaults = V3_DEFAULTS,
             },
@@ -88,7 +88,7 @@ const family FAMILY_DEEPSEEK2 = {
                 .model_type = "glm4_moe_lite",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = HF_SIGMOID_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &HF_LATENT_NAMES,
                 .traits = TRAITS,
                 .defaults = GLM_DEFAULTS,
             },
@@ -105,7 +105,7 @@ const family FAMILY_MISTRAL4 = {
                 .model_type = "mistral4",
                 .layout = &HF_USUAL_LAYOUT,
                 .constraints = SOFTMAX_CONSTRAINTS,
-                .layer_tensors = &LAYER_NAMES,
+                .layer_tensors = &HF_LATENT_NAMES,
                 .traits = TRAITS | HF_TEMPERATURE,
                 .defaults = "{\"n_shared_experts\": 1}",
             },

@@ -15,6 +15,8 @@ typedef struct {
 #include "model/families/list.h"
 #undef FAMILY
 
+extern const hf_names HF_LATENT_NAMES; /* of a layer with latent attention */
+
 /* The family that a GGUF's metadata names. The error lists those that there are. */
 MUST_USE error_code family_find(value metadata, const family **out, error_info *err);
 /* The `hf_types` of all families. */

@@ -46,6 +46,8 @@ typedef struct {
     activation_kind output_gate;
     bool sinks;
     bool latent;            /* see latent_attention.c, which takes no other field of this group */
+    bool indexed;           /* that reads only what an indexer chooses: see latent_indexer.c */
+    size_t indexer_period;  /* without a key, so many layers share a choice; 0 for none */
     double attention_scale; /* without a key; 0 for the inverse root of the head's width */
     /* Without a key, the last of so many layers sees all keys and the others have the file's
      * window. With 0, all have it. */
@@ -73,8 +75,9 @@ typedef struct {
     bool overflows_f16;        /* in the sums of what a layer adds to the residual */
     bool experts_overflow_f16; /* in what their last matrix takes */
     bool scaled_logits;        /* by `logit_scale`, before any cap */
-    bool deepstack; /* an image's rows bring more to add after each of the first layers */
-    bool has_mtp;   /* the blocks after the last layer are a head that mtp.c runs */
+    bool deepstack;           /* an image's rows bring more to add after each of the first layers */
+    bool has_mtp;             /* the blocks after the last layer are a head that mtp.c runs */
+    bool mtp_without_streams; /* that head takes the final norm, and has one residual */
 
     /* For a family whose layers differ from the outline. Either may be NULL. */
     void (*emit_prelude)(decoder *d);                /* follows the embedding */
@@ -187,8 +190,10 @@ void latent_attention_emit_caching(decoder *d, size_t layer);
 
 /* The keys that begin with "ssm.". Messages call the layer by `name`. */
 recurrent_shape decoder_read_recurrent_shape(builder *b, const char *name);
+void decoder_check_recurrent_shape(builder *b, const char *name, const recurrent_shape *s);
 bool delta_net_has_layer(const decoder *d, size_t layer);
 void delta_net_emit(const decoder *d, size_t layer, destination to);
+void kda_emit(const decoder *d, size_t layer, destination to);
 void mamba_emit(const decoder *d, size_t layer, destination to);
 
 void feed_forward_emit_dense(const decoder *d, size_t layer, destination to);
@@ -223,5 +228,11 @@ void hyper_connections_emit_output(const decoder *d);
 
 /* Before an attention layer: chooses the blocks that it reads. */
 void indexer_emit(decoder *d, size_t layer, bool only_caches);
+void indexer_check_blocks(builder *b, size_t block_rows, size_t n_tokens);
+void indexer_check_sharing(builder *b, size_t n_heads);
+/* The same inside latent attention, in the scratch that follows `after`. Without a width of the
+ * layer's low-rank queries, it only caches. */
+void latent_indexer_emit(decoder *d, size_t layer, operand narrow_queries, operand after);
+size_t latent_indexer_block_rows(const decoder *d); /* 0 without an indexer */
 /* Adds the embeddings of n-grams to the streams, if this is the layer for them. */
 void ngrams_emit(const decoder *d, size_t layer);

@@ -28,6 +28,21 @@ bool delta_net_has_layer(const decoder *d, size_t layer) {
     return (layer + 1) % builder_count(b, "full_attention_interval", NO_LAYER, USUAL_INTERVAL) != 0;
 }
 
+void decoder_check_recurrent_shape(builder *b, const char *name, const recurrent_shape *s) {
+    if (s->key_width % WIDTH_UNIT != 0 || s->value_width % WIDTH_UNIT != 0 ||
+        size_max(s->key_width, s->value_width) > MAX_WIDTH) {
+        builder_fail(b, ERROR_UNSUPPORTED,
+                     "%s heads with keys of %zu values and values of %zu are not supported: "
+                     "each must be a multiple of %d, up to %d",
+                     name, s->key_width, s->value_width, WIDTH_UNIT, MAX_WIDTH);
+    }
+    if (s->conv_taps < 2 || s->conv_taps > MAX_TAPS) {
+        builder_fail(b, ERROR_UNSUPPORTED,
+                     "a convolution of %zu taps is not supported, only of 2 to %d", s->conv_taps,
+                     MAX_TAPS);
+    }
+}
+
 recurrent_shape decoder_read_recurrent_shape(builder *b, const char *name) {
     recurrent_shape s = {0};
     s.n_key_heads = builder_count(b, "ssm.group_count", NO_LAYER, 0);
@@ -41,18 +56,7 @@ recurrent_shape decoder_read_recurrent_shape(builder *b, const char *name) {
                      "%zu %s value heads cannot share %zu key heads and %zu values evenly",
                      s.n_value_heads, name, s.n_key_heads, n_values);
     }
-    if (s.key_width % WIDTH_UNIT != 0 || s.value_width % WIDTH_UNIT != 0 ||
-        size_max(s.key_width, s.value_width) > MAX_WIDTH) {
-        builder_fail(b, ERROR_UNSUPPORTED,
-                     "%s heads with keys of %zu values and values of %zu are not supported: "
-                     "each must be a multiple of %d, up to %d",
-                     name, s.key_width, s.value_width, WIDTH_UNIT, MAX_WIDTH);
-    }
-    if (s.conv_taps < 2 || s.conv_taps > MAX_TAPS) {
-        builder_fail(b, ERROR_UNSUPPORTED,
-                     "a convolution of %zu taps is not supported, only of 2 to %d", s.conv_taps,
-                     MAX_TAPS);
-    }
+    decoder_check_recurrent_shape(b, name, &s);
     return s;
 }
 

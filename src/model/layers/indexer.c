@@ -14,7 +14,7 @@ static size_t read_block_rows(builder *b) {
     return block_rows > 0 ? block_rows : USUAL_BLOCK_ROWS;
 }
 
-static void check_blocks(builder *b, size_t block_rows, size_t n_tokens) {
+void indexer_check_blocks(builder *b, size_t block_rows, size_t n_tokens) {
     if (block_rows > MAX_BLOCK_KEYS || (block_rows & (block_rows - 1)) != 0 ||
         n_tokens % block_rows != 0 || n_tokens > MAX_CHOSEN_TOKENS) {
         builder_fail(b, ERROR_UNSUPPORTED,
@@ -26,6 +26,14 @@ static void check_blocks(builder *b, size_t block_rows, size_t n_tokens) {
         builder_count_or_zero(b, "attention.shared_kv_layers", NO_LAYER) > 0) {
         builder_fail(b, ERROR_UNSUPPORTED,
                      "an indexer beside a sliding window or shared keys is not supported");
+    }
+}
+
+void indexer_check_sharing(builder *b, size_t n_heads) {
+    if (n_heads > MAX_CHOOSING_HEADS) {
+        builder_fail(b, ERROR_UNSUPPORTED,
+                     "with an indexer, at most %d query heads may share their keys, not %zu",
+                     MAX_CHOOSING_HEADS, n_heads);
     }
 }
 
@@ -43,11 +51,7 @@ static void check_heads(const decoder *d, size_t layer, size_t n_heads, size_t w
     const size_t n_queries = builder_count(b, "attention.head_count", layer, 0);
     const size_t n_sharing =
         n_queries / builder_count(b, "attention.head_count_kv", layer, n_queries);
-    if (size_max(n_heads, n_sharing) > MAX_CHOOSING_HEADS) {
-        builder_fail(b, ERROR_UNSUPPORTED,
-                     "with an indexer, at most %d query heads may share their keys, not %zu",
-                     MAX_CHOOSING_HEADS, size_max(n_heads, n_sharing));
-    }
+    indexer_check_sharing(b, size_max(n_heads, n_sharing));
 }
 
 static void emit_queries(const decoder *d, size_t layer, operand queries, size_t width) {
@@ -62,7 +66,7 @@ void indexer_emit(decoder *d, size_t layer, bool only_caches) {
     const size_t n_heads = builder_count(b, "attention.indexer.head_count", NO_LAYER, 0);
     const size_t width = builder_count(b, "attention.indexer.key_length", NO_LAYER, 0);
     const size_t n_tokens = builder_count(b, "attention.indexer.top_k", NO_LAYER, 0);
-    check_blocks(b, d->block_rows, n_tokens);
+    indexer_check_blocks(b, d->block_rows, n_tokens);
     check_heads(d, layer, n_heads, width);
 
     const operand key = decoder_scratch(d, 0, width);

@@ -142,6 +142,7 @@ TEST(test_the_best_blocks_come_in_order_and_ties_go_to_the_lower_number) {
         float numbers[MAX_SCORES] = {0};
         for (size_t i = 0; i < n_scores; i++) {
             scores[i] = random_score(round % 4);
+            scores[i] *= round % 8 >= 4 && scores[i] != 0 && i % 3 > 0 ? -1.0f : 1.0f;
         }
         numbers[n_wanted] = -1;
         choose_best(scores, n_scores, n_wanted, numbers);

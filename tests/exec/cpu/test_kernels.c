@@ -2,6 +2,8 @@
  * the same formulas in double precision. */
 #include "support/unit.h"
 
+#include <float.h>
+
 #include "exec/cpu/instruction_sets.h"
 #include "exec/cpu/kernel_sets.h"
 #include "exec/numerics/elements.h"
@@ -288,6 +290,9 @@ static void check_row_formulas(float in[4][ROW], size_t n, const row_results *go
         assert_near(got->norms[2][i], 0.5 * x / sqrt(mean_square + 1e-5), 1e-5);
         assert_near(got->scaled[i], 3 * x + 0.5 * in[1][i] * in[2][i], 1e-4);
         assert_near(got->activations[ACTIVATION_SIGMOID][i], in[1][i] / (1 + exp(-x)), 1e-6);
+        const double power = x < -86 ? 0 : in[1][i] * exp(fmin(x, 88));
+        assert_true(fabs(power) > FLT_MAX || fabs(got->activations[ACTIVATION_EXP][i] - power) <=
+                                                 1e-6 * fabs(power) + FLT_MIN);
         assert_near(got->activations[ACTIVATION_TANH][i], in[1][i] * tanh(x), 1e-6);
         const double softplus = log1p(exp(x)) * in[1][i];
         assert_near(got->activations[ACTIVATION_SOFTPLUS][i], softplus,
@@ -326,17 +331,21 @@ TEST(test_row_kernels_agree_at_every_length) {
 
 enum { KEY_WIDTH = 24, STRIP_VALUES = KEY_WIDTH * MAX_STRIP_WIDTH };
 
+static double decay_of(const delta_row *row, size_t key) {
+    return row->decays != NULL ? row->decays[key] : row->decay;
+}
+
 static void check_delta_formula(const delta_row *row, const float *from, const float *to,
                                 const float *out) {
     for (size_t j = 0; j < row->width; j++) {
         double error = row->v[j];
         for (size_t i = 0; i < KEY_WIDTH; i++) {
-            error -= (double)row->decay * from[i * row->width + j] * row->k[i];
+            error -= decay_of(row, i) * from[i * row->width + j] * row->k[i];
         }
         double output = 0;
         for (size_t i = 0; i < KEY_WIDTH; i++) {
             const double cell =
-                (double)row->decay * from[i * row->width + j] + error * row->strength * row->k[i];
+                decay_of(row, i) * from[i * row->width + j] + error * row->strength * row->k[i];
             assert_near(to[i * row->width + j], cell, 1e-5);
             output += cell * row->q[i];
         }
@@ -345,13 +354,17 @@ static void check_delta_formula(const delta_row *row, const float *from, const f
 }
 
 TEST(test_recurrences_agree_at_every_width_also_in_place) {
-    for (size_t width = SUM_LANES; width <= MAX_STRIP_WIDTH; width += SUM_LANES) {
-        float vectors[3][MAX_STRIP_WIDTH];
+    for (size_t i = 0; i < 2 * MAX_STRIP_WIDTH / SUM_LANES; i++) {
+        const size_t width = (i / 2 + 1) * SUM_LANES;
+        float vectors[4][MAX_STRIP_WIDTH];
         float from[STRIP_VALUES];
         float wanted[STRIP_VALUES + MAX_STRIP_WIDTH];
-        fill_random((float *)vectors, 3 * MAX_STRIP_WIDTH, 1.0f);
+        fill_random((float *)vectors, 4 * MAX_STRIP_WIDTH, 1.0f);
         fill_random(from, STRIP_VALUES, 1.0f);
-        const delta_row row = {KEY_WIDTH, width, vectors[0], vectors[1], vectors[2], 0.9f, 0.6f};
+        const delta_row plain = {KEY_WIDTH,  width, vectors[0], vectors[1],
+                                 vectors[2], 0.9f,  0.6f,       NULL};
+        delta_row row = plain;
+        row.decays = i % 2 == 1 ? vectors[3] : NULL;
         const size_t n_cells = KEY_WIDTH * width;
         kernels_scalar.delta_rule(&row, from, wanted, wanted + n_cells);
         check_delta_formula(&row, from, wanted, wanted + n_cells);
@@ -361,9 +374,9 @@ TEST(test_recurrences_agree_at_every_width_also_in_place) {
             sets[s]->delta_rule(&row, got, got, got + n_cells);
             assert_memory_equal(got, wanted, (n_cells + width) * sizeof *got);
             float scanned[COUNT_OF(wanted)];
-            kernels_scalar.scan_rule(&row, from, scanned, scanned + n_cells);
+            kernels_scalar.scan_rule(&plain, from, scanned, scanned + n_cells);
             memcpy(got, from, sizeof from);
-            sets[s]->scan_rule(&row, got, got, got + n_cells);
+            sets[s]->scan_rule(&plain, got, got, got + n_cells);
             assert_memory_equal(got, scanned, (n_cells + width) * sizeof *got);
         }
     }

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.devices import FLOAT_TOLERANCE
 from support.drafting import draft
+from support.fixed_models import write_model
 from support.model_tools import convert, rewrite_gguf, tensors_of
 from support.models import kinds_for, tiny_kinds
 from support.tiny_drafters import tiny_drafter
@@ -28,6 +29,18 @@ def test_a_quantised_latent_with_experts_on_the_native_kernels(device):
     assert report["ninth_decile"] < 0.15  # this model attends sharply, which magnifies rounding
 
 
+def test_a_shared_choice_and_hyper_connections_outlast_experts_on_the_native_kernels(device):
+    report = device.twin(tiny_model("glm5next"), may_fall_back=True, TEST_EXPERT_LAYERS="99")
+    assert "native experts" in report["executor"]
+    assert report["ninth_decile"] < FLOAT_TOLERANCE
+
+
+def test_hyper_connections_that_ggml_has_no_ops_for(device, tmp_path):
+    write_model("glm5-next", tmp_path / "two streams.gguf")
+    report = device.twin(tmp_path / "two streams.gguf", may_fall_back=True, n_steps=8)
+    assert report["ninth_decile"] < FLOAT_TOLERANCE
+
+
 def test_narrow_experts_without_a_gate_on_the_native_kernels(device):
     report = device.twin(tiny_model("nemotron3"), n_steps=8, TEST_EXPERT_LAYERS="99")
     assert "native experts" in report["executor"]
@@ -35,7 +48,8 @@ def test_narrow_experts_without_a_gate_on_the_native_kernels(device):
 
 
 @pytest.mark.parametrize(
-    ("kind", "n_tokens"), [("glm4flash", 30), ("qwen4-mtp", 70), ("nemotron3", 30)]
+    ("kind", "n_tokens"),
+    [("glm4flash", 30), ("qwen4-mtp", 70), ("nemotron3", 30), ("glm5next", 90)],
 )
 def test_an_mtp_head_proposes_the_same(device, kind, n_tokens, monkeypatch):
     pair, ids = (

@@ -124,6 +124,8 @@ static ALWAYS_INLINE vf vf_activate(activation_kind kind, vf x, vf factor) {
         return (2.0f / (1.0f + vf_exp(-2.0f * x)) - 1.0f) * factor;
     case ACTIVATION_SOFTPLUS:
         return vf_softplus(x) * factor;
+    case ACTIVATION_EXP:
+        return vf_exp(x) * factor;
     case ACTIVATION_SQUARED_RELU:
         x = vf_max(vf_splat(0.0f), x);
         return x * x * factor;

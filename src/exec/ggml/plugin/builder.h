@@ -130,6 +130,11 @@ size_t hyper_nodes_bound(const op *o); /* 0 for other ops */
 
 /* choose_nodes.c. The chosen blocks are one piece, which may be I32. */
 void build_choose(builder *b, const op *o);
+/* F32 [keys, rows], of keys [width, keys] and queries [width, heads, rows]. `weights` is NULL or
+ * has a value for each query, and `mask` has a half for each score. Masked keys score below all
+ * others. */
+tensor *choose_scores(const builder *b, tensor *keys, tensor *queries, tensor *weights,
+                      tensor *mask);
 /* These two are for any attention op. */
 tensor *choose_narrow_mask(builder *b, size_t group, tensor *mask);
 void choose_bound_cells(const builder *b, tensor *attention);

@@ -29,7 +29,7 @@ static size_t count_more_nodes(const program *prog, const op *o, size_t n_groups
     if (o->kind == OP_CHOOSE) {
         const kv_shape *index = &prog->caches[o->choose.cache];
         return 2 * index->block_rows +
-               (2 * NODES_PER_OP + 5 * o->src.width / index->head_width) * n_groups;
+               (3 * NODES_PER_OP + 7 * o->src.width / op_index_width(o)) * n_groups;
     }
     if (o->kind == OP_ATTENTION && o->attention.chosen.width > 0) {
         return 2 * NODES_PER_OP * n_groups;

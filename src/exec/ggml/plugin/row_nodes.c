@@ -28,6 +28,7 @@ tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, t
         [ACTIVATION_TANH] = GGML_UNARY_OP_TANH,
         [ACTIVATION_SOFTPLUS] = GGML_UNARY_OP_SOFTPLUS,
         [ACTIVATION_SQUARED_RELU] = GGML_UNARY_OP_RELU,
+        [ACTIVATION_EXP] = GGML_UNARY_OP_EXP,
     };
     ASSERT(kind < COUNT_OF(functions));
     tensor *activated = ggml_unary(ctx, builder_dense(b, gate), functions[kind]);

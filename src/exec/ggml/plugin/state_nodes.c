@@ -246,8 +246,7 @@ static tensor *state_before(const builder *b, tensor *copies, recurrence r) {
 }
 
 /* [channels, rows], before the activation. */
-static tensor *convolve(const builder *b, size_t state, const tensor_info *taps, tensor *raw,
-                        recurrence r) {
+static tensor *convolve(const builder *b, size_t state, tensor *taps, tensor *raw, recurrence r) {
     ggml_context *ctx = b->ctx;
     tensor *copies = b->net->planes[layout_state_plane(b->net->l, state) + 1];
     const int64_t n_channels = raw->ne[0];
@@ -257,7 +256,7 @@ static tensor *convolve(const builder *b, size_t state, const tensor_info *taps,
     tensor *last =
         ggml_view_2d(ctx, all, n_kept, n_channels, all->nb[1], (size_t)r.n_rows * sizeof(float));
     builder_add(b, ggml_cpy(ctx, last, view_rows(b, copies, r.to, 1)));
-    return ggml_ssm_conv(ctx, all, builder_weight(b, taps));
+    return ggml_ssm_conv(ctx, all, taps);
 }
 
 static tensor *view_head_range(const builder *b, tensor *x, int64_t width, int64_t first,
@@ -265,6 +264,16 @@ static tensor *view_head_range(const builder *b, tensor *x, int64_t width, int64
     const size_t head_bytes = (size_t)width * sizeof(float);
     return ggml_view_3d(b->ctx, x, width, n_heads, n_rows, head_bytes, row_bytes,
                         (size_t)first * head_bytes);
+}
+
+static tensor *joined_taps(const builder *b, const op *o) {
+    tensor *taps = builder_weight(b, o->deltanet.conv);
+    if (o->deltanet.key_conv == NULL) {
+        return taps;
+    }
+    taps = ggml_concat(b->ctx, taps, builder_weight(b, o->deltanet.key_conv), 2);
+    taps = ggml_concat(b->ctx, taps, builder_weight(b, o->deltanet.value_conv), 2);
+    return ggml_reshape_2d(b->ctx, taps, taps->ne[0], taps->ne[2]);
 }
 
 /* One item's rows through the layer: [value_width, value heads, rows]. */
@@ -275,7 +284,7 @@ static tensor *recur(const builder *b, const op *o, tensor *const inputs[3], rec
     const int64_t n_heads = (int64_t)s->n_value_heads;
     int64_t n_keyed = (int64_t)s->n_key_heads;
     tensor *mixed =
-        ggml_silu(ctx, convolve(b, o->deltanet.state, o->deltanet.conv, inputs[RAW], r));
+        ggml_silu(ctx, convolve(b, o->deltanet.state, joined_taps(b, o), inputs[RAW], r));
     tensor *v = view_head_range(b, mixed, width, 2 * n_keyed, n_heads, r.n_rows, mixed->nb[1]);
     tensor *qk = view_head_range(b, mixed, width, 0, 2 * n_keyed, r.n_rows, mixed->nb[1]);
     qk = ggml_scale(ctx, ggml_rms_norm(ctx, qk, UNIT_LENGTH_EPSILON / (float)width),
@@ -287,11 +296,11 @@ static tensor *recur(const builder *b, const op *o, tensor *const inputs[3], rec
     }
     const size_t qk_bytes = (size_t)(2 * n_keyed * width) * sizeof(float);
     tensor *copies = b->net->planes[layout_state_plane(b->net->l, o->deltanet.state)];
-    tensor *both = delta_rule(ctx, view_head_range(b, qk, width, 0, n_keyed, r.n_rows, qk_bytes),
-                              view_head_range(b, qk, width, n_keyed, n_keyed, r.n_rows, qk_bytes),
-                              v, ggml_reshape_3d(ctx, inputs[DECAY], 1, n_heads, r.n_rows),
-                              ggml_reshape_3d(ctx, inputs[STRENGTH], 1, n_heads, r.n_rows),
-                              state_before(b, copies, r));
+    tensor *both = delta_rule(
+        ctx, view_head_range(b, qk, width, 0, n_keyed, r.n_rows, qk_bytes),
+        view_head_range(b, qk, width, n_keyed, n_keyed, r.n_rows, qk_bytes), v,
+        ggml_reshape_3d(ctx, inputs[DECAY], inputs[DECAY]->ne[0] / n_heads, n_heads, r.n_rows),
+        ggml_reshape_3d(ctx, inputs[STRENGTH], 1, n_heads, r.n_rows), state_before(b, copies, r));
     const size_t row_bytes = (size_t)(n_heads * width) * sizeof(float);
     tensor *after = ggml_view_1d(ctx, both, copies->ne[0], (size_t)r.n_rows * row_bytes);
     builder_add(b, ggml_cpy(ctx, after, view_rows(b, copies, r.to, 1)));
@@ -363,9 +372,9 @@ static tensor *advance(const builder *b, tensor *const inputs[3], recurrence r) 
     if (o->kind == OP_SCAN) {
         return scan(b, o, inputs[RAW], inputs[DECAY], r);
     }
-    tensor *sum = has_kernel(o)
-                      ? convolve(b, o->convolve.state, o->convolve.weights, inputs[RAW], r)
-                      : convolve_by_taps(b, o, inputs[RAW], r);
+    tensor *sum = has_kernel(o) ? convolve(b, o->convolve.state,
+                                           builder_weight(b, o->convolve.weights), inputs[RAW], r)
+                                : convolve_by_taps(b, o, inputs[RAW], r);
     if (o->convolve.bias != NULL) {
         sum = ggml_add(b->ctx, sum, builder_weight(b, o->convolve.bias));
     }
@@ -395,14 +404,29 @@ static void advance_items(builder *b, tensor *const all[3]) {
     pieces_store(b, joined);
 }
 
-void build_deltanet(builder *b) {
+static tensor *build_log_decays(builder *b, const op *o) {
     ggml_context *ctx = b->ctx;
-    const op *o = builder_op(b);
     tensor *a = ggml_add(ctx, builder_dense(b, pieces_read(b, o->deltanet.a)),
                          builder_weight(b, o->deltanet.a_bias));
+    tensor *rates = builder_weight(b, o->deltanet.decay_rate);
+    if (o->deltanet.a.width == o->deltanet.b.width) {
+        return ggml_mul(ctx, ggml_softplus(ctx, a), rates);
+    }
+    const float lowest = o->deltanet.lowest_log_decay;
+    tensor *logs = ggml_reshape_3d(ctx, a, a->ne[0] / rates->ne[0], rates->ne[0], b->n_rows);
+    logs = ggml_mul(ctx, lowest != 0 ? logs : ggml_softplus(ctx, logs),
+                    ggml_reshape_2d(ctx, rates, 1, rates->ne[0]));
+    if (lowest != 0) {
+        logs = ggml_scale(ctx, ggml_sigmoid(ctx, ggml_scale(ctx, logs, -1)), lowest);
+    }
+    return ggml_reshape_2d(ctx, logs, a->ne[0], b->n_rows);
+}
+
+void build_deltanet(builder *b) {
+    const op *o = builder_op(b);
     tensor *const all[] = {
         [RAW] = pieces_read(b, o->src),
-        [DECAY] = ggml_mul(ctx, ggml_softplus(ctx, a), builder_weight(b, o->deltanet.decay_rate)),
+        [DECAY] = build_log_decays(b, o),
         [STRENGTH] = build_activation(b, ACTIVATION_SIGMOID, pieces_read(b, o->deltanet.b), NULL),
     };
     advance_items(b, all);

@@ -122,9 +122,10 @@ static error_code open_table(network *net, const tensor_info *source, const look
 
 /* The table that the op rotates by; or NULL. */
 static const rope_table *rope_of(const program *prog, const op *o) {
-    return o->kind == OP_ROPE     ? &prog->ropes[o->rope.table]
-           : o->kind == OP_CHOOSE ? &prog->ropes[o->choose.rope]
-                                  : NULL;
+    return o->kind == OP_ROPE ? &prog->ropes[o->rope.table]
+           : o->kind == OP_CHOOSE && o->choose.pooling == POOLING_MEAN
+               ? &prog->ropes[o->choose.rope]
+               : NULL;
 }
 
 /* Neighbouring layers share one constant. */
