@@ -16,6 +16,9 @@ MUST_USE error_code json_parse_file(arena *mem, const char *path, value *out, er
  * form, a non-finite one is null, and a dict's undefined entries are left out. */
 void json_write(strbuf *out, value v);
 
+/* How many bytes at the start of `text` are ASCII that a JSON string holds as it is. It counts in
+ * steps of eight, so a few more may follow. */
+size_t json_plain_bytes(str text);
 /* The escape that a character needs inside a JSON string, and its length: 0 if it needs none. */
 size_t json_escape(uint32_t code_point, bool ascii_only, char out[JSON_ESCAPE_BYTES]);
 

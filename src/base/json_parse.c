@@ -109,6 +109,7 @@ static error_code parse_escape(parser *p, uint32_t *code_point) {
 /* Passes over the characters that stand for themselves. */
 static str take_plain_run(parser *p) {
     const size_t begin = p->offset;
+    p->offset += json_plain_bytes(rest(p));
     for (int c = peek(p); c >= ' ' && c != '"' && c != '\\'; c = peek(p)) {
         uint32_t code_point = 0;
         const size_t n_bytes = c < 0x80 ? 1 : utf8_decode(p->text, p->offset, &code_point);

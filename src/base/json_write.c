@@ -26,10 +26,30 @@ size_t json_escape(uint32_t code_point, bool ascii_only, char out[JSON_ESCAPE_BY
                             0xDC00 | (bits & 0x3FF));
 }
 
+/* Each test leaves a top bit set if any of the word's bytes meets it. */
+size_t json_plain_bytes(str text) {
+    const uint64_t ones = 0x0101010101010101;
+    size_t n_bytes = 0;
+    for (uint64_t word = 0; text.len - n_bytes >= sizeof word; n_bytes += sizeof word) {
+        memcpy(&word, text.ptr + n_bytes, sizeof word);
+        const uint64_t control = word - ones * ' ';
+        const uint64_t quote = (word ^ ones * '"') - ones;
+        const uint64_t backslash = (word ^ ones * '\\') - ones;
+        if (((word | control | quote | backslash) & ones * 0x80) != 0) {
+            break;
+        }
+    }
+    return n_bytes;
+}
+
 static void write_string(strbuf *out, str s) {
     strbuf_add_char(out, '"');
     size_t n_written = 0;
     for (size_t i = 0, n_bytes = 0; i < s.len; i += n_bytes) {
+        n_bytes = json_plain_bytes(str_slice(s, i, s.len));
+        if (n_bytes > 0) {
+            continue;
+        }
         uint32_t code_point = 0;
         n_bytes = utf8_decode(s, i, &code_point);
         char other[JSON_ESCAPE_BYTES];

@@ -1,13 +1,17 @@
 /* image.c: tells formats apart, holds files to the limits, and makes a codec's pixels opaque. */
 #include "image/image.h"
 
+#include <stdatomic.h>
+
 #include "base/mem.h"
+#include "base/os.h"
 #include "image/codec.h"
 #include "image/orientation.h"
 
 #define READ_FORMATS "only PNG, JPEG, WebP and GIF are read"
 
 enum { WHITE = 255, GREY = 128, LIGHT = 208, HALF_OPAQUE = 128, SVG_SEARCH_BYTES = 1024 };
+enum { MAX_DECODING_PIXELS = IMAGE_MAX_PIXELS / 2 * 3, PAUSE_MS = 5 };
 
 typedef struct {
     const char *name;
@@ -143,10 +147,8 @@ static void flatten(const image_canvas *canvas) {
     }
 }
 
-error_code image_decode(str file, image *out, error_info *err) {
-    const format *kind = NULL;
-    image_header header = {0};
-    TRY(read_header(file, &kind, &header, err));
+static error_code decode(str file, const format *kind, image_header header, image *out,
+                         error_info *err) {
     const image_canvas canvas = {header.width, header.height,
                                  mem_alloc(header.width * header.height, 4)};
     if (canvas.rgba == NULL) {
@@ -164,6 +166,26 @@ error_code image_decode(str file, image *out, error_info *err) {
     }
     *out = picture;
     return ERROR_NONE;
+}
+
+/* A small file can hold many pixels, and many requests can come at once. */
+static atomic_size_t n_decoding_pixels;
+
+static void wait_for_room(size_t n_pixels) {
+    while (atomic_fetch_add(&n_decoding_pixels, n_pixels) + n_pixels > MAX_DECODING_PIXELS) {
+        atomic_fetch_sub(&n_decoding_pixels, n_pixels);
+        os_sleep_ms(PAUSE_MS);
+    }
+}
+
+error_code image_decode(str file, image *out, error_info *err) {
+    const format *kind = NULL;
+    image_header header = {0};
+    TRY(read_header(file, &kind, &header, err));
+    wait_for_room(header.width * header.height);
+    const error_code code = decode(file, kind, header, out, err);
+    atomic_fetch_sub(&n_decoding_pixels, header.width * header.height);
+    return code;
 }
 
 void image_free(image *picture) {

@@ -33,7 +33,8 @@ MUST_USE error_code image_probe(str file, image_info *out, error_info *err);
 
 /* Probes, and decodes the first frame, at the size that image_probe gives. What is transparent
  * becomes white, or grey behind light shapes. Its time is linear in bytes and pixels, and it takes
- * at most 12 bytes of memory for a pixel. Pass `out` to image_free. */
+ * at most 12 bytes of memory for a pixel, so it waits while other threads decode large images.
+ * Pass `out` to image_free. */
 MUST_USE error_code image_decode(str file, image *out, error_info *err);
 
 /* The very pixels of Pillow's Image.resize. Pass `out` to image_free. */
