@@ -154,15 +154,10 @@ error_code chat_render_adapted(const chat_template *tmpl, const chat_conversatio
     TRY(history_adapt(conversation->messages, conversation->n_messages, &options, mem, &messages,
                       err));
     prompt_buffer prompt = {0};
-    const error_code code = prompt_render(variant, *conversation, messages, mem, &prompt, err);
-    const chat_prompt kept = {value_str_copy(mem, strbuf_str(&prompt.text)).string,
-                              arena_copy(mem, prompt.origins.ptr, prompt.origins.len)};
-    const bool failed = prompt.text.failed || prompt.origins.failed || arena_failed(mem);
+    error_code code = prompt_render(variant, *conversation, messages, mem, &prompt, err);
+    code = code == ERROR_NONE ? prompt_keep(&prompt, mem, out, err) : code;
     prompt_free(&prompt);
-    TRY(code);
-    TRY(failed ? error_memory(err) : ERROR_NONE);
-    *out = kept;
-    return ERROR_NONE;
+    return code;
 }
 
 error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, token_list *out,
@@ -170,18 +165,35 @@ error_code chat_tokenize(const chat_template *tmpl, const chat_prompt *prompt, t
     return chat_tokenize_enough(tmpl, prompt, 0, out, err);
 }
 
+/* Each stretch of text between images' rows is tokenized on its own. */
+static error_code encode(const tokenizer *tok, const chat_prompt *prompt, size_t enough_tokens,
+                         token_list *out, error_info *err) {
+    for (size_t i = 0, begin = 0;; i++) {
+        const bool has_run = i < prompt->n_runs && prompt->runs[i].offset <= prompt->text.len;
+        const size_t end = has_run ? prompt->runs[i].offset : prompt->text.len;
+        /* Not `add_special`, which may also end the prompt with EOS. */
+        const encode_options options = {.parse_special = true,
+                                        .origins = prompt->origins != NULL ? prompt->origins + begin
+                                                                           : NULL,
+                                        .enough_tokens = enough_tokens};
+        TRY(tokenizer_encode(tok, str_slice(prompt->text, begin, end), &options, out, err));
+        if (!has_run || (enough_tokens > 0 && out->n_ids > enough_tokens)) {
+            return ERROR_NONE;
+        }
+        TRY(token_list_append(out, prompt->runs[i].rows, prompt->runs[i].n_rows, err));
+        begin = end;
+    }
+}
+
 error_code chat_tokenize_enough(const chat_template *tmpl, const chat_prompt *prompt,
                                 size_t enough_tokens, token_list *out, error_info *err) {
-    /* Not `add_special`, which may also end the prompt with EOS. */
-    const encode_options options = {
-        .parse_special = true, .origins = prompt->origins, .enough_tokens = enough_tokens};
     const uint32_t bos = tokenizer_bos(tmpl->tok);
     const size_t begin = out->n_ids;
     if (bos != TOKEN_NONE && tokenizer_adds_bos(tmpl->tok)) {
         TRY(token_list_append(out, &bos, 1, err));
     }
     const size_t text_begin = out->n_ids;
-    const error_code code = tokenizer_encode(tmpl->tok, prompt->text, &options, out, err);
+    const error_code code = encode(tmpl->tok, prompt, enough_tokens, out, err);
     if (code != ERROR_NONE) {
         out->n_ids = begin;
     } else if (text_begin > begin && out->n_ids > text_begin && out->ids[text_begin] == bos) {

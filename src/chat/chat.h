@@ -5,6 +5,7 @@
 #pragma once
 #include "base/error.h"
 #include "base/value.h"
+#include "chat/images.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct chat_template chat_template;
@@ -34,11 +35,14 @@ typedef struct {
     bool add_generation_prompt;
     bool continue_last; /* the last message is the start of the reply: the prompt ends inside it */
     int64_t later_seconds; /* than now, as the date in the prompt has it */
+    chat_images images;    /* whose marks the messages hold; chat_render leaves those as they are */
 } chat_conversation;
 
 typedef struct {
     str text;
-    const uint8_t *origins; /* a text_origin for each byte */
+    const uint8_t *origins;     /* a text_origin for each byte */
+    const chat_image_run *runs; /* in order; those past the text's end do not count */
+    size_t n_runs;
 } chat_prompt;
 
 extern const char chat_chatml_source[];

@@ -248,6 +248,10 @@ error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
     /* So that the developer's role reaches the template. */
     variant->traits = (chat_traits){.syntax = &SYNTAX_GENERIC, .knows_developer = true};
     probe_needs(&p, &variant->traits);
+    if (!shows(&p, "u", "zq_user")) {
+        variant->traits.needs_parts = true;
+        variant->traits.needs_parts = shows(&p, "u", "zq_user");
+    }
 
     chat_traits t = variant->traits;
     t.source = variant->source;

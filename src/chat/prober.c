@@ -56,7 +56,7 @@ str prober_render_messages(prober *p, const chat_message *messages, size_t n_mes
                                             .variables = p->variables,
                                             .add_generation_prompt = true};
     const jinja_limits limits = {.n_steps = 1000000, (size_t)32 << 20, (size_t)1 << 20};
-    chat_prompt prompt = {STR(""), NULL};
+    chat_prompt prompt = {.text = STR("")};
     error_info ignored;
     p->out_of_memory |= template_render(p->variant, &conversation, limits, p->mem, &prompt,
                                         &ignored) == ERROR_MEMORY;

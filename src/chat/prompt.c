@@ -4,7 +4,8 @@
  * - The example in our description of the tools is put in afterwards too.
  * - The effort becomes the nearest that the template takes.
  * - A marker that the template refuses or loses in a reply is hidden from it.
- * - A template that fails on a tool's schema, or shows only part of it, gets it reshaped. */
+ * - A template that fails on a tool's schema, or shows only part of it, gets it reshaped.
+ * - The marks of images become their markers and rows. */
 #include "chat/prompt.h"
 
 #include "chat/generic_tools.h"
@@ -31,7 +32,29 @@ bool prompt_ends_with(const prompt_buffer *prompt, const char *marker) {
            prompt->origins.ptr[text.ptr + text.len - 1 - prompt->text.ptr] == ORIGIN_TEMPLATE;
 }
 
+static bool has_failed(const prompt_buffer *prompt) {
+    return prompt->text.failed || prompt->origins.failed || prompt->runs.failed;
+}
+
+static chat_prompt view_of(const prompt_buffer *prompt) {
+    return (chat_prompt){.text = strbuf_str(&prompt->text),
+                         .origins = (const uint8_t *)prompt->origins.ptr};
+}
+
+error_code prompt_keep(const prompt_buffer *prompt, arena *mem, chat_prompt *out, error_info *err) {
+    const chat_prompt kept = {value_str_copy(mem, strbuf_str(&prompt->text)).string,
+                              arena_copy(mem, prompt->origins.ptr, prompt->origins.len),
+                              arena_copy(mem, prompt->runs.ptr, prompt->runs.len),
+                              prompt->runs.len / sizeof *kept.runs};
+    if (has_failed(prompt) || arena_failed(mem)) {
+        return error_memory(err);
+    }
+    *out = kept;
+    return ERROR_NONE;
+}
+
 void prompt_free(prompt_buffer *prompt) {
+    strbuf_free(&prompt->runs);
     strbuf_free(&prompt->text);
     strbuf_free(&prompt->origins);
 }
@@ -127,14 +150,41 @@ static bool add_with_preambles(prompt_buffer *out, chat_prompt prompt,
 
 static void put_in_example(prompt_buffer *prompt, const char *example) {
     const size_t at = str_find(strbuf_str(&prompt->text), STR(GENERIC_EXAMPLE_MARK), 0);
-    if (at == SIZE_MAX || prompt->text.failed || prompt->origins.failed) {
+    if (at == SIZE_MAX || has_failed(prompt)) {
         return;
     }
-    const chat_prompt rendered = {strbuf_str(&prompt->text), (const uint8_t *)prompt->origins.ptr};
+    const chat_prompt rendered = view_of(prompt);
     prompt_buffer whole = {0};
     add_rendered(&whole, rendered, 0, at);
     add_markup(&whole, example);
     add_rendered(&whole, rendered, at + 1, rendered.text.len);
+    prompt_free(prompt);
+    *prompt = whole;
+}
+
+static void add_image(prompt_buffer *out, const ls_image_info *image) {
+    for (const ls_image_run *run = image->runs; run < image->runs + image->n_runs; run++) {
+        prompt_add(out, (str){run->before.bytes, run->before.n_bytes}, ORIGIN_TEMPLATE);
+        const chat_image_run placed = {out->text.len, run->rows, run->n_rows};
+        strbuf_add(&out->runs, (str){(const char *)&placed, sizeof placed});
+    }
+    prompt_add(out, (str){image->after.bytes, image->after.n_bytes}, ORIGIN_TEMPLATE);
+}
+
+/* SmolVLM's template puts a space before a message's text, but not before its image. */
+static void put_in_images(prompt_buffer *prompt, const chat_images *images) {
+    const chat_prompt rendered = view_of(prompt);
+    prompt_buffer whole = {0};
+    const ls_image_info *image = NULL;
+    size_t begin = 0;
+    for (size_t at; (at = chat_image_find(images, rendered.text, begin, &image)) != SIZE_MAX;) {
+        const bool has_space = at > begin && rendered.text.ptr[at - 1] == ' ' &&
+                               rendered.origins[at - 1] == ORIGIN_TEMPLATE;
+        add_rendered(&whole, rendered, begin, at - has_space);
+        add_image(&whole, image);
+        begin = at + CHAT_IMAGE_MARK_BYTES;
+    }
+    add_rendered(&whole, rendered, begin, rendered.text.len);
     prompt_free(prompt);
     *prompt = whole;
 }
@@ -240,6 +290,9 @@ error_code prompt_render(const chat_variant *variant, chat_conversation conversa
     }
     if (value_count(conversation.tools) > 0 && !variant->traits.schemas.keyword_names) {
         remove_name_guards(out);
+    }
+    if (conversation.images.n_images > 0 && out->text.len > 0 && !has_failed(out)) {
+        put_in_images(out, &conversation.images);
     }
     return ERROR_NONE;
 }

@@ -75,6 +75,6 @@ error_code template_render(const chat_variant *variant, const chat_conversation 
     if (conversation->continue_last) {
         TRY(cut_at_continue_mark(&prompt, err));
     }
-    *out = (chat_prompt){prompt.string, prompt.origins};
+    *out = (chat_prompt){.text = prompt.string, .origins = prompt.origins};
     return ERROR_NONE;
 }

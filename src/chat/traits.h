@@ -22,6 +22,7 @@ typedef struct {
     bool needs_reasoning_field; /* in each reply, even if it is empty */
     /* Tags in a reply's text that it would drop, or take for reasoning. Unused ones are empty. */
     str lost_markers[4];
+    bool needs_parts;     /* shows a message's content only if that is a list of them */
     bool needs_tool_list; /* even an empty one */
     schema_support schemas;
     bool shows_tools;

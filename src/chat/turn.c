@@ -224,10 +224,7 @@ static error_code build_prompt(preparation *p, chat_turn *out, error_info *err) 
     arena_destroy(scratch);
     TRY(code);
     end_prompt(p);
-    out->prompt.text = value_str_copy(p->mem, strbuf_str(&p->prompt.text)).string;
-    out->prompt.origins = arena_copy(p->mem, p->prompt.origins.ptr, p->prompt.origins.len);
-    const bool failed = p->prompt.text.failed || p->prompt.origins.failed || arena_failed(p->mem);
-    return failed ? error_memory(err) : ERROR_NONE;
+    return prompt_keep(&p->prompt, p->mem, &out->prompt, err);
 }
 
 static error_code tokenize(const preparation *p, chat_turn *out, error_info *err) {

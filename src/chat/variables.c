@@ -95,14 +95,24 @@ static str with_continue_mark(arena *mem, str content) {
     return (str){text, content.len + mark.len};
 }
 
+static value as_parts(arena *mem, value text) {
+    const value part = value_dict_create(mem);
+    value_set(mem, part, "type", value_text("text"));
+    value_set(mem, part, "text", text);
+    const value parts = value_list_create(mem);
+    value_push(mem, parts, part);
+    return parts;
+}
+
 static value message_value(builder *b, const chat_message *message, bool is_continued) {
     const text_origin origin = str_is(message->role, "assistant") ? ORIGIN_ASSISTANT : ORIGIN_USER;
     const str content = or_empty(message->content);
     const value out = value_dict_create(b->mem);
     set_if_present(b->mem, out, "thinking", message->reasoning, origin);
     value_set(b->mem, out, "role", role_value(message->role, b->traits->knows_developer));
-    value_set(b->mem, out, "content",
-              text_from(is_continued ? with_continue_mark(b->mem, content) : content, origin));
+    const value text =
+        text_from(is_continued ? with_continue_mark(b->mem, content) : content, origin);
+    value_set(b->mem, out, "content", b->traits->needs_parts ? as_parts(b->mem, text) : text);
     const bool needs_reasoning = b->traits->needs_reasoning_field && origin == ORIGIN_ASSISTANT;
     set_if_present(b->mem, out, "reasoning_content",
                    needs_reasoning ? or_empty(message->reasoning) : message->reasoning, origin);

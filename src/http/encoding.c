@@ -16,6 +16,7 @@ typedef struct {
     ZSTD_DCtx *zstd; /* NULL with zlib */
     str rest;
     bool is_at_end; /* of a member or frame */
+    http_body_room room;
 } decoder;
 
 const char *http_unescape(arena *mem, const char *text) {
@@ -89,20 +90,21 @@ static void add_piece(decoder *d, strbuf *out, http_flaw *flaw) {
     if (flaw->status != 0) {
         return;
     }
-    if (n_bytes > HTTP_MAX_BODY_BYTES - out->len) {
+    if (!http_body_add(out, (str){piece, n_bytes}, &d->room)) {
         http_flaw_set(flaw, 413, "decoded, the request's body exceeds the limit of %d MiB",
                       HTTP_MAX_BODY_BYTES >> 20);
         return;
     }
-    strbuf_add(out, (str){piece, n_bytes});
     if (out->failed || (n_bytes == 0 && d->rest.len == 0 && !d->is_at_end)) {
         refuse(flaw, out->failed, "it is cut short");
     }
 }
 
-void http_decode(http_encoding encoding, str bytes, http_decoding_watch *watch, void *context,
-                 strbuf *out, http_flaw *flaw) {
-    decoder d = {.zstd = encoding == HTTP_ZSTD ? ZSTD_createDCtx() : NULL, .rest = bytes};
+void http_decode(http_encoding encoding, str bytes, http_body_shrinker *shrink,
+                 http_decoding_watch *watch, void *context, strbuf *out, http_flaw *flaw) {
+    decoder d = {.zstd = encoding == HTTP_ZSTD ? ZSTD_createDCtx() : NULL,
+                 .rest = bytes,
+                 .room.shrink = shrink};
     if (encoding == HTTP_ZSTD ? d.zstd == NULL
                               : inflateInit2(&d.zlib, MAX_WBITS + GZIP_OR_ZLIB_HEADER) != Z_OK) {
         refuse(flaw, true, "");

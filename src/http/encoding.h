@@ -16,6 +16,6 @@ http_encoding http_encoding_of(const http_request *request);
 typedef void http_decoding_watch(void *context, size_t n_bytes, http_flaw *flaw);
 
 /* For HTTP_ZLIB and HTTP_ZSTD. Sets the flaw if the bytes are damaged or decode to more than
- * HTTP_MAX_BODY_BYTES. The caller frees `out` either way. */
-void http_decode(http_encoding encoding, str bytes, http_decoding_watch *watch, void *context,
-                 strbuf *out, http_flaw *flaw);
+ * HTTP_MAX_BODY_BYTES, after `shrink`, which may be NULL. The caller frees `out` either way. */
+void http_decode(http_encoding encoding, str bytes, http_body_shrinker *shrink,
+                 http_decoding_watch *watch, void *context, strbuf *out, http_flaw *flaw);

@@ -21,10 +21,10 @@ static void hold_decoding(void *exchange, size_t n_bytes, http_flaw *flaw) {
     http_exchange_hold(x, x->message.body.len + n_bytes, flaw);
 }
 
-static void decode_body(http_exchange *x, http_encoding encoding) {
+static void decode_body(http_exchange *x, http_encoding encoding, http_body_shrinker *shrink) {
     http_message *m = &x->message;
     strbuf decoded = {0};
-    http_decode(encoding, strbuf_str(&m->body), hold_decoding, x, &decoded, &m->body_flaw);
+    http_decode(encoding, strbuf_str(&m->body), shrink, hold_decoding, x, &decoded, &m->body_flaw);
     strbuf_free(&m->body);
     if (m->body_flaw.status != 0) {
         strbuf_free(&decoded);
@@ -43,12 +43,18 @@ static const http_flaw *refuse_encoding(http_exchange *x) {
     return &m->body_flaw;
 }
 
-const http_flaw *http_read_body(http_exchange *exchange) {
+const http_flaw *http_read_body(http_exchange *exchange, http_body_shrinker *shrink) {
     static const http_flaw STOPPING = {503, {"the server is shutting down"}};
     static const http_flaw GONE = {499, {"the client hung up"}};
     const http_encoding encoding = http_encoding_of(&exchange->message.request);
     if (encoding == HTTP_UNKNOWN_ENCODING) {
         return refuse_encoding(exchange);
+    }
+    http_message *m = &exchange->message;
+    m->room.shrink = encoding == HTTP_IDENTITY ? shrink : NULL;
+    http_message_check_size(m);
+    if (m->body_flaw.status != 0) {
+        return &m->body_flaw;
     }
     http_progress *shared = &exchange->shared;
     os_monitor_lock(exchange->monitor);
@@ -65,9 +71,8 @@ const http_flaw *http_read_body(http_exchange *exchange) {
     if (state != HTTP_OPEN) {
         return state == HTTP_GONE ? &GONE : &STOPPING;
     }
-    http_message *m = &exchange->message;
     if (encoding != HTTP_IDENTITY && m->body.len > 0 && m->body_flaw.status == 0) {
-        decode_body(exchange, encoding);
+        decode_body(exchange, encoding, shrink);
     }
     m->request.body = strbuf_str(&m->body);
     return m->body_flaw.status != 0 ? &m->body_flaw : NULL;

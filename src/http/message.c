@@ -97,7 +97,7 @@ static void refuse_size(http_flaw *flaw) {
 
 /* A size past the limit stays just past it. */
 static size_t with_digit(size_t size, size_t base, size_t digit) {
-    return size_min(size * base + digit, HTTP_MAX_BODY_BYTES + 1);
+    return size_min(size * base + digit, HTTP_MAX_SHRUNK_BYTES + 1);
 }
 
 static bool read_length(http_message *m, str text) {
@@ -152,7 +152,7 @@ void http_message_end_head(http_message *m) {
         http_flaw_set(&request->flaw, 400, "%s", fault);
         return;
     }
-    if (m->n_due_bytes > HTTP_MAX_BODY_BYTES) {
+    if (m->n_due_bytes > HTTP_MAX_SHRUNK_BYTES) {
         refuse_size(&request->flaw);
         return;
     }
@@ -191,12 +191,41 @@ size_t http_message_read_head(http_message *m, str bytes) {
     return n_taken;
 }
 
+static size_t count_allowed(const http_body_room *room) {
+    const size_t max_bytes = room->shrink != NULL ? HTTP_MAX_SHRUNK_BYTES : HTTP_MAX_BODY_BYTES;
+    return max_bytes - room->n_given_bytes;
+}
+
+void http_message_check_size(http_message *m) {
+    if (m->n_due_bytes > count_allowed(&m->room)) {
+        refuse_size(&m->body_flaw);
+    }
+}
+
+/* It shrinks when it is exactly full, so the result does not depend on the pieces. It must shrink
+ * by a good part, or the time would not be linear. */
+bool http_body_add(strbuf *body, str bytes, http_body_room *room) {
+    if (bytes.len > count_allowed(room)) {
+        return false;
+    }
+    room->n_given_bytes += bytes.len;
+    while (!body->failed && bytes.len > HTTP_MAX_BODY_BYTES - body->len) {
+        const size_t n_fitting = HTTP_MAX_BODY_BYTES - body->len;
+        strbuf_add(body, str_slice(bytes, 0, n_fitting));
+        bytes = str_slice(bytes, n_fitting, bytes.len);
+        room->shrink(body);
+        if (body->len > HTTP_MAX_BODY_BYTES / 4 * 3) {
+            return false;
+        }
+    }
+    strbuf_add(body, bytes);
+    return true;
+}
+
 static void end_size(http_message *m) {
     m->n_line_bytes = 0;
     m->part = m->n_due_bytes > 0 ? BODY_DATA : BODY_TRAILER;
-    if (m->n_due_bytes > HTTP_MAX_BODY_BYTES - m->body.len) {
-        refuse_size(&m->body_flaw);
-    }
+    http_message_check_size(m);
 }
 
 /* One byte of what lies between the data of chunks. False if it cannot be there. */
@@ -241,12 +270,15 @@ size_t http_message_read_body(http_message *m, str bytes) {
             continue;
         }
         const size_t n_bytes = size_min(m->n_due_bytes, bytes.len - n_taken);
-        strbuf_add(&m->body, str_slice(bytes, n_taken, n_taken + n_bytes));
+        const bool fits =
+            http_body_add(&m->body, str_slice(bytes, n_taken, n_taken + n_bytes), &m->room);
         n_taken += n_bytes;
         m->n_due_bytes -= n_bytes;
         m->n_framing_bytes = 0;
         if (m->body.failed) {
             http_flaw_set(&m->body_flaw, 503, "out of memory");
+        } else if (!fits) {
+            refuse_size(&m->body_flaw);
         } else if (m->n_due_bytes == 0) {
             m->part = BODY_DATA_END;
             m->is_whole = !m->is_chunked;

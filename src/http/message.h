@@ -5,6 +5,8 @@
 #include "base/str.h"
 
 enum { HTTP_MAX_HEAD_BYTES = 256 << 10, HTTP_MAX_BODY_BYTES = 128 << 20 };
+/* Of a body that is made smaller as it comes. */
+#define HTTP_MAX_SHRUNK_BYTES ((size_t)2 << 30)
 
 /* Why a request cannot be served. */
 typedef struct {
@@ -14,6 +16,17 @@ typedef struct {
 
 #define http_flaw_set(flaw, code, ...)                                                             \
     ((flaw)->status = (code), error_format(&(flaw)->why, __VA_ARGS__))
+
+/* Makes room in a body that has reached HTTP_MAX_BODY_BYTES and goes on. */
+typedef void http_body_shrinker(strbuf *body);
+
+typedef struct {
+    http_body_shrinker *shrink; /* or NULL */
+    size_t n_given_bytes;
+} http_body_room;
+
+/* False, adding only a part, if the body is too large. */
+bool http_body_add(strbuf *body, str bytes, http_body_room *room);
 
 /* With a flaw, the other fields hold as much as could be read, and are never NULL. */
 typedef struct {
@@ -44,6 +57,7 @@ typedef struct {
     bool expects_continue;
 
     strbuf body;
+    http_body_room room;
     bool is_whole;
     http_flaw body_flaw;
 
@@ -60,6 +74,8 @@ typedef struct {
  * until `is_whole` or a `body_flaw`. */
 size_t http_message_read_head(http_message *m, str bytes);
 size_t http_message_read_body(http_message *m, str bytes);
+/* Sets `body_flaw` if the length that the head or a chunk has announced is too large. */
+void http_message_check_size(http_message *m);
 /* Sets `has_head`, with what there is of it so far. The caller sets the flaw first. */
 void http_message_end_head(http_message *m);
 void http_message_free(http_message *m); /* and leaves it ready for use */

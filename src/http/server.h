@@ -34,8 +34,9 @@ typedef enum {
 } http_state;
 
 /* Waits for the body, decodes it, and sets the request's. Returns NULL, or why there is none. Until
- * this is called no body takes any memory, and a response without it closes the connection. */
-const http_flaw *http_read_body(http_exchange *exchange);
+ * this is called no body takes any memory, and a response without it closes the connection.
+ * `shrink` may be NULL, and may run on the loop's thread. */
+const http_flaw *http_read_body(http_exchange *exchange, http_body_shrinker *shrink);
 
 /* Before http_begin. `text` has no line break. */
 void http_add_header(http_exchange *exchange, const char *name, str text);

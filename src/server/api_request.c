@@ -34,6 +34,12 @@ void api_request_note_loss(api_request *req, const char *what) {
     }
 }
 
+void api_request_release_images(api_request *req) {
+    for (; req->images != NULL; req->images = req->images->next) {
+        ls_image_release(req->images->image);
+    }
+}
+
 static void begin_response(api_request *req, int status, const char *content_type,
                            bool is_streamed) {
     if (req->dropped[0] != '\0') {

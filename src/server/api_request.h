@@ -33,6 +33,11 @@ typedef struct {
 #define API_MAX_MEMORY_BYTES ((size_t)2 << 30)
 enum { API_DROPPED_BYTES = 512 };
 
+typedef struct held_image {
+    ls_image *image;
+    struct held_image *next;
+} held_image;
+
 typedef struct {
     const served_model *served; /* NULL in an error before the model has loaded */
     request_stats *stats;
@@ -46,6 +51,8 @@ typedef struct {
     arena *mem; /* lives as long as the request */
     value body;
     const protocol *protocol;
+    const char *media_marker; /* stands for an image in a raw prompt; new at each start */
+    held_image *images;       /* that it has opened */
 
     int status; /* 0 until the response begins */
     uint64_t last_write_ns, last_progress_ns;
@@ -63,6 +70,9 @@ typedef struct {
  * response's Lockstep-Dropped header and the log list each once. `what` is copied; it may hold a
  * name from the request, but no text of a prompt. Before the response begins. */
 void api_request_note_loss(api_request *req, const char *what);
+
+/* Before its arena goes. */
+void api_request_release_images(api_request *req);
 
 /* The whole response. `body` was built in the request's arena. */
 MUST_USE error_code api_request_send_json(api_request *req, value body, error_info *err);

@@ -12,6 +12,7 @@ enum {
     ROUTE_SLOTS = 8,         /* can be turned off with `has_slots` */
     ROUTE_POLLED = 16,       /* its successes are logged only with -v */
     ROUTE_PAGE = 32,         /* needs no model, and any site may link to it */
+    ROUTE_CHAT = 64,         /* its body may lose old images to fit */
 };
 
 typedef struct {

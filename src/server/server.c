@@ -2,6 +2,7 @@
  * body is read only once all that its head can tell has been checked. */
 #include "server/server.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 
 #include "base/json.h"
@@ -11,6 +12,7 @@
 #include "server/access.h"
 #include "server/keys.h"
 #include "server/monitor/request_log.h"
+#include "server/old_images.h"
 #include "server/page.h"
 
 enum { SPARE_CONNECTIONS = 256, MAX_QUEUE = 1 << 20 };
@@ -23,6 +25,7 @@ struct server {
     request_stats *stats;
     response_stores *responses;
     str prefix; /* with a slash at its start and none at its end; or empty */
+    const char *media_marker;
     http_server *http;
     _Atomic(const served_model *) served;
     idle_unload *idle; /* or NULL; set before `served` */
@@ -158,7 +161,8 @@ static error_code admit(admission *adm, error_info *err) {
 
 static error_code read_body(admission *adm, error_info *err) {
     api_request *req = &adm->req;
-    const http_flaw *flaw = http_read_body(req->exchange);
+    const http_flaw *flaw =
+        http_read_body(req->exchange, has_flag(adm, ROUTE_CHAT) ? old_images_cut_body : NULL);
     if (flaw != NULL) {
         return refuse_flaw(adm, flaw, err);
     }
@@ -234,6 +238,7 @@ static void handle(void *context, const http_request *request, http_exchange *ex
     admission adm = {.srv = srv, .http = *request, .original = request};
     adm.req = (api_request){.served = atomic_load(&srv->served),
                             .stats = srv->stats,
+                            .media_marker = srv->media_marker,
                             .http = &adm.http,
                             .whole_path = request->path,
                             .begin_ns = begin_ns,
@@ -254,6 +259,7 @@ static void handle(void *context, const http_request *request, http_exchange *ex
         api_request_settle_fault(&adm.req, code, &err);
         api_request_send_error(&adm.req, &err);
     }
+    api_request_release_images(&adm.req);
     if (adm.has_entered) {
         idle_unload_leave(srv->idle, needs_model(&adm));
     }
@@ -290,7 +296,8 @@ static error_code start(server *srv, error_info *err) {
     TRY(srv->mem != NULL ? keys_create(srv->mem, options, &srv->keys, err) : error_memory(err));
     srv->stats = request_stats_create(keys_count(srv->keys));
     srv->responses = response_stores_create(keys_count(srv->keys));
-    if (srv->stats == NULL || srv->responses == NULL) {
+    srv->media_marker = arena_printf(srv->mem, "<__media_%016" PRIx64 "__>", os_random_seed());
+    if (srv->stats == NULL || srv->responses == NULL || srv->media_marker == NULL) {
         return error_memory(err);
     }
     TRY(read_prefix(srv, err));

@@ -13,11 +13,14 @@
 #include "base/os.h"
 #include "engine/engine.h"
 #include "format/model_file.h"
+#include "server/scripted_encoder.h"
 #include "server/server.h"
 
 enum { MAX_ROWS = 2048, MAX_SEQUENCES = 4, CERTAIN_LOGIT = 60, LIKELY_LOGIT = 30 };
 
-/* The state of a token is the token. */
+#define IMAGE_ROW 0x80000000u
+
+/* The state of a token is the token, and that of an image's row is IMAGE_ROW plus its number. */
 struct exec_sequence {
     ledger_entry *entries; /* [context_tokens] */
     ledger_entry *script;  /* [context_tokens] */
@@ -129,8 +132,11 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
         exec_sequence *s = items[i].sequence;
         const ledger_range rows = items[i].rows;
         ASSERT(rows.begin == s->n_entries && items[i].n_logits <= 1);
-        memcpy(s->entries + rows.begin, items[i].entries,
-               ledger_range_count(rows) * sizeof *s->entries);
+        for (size_t k = 0; k < ledger_range_count(rows); k++) {
+            const float *row = exec_item_image_row(&items[i], k, 1);
+            s->entries[rows.begin + k] =
+                row != NULL ? IMAGE_ROW + (uint32_t)*row : items[i].entries[k];
+        }
         if (items[i].n_logits == 0) {
             continue;
         }
@@ -300,11 +306,14 @@ static void serve(ls_engine *engine, const chat_template *tmpl, value settings) 
 
 static void run(value settings, value metadata, const tokenizer *tok) {
     const size_t n_vocab = tokenizer_vocab_size(tok);
+    const bool sees = value_get(settings, "sees").boolean;
+    scripted_encoder encoding_actor = scripted_encoder_make();
     const exec_limits limits = {.max_sequences = MAX_SEQUENCES,
                                 .max_step_rows = MAX_ROWS,
                                 .max_step_logits = MAX_SEQUENCES,
                                 .context_tokens = (size_t)value_get(settings, "context").integer,
-                                .checkpoint_bytes = SIZE_MAX};
+                                .checkpoint_bytes = SIZE_MAX,
+                                .image_width = sees};
     scripted actor = {.base = {.verbs = &VERBS,
                                .name = "script",
                                .limits = limits,
@@ -326,7 +335,9 @@ static void run(value settings, value metadata, const tokenizer *tok) {
                                          .n_vocab = n_vocab,
                                          .context_tokens = limits.context_tokens,
                                          .batch_tokens = MAX_ROWS,
-                                         .max_parallel = MAX_SEQUENCES},
+                                         .max_parallel = MAX_SEQUENCES,
+                                         .sees_images = sees},
+                                .images.encoder = sees ? &encoding_actor.base : NULL,
                                 .now_ns = now_ns,
                                 .context = &settings,
                                 .check_weights = check_weights,

@@ -2,10 +2,13 @@
 
 It has a family's own chat template, and GPT-2's vocabulary with the family's special tokens."""
 
+import functools
+import io
 import json
 import subprocess
 import threading
 from dataclasses import dataclass
+from itertools import groupby
 
 from support.places import shared_data, tool
 from support.server import Server
@@ -13,6 +16,15 @@ from support.voices import VOICES
 
 GPT2_TOKENS = 50257
 CONTROL, USER_DEFINED = 3, 4
+IMAGE_ROW = 1 << 31
+
+
+def seen(file):
+    """What a prompt shows of an opaque image: see tests/server/scripted_encoder.h."""
+    from PIL import Image
+
+    small = Image.open(io.BytesIO(file)).convert("RGB").resize((2, 2), Image.Resampling.BILINEAR)
+    return "<img>#" + small.tobytes().hex("#", 3) + "</img>"
 
 
 @dataclass
@@ -51,7 +63,7 @@ def metadata_of(voice):
     return metadata
 
 
-def settings_of(family, context=65536, heartbeat_seconds=10, port=0):
+def settings_of(family, context=65536, heartbeat_seconds=10, port=0, sees=False):
     return {
         "vocabulary": str(shared_data("tokenizers/ggml-vocab-gpt-2.gguf")),
         "metadata": metadata_of(VOICES[family]),
@@ -59,6 +71,7 @@ def settings_of(family, context=65536, heartbeat_seconds=10, port=0):
         "context": context,
         "heartbeat_ns": int(heartbeat_seconds * 1e9),
         "port": port,
+        "sees": sees,
     }
 
 
@@ -69,6 +82,9 @@ class ScriptedServer(Server):
 
     def __init__(self, settings):
         self.play()
+        self._detokenize = functools.cache(
+            lambda ids: self.post("/detokenize", tokens=ids)["content"]
+        )
         super().__init__(json.dumps(settings))
         self._actor = threading.Thread(target=self._act, daemon=True)
         self._actor.start()
@@ -91,7 +107,12 @@ class ScriptedServer(Server):
         self.turns = []
 
     def _spell(self, ids):
-        return self.post("/detokenize", tokens=ids)["content"]
+        return "".join(
+            "".join(f"#{row - IMAGE_ROW:06x}" for row in group)
+            if is_image
+            else self._detokenize(tuple(group))
+            for is_image, group in groupby(ids, lambda entry: entry >= IMAGE_ROW)
+        )
 
     def _answer(self, n_cached, *ids):
         parts = ids[:n_cached], ids[n_cached:]

@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/input.h"
 #include "cli/commands/request.h"
+#include "cli/commands/run_images.h"
 #include "cli/load/load.h"
 #include "engine/introspect.h"
 #include "server/api/info.h"
@@ -13,6 +14,7 @@
 #define HELP                                                                                       \
     "/help   Show this\n"                                                                          \
     "/clear  Start a new chat\n"                                                                   \
+    "/image  Add the image file whose path follows to the next message\n"                          \
     "/exit   Quit, as does Ctrl-D\n"                                                               \
     "Ctrl-C stops a reply. Up and Down recall earlier lines, and Ctrl-R searches them.\n"
 
@@ -26,6 +28,7 @@ typedef struct {
     chat_template *tmpl; /* NULL for raw completions */
     ls_request_options defaults;
     strbuf history; /* of chat_message: the system's, if any, then two for each turn */
+    run_images images;
     strbuf reply;
     ls_finish finish;
 } session;
@@ -66,6 +69,7 @@ static error_code tokenize_history(const session *s, size_t n_dropped, token_lis
         const chat_conversation conversation = {.messages = (const void *)kept.ptr,
                                                 .n_messages = kept.len / sizeof(chat_message),
                                                 .variables = s->chat.variables,
+                                                .images = run_images_marks(&s->images),
                                                 .add_generation_prompt = true};
         code = chat_render_adapted(s->tmpl, &conversation, scratch, &prompt, err);
     }
@@ -78,15 +82,23 @@ static error_code tokenize_history(const session *s, size_t n_dropped, token_lis
     return code;
 }
 
+static error_code tokenize_raw(const session *s, str text, token_list *ids, error_info *err) {
+    ls_token *tokens = NULL;
+    size_t n_tokens = 0;
+    TRY(run_images_tokenize(&s->images, s->engine, s->mem, text, &tokens, &n_tokens, err));
+    const error_code code = token_list_append(ids, tokens, n_tokens, err);
+    ls_free(tokens);
+    return code;
+}
+
 /* Once the reply would lack room, old turns are left out until half the context is free. What
  * stays is then computed again, so that should not happen at every turn. */
 static error_code tokenize_turn(session *s, str text, token_list *ids, size_t *n_dropped,
                                 error_info *err) {
     if (s->tmpl == NULL) {
-        const encode_options options = {.add_special = true, .parse_special = true};
-        return tokenizer_encode(engine_tokenizer(s->engine), text, &options, ids, err);
+        return tokenize_raw(s, text, ids, err);
     }
-    TRY(remember(s, "user", text, err));
+    TRY(remember(s, "user", run_images_attach(&s->images, s->mem, text), err));
     TRY(tokenize_history(s, 0, ids, err));
     const size_t context_tokens = info_usable_context(s->engine);
     if (ids->n_ids + size_min(s->defaults.max_tokens, context_tokens / 4) < context_tokens) {
@@ -131,6 +143,8 @@ static error_code generate(session *s, const token_list *ids, error_info *err) {
     ls_request_options options = s->defaults;
     options.prompt = ids->ids;
     options.n_prompt = ids->n_ids;
+    options.images = run_images_list(&s->images);
+    options.n_images = run_images_marks(&s->images).n_images;
     strbuf_truncate(&s->reply, 0);
     ls_usage usage;
     TRY(os_signal_set(OS_SIGNAL_INTERRUPT, OS_SIGNAL_RECORD, err));
@@ -154,6 +168,7 @@ static error_code take_turn(session *s, str text, error_info *err) {
         code = generate(s, &ids, err);
     }
     token_list_free(&ids);
+    s->images.n_sent = run_images_marks(&s->images).n_images;
     if (code != ERROR_NONE) {
         strbuf_truncate(&s->history, history_bytes);
         return code;
@@ -162,12 +177,27 @@ static error_code take_turn(session *s, str text, error_info *err) {
     return s->tmpl != NULL ? remember(s, "assistant", strbuf_str(&s->reply), err) : ERROR_NONE;
 }
 
+/* A terminal puts quotes around the path of a file that is dropped on it. */
+static void take_image(session *s, str path) {
+    const bool is_quoted = path.len > 1 && (path.ptr[0] == '\'' || path.ptr[0] == '"') &&
+                           path.ptr[path.len - 1] == path.ptr[0];
+    const char *plain = arena_copy(s->mem, path.ptr + is_quoted, path.len - 2 * (size_t)is_quoted);
+    error_info err;
+    if (plain != NULL && run_images_add(&s->images, s->engine, s->mem, plain, &err) != ERROR_NONE) {
+        log_write(LOG_ERROR, "%s", err.message);
+    }
+}
+
 /* Other words after a slash are for the model, as a path or Qwen's /no_think is. */
 static error_code take_typed_line(session *s, str text, error_info *err) {
-    if (str_is(str_trim(text), "/help")) {
+    str rest = str_trim(text);
+    if (str_strip_prefix(&rest, "/image ")) {
+        take_image(s, str_trim(rest));
+    } else if (str_is(str_trim(text), "/help")) {
         fputs(HELP, stderr);
     } else if (str_is(str_trim(text), "/clear")) {
         drop_turns(s, count_turns(s), &s->history);
+        run_images_free(&s->images);
         fputs("This is a new chat.\n", stderr);
     } else {
         const error_code code = take_turn(s, text, err);
@@ -252,6 +282,9 @@ static error_code run(session *s, error_info *err) {
         }
         TRY(remember(s, "system", str_from(f->system_prompt), err));
     }
+    if (f->image_files != NULL) {
+        TRY(run_images_add(&s->images, s->engine, s->mem, f->image_files, err));
+    }
     return prompt.ptr != NULL ? take_turn(s, prompt, err) : converse(s, err);
 }
 
@@ -263,6 +296,7 @@ error_code run_main(arena *mem, const flags *f, error_info *err) {
     const error_code code = run(&s, err);
     strbuf_free(&s.history);
     strbuf_free(&s.reply);
+    run_images_free(&s.images);
     chat_template_destroy(s.tmpl);
     ls_engine_close(s.engine);
     return code;

@@ -128,7 +128,8 @@ static error_code serve(arena *mem, const flags *f, server *srv, hosting *h,
     server_set_model(srv, served);
     announce(f, url, usable_tokens);
     if (on_ready != NULL) {
-        on_ready(context, &(agent_server){url, served->name, usable_tokens});
+        on_ready(context, &(agent_server){url, served->name, usable_tokens,
+                                          ls_engine_describe(served->engine)->sees_images});
     }
     os_signal_take(true);
     log_write(LOG_INFO, "stopping");

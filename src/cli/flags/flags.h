@@ -72,7 +72,7 @@ typedef struct {
     bool cors_credentials, has_page, has_slots, shares_cache, shares_metrics;
     value key_texts; /* a list of every copy of `api_keys` and its parts */
 
-    const char *prompt, *prompt_file, *system_prompt, *output;
+    const char *prompt, *prompt_file, *system_prompt, *image_files, *output;
     bool no_conversation;
     int64_t n_chunks, n_repetitions;
     double bench_seconds;

@@ -116,6 +116,8 @@ const flag flag_table[] = {
      .help = "reply to the text of this file and exit"},
     {"-sys, --system-prompt", "TEXT", RUN, FLAG_TEXT, AT(system_prompt),
      .help = "instructions for the model, as a system message"},
+    {"--image", "FILE,...", RUN, FLAG_JOINED, AT(image_files),
+     .help = "PNG, JPEG, WebP or GIF files that go before the first message"},
     {"-no-cnv, --no-conversation", NULL, RUN, FLAG_BOOL, AT(no_conversation),
      .help = "continue the text as it is, without the chat template"},
     {"-o, --output, --outfile", "FILE", CONVERT, FLAG_TEXT, AT(output),

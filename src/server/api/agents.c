@@ -18,6 +18,7 @@ typedef struct {
     arena *mem;
     const char *url, *model;
     size_t context_tokens, output_tokens;
+    bool sees_images;
     agent_settings *out;
 } builder;
 
@@ -74,6 +75,9 @@ static void set_up_codex(const builder *b) {
     pass(b, "-c", value_text("model_provider=\"lockstep\""));
     pass(b, "-c", TEXT(b, "model_context_window=%zu", b->context_tokens));
     pass(b, "-c", value_text("web_search=\"disabled\""));
+    if (!b->sees_images) {
+        pass(b, "-c", value_text("features.view_image=false"));
+    }
     pass(b, "-c", value_text("show_raw_agent_reasoning=true"));
     pass(b, "-c",
          TEXT(b,
@@ -89,9 +93,16 @@ static void set_up_opencode(const builder *b) {
     const value options = OBJECT(mem, {"baseURL", TEXT(b, "%s/v1", b->url)},
                                  {"apiKey", value_text("{env:" AGENT_KEY_VARIABLE "}")},
                                  {"timeout", value_int((int64_t)TIMEOUT_SECONDS * 1000)});
-    const value provider =
-        OBJECT(mem, {"npm", value_text("@ai-sdk/openai-compatible")}, {"options", options},
-               {"models", OBJECT(mem, {b->model, OBJECT(mem, {"limit", limit})})});
+    const value inputs = fields_list_of(mem, value_text("text"));
+    if (b->sees_images) {
+        value_push(mem, inputs, value_text("image"));
+    }
+    const value modalities =
+        OBJECT(mem, {"input", inputs}, {"output", fields_list_of(mem, value_text("text"))});
+    const value facts = OBJECT(mem, {"limit", limit}, {"attachment", value_bool(b->sees_images)},
+                               {"modalities", modalities});
+    const value provider = OBJECT(mem, {"npm", value_text("@ai-sdk/openai-compatible")},
+                                  {"options", options}, {"models", OBJECT(mem, {b->model, facts})});
     const value model = TEXT(b, "lockstep/%s", b->model);
     b->out->key_variable = AGENT_KEY_VARIABLE;
     b->out->json_variable = "OPENCODE_CONFIG_CONTENT";
@@ -113,6 +124,7 @@ static void set_up_aider(const builder *b) {
     const value facts =
         OBJECT(b->mem, {"max_input_tokens", fields_count(b->context_tokens)},
                {"max_output_tokens", fields_count(b->output_tokens)},
+               {"supports_vision", value_bool(b->sees_images)},
                {"litellm_provider", value_text("lm_studio")}, {"mode", value_text("chat")});
     b->out->file_flag = "--model-metadata-file";
     b->out->file_text = fields_json(b->mem, OBJECT(b->mem, {model.string.ptr, facts})).string.ptr;
@@ -156,6 +168,7 @@ error_code agent_settings_for(arena *mem, const char *name, const agent_server *
                        plain_name(mem, target->model),
                        target->context_tokens,
                        size_min(MAX_OUTPUT_TOKENS, target->context_tokens / 4),
+                       target->sees_images,
                        out};
     for (size_t i = 0; i < COUNT_OF(AGENTS) && b.model != NULL; i++) {
         if (strcmp(AGENTS[i].name, name) == 0) {
@@ -238,7 +251,8 @@ static error_code list_commands(api_request *req, agent_server *target, value co
 error_code agents_describe(api_request *req, error_info *err) {
     const ls_engine_info *info = ls_engine_describe(req->served->engine);
     agent_server target = {.model = req->served->name,
-                           .context_tokens = info_usable_context(req->served->engine)};
+                           .context_tokens = info_usable_context(req->served->engine),
+                           .sees_images = info->sees_images};
     const value commands = value_list_create(req->mem);
     if (str_starts_with(str_from(req->http->query), STR("url="))) {
         TRY(list_commands(req, &target, commands, err));
@@ -251,6 +265,7 @@ error_code agents_describe(api_request *req, error_info *err) {
     const value body =
         OBJECT(req->mem, {"server", value_text("lockstep")}, {"model", value_text(target.model)},
                {"model_path", value_text(path)}, {"weight_type", text_or_empty(info->weight_type)},
-               {"context_tokens", fields_count(target.context_tokens)}, {"agents", commands});
+               {"context_tokens", fields_count(target.context_tokens)},
+               {"sees_images", value_bool(target.sees_images)}, {"agents", commands});
     return api_request_send_json(req, body, err);
 }

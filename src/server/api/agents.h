@@ -12,6 +12,7 @@ typedef struct {
     const char *url; /* without /v1 */
     const char *model;
     size_t context_tokens;
+    bool sees_images;
 } agent_server;
 
 typedef struct {

@@ -1,12 +1,14 @@
 /* attachment.c: data URLs, base64, and which files are text. */
 #include "server/api/attachment.h"
 
-#include <nettle/base64.h>
 #include <strings.h>
+
+#include "server/api/base64.h"
+#include "server/old_images.h"
 
 #define DATA_SCHEME "data:"
 
-enum { MAX_TYPE_BYTES = 256 };
+enum { MAX_TYPE_BYTES = 256, MAX_SCHEME_BYTES = 16 };
 
 static bool has_at(str text, size_t offset, const char *word) {
     return text.len - offset >= strlen(word) &&
@@ -35,60 +37,82 @@ static int hex_digit(char c) {
     return c >= '0' && c <= '9' ? c - '0' : lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
 }
 
-/* These two work in place. */
-static size_t decode_percents(char *bytes, size_t len) {
+/* Its `ptr` is NULL if memory runs out. */
+static str decode_percents(arena *mem, str text) {
+    if (memchr(text.ptr, '%', text.len) == NULL) {
+        return text;
+    }
+    char *bytes = arena_alloc(mem, text.len, 1);
     size_t n_bytes = 0;
-    for (size_t i = 0; i < len; i++) {
-        const int high = bytes[i] == '%' && i + 2 < len ? hex_digit(bytes[i + 1]) : -1;
-        const int low = high >= 0 ? hex_digit(bytes[i + 2]) : -1;
-        bytes[n_bytes++] = (char)(low >= 0 ? high * 16 + low : bytes[i]);
+    for (size_t i = 0; bytes != NULL && i < text.len; i++) {
+        const int high = text.ptr[i] == '%' && i + 2 < text.len ? hex_digit(text.ptr[i + 1]) : -1;
+        const int low = high >= 0 ? hex_digit(text.ptr[i + 2]) : -1;
+        bytes[n_bytes++] = (char)(low >= 0 ? high * 16 + low : text.ptr[i]);
         i += low >= 0 ? 2 : 0;
     }
-    return n_bytes;
+    return (str){bytes, n_bytes};
 }
 
-/* SIZE_MAX if it is not base64. Padding may be missing, and lines may be wrapped. */
-static size_t decode_base64(char *bytes, size_t len) {
-    struct base64_decode_ctx decoder;
-    base64_decode_init(&decoder);
-    size_t n_bytes = len;
-    return base64_decode_update(&decoder, &n_bytes, (uint8_t *)bytes, len, bytes) ? n_bytes
-                                                                                  : SIZE_MAX;
+static error_code decode_base64(arena *mem, str text, str *out, error_info *err) {
+    char *bytes = arena_alloc(mem, base64_max_bytes(text), 1);
+    if (bytes == NULL) {
+        return error_memory(err);
+    }
+    const size_t n_bytes = base64_read(text, bytes);
+    if (n_bytes == SIZE_MAX) {
+        return error_set(err, ERROR_INPUT, "the file's data is not base64");
+    }
+    *out = (str){bytes, n_bytes};
+    return ERROR_NONE;
 }
 
-error_code attachment_read(arena *mem, str data, str media_type, text_file *out, error_info *err) {
-    *out = (text_file){0};
-    const bool is_url = attachment_is_data_url(data);
-    if (has_at(data, 0, "https://") || has_at(data, 0, "http://") || has_at(data, 0, "file://") ||
-        has_at(data, 0, "gs://") || has_at(data, 0, "s3://")) {
+static bool is_address(str data) {
+    const str start = str_slice(data, 0, size_min(data.len, MAX_SCHEME_BYTES));
+    return !attachment_is_data_url(data) && str_find(start, STR("://"), 0) != SIZE_MAX;
+}
+
+error_code attachment_read(arena *mem, str data, str media_type, attachment *out, error_info *err) {
+    *out = (attachment){.media_type = media_type};
+    const size_t n_spaces = data.len > 0 ? (size_t)(str_trim(data).ptr - data.ptr) : 0;
+    data = str_slice(data, size_min(n_spaces, data.len), data.len);
+    if (is_address(data)) {
         return ERROR_NONE;
     }
-    if (is_url) {
+    bool is_base64 = true;
+    /* Some clients put their own prefix before what was a data URL already. */
+    while (is_base64 && attachment_is_data_url(data)) {
         const size_t comma = str_find(data, STR(","), 0);
         if (comma == SIZE_MAX) {
             return error_set(err, ERROR_INPUT, "the file's data URL has no comma");
         }
-        media_type = str_slice(data, strlen(DATA_SCHEME), comma);
+        out->media_type = str_slice(data, strlen(DATA_SCHEME), comma);
+        is_base64 = mentions(out->media_type, ";base64") || mentions(out->media_type, "; base64");
         data = str_slice(data, comma + 1, data.len);
     }
-    char *bytes = arena_copy(mem, data.ptr, data.len);
-    if (bytes == NULL) {
+    out->is_left_out = is_base64 && str_starts_with(data, STR(OLD_IMAGES_MARK));
+    if (out->is_left_out) {
+        return ERROR_NONE;
+    }
+    data = decode_percents(mem, data);
+    if (data.ptr == NULL) {
         return error_memory(err);
     }
-    size_t len = is_url ? decode_percents(bytes, data.len) : data.len;
-    len = !is_url || mentions(media_type, ";base64") ? decode_base64(bytes, len) : len;
-    if (len == SIZE_MAX) {
-        return error_set(err, ERROR_INPUT, "the file's data is not base64");
+    out->bytes = is_base64 ? (str){0} : data;
+    return is_base64 ? decode_base64(mem, data, &out->bytes, err) : ERROR_NONE;
+}
+
+bool attachment_is_pdf(const attachment *file) {
+    return str_starts_with(file->bytes, STR("%PDF-")) ||
+           has_at(file->media_type, 0, "application/pdf");
+}
+
+text_file attachment_text(arena *mem, const attachment *file) {
+    if (file->bytes.ptr == NULL || attachment_is_pdf(file)) { /* which may be all ASCII */
+        return (text_file){0};
     }
-    const str whole = {bytes, len};
-    if (str_starts_with(whole, STR("%PDF-")) || has_at(media_type, 0, "application/pdf")) {
-        return ERROR_NONE; /* it may be all ASCII */
-    }
-    const bool is_latin = mentions(media_type, "windows-1252") || mentions(media_type, "latin1") ||
-                          (mentions(media_type, "iso-8859-1") && !mentions(media_type, "8859-15"));
-    const text_file file = text_file_decode(mem, whole, is_latin);
-    if (file.bad_line == 0 || has_at(media_type, 0, "text/")) {
-        *out = file;
-    }
-    return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
+    const str type = file->media_type;
+    const bool is_latin = mentions(type, "windows-1252") || mentions(type, "latin1") ||
+                          (mentions(type, "iso-8859-1") && !mentions(type, "8859-15"));
+    const text_file text = text_file_decode(mem, file->bytes, is_latin);
+    return text.bad_line == 0 || has_at(type, 0, "text/") ? text : (text_file){0};
 }

@@ -13,7 +13,8 @@ enum { CALL_ID, CALL_NAME, CALL_ARGUMENTS, CALL_FIELD_COUNT };
 
 struct builder_message {
     str role, name, call_id;
-    value texts, thoughts;
+    value texts; /* strings, and indices of images */
+    value thoughts;
     value calls; /* [n_calls][CALL_FIELD_COUNT] strings */
     size_t index;
     size_t call_place; /* of a result: where its call is in the builder's `call_names` */
@@ -22,6 +23,7 @@ struct builder_message {
 
 error_code chat_builder_init(chat_builder *builder, api_request *req, error_info *err) {
     *builder = (chat_builder){.req = req,
+                              .images.req = req,
                               .tools = value_list_create(req->mem),
                               .add_generation_prompt = true,
                               .late_tools = value_dict_create(req->mem),
@@ -128,6 +130,15 @@ void chat_builder_add_text(chat_builder *builder, str text) {
     value_push(builder->req->mem, builder->last->texts, value_str(text));
 }
 
+error_code chat_builder_add_image(chat_builder *builder, str type, const attachment *file,
+                                  error_info *err) {
+    str note = {0};
+    const value index = fields_count(builder->images.n_images);
+    TRY(images_add(&builder->images, type, file, &note, err));
+    value_push(builder->req->mem, builder->last->texts, note.ptr != NULL ? value_str(note) : index);
+    return ERROR_NONE;
+}
+
 void chat_builder_add_reasoning(chat_builder *builder, str text) {
     if (text.len > 0) {
         value_push(builder->req->mem, builder->last->thoughts, value_str(text));
@@ -180,7 +191,30 @@ static str joined(arena *mem, value pieces) {
     return value_count(pieces) > 0 ? fields_join(mem, pieces, STR("\n")).string : (str){0};
 }
 
-static chat_message finish_message(arena *mem, const builder_message *source) {
+static str joined_content(const chat_builder *builder, value pieces) {
+    arena *mem = builder->req->mem;
+    const image_list *images = &builder->images;
+    if (images->n_images == 0 || value_count(pieces) == 0) {
+        return joined(mem, pieces);
+    }
+    strbuf content = {0};
+    bool follows_text = false;
+    for (size_t i = 0; i < value_count(pieces); i++) {
+        const value piece = value_at(pieces, i);
+        const bool is_text =
+            piece.kind == VALUE_STRING || !images_is_shown(images, (size_t)piece.integer);
+        strbuf_add(&content, is_text && follows_text ? STR("\n") : STR(""));
+        strbuf_add(&content, piece.kind == VALUE_STRING ? piece.string
+                             : !is_text && builder->writes_media_markers
+                                 ? str_from(builder->req->media_marker)
+                                 : images_text(images, (size_t)piece.integer));
+        follows_text = is_text;
+    }
+    return fields_keep(mem, &content).string;
+}
+
+static chat_message finish_message(const chat_builder *builder, const builder_message *source) {
+    arena *mem = builder->req->mem;
     const size_t n_calls = value_count(source->calls) / CALL_FIELD_COUNT;
     chat_tool_call *calls = arena_alloc(mem, n_calls, sizeof *calls);
     for (size_t i = 0; calls != NULL && i < n_calls; i++) {
@@ -190,7 +224,7 @@ static chat_message finish_message(arena *mem, const builder_message *source) {
                                     value_at(source->calls, row + CALL_ARGUMENTS).string};
     }
     return (chat_message){.role = source->role,
-                          .content = joined(mem, source->texts),
+                          .content = joined_content(builder, source->texts),
                           .reasoning = joined(mem, source->thoughts),
                           .name = source->name,
                           .tool_call_id = source->call_id,
@@ -232,7 +266,7 @@ static chat_message *finish_messages(const chat_builder *builder, size_t *n_mess
     }
     sort_results(kept, *n_messages);
     for (size_t i = 0; i < *n_messages; i++) {
-        messages[i] = finish_message(mem, &kept[i]);
+        messages[i] = finish_message(builder, &kept[i]);
     }
     return messages;
 }
@@ -245,14 +279,9 @@ static value list_late_tools(const chat_builder *builder) {
     return list;
 }
 
-error_code chat_builder_prepare(chat_builder *builder, ls_request_options *request, chat_turn *out,
-                                error_info *err) {
+static error_code prepare_turn(chat_builder *builder, ls_request_options *request, chat_turn *out,
+                               error_info *err) {
     arena *mem = builder->req->mem;
-    const size_t n_tools = value_count(builder->tools) + value_count(builder->late_tools);
-    if (n_tools > CHAT_BUILDER_MAX_TOOLS) {
-        return error_set(err, ERROR_LIMIT, "%zu 'tools' exceed the limit of %d tools", n_tools,
-                         CHAT_BUILDER_MAX_TOOLS);
-    }
     size_t n_messages = 0;
     const chat_message *messages = finish_messages(builder, &n_messages);
     builder->options.late_tools = list_late_tools(builder);
@@ -267,9 +296,33 @@ error_code chat_builder_prepare(chat_builder *builder, ls_request_options *reque
         .n_messages = n_messages,
         .tools = fields_if(value_count(builder->tools) > 0, builder->tools),
         .variables = builder->variables,
+        .images = builder->images.marks,
         .add_generation_prompt = builder->add_generation_prompt && !builder->continue_last,
         .continue_last = builder->continue_last,
     };
     return chat_prepare(builder->req->served->tmpl, &builder->conversation, &builder->options, mem,
                         request, out, err);
+}
+
+error_code chat_builder_prepare(chat_builder *builder, ls_request_options *request, chat_turn *out,
+                                error_info *err) {
+    const size_t n_tools = value_count(builder->tools) + value_count(builder->late_tools);
+    if (n_tools > CHAT_BUILDER_MAX_TOOLS) {
+        return error_set(err, ERROR_LIMIT, "%zu 'tools' exceed the limit of %d tools", n_tools,
+                         CHAT_BUILDER_MAX_TOOLS);
+    }
+    TRY(images_open(&builder->images, err));
+    const ls_request_options given = request != NULL ? *request : (ls_request_options){0};
+    for (bool has_lost = true; has_lost;) {
+        if (request != NULL) {
+            *request = given;
+        }
+        TRY(prepare_turn(builder, request, out, err));
+        const size_t n_enough = builder->options.enough_tokens;
+        if (builder->writes_media_markers || (n_enough > 0 && out->n_tokens > n_enough)) {
+            break; /* the tokens lack some images */
+        }
+        TRY(images_check(&builder->images, out, &has_lost, err));
+    }
+    return ERROR_NONE;
 }

@@ -1,7 +1,7 @@
 /* chat_builder.h: the neutral conversation, as an adapter builds it from a request, piece by piece.
  * All of it lives in the request's arena, and running out of that shows in chat_builder_prepare. */
 #pragma once
-#include "server/api_request.h"
+#include "server/api/images.h"
 #include "server/fields.h"
 
 enum { CHAT_BUILDER_MAX_MESSAGES = 32768, CHAT_BUILDER_MAX_TOOLS = 4096 };
@@ -18,7 +18,9 @@ typedef struct {
     value variables;
     bool add_generation_prompt;
     bool continue_last;
-    bool is_in_newest; /* the newest of the request's messages is being read */
+    bool is_in_newest;         /* the newest of the request's messages is being read */
+    bool writes_media_markers; /* in place of images, for a client that wants the prompt's text */
+    image_list images;
 
     builder_message *first, *last;
     size_t n_messages;
@@ -52,6 +54,9 @@ bool chat_builder_can_continue(const chat_builder *builder);
 /* These add to the last message. Pieces of text, and of reasoning, are joined with newlines. */
 void chat_builder_add_text(chat_builder *builder, str text);
 void chat_builder_add_reasoning(chat_builder *builder, str text);
+/* The image, with nothing between it and the text around it; or else its note. */
+MUST_USE error_code chat_builder_add_image(chat_builder *builder, str type, const attachment *file,
+                                           error_info *err);
 /* `arguments` is JSON text, whole or not, or a value. */
 void chat_builder_add_call(chat_builder *builder, str id, str name, value arguments);
 

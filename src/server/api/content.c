@@ -1,10 +1,12 @@
-/* content.c: which blocks hold text, and the notes that stand for the others. */
+/* content.c: which blocks hold text or an image, and the notes that stand for the others. */
 #include "server/api/content.h"
 
-#include "server/api/attachment.h"
+#include "image/image.h"
 #include "server/fields.h"
 
-#define NOTE(what) "[" what " was here. It could not be read: this model takes only text.]"
+#define NOTE(what) "[" what " was here. It could not be read. Tell the user so.]"
+#define PDF_NOTE(form)                                                                             \
+    "[A PDF was here. It could not be read. Ask for " form ", and do not guess what it says.]"
 
 /* A note in the model's own turns would teach it to write such notes. */
 static void leave_note(chat_builder *builder, str type, const char *note) {
@@ -32,10 +34,27 @@ static void add_file_text(chat_builder *builder, str type, text_file file) {
     chat_builder_add_text(builder, file.text);
 }
 
+static void leave_pdf_note(chat_builder *builder, str type) {
+    leave_note(builder, type,
+               images_are_seen(builder->req)
+                   ? PDF_NOTE("its pages as images, which a tool that reads files may give if it "
+                              "is told which pages")
+                   : PDF_NOTE("its text"));
+}
+
+static error_code add_image(chat_builder *builder, str type, const attachment *file,
+                            error_info *err) {
+    if (chat_builder_is_in(builder, "assistant")) {
+        chat_builder_note_loss(builder, "content", type);
+        return ERROR_NONE;
+    }
+    return chat_builder_add_image(builder, type, file, err);
+}
+
 /* `data` is undefined where the block only refers to a file. */
 static error_code add_file(chat_builder *builder, str type, value data, str media_type,
                            error_info *err) {
-    text_file file = {0};
+    attachment file = {.media_type = media_type};
     if (data.kind == VALUE_STRING) {
         const error_code code =
             attachment_read(builder->req->mem, data.string, media_type, &file, err);
@@ -43,7 +62,18 @@ static error_code add_file(chat_builder *builder, str type, value data, str medi
             return code;
         }
     }
-    add_file_text(builder, type, file);
+    if (file.is_left_out || image_probe(file.bytes, &(image_info){0}, err) == ERROR_NONE) {
+        return add_image(builder, type, &file, err);
+    }
+    const text_file text = attachment_text(builder->req->mem, &file);
+    if (text.text.ptr == NULL && image_format_name(file.bytes) != NULL) {
+        return add_image(builder, type, &file, err);
+    }
+    if (attachment_is_pdf(&file)) {
+        leave_pdf_note(builder, type);
+    } else {
+        add_file_text(builder, type, text);
+    }
     return ERROR_NONE;
 }
 
@@ -97,14 +127,39 @@ static error_code read_document(chat_builder *builder, str type, value block, er
 }
 
 /* Some clients send every attachment as an image. */
-static error_code read_image(chat_builder *builder, str type, value block, error_info *err) {
-    const value given = value_get(block, "image_url");
-    const value url = given.kind == VALUE_DICT ? value_get(given, "url") : given;
-    if (url.kind == VALUE_STRING && attachment_is_text_url(url.string)) {
-        return add_file(builder, type, url, STR(""), err);
+static error_code add_image_data(chat_builder *builder, str type, value data, error_info *err) {
+    const str text = data.kind == VALUE_STRING ? data.string : (str){0};
+    if (attachment_is_text_url(text)) {
+        return add_file(builder, type, data, STR(""), err);
     }
-    leave_note(builder, type, NOTE("An image"));
+    attachment file = {0};
+    const error_code code = text.ptr != NULL && images_are_seen(builder->req)
+                                ? attachment_read(builder->req->mem, text, STR(""), &file, err)
+                                : ERROR_NONE;
+    if (code == ERROR_INPUT && !chat_builder_is_in(builder, "assistant")) {
+        chat_builder_add_text(builder, images_lose(builder->req, type, err->message));
+    } else if (attachment_is_pdf(&file) && image_format_name(file.bytes) == NULL) {
+        leave_pdf_note(builder, type);
+    } else {
+        return code == ERROR_MEMORY ? code : add_image(builder, type, &file, err);
+    }
     return ERROR_NONE;
+}
+
+/* OpenAI's two forms, Anthropic's two, and those of MCP and of Vercel's SDK. */
+static error_code read_image(chat_builder *builder, str type, value block, error_info *err) {
+    const value source = value_get(block, "source");
+    const value places[] = {value_get(value_get(block, "image_url"), "url"),
+                            value_get(block, "image_url"),
+                            value_get(source, "data"),
+                            value_get(source, "url"),
+                            value_get(block, "data"),
+                            value_get(block, "image")};
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(places) && places[i].kind != VALUE_STRING) {
+        i++;
+    }
+    return add_image_data(builder, type, places[i], err);
 }
 
 static error_code read_inner_content(chat_builder *builder, str type, value block,
@@ -198,7 +253,7 @@ error_code content_add_images(chat_builder *builder, value message, error_info *
     value images = {0};
     TRY(field_list(message, "images", &images, err));
     for (size_t i = 0; i < value_count(images); i++) {
-        leave_note(builder, STR("images"), NOTE("An image"));
+        TRY(add_image_data(builder, STR("images"), value_at(images, i), err));
     }
     return ERROR_NONE;
 }

@@ -1,4 +1,4 @@
-/* content.h: a message's content, in the blocks of any protocol, as text in the last message.
+/* content.h: a message's content, in the blocks of any protocol, added to the last message.
  *
  * What the model cannot read becomes a note that says so, and is named as a loss. A block that
  * makes no sense is refused in the newest message only: clients send a history again on every turn,
@@ -17,7 +17,7 @@ MUST_USE error_code content_each(chat_builder *builder, value owner, const char 
 void content_note_field(chat_builder *builder, value owner, const char *name, const char *label);
 /* Ollama's list of images beside a message's content. */
 MUST_USE error_code content_add_images(chat_builder *builder, value message, error_info *err);
-/* Text, or a note. It takes no context. */
+/* Text, an image or a note. It takes no context. */
 content_reader content_add_block;
 MUST_USE error_code content_add(chat_builder *builder, value owner, const char *name,
                                 error_info *err);

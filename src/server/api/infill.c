@@ -86,8 +86,9 @@ static error_code add_files(layout *l, value body, error_info *err) {
 }
 
 static generation_prompt last_of(generation_prompt tokens, size_t n_most) {
-    return tokens.n_ids > n_most ? (generation_prompt){tokens.ids + tokens.n_ids - n_most, n_most}
-                                 : tokens;
+    return tokens.n_ids > n_most
+               ? (generation_prompt){.ids = tokens.ids + tokens.n_ids - n_most, .n_ids = n_most}
+               : tokens;
 }
 
 typedef struct {
@@ -116,13 +117,13 @@ static error_code join(layout *l, const pieces *p, error_info *err) {
     const ls_token bos = tokenizer_bos(l->tok);
     const generation_prompt order[] = {
         p->files,
-        {&bos, bos != TOKEN_NONE && tokenizer_adds_bos(l->tok)},
-        {&l->markers[FIM_PREFIX], 1},
+        {.ids = &bos, .n_ids = bos != TOKEN_NONE && tokenizer_adds_bos(l->tok)},
+        {.ids = &l->markers[FIM_PREFIX], .n_ids = 1},
         p->prefix,
         p->typed,
-        {&l->markers[FIM_SUFFIX], 1},
+        {.ids = &l->markers[FIM_SUFFIX], .n_ids = 1},
         p->suffix,
-        {&l->markers[FIM_MIDDLE], 1},
+        {.ids = &l->markers[FIM_MIDDLE], .n_ids = 1},
     };
     for (size_t i = 0; i < COUNT_OF(order); i++) {
         if (order[i].n_ids > 0) {

@@ -52,9 +52,16 @@ static value model_entry(const api_request *req) {
                               {"n_embd", fields_count(info->n_embd)},
                               {"n_params", fields_count(info->n_parameters)},
                               {"size", fields_count(info->weights_bytes)});
+    const value inputs = fields_list_of(mem, value_text("text"));
+    if (info->sees_images) {
+        value_push(mem, inputs, value_text("image"));
+    }
+    const value architecture =
+        OBJECT(mem, {"input_modalities", inputs},
+               {"output_modalities", fields_list_of(mem, value_text("text"))});
     return OBJECT(mem, {"id", name}, {"aliases", aliases_of(req)}, {"object", value_text("model")},
                   {"created", value_int(os_unix_seconds())}, {"owned_by", value_text("lockstep")},
-                  {"meta", meta},
+                  {"meta", meta}, {"architecture", architecture},
                   /* For Anthropic's clients. */
                   {"type", value_text("model")}, {"display_name", name},
                   {"max_input_tokens", n_usable});
@@ -88,9 +95,14 @@ error_code info_models(api_request *req, error_info *err) {
     const value details =
         OBJECT(mem, {"format", value_text("gguf")}, {"family", value_text(info->architecture)},
                {"quantization_level", value_text(info->weight_type)});
-    const value ollama_entry = OBJECT(
-        mem, {"name", name}, {"model", name}, {"type", value_text("model")},
-        {"capabilities", fields_list_of(mem, value_text("completion"))}, {"details", details});
+    const value capabilities = fields_list_of(mem, value_text("completion"));
+    if (info->sees_images) { /* in llama-server's word, and in Ollama's */
+        value_push(mem, capabilities, value_text("multimodal"));
+        value_push(mem, capabilities, value_text("vision"));
+    }
+    const value ollama_entry =
+        OBJECT(mem, {"name", name}, {"model", name}, {"type", value_text("model")},
+               {"capabilities", capabilities}, {"details", details});
     const value body =
         OBJECT(mem, {"object", value_text("list")}, {"data", fields_list_of(mem, entry)},
                {"has_more", value_bool(false)}, {"models", fields_list_of(mem, ollama_entry)});
@@ -105,12 +117,13 @@ error_code info_props(api_request *req, error_info *err) {
         OBJECT(mem, {"n_ctx", fields_count(info_usable_context(req->served->engine))},
                {"params", params_describe(mem, &req->served->defaults)});
     const value modalities =
-        OBJECT(mem, {"vision", value_bool(false)}, {"audio", value_bool(false)});
+        OBJECT(mem, {"vision", value_bool(info->sees_images)}, {"audio", value_bool(false)});
     const value body =
         OBJECT(mem, {"default_generation_settings", settings},
                {"total_slots", fields_count(info->max_parallel)},
                {"model_alias", value_text(req->served->name)},
                {"model_path", value_text(info->model_path)}, {"modalities", modalities},
+               {"media_marker", value_text(req->media_marker)},
                {"chat_template", value_str(chat_template_source(req->served->tmpl))},
                {"chat_template_caps", chat_template_caps(req->served->tmpl, mem)},
                {"bos_token", value_str(tokenizer_piece(tok, tokenizer_bos(tok)))},

@@ -82,6 +82,8 @@ static error_code forecast_turn(const chat_builder *builder, const chat_turn *tu
     forecast.earlier = turn->tokens;
     forecast.n_earlier = turn->n_tokens;
     forecast.scope = scope;
+    forecast.images = builder->images.shown;
+    forecast.n_images = builder->images.n_shown;
     /* This one goes first, so that today's replaces it if the date turns out not to show. */
     if (reply.n_tool_calls == 0 && turn->n_tokens >= MIN_OVERNIGHT_TOKENS &&
         chat_may_show_date(builder->req->served->tmpl)) {

@@ -3,6 +3,7 @@
 
 #include "engine/introspect.h"
 #include "jinja/jinja.h"
+#include "server/api/media_prompt.h"
 #include "server/api/params.h"
 #include "server/fields.h"
 
@@ -91,16 +92,20 @@ static bool is_list_of_prompts(value prompt) {
     return value_count(prompt) > 0;
 }
 
-/* llama-server's wrapper for a prompt that may come with images. */
-static error_code unwrap(value *prompt, error_info *err) {
-    value media = {0};
-    TRY(field_list(*prompt, "multimodal_data", &media, err));
-    if (value_count(media) > 0) {
-        return error_set(err, ERROR_UNSUPPORTED, "'multimodal_data' is not supported");
+/* It may be in llama-server's wrapper, with images. */
+static error_code read_prompt(api_request *req, value prompt, generation_prompt *out,
+                              error_info *err) {
+    value files = {0};
+    TRY(field_list(prompt, "multimodal_data", &files, err));
+    if (value_count(files) > 0) {
+        str text = {0};
+        TRY(field_required_text(prompt, "prompt_string", &text, err));
+        return media_prompt_read(req, text, files, out, err);
     }
-    const value text = value_get(*prompt, "prompt_string");
-    *prompt = value_is_set(text) ? text : *prompt;
-    return ERROR_NONE;
+    const value inner = value_get(prompt, "prompt_string");
+    const encode_options options = {
+        .add_special = true, .parse_special = true, .enough_tokens = prompts_enough_tokens(req)};
+    return read_parts(req, "prompt", value_is_set(inner) ? inner : prompt, &options, out, err);
 }
 
 error_code prompts_read_raw(api_request *req, generation_spec *spec, error_info *err) {
@@ -114,12 +119,8 @@ error_code prompts_read_raw(api_request *req, generation_spec *spec, error_info 
     if (prompts == NULL) {
         return error_memory(err);
     }
-    const encode_options options = {
-        .add_special = true, .parse_special = true, .enough_tokens = prompts_enough_tokens(req)};
     for (size_t i = 0; i < n_prompts; i++) {
-        value parts = is_list ? value_at(source, i) : source;
-        TRY(unwrap(&parts, err));
-        TRY(read_parts(req, "prompt", parts, &options, &prompts[i], err));
+        TRY(read_prompt(req, is_list ? value_at(source, i) : source, &prompts[i], err));
         TRY(prompts_check_count(req, prompts[i].n_ids, err));
         if (prompts[i].n_ids == 0) {
             return error_set(err, ERROR_INPUT, "'prompt' must not be empty");

@@ -94,7 +94,8 @@ error_code response_writer_set_chat(response_writer *writer, chat_builder *build
     const error_code code = chat_builder_prepare(builder, &writer->spec.options, turn, err);
     TRY(code == ERROR_LIMIT ? prompts_explain_limit(writer->req, err) : code);
     TRY(prompts_check_count(writer->req, turn->n_tokens, err));
-    *prompt = (generation_prompt){turn->tokens, turn->n_tokens};
+    *prompt = (generation_prompt){turn->tokens, turn->n_tokens, builder->images.shown,
+                                  builder->images.n_shown};
     writer->spec.prompts = prompt;
     writer->spec.n_prompts = 1;
     writer->spec.turn = turn;

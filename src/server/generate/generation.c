@@ -1,6 +1,8 @@
 /* generation.c: runs a generation's outputs as engine requests, and translates their events. */
 #include "server/generate/generation.h"
 
+#include <math.h>
+
 #include "base/mem.h"
 #include "chat/reply_check.h"
 #include "engine/introspect.h"
@@ -36,6 +38,8 @@ static error_code submit(generation *gen, size_t index, error_info *err) {
     ls_request_options options = gen->spec->options;
     options.prompt = prompt->ids;
     options.n_prompt = prompt->n_ids;
+    options.images = prompt->images;
+    options.n_images = prompt->n_images;
     options.choice = (uint32_t)(index % gen->spec->n_choices);
     options.group = (uintptr_t)gen;
     if (gen->spec->turn != NULL) {
@@ -52,9 +56,9 @@ static error_code submit(generation *gen, size_t index, error_info *err) {
         return ERROR_NONE;
     }
     error_format(err, "%s", error.message);
-    return status == LS_ERROR_CONTEXT ? ERROR_LIMIT
-           : status == LS_ERROR_INPUT ? ERROR_INPUT
-                                      : engine_failure_code(status);
+    return status == LS_ERROR_CONTEXT                             ? ERROR_LIMIT
+           : status == LS_ERROR_INPUT || status == LS_ERROR_IMAGE ? ERROR_INPUT
+                                                                  : engine_failure_code(status);
 }
 
 error_code generation_create(ls_engine *engine, const generation_spec *spec, generation **out,
@@ -249,6 +253,7 @@ bool generation_has_failed_check(const generation *gen) {
 
 ls_usage generation_usage(const generation *gen) {
     ls_usage sum = {0};
+    size_t n_images_done = 0;
     for (size_t i = 0; i < gen->n_outputs; i++) {
         const ls_usage *usage = &gen->outputs[i].usage;
         if (i % gen->spec->n_choices == 0) {
@@ -256,10 +261,15 @@ ls_usage generation_usage(const generation *gen) {
             sum.n_reused += usage->n_reused;
             sum.n_computed += usage->n_computed;
             sum.prompt_ns += usage->prompt_ns;
+            sum.n_images += usage->n_images;
             sum.n_shared += usage->n_shared;
             sum.tier = usage->tier > sum.tier ? usage->tier : sum.tier;
             sum.miss = sum.miss == LS_MISS_NONE ? usage->miss : sum.miss;
         }
+        sum.n_images_encoded += usage->n_images_encoded;
+        n_images_done +=
+            i % gen->spec->n_choices == 0 ? usage->n_images_encoded + usage->n_images_reused : 0;
+        sum.image_progress = fmaxf(sum.image_progress, usage->image_progress);
         sum.n_shifts += usage->n_shifts;
         sum.n_generated += usage->n_generated;
         sum.n_drafted += usage->n_drafted;
@@ -271,6 +281,7 @@ ls_usage generation_usage(const generation *gen) {
         }
         sum.model_ns += usage->model_ns;
     }
+    sum.n_images_reused = n_images_done - size_min(sum.n_images_encoded, n_images_done);
     return sum;
 }
 

@@ -11,6 +11,8 @@ typedef struct generation generation;
 typedef struct {
     const ls_token *ids;
     size_t n_ids;
+    ls_image *const *images; /* whose rows are among them */
+    size_t n_images;
 } generation_prompt;
 
 typedef struct {

@@ -25,31 +25,35 @@ double usage_reply_rate(const ls_usage *usage) {
 }
 
 value usage_timings(arena *mem, const ls_usage *usage) {
+    const bool has_images = usage->n_images > 0;
     const bool drafted = usage->n_drafted > 0;
-    return OBJECT(mem, {"cache_n", fields_count(usage->n_reused)},
-                  {"prompt_n", fields_count(usage->n_computed)},
-                  {"prompt_ms", ms_each(usage->prompt_ns, 1)},
-                  {"prompt_per_token_ms", ms_each(usage->prompt_ns, usage->n_computed)},
-                  {"prompt_per_second", value_float(usage_prompt_rate(usage))},
-                  {"predicted_n", fields_count(usage->n_generated)},
-                  {"predicted_ms", ms_each(usage->generate_ns, 1)},
-                  {"predicted_per_token_ms", ms_each(usage->generate_ns, n_timed(usage))},
-                  {"predicted_per_second", value_float(usage_reply_rate(usage))},
-                  {"cache_tier", value_text(ls_tier_name(usage->tier))},
-                  {"cache_miss", value_text(ls_miss_name(usage->miss))},
-                  {"cache_shared_n", fields_count(usage->n_shared)},
-                  {"truncated", fields_if(usage->n_shifts > 0, value_bool(true))},
-                  {"context_shifts", fields_if(usage->n_shifts > 0, fields_count(usage->n_shifts))},
-                  {"model_ms", ms_each(usage->model_ns, 1)},
-                  {"draft_n", fields_if(drafted, fields_count(usage->n_drafted))},
-                  {"draft_n_accepted", fields_if(drafted, fields_count(usage->n_accepted))});
+    return OBJECT(
+        mem, {"cache_n", fields_count(usage->n_reused)},
+        {"prompt_n", fields_count(usage->n_computed)}, {"prompt_ms", ms_each(usage->prompt_ns, 1)},
+        {"prompt_per_token_ms", ms_each(usage->prompt_ns, usage->n_computed)},
+        {"prompt_per_second", value_float(usage_prompt_rate(usage))},
+        {"predicted_n", fields_count(usage->n_generated)},
+        {"predicted_ms", ms_each(usage->generate_ns, 1)},
+        {"predicted_per_token_ms", ms_each(usage->generate_ns, n_timed(usage))},
+        {"predicted_per_second", value_float(usage_reply_rate(usage))},
+        {"cache_tier", value_text(ls_tier_name(usage->tier))},
+        {"cache_miss", value_text(ls_miss_name(usage->miss))},
+        {"cache_shared_n", fields_count(usage->n_shared)},
+        {"truncated", fields_if(usage->n_shifts > 0, value_bool(true))},
+        {"context_shifts", fields_if(usage->n_shifts > 0, fields_count(usage->n_shifts))},
+        {"images_n", fields_if(has_images, fields_count(usage->n_images))},
+        {"images_encoded_n", fields_if(has_images, fields_count(usage->n_images_encoded))},
+        {"model_ms", ms_each(usage->model_ns, 1)},
+        {"draft_n", fields_if(drafted, fields_count(usage->n_drafted))},
+        {"draft_n_accepted", fields_if(drafted, fields_count(usage->n_accepted))});
 }
 
 value usage_progress(arena *mem, const ls_usage *usage) {
-    return OBJECT(mem, {"total", fields_count(usage->n_prompt)},
-                  {"cache", fields_count(usage->n_reused)},
-                  {"processed", fields_count(usage->n_reused + usage->n_computed)},
-                  {"time_ms", fields_count(usage->prompt_ns / 1000000)});
+    return OBJECT(
+        mem, {"total", fields_count(usage->n_prompt)}, {"cache", fields_count(usage->n_reused)},
+        {"processed", fields_count(usage->n_reused + usage->n_computed)},
+        {"image", fields_if(usage->image_progress > 0, value_float(usage->image_progress))},
+        {"time_ms", fields_count(usage->prompt_ns / 1000000)});
 }
 
 value usage_drafters(arena *mem, const generation_event *event) {
@@ -91,6 +95,9 @@ void usage_summarize(const ls_usage *usage, strbuf *out) {
     strbuf_printf(out, "prompt %zu (%zu reused, %zu at %.1f t/s), reply %zu at %.1f t/s",
                   usage->n_prompt, usage->n_reused, usage->n_computed, usage_prompt_rate(usage),
                   usage->n_generated, usage_reply_rate(usage));
+    if (usage->n_images > 0) {
+        strbuf_printf(out, ", images %zu (%zu encoded)", usage->n_images, usage->n_images_encoded);
+    }
     if (usage->n_drafted > 0) {
         strbuf_printf(out, ", %zu of %zu drafts accepted (%.0f%%)", usage->n_accepted,
                       usage->n_drafted,

@@ -56,6 +56,10 @@ void request_log_progress(const api_request *req, const ls_usage *usage) {
     const size_t n_read = usage->n_reused + usage->n_computed;
     if (usage->n_generated > 0) {
         APPEND(l.text, "reply %zu so far at %.1f t/s", usage->n_generated, usage_reply_rate(usage));
+    } else if (usage->image_progress > 0) {
+        APPEND(l.text, "encoding image %zu of %zu (%.0f%%)",
+               usage->n_images_encoded + usage->n_images_reused + 1, usage->n_images,
+               100 * (double)usage->image_progress);
     } else if (usage->n_computed > 0) {
         APPEND(l.text, "prompt %zu of %zu (%zu%%) at %.1f t/s", n_read, usage->n_prompt,
                100 * n_read / usage->n_prompt, usage_prompt_rate(usage));

@@ -43,6 +43,8 @@ static void add_usage(request_stats_record *record, const ls_usage *usage) {
     record->n_generated += usage->n_generated;
     record->generate_ns += usage->generate_ns;
     record->n_first_tokens += usage->n_generated > 0;
+    record->n_images_encoded += usage->n_images_encoded;
+    record->n_images_reused += usage->n_images_reused;
     record->n_drafted += usage->n_drafted;
     record->n_accepted += usage->n_accepted;
 }

@@ -33,6 +33,7 @@ typedef struct {
     uint64_t n_computed, prompt_ns;
     uint64_t n_generated, generate_ns;
     uint64_t n_first_tokens; /* of the generated; their time is the prompt's */
+    uint64_t n_images_encoded, n_images_reused;
     uint64_t n_drafted, n_accepted;
 
     uint64_t n_entries;

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 from support import agent_task, key_spy
+from support.pictures import noise, saved
 from support.places import LOCKSTEP, ROOT
-from support.scripted import settings_of
+from support.scripted import seen, settings_of
 from support.voices import VOICES
 
 pytestmark = pytest.mark.heavy
@@ -24,10 +25,7 @@ PATCH = (
     "*** Begin Patch\n*** Update File: add.py\n@@\n"
     "-    return a - b\n+    return a + b\n*** End Patch\n"
 )
-PIXEL = bytes.fromhex(
-    "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
-    "0000000d4944415478da63f8cfc0f01f00050001ff56c72f0d0000000049454e44ae426082"
-)
+LOGO = saved(noise())
 
 CLOUD = "http://127.0.0.1:9"  # in the namespace, where nothing listens
 SECRET = "sk-secret"
@@ -86,10 +84,11 @@ class Task:
         self.work.mkdir()
         self.file = self.work / "add.py"
         self.file.write_text(BROKEN)
+        self.sees = False
 
     def _run(self, family, replies, commands, env, context):
         env |= {"HOME": self.home, "TMPDIR": self.home, "PATH": f"{self.home}:/usr/bin:/bin"}
-        settings = settings_of(family, context, port=PORT)
+        settings = settings_of(family, context, port=PORT, sees=self.sees)
         turns, self.outputs, self.log = agent_task.run(settings, replies, commands, env, self.work)
         assert [turn.reply for turn in turns] == replies, (self.outputs, self.log)
         return turns
@@ -154,7 +153,8 @@ def assert_computed_once(turns):
 @pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])
 def test_claude_code_edits_a_file(task, family):
     voice, path = VOICES[family], str(task.file)
-    (task.work / "logo.png").write_bytes(PIXEL)
+    (task.work / "logo.png").write_bytes(LOGO)
+    task.sees = family == "gemma4"
     edit = {
         "file_path": path,
         "old_string": "    return a - b\n",
@@ -177,7 +177,8 @@ def test_claude_code_edits_a_file(task, family):
     assert task.outputs[0].strip().endswith("It adds now.")
     assert_computed_once(turns)
     assert "billing" not in turns[0].prompt
-    assert "return a - b" in turns[1].computed and "could not be read" in turns[1].computed
+    assert "return a - b" in turns[1].computed
+    assert (seen(LOGO) if task.sees else "takes only text") in turns[1].computed
     assert "First the file." in turns[-1].cached
     assert '"name":"CronList"' in turns[2].computed and "error" not in turns[3].computed.lower()
 
@@ -222,6 +223,16 @@ def test_codex_edits_a_file_through_the_shell(task, family):
     assert task.file.read_text() == FIXED and "It adds now." in task.outputs[0]
     assert_computed_once(turns)
     assert "return a - b" in turns[1].computed and "First the file." in turns[-1].cached
+
+
+def test_codex_views_an_image(task):
+    voice, path = VOICES["qwen3.5"], task.work / "logo.png"
+    path.write_bytes(LOGO)
+    task.sees = True
+    replies = [voice.reply("", ("view_image", {"path": str(path)})) for _ in range(2)]
+    turns = task.codex("qwen3.5", [*replies, voice.reply("It is noise.")], "Look at logo.png")
+    assert seen(LOGO) in turns[1].computed and seen(LOGO) in turns[2].cached
+    assert_computed_once(turns)
 
 
 def test_codex_uses_custom_namespaced_and_late_tools(task):

@@ -11,6 +11,7 @@ enum { MAX_LOG_BYTES = 8 << 20 };
 typedef struct {
     char url[1024], model[256];
     size_t context_tokens;
+    bool sees_images;
     error_info failure;
 } report;
 
@@ -26,6 +27,7 @@ static void report_ready(void *context, const agent_server *ready) {
     snprintf(c->shared->url, sizeof c->shared->url, "%s", ready->url);
     snprintf(c->shared->model, sizeof c->shared->model, "%s", ready->model);
     c->shared->context_tokens = ready->context_tokens;
+    c->shared->sees_images = ready->sees_images;
     os_channel_send(c->channel, 1);
 }
 
@@ -71,7 +73,8 @@ static error_code start(child *c, const char *log_path, own_server *own, agent_s
     }
     repeat_warnings(c->mem, log_path, n_old_bytes);
     *out = (agent_server){arena_printf(c->mem, "%s", c->shared->url),
-                          arena_printf(c->mem, "%s", c->shared->model), c->shared->context_tokens};
+                          arena_printf(c->mem, "%s", c->shared->model), c->shared->context_tokens,
+                          c->shared->sees_images};
     return arena_failed(c->mem) ? error_memory(err) : ERROR_NONE;
 }
 

@@ -87,7 +87,9 @@ error_code probe_server(arena *mem, const char *url, const char *key, probe_resu
     const value n_tokens = value_get(a.body, "context_tokens");
     if (a.status == 200 && value_is_text(value_get(a.body, "server"), "lockstep") &&
         n_tokens.kind == VALUE_INT) {
-        const agent_server target = {url, text_of(a.body, "model"), (size_t)n_tokens.integer};
+        const value sees = value_get(a.body, "sees_images");
+        const agent_server target = {url, text_of(a.body, "model"), (size_t)n_tokens.integer,
+                                     sees.kind == VALUE_BOOL && sees.boolean};
         *out = (probe_result){PROBE_READY, target, text_of(a.body, "model_path"),
                               text_of(a.body, "weight_type"), needs_key};
     } else {

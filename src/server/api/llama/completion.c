@@ -16,12 +16,19 @@ static const char *stop_type(ls_finish finish) {
     return finish == LS_FINISH_EOS ? "eos" : finish == LS_FINISH_STOP ? "word" : "limit";
 }
 
+/* An image leaves only its markers. */
 static value prompt_text(const response_writer *writer, size_t output) {
     const generation_prompt *prompt = &writer->spec.prompts[output / writer->spec.n_choices];
+    const tokenizer *tok = engine_tokenizer(writer->req->served->engine);
     strbuf text = {0};
     error_info err;
-    const error_code code = tokenizer_decode(engine_tokenizer(writer->req->served->engine),
-                                             prompt->ids, prompt->n_ids, true, &text, &err);
+    error_code code = ERROR_NONE;
+    for (size_t begin = 0, end = 0; begin < prompt->n_ids && code == ERROR_NONE; begin = ++end) {
+        while (end < prompt->n_ids && prompt->ids[end] < tokenizer_vocab_size(tok)) {
+            end++;
+        }
+        code = tokenizer_decode(tok, prompt->ids + begin, end - begin, true, &text, &err);
+    }
     const value copy =
         fields_if(code == ERROR_NONE, value_str_copy(writer->mem, strbuf_str(&text)));
     strbuf_free(&text);

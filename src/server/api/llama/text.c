@@ -68,15 +68,16 @@ error_code text_detokenize(api_request *req, error_info *err) {
     return code;
 }
 
-static error_code render_chat(api_request *req, chat_turn *turn, error_info *err) {
+static error_code render_chat(api_request *req, bool wants_text, chat_turn *turn, error_info *err) {
     chat_builder builder;
     TRY(openai_input_read(req, &builder, err));
+    builder.writes_media_markers = wants_text;
     return chat_builder_prepare(&builder, NULL, turn, err);
 }
 
 error_code text_count_chat(api_request *req, error_info *err) {
     chat_turn turn;
-    TRY(render_chat(req, &turn, err));
+    TRY(render_chat(req, false, &turn, err));
     const value body = OBJECT(req->mem, {"object", value_text("response.input_tokens")},
                               {"input_tokens", fields_count(turn.n_tokens)});
     return api_request_send_json(req, body, err);
@@ -84,7 +85,7 @@ error_code text_count_chat(api_request *req, error_info *err) {
 
 error_code text_apply_template(api_request *req, error_info *err) {
     chat_turn turn;
-    TRY(render_chat(req, &turn, err));
+    TRY(render_chat(req, true, &turn, err));
     return api_request_send_json(req, OBJECT(req->mem, {"prompt", value_str(turn.prompt.text)}),
                                  err);
 }

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "server/fields.h"
+#include "server/old_images.h"
 #include "server/routes.h"
 
 #define NOT_STORED                                                                                 \
@@ -58,6 +59,8 @@ error_code responses_items_read(api_request *req, responses_items *out, error_in
     } else {
         TRY(field_each(req->body, "input", add_item, &items, err));
     }
+    /* A chain that outgrew the store would end. */
+    old_images_cut_items(req->mem, items.list, n_earlier, RESPONSE_STORE_BYTES / 4 * 3);
     *out = (responses_items){items.list, n_earlier};
     return arena_failed(req->mem) ? error_memory(err) : ERROR_NONE;
 }

@@ -47,8 +47,13 @@ static error_code estimate(const api_request *req, value v, size_t n_enough, siz
         return code;
     }
     for (size_t i = 0; i < value_count(v); i++) {
-        if (v.kind != VALUE_DICT || !is_unread(value_key_at(v, i))) {
-            TRY(estimate(req, value_at(v, i), n_enough, n_tokens, err));
+        const value key = v.kind == VALUE_DICT ? value_key_at(v, i) : value_null();
+        const value item = value_at(v, i);
+        if (item.kind == VALUE_STRING &&
+            (value_is_text(key, "image_url") || value_is_text(key, "file_data"))) {
+            TRY(images_count_tokens(req, item.string, n_tokens, err));
+        } else if (!is_unread(key)) {
+            TRY(estimate(req, item, n_enough, n_tokens, err));
         }
     }
     return ERROR_NONE;
@@ -148,6 +153,7 @@ static error_code count(api_request *req, responses_items items, size_t n_enough
 static error_code try_cut(const api_request *req, responses_items items, size_t cut,
                           size_t room_tokens, bool *fits, error_info *err) {
     api_request trial = *req;
+    trial.images = NULL;
     trial.mem = arena_create();
     if (trial.mem == NULL) {
         return error_memory(err);
@@ -156,6 +162,7 @@ static error_code try_cut(const api_request *req, responses_items items, size_t 
     size_t n_tokens = SIZE_MAX;
     const error_code code = count(&trial, cut > 0 ? cut_at(trial.mem, items.list, cut) : items,
                                   room_tokens + 1, &n_tokens, err);
+    api_request_release_images(&trial);
     arena_destroy(trial.mem);
     *fits = n_tokens <= room_tokens;
     return code == ERROR_LIMIT ? ERROR_NONE : code;

@@ -1,0 +1,75 @@
+"""SmolVLM names a colour and reads a word, through the official SDKs and `lockstep run`."""
+
+import os
+import subprocess
+
+import pytest
+from PIL import Image
+from support.pictures import data_url, saved, to_base64, word
+from support.places import LOCKSTEP, hub_folder
+from support.server import Server
+
+pytestmark = pytest.mark.heavy
+wide = pytest.mark.skipif(not os.environ.get("LOCKSTEP_WIDE"), reason="LOCKSTEP_WIDE is not set")
+
+COLOUR, WORD = "What color is this image?", "What word is written in this image?"
+RED = saved(Image.new("RGB", (300, 200), "red"), "JPEG")
+ON_NOTHING = saved(word("HELLO", ground=(0, 0, 0, 0)))
+
+
+@pytest.fixture(scope="module")
+def flags():
+    folder = hub_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
+    return ["-m", folder, "-c", "1024", "--image-max-tokens", "64", "--temp", "0", "-n", "12"]
+
+
+@pytest.fixture(scope="module")
+def server(flags):
+    with Server(*flags) as running:
+        yield running
+
+
+def by_chat(server, file, question):
+    image = {"type": "image_url", "image_url": {"url": data_url(file)}}
+    messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
+    with server.openai() as client:
+        reply = client.chat.completions.create(model="any", messages=messages)
+    return reply.choices[0].message.content
+
+
+def by_responses(server, file, question):
+    image = {"type": "input_image", "image_url": data_url(file), "detail": "auto"}
+    items = [{"role": "user", "content": [image, {"type": "input_text", "text": question}]}]
+    with server.openai() as client:
+        return client.responses.create(model="any", input=items).output_text
+
+
+def by_messages(server, file, question):
+    source = {"type": "base64", "media_type": "image/png", "data": to_base64(file)}
+    blocks = [{"type": "image", "source": source}, {"type": "text", "text": question}]
+    with server.anthropic() as client:
+        reply = client.messages.create(
+            model="any", max_tokens=12, messages=[{"role": "user", "content": blocks}]
+        )
+    return reply.content[0].text
+
+
+@pytest.mark.parametrize("ask", [by_chat, by_responses, by_messages])
+def test_it_names_a_colour_and_reads_a_word(server, ask):
+    assert "red" in ask(server, RED, COLOUR).lower()
+    assert "hello" in ask(server, ON_NOTHING, WORD).lower()
+
+
+@wide
+def test_it_reads_a_photo_that_is_stored_on_its_side(server):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    photo = word("RIVER").convert("RGB").transpose(Image.Transpose.ROTATE_90)
+    assert "river" in by_chat(server, saved(photo, "WEBP", exif=exif), WORD).lower()
+
+
+@wide
+def test_run_reads_a_file(flags, tmp_path):
+    (tmp_path / "May 5, 2026.png").write_bytes(ON_NOTHING)
+    command = [LOCKSTEP, "run", *flags, "--image", tmp_path / "May 5, 2026.png", "-p", WORD]
+    assert "hello" in subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True).lower()
