@@ -26,10 +26,12 @@ async function call(path, options = {}) {
 
 export const get = async (path) => (await call(path)).json();
 
-// Gives each chunk of a streamed chat completion to `take`.
-export async function chat(request, signal, take) {
+// Gives each chunk of a streamed chat completion to `take`, and what the model does not get to
+// `takeLosses`.
+export async function chat(request, signal, take, takeLosses) {
   const body = JSON.stringify({ ...request, stream: true });
   const response = await call("v1/chat/completions", { method: "POST", body, signal });
+  takeLosses(response.headers.get("Lockstep-Dropped") || undefined);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let part = await reader.read(); !part.done; part = await reader.read()) {

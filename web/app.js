@@ -1,9 +1,11 @@
 // app.js: starts the page, switches between its views, and keeps in touch with the server.
 import { refreshAgents } from "./agents.js";
 import { get } from "./api.js";
+import { setSeesImages } from "./attachments.js";
 import { startChat } from "./chat.js";
 import { byId, count } from "./dom.js";
 import { refreshLive, startLive } from "./live.js";
+import { setContext } from "./meter.js";
 import { showDefaults, startSettings } from "./settings.js";
 
 const VIEWS = ["chat", "live", "agents"];
@@ -26,6 +28,8 @@ async function introduce() {
   const { n_ctx: context, params } = props.default_generation_settings;
   showStatus("well", props.model_alias);
   showDefaults(params);
+  setContext(context);
+  setSeesImages(props.modalities.vision);
   refreshAgents();
   byId("welcome-model").textContent = props.model_alias;
   byId("welcome-facts").textContent =

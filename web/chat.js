@@ -1,6 +1,10 @@
 // chat.js: the conversation on show, the list of the others, and the reply that is on its way.
 import * as api from "./api.js";
+import * as attachments from "./attachments.js";
 import { button, byId, copyButton, el } from "./dom.js";
+import { exportChat } from "./export.js";
+import { saveFile } from "./files.js";
+import { showUse } from "./meter.js";
 import { addChunk, emptyReply, replyView } from "./reply.js";
 import { requestFor } from "./settings.js";
 import { Conversation, changeSettings, settings } from "./store.js";
@@ -35,23 +39,24 @@ function following(change) {
   }
 }
 
-async function stream(conversation, request, reply) {
+async function stream(conversation, path, reply) {
   const mine = { conversation, reply, aborter: new AbortController(), draw() {} };
   let timer = 0;
   const drawSoon = () => {
     timer = timer || setTimeout(() => {
       timer = 0;
       following(() => mine.draw(true));
+      showUse(shown.path());
     }, DRAW_PERIOD_MS);
   };
   running = mine;
   draw();
   scrollToEnd();
   try {
-    await api.chat(request, mine.aborter.signal, (chunk) => {
+    await api.chat(await requestFor(path), mine.aborter.signal, (chunk) => {
       addChunk(reply, chunk);
       drawSoon();
-    });
+    }, (dropped) => Object.assign(reply, { dropped }));
   } catch (error) {
     const isStopped = mine.aborter.signal.aborted;
     Object.assign(reply, isStopped ? { finish: "stopped" } : { error: error.message });
@@ -64,23 +69,23 @@ async function stream(conversation, request, reply) {
 async function answer(parent) {
   const conversation = shown;
   conversation.leaf = parent;
-  const request = requestFor(conversation.path());
+  const path = conversation.path();
   const reply = conversation.add(parent, emptyReply());
   conversation.save();
   byId("spoken").textContent = "";
   focusPrompt();
-  await stream(conversation, request, reply);
+  await stream(conversation, path, reply);
   conversation.save();
   byId("spoken").textContent = reply.content;
   following(draw);
 }
 
-function say(parent, content) {
-  if (running || !content.trim()) {
+function say(parent, content, files = []) {
+  if (running || (!content.trim() && files.length === 0)) {
     return false;
   }
   editing = null;
-  shown.add(parent, { role: "user", content });
+  shown.add(parent, { role: "user", content, files: files.length > 0 ? files : undefined });
   answer(shown.leaf);
   return true;
 }
@@ -103,7 +108,7 @@ function editor(message) {
   text.value = message.content;
   const onsubmit = (event) => {
     event.preventDefault();
-    say(message.parent, text.value);
+    say(message.parent, text.value, message.files);
   };
   return el("form", { class: "editor", onsubmit }, text, el("div", { class: "buttons" },
     button("Cancel", () => edit(null), { class: false }),
@@ -127,8 +132,9 @@ function messageView(message, place) {
   const actions = (...own) => !running
     && el("div", { class: "actions" }, copyButton(message.content), own, versions(message, place));
   if (message.role === "user") {
-    const bubble = el("div", { class: "bubble" }, message.content);
+    const bubble = message.content && el("div", { class: "bubble" }, message.content);
     return el("article", { class: "user", "aria-label": "You" },
+      attachments.filesView(message.files),
       message === editing
         ? editor(message)
         : [bubble, actions(button("Edit", () => edit(message)))]);
@@ -187,6 +193,8 @@ function draw() {
   list.querySelectorAll("details").forEach((details, index) => {
     details.open = Boolean(unfolded[index]);
   });
+  byId("export").hidden = path.length === 0;
+  showUse(path);
   byId("send").textContent = running ? "Stop" : "Send";
   drawList();
   if (!focused.isConnected) {
@@ -210,15 +218,27 @@ function fitPrompt() {
   prompt.style.height = prompt.value ? `${prompt.scrollHeight}px` : "";
 }
 
+function send() {
+  const reading = attachments.whileReading();
+  const files = attachments.waitingFiles();
+  if (reading) {
+    reading.then(send);
+  } else if (say(shown.leaf, prompt.value, files)) {
+    attachments.clearWaiting();
+    files.forEach(saveFile);
+    changeSettings({ shown: shown.id });
+    prompt.value = "";
+    fitPrompt();
+  }
+}
+
 function listenToComposer() {
   byId("composer").addEventListener("submit", (event) => {
     event.preventDefault();
     if (running && event.submitter) {
       running.aborter.abort();
-    } else if (say(shown.leaf, prompt.value)) {
-      changeSettings({ shown: shown.id });
-      prompt.value = "";
-      fitPrompt();
+    } else {
+      send();
     }
   });
   prompt.addEventListener("input", fitPrompt);
@@ -238,6 +258,10 @@ function listenToComposer() {
 
 export function startChat() {
   listenToComposer();
+  attachments.startAttachments();
+  for (const choice of byId("export").querySelectorAll("button")) {
+    choice.addEventListener("click", () => exportChat(shown, choice.value));
+  }
   document.addEventListener("keydown", ({ key }) => {
     if (key === "Escape" && !document.querySelector("dialog[open]") && running) {
       running.aborter.abort();

@@ -4,6 +4,7 @@
 // A piece is {text, at}: some of the source, and where it starts. The caller's `paint` turns
 // pieces into nodes, and can so colour them by their place.
 import { copyButton, el } from "./dom.js";
+import { highlight } from "./highlight.js";
 
 const MAX_DEPTH = 12;
 const FENCE = /^( *)(`{3,}(?=[^`]*$)|~{3,})\s*(\S*)/;
@@ -74,6 +75,29 @@ function inline(piece, paint, depth = 0) {
   return [...nodes, paint(slice(piece, done))].flat();
 }
 
+// The tokens' places are in the lines' joined text, and one may span several lines.
+function codeNodes(lines, tokens, paint) {
+  const nodes = [];
+  let next = 0;
+  let start = 0;
+  for (const line of lines) {
+    let done = 0;
+    nodes.push(line !== lines[0] && "\n");
+    for (; next < tokens.length && tokens[next].begin < start + line.text.length; next++) {
+      const begin = Math.max(tokens[next].begin - start, 0);
+      nodes.push(paint(slice(line, done, begin)));
+      done = Math.min(tokens[next].end - start, line.text.length);
+      nodes.push(el("span", { class: tokens[next].kind }, paint(slice(line, begin, done))));
+      if (tokens[next].end > start + done) {
+        break;
+      }
+    }
+    nodes.push(paint(slice(line, done)));
+    start += line.text.length + 1;
+  }
+  return nodes.flat();
+}
+
 // Reads blocks from lines. Each method takes the lines of one block and returns its element.
 class Blocks {
   constructor(lines, paint, depth) {
@@ -98,10 +122,10 @@ class Blocks {
     const lines = this.takeWhile(({ text }) => !closing.test(text))
       .map((line) => slice(line, Math.min(indentOf(line), indent.length)));
     this.next++;
-    const painted = lines.flatMap((line, index) => [index > 0 && "\n", ...this.paint(line)]);
+    const source = lines.map(({ text }) => text).join("\n");
     return el("div", { class: "code" },
-      el("header", {}, el("span", {}, language), copyButton(lines.map((l) => l.text).join("\n"))),
-      el("pre", {}, el("code", {}, painted)));
+      el("header", {}, el("span", {}, language), copyButton(source)),
+      el("pre", {}, el("code", {}, codeNodes(lines, highlight(source, language), this.paint))));
   }
 
   heading() {

@@ -58,7 +58,13 @@ function progressOf({ progress }) {
   if (!progress) {
     return [el("progress", { "aria-label": "Waiting" }), el("span", {}, "Waiting for the model")];
   }
-  const { total, cache, processed } = progress;
+  const { total, cache, processed, image } = progress;
+  if (image) {
+    return [
+      el("progress", { "aria-label": "Image", value: image }),
+      el("span", {}, "Looking at an image"),
+    ];
+  }
   return [
     el("progress", { "aria-label": "Prompt", max: total, value: processed }),
     el("span", {}, `Reading the prompt: ${count(processed)} of ${counted(total, "token")}, `
@@ -79,6 +85,7 @@ function factsOf(reply) {
     t && t.draft_n > 0
       && el("span", {}, `${percent(t.draft_n_accepted, t.draft_n)} of drafts accepted`),
     ending && el("span", {}, ending),
+    reply.dropped && el("span", { class: "failure" }, `The model did not get: ${reply.dropped}`),
     ...drafters.map((name) => el("span", { class: `drafted ${drafterClass(name)}` }, name)),
   ];
 }

@@ -1,18 +1,25 @@
 // settings.js: the two dialogs, and the request that the settings make of a conversation.
 import { byId } from "./dom.js";
+import { contentOf } from "./files.js";
 import { changeSettings, settings } from "./store.js";
 
 const dialog = byId("settings");
 const fields = [...dialog.querySelectorAll("[name]")];
 const numbers = fields.filter(({ type }) => type === "number");
 
-export function requestFor(path) {
-  // Strict templates want the roles to alternate, so a reply that failed stays, empty.
-  const messages = path.map(({ role, content, reasoning }) =>
-    ({ role, content, reasoning_content: reasoning || undefined }));
+export async function messagesFor(path) {
   const system = settings.system ? [{ role: "system", content: settings.system }] : [];
+  // Strict templates want the roles to alternate, so a reply that failed stays, empty.
+  return system.concat(await Promise.all(path.map(async (message) => ({
+    role: message.role,
+    content: await contentOf(message),
+    reasoning_content: message.reasoning || undefined,
+  }))));
+}
+
+export async function requestFor(path) {
   const request = {
-    messages: [...system, ...messages],
+    messages: await messagesFor(path),
     return_progress: true,
     return_drafters: true,
     timings_per_token: true,

@@ -1,6 +1,7 @@
 // store.js: settings and conversations, in the browser's local storage. Each conversation is an
 // item of its own, so that two tabs do not overwrite each other's.
 import { notify } from "./dom.js";
+import { deleteFile } from "./files.js";
 
 const SETTINGS = "lockstep.settings";
 const CHAT = "lockstep.chat.";
@@ -55,7 +56,8 @@ export class Conversation {
   }
 
   get title() {
-    return this.path()[0].content.trim().slice(0, 80);
+    const { content, files = [] } = this.path()[0];
+    return (content.trim() || files.map(({ name }) => name).join(", ")).slice(0, 80);
   }
 
   path() {
@@ -90,5 +92,6 @@ export class Conversation {
 
   remove() {
     write(CHAT + this.id, null);
+    this.messages.flatMap(({ files = [] }) => files).forEach(deleteFile);
   }
 }

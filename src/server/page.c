@@ -3,7 +3,7 @@
 
 /* The page loads its own files and asks only its own server, and no text can become markup. */
 #define POLICY                                                                                     \
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src "        \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src "  \
     "'self'; "                                                                                     \
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "                                \
     "require-trusted-types-for 'script'"

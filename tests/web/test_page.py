@@ -1,11 +1,16 @@
 """The web page in Chromium, worked by keyboard alone. Screenshots go to build/screenshots."""
 
+import base64
+import io
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from minimal_model import model_path
+from PIL import Image
 from support.browser import Browser, Page
+from support.pictures import data_url, noise, saved, to_base64, word
 from support.places import BUILD, LOCKSTEP
 from support.server import Server, wait_for
 
@@ -59,8 +64,8 @@ def visit(tab, server):
             tab.open(f"{server.url}/icon.svg")
         items = {"lockstep.settings": {"key": KEY, "max_tokens": "24", "shown": "a"} | settings}
         if messages:
-            saved = [message | {"parent": index - 1} for index, message in enumerate(messages)]
-            items["lockstep.chat.a"] = {"id": "a", "messages": saved, "leaf": len(saved) - 1}
+            linked = [message | {"parent": index - 1} for index, message in enumerate(messages)]
+            items["lockstep.chat.a"] = {"id": "a", "messages": linked, "leaf": len(linked) - 1}
         texts = {name: json.dumps(item) for name, item in items.items()}
         tab.run(f"localStorage.clear(); Object.assign(localStorage, {json.dumps(texts)}); 0")
         tab.forget_events()
@@ -72,7 +77,7 @@ def visit(tab, server):
     assert tab.events("Runtime.exceptionThrown") == []
     assert [e for e in tab.events("Log.entryAdded") if e["entry"]["source"] == "security"] == []
     urls = [event["request"]["url"] for event in tab.events("Network.requestWillBeSent")]
-    assert [url for url in urls if not url.startswith(server.url)] == []
+    assert [url for url in urls if not url.removeprefix("blob:").startswith(server.url)] == []
 
 
 def exchange(content, reasoning="", marks=()):
@@ -125,8 +130,8 @@ def test_a_chat_shows_the_reply_its_speed_and_its_reuse_and_is_kept(visit, serve
         "POST", "/v1/chat/completions", request | {"stream": False}, {"X-Api-Key": KEY}
     )
     reasoning = json.loads(response.body)["choices"][0]["message"]["reasoning_content"]
-    saved = page.run("Object.values(localStorage).map(JSON.parse).find(item => item.messages)")
-    reply = saved["messages"][-1]
+    chat = page.run("Object.values(localStorage).map(JSON.parse).find(item => item.messages)")
+    reply = chat["messages"][-1]
     assert reply["reasoning"] == reasoning and reply["timings"]["cache_n"] > 0
     facts = page.text(".facts")
     assert "tokens/s" in facts and f"\n{reply['timings']['cache_n']} of " in facts
@@ -324,3 +329,184 @@ def test_the_agents_view_has_what_launch_prints(visit, server):
         assert page.run("window.copied") + "\n" == printed and KEY not in printed
     page.show_as(360, 700)
     assert page.run("document.documentElement.scrollWidth") <= 360
+
+
+def attach(page, folder, files):
+    """As the file dialog does."""
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    picker = page.call("Runtime.evaluate", expression="document.getElementById('picker')")
+    paths = [str(folder / name) for name in files]
+    page.call("DOM.setFileInputFiles", files=paths, objectId=picker["result"]["objectId"])
+
+
+def hand_over(page, how, name, data, **texts):
+    """Pastes or drops a file."""
+    event = "ClipboardEvent" if how == "paste" else "DragEvent"
+    page.run(f"""{{
+        const data = new DataTransfer();
+        const bytes = Uint8Array.from(atob("{to_base64(data)}"), (c) => c.charCodeAt(0));
+        data.items.add(new File([bytes], {json.dumps(name)}));
+        Object.entries({json.dumps(texts)}).forEach(([type, text]) => data.setData(type, text));
+        const options = {{clipboardData: data, dataTransfer: data, bubbles: true}};
+        $('#prompt').dispatchEvent(new {event}("{how}", options));
+    }}""")
+
+
+def pretend_to_see(page):
+    """The page then sends images, and the server names them as dropped."""
+    page.wait("$('#server').dataset.state === 'well'")
+    page.run("import('./attachments.js').then((module) => module.setSeesImages(true))")
+    page.run("""{
+        const real = fetch;
+        window.fetch = (path, options) => {
+            window.sent = options.body || window.sent;
+            return real(path, options);
+        };
+    }""")
+
+
+def sent_parts(page):
+    return json.loads(page.run("window.sent"))["messages"][0]["content"]
+
+
+def test_text_files_are_read_as_they_were_saved_and_others_get_a_cause(visit, tmp_path):
+    page = visit()
+    page.wait("$('#server').dataset.state === 'well'")
+    text = f"Café: 5 €\n{HTML}\n"
+    windows = text.replace("\n", "\r\n")
+    good = {
+        "<b>a.ts": windows.encode("utf-8-sig"),
+        "b.csv": f"\ufeff{windows}".encode("utf-16-le"),
+        "c": f"\ufeff{text}".encode("utf-16-be"),
+        "d.txt": windows.encode("cp1252"),
+    }
+    bad = {"e.pdf": b"%PDF-1.4", "f.zip": b"PK\3\4\0", "g.txt": saved(noise())}
+    attach(page, tmp_path, good | bad | {"unwanted": b"x"})
+    page.wait("$$('#waiting li').length === 5")
+    notice = page.text("#notice")
+    for remark in "d.txt” is not UTF-8", "e.pdf” is a PDF", "f.zip” is neither", "takes only text":
+        assert remark in notice
+    use(page, "Remove unwanted")
+    say(page, "Compare")
+    parts = [part["text"] for part in last_request(page)["messages"][0]["content"]]
+    assert parts == [*(f"File: {name}\n{text}" for name in good), "Compare"]
+    assert page.count("main b") == page.count("#waiting li") == 0
+
+
+def test_images_are_sent_as_they_are_and_kept_outside_local_storage(visit, server, tmp_path):
+    page = visit()
+    pretend_to_see(page)
+    large, photo = saved(noise(1500, 1200), compress_level=0), saved(noise(), "JPEG")
+    assert len(large) > 5 << 20  # which local storage could not hold
+    attach(page, tmp_path, {"large.png": large})
+    hand_over(page, "paste", "cells.png", photo, **{"text/html": "<td>1", "text/plain": "1"})
+    hand_over(page, "paste", "misnamed.png", photo)
+    hand_over(page, "drop", "old.bmp", saved(noise(), "BMP"))
+    say(page, "")
+    urls = [part["image_url"]["url"] for part in sent_parts(page)]
+    assert urls[:2] == [data_url(large), data_url(photo, "image/jpeg")] and len(urls) == 3
+    converted = Image.open(io.BytesIO(base64.b64decode(urls[2].split(",")[1])))
+    assert converted.format == "PNG" and converted.convert("RGB").tobytes() == noise().tobytes()
+    assert "did not get: content image_url" in page.text(".facts")
+
+    page.open(server.url)
+    page.wait("$$('.user img').filter((image) => image.naturalWidth > 0).length === 3")
+    assert page.text(".title") == "large.png, misnamed.png, old.bmp"
+    pretend_to_see(page)
+    page.press("ArrowUp")
+    page.type("And now?")
+    page.press("Enter")
+    page.wait("$('.user .versions')")
+    assert [part["image_url"]["url"] for part in sent_parts(page)[:3]] == urls
+
+    files = page.run("Object.values(localStorage).map(JSON.parse).find(c => c.messages).messages")
+    page.run("window.confirm = () => true; $('.delete').click()")
+    find = (
+        f"import('./files.js').then((module) => module.blobOf({json.dumps(files[0]['files'][0])}))"
+    )
+    assert page.run(f"{find}.then(Boolean)") is False
+
+
+def test_a_chat_outlives_its_files_and_a_storage_that_is_full(visit, server):
+    page = visit()
+    pretend_to_see(page)
+    page.run("IDBObjectStore.prototype.put = function () { this.transaction.abort(); }; 0")
+    hand_over(page, "drop", "shot.png", saved(noise()))
+    say(page, "Look")
+    assert "image_url" in sent_parts(page)[0] and "would not save “shot.png”" in page.text(
+        "#notice"
+    )
+    page.open(server.url)
+    page.wait("$('.user .files').innerText.includes('shot.png (lost')")
+    say(page, "Again")
+    parts = last_request(page)["messages"][0]["content"]
+    assert "has lost this file" in parts[0]["text"] and parts[1]["text"] == "Look"
+
+
+def test_a_chat_that_the_first_release_stored_opens_whole(visit, server):
+    page = visit()
+    stored = (Path(__file__).parent / "stored-0.1.json").read_text()
+    page.run(f"localStorage.clear(); Object.assign(localStorage, {stored}); 0")
+    page.open(server.url)
+    settle(page, 2)
+    (chat,) = [json.loads(item) for key, item in json.loads(stored).items() if ".chat." in key]
+    first, _, _, _, edited, reply = chat["messages"]
+    assert page.text(".bubble") == edited["content"] and page.text(".versions").count("2/2") == 1
+    assert page.text(".title") == first["content"]
+    n_tokens = sum(reply["timings"][name] for name in ["cache_n", "prompt_n", "predicted_n"])
+    page.wait(f"$('#context-text').innerText.startsWith('{n_tokens} of ')")
+    say(page, "More")
+    kept = page.run(f"JSON.parse(localStorage['lockstep.chat.{chat['id']}']).messages")
+    assert kept[:6] == chat["messages"] and len(kept) == 8
+
+
+def test_code_is_highlighted_and_keeps_its_text(visit):
+    code = f'int main() {{ /* if\n\nelse */ return puts("if \\" {HTML[-18:]}") + 0x1F; }}'
+    text = f"```C\n{code}\n```\n\n```constructor\nif 1\n```"
+    page = visit(exchange(text, marks=[[6, 11, "mtp"]]), colour=True)
+    spans = page.run("$$('pre > code > span:not(.drafted)').map(s => [s.className, s.textContent])")
+    assert [span for span in spans if span[1]] == [
+        *[["keyword", "int"], ["name", "main"], ["comment", "/* if"], ["comment", "else */"]],
+        *[["keyword", "return"], ["name", "puts"], ["string", f'"if \\" {HTML[-18:]}"']],
+        ["number", "0x1F"],
+    ]
+    assert page.run("$$('pre').map((pre) => pre.textContent)") == [code, "if 1"]
+    assert page.run("$$('pre .drafted').map((span) => span.textContent).join('')") == "nt ma"
+    assert page.run("""import("./highlight.js").then(({highlight}) =>
+        ["c", "js", "py", "sh", "json", "yaml", "html", "css"].flatMap((language) =>
+            ["/*", "'\\\\", '"', "a", " ", "${", "<!--", "1."].map((part) =>
+                highlight(part.repeat(30000), language))).length)""")
+
+
+def test_export_holds_the_messages_and_their_files(visit, tmp_path):
+    page = visit(exchange("Cut off in\n```py\ncode", reasoning="Hm.\nYes."), system="Be brief.")
+    pretend_to_see(page)
+    picture = saved(word("HELLO", (400, 200), ground="gold"))
+    hand_over(page, "drop", "a [1].png", picture)
+    hand_over(page, "drop", "notes.md", b"```\nfenced\n```\n")
+    say(page, "Look")
+    page.call("Page.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+
+    def export(choice, pattern):
+        use(page, choice)
+        return wait_for(lambda: list(tmp_path.glob(pattern)), "the download")[0].read_text()
+
+    assert (
+        json.loads(export("JSON", "*.json"))["messages"][:-1]
+        == json.loads(page.run("sent"))["messages"]
+    )
+    page.tab_to("Message")
+    assert export("Markdown", "*.md").startswith(
+        f"## System\n\n```\nBe brief.\n```\n\n## You\n\n```\n{HTML}\n```\n\n## Model\n\n"
+        "> Hm.\n> Yes.\n\nCut off in\n```py\ncode\n```\n\n## You\n\n"
+        f"![a \\[1\\].png]({data_url(picture)})\n\nFile: notes.md\n\n````\n```\nfenced\n```\n````\n"
+    )
+    hand_over(page, "paste", "image.png", picture)
+    hand_over(page, "paste", "a very long name " * 9, b"text")
+    page.wait("$$('#waiting li').length === 2 && $$('main img').every((image) => image.complete)")
+    (BUILD / "screenshots").mkdir(exist_ok=True)
+    for width, scheme in (1100, "light"), (360, "dark"):
+        page.show_as(width, 900, scheme)
+        assert page.run(f"[...$$('html, #scroller')].every(e => e.scrollWidth <= {width})")
+        page.screenshot(BUILD / "screenshots" / f"files-{width}-{scheme}.png")
