@@ -1,12 +1,21 @@
 /* fp8_matrix.c: decodes a run of one row at a time, with the scales that it needs. */
 #include "format/fp8_matrix.h"
 
+#include <math.h>
+
 enum { RUN_VALUES = 2048, BF16_BYTES = 2 };
 
 static error_code read_floats(const stored_tensor *t, size_t first, size_t n_values, float *out,
                               error_info *err) {
     const weight_format *format = weight_format_of(t->stored_type);
     uint8_t bytes[RUN_VALUES * sizeof(float)];
+    if (t->integer_bytes > 0) { /* F8_E8M0, whose highest code is no number */
+        TRY(os_file_read(t->source, t->offset_bytes + first, bytes, n_values, err));
+        for (size_t i = 0; i < n_values; i++) {
+            out[i] = ldexpf(1, bytes[i] - 127);
+        }
+        return ERROR_NONE;
+    }
     TRY(os_file_read(t->source, t->offset_bytes + first * format->block_bytes, bytes,
                      n_values * format->block_bytes, err));
     format->decode(bytes, out, n_values);

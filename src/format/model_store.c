@@ -154,6 +154,8 @@ bool model_store_is_matrix(const tensor_info *tensor) {
                                           ".ffn_gate_inp_shexp.weight",
                                           "conf_proj.weight",
                                           ".ple_conv1d.weight",
+                                          "_compressor_ape.weight",
+                                          ".ffn_gate_tid2eid.weight",
                                           ".ssm_a",
                                           ".ssm_d",
                                           ".ssm_norm.weight"};

@@ -80,6 +80,8 @@ static op_info row_of(const op *o) {
         return (op_info){.reads = {o->src},
                          .writes = o->dst,
                          .vectors = {o->convolve.weights, o->convolve.bias}};
+    case OP_COMPRESS:
+        return (op_info){.reads = {o->src}, .vectors = {o->compress.bias, o->compress.norm}};
     case OP_SCAN:
         return (op_info){.reads = {o->src, o->scan.steps},
                          .writes = o->dst,

@@ -52,5 +52,6 @@ size_t op_tensor_bytes(op_tensor t);
 size_t op_weights_bytes(const op *o);
 
 static inline bool op_is_recurrent(const op *o) {
-    return o->kind == OP_DELTANET || o->kind == OP_CONVOLVE || o->kind == OP_SCAN;
+    return o->kind == OP_DELTANET || o->kind == OP_CONVOLVE || o->kind == OP_SCAN ||
+           o->kind == OP_COMPRESS;
 }

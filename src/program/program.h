@@ -46,6 +46,7 @@ typedef enum {
     OP_DELTANET,     /* dst = Gated DeltaNet over src, which is [q | k | v] before convolution */
     OP_CONVOLVE,     /* dst = silu(each column's convolution over the last rows of src + bias) */
     OP_SCAN,         /* dst = Mamba-2 over src, which is [x | B | C] after convolution */
+    OP_COMPRESS,     /* pools blocks of rows of src into the entries of a compressed cache */
     OP_CHOOSE,       /* caches an index key, then dst = the blocks that src's queries like best */
     /* dst = each column's convolution over the rows of src in the same item. It has no state. */
     OP_BLOCK_CONVOLVE,
@@ -73,6 +74,7 @@ typedef enum {
     POOLING_MEAN,    /* then an RMS norm, and a rotation by the position of its first row */
     POOLING_SOFTMAX, /* a row has [key | gates]; each column is weighted by softmax(gates + bias) */
     POOLING_LAST,    /* it is that of its last row */
+    POOLING_DONE,    /* the index is compressed, and rows have no key; heads have weights */
 } block_pooling;
 
 /* A matrix of dims {n_inputs, n_outputs}, and a bias of {n_outputs} or NULL. For experts, both
@@ -181,6 +183,9 @@ typedef struct {
              */
             const tensor_info *weight;
             operand tails; /* an equal part for each head; may have no width */
+            /* Or 0. The weight has two dimensions, and the rows of so many heads follow each other.
+             * Each has a multiple of STACKED_ROW_UNIT. */
+            size_t n_stacked;
         } head_matmul;
         struct {
             const tensor_info *table; /* never loaded: see model_file_look_up */
@@ -232,6 +237,20 @@ typedef struct {
             float epsilon;
             size_t rope;
         } choose;
+        /* src is [values | gates]. Each column of an entry is the mean of its block's values, by
+         * the softmax of their gates + bias. The entry gets an RMS norm, and is rotated by the
+         * position of the block's first row. There is no dst: the ops that read the cache come
+         * before the next OP_COMPRESS, with no experts in between. */
+        struct {
+            size_t cache, state;
+            /* Values and gates are twice as wide as an entry. It pools the second halves of its own
+             * block together with the first halves of the block before. */
+            bool overlaps;
+            const tensor_info *bias; /* a row for each place in a block */
+            const tensor_info *norm;
+            float epsilon;
+            size_t rope;
+        } compress;
         struct {
             size_t table; /* among the program's */
             size_t head_width;
@@ -252,6 +271,10 @@ typedef struct {
              * own block if that is not complete. */
             operand chosen;
             bool sees_run; /* an image's row also sees the later rows of its run */
+            /* Beside a latent window that an earlier op has cached, a row sees the complete entries
+             * of this compressed cache: those in `chosen`, or all if that has no width. */
+            bool has_compressed;
+            size_t compressed;
         } attention;
         struct {
             activation_kind activation;
@@ -270,6 +293,8 @@ typedef struct {
             bool normalised;           /* the weights are divided by their sum */
             float scale;               /* and then multiplied by this */
             const tensor_info *scales; /* or NULL; and by a factor for each expert */
+            bool is_given;   /* src ends with the experts to use, and there are no groups */
+            bool may_repeat; /* some row is given an expert twice */
         } route;
         struct {
             activation_kind activation;
@@ -310,6 +335,9 @@ typedef struct {
 
 /* Of a block's key, and so of each query. */
 static inline size_t op_index_width(const op *choose) {
+    if (choose->choose.pooling == POOLING_DONE) {
+        return choose->src.width / choose->choose.weights.width;
+    }
     return choose->choose.key.width / (choose->choose.pooling == POOLING_SOFTMAX ? 2 : 1);
 }
 
@@ -322,8 +350,20 @@ static inline operand route_weights(operand route) {
     return (operand){route.buffer, route.offset + route.width / 2, route.width / 2};
 }
 
+static inline operand route_scores(const op *route) {
+    const size_t n_given = route->route.is_given ? route->dst.width / 2 : 0;
+    return (operand){route->src.buffer, route->src.offset, route->src.width - n_given};
+}
+
 /* A sum of weights counts as at least this. */
 #define ROUTE_LEAST_SUM 1e-20f
+
+enum { STACKED_ROW_UNIT = 32 };
+
+static inline size_t op_head_count(const op *head_matmul) {
+    const size_t n_stacked = head_matmul->head_matmul.n_stacked;
+    return n_stacked > 0 ? n_stacked : head_matmul->head_matmul.weight->dims[2];
+}
 
 static inline size_t op_expert_count(const op *experts) {
     return experts->experts.down.weight->dims[2];
@@ -346,6 +386,11 @@ typedef struct {
     /* For OP_CHOOSE: one head of keys in f16, and no values. A block's last row has the block's
      * key in place of its own, so the cache can be cut anywhere. */
     bool is_index;
+    /* Or 0. In a *compressed* cache, a latent one without a tail or an index, so many rows make one
+     * entry: a power of two from 2 to MAX_COMPRESSION. Each row keeps a *slice* of the entry of the
+     * block before its own. So it too can be cut anywhere, and the state of OP_COMPRESS has the
+     * rest. */
+    size_t ratio;
 } kv_shape;
 
 /* The fixed state of a recurrent op: a matrix for each value head, and the last rows of its input.
@@ -359,7 +404,18 @@ typedef struct {
     size_t n_plain_channels; /* that belong to no head */
     bool decays_by_channel;  /* in OP_DELTANET, `a` and its bias have a value for each row of each S
                               */
+    size_t n_sums;           /* or 0; an executor may keep so many values in place of the rows */
 } recurrent_shape;
+
+enum { MAX_COMPRESSION = 128, COMPRESS_SUMS = 5 /* for each column of an entry */ };
+
+/* The rows reach back to the first that the entry before a row's block pools. */
+static inline recurrent_shape compress_state_shape(const kv_shape *cache, bool overlaps) {
+    const size_t n_blocks = overlaps ? 2 : 1;
+    return (recurrent_shape){.conv_taps = (n_blocks + 1) * cache->ratio,
+                             .n_plain_channels = 2 * n_blocks * cache->head_width,
+                             .n_sums = COMPRESS_SUMS * cache->head_width};
+}
 
 static inline bool recurrent_is_deltanet(const recurrent_shape *shape) {
     return shape->n_value_heads > 0 && shape->conv_taps > 1;

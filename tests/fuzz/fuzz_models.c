@@ -137,7 +137,8 @@ static void check_program(const program *prog) {
             ASSERT(o->matmul.weight->dims[1] == o->dst.width);
         } else if (o->kind == OP_HEAD_MATMUL) {
             const size_t *dims = o->head_matmul.weight->dims;
-            ASSERT(o->src.width % dims[2] == 0 && o->src.width >= dims[0] * dims[2]);
+            const size_t n_heads = op_head_count(o);
+            ASSERT(o->src.width % n_heads == 0 && o->src.width >= dims[0] * n_heads);
             ASSERT(o->dst.width == dims[1] * dims[2] + o->head_matmul.tails.width);
         } else if (o->kind == OP_NORM) {
             ASSERT(o->dst.width == o->src.width && o->src.width % o->norm.group_width == 0);
@@ -166,9 +167,13 @@ static void check_program(const program *prog) {
             ASSERT(o->src.width == recurrent_channels(&prog->states[o->convolve.state]));
         } else if (o->kind == OP_CHOOSE) {
             const kv_shape *index = &prog->caches[o->choose.cache];
-            ASSERT(o->choose.key.width == index->head_width);
+            ASSERT(o->choose.key.width == (index->ratio > 0 ? 0 : index->head_width));
             ASSERT(o->choose.pooling != POOLING_MEAN ||
                    2 * prog->ropes[o->choose.rope].n_pairs <= index->head_width);
+        } else if (o->kind == OP_COMPRESS) {
+            ASSERT(o->src.width == recurrent_channels(&prog->states[o->compress.state]));
+            ASSERT(2 * prog->ropes[o->compress.rope].n_pairs <=
+                   prog->caches[o->compress.cache].head_width);
         } else if (o->kind == OP_NGRAMS) {
             ASSERT(o->dst.width == o->ngrams.hash->n_heads * o->ngrams.table->dims[0]);
         }

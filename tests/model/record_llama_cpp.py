@@ -20,6 +20,7 @@ import numpy as np
 from support.agreement import TINY_IDS, distance
 from support.model_tools import convert, logits, tensors_of
 from support.models import KEPT_LOGITS, RECORDS, tiny_kinds
+from support.models.deepseek4 import copy_as_published
 from support.tiny_models import tiny_model
 
 # The tiny tokenizer is none that the converter knows, and has no part in the logits.
@@ -27,7 +28,7 @@ CONVERT = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
 import convert_hf_to_gguf
-from conversion import base
+from conversion import base, deepseek
 
 base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
 base.TextModel._set_vocab_glm = base.TextModel._set_vocab_gpt2
@@ -41,6 +42,15 @@ def as_stored(folder, *rest, **options):
         return json.loads((folder / "config.json").read_text())  # without the defaults of experts
     return settings
 base.ModelBase.load_hparams = staticmethod(as_stored)
+# It takes DeepSeek V4's experts only as FP4.
+def write_floats(self, layer, part, key):
+    count = self.hparams["n_routed_experts"]
+    names = [f"layers.{layer}.ffn.experts.{i}.{part}.weight" for i in range(count)]
+    matrices = [base.LazyTorchTensor.to_eager(self.model_tensors[name]()) for name in names]
+    stack = base.torch.stack(matrices).numpy()
+    self.gguf_writer.add_tensor(self.format_tensor_name(key, layer), stack)
+    return names
+deepseek.DeepseekV4Model._write_mxfp4_expert_tensor = write_floats
 for folder, out in zip(sys.argv[2::2], sys.argv[3::2]):
     folder, _, target = folder.partition(" for ")
     sys.argv = ["", folder, "--outtype", "f32", "--outfile", out]
@@ -117,11 +127,20 @@ def record(kind, ours, theirs):
     print(f"{out.name}: {out.stat().st_size} bytes; tensors that differ: {sorted(differing)}")
 
 
+def folder_for_converter(kind, scratch):
+    folder = tiny_model(kind)
+    return copy_as_published(folder, Path(scratch) / kind) if kind == "deepseek4" else folder
+
+
 def main():
     source, *kinds = (argument for argument in sys.argv[1:] if argument != "-v")
     with tempfile.TemporaryDirectory() as scratch:
         files = {kind: Path(scratch) / f"{kind}.gguf" for kind in kinds or tiny_kinds()}
-        pairs = [str(path) for kind, out in files.items() for path in (tiny_model(kind), out)]
+        pairs = [
+            str(path)
+            for kind, out in files.items()
+            for path in (folder_for_converter(kind, scratch), out)
+        ]
         done = subprocess.run([sys.executable, "-c", CONVERT, source, *pairs], capture_output=True)
         assert done.returncode == 0, done.stderr.decode()[-3000:]
         for kind, theirs in files.items():

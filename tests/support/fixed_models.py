@@ -187,6 +187,9 @@ def _floats(name, shape):
     values = (
         _bytes(name, 2 * math.prod(shape)).view("<i2").astype(np.float32).reshape(shape) / 2**15
     )
+    if name.endswith("tid2eid.weight"):
+        firsts = _bytes(name, shape[0])[:, None]
+        return ((firsts + np.arange(shape[1])) % N_EXPERTS).astype(np.int32)
     if name.endswith("ssm_a"):
         return values / 16 - 0.125
     is_factor = len(shape) == 1 and not name.endswith((".bias", "shexp.weight"))

@@ -3,6 +3,7 @@
 #include "exec/cpu/choose.h"
 
 #include "base/fp.h"
+#include "exec/cpu/compress.h"
 #include "exec/cpu/row_ops.h"
 #include "exec/numerics/entry_tile.h"
 
@@ -120,6 +121,13 @@ static entry_list list_blocks(const choose_job *job, size_t first, const uint8_t
     const size_t tile_blocks = TILE_KEYS / job->block_rows;
     const entry_list list = {entries, size_min(LIST_KEYS, n_blocks - size_min(first, n_blocks)),
                              op_index_width(job->op) * sizeof(uint16_t)};
+    if (job->op->choose.pooling == POOLING_DONE) {
+        for (size_t i = 0; i < list.n_entries; i++) {
+            entries[i] = compress_entry(job->ws, job->op->choose.cache,
+                                        job->ws->rows[job->first_row].item, first + i, 0);
+        }
+        return list;
+    }
     for (size_t i = 0, within = first % tile_blocks; i < list.n_entries; i++) {
         entries[i] =
             i > 0 && within > 0
@@ -239,8 +247,10 @@ void choose_run(const workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
     const kv_shape *index = &ws->prog->caches[o->choose.cache];
     choose_job job = {ws, o, weights_of_op(ws->weights, op_index),
-                      state_tile_format(ws->store, index), .block_rows = index->block_rows};
-    pool_run(ws->workers, ws->n_rows, store_task, &job);
+                      state_entry_format(ws->store, index), .block_rows = index->block_rows};
+    if (o->choose.pooling != POOLING_DONE) {
+        pool_run(ws->workers, ws->n_rows, store_task, &job);
+    }
     for (size_t i = 0; o->src.width > 0 && i < ws->n_items; i++) {
         choose_for_item(&job, ws->item_starts[i].row, ws->item_starts[i + 1].row);
     }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/mem.h"
+#include "exec/cpu/compress.h"
 #include "exec/cpu/convolve.h"
 #include "exec/cpu/deltanet.h"
 #include "exec/cpu/forward.h"
@@ -137,6 +138,7 @@ static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
             ASSERT(n_rows >= n_sure && n_rows - n_sure <= ws->items[i].n_drafts);
             deltanet_replay(ws, i, n_rows - n_sure);
             convolve_replay(ws, i, n_rows - n_sure);
+            compress_replay(ws, i, n_rows - n_sure);
             scan_replay(ws, i, n_rows - n_sure);
         }
     }

@@ -4,6 +4,8 @@
 #include "exec/cpu/attention.h"
 #include "exec/cpu/block_convolve.h"
 #include "exec/cpu/choose.h"
+#include "exec/cpu/compress.h"
+#include "exec/cpu/compressed_attention.h"
 #include "exec/cpu/convolve.h"
 #include "exec/cpu/deltanet.h"
 #include "exec/cpu/experts.h"
@@ -124,7 +126,8 @@ static size_t run_group(workspace *ws, size_t begin) {
         break;
     case OP_ATTENTION:
         row_ops_run(ws, before);
-        attention_run(ws, before.op_end);
+        (prog->ops[before.op_end].attention.has_compressed ? compressed_attention_run
+                                                           : attention_run)(ws, before.op_end);
         break;
     case OP_DELTANET:
         row_ops_run(ws, before);
@@ -137,6 +140,10 @@ static size_t run_group(workspace *ws, size_t begin) {
     case OP_CONVOLVE:
         row_ops_run(ws, before);
         convolve_run(ws, before.op_end);
+        break;
+    case OP_COMPRESS:
+        row_ops_run(ws, before);
+        compress_run(ws, before.op_end);
         break;
     case OP_SCAN:
         row_ops_run(ws, before);

@@ -4,6 +4,8 @@
 
 #include "exec/cpu/matmul.h"
 
+_Static_assert(STACKED_ROW_UNIT % PANEL_WIDTH == 0, "no panel spans two heads");
+
 typedef struct {
     const workspace *ws;
     const op *op;
@@ -30,8 +32,12 @@ static void prepare_task(void *context, size_t routed_row, size_t thread) {
 
 void head_matmul_run(workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
-    head_job job = {ws, o, &weights_of_op(ws->weights, op_index)->matmul,
-                    o->head_matmul.weight->dims[2]};
+    matrix heads = weights_of_op(ws->weights, op_index)->matmul;
+    if (o->head_matmul.n_stacked > 0) {
+        heads.expert_rows = heads.n_outputs /= o->head_matmul.n_stacked;
+        heads.n_panels /= o->head_matmul.n_stacked;
+    }
+    head_job job = {ws, o, &heads, op_head_count(o)};
     matmul_clear_blocks(ws);
     for (size_t head = 0; head < job.n_heads; head++) {
         matmul_add_blocks(ws, head, ws->n_rows);

@@ -1,5 +1,5 @@
 /* route.c: chooses a row's experts and weighs them. Whatever the scores are, NaN included, the
- * experts exist and differ. */
+ * experts exist, and unless they are given they differ. */
 #include "exec/cpu/route.h"
 
 #include "exec/numerics/elements.h"
@@ -89,6 +89,19 @@ static void choose_by_affinity(const kernels *k, const op *o, const float *bias,
     }
 }
 
+static void weigh_given(const kernels *k, const op *o, const float *scores, float *affinities,
+                        float *route) {
+    const size_t n_used = o->dst.width / 2;
+    const size_t n_experts = route_scores(o).width;
+    const float *given = scores + n_experts;
+    find_affinities(k, o->route.function, scores, n_experts, affinities);
+    for (size_t i = 0; i < n_used; i++) {
+        /* The table was checked, but its file may have changed since. */
+        route[i] = given[i] >= 0 && given[i] < (float)n_experts ? given[i] : 0;
+        route[n_used + i] = affinities[(size_t)route[i]];
+    }
+}
+
 static void choose_by_score(const op *o, const float *scores, float *route) {
     const size_t n_used = o->dst.width / 2;
     find_best(scores, o->src.width, n_used, route);
@@ -102,6 +115,8 @@ void route_row(const kernels *k, const op *o, const op_weights *w, const float *
     const bool is_by_score = o->route.function == ROUTE_SOFTMAX_OF_CHOSEN;
     if (is_by_score) {
         choose_by_score(o, scores, route);
+    } else if (o->route.is_given) {
+        weigh_given(k, o, scores, scratch, route);
     } else {
         choose_by_affinity(k, o, w->route.bias, scores, scratch, route);
     }

@@ -237,6 +237,7 @@ static row_function *function_of(op_kind kind) {
     case OP_DELTANET:
     case OP_BLOCK_CONVOLVE:
     case OP_CONVOLVE:
+    case OP_COMPRESS:
     case OP_SCAN:
     case OP_CHOOSE:
     case OP_KEEP_OUTPUTS:

@@ -57,6 +57,9 @@ typedef struct {
             const float *bias;
         } convolve;
         struct {
+            const float *bias, *norm;
+        } compress;
+        struct {
             const float *step_bias, *decay_rate, *skip;
         } scan;
         struct {

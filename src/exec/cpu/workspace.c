@@ -23,7 +23,8 @@ typedef struct {
     size_t key_width;
     size_t tile_blocks; /* of an index */
     size_t n_chosen_parts;
-    bool sees_unchosen;
+    size_t entry_width; /* of a compressed cache */
+    size_t n_attended;  /* see segmented_keys */
 } extents;
 
 static void widen(size_t *most, size_t n) {
@@ -47,6 +48,14 @@ static void widen_feed_forward(extents *most, projection gate, projection up, pr
     widen(&most->n_choices, n_choices);
 }
 
+/* The most keys in the segments that attention over this cache can be split into. */
+static size_t segmented_keys(const kv_shape *cache) {
+    if (cache->block_rows > 0) {
+        return 0;
+    }
+    return cache->window > 0 ? cache->window + (size_t)2 * SEGMENT_KEYS : SIZE_MAX;
+}
+
 static void widen_for_op(extents *most, const program *prog, const op *o) {
     switch (o->kind) {
     case OP_EMBED:
@@ -62,7 +71,7 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
         widen_inputs(most, o->matmul, 1);
         break;
     case OP_HEAD_MATMUL: {
-        const size_t n_heads = o->head_matmul.weight->dims[2];
+        const size_t n_heads = op_head_count(o);
         widen_inputs(most, (projection){.weight = o->head_matmul.weight}, n_heads);
         widen(&most->n_choices, n_heads);
         widen(&most->n_experts, n_heads);
@@ -81,8 +90,8 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_ATTENTION:
         widen(&most->value_stride, tile_widest_side(program_cache_of(prog, o)->head_width));
         widen(&most->n_heads, o->attention.n_heads);
+        widen(&most->n_attended, segmented_keys(program_cache_of(prog, o)));
         widen(&most->n_chosen_parts, chosen_attention_part_count(prog, o));
-        most->sees_unchosen |= program_cache_of(prog, o)->block_rows == 0;
         break;
     case OP_DELTANET: {
         const recurrent_shape *shape = &prog->states[o->deltanet.state];
@@ -95,12 +104,16 @@ static void widen_for_op(extents *most, const program *prog, const op *o) {
     case OP_CONVOLVE:
         widen(&most->tape_width, o->src.width);
         break;
+    case OP_COMPRESS:
+        widen(&most->tape_width, o->src.width);
+        widen(&most->entry_width, prog->caches[o->compress.cache].head_width);
+        break;
     case OP_SCAN:
         widen(&most->tape_width, o->src.width + o->scan.steps.width);
         widen(&most->key_width, prog->states[o->scan.state].key_width);
         break;
     case OP_CHOOSE:
-        widen(&most->value_stride, o->choose.key.width);
+        widen(&most->value_stride, prog->caches[o->choose.cache].head_width);
         widen(&most->tile_blocks, TILE_KEYS / prog->caches[o->choose.cache].block_rows);
         break;
     case OP_IMAGE:
@@ -173,10 +186,12 @@ static void carve_stages(workspace *ws, const exec_limits *limits, const extents
     const size_t n_tiles = size_div_up(limits->context_tokens, TILE_KEYS);
     ws->block_scores = take_rows(memory, most->tile_blocks > 0 ? size_min(CHOOSE_ROWS, n_rows) : 0,
                                  n_tiles * most->tile_blocks);
-    const bool only_chooses = most->n_chosen_parts > 0 && !most->sees_unchosen;
-    const size_t n_segments = only_chooses ? 0 : size_div_up(limits->context_tokens, SEGMENT_KEYS);
+    ws->fresh_entries = take_rows(
+        memory, most->entry_width > 0 ? n_rows + limits->max_sequences : 0, most->entry_width);
     ws->max_parts =
-        size_max(n_segments, size_min(most->n_chosen_parts, n_tiles)) * most->n_heads * SPLIT_ROWS;
+        size_max(size_div_up(size_min(limits->context_tokens, most->n_attended), SEGMENT_KEYS),
+                 size_min(most->n_chosen_parts, n_tiles)) *
+        most->n_heads * SPLIT_ROWS;
     ws->parts = take_sums(memory, ws->max_parts, most->value_stride);
     ws->tape = take_rows(memory, limits->max_step_logits * ws->prog->n_states, most->tape_width);
 }

@@ -94,6 +94,7 @@ typedef struct {
     size_t max_parts;
     struct item_tasks *tasks_of_items; /* [max_sequences + 1] */
     float_rows block_scores;           /* [CHOOSE_ROWS][the context's blocks] */
+    float_rows fresh_entries;          /* of the latest OP_COMPRESS */
     step_failure *failure;
 } workspace;
 

@@ -59,8 +59,9 @@ static void add_plane(layout *l, pool_kind kind, weight_type type, size_t width)
 static void list_planes(layout *l) {
     const program *prog = l->prog;
     for (size_t i = 0; i < prog->n_caches; i++) {
-        if (prog->caches[i].is_index) {
-            add_plane(l, POOL_GLOBAL, WEIGHT_F16, prog->caches[i].head_width);
+        if (prog->caches[i].is_index || prog->caches[i].ratio > 0) {
+            add_plane(l, POOL_GLOBAL, WEIGHT_F16,
+                      size_div_up(prog->caches[i].head_width, size_max(prog->caches[i].ratio, 1)));
             add_plane(l, POOL_GLOBAL, WEIGHT_F16, 0);
             continue;
         }
@@ -94,12 +95,26 @@ size_t layout_transfer_bytes(const layout *l) {
                     CELL_UNIT * l->row_bytes[POOL_GLOBAL]);
 }
 
+static bool compresses(const program *prog) {
+    for (size_t i = 0; i < prog->n_caches; i++) {
+        if (prog->caches[i].ratio > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void count_rows(layout *l, bool is_companion) {
     const exec_limits *limits = &l->limits;
     const state_store pages = layout_plan_store(l);
     l->n_pages = pages.pools[POOL_GLOBAL].n_pages;
     l->n_spare_pages = size_min(l->n_pages / PAGES_PER_SPARE + 1, MAX_SPARE_PAGES);
     l->n_rows[POOL_GLOBAL] = size_round_up((l->n_pages + l->n_spare_pages) * PAGE_CELLS, CELL_UNIT);
+    if (compresses(l->prog)) {
+        l->first_staging_cell = l->n_rows[POOL_GLOBAL];
+        l->n_rows[POOL_GLOBAL] += size_round_up(
+            limits->max_step_rows + 2 * limits->max_sequences * MAX_COMPRESSION, CELL_UNIT);
+    }
     /* Rows that are never committed must not overwrite the window before them. */
     l->ring_cells = size_round_up(
         size_min(pages.window + limits->max_step_rows, limits->context_tokens), CELL_UNIT);
@@ -126,6 +141,10 @@ static void tie_to_state(layout *l, const layout *target, const op *o, op_place 
         } else {
             claim_planes(&l->planes[layout_cache_plane(o->attention.cache)], 2, place);
         }
+        break;
+    case OP_COMPRESS:
+        claim_planes(&l->planes[layout_cache_plane(o->compress.cache)], 2, place);
+        claim_planes(&l->planes[layout_state_plane(l, o->compress.state)], 2, place);
         break;
     case OP_DELTANET:
         claim_planes(&l->planes[layout_state_plane(l, o->deltanet.state)], 2, place);
@@ -183,6 +202,13 @@ error_code layout_create(const program *prog, const exec_limits *limits, const o
                              s->key_width, s->value_width);
         }
     }
+    for (const op *o = prog->ops; o < prog->ops + prog->n_ops; o++) {
+        if (o->kind == OP_ROUTE && o->route.may_repeat) {
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "ggml cannot run a model that gives a token the same expert twice; "
+                             "use -ngl 0");
+        }
+    }
     layout *l = mem_alloc(1, sizeof *l);
     if (l == NULL) {
         return error_memory(err);
@@ -193,6 +219,9 @@ error_code layout_create(const program *prog, const exec_limits *limits, const o
         l->limits.key_type = l->limits.value_type = CACHE_F16;
         /* A drafter without features is a model like any other. */
         l->has_headroom = target->prog->feature_width > 0;
+    }
+    if (compresses(prog)) { /* a slice is less than a block of a quantised type */
+        l->limits.key_type = l->limits.value_type = CACHE_F16;
     }
     l->places = mem_alloc(prog->n_ops, sizeof *l->places);
     l->planes = mem_alloc(layout_feature_plane(l) + 1, sizeof *l->planes);
@@ -267,6 +296,10 @@ static size_t temporary_bytes(const layout *l, const layout *target, const op *o
         return 4 * o->src.width * column_bytes +
                2 * l->limits.max_sequences *
                    l->planes[layout_state_plane(l, o->scan.state)].row_bytes;
+    case OP_COMPRESS: /* and the attention that follows it, over copies of its entries */
+        return 4 * o->src.width * column_bytes +
+               3 * l->n_rows[POOL_GLOBAL] * l->planes[layout_cache_plane(o->compress.cache)].width *
+                   sizeof(float);
     case OP_CHOOSE: /* two sets of scores, and a mask of halves */
         return (2 * l->n_rows[POOL_GLOBAL] / l->prog->caches[o->choose.cache].block_rows +
                 l->n_rows[POOL_GLOBAL] / 2) *

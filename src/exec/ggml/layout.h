@@ -49,9 +49,10 @@ typedef struct {
     size_t n_rows[POOL_COUNT];
     size_t row_bytes[POOL_COUNT];
     size_t n_pages, n_spare_pages; /* of the global pool; spare ones come last */
-    size_t ring_cells;             /* of the window pool, for each sequence */
-    size_t n_copies;               /* of recurrent state, for each sequence */
-    bool has_headroom; /* keys and values are kept scaled down, as they may overflow f16 */
+    size_t first_staging_cell; /* after those, for the whole entries of compressed caches; or 0 */
+    size_t ring_cells;         /* of the window pool, for each sequence */
+    size_t n_copies;           /* of recurrent state, for each sequence */
+    bool has_headroom;         /* keys and values are kept scaled down, as they may overflow f16 */
 } layout;
 
 /* Ops that use state get the device of the first op that does, whatever `places` says. `target` is

@@ -169,6 +169,46 @@ void latent_gather_block(const tile_format *format, const uint8_t *block, uint8_
     }
 }
 
+typedef uint32_t four_words __attribute__((vector_size(4 * WORD_BYTES)));
+
+static void transpose_four(const uint8_t *const *pieces, size_t at, uint8_t *out) {
+    four_words in[4];
+    for (size_t i = 0; i < 4; i++) {
+        memcpy(&in[i], pieces[i] + at, sizeof *in);
+    }
+    const four_words a = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
+    const four_words b = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
+    const four_words c = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
+    const four_words d = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
+    four_words *rows = (four_words *)out;
+    rows[0] = __builtin_shufflevector(a, b, 0, 1, 4, 5);
+    rows[RUN_VALUES / 4] = __builtin_shufflevector(a, b, 2, 3, 6, 7);
+    rows[2 * RUN_VALUES / 4] = __builtin_shufflevector(c, d, 0, 1, 4, 5);
+    rows[3 * RUN_VALUES / 4] = __builtin_shufflevector(c, d, 2, 3, 6, 7);
+}
+
+/* Entries that fill a cache line of each row go together. */
+void latent_insert_many(const tile_format *format, const uint8_t *const *pieces, size_t n_entries,
+                        ledger_range bytes, uint8_t *tile) {
+    const size_t n_words = tile_entry_bytes(format) / WORD_BYTES;
+    const size_t end = bytes.end / WORD_BYTES;
+    for (size_t first = 0; first < n_entries; first += SUM_LANES) {
+        const size_t count = size_min(SUM_LANES, n_entries - first);
+        for (size_t word = bytes.begin / WORD_BYTES; word < end;) {
+            const size_t at = word * WORD_BYTES - bytes.begin;
+            uint8_t *out = tile + word_offset(n_words, first, word);
+            const bool is_whole = count == SUM_LANES && word >= LATENT_PARTS && word + 4 <= end;
+            for (size_t i = 0; is_whole && i < SUM_LANES; i += 4) {
+                transpose_four(pieces + first + i, at, out + i * WORD_BYTES);
+            }
+            for (size_t i = 0; !is_whole && i < count; i++) {
+                memcpy(out + i * WORD_BYTES, pieces[first + i] + at, WORD_BYTES);
+            }
+            word += is_whole ? 4 : 1;
+        }
+    }
+}
+
 void latent_prepare_query(const kernels *k, const tile_format *format, const float *query,
                           float scale, latent_query *out) {
     float values[MAX_LATENT_RUNS * RUN_VALUES];

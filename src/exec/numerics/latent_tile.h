@@ -21,6 +21,9 @@
 
 enum { MAX_LATENT_RUNS = (MAX_HEAD_WIDTH + MAX_LATENT_TAIL) / RUN_VALUES };
 
+/* Of a latent without a tail. */
+enum { MAX_BARE_LATENT_TILE_BYTES = TILE_KEYS * (LATENT_PARTS * 4 + MAX_HEAD_WIDTH * 2) };
+
 /* Their product, with what rounding adds, is below 2^31. */
 #define KEY_LENGTH 32000.0f
 #define QUERY_LENGTH 65000.0f /* also the sum of a tile's weights */
@@ -72,5 +75,9 @@ void latent_insert(const tile_format *format, const uint8_t *entry, uint8_t *til
 /* Copies a block to its place in a tile that kernels read, as the entries from `index` on. */
 void latent_gather_block(const tile_format *format, const uint8_t *block, uint8_t *tile,
                          size_t index);
+/* These `bytes` of the tile's first entries, each of whose `pieces` begins with them. They are
+ * whole words, and have both scales or neither. */
+void latent_insert_many(const tile_format *format, const uint8_t *const *pieces, size_t n_entries,
+                        ledger_range bytes, uint8_t *tile);
 void latent_prepare_query(const kernels *k, const tile_format *format, const float *query,
                           float scale, latent_query *out);

@@ -4,7 +4,7 @@
 #include "exec/numerics/latent_tile.h"
 #include "exec/numerics/tile.h"
 
-tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
+tile_format state_entry_format(const state_store *store, const kv_shape *cache) {
     if (cache->latent_width > 0) {
         tile_format latent =
             latent_format_of(cache->head_width, cache->latent_width, store->limits.key_type);
@@ -22,6 +22,19 @@ tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
         tile_format_of(cache->head_width, store->limits.key_type, store->limits.value_type);
     format.entry_step = cache->block_rows > 0;
     return format;
+}
+
+tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
+    const tile_format format = state_entry_format(store, cache);
+    if (cache->ratio == 0) {
+        return format;
+    }
+    /* A slice is plain bytes, which a tile by entry keeps as halves. */
+    const size_t width = size_div_up(tile_entry_bytes(&format), cache->ratio * sizeof(uint16_t));
+    return (tile_format){.head_width = width,
+                         .keys = {.type = CACHE_F16, .bits = HALF_BITS, .width = width},
+                         .values = {.type = CACHE_F16, .bits = HALF_BITS},
+                         .entry_step = 1};
 }
 
 /* Also sets the store's offsets, once there is room for them. */
@@ -46,7 +59,8 @@ static state_layout lay_out_pages(state_store *store) {
         const recurrent_shape *s = &prog->states[i];
         const size_t n_values = s->n_value_heads * s->key_width * s->value_width +
                                 (s->conv_taps - 1) * recurrent_channels(s);
-        const size_t offset = region_skip(&pages[POOL_RECURRENT], n_values, sizeof(float));
+        const size_t offset = region_skip(&pages[POOL_RECURRENT],
+                                          s->n_sums > 0 ? s->n_sums : n_values, sizeof(float));
         if (store->state_offsets != NULL) {
             store->state_offsets[i] = offset;
         }

@@ -75,6 +75,8 @@ ledger_range state_window_entries(const state_store *store, size_t n_tokens);
 /* Likewise for the recurrent pool, whose one page counts as entry 0. */
 ledger_range state_recurrent_entries(const state_store *store);
 tile_format state_tile_format(const state_store *store, const kv_shape *cache);
+/* The same, but that a compressed cache has this for its entries, and that for their slices. */
+tile_format state_entry_format(const state_store *store, const kv_shape *cache);
 /* One head's tile in page `number` of a list of the cache's pool. */
 uint8_t *state_tile(const state_store *store, const page_list *list, size_t number, size_t cache,
                     size_t head);

@@ -8,6 +8,10 @@
 #define GGUF_MAGIC "GGUF"
 enum { GGUF_VERSION = 3, GGUF_DEFAULT_ALIGNMENT = 32 };
 
+enum { TENSOR_I32 = 26, TENSOR_I64 = 27 };
+/* Tensors with this ending show as F32, and are I32 in a file. */
+#define GGUF_EXPERT_TABLE ".ffn_gate_tid2eid.weight"
+
 typedef enum {
     GGUF_U8,
     GGUF_I8,

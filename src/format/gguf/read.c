@@ -183,14 +183,14 @@ static error_code take_version(cursor *c, error_info *err) {
     return ERROR_NONE;
 }
 
-/* The size of a value in one of the few tensors that hold token ids; 0 for any other. */
+/* The size of a value in one of the few tensors that hold ids; 0 for any other. */
 static size_t integer_bytes_of(str name, uint32_t type) {
-    enum { TYPE_I32 = 26, TYPE_I64 = 27 };
-    const bool holds_ids = str_is(name, "d2t") || str_find(name, STR("_ordering"), 0) != SIZE_MAX;
-    if (!holds_ids || (type != TYPE_I32 && type != TYPE_I64)) {
+    const bool holds_ids = str_is(name, "d2t") || str_ends_with(name, STR(GGUF_EXPERT_TABLE)) ||
+                           str_find(name, STR("_ordering"), 0) != SIZE_MAX;
+    if (!holds_ids || (type != TENSOR_I32 && type != TENSOR_I64)) {
         return 0;
     }
-    return type == TYPE_I32 ? sizeof(int32_t) : sizeof(int64_t);
+    return type == TENSOR_I32 ? sizeof(int32_t) : sizeof(int64_t);
 }
 
 static error_code take_tensor(cursor *c, error_info *err) {

@@ -107,6 +107,20 @@ static size_t tensor_bytes(const tensor_info *tensor) {
     return weight_row_bytes(tensor->type, tensor->dims[0]) * tensor_row_count(tensor);
 }
 
+static bool is_expert_table(const tensor_info *tensor) {
+    return tensor->type == WEIGHT_F32 &&
+           str_ends_with(str_from(tensor->name), STR(GGUF_EXPERT_TABLE));
+}
+
+static void make_integers(uint8_t *values, size_t n_bytes) {
+    for (size_t at = 0; at < n_bytes; at += sizeof(float)) {
+        float real = 0;
+        memcpy(&real, values + at, sizeof real);
+        const int32_t integer = real >= 0 && real < 0x1p31f ? (int32_t)real : -1;
+        memcpy(values + at, &integer, sizeof integer);
+    }
+}
+
 static void put_header(strbuf *out, const model_file *file) {
     size_t n_keys = 0;
     for (size_t i = 0; i < value_count(file->metadata); i++) {
@@ -129,7 +143,7 @@ static void put_header(strbuf *out, const model_file *file) {
         for (size_t dim = 0; dim < tensor->n_dims; dim++) {
             put_number(out, tensor->dims[dim], GGUF_U64);
         }
-        put_number(out, tensor->type, GGUF_U32);
+        put_number(out, is_expert_table(tensor) ? TENSOR_I32 : (size_t)tensor->type, GGUF_U32);
         put_number(out, offset_bytes, GGUF_U64);
         offset_bytes += size_round_up(tensor_bytes(tensor), GGUF_DEFAULT_ALIGNMENT);
     }
@@ -189,6 +203,9 @@ static error_code write_tensor(batch *b, pool *workers, os_file *out, error_info
                 *err = b->errors[task];
                 return b->codes[task];
             }
+        }
+        if (is_expert_table(b->tensor)) {
+            make_integers(rows, (b->row_end - b->row_begin) * b->row_bytes);
         }
         TRY(os_file_write(out, rows, (b->row_end - b->row_begin) * b->row_bytes, err));
     }

@@ -22,6 +22,10 @@ static error_code gather_settings(hf_import *in, value config, hf_fp8 *fp8) {
     /* MXFP4 and FP8 are no settings of the model: they matter only to reading its tensors. */
     const value quantization = value_get(in->config, "quantization_config");
     *fp8 = hf_fp8_create(mem, quantization);
+    fp8->has_plain_scales = hf_family_has(in->family, HF_PLAIN_SCALES);
+    fp8->has_fp4_experts = fp8->has_plain_scales && fp8->is_on &&
+                           (value_is_text(value_get(in->config, "expert_dtype"), "fp4") ||
+                            value_is_text(value_get(quantization, "expert_dtype"), "fp4"));
     if (fp8->is_on || value_is_text(value_get(quantization, "quant_method"), "mxfp4")) {
         value_set(mem, in->config, "quantization_config", value_null());
     }

@@ -22,10 +22,11 @@ typedef enum {
     HF_PLAIN,
     HF_IGNORED,
     HF_TOKEN_OFFSETS, /* token ids, each less its own index */
-    HF_NORM,          /* may be stored less one */
-    HF_ROTATED,       /* makes queries or keys, which RoPE rotates */
+    HF_INTEGERS,
+    HF_NORM,    /* may be stored less one */
+    HF_ROTATED, /* makes queries or keys, which RoPE rotates */
     HF_TRANSPOSED,
-    HF_KERNELS, /* as plain, but with a third dimension */
+    HF_KERNELS,    /* as plain, but with a third dimension */
     HF_TAPS,       /* a convolution, which in GGUF too has a dimension of 1 between the others */
     HF_LOG_VALUES, /* one row, as the logarithms of the negatives */
     /* Qwen4's: */
@@ -57,6 +58,9 @@ typedef enum {
     HF_EXPERT_BIASES,
     HF_MXFP4_CODES,
     HF_MXFP4_EXPONENTS,
+    /* DeepSeek's FP4, an expert at a time. HF_ONE_EXPERT stands for the first in such a folder. */
+    HF_ONE_MXFP4_CODES,
+    HF_ONE_MXFP4_EXPONENTS,
 } hf_role;
 
 /* Names omit the layer's prefix. A "#" stands for an expert's number. */
@@ -102,8 +106,9 @@ typedef enum {
     HF_ROUTER_SETTINGS = 1 << 16, /* DeepSeek's: the function, groups, scale and dense layers */
     HF_EXPERTS_EITHER_WAY = 1 << 17, /* stacks of experts may be transposed */
     HF_LATENT = 1 << 18,
-    HF_MTP_LAYERS = 1 << 19, /* the layers after the last are its MTP head */
-    HF_MAMBA = 1 << 20,      /* each layer is Mamba-2, attention or a feed-forward */
+    HF_MTP_LAYERS = 1 << 19,   /* the layers after the last are its MTP head */
+    HF_MAMBA = 1 << 20,        /* each layer is Mamba-2, attention or a feed-forward */
+    HF_PLAIN_SCALES = 1 << 27, /* FP8 and FP4 matrices have theirs in "NAME.scale" */
 } hf_trait;
 
 typedef struct hf_import hf_import;

@@ -72,6 +72,21 @@ static error_code keep(stored_tensor t, stored_tensor *place, error_info *err) {
     return ERROR_NONE;
 }
 
+/* Turns the name of scales into that of their matrix. DeepSeek's own are "wkv.scale" and the like.
+ */
+static bool find_scaled(const hf_fp8 *f, arena *mem, str *name) {
+    if (str_strip_suffix(name, "_scale_inv") || str_strip_suffix(name, "_scale")) {
+        return str_ends_with(*name, STR(".weight")) || str_ends_with(*name, STR("_proj"));
+    }
+    if (!f->has_plain_scales || !str_strip_suffix(name, ".scale") ||
+        (f->has_fp4_experts && str_find(*name, STR(".experts."), 0) != SIZE_MAX)) {
+        return false;
+    }
+    const char *matrix = arena_printf(mem, "%.*s.weight", STR_ARG(*name));
+    *name = str_from(matrix != NULL ? matrix : "");
+    return matrix != NULL;
+}
+
 error_code hf_fp8_take_scales(hf_fp8 *f, arena *mem, const safetensors_entry *entry, bool *is_taken,
                               error_info *err) {
     str name = str_from(entry->name);
@@ -79,10 +94,8 @@ error_code hf_fp8_take_scales(hf_fp8 *f, arena *mem, const safetensors_entry *en
     for (size_t i = 0; f->is_on && i < COUNT_OF(ACTIVATION_SCALES); i++) {
         *is_taken |= str_ends_with(name, str_from(ACTIVATION_SCALES[i]));
     }
-    if (!f->is_on ||
-        !(str_strip_suffix(&name, "_scale_inv") || str_strip_suffix(&name, "_scale")) ||
-        !(str_ends_with(name, STR(".weight")) || str_ends_with(name, STR("_proj")))) {
-        return ERROR_NONE;
+    if (!f->is_on || !find_scaled(f, mem, &name)) {
+        return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
     }
     *is_taken = true;
     stored_tensor scales;

@@ -10,6 +10,8 @@ typedef struct {
     value index; /* from a matrix's name to its place in `matrices` */
     fp8_matrix **matrices;
     size_t capacity_matrices;
+    bool has_plain_scales; /* named ".scale", which in other families are weights */
+    bool has_fp4_experts;  /* whose exponents are not taken here */
 } hf_fp8;
 
 /* From `quantization_config`. It is off for any other method. */

@@ -41,6 +41,7 @@ void hf_put_layer_numbers(hf_import *in, const char *key, const char *setting, b
 void hf_import_layers(hf_import *in, hf_model *model);
 void hf_import_rope(hf_import *in, size_t head_width);
 void hf_import_experts(hf_import *in, hf_model *model);
+void hf_import_compressed(hf_import *in); /* DeepSeek V4's own settings */
 /* For HF_MAMBA, where the architecture depends on the layers. */
 const char *hf_mamba_architecture(const hf_import *in);
 void hf_import_mamba(hf_import *in, hf_model *model);

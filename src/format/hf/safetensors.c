@@ -86,8 +86,19 @@ error_code safetensors_describe_fp8(const safetensors_entry *entry, stored_tenso
                : safetensors_describe(entry, out, err);
 }
 
+static bool holds_bytes(const safetensors_entry *entry) {
+    const value dtype = value_get(entry->description, "dtype");
+    return value_is_text(dtype, "U8") || value_is_text(dtype, "I8") ||
+           value_is_text(dtype, "F8_E8M0");
+}
+
 error_code safetensors_describe_scales(const safetensors_entry *entry, stored_tensor *out,
                                        error_info *err) {
+    if (value_is_text(value_get(entry->description, "dtype"), "F8_E8M0")) {
+        TRY(describe(entry, WEIGHT_F32, 1, true, out, err));
+        out->integer_bytes = 1;
+        return ERROR_NONE;
+    }
     weight_type type = WEIGHT_F32;
     TRY(describe_type(entry, &type, err));
     return describe(entry, type, 0, true, out, err);
@@ -95,7 +106,7 @@ error_code safetensors_describe_scales(const safetensors_entry *entry, stored_te
 
 error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
                                       error_info *err) {
-    if (!value_is_text(value_get(entry->description, "dtype"), "U8")) {
+    if (!holds_bytes(entry)) {
         return error_set(err, ERROR_UNSUPPORTED, "tensor %.100s is not of U8", entry->name);
     }
     return describe(entry, WEIGHT_F32, 1, false, out, err);

@@ -24,10 +24,10 @@ MUST_USE error_code safetensors_describe(const safetensors_entry *entry, stored_
 /* The same, and it may be of F8_E4M3. */
 MUST_USE error_code safetensors_describe_fp8(const safetensors_entry *entry, stored_tensor *out,
                                              error_info *err);
-/* The same for floats, which may be a single one without dimensions. */
+/* The same for floats, which may be a single one without dimensions, or integer exponents. */
 MUST_USE error_code safetensors_describe_scales(const safetensors_entry *entry, stored_tensor *out,
                                                 error_info *err);
-/* The same for a tensor of U8. Its types are left for the caller to set. */
+/* The same for a tensor of bytes. Its types are left for the caller to set. */
 MUST_USE error_code safetensors_describe_bytes(const safetensors_entry *entry, stored_tensor *out,
                                                error_info *err);
 /* The same for a tensor of token ids, for model_store_read_ids. */

@@ -213,9 +213,12 @@ static error_code add_named(hf_tensors *all, const safetensors_entry *entry, par
     if (s.role == HF_KEY_INTEGERS) {
         return hf_streams_add_key(&s, entry, err);
     }
-    if (s.role == HF_TOKEN_OFFSETS) {
+    if (s.role == HF_ONE_EXPERT && all->model.fp8.has_fp4_experts) {
+        s.role = HF_ONE_MXFP4_CODES;
+    }
+    if (s.role == HF_TOKEN_OFFSETS || s.role == HF_INTEGERS) {
         TRY(safetensors_describe_ids(entry, &s.tensor, err));
-        TRY(model_store_read_ids(all->file, &s.tensor, true, err));
+        TRY(model_store_read_ids(all->file, &s.tensor, s.role == HF_TOKEN_OFFSETS, err));
         return hf_source_add(&s, s.gguf_name, s.tensor, err);
     }
     TRY(s.role >= HF_MXFP4_CODES

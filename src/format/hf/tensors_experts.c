@@ -44,23 +44,6 @@ static error_code refuse_repeat(const hf_source *s, error_info *err) {
     return error_set(err, ERROR_INPUT, "tensor %.100s appears twice", s->tensor.info.name);
 }
 
-static error_code add_one_expert(const hf_source *s, error_info *err) {
-    if (s->expert >= s->all->model.n_experts) {
-        return error_set(err, ERROR_INPUT, "tensor %.100s is not of one of the %zu experts",
-                         s->tensor.info.name, s->all->model.n_experts);
-    }
-    if (s->tensor.info.n_dims != 2) {
-        return hf_source_misshapen(s, err);
-    }
-    stored_tensor *parts = NULL;
-    TRY(find_parts(s, s->gguf_name, &s->tensor, &parts, err));
-    if (parts[s->expert].source != NULL) {
-        return refuse_repeat(s, err);
-    }
-    parts[s->expert] = s->tensor;
-    return ERROR_NONE;
-}
-
 /* Keeps the gate's (0) or up's (1) share of a dimension that holds both. */
 static error_code keep_half(const hf_source *s, stored_tensor *t, size_t dim, size_t half,
                             error_info *err) {
@@ -113,7 +96,7 @@ static error_code describe_matrix(const hf_source *s, stored_tensor *out, size_t
 
 static error_code fill_part(const hf_source *s, stored_tensor matrix, stored_tensor *part,
                             error_info *err) {
-    if (s->role == HF_MXFP4_EXPONENTS) {
+    if (s->role == HF_MXFP4_EXPONENTS || s->role == HF_ONE_MXFP4_EXPONENTS) {
         if (part->exponents_source != NULL) {
             return refuse_repeat(s, err);
         }
@@ -134,6 +117,26 @@ static error_code fill_part(const hf_source *s, stored_tensor matrix, stored_ten
     }
     *part = matrix;
     return ERROR_NONE;
+}
+
+static error_code add_one_expert(const hf_source *s, error_info *err) {
+    if (s->expert >= s->all->model.n_experts) {
+        return error_set(err, ERROR_INPUT, "tensor %.100s is not of one of the %zu experts",
+                         s->tensor.info.name, s->all->model.n_experts);
+    }
+    stored_tensor matrix = s->tensor;
+    const size_t n_block_bytes = s->role == HF_ONE_MXFP4_CODES ? BLOCK_CODE_BYTES : 1;
+    if (matrix.info.n_dims != 2 || matrix.info.dims[0] % n_block_bytes != 0) {
+        return hf_source_misshapen(s, err);
+    }
+    if (s->role != HF_ONE_EXPERT) {
+        matrix.info.type = matrix.stored_type = WEIGHT_MXFP4;
+        matrix.info.dims[0] = matrix.info.dims[0] / n_block_bytes * BLOCK_VALUES;
+        matrix.layout = LAYOUT_MXFP4_APART;
+    }
+    stored_tensor *parts = NULL;
+    TRY(find_parts(s, s->gguf_name, &matrix, &parts, err));
+    return fill_part(s, matrix, &parts[s->expert], err);
 }
 
 static error_code add_parts(const hf_source *s, const char *gguf_name, stored_tensor matrix,
@@ -198,7 +201,7 @@ error_code hf_experts_add(const hf_source *s, error_info *err) {
     if (s->role == HF_LATENT_HEADS) {
         return add_latent_heads(s, err);
     }
-    if (s->role == HF_ONE_EXPERT) {
+    if (s->role == HF_ONE_EXPERT || s->role >= HF_ONE_MXFP4_CODES) {
         return add_one_expert(s, err);
     }
     return s->role == HF_EXPERT_BIASES ? add_biases(s, err) : add_stack(s, err);

@@ -30,7 +30,11 @@ static void emit_stream_inputs(draft_build *n, size_t layer) {
     draft_build_emit_target_embedding(n, embedding);
     draft_build_emit_input(n, feature);
     decoder_emit_norm(d, layer, "nextn.enorm", into(embedding), embedding);
-    streams_emit_norm(d, layer, "nextn.hnorm", feature, feature);
+    if (n->style.hyper_connections) {
+        builder_emit(n->b, decoder_norm_op(d, layer, "nextn.hnorm", into(feature), feature, width));
+    } else {
+        streams_emit_norm(d, layer, "nextn.hnorm", feature, feature);
+    }
     for (size_t offset = 0; offset < feature.width && builder_ok(n->b); offset += width) {
         decoder_emit_gather(d, beside, (operand){feature.buffer, feature.offset + offset, width}, 1,
                             0);
@@ -54,6 +58,23 @@ static void emit_with_streams(draft_build *n, size_t layer) {
     streams_emit_caching(d, layer);
 }
 
+/* DeepSeek V4's is in a file of its own, whose last mix is the head's. */
+static void emit_with_hyper_connections(draft_build *n, size_t layer) {
+    decoder *d = &n->d;
+    draft_build_check_fit(n, "streams as wide as", d->streams.width, n->outline->streams.width);
+    emit_stream_inputs(n, layer);
+    hyper_connections_emit_layer(d, layer);
+    hyper_connections_emit_output(d);
+    decoder_emit_norm(d, layer, "nextn.shared_head_norm", into(d->normed), d->residual);
+    draft_build_emit_logits(n, n->outline->head);
+    builder_set_extra(n->b, d->streams);
+
+    builder_begin_pass(n->b, PASS_CONTEXT);
+    emit_stream_inputs(n, layer);
+    hyper_connections_emit_input(d, layer);
+    compressed_attention_emit_caching(d, layer);
+}
+
 void mtp_build(draft_build *n) {
     builder *b = n->b;
     decoder *d = &n->d;
@@ -69,6 +90,10 @@ void mtp_build(draft_build *n) {
     builder_skip_rest(b);
     if (n->style.streams) {
         emit_with_streams(n, layer);
+        return;
+    }
+    if (n->style.compressed) {
+        emit_with_hyper_connections(n, layer);
         return;
     }
 

@@ -35,6 +35,10 @@ void attention_prepare(decoder *d) {
         latent_attention_prepare(d);
         return;
     }
+    if (style->compressed) {
+        compressed_attention_prepare(d);
+        return;
+    }
     const size_t n_heads = size_max(builder_count_or_zero(b, "attention.head_count", 0), 1);
     rope_request r = {
         .head_width = read_head_width(b, "attention.key_length", "attention.value_length",

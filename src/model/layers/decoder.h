@@ -48,6 +48,7 @@ typedef struct {
     bool latent;            /* see latent_attention.c, which takes no other field of this group */
     bool indexed;           /* that reads only what an indexer chooses: see latent_indexer.c */
     size_t indexer_period;  /* without a key, so many layers share a choice; 0 for none */
+    bool compressed;        /* see compressed_attention.c, which takes none either */
     double attention_scale; /* without a key; 0 for the inverse root of the head's width */
     /* Without a key, the last of so many layers sees all keys and the others have the file's
      * window. With 0, all have it. */
@@ -188,6 +189,11 @@ void latent_attention_prepare(decoder *d);
 void latent_attention_emit(decoder *d, size_t layer, destination to);
 void latent_attention_emit_caching(decoder *d, size_t layer);
 
+/* Likewise with `compressed`. */
+void compressed_attention_prepare(decoder *d);
+void compressed_attention_emit(decoder *d, size_t layer, destination to);
+void compressed_attention_emit_caching(decoder *d, size_t layer);
+
 /* The keys that begin with "ssm.". Messages call the layer by `name`. */
 recurrent_shape decoder_read_recurrent_shape(builder *b, const char *name);
 void decoder_check_recurrent_shape(builder *b, const char *name, const recurrent_shape *s);
@@ -203,6 +209,8 @@ void feed_forward_emit_experts(const decoder *d, size_t layer, operand scores, d
 void feed_forward_emit_shared(const decoder *d, size_t layer, destination to);
 /* The kind that the style names. A gated shared expert overwrites branch 0. */
 void feed_forward_emit(const decoder *d, size_t layer, destination to);
+/* In the first `hash_layer_count` layers, gives the route each token's experts from a table. */
+void expert_table_emit(const decoder *d, size_t layer, op *route);
 
 /* Makes the buffers of the streams. */
 void streams_prepare(decoder *d);

@@ -106,10 +106,12 @@ static operand emit_route(const decoder *d, size_t layer, operand scores,
     o.route.normalised = builder_flag(b, "expert_weights_norm", !d->style->raw_routing);
     o.route.scale = (float)builder_real(b, "expert_weights_scale", 1);
     o.route.scales = scales;
-    const bool is_plain = o.route.bias == NULL && o.route.n_groups == 0;
+    expert_table_emit(d, layer, &o);
+    const bool is_plain = o.route.bias == NULL && o.route.n_groups == 0 && !o.route.is_given;
     if (o.route.function == ROUTE_SOFTMAX_OF_CHOSEN && !is_plain) {
-        builder_fail(b, ERROR_UNSUPPORTED,
-                     "a softmax of the chosen experts with a bias or groups is not supported");
+        builder_fail(
+            b, ERROR_UNSUPPORTED,
+            "a softmax of the chosen experts with a bias, groups or a table is not supported");
     } else if (o.route.function == ROUTE_SOFTMAX && o.route.normalised && is_plain) {
         o.route.function = ROUTE_SOFTMAX_OF_CHOSEN; /* the same, for less work */
     }

@@ -91,21 +91,25 @@ size_t rope_add_table(builder *b, const rope_request *r) {
     const size_t head_width = r->head_width;
     const size_t n_rotated = builder_count(
         b, r->is_local ? "rope.dimension_count_swa" : "rope.dimension_count", NO_LAYER, head_width);
+    const char *usual_key = r->is_local ? "rope.freq_base_swa" : "rope.freq_base";
     const double base =
-        builder_real(b, r->is_local ? "rope.freq_base_swa" : "rope.freq_base", r->usual_base);
+        builder_real(b, r->base_key != NULL ? r->base_key : usual_key, r->usual_base);
     if (n_rotated % 2 != 0 || n_rotated > head_width || base <= 1) {
         builder_fail(b, ERROR_INPUT, "RoPE with base %g cannot turn %zu values of a head of %zu",
                      base, n_rotated, head_width);
     }
     const size_t n_pairs = n_rotated / 2;
     const double log_base = fp_log(base);
-    const scaling s = r->is_local ? UNSCALED : read_scaling(b, r, n_pairs, log_base);
-    const double magnitude =
-        r->is_local ? 1 : s.magnitude * builder_real(b, "rope.scaling.attn_factor", 1);
+    const scaling s =
+        r->is_local || r->is_unscaled ? UNSCALED : read_scaling(b, r, n_pairs, log_base);
+    const double magnitude = r->is_local || r->turns_end
+                                 ? 1
+                                 : s.magnitude * builder_real(b, "rope.scaling.attn_factor", 1);
     const float *divisors = !r->is_local && builder_peek(b, NO_LAYER, "rope_freqs") != NULL
                                 ? builder_read_vector(b, NO_LAYER, "rope_freqs.weight", n_pairs)
                                 : NULL;
-    float *frequencies = builder_alloc(b, n_pairs, sizeof *frequencies);
+    const size_t n_still = r->turns_end ? head_width / 2 - n_pairs : 0;
+    float *frequencies = builder_alloc(b, n_still + n_pairs, sizeof *frequencies);
     for (size_t i = 0; frequencies != NULL && i < n_pairs; i++) {
         const double ramp = fmin(fmax(((double)i - s.begin) / (s.end - s.begin), 0), 1);
         const double slowed = ramp * s.spared + (1 - s.spared);
@@ -118,9 +122,9 @@ size_t rope_add_table(builder *b, const rope_request *r) {
                          frequency);
             break;
         }
-        frequencies[i] = (float)frequency;
+        frequencies[n_still + i] = (float)(r->turns_back ? -frequency : frequency);
     }
-    return builder_add_rope(b, (rope_table){n_pairs, frequencies, (float)magnitude, r->pairing,
-                                            count_axis_pairs(b, 1, n_pairs),
+    return builder_add_rope(b, (rope_table){n_still + n_pairs, frequencies, (float)magnitude,
+                                            r->pairing, count_axis_pairs(b, 1, n_pairs),
                                             count_axis_pairs(b, 2, n_pairs)});
 }

@@ -31,6 +31,7 @@ CASES = [
     *[("qwen3moe", recipe, "f16", "f16", 70) for recipe in RECIPES],
     *[("qwen3", kind, "f16", "f16", 70) for kind in BLOCK_TYPES],
     ("gpt-oss", "Q8_0", "f16", "f16", 1100),
+    ("deepseek4", "Q8_0", "f16", "f16", 400),  # past two blocks of 128
     ("qwen35", "Q8_0", "q8_0", "q4_0", 1100),
 ]
 RECORD = "RECORD_BITS=1 build/venv/bin/pytest tests/exec/numerics/test_recorded_bits.py"

@@ -44,6 +44,10 @@ static inline tensor *builder_dense(const builder *b, tensor *x) {
     return ggml_is_contiguous(x) ? x : ggml_cont(b->ctx, x);
 }
 
+static inline tensor *as_type(const builder *b, tensor *x, enum ggml_type type) {
+    return x->type == type ? x : ggml_cast(b->ctx, x, type);
+}
+
 /* graph.c. An input is made once for each device. */
 tensor *builder_input(builder *b, input_kind kind, size_t which, enum ggml_type type, int64_t width,
                       int64_t n_rows);
@@ -139,6 +143,19 @@ tensor *choose_scores(const builder *b, tensor *keys, tensor *queries, tensor *w
 tensor *choose_narrow_mask(builder *b, size_t group, tensor *mask);
 void choose_bound_cells(const builder *b, tensor *attention);
 
+/* ggml 0.12 lacks it. */
+__attribute__((weak, visibility("default"))) void
+ggml_flash_attn_ext_set_n_kv_max(tensor *a, int32_t n_kv_max);
+
+/* compress_nodes.c */
+void build_compress(builder *b, const op *o);
+void build_compress_replay(builder *b);
+void build_compressed_choice(builder *b, const op *o);
+void build_compressed_attention(builder *b, const op *o);
+
+/* state_nodes.c: the node of this segment that last wrote the plane, or else the plane. */
+tensor *builder_latest(const builder *b, tensor *whole);
+
 /* state_nodes.c: a step's attention groups. `heads` are [width, heads, rows]. */
 tensor *groups_pad(builder *b, tensor *heads);
 tensor *groups_unpad(builder *b, tensor *heads);
@@ -156,6 +173,7 @@ void build_replay(builder *b);
 tensor *build_scaled(const builder *b, tensor *x, float factor);
 /* By the program's table `rope`, whose frequencies are the op's constant. */
 tensor *build_rotation(builder *b, size_t rope, tensor *heads, input_kind kind, size_t which);
+tensor *build_rotation_at(const builder *b, size_t rope, tensor *heads, tensor *positions);
 
 /* activation(gate) * up, or without `up` the activation alone. */
 tensor *build_activation(const builder *b, activation_kind kind, tensor *gate, tensor *up);

@@ -10,9 +10,7 @@ static const float BARRED = -0x1p60f;
 /* With more rows, heads take turns, since all their scores at once would be larger than a mask. */
 enum { MAX_JOINT_ROWS = 32 };
 
-/* ggml 0.12 lacks both. */
-__attribute__((weak, visibility("default"))) void
-ggml_flash_attn_ext_set_n_kv_max(tensor *a, int32_t n_kv_max);
+/* ggml 0.12 lacks it. */
 __attribute__((weak, visibility("default"))) tensor *
 ggml_lightning_indexer(ggml_context *ctx, tensor *q, tensor *k, tensor *weights, tensor *mask);
 
@@ -158,10 +156,6 @@ static tensor *choose_for_group(builder *b, tensor *index, size_t group, tensor 
                                 (first + block_rows - 1) * index->nb[1]);
     tensor *scores = choose_scores(b, keys, queries, weights, last);
     return ggml_reshape_3d(ctx, ggml_top_k(ctx, scores, (int)n_chosen), n_chosen, 1, n_rows);
-}
-
-static tensor *as_type(const builder *b, tensor *x, enum ggml_type type) {
-    return x->type == type ? x : ggml_cast(b->ctx, x, type);
 }
 
 void build_choose(builder *b, const op *o) {

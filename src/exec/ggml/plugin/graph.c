@@ -23,6 +23,12 @@ static size_t count_more_nodes(const program *prog, const op *o, size_t n_groups
     if (o->kind == OP_BLOCK_CONVOLVE) {
         return NODES_PER_OP * o->block_convolve.kernels->dims[1];
     }
+    if (o->kind == OP_COMPRESS || (o->kind == OP_ATTENTION && o->attention.has_compressed)) {
+        return NODES_PER_LARGE_OP * n_recurrences;
+    }
+    if (o->kind == OP_CHOOSE && o->choose.pooling == POOLING_DONE) {
+        return (NODES_PER_LARGE_OP + 8 * o->choose.weights.width) * n_recurrences;
+    }
     if (o->kind == OP_CONVOLVE) {
         return (2 * NODES_PER_OP + 4 * o->convolve.weights->dims[0]) * n_recurrences;
     }
@@ -178,7 +184,14 @@ void graph_build_on_device(builder *b, const op *o) {
         build_feature(b);
         break;
     case OP_ATTENTION:
-        build_attention(b);
+        if (o->attention.has_compressed) {
+            build_compressed_attention(b, o);
+        } else {
+            build_attention(b);
+        }
+        break;
+    case OP_COMPRESS:
+        build_compress(b, o);
         break;
     case OP_DELTANET:
         build_deltanet(b);
@@ -211,7 +224,7 @@ void graph_build_on_device(builder *b, const op *o) {
         build_scan(b);
         break;
     case OP_CHOOSE:
-        build_choose(b, o);
+        (o->choose.pooling == POOLING_DONE ? build_compressed_choice : build_choose)(b, o);
         break;
     case OP_KEEP_OUTPUTS:
         keep_outputs(b);
@@ -283,7 +296,7 @@ static void build_replays(builder *b, const pass *running) {
             if (device != last) {
                 open_segment(b, b->index, device);
             }
-            build_replay(b);
+            (builder_op(b)->kind == OP_COMPRESS ? build_compress_replay : build_replay)(b);
             last = device;
         }
         last = device == last ? last : SIZE_MAX;

@@ -97,7 +97,10 @@ static void measure_areas(network *net, step_graphs *p) {
             graph_build(net, p);
             attention_groups_allow_lists(net, p);
             for (size_t d = 0; d < GPU_MAX_DEVICES; d++) {
-                net->inputs[d].n_bytes = size_max(net->inputs[d].n_bytes, p->input_bytes[d]);
+                net->inputs[d].n_bytes =
+                    size_max(net->inputs[d].n_bytes,
+                             p->input_bytes[d] +
+                                 (p->input_bytes[d] > 0 ? compress_inputs_spare_bytes(net->l) : 0));
                 net->handoffs[d].n_bytes = size_max(net->handoffs[d].n_bytes, p->max_handoff_bytes);
             }
         }

@@ -65,6 +65,7 @@ typedef enum {
     INPUT_CELL_LIST,       /* `which` is the group, plus MAX_ATTENTION_GROUPS for its source */
     INPUT_PADDED_ROWS,     /* for each row of the padded groups, the step's */
     INPUT_UNPADDED_ROWS,   /* and the reverse */
+    INPUT_COMPRESSED,      /* see compress_inputs.h */
     INPUT_OUTPUT_ROWS,
 } input_kind;
 
@@ -126,6 +127,12 @@ step_shape inputs_shape(const network *net, const batch_item *items, size_t n_it
 MUST_USE error_code inputs_fill(const network *net, const step_graphs *p, const batch_item *items,
                                 size_t n_items, uint8_t *const bases[GPU_MAX_DEVICES],
                                 error_info *err);
+
+/* compress_inputs.c */
+void compress_inputs_fill(const network *net, const step_graphs *p, size_t which,
+                          const batch_item *items, void *out);
+/* What some step's inputs may take beyond those of the largest. */
+size_t compress_inputs_spare_bytes(const layout *l);
 
 /* queue.c */
 void queue_create(network *net);

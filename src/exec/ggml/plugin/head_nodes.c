@@ -4,7 +4,11 @@
 tensor *build_head_matmul(builder *b, const op *o) {
     ggml_context *ctx = b->ctx;
     tensor *matrices = builder_weight(b, o->head_matmul.weight);
-    const size_t n_heads = (size_t)matrices->ne[2];
+    const size_t n_heads = op_head_count(o);
+    if (o->head_matmul.n_stacked > 0) {
+        matrices = ggml_reshape_3d(ctx, matrices, matrices->ne[0],
+                                   matrices->ne[1] / (int64_t)n_heads, (int64_t)n_heads);
+    }
     tensor *heads = pieces_read_groups(b, o->src, o->src.width / n_heads);
     tensor *by_head = ggml_view_3d(ctx, heads, matrices->ne[0], b->n_rows, matrices->ne[2],
                                    heads->nb[2], heads->nb[1], 0);

@@ -43,7 +43,7 @@ step_shape inputs_shape(const network *net, const batch_item *items, size_t n_it
     const bool takes_any = net->target != NULL && has_op(prog, running, OP_INPUT);
     step_shape shape = {.pass = items->item.pass};
     const bool recurs = has_op(prog, running, OP_DELTANET) || has_op(prog, running, OP_CONVOLVE) ||
-                        has_op(prog, running, OP_SCAN);
+                        has_op(prog, running, OP_SCAN) || has_op(prog, running, OP_COMPRESS);
     shape.n_recurrences = recurs ? n_items : 0;
     for (const batch_item *b = items; b < items + n_items; b++) {
         shape.n_rows += ledger_range_count(b->item.rows);
@@ -278,6 +278,10 @@ static void fill(const network *net, const step_graphs *p, const graph_input *in
                  const batch_item *items, size_t n_items, void *out) {
     if (in->kind == INPUT_MASK) {
         fill_mask(net, &p->shape, in, items, n_items, out);
+        return;
+    }
+    if (in->kind == INPUT_COMPRESSED) {
+        compress_inputs_fill(net, p, in->which, items, out);
         return;
     }
     if (in->kind == INPUT_CELL_LIST) {

@@ -43,21 +43,28 @@ static tensor *normalise(const builder *b, tensor *shares) {
 
 static tensor *scale_by_expert(const builder *b, const op *o, tensor *shares, tensor *chosen) {
     ggml_context *ctx = b->ctx;
-    const int64_t n_experts = (int64_t)o->src.width;
+    const int64_t n_experts = (int64_t)route_scores(o).width;
     tensor *scales = ggml_reshape_2d(ctx, builder_weight(b, o->route.scales), 1, n_experts);
     scales = ggml_get_rows(ctx, ggml_repeat_4d(ctx, scales, 1, n_experts, b->n_rows, 1), chosen);
     return ggml_mul(ctx, shares, scales);
 }
 
+static tensor *read_given(builder *b, const op *o) {
+    const operand scores = route_scores(o);
+    const operand given = {scores.buffer, scores.offset + scores.width, o->dst.width / 2};
+    return ggml_cast(b->ctx, pieces_read(b, given), GGML_TYPE_I32);
+}
+
 void build_route(builder *b, const op *o) {
     ggml_context *ctx = b->ctx;
     tensor *affinities =
-        affinities_of(b, o->route.function, builder_dense(b, pieces_read(b, o->src)));
+        affinities_of(b, o->route.function, builder_dense(b, pieces_read(b, route_scores(o))));
     tensor *ranks = o->route.bias != NULL
                         ? ggml_add(ctx, affinities, builder_weight(b, o->route.bias))
                         : affinities;
     ranks = o->route.n_groups > 0 ? keep_best_groups(b, o, ranks) : ranks;
-    tensor *chosen = ggml_argsort_top_k(ctx, ranks, (int)(o->dst.width / 2));
+    tensor *chosen = o->route.is_given ? read_given(b, o)
+                                       : ggml_argsort_top_k(ctx, ranks, (int)(o->dst.width / 2));
     tensor *shares =
         ggml_get_rows(ctx, ggml_reshape_3d(ctx, affinities, 1, ranks->ne[0], b->n_rows), chosen);
     if (o->route.normalised || o->route.function == ROUTE_SOFTMAX_OF_CHOSEN) {

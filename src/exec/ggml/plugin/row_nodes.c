@@ -58,6 +58,13 @@ tensor *build_norm(builder *b, const op *o) {
     return o->norm.bias != NULL ? ggml_add(b->ctx, x, builder_weight(b, o->norm.bias)) : x;
 }
 
+tensor *build_rotation_at(const builder *b, size_t rope, tensor *heads, tensor *positions) {
+    const rope_table *table = &b->net->l->prog->ropes[rope];
+    const int mode = table->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+    return ggml_rope_ext(b->ctx, heads, positions, b->net->parts[b->index].constant,
+                         (int)(2 * table->n_pairs), mode, 0, 1, 1, 0, table->magnitude, 0, 0);
+}
+
 tensor *build_rotation(builder *b, size_t rope, tensor *heads, input_kind kind, size_t which) {
     const rope_table *table = &b->net->l->prog->ropes[rope];
     const int64_t n_axes = b->p->shape.has_axes ? GGML_MROPE_SECTIONS : 1;
@@ -70,9 +77,7 @@ tensor *build_rotation(builder *b, size_t rope, tensor *heads, input_kind kind, 
                                (int)(2 * table->n_pairs), sections, GGML_ROPE_TYPE_IMROPE, 0, 1, 1,
                                0, table->magnitude, 0, 0);
     }
-    const int mode = table->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
-    return ggml_rope_ext(b->ctx, heads, positions, b->net->parts[b->index].constant,
-                         (int)(2 * table->n_pairs), mode, 0, 1, 1, 0, table->magnitude, 0, 0);
+    return build_rotation_at(b, rope, heads, positions);
 }
 
 tensor *build_rope(builder *b, const op *o) {

@@ -63,8 +63,7 @@ void build_feature(builder *b) {
     write_cells(b, layout_feature_plane(b->net->l), pieces_read(b, builder_op(b)->src));
 }
 
-/* The node of this segment that last wrote the plane, or else the plane. */
-static tensor *latest_of(const builder *b, tensor *whole) {
+tensor *builder_latest(const builder *b, tensor *whole) {
     for (int i = ggml_graph_n_nodes(b->current->graph); i-- > 0;) {
         tensor *node = ggml_graph_node(b->current->graph, i);
         if (node->op == GGML_OP_SET_ROWS && node->view_src == whole) {
@@ -75,7 +74,7 @@ static tensor *latest_of(const builder *b, tensor *whole) {
 }
 
 static tensor *view_heads(const builder *b, tensor *whole, size_t width, ledger_range cells) {
-    return ggml_view_3d(b->ctx, latest_of(b, whole), (int64_t)width,
+    return ggml_view_3d(b->ctx, builder_latest(b, whole), (int64_t)width,
                         (int64_t)ledger_range_count(cells), whole->ne[0] / (int64_t)width,
                         whole->nb[1], ggml_row_size(whole->type, (int64_t)width),
                         cells.begin * whole->nb[1]);

@@ -50,7 +50,8 @@ static bool can_multiply(ggml_backend_dev_t handle, ggml_backend_buffer_type_t m
 static ggml_backend_buffer_type_t memory_for(const network *net, size_t device, op_tensor source,
                                              const op *o) {
     ggml_backend_dev_t handle = net->set->handles[device];
-    if (device == backends_host(net->set) && source.is_matrix && !net->offloads_layers) {
+    if (device == backends_host(net->set) && source.is_matrix && !net->offloads_layers &&
+        o->kind != OP_HEAD_MATMUL) {
         void *list = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(handle),
                                                        "ggml_backend_dev_get_extra_bufts");
         ggml_backend_buffer_type_t *next =
@@ -125,7 +126,8 @@ static const rope_table *rope_of(const program *prog, const op *o) {
     return o->kind == OP_ROPE ? &prog->ropes[o->rope.table]
            : o->kind == OP_CHOOSE && o->choose.pooling == POOLING_MEAN
                ? &prog->ropes[o->choose.rope]
-               : NULL;
+           : o->kind == OP_COMPRESS ? &prog->ropes[o->compress.rope]
+                                    : NULL;
 }
 
 /* Neighbouring layers share one constant. */
@@ -314,7 +316,7 @@ static void load_constant(const network *net, const op *o, tensor *constant, flo
     for (size_t i = 0; i < (size_t)ggml_nelements(constant); i++) {
         if (rope != NULL) {
             /* With a base of 1, ggml rotates pair i by the position over this. */
-            values[i] = 1 / fmaxf(rope->frequencies[i], 1e-30f);
+            values[i] = 1 / (fabsf(rope->frequencies[i]) > 1e-30f ? rope->frequencies[i] : 1e-30f);
         } else {
             const bool is_odd = __builtin_parityl(i / width & i % width);
             values[i] = (is_odd ? -1.0f : 1.0f) / sqrtf((float)width);
