@@ -169,8 +169,7 @@ def test_output_groups_may_be_a_dimension_of_their_own(fixed, tmp_path):
     assert logits(other, ids).tobytes() == logits(fixed, ids).tobytes()
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("cache", ["q8_0", "q5_0"])
+@pytest.mark.parametrize("cache", ["q8_0", pytest.param("q5_0", marks=pytest.mark.heavy)])
 def test_a_quantised_cache_is_as_exact(cache):
     wanted = row_hashes(KIND, "Q8_0", 420, 1, 0, cache=(cache, cache))
     assert_same_rows(row_hashes(KIND, "Q8_0", 420, 2, 4, cache=(cache, cache)), wanted)

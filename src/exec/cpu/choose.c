@@ -17,6 +17,7 @@ typedef struct {
     tile_format format;
     size_t block_rows;
     size_t first_row, n_rows; /* that are being scored, all of one item */
+    compressed_entries compressed; /* that item's, with POOLING_DONE */
 } choose_job;
 
 static size_t entry_index(const step_row *row) {
@@ -123,8 +124,7 @@ static entry_list list_blocks(const choose_job *job, size_t first, const uint8_t
                              op_index_width(job->op) * sizeof(uint16_t)};
     if (job->op->choose.pooling == POOLING_DONE) {
         for (size_t i = 0; i < list.n_entries; i++) {
-            entries[i] = compress_entry(job->ws, job->op->choose.cache,
-                                        job->ws->rows[job->first_row].item, first + i, 0);
+            entries[i] = compress_entry(&job->compressed, first + i, 0);
         }
         return list;
     }
@@ -228,6 +228,9 @@ static void select_task(void *context, size_t row, size_t thread) {
 }
 
 static void choose_for_item(choose_job *job, size_t row, size_t end) {
+    if (job->op->choose.pooling == POOLING_DONE) {
+        job->compressed = compress_entries_of(job->ws, job->op->choose.cache, job->ws->rows[row].item);
+    }
     for (; row < end && complete_blocks(job, row) <= job->op->dst.width; row++) {
         float *numbers = numbers_of(job, row);
         for (int32_t i = (int32_t)complete_blocks(job, row); i-- > 0;) {

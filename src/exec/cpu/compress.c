@@ -149,15 +149,25 @@ static void strip_task(void *context, size_t task, size_t thread) {
     }
 }
 
-static size_t slice_bytes_of(const state_store *store, size_t cache) {
-    const tile_format slices = state_tile_format(store, &store->prog->caches[cache]);
-    return tile_entry_bytes(&slices);
+compressed_entries compress_entries_of(const workspace *ws, size_t cache, const exec_item *item) {
+    const kv_shape *shape = &ws->prog->caches[cache];
+    const tile_format slices = state_tile_format(ws->store, shape);
+    const size_t slice_bytes = tile_entry_bytes(&slices);
+    const size_t first_block = item->rows.begin / shape->ratio;
+    return (compressed_entries){
+        .pages = &ws->store->pools[POOL_GLOBAL],
+        .list = &item->sequence->lists[POOL_GLOBAL],
+        .tile_offset_bytes = ws->store->cache_offsets[cache],
+        .slice_bytes = slice_bytes,
+        .piece_bytes = size_min(shape->ratio, TILE_KEYS) * slice_bytes,
+        .ratio = shape->ratio,
+        .first_block = first_block,
+        .fresh = {fresh_before(ws, item, shape->ratio, first_block), ws->fresh_entries.stride},
+    };
 }
 
-static uint8_t *slice_of(const state_store *store, size_t cache, const exec_item *item,
-                         size_t index) {
-    return state_tile(store, &item->sequence->lists[POOL_GLOBAL], index / TILE_KEYS, cache, 0) +
-           index % TILE_KEYS * slice_bytes_of(store, cache);
+static uint8_t *slice_of(const compressed_entries *e, size_t index) {
+    return pages_address(e->pages, e->list, index / TILE_KEYS) + e->tile_offset_bytes + index % TILE_KEYS * e->slice_bytes;
 }
 
 /* Turns the floats into plain bytes, in place, and returns their size. */
@@ -190,10 +200,11 @@ static void store_task(void *context, size_t task, size_t thread) {
     float *entry = fresh_before(c->ws, item, c->ratio, block);
     const size_t entry_bytes =
         block > 0 ? round_entry(c, ledger_axes_at(item->map, first - c->ratio), entry) : 0;
-    const size_t slice_bytes = slice_bytes_of(c->ws->store, c->op->compress.cache);
+    const compressed_entries all = compress_entries_of(c->ws, c->op->compress.cache, item);
+    const size_t slice_bytes = all.slice_bytes;
     const size_t end = size_min(first + c->ratio, item->rows.end);
     for (size_t index = size_max(first, item->rows.begin); index < end; index++) {
-        uint8_t *slice = slice_of(c->ws->store, c->op->compress.cache, item, index);
+        uint8_t *slice = slice_of(&all, index);
         const size_t at = size_min((index - first) * slice_bytes, entry_bytes);
         memset(slice, 0, slice_bytes);
         memcpy(slice, (const uint8_t *)entry + at, size_min(slice_bytes, entry_bytes - at));
@@ -231,16 +242,9 @@ void compress_replay(const workspace *ws, size_t item, size_t n_drafts) {
     }
 }
 
-size_t compress_piece_bytes(const state_store *store, size_t cache) {
-    return size_min(store->prog->caches[cache].ratio, TILE_KEYS) * slice_bytes_of(store, cache);
-}
-
-const uint8_t *compress_entry(const workspace *ws, size_t cache, const exec_item *item,
-                              size_t number, size_t piece) {
-    const size_t ratio = ws->prog->caches[cache].ratio;
-    if ((number + 2) * ratio <= item->rows.begin) {
-        return slice_of(ws->store, cache, item, (number + 1) * ratio + piece * TILE_KEYS);
+const uint8_t *compress_entry(const compressed_entries *e, size_t number, size_t piece) {
+    if (number + 1 < e->first_block) {
+        return slice_of(e, (number + 1) * e->ratio + piece * TILE_KEYS);
     }
-    return (const uint8_t *)fresh_before(ws, item, ratio, number + 1) +
-           piece * compress_piece_bytes(ws->store, cache);
+    return (const uint8_t *)float_rows_at(e->fresh, number + 1 - e->first_block) + piece * e->piece_bytes;
 }

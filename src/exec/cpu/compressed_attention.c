@@ -57,19 +57,18 @@ static void attend_window(const compressed_job *job, const head_range *h) {
 /* Entries [first, first + n_keys) of the row's list. */
 static void gather_tile(const compressed_job *job, const head_range *h, size_t first, size_t n_keys,
                         uint8_t *tile) {
-    const size_t cache = job->op->attention.compressed;
+    const compressed_entries all = compress_entries_of(job->ws, job->op->attention.compressed, h->item);
     const operand list = job->op->attention.chosen;
     const float *chosen = float_rows_at(workspace_view(job->ws, list), h->row);
     const size_t entry_bytes = tile_entry_bytes(&job->format);
-    const size_t piece_bytes = compress_piece_bytes(job->ws->store, cache);
-    for (size_t piece = 0, at = 0; at < entry_bytes; piece++, at += piece_bytes) {
+    for (size_t piece = 0, at = 0; at < entry_bytes; piece++, at += all.piece_bytes) {
         const uint8_t *pieces[TILE_KEYS];
         for (size_t i = 0; i < n_keys; i++) {
             const size_t number = list.width > 0 ? (size_t)chosen[first + i] : first + i;
-            pieces[i] = compress_entry(job->ws, cache, h->item, number, piece);
+            pieces[i] = compress_entry(&all, number, piece);
         }
         latent_insert_many(&job->format, pieces, n_keys,
-                           (ledger_range){at, size_min(at + piece_bytes, entry_bytes)}, tile);
+                           (ledger_range){at, size_min(at + all.piece_bytes, entry_bytes)}, tile);
     }
 }
 
