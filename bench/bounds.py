@@ -61,10 +61,8 @@ def add_attention(work: Work, a: Attention, p: Pass) -> None:
         return
     values = 2 * a.head_width * p.n_sequences
     work.read_bytes += seen[0] * a.n_kv_heads * values * CACHE_VALUE_BYTES[p.cache]
-    if p.cache == "f16":
-        work.float_products += sum(seen) * a.n_heads * values
-    else:
-        work.int8_products += sum(seen) * a.n_heads * values
+    # An f16 cache needs pairs of int16. Only an engine that rounds more coarsely can use int8.
+    work.int8_products += sum(seen) * a.n_heads * values * (2 if p.cache == "f16" else 1)
 
 
 def least_seconds(shape: Shape, p: Pass, limits: Limits) -> tuple[float, str]:

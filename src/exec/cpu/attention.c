@@ -117,13 +117,14 @@ static float *head_in(const attention_job *job, const query_block *block, operan
            head_of(job, block, query) * (o.width / job->op->attention.n_heads);
 }
 
-static void blend(const float *restrict part, float part_factor, size_t n, float *restrict total,
-                  float total_factor) {
-    for (size_t begin = 0; begin < n; begin += HEAD_UNIT) {
-        for (size_t d = 0; d < HEAD_UNIT; d++) {
-            total[begin + d] = total[begin + d] * total_factor + part[begin + d] * part_factor;
-        }
+/* Adds a part to the total. `fade` applies to the total if the top score `rises`, else to the part.
+ */
+static void blend(const kernels *k, const float *part, bool rises, float fade, size_t n,
+                  float *total) {
+    if (rises) {
+        k->scale(total, fade, NULL, false, n, total);
     }
+    k->scale(part, rises ? 1.0f : fade, NULL, true, n, total);
 }
 
 static attention_sums sums_from(const attention_job *job, attention_sums sums, size_t query) {
@@ -208,10 +209,10 @@ static void join_segment(const attention_job *job, const query_block *block, siz
         const attention_sums part = sums_from(job, parts, q);
         const attention_sums total = sums_from(job, totals, q);
         const float rise = part.states->top_score - total.states->top_score;
-        const float part_factor = rise > 0 ? 1.0f : element_exp(rise);
-        const float total_factor = rise > 0 ? element_exp(-rise) : 1.0f;
-        blend(part.states->weights, part_factor, SUM_LANES, total.states->weights, total_factor);
-        blend(part.outputs, part_factor, job->format.values.width, total.outputs, total_factor);
+        const kernels *k = job->ws->kernels;
+        const float fade = k->exponential(-fabsf(rise));
+        blend(k, part.states->weights, rise > 0, fade, SUM_LANES, total.states->weights);
+        blend(k, part.outputs, rise > 0, fade, job->format.values.width, total.outputs);
         total.states->top_score = rise > 0 ? part.states->top_score : total.states->top_score;
     }
 }

@@ -12,7 +12,7 @@
 #include "exec/cpu/scan.h"
 
 /* Raise it whenever a result or the layout of exported state changes. */
-#define NUMERICS_VERSION "1"
+#define NUMERICS_VERSION "2"
 
 typedef struct {
     executor base;

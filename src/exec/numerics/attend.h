@@ -1,130 +1,91 @@
-/* attend.h: the plain kernels of attention and of its cache, which define every result. */
+/* attend.h: the plain kernel of attention over a tile, which defines every result.
+ * Integer sums wrap, so that a damaged entry gives the same wrong result everywhere. */
 #pragma once
-#include "exec/numerics/elements.h"
+#include "exec/numerics/pairs.h"
+#include "exec/numerics/store_codes.h"
 
-static void hadamard(float *values, size_t n) {
-    const size_t order = hadamard_order(n);
-    const float factor = hadamard_factor(order);
-    for (float *group = values; group < values + n; group += SUM_LANES) {
-        float sums[SUM_LANES] = {0};
-        for (unsigned i = 0; i < SUM_LANES; i++) {
-            for (unsigned j = 0; j < SUM_LANES; j++) {
-                sums[j] = fmaf(group[i], __builtin_parity(i & j) ? -factor : factor, sums[j]);
-            }
+/* The largest magnitude; NaN if there is one. */
+static float peak_of(const float *values, size_t n) {
+    uint32_t peak = 0;
+    for (size_t i = 0; i < n; i++) {
+        const uint32_t bits = fp_to_bits(values[i]) & 0x7FFFFFFF;
+        peak = bits > peak ? bits : peak;
+    }
+    return fp_from_bits(peak);
+}
+
+static int16_t rounded_half(float x, float factor) {
+    return (int16_t)fp_to_bits(fmaf(x, factor, ROUNDING_BIAS));
+}
+
+static float round_pairs(const float *values, size_t n, float length, int16_t *pairs) {
+    float lanes[SUM_LANES] = {0};
+    const float size = sqrtf(lanes_finish(lanes, values, 0, n, 0.0f, true));
+    const float scale = bounded_scale(peak_of(values, n), size, length);
+    for (size_t i = 0; i < n; i++) {
+        pairs[pair_place(i)] = (int16_t)(scale > 0 ? rounded_half(values[i], 1.0f / scale) : 0);
+    }
+    return scale;
+}
+
+static float header_of(const tile_side *side, const uint16_t *halves, size_t run, size_t offset) {
+    const bool is_absent = offset >= TILE_KEYS && !side->has_centre;
+    return is_absent ? 0.0f : fp_from_f16(halves[run * side_run_halves(side) + offset]);
+}
+
+static float entry_size(const tile_side *side, side_kind kind, const uint16_t *halves, size_t key) {
+    const size_t n_runs = side->width / RUN_VALUES;
+    float reaches[MAX_HEAD_RUNS];
+    float squares = 0;
+    for (size_t r = 0; r < n_runs; r++) {
+        reaches[r] = fmaf(fabsf(header_of(side, halves, r, key)), side_code_reach(side),
+                          fabsf(header_of(side, halves, r, TILE_KEYS + key)));
+        squares = fmaf(reaches[r], reaches[r], squares);
+    }
+    return kind == SIDE_KEYS ? sqrtf(squares * RUN_VALUES) : peak_of(reaches, n_runs);
+}
+
+static int32_t side_code(size_t bits, side_kind kind, const uint16_t *square, size_t key,
+                         size_t i) {
+    return kind == SIDE_KEYS ? square_code(bits, square, key % RUN_VALUES, i)
+                             : square_code(bits, square, i, key % RUN_VALUES);
+}
+
+/* One side of an entry as int16, in the order of its elements. Returns their scale. */
+static float read_entry(const tile_side *side, side_kind kind, const uint16_t *halves, size_t key,
+                        int16_t *out) {
+    if (!side_is_quantised(side)) {
+        for (size_t d = 0; d < side->width; d++) {
+            const size_t offset = wide_square_offset(side, kind, key / RUN_VALUES, d / RUN_VALUES);
+            out[d] = (int16_t)side_code(HALF_BITS, kind, halves + offset, key, d % RUN_VALUES);
         }
-        memcpy(group, sums, sizeof sums);
+        return fp_from_bf16(halves[key]);
     }
-    for (size_t gap = SUM_LANES; gap < order; gap *= 2) {
-        for (size_t i = 0; i < n; i++) {
-            if ((i & gap) == 0) {
-                const float first = values[i];
-                values[i] = first + values[i + gap];
-                values[i + gap] = first - values[i + gap];
-            }
-        }
-    }
-}
-
-static void try_grids(const code_grids *grids, const float *values, grid_sums *out) {
-    memset(out, 0, sizeof *out);
-    for (size_t g = 0; g < N_GRIDS; g++) {
-        for (size_t i = 0; i < RUN_VALUES; i++) {
-            const float exact =
-                fmaf(values[i] - grids->origin, grids->factors[g], grids->shifts[g]);
-            const float clamped = fminf(fmaxf(exact, grids->lowest), -grids->lowest - 1);
-            const float code = clamped + ROUNDING_BIAS - ROUNDING_BIAS;
-            const float residual = exact - code;
-            out->codes[g] += code;
-            out->residuals[g] += residual;
-            out->squared_codes[g] = fmaf(code, code, out->squared_codes[g]);
-            out->products[g] = fmaf(code, residual, out->products[g]);
-            out->squared_residuals[g] = fmaf(residual, residual, out->squared_residuals[g]);
-        }
-    }
-}
-
-static float side_float(const tile_side *side, uint16_t half) {
-    return side->type == CACHE_F16 ? fp_from_f16(half) : fp_from_bf16(half);
-}
-
-static float score_floats(const tile_side *side, const float *query, const uint16_t *keys,
-                          size_t key) {
-    float score = 0;
-    for (size_t d = 0; d < side->width; d++) {
-        score = fmaf(side_float(side, keys[d * TILE_KEYS + key]), query[d], score);
-    }
-    return score;
-}
-
-static float score_codes(const tile_side *side, const query_run *query, const uint16_t *keys,
-                         size_t key) {
-    float score = 0;
+    const float size = entry_size(side, kind, halves, key);
+    const float factor = size > 0 ? KEY_LENGTH / size : 0.0f;
     for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
-        const uint16_t *run = keys + r * side_run_halves(side);
-        const uint16_t *square = run + side_square_offset(side, key / RUN_VALUES);
-        int32_t dot = 0;
+        const uint16_t *square =
+            halves + r * side_run_halves(side) + side_square_offset(side, key / RUN_VALUES);
+        const int32_t ratio =
+            rounded_half(header_of(side, halves, r, key), factor * side_code_reach(side));
+        const int32_t centre = rounded_half(header_of(side, halves, r, TILE_KEYS + key), factor);
         for (size_t i = 0; i < RUN_VALUES; i++) {
-            dot += square_code(side->bits, square, key % RUN_VALUES, i) *
-                   query[r].pairs[i % RUN_PAIRS][i / RUN_PAIRS];
-        }
-        score = fmaf((float)dot, fp_from_f16(run[key]) * query[r].scale, score);
-        if (side->has_centre) {
-            score = fmaf(fp_from_f16(run[TILE_KEYS + key]), query[r].sum, score);
+            const int32_t product = side_code(side->bits, kind, square, key, i) * ratio;
+            *out++ = (int16_t)((((product >> (side->bits - 2)) + 1) >> 1) + centre);
         }
     }
-    return score;
+    return size * (1.0f / KEY_LENGTH);
 }
 
-/* A key of weight zero counts as all zeros, whatever the tile holds there. */
-static float weighed_header(const uint16_t *header, const float *weights, size_t key) {
-    return weights[key] != 0 ? fp_from_f16(header[key]) : 0.0f;
-}
-
-/* Weights times scales are rounded to int16, with one scale for the tile. */
-static void gather_codes(const tile_side *side, const float weights[TILE_KEYS],
-                         const uint16_t *values, float *output) {
-    const uint16_t *end = values + side_halves(side);
-    uint32_t peak_bits = 0;
-    for (const uint16_t *run = values; run < end; run += side_run_halves(side)) {
-        for (size_t key = 0; key < TILE_KEYS; key++) {
-            const uint32_t bits =
-                fp_to_bits(weights[key] * weighed_header(run, weights, key)) & 0x7FFFFFFF;
-            peak_bits = bits > peak_bits ? bits : peak_bits;
-        }
-    }
-    const float factor = pair_factor(fp_from_bits(peak_bits));
-    for (const uint16_t *run = values; run < end; run += side_run_halves(side)) {
-        int32_t dots[RUN_VALUES] = {0};
-        float centres[SUM_LANES] = {0};
-        for (size_t key = 0; key < TILE_KEYS; key++) {
-            const uint16_t *square = run + side_square_offset(side, key / RUN_VALUES);
-            const int16_t weight = (int16_t)fp_to_bits(
-                fmaf(weights[key] * factor, weighed_header(run, weights, key), ROUNDING_BIAS));
-            for (size_t d = 0; d < RUN_VALUES; d++) {
-                dots[d] += weight * square_code(side->bits, square, d, key % RUN_VALUES);
-            }
-            if (side->has_centre) {
-                float *sum = &centres[key % SUM_LANES];
-                *sum = fmaf(weights[key], weighed_header(run + TILE_KEYS, weights, key), *sum);
-            }
-        }
-        const float centre = lanes_sum(centres);
-        for (size_t d = 0; d < RUN_VALUES; d++, output++) {
-            *output = fmaf((float)dots[d], pair_scale(fp_from_bits(peak_bits)), *output + centre);
-        }
-    }
-}
-
-/* Turns the scores that a query sees into weights, fading what it has gathered if its top score
- * rises. */
-static void weigh(const tile_queries *q, size_t index, float scores[TILE_KEYS]) {
+/* Fades what a query has gathered, if one of its scores is far enough above the top. */
+static void raise_top(const tile_queries *q, size_t index, const float scores[TILE_KEYS]) {
     const size_t width = q->format->values.width;
     softmax_state *state = &q->states[index];
     float top_score = state->top_score;
     for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
         top_score = scores[key] > top_score ? scores[key] : top_score;
     }
-    if (top_score > state->top_score) {
+    if (top_score > state->top_score + TOP_SLACK) {
         const float fade = element_exp(state->top_score - top_score);
         for (size_t lane = 0; lane < SUM_LANES; lane++) {
             state->weights[lane] *= fade;
@@ -134,44 +95,85 @@ static void weigh(const tile_queries *q, size_t index, float scores[TILE_KEYS]) 
         }
         state->top_score = top_score;
     }
+}
+
+/* Adds a query's weights to its softmax, and rounds their products with the values' scales. Returns
+ * the scale of those. Keys that it does not see get zero, whatever the tile holds there. */
+static float weigh(const tile_queries *q, size_t index, const float scores[TILE_KEYS],
+                   const float scales[TILE_KEYS], int16_t out[TILE_KEYS]) {
+    raise_top(q, index, scores);
+    softmax_state *state = &q->states[index];
+    float scaled[TILE_KEYS] = {0};
+    float sums[SUM_LANES] = {0};
     for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
-        scores[key] = element_exp(scores[key] - state->top_score);
-        state->weights[key % SUM_LANES] += scores[key];
+        const float weight = element_weight(scores[key] - state->top_score);
+        state->weights[key % SUM_LANES] += weight;
+        scaled[key] = weight * scales[key];
+        sums[key % SUM_LANES] += scaled[key];
+    }
+    const float sum = lanes_sum(sums);
+    for (size_t key = 0; key < TILE_KEYS; key++) {
+        out[key] = rounded_half(scaled[key], pair_factor(sum));
+    }
+    return pair_scale(sum);
+}
+
+/* The entries of one side that any query sees. */
+typedef struct {
+    float scales[TILE_KEYS];
+    int16_t codes[TILE_KEYS][MAX_HEAD_WIDTH];
+} read_side;
+
+static void read_entries(const tile_queries *q, const tile_side *side, side_kind kind,
+                         const uint16_t *halves, read_side *out) {
+    for (size_t key = q->begins[0]; key < q->ends[q->n_queries - 1]; key++) {
+        out->scales[key] = read_entry(side, kind, halves, key, out->codes[key]);
     }
 }
 
-static void attend_one(const tile_queries *q, size_t index, const uint16_t *tile) {
-    const tile_side *keys = &q->format->keys;
-    const tile_side *side = &q->format->values;
-    const size_t begin = q->begins[index];
-    const size_t end = q->ends[index];
-    float *output = q->outputs + index * side->width;
-
-    float weights[TILE_KEYS] = {0};
-    for (size_t key = begin; key < end; key++) {
-        const query_run *runs = q->queries;
-        const float *floats = q->queries;
-        weights[key] = side_is_quantised(keys)
-                           ? score_codes(keys, runs + index * keys->width / RUN_VALUES, tile, key)
-                           : score_floats(keys, floats + index * keys->width, tile, key);
-    }
-    weigh(q, index, weights);
-    const uint16_t *values = tile + side_halves(keys);
-    if (side_is_quantised(side)) {
-        gather_codes(side, weights, values, output);
-        return;
-    }
-    for (size_t key = begin; key < end; key++) {
-        for (size_t d = 0; d < side->width; d++) {
-            output[d] =
-                fmaf(side_float(side, values[key * side->width + d]), weights[key], output[d]);
+static void score_entries(const tile_queries *q, size_t index, const read_side *keys,
+                          float scores[TILE_KEYS]) {
+    const size_t width = q->format->keys.width;
+    const pair_query *query =
+        (const pair_query *)((const uint8_t *)q->queries + index * pair_query_bytes(width));
+    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
+        uint32_t dot = 0;
+        for (size_t d = 0; d < width; d++) {
+            dot += (uint32_t)(keys->codes[key][d] *
+                              query->pairs[d / RUN_VALUES][d % RUN_PAIRS][d / RUN_PAIRS % 2]);
         }
+        scores[key] = fmaf((float)(int32_t)dot, keys->scales[key] * query->scale, 0.0f);
+    }
+}
+
+static void gather_entries(const tile_queries *q, size_t index, const read_side *values,
+                           const float scores[TILE_KEYS]) {
+    const size_t width = q->format->values.width;
+    int16_t weights[TILE_KEYS];
+    const float scale = weigh(q, index, scores, values->scales, weights);
+    uint32_t dots[MAX_HEAD_WIDTH] = {0};
+    for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
+        for (size_t d = 0; d < width; d++) {
+            dots[d] += (uint32_t)(weights[key] * values->codes[key][d]);
+        }
+    }
+    float *output = q->outputs + index * width;
+    for (size_t d = 0; d < width; d++) {
+        output[d] = fmaf((float)(int32_t)dots[d], scale, output[d]);
     }
 }
 
 static void attend(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile) {
     (void)next_tile;
+    read_side side;
+    float scores[MAX_TILE_QUERIES][TILE_KEYS];
+    read_entries(q, &q->format->keys, SIDE_KEYS, tile, &side);
     for (size_t index = 0; index < q->n_queries; index++) {
-        attend_one(q, index, tile);
+        score_entries(q, index, &side, scores[index]);
+    }
+    read_entries(q, &q->format->values, SIDE_VALUES, tile + side_tile_halves(&q->format->keys),
+                 &side);
+    for (size_t index = 0; index < q->n_queries; index++) {
+        gather_entries(q, index, &side, scores[index]);
     }
 }

@@ -4,32 +4,6 @@
 #include "exec/numerics/attend.h"
 #include "exec/numerics/latent_tile.h"
 
-/* The largest magnitude; NaN if there is one. */
-static float peak_of(const float *values, size_t n) {
-    uint32_t peak = 0;
-    for (size_t i = 0; i < n; i++) {
-        const uint32_t bits = fp_to_bits(values[i]) & 0x7FFFFFFF;
-        peak = bits > peak ? bits : peak;
-    }
-    return fp_from_bits(peak);
-}
-
-static int16_t rounded_half(float x, float factor) {
-    return (int16_t)(factor > 0 ? fp_to_bits(fmaf(x, factor, ROUNDING_BIAS)) : 0);
-}
-
-static float round_pairs(const float *values, size_t n, float length, int16_t *pairs) {
-    float lanes[SUM_LANES] = {0};
-    const float size = sqrtf(lanes_finish(lanes, values, 0, n, 0.0f, true));
-    const float factor = latent_factor(peak_of(values, n), size, length);
-    for (size_t i = 0; i < n; i++) {
-        const size_t within = i % RUN_VALUES;
-        pairs[i - within + within % RUN_PAIRS * 2 + within / RUN_PAIRS] =
-            rounded_half(values[i], factor);
-    }
-    return latent_scale(factor, size);
-}
-
 static int32_t latent_code(const tile_format *format, const uint16_t *tile, size_t key, size_t d) {
     const size_t bits = format->keys.bits;
     const size_t offset = latent_square_offset(bits, format->keys.width / RUN_VALUES,
@@ -59,27 +33,16 @@ static float score_latent(const tile_format *format, const latent_query *query,
     return score;
 }
 
-/* Weights times scales are rounded to int16, with one scale for the tile. A key of weight zero
- * counts as all zeros, whatever the tile holds there. */
-static void gather_latent(const tile_format *format, const float weights[TILE_KEYS],
+static void gather_latent(const tile_format *format, const int16_t weights[TILE_KEYS], float scale,
                           const uint16_t *tile, float *output) {
-    float scaled[TILE_KEYS];
-    float sums[SUM_LANES] = {0};
-    for (size_t key = 0; key < TILE_KEYS; key++) {
-        scaled[key] = weights[key] != 0 ? weights[key] * latent_key_scale(tile, 0, key) : 0.0f;
-        sums[key % SUM_LANES] += scaled[key];
-    }
-    const float size = lanes_sum(sums);
-    const float factor = latent_factor(peak_of(scaled, TILE_KEYS), size, QUERY_LENGTH);
     uint32_t dots[MAX_HEAD_WIDTH] = {0};
     for (size_t key = 0; key < TILE_KEYS; key++) {
-        const int16_t weight = rounded_half(scaled[key], factor);
-        for (size_t d = 0; weight != 0 && d < format->latent_width; d++) {
-            dots[d] += (uint32_t)(weight * latent_code(format, tile, key, d));
+        for (size_t d = 0; weights[key] != 0 && d < format->latent_width; d++) {
+            dots[d] += (uint32_t)(weights[key] * latent_code(format, tile, key, d));
         }
     }
     for (size_t d = 0; d < format->latent_width; d++) {
-        output[d] = fmaf((float)(int32_t)dots[d], latent_scale(factor, size), output[d]);
+        output[d] = fmaf((float)(int32_t)dots[d], scale, output[d]);
     }
 }
 
@@ -87,11 +50,15 @@ static void attend_latent(const tile_queries *q, const uint16_t *tile, const uin
     (void)next_tile;
     for (size_t index = 0; index < q->n_queries; index++) {
         const void *query = (const uint8_t *)q->queries + index * latent_query_bytes(q->format);
-        float weights[TILE_KEYS] = {0};
+        float scores[TILE_KEYS];
+        float scales[TILE_KEYS];
         for (size_t key = q->begins[index]; key < q->ends[index]; key++) {
-            weights[key] = score_latent(q->format, query, tile, key);
+            scores[key] = score_latent(q->format, query, tile, key);
+            scales[key] = latent_key_scale(tile, 0, key);
         }
-        weigh(q, index, weights);
-        gather_latent(q->format, weights, tile, q->outputs + index * q->format->latent_width);
+        int16_t weights[TILE_KEYS];
+        const float scale = weigh(q, index, scores, scales, weights);
+        gather_latent(q->format, weights, scale, tile,
+                      q->outputs + index * q->format->latent_width);
     }
 }

@@ -63,13 +63,6 @@ typedef struct {
 typedef void panel_product(const uint8_t *panel, const panel_inputs *inputs, float *sums);
 typedef panel_product *product_table[WEIGHT_TYPE_LIMIT];
 
-/* RUN_VALUES of a query for quantised keys: element i is scale * pairs[i % 16][i / 16]. */
-typedef struct {
-    int16_t pairs[RUN_PAIRS][2];
-    float scale;
-    float sum; /* of the elements */
-} query_run;
-
 /* Ways to round a run. On each, a value's code is the integer in [lowest, -lowest) that is nearest
  * to (value - origin) * factor + shift, and its residual is that less the code. */
 typedef struct {
@@ -86,14 +79,14 @@ typedef struct {
 /* The running softmax of one query. */
 typedef struct {
     float weights[SUM_LANES]; /* sums of exp(score - top_score), by key index % SUM_LANES */
-    float top_score;
+    float top_score;          /* no score is more than TOP_SLACK above it */
 } softmax_state;
 
 /* Up to MAX_TILE_QUERIES queries that share a KV head, and what they have gathered so far. */
 typedef struct {
     size_t n_queries;
     const tile_format *format;
-    const void *queries; /* scaled; for each, the keys' width in floats or in query_runs */
+    const void *queries; /* scaled; each a pair_query or a latent_query */
     /* Each sees keys [begin, end) of this tile, at least one. Neither bound ever decreases. */
     const uint8_t *begins, *ends;
     softmax_state *states;
@@ -156,8 +149,8 @@ typedef struct {
     /* An orthonormal rotation that is its own inverse. `n` is a multiple of RUN_VALUES. */
     void (*hadamard)(float *values, size_t n);
     void (*try_grids)(const code_grids *grids, const float *values, grid_sums *out);
-    /* Whole runs as int16 of at most this length, in the order of a latent_query. Returns the
-     * scale. */
+    /* Whole runs as int16 of at most this length, in the order of a pair_query. Returns the
+     * scale, which is a bf16. */
     float (*round_pairs)(const float *values, size_t n, float length, int16_t *pairs);
     /* As `attend`, for a latent tile. */
     void (*attend_latent)(const tile_queries *q, const uint16_t *tile, const uint16_t *next_tile);

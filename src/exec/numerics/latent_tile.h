@@ -1,8 +1,5 @@
 /* latent_tile.h: the tiles of a cache whose values are the first part of its keys.
  *
- * Many heads share each entry, so arithmetic bounds this attention, and not memory. It therefore
- * multiplies pairs of int16 in every cache type, which takes half the instructions of floats.
- *
  *   f32 scale [LATENT_PARTS][TILE_KEYS]
  *   u16 codes [TILE_SQUARES][runs][bits][RUN_VALUES][2]      squares of keys: see tile_format.h
  *
@@ -16,17 +13,13 @@
  * As plain bytes, an entry is its scales and then its lane of each square. The functions are those
  * of tile.h. */
 #pragma once
-#include "exec/numerics/elements.h"
+#include "exec/numerics/pairs.h"
 #include "ledger/range.h"
 
 enum { MAX_LATENT_RUNS = (MAX_HEAD_WIDTH + MAX_LATENT_TAIL) / RUN_VALUES };
 
 /* Of a latent without a tail. */
 enum { MAX_BARE_LATENT_TILE_BYTES = TILE_KEYS * (LATENT_PARTS * 4 + MAX_HEAD_WIDTH * 2) };
-
-/* Their product, with what rounding adds, is below 2^31. */
-#define KEY_LENGTH 32000.0f
-#define QUERY_LENGTH 65000.0f /* also the sum of a tile's weights */
 
 /* Element i of run r is its part's scale times pairs[r][i % 16][i / 16]. */
 typedef struct {
@@ -49,22 +42,6 @@ enum { LATENT_CODES_OFFSET = LATENT_PARTS * TILE_KEYS * 2 };
 
 static inline size_t latent_square_offset(size_t bits, size_t n_runs, size_t square, size_t run) {
     return (square * n_runs + run) * bits * SQUARE_ROW_HALVES;
-}
-
-/* What values are multiplied by to become int16 whose `size`, a length or a sum, is at most `most`.
- * Values whose squares would vanish become zeros. */
-static inline float latent_factor(float peak, float size, float most) {
-    if (!(peak > 1e-18f && size <= 0x1p127f)) {
-        return 0.0f;
-    }
-    const float by_peak = 32767.0f / peak;
-    const float by_size = most / size;
-    return by_peak < by_size ? by_peak : by_size;
-}
-
-/* The reverse, which is NaN if a value was not finite. */
-static inline float latent_scale(float factor, float size) {
-    return factor > 0 ? 1.0f / factor : size <= 0x1p127f ? 0.0f : NAN;
 }
 
 tile_format latent_format_of(size_t head_width, size_t latent_width, cache_type type);

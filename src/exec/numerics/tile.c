@@ -1,7 +1,8 @@
 /* tile.c: entries into and out of tiles, and queries and results to and from a tile's basis.
  *
- * As plain bytes, a side of floats is its halves in order. A quantised side is, for each run, the
- * scale, the centre if there is one, and the codes packed as one lane of a square is. */
+ * As plain bytes, a side of 16 bits is its scale and then its codes in order, without padding. A
+ * quantised side is, for each run, the scale, the centre if there is one, and the codes packed as
+ * one lane of a square is. */
 #include "exec/numerics/tile.h"
 
 #include "exec/numerics/entry_tile.h"
@@ -20,17 +21,24 @@ static const struct {
     [CACHE_Q4_1] = {4, true},
 };
 
-static tile_side side_of(cache_type type, size_t head_width, size_t float_width) {
+static tile_side side_of(cache_type type, size_t head_width) {
     ASSERT(type < CACHE_TYPE_COUNT);
-    tile_side side = {type, types[type].bits, types[type].has_centre, float_width};
-    side.width = side_is_quantised(&side) ? tile_widest_side(head_width) : float_width;
-    return side;
+    return (tile_side){type, types[type].bits, types[type].has_centre,
+                       tile_widest_side(head_width)};
 }
 
 tile_format tile_format_of(size_t head_width, cache_type key_type, cache_type value_type) {
-    return (tile_format){head_width, side_of(key_type, head_width, head_width),
-                         .values =
-                             side_of(value_type, head_width, size_round_up(head_width, SUM_LANES))};
+    return (tile_format){head_width, side_of(key_type, head_width),
+                         .values = side_of(value_type, head_width)};
+}
+
+tile_format entry_format_of(size_t head_width, cache_type key_type, cache_type value_type,
+                            size_t step) {
+    tile_format format = tile_format_of(head_width, key_type, value_type);
+    format.keys.width = side_is_quantised(&format.keys) ? format.keys.width : head_width;
+    format.values.width = side_is_quantised(&format.values) ? format.values.width : head_width;
+    format.entry_step = step;
+    return format;
 }
 
 /* Codes */
@@ -100,8 +108,6 @@ static void put_across_lanes(size_t bits, const int16_t *codes, uint16_t *square
 
 /* Entries */
 
-typedef enum { SIDE_KEYS, SIDE_VALUES } side_kind;
-
 static size_t run_header_bytes(const tile_side *side) {
     return side_header_halves(side) / TILE_KEYS * HALF_BYTES;
 }
@@ -112,7 +118,7 @@ static size_t run_bytes(const tile_side *side) {
 
 static size_t side_entry_bytes(const tile_side *side, size_t head_width) {
     return side_is_quantised(side) ? side->width / RUN_VALUES * run_bytes(side)
-                                   : head_width * HALF_BYTES;
+                                   : (1 + head_width) * HALF_BYTES;
 }
 
 static void put_header(const tile_side *side, const void *header, uint16_t *run, size_t index) {
@@ -171,36 +177,82 @@ static void extract_run(const tile_side *side, side_kind kind, const uint16_t *r
     WITH_BITS(side->bits, pack_lane, codes, words);
 }
 
-static void insert_side(const tile_side *side, side_kind kind, size_t head_width,
-                        const uint8_t *entry, uint16_t *halves, size_t index) {
+/* Where an entry's codes lie in a side of 16 bits, in halves. */
+typedef struct {
+    size_t first;
+    size_t run_stride, pair_stride, gap; /* the last between the two halves of a pair */
+} code_places;
+
+static ALWAYS_INLINE code_places places_of(const tile_side *side, side_kind kind, size_t index) {
+    const size_t square = wide_square_offset(side, kind, index / RUN_VALUES, 0);
+    const size_t within = index % RUN_VALUES;
+    if (kind == SIDE_KEYS) {
+        return (code_places){square + 2 * within, SQUARE_HALVES, SQUARE_ROW_HALVES, 1};
+    }
+    return (code_places){square + within % RUN_PAIRS * SQUARE_ROW_HALVES + within / RUN_PAIRS,
+                         TILE_SQUARES * SQUARE_HALVES, 2, 2 * RUN_PAIRS};
+}
+
+/* `codes` are pairs, or else in the order of their elements. */
+static ALWAYS_INLINE void put_wide(const tile_side *side, side_kind kind,
+                                   const int16_t *restrict codes, bool are_pairs,
+                                   uint16_t *restrict halves, size_t index) {
+    const code_places places = places_of(side, kind, index);
+    uint16_t *run = halves + places.first;
+    for (size_t d = 0; d < side->width; d += RUN_VALUES, run += places.run_stride) {
+        UNROLL
+        for (size_t i = 0; i < RUN_PAIRS; i++) {
+            uint16_t *to = run + i * places.pair_stride;
+            to[0] = (uint16_t)codes[d + (are_pairs ? 2 * i : i)];
+            to[places.gap] = (uint16_t)codes[d + (are_pairs ? 2 * i + 1 : RUN_PAIRS + i)];
+        }
+    }
+}
+
+static ALWAYS_INLINE void get_wide(const tile_side *side, side_kind kind,
+                                   const uint16_t *restrict halves, size_t index,
+                                   uint16_t *restrict codes) {
+    const code_places places = places_of(side, kind, index);
+    const uint16_t *run = halves + places.first;
+    for (size_t d = 0; d < side->width; d += RUN_VALUES, run += places.run_stride) {
+        UNROLL
+        for (size_t i = 0; i < RUN_PAIRS; i++) {
+            codes[d + i] = run[i * places.pair_stride];
+            codes[d + RUN_PAIRS + i] = run[i * places.pair_stride + places.gap];
+        }
+    }
+}
+
+/* These two are inlined, so that each side's strides are constants. */
+static ALWAYS_INLINE void insert_side(const tile_side *side, side_kind kind, size_t head_width,
+                                      const uint8_t *entry, uint16_t *halves, size_t index) {
     if (side_is_quantised(side)) {
         for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
             insert_run(side, kind, entry + r * run_bytes(side), halves + r * side_run_halves(side),
                        index);
         }
-    } else if (kind == SIDE_KEYS) {
-        for (size_t d = 0; d < head_width; d++) {
-            memcpy(halves + d * TILE_KEYS + index, entry + d * HALF_BYTES, HALF_BYTES);
-        }
-    } else {
-        memcpy(halves + index * side->width, entry, head_width * HALF_BYTES);
+        return;
     }
+    int16_t codes[MAX_HEAD_WIDTH];
+    memcpy(halves + index, entry, HALF_BYTES);
+    memcpy(codes, entry + HALF_BYTES, head_width * HALF_BYTES);
+    memset(codes + head_width, 0, (side->width - head_width) * HALF_BYTES);
+    put_wide(side, kind, codes, false, halves, index);
 }
 
-static void extract_side(const tile_side *side, side_kind kind, size_t head_width,
-                         const uint16_t *halves, size_t index, uint8_t *entry) {
+static ALWAYS_INLINE void extract_side(const tile_side *side, side_kind kind, size_t head_width,
+                                       const uint16_t *halves, size_t index, uint8_t *entry) {
     if (side_is_quantised(side)) {
         for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
             extract_run(side, kind, halves + r * side_run_halves(side), index,
                         entry + r * run_bytes(side));
         }
-    } else if (kind == SIDE_KEYS) {
-        for (size_t d = 0; d < head_width; d++) {
-            memcpy(entry + d * HALF_BYTES, halves + d * TILE_KEYS + index, HALF_BYTES);
-        }
-    } else {
-        memcpy(entry, halves + index * side->width, head_width * HALF_BYTES);
+        return;
     }
+    uint16_t codes[MAX_HEAD_WIDTH];
+    get_wide(side, kind, halves, index, codes);
+    memcpy(entry, halves + index, HALF_BYTES);
+    memcpy(entry + HALF_BYTES, codes, head_width * HALF_BYTES);
 }
 
 size_t tile_entry_bytes(const tile_format *format) {
@@ -226,7 +278,7 @@ void tile_extract(const tile_format *format, const uint8_t *tile, size_t index, 
     }
     const uint16_t *keys = (const uint16_t *)tile;
     extract_side(&format->keys, SIDE_KEYS, width, keys, index, entry);
-    extract_side(&format->values, SIDE_VALUES, width, keys + side_halves(&format->keys), index,
+    extract_side(&format->values, SIDE_VALUES, width, keys + side_tile_halves(&format->keys), index,
                  entry + side_entry_bytes(&format->keys, width));
 }
 
@@ -243,25 +295,28 @@ void tile_insert(const tile_format *format, const uint8_t *entry, uint8_t *tile,
     uint16_t *keys = (uint16_t *)tile;
     insert_side(&format->keys, SIDE_KEYS, width, entry, keys, index);
     insert_side(&format->values, SIDE_VALUES, width, entry + side_entry_bytes(&format->keys, width),
-                keys + side_halves(&format->keys), index);
+                keys + side_tile_halves(&format->keys), index);
 }
 
 /* Floats */
 
-/* Pads a head, and spreads its few large elements over all, which then share a scale well. */
-static void rotate_head(const kernels *k, const tile_side *side, size_t head_width,
-                        const float *head, float factor, float *out) {
-    k->scale(head, factor, NULL, false, head_width, out);
-    for (size_t d = head_width; d < side->width; d++) {
-        out[d] = 0;
+/* Pads a head. For a quantised side it then spreads the few large elements over all, which so share
+ * a scale well. Gives the head itself if there is nothing to do. */
+static const float *head_for(const kernels *k, const tile_side *side, size_t head_width,
+                             const float *head, float room[MAX_HEAD_WIDTH]) {
+    if (!side_is_quantised(side) && side->width == head_width) {
+        return head;
     }
-    k->hadamard(out, side->width);
+    memcpy(room, head, head_width * sizeof *room);
+    memset(room + head_width, 0, (side->width - head_width) * sizeof *room);
+    if (side_is_quantised(side)) {
+        k->hadamard(room, side->width);
+    }
+    return room;
 }
 
-static void store_codes(const kernels *k, const tile_side *side, side_kind kind, size_t head_width,
-                        const float *head, uint16_t *halves, size_t index) {
-    float rotated[MAX_HEAD_WIDTH];
-    rotate_head(k, side, head_width, head, 1.0f, rotated);
+static void store_codes(const kernels *k, const tile_side *side, side_kind kind,
+                        const float *rotated, uint16_t *halves, size_t index) {
     rounded_run rounded[MAX_HEAD_RUNS];
     tile_round_head(k, side, rotated, rounded);
     for (size_t r = 0; r < side->width / RUN_VALUES; r++) {
@@ -277,19 +332,19 @@ static void store_codes(const kernels *k, const tile_side *side, side_kind kind,
     }
 }
 
-static void store_side(const kernels *k, const tile_side *side, side_kind kind, size_t head_width,
-                       const float *head, uint16_t *halves, size_t index) {
+static ALWAYS_INLINE void store_side(const kernels *k, const tile_side *side, side_kind kind,
+                                     size_t head_width, const float *head, uint16_t *halves,
+                                     size_t index) {
+    float room[MAX_HEAD_WIDTH];
+    head = head_for(k, side, head_width, head, room);
     if (side_is_quantised(side)) {
-        store_codes(k, side, kind, head_width, head, halves, index);
+        store_codes(k, side, kind, head, halves, index);
         return;
     }
-    uint16_t entry[MAX_HEAD_WIDTH];
-    if (side->type == CACHE_F16) {
-        k->to_f16(head, head_width, entry);
-    } else {
-        tile_round_bf16(head, head_width, entry);
-    }
-    insert_side(side, kind, head_width, (const uint8_t *)entry, halves, index);
+    int16_t pairs[MAX_HEAD_WIDTH];
+    const float length = kind == SIDE_KEYS ? KEY_LENGTH : INFINITY;
+    halves[index] = fp_to_bf16(k->round_pairs(head, side->width, length, pairs));
+    put_wide(side, kind, pairs, true, halves, index);
 }
 
 void tile_store(const kernels *k, const tile_format *format, const float *key, const float *val,
@@ -305,16 +360,14 @@ void tile_store(const kernels *k, const tile_format *format, const float *key, c
     uint16_t *keys = (uint16_t *)tile;
     store_side(k, &format->keys, SIDE_KEYS, format->head_width, key, keys, index);
     store_side(k, &format->values, SIDE_VALUES, format->head_width, val,
-               keys + side_halves(&format->keys), index);
+               keys + side_tile_halves(&format->keys), index);
 }
 
 size_t tile_query_bytes(const tile_format *format) {
     if (format->latent_width > 0) {
         return latent_query_bytes(format);
     }
-    const tile_side *keys = &format->keys;
-    return side_is_quantised(keys) ? keys->width / RUN_VALUES * sizeof(query_run)
-                                   : keys->width * sizeof(float);
+    return pair_query_bytes(format->keys.width);
 }
 
 void tile_prepare_query(const kernels *k, const tile_format *format, const float *query,
@@ -323,15 +376,11 @@ void tile_prepare_query(const kernels *k, const tile_format *format, const float
         latent_prepare_query(k, format, query, scale, out);
         return;
     }
-    if (!side_is_quantised(&format->keys)) {
-        k->scale(query, scale, NULL, false, format->head_width, out);
-        return;
-    }
-    float rotated[MAX_HEAD_WIDTH];
-    rotate_head(k, &format->keys, format->head_width, query, scale, rotated);
-    for (size_t r = 0; r < format->keys.width / RUN_VALUES; r++) {
-        tile_round_query(rotated + r * RUN_VALUES, (query_run *)out + r);
-    }
+    float room[MAX_HEAD_WIDTH];
+    const float *head = head_for(k, &format->keys, format->head_width, query, room);
+    pair_query *rounded = out;
+    rounded->scale =
+        scale * k->round_pairs(head, format->keys.width, QUERY_LENGTH, **rounded->pairs);
 }
 
 void tile_finish_output(const kernels *k, const tile_format *format, float *gathered, float factor,

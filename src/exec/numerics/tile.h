@@ -3,6 +3,9 @@
 #include "exec/numerics/kernels.h"
 
 tile_format tile_format_of(size_t head_width, cache_type key_type, cache_type value_type);
+/* The same by entry, where entries that are `step` apart are neighbours. */
+tile_format entry_format_of(size_t head_width, cache_type key_type, cache_type value_type,
+                            size_t step);
 
 /* Rounds an entry's key and value into the tile. No other entry has a say, or changes. */
 void tile_store(const kernels *k, const tile_format *format, const float *key, const float *val,

@@ -1,20 +1,23 @@
 /* tile_format.h: the layout of a *tile*, one KV head's TILE_KEYS entries: keys, and then values.
  *
- * A side of 16-bit floats is [width][TILE_KEYS] for keys, so that a lane is a key, and
- * [TILE_KEYS][width] for values, so that a lane is an output.
+ * A side holds the head padded with zeros to whole runs. Its codes lie in *squares*, each for one
+ * run of 32 entries. A side of f16 or bf16 holds int16, as pairs.h rounds them:
  *
- * A quantised side holds the head padded with zeros and then rotated. For each RUN_VALUES of it:
+ *   bf16 scale [TILE_KEYS]
+ *   u16 codes  [2][runs][16][RUN_VALUES][2]   of keys; of values, [runs][2]
+ *
+ * A quantised side is rotated first. For each run:
  *
  *   f16 scale  [TILE_KEYS]
  *   f16 centre [TILE_KEYS]                    if the type has one
- *   u16 codes  [2][bits][RUN_VALUES][2]       a *square* for each 32 entries
+ *   u16 codes  [2][bits][RUN_VALUES][2]
  *
  * An element is scale * code + centre, and codes are signed. A square has 32 lanes of 32 codes: of
  * keys a lane is an entry, of values an output. A lane's codes 0 to 15 run, lowest bit first,
  * through the first halves of its words, and 16 to 31 through the second. So two 16-bit shifts of
  * a vector of words give codes i and i + 16, which one multiplication of pairs takes.
  *
- * Where rows read only the blocks that they choose, a tile is *by entry* instead, of the same size:
+ * Where rows read only the blocks that they choose, a tile is *by entry* instead:
  * each entry's key and value lie together. entry_tile.h gives that layout. */
 #pragma once
 #include "base/common.h"
@@ -30,8 +33,11 @@ enum {
     RUN_PAIRS = RUN_VALUES / 2,
     HALF_BITS = 16,
     LATENT_PARTS = 2,
-    SQUARE_ROW_HALVES = 2 * RUN_VALUES, /* one word for each lane */
+    SQUARE_ROW_HALVES = 2 * RUN_VALUES,            /* one word for each lane */
+    SQUARE_HALVES = HALF_BITS * SQUARE_ROW_HALVES, /* with 16 bits */
 };
+
+typedef enum { SIDE_KEYS, SIDE_VALUES } side_kind;
 
 typedef struct {
     cache_type type;
@@ -71,12 +77,28 @@ static inline size_t side_halves(const tile_side *side) {
                                    : side->width * TILE_KEYS;
 }
 
+/* With the scales that 16 bits have, unless the tile is by entry. */
+static inline size_t side_tile_halves(const tile_side *side) {
+    return side_halves(side) + (side_is_quantised(side) ? 0 : TILE_KEYS);
+}
+
+/* Where a square lies in a side of 16 bits. */
+static inline size_t wide_square_offset(const tile_side *side, side_kind kind, size_t square,
+                                        size_t run) {
+    const size_t n_runs = side->width / RUN_VALUES;
+    return TILE_KEYS + SQUARE_HALVES * (kind == SIDE_KEYS ? square * n_runs + run
+                                                          : run * TILE_SQUARES + square);
+}
+
 static inline size_t tile_bytes(const tile_format *format) {
     if (format->latent_width > 0) {
         return TILE_KEYS *
                (LATENT_PARTS * sizeof(float) + format->keys.width * format->keys.bits / 8);
     }
-    return (side_halves(&format->keys) + side_halves(&format->values)) * sizeof(uint16_t);
+    if (format->entry_step > 0) {
+        return (side_halves(&format->keys) + side_halves(&format->values)) * sizeof(uint16_t);
+    }
+    return (side_tile_halves(&format->keys) + side_tile_halves(&format->values)) * sizeof(uint16_t);
 }
 
 /* No side is wider. */

@@ -158,23 +158,6 @@ void tile_round_head(const kernels *k, const tile_side *side, const float *head,
     }
 }
 
-void tile_round_query(const float *values, query_run *out) {
-    const float peak = run_peak(values);
-    const float factor = pair_factor(peak);
-    int16_t codes[RUN_VALUES];
-    int32_t sum = 0;
-    for (size_t i = 0; i < RUN_VALUES; i++) {
-        codes[i] = (int16_t)fp_to_bits(values[i] * factor + ROUNDING_BIAS);
-        sum += codes[i];
-    }
-    for (size_t i = 0; i < RUN_PAIRS; i++) {
-        out->pairs[i][0] = codes[i];
-        out->pairs[i][1] = codes[RUN_PAIRS + i];
-    }
-    out->scale = pair_scale(peak);
-    out->sum = (float)sum * out->scale;
-}
-
 void tile_round_bf16(const float *in, size_t n, uint16_t *out) {
     for (size_t begin = 0; begin < n; begin += 8) {
         for (size_t i = 0; i < 8; i++) {

@@ -1,4 +1,4 @@
-/* tile_rounding.h: floats to what tiles hold, and to the integers that meet their codes. */
+/* tile_rounding.h: floats to what tiles hold. */
 #pragma once
 #include "exec/numerics/kernels.h"
 
@@ -9,5 +9,4 @@ typedef struct {
 
 /* A head of the side's width. A run with a value that is not finite gets NaN for its scale. */
 void tile_round_head(const kernels *k, const tile_side *side, const float *head, rounded_run *out);
-void tile_round_query(const float *values, query_run *out);
 void tile_round_bf16(const float *in, size_t n, uint16_t *out); /* n is a multiple of 8 */

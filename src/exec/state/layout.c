@@ -13,15 +13,15 @@ tile_format state_entry_format(const state_store *store, const kv_shape *cache) 
     }
     if (cache->is_index) {
         /* Rows score only the last entry of each block, so those lie together. */
-        tile_format index = tile_format_of(cache->head_width, CACHE_F16, CACHE_F16);
+        tile_format index =
+            entry_format_of(cache->head_width, CACHE_F16, CACHE_F16, cache->block_rows);
         index.values.width = 0;
-        index.entry_step = cache->block_rows;
         return index;
     }
-    tile_format format =
-        tile_format_of(cache->head_width, store->limits.key_type, store->limits.value_type);
-    format.entry_step = cache->block_rows > 0;
-    return format;
+    const exec_limits *limits = &store->limits;
+    return cache->block_rows > 0
+               ? entry_format_of(cache->head_width, limits->key_type, limits->value_type, 1)
+               : tile_format_of(cache->head_width, limits->key_type, limits->value_type);
 }
 
 tile_format state_tile_format(const state_store *store, const kv_shape *cache) {

@@ -6,7 +6,7 @@
 #include "exec/numerics/elements.h"
 #include "exec/numerics/tile.h"
 
-enum { WIDEST = 160, QUERIES = 15, N_TILES = 2, ENTRY_BYTES = 4 * WIDEST };
+enum { WIDEST = 160, QUERIES = 15, N_TILES = 2, ENTRY_BYTES = 4 * WIDEST + 4 };
 
 /* GGUF's type of the same name. */
 static const weight_type namesakes[CACHE_TYPE_COUNT] = {
@@ -73,11 +73,11 @@ static int code_at(size_t bits, const uint8_t *words, size_t index) {
 static const uint8_t *decode_side(const tile_side *side, size_t head_width, const uint8_t *bytes,
                                   double *out) {
     if (!side_is_quantised(side)) {
+        const double scale = fp_from_bf16(half_at(bytes, 0));
         for (size_t d = 0; d < head_width; d++) {
-            const uint16_t half = half_at(bytes, d);
-            out[d] = side->type == CACHE_F16 ? fp_from_f16(half) : fp_from_bf16(half);
+            out[d] = scale * (int16_t)half_at(bytes, 1 + d);
         }
-        return bytes + 2 * head_width;
+        return bytes + 2 + 2 * head_width;
     }
     double turned[WIDEST] = {0};
     for (size_t begin = 0; begin < side->width; begin += RUN_VALUES) {
@@ -118,10 +118,13 @@ static void store_everywhere(const tile_format *format, const float *key, const 
     }
 }
 
+/* With 16 bits, it has a scale as well. */
 TEST(test_a_type_takes_the_memory_of_its_gguf_namesake) {
     for (cache_type type = 0; type < CACHE_TYPE_COUNT; type++) {
-        const tile_format format = tile_format_of(128, type, CACHE_F16);
-        assert_int_equal(tile_entry_bytes(&format), weight_row_bytes(namesakes[type], 128) + 256);
+        const tile_format format = tile_format_of(128, type, CACHE_Q8_0);
+        const size_t scale_bytes = side_is_quantised(&format.keys) ? 0 : 2;
+        assert_int_equal(tile_entry_bytes(&format),
+                         weight_row_bytes(namesakes[type], 128) + scale_bytes + 136);
         assert_int_equal(tile_bytes(&format), TILE_KEYS * tile_entry_bytes(&format));
     }
 }
@@ -166,11 +169,12 @@ TEST(test_rounding_errs_less_than_the_gguf_namesake) {
             store_everywhere(&format, head, head, &tile, slot);
             decoded_entry entry;
             decode_entry(&format, &tile, slot, &entry);
-            assert_memory_equal(entry.key, entry.val, WIDTH * sizeof *entry.key);
-            ours += squared_distance(entry.key, head, WIDTH);
+            const double key_error = squared_distance(entry.key, head, WIDTH);
+            assert_true(squared_distance(entry.val, head, WIDTH) <= key_error * 1.5);
+            ours += key_error;
             theirs += namesake_error(&format.keys, head);
         }
-        assert_true(ours <= (side_is_quantised(&format.keys) ? 0.93 : 1.0) * theirs);
+        assert_true(ours <= 0.93 * theirs);
     }
 }
 
@@ -280,10 +284,10 @@ static void check_attention_formula(const attention_case *c, size_t q, const flo
             }
         }
     }
-    /* Codes meet queries and weights that are rounded to 16 bits. */
-    const bool rounds = side_is_quantised(&c->format.keys) || side_is_quantised(&c->format.values);
+    /* Queries and weights are rounded to 16 bits. Widening a quantised key errs by a twentieth of
+     * what its rounding to 8 bits has. */
     for (size_t d = 0; d < width; d++) {
-        assert_near(got[d], outputs[d] / total, rounds ? 5e-4 : 2e-5);
+        assert_near(got[d], outputs[d] / total, side_is_quantised(&c->format.keys) ? 4e-3 : 1e-3);
     }
 }
 
@@ -352,6 +356,42 @@ TEST(test_attention_agrees_and_ignores_keys_that_a_query_cannot_see) {
     }
 }
 
+/* The longest dot products: a query that is the key, and all weight on a value at its peak. Then
+ * scores that rise by little and by much, so that the top stays and moves. */
+TEST(test_no_sum_overflows_and_a_rising_score_takes_over) {
+    static const float rises[] = {0.5f, 7.0f, 9.0f, 200.0f};
+    static attention_case c = {.n_queries = QUERIES};
+    static attention_results got;
+    for (size_t i = 0; i < CACHE_TYPE_COUNT * COUNT_OF(rises); i++) {
+        c.format = nth_format(128, CACHE_TYPE_COUNT + i % CACHE_TYPE_COUNT);
+        /* Either is the same in every element of the tile's basis. */
+        float head[WIDEST] = {0};
+        for (size_t d = 0; d < (side_is_quantised(&c.format.keys) ? 1 : 128); d++) {
+            head[d] = side_is_quantised(&c.format.keys) ? 1.0f : 1.0f / sqrtf(128);
+        }
+        for (size_t t = 0; t < N_TILES; t++) {
+            float key[WIDEST];
+            float val[WIDEST];
+            const float score = 1 + (float)t * rises[i / CACHE_TYPE_COUNT];
+            kernels_scalar.scale(head, score / QUERY_SCALE, NULL, false, WIDEST, key);
+            kernels_scalar.scale(head, t == 0 ? 1.0f : -1.0f, NULL, false, WIDEST, val);
+            for (size_t slot = 0; slot < TILE_KEYS; slot++) {
+                tile_store(sets[n_sets - 1], &c.format, key, val, c.tiles[t].bytes, slot);
+                decode_entry(&c.format, &c.tiles[t], slot, &c.entries[t][slot]);
+            }
+            for (size_t q = 0; q < QUERIES; q++) {
+                memcpy(c.queries[q], head, sizeof head);
+                c.ends[t][q] = (uint8_t)(t == 0 || q > 7 ? TILE_KEYS : 1 + q);
+            }
+        }
+        for (size_t s = 0; s <= n_sets; s++) {
+            run_attention(s < n_sets ? sets[s] : &kernels_scalar, &c, got);
+            check_attention_formula(&c, 0, got[0]);
+            check_attention_formula(&c, QUERIES - 1, got[QUERIES - 1]);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_type_takes_the_memory_of_its_gguf_namesake),
@@ -359,6 +399,7 @@ int main(void) {
         cmocka_unit_test(test_extreme_entries_stay_finite_and_nan_stays_nan),
         cmocka_unit_test(test_an_entry_moves_to_any_slot_and_disturbs_no_other),
         cmocka_unit_test(test_attention_agrees_and_ignores_keys_that_a_query_cannot_see),
+        cmocka_unit_test(test_no_sum_overflows_and_a_rising_score_takes_over),
     };
     return cmocka_run_group_tests(tests, find_sets, NULL);
 }

@@ -100,11 +100,9 @@ TEST(test_attention_to_a_list_agrees_with_its_formula_and_on_every_instruction_s
     for (size_t i = 0; i < COUNT_OF(widths) * 2 * CACHE_TYPE_COUNT; i++) {
         const size_t gap = i / CACHE_TYPE_COUNT % 2 * 3;
         c.format =
-            tile_format_of(widths[i / CACHE_TYPE_COUNT / 2], (cache_type)(i % CACHE_TYPE_COUNT),
-                           (cache_type)((i + gap) % CACHE_TYPE_COUNT));
-        const size_t usual_bytes = tile_entry_bytes(&c.format);
-        c.format.entry_step = 1 + i % 2 * 3;
-        assert_int_equal(tile_entry_bytes(&c.format), usual_bytes);
+            entry_format_of(widths[i / CACHE_TYPE_COUNT / 2], (cache_type)(i % CACHE_TYPE_COUNT),
+                            (cache_type)((i + gap) % CACHE_TYPE_COUNT), 1 + i % 2 * 3);
+        assert_int_equal(tile_bytes(&c.format), TILE_KEYS * tile_entry_bytes(&c.format));
         c.n_keys = key_counts[i % COUNT_OF(key_counts)];
         c.n_queries = query_counts[i % COUNT_OF(query_counts)];
         fill((float *)c.keys, sizeof c.keys / sizeof(float));

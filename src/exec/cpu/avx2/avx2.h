@@ -34,6 +34,14 @@ static ALWAYS_INLINE vf vf_min(vf a, vf b) {
     return _mm256_min_ps(a, b);
 }
 
+static ALWAYS_INLINE vf vf_sqrt(vf v) {
+    return _mm256_sqrt_ps(v);
+}
+
+static ALWAYS_INLINE vi vi_multiply_high(vi a, vi b) {
+    return (vi)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
+}
+
 static ALWAYS_INLINE vi vi_max(vi a, vi b) {
     return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b);
 }

@@ -33,6 +33,14 @@ static ALWAYS_INLINE vf vf_min(vf a, vf b) {
     return _mm512_min_ps(a, b);
 }
 
+static ALWAYS_INLINE vf vf_sqrt(vf v) {
+    return _mm512_sqrt_ps(v);
+}
+
+static ALWAYS_INLINE vi vi_multiply_high(vi a, vi b) {
+    return (vi)_mm512_mulhrs_epi16((__m512i)a, (__m512i)b);
+}
+
 static ALWAYS_INLINE vi vi_max(vi a, vi b) {
     return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }

@@ -34,6 +34,14 @@ static ALWAYS_INLINE vf vf_min(vf a, vf b) {
     return vbslq_f32(vcltq_f32(a, b), a, b);
 }
 
+static ALWAYS_INLINE vf vf_sqrt(vf v) {
+    return vsqrtq_f32(v);
+}
+
+static ALWAYS_INLINE vi vi_multiply_high(vi a, vi b) {
+    return (vi)vqrdmulhq_s16((int16x8_t)a, (int16x8_t)b);
+}
+
 static ALWAYS_INLINE vi vi_max(vi a, vi b) {
     return vmaxq_s32(a, b);
 }
@@ -105,6 +113,23 @@ static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b) {
     const int16x8_t x = (int16x8_t)a;
     const int16x8_t y = (int16x8_t)b;
     return total + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+
+/* Each half of a pair has a sum of its own, so that a product takes two instructions, not four. */
+#define HAS_PAIR_SUMS
+typedef struct {
+    vi low, high;
+} pair_sums;
+
+static ALWAYS_INLINE pair_sums pair_sums_add(pair_sums sums, vi a, vi b) {
+    const int16x8_t x = (int16x8_t)a;
+    const int16x8_t y = (int16x8_t)b;
+    return (pair_sums){vmlal_s16(sums.low, vget_low_s16(x), vget_low_s16(y)),
+                       vmlal_high_s16(sums.high, x, y)};
+}
+
+static ALWAYS_INLINE vi pair_sums_total(pair_sums sums) {
+    return vpaddq_s32(sums.low, sums.high);
 }
 
 static ALWAYS_INLINE vi vi_pin(vi sum) {

@@ -1,7 +1,8 @@
 /* attend_list.h: queries against a list of entries that lie anywhere in the cache. A few entries at
  * a time become floats in the first-level cache, so one pair of loops serves every cache type. */
 #pragma once
-#include "exec/cpu/simd/attend.h"
+#include "exec/cpu/simd/float_product.h"
+#include "exec/cpu/simd/softmax.h"
 #include "exec/numerics/entry_tile.h"
 
 enum {
@@ -149,8 +150,16 @@ static void score_list(const list_job *job, const float *queries, float *scores)
 }
 
 static void weigh_list(float scores[TILE_KEYS], size_t n_keys, softmax_state *out) {
-    *out = (softmax_state){.top_score = -INFINITY};
-    weigh(scores, 0, n_keys, out, NULL, 0);
+    *out = (softmax_state){.top_score =
+                               vf_reduce_max(tops_within(scores, 0, n_keys, false, -INFINITY))};
+    UNROLL
+    for (size_t v = 0; v < KEY_VECTORS; v++) {
+        const vi seen = keys_within(v, 0, n_keys);
+        const vf weights = (vf)((vi)vf_exp(vf_load(scores + v * LANES) - out->top_score) & seen);
+        float *totals = out->weights + v % SUM_VECTORS * LANES;
+        vf_store(scores + v * LANES, weights);
+        vf_store(totals, vf_load(totals) + weights);
+    }
 }
 
 static void gather_list(const list_job *job, const float *weights, bool overwrite, float *outputs) {

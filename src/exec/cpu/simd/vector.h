@@ -22,6 +22,7 @@ static ALWAYS_INLINE vf vf_fma(vf a, vf b, vf c);
 /* a > b ? a : b, and a < b ? a : b. */
 static ALWAYS_INLINE vf vf_max(vf a, vf b);
 static ALWAYS_INLINE vf vf_min(vf a, vf b);
+static ALWAYS_INLINE vf vf_sqrt(vf v);
 static ALWAYS_INLINE vi vi_max(vi a, vi b);
 static ALWAYS_INLINE float vf_reduce_max(vf v); /* of values that are not NaN */
 /* a[0], b[0], a[1], b[1] and so on. */
@@ -63,6 +64,8 @@ static ALWAYS_INLINE vi dot_add_scaled(size_t bits, vi total, vi partial, vi sca
 static ALWAYS_INLINE vi dot_scale_form(size_t bits, vi scale);
 /* total + the dot product of two pairs of int16. */
 static ALWAYS_INLINE vi dot_pairs(vi total, vi a, vi b);
+/* For each int16, (a * b + 2^14) >> 15. They are never both -2^15. */
+static ALWAYS_INLINE vi vi_multiply_high(vi a, vi b);
 /* Gives a running sum back, where the compiler would regroup its additions and spill the terms. */
 static ALWAYS_INLINE vi vi_pin(vi sum);
 /* Likewise, where it would do a broadcast word's arithmetic before the broadcast. */
