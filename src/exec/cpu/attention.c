@@ -255,9 +255,19 @@ static attention_sums part_of(const attention_job *job, const query_block *block
                          block->first_query);
 }
 
+static void prepare_queries(const attention_job *job, const query_block *block, size_t n_heads,
+                            uint8_t *out) {
+    for (query_block head = *block; head.kv_head < block->kv_head + n_heads; head.kv_head++) {
+        for (size_t q = 0; q < block->n_queries; q++, out += job->query_bytes) {
+            tile_prepare_query(job->ws->kernels, &job->format, head_in(job, &head, job->op->src, q),
+                               scale_of(job, block, q), out);
+        }
+    }
+}
+
 static void attend_task(void *context, size_t task, size_t thread) {
     const attention_job *job = context;
-    const thread_scratch *scratch = &job->ws->threads[thread];
+    thread_scratch *scratch = &job->ws->threads[thread];
     size_t item = 0;
     while (task >= job->ws->tasks_of_items[item + 1].first_task) {
         item++;
@@ -269,12 +279,11 @@ static void attend_task(void *context, size_t task, size_t thread) {
                  (task - tasks->first_task) % tasks->n_blocks, tasks->block_queries);
     const size_t n_heads = size_min(tasks->n_grouped, job->n_kv_heads - block.kv_head);
 
-    uint8_t *prepared = scratch->queries;
-    for (query_block head = block; head.kv_head < block.kv_head + n_heads; head.kv_head++) {
-        for (size_t q = 0; q < block.n_queries; q++, prepared += job->query_bytes) {
-            tile_prepare_query(job->ws->kernels, &job->format, head_in(job, &head, job->op->src, q),
-                               scale_of(job, &block, q), prepared);
-        }
+    /* A thread's tasks are mostly segments in a row, which have the same queries. */
+    const size_t first_alike = task - stretch % tasks->n_splits * tasks->n_blocks;
+    if (scratch->queries_of != first_alike) {
+        scratch->queries_of = first_alike;
+        prepare_queries(job, &block, n_heads, scratch->queries);
     }
     if (tasks->n_splits > 1) {
         const size_t segment = tasks->first_segment + stretch % tasks->n_splits;
@@ -384,6 +393,9 @@ void attention_run(const workspace *ws, size_t op_index) {
     }
     share_out_items(&job);
     const item_tasks *totals = &ws->tasks_of_items[ws->n_items];
+    for (size_t thread = 0; thread < pool_thread_count(ws->workers); thread++) {
+        ws->threads[thread].queries_of = SIZE_MAX;
+    }
     pool_run(ws->workers, totals->first_task, attend_task, &job);
     if (totals->first_part > 0) {
         job.n_shares = most_shares;

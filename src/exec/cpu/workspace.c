@@ -148,7 +148,7 @@ static attention_sums take_sums(region *memory, size_t n_queries, size_t value_s
 }
 
 static thread_scratch take_scratch(region *memory, const extents *most) {
-    thread_scratch scratch;
+    thread_scratch scratch = {0};
     for (size_t i = 0; i < COUNT_OF(scratch.sums); i++) {
         scratch.sums[i] = region_take(memory, MAX_PANEL_ROWS, PANEL_WIDTH * sizeof(float));
     }

@@ -43,10 +43,11 @@ typedef struct {
 
 /* One thread's own. */
 typedef struct {
-    float *sums[2];   /* [MAX_PANEL_ROWS][PANEL_WIDTH] */
-    float *row;       /* as wide as an embedding, a norm, or what routing needs */
-    float *strip;     /* [key_width][MAX_STRIP_WIDTH] */
-    uint8_t *queries; /* [MAX_TILE_QUERIES][tile_query_bytes] */
+    float *sums[2];    /* [MAX_PANEL_ROWS][PANEL_WIDTH] */
+    float *row;        /* as wide as an embedding, a norm, or what routing needs */
+    float *strip;      /* [key_width][MAX_STRIP_WIDTH] */
+    uint8_t *queries;  /* [MAX_TILE_QUERIES][tile_query_bytes] */
+    size_t queries_of; /* the first task of the running attention that has these queries */
     attention_sums total, segment;
     float *list_rows;   /* [LIST_KEYS][the widest side] */
     uint8_t *list_tile; /* a latent tile, of chosen blocks */
