@@ -25,3 +25,7 @@ typedef struct {
 
 extern const codebook CODEBOOK_IQ1, CODEBOOK_IQ2_XXS, CODEBOOK_IQ2_XS, CODEBOOK_IQ2_S,
     CODEBOOK_IQ3_XXS, CODEBOOK_IQ3_S;
+
+/* An entry's four or eight values. Bit i of `flags` belongs to value i. */
+void codebook_read_entry(const codebook *book, uint32_t index, uint32_t flags, size_t n_values,
+                         int8_t *values);

@@ -142,9 +142,8 @@ static int32_t odd_scale(uint32_t stored) {
     return (int32_t)(2 * stored + 1);
 }
 
-/* Bit i of `flags` belongs to value i. */
-static void read_entry(const codebook *book, uint32_t index, uint32_t flags, size_t n_values,
-                       int8_t *values) {
+void codebook_read_entry(const codebook *book, uint32_t index, uint32_t flags, size_t n_values,
+                         int8_t *values) {
     static const uint8_t shifts[] = {0, 8, 4, 12, 2, 10, 6, 14};
     for (size_t i = 0; i < n_values; i++) {
         const uint32_t level = book->entries[index] >> shifts[i] & (n_values == 4 ? 7 : 3);
@@ -163,8 +162,8 @@ static void read_IQ1_S(const uint8_t *block, integer_block *out) {
     for (size_t i = 0; i < N_OCTETS; i++) {
         const uint32_t rest = load_16(block + 34 + i / 4 * 2);
         out->sub_scales[i / 4] = odd_scale(rest >> 12 & 7);
-        read_entry(&CODEBOOK_IQ1, block[2 + i] | (rest >> i % 4 * 3 & 7) << 8, (rest >> 15) * 255,
-                   8, out->values + 8 * i);
+        codebook_read_entry(&CODEBOOK_IQ1, block[2 + i] | (rest >> i % 4 * 3 & 7) << 8,
+                            (rest >> 15) * 255, 8, out->values + 8 * i);
     }
 }
 
@@ -179,8 +178,8 @@ static void read_IQ1_M(const uint8_t *block, integer_block *out) {
     for (size_t i = 0; i < N_OCTETS; i++) {
         const uint32_t rest = field(block + 32, i, 4);
         out->sub_scales[i / 2] = odd_scale(load_16(block + 48 + i / 8 * 2) >> i / 2 % 4 * 3 & 7);
-        read_entry(&CODEBOOK_IQ1, block[i] | (rest & 7) << 8, (rest >> 3) * 255, 8,
-                   out->values + 8 * i);
+        codebook_read_entry(&CODEBOOK_IQ1, block[i] | (rest & 7) << 8, (rest >> 3) * 255, 8,
+                            out->values + 8 * i);
     }
 }
 
@@ -191,8 +190,8 @@ static void read_IQ2_XXS(const uint8_t *block, integer_block *out) {
         const uint8_t *run = block + 2 + i / 4 * 8;
         const uint32_t rest = load_32(run + 4);
         out->sub_scales[i / 4] = odd_scale(rest >> 28);
-        read_entry(&CODEBOOK_IQ2_XXS, run[i % 4], eight_signs(rest >> i % 4 * 7), 8,
-                   out->values + 8 * i);
+        codebook_read_entry(&CODEBOOK_IQ2_XXS, run[i % 4], eight_signs(rest >> i % 4 * 7), 8,
+                            out->values + 8 * i);
     }
 }
 
@@ -202,7 +201,8 @@ static void read_IQ2_XS(const uint8_t *block, integer_block *out) {
     for (size_t i = 0; i < N_OCTETS; i++) {
         const uint32_t bits = load_16(block + 2 + 2 * i);
         out->sub_scales[i / 2] = odd_scale(field(block + 66, i / 2, 4));
-        read_entry(&CODEBOOK_IQ2_XS, bits & 511, eight_signs(bits >> 9), 8, out->values + 8 * i);
+        codebook_read_entry(&CODEBOOK_IQ2_XS, bits & 511, eight_signs(bits >> 9), 8,
+                            out->values + 8 * i);
     }
 }
 
@@ -211,8 +211,8 @@ static void read_IQ2_S(const uint8_t *block, integer_block *out) {
     start_block(out, half_load(block) / 8, 16);
     for (size_t i = 0; i < N_OCTETS; i++) {
         out->sub_scales[i / 2] = odd_scale(field(block + 74, i / 2, 4));
-        read_entry(&CODEBOOK_IQ2_S, block[2 + i] | field(block + 66, i, 2) << 8, block[34 + i], 8,
-                   out->values + 8 * i);
+        codebook_read_entry(&CODEBOOK_IQ2_S, block[2 + i] | field(block + 66, i, 2) << 8,
+                            block[34 + i], 8, out->values + 8 * i);
     }
 }
 
@@ -222,8 +222,9 @@ static void read_IQ3_XXS(const uint8_t *block, integer_block *out) {
     for (size_t i = 0; i < N_QUARTETS; i++) {
         const uint32_t rest = load_32(block + 66 + i / 8 * 4);
         out->sub_scales[i / 8] = odd_scale(rest >> 28);
-        read_entry(&CODEBOOK_IQ3_XXS, block[2 + i], eight_signs(rest >> i / 2 % 4 * 7) >> i % 2 * 4,
-                   4, out->values + 4 * i);
+        codebook_read_entry(&CODEBOOK_IQ3_XXS, block[2 + i],
+                            eight_signs(rest >> i / 2 % 4 * 7) >> i % 2 * 4, 4,
+                            out->values + 4 * i);
     }
 }
 
@@ -232,8 +233,8 @@ static void read_IQ3_S(const uint8_t *block, integer_block *out) {
     start_block(out, half_load(block), RUN_VALUES);
     for (size_t i = 0; i < N_QUARTETS; i++) {
         out->sub_scales[i / 8] = odd_scale(field(block + 106, i / 8, 4));
-        read_entry(&CODEBOOK_IQ3_S, block[2 + i] | field(block + 66, i, 1) << 8,
-                   field(block + 74, i, 4), 4, out->values + 4 * i);
+        codebook_read_entry(&CODEBOOK_IQ3_S, block[2 + i] | field(block + 66, i, 1) << 8,
+                            field(block + 74, i, 4), 4, out->values + 4 * i);
     }
 }
 

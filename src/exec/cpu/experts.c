@@ -49,12 +49,16 @@ static void gather_task(void *context, size_t row, size_t thread) {
     const workspace *ws = job->ws;
     const unsigned form_bits = matmul_form_bit(&job->weights->feed_forward.gate) |
                                matmul_form_bit(&job->weights->feed_forward.up);
+    size_t prepared = SIZE_MAX;
     for (size_t rank = 0; rank < job->n_used; rank++) {
         const size_t routed_row = ws->routed_rows[row * job->n_used + rank];
-        if (routed_row != SIZE_MAX) {
+        if (routed_row != SIZE_MAX && prepared != SIZE_MAX) {
+            matmul_copy_row(ws, form_bits, prepared, routed_row, job->op->src.width);
+        } else if (routed_row != SIZE_MAX) {
             matmul_prepare_row(ws, form_bits, routed_row,
                                float_rows_at(workspace_view(ws, job->op->src), row),
                                job->op->src.width);
+            prepared = routed_row;
         }
     }
 }

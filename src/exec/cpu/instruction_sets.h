@@ -7,6 +7,7 @@ extern const kernels kernels_avx2;
 extern const kernels kernels_avx512;
 extern const kernels kernels_neon;
 extern const product_table products_avx2, products_avx512, products_neon;
+extern const mapped_table mapped_avx2, mapped_neon;
 /* These sets have only products of their own, and the other kernels of their parents. */
 extern const product_table products_avx_vnni, products_amx, products_i8mm;
 

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "exec/cpu/wide_codebooks.h"
+
 void matmul_clear_blocks(workspace *ws) {
     ws->n_blocks = 0;
     ws->n_routed_rows = 0;
@@ -38,14 +40,26 @@ unsigned matmul_form_bit(const matrix *m) {
     return m->n_outputs > 0 ? 1u << input_form_of(m->type) : 0;
 }
 
+/* A routed row's first chunk, and how far apart its chunks lie. */
+typedef struct {
+    uint8_t *first;
+    size_t stride_bytes;
+} row_chunks;
+
+static row_chunks chunks_of(const workspace *ws, input_form form, size_t routed_row,
+                            size_t n_values) {
+    const row_block *block = &ws->blocks[ws->routed_row_blocks[routed_row]];
+    return (row_chunks){block_inputs(ws, form, block, n_values) +
+                            (routed_row - block->first) * input_chunk_bytes(form),
+                        block->n_rows * input_chunk_bytes(form)};
+}
+
 static void prepare_form(const workspace *ws, input_form form, size_t routed_row,
                          const float *values, size_t n_values) {
-    const row_block *block = &ws->blocks[ws->routed_row_blocks[routed_row]];
-    uint8_t *chunks = block_inputs(ws, form, block, n_values);
+    const row_chunks chunks = chunks_of(ws, form, routed_row, n_values);
     for (size_t begin = 0; begin < n_values; begin += CHUNK_VALUES) {
         const size_t n = size_min(CHUNK_VALUES, n_values - begin);
-        const size_t index = begin / CHUNK_VALUES * block->n_rows + routed_row - block->first;
-        void *chunk = chunks + index * input_chunk_bytes(form);
+        void *chunk = chunks.first + begin / CHUNK_VALUES * chunks.stride_bytes;
         if (form == INPUT_SMALL) {
             ws->kernels->quantize_small(values + begin, n, chunk);
         } else if (form == INPUT_LARGE) {
@@ -65,8 +79,42 @@ void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_r
     }
 }
 
+void matmul_copy_row(const workspace *ws, unsigned form_bits, size_t from_row, size_t to_row,
+                     size_t n_values) {
+    for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
+        if (form_bits & 1u << form) {
+            const row_chunks from = chunks_of(ws, form, from_row, n_values);
+            const row_chunks to = chunks_of(ws, form, to_row, n_values);
+            for (size_t i = 0; i < size_div_up(n_values, CHUNK_VALUES); i++) {
+                memcpy(to.first + i * to.stride_bytes, from.first + i * from.stride_bytes,
+                       input_chunk_bytes(form));
+            }
+        }
+    }
+}
+
 static size_t panel_outputs(const matrix *m, size_t panel) {
     return size_min(PANEL_WIDTH, m->n_outputs - panel * PANEL_WIDTH);
+}
+
+/* With more rows, repacking a mapped panel costs less than unpacking it for each. */
+static rows_product *mapped_product_for(const kernels *k, const matrix *m, size_t panel,
+                                        size_t n_rows) {
+    enum { MOST_ROWS = 4 };
+    const bool is_worth_it = m->panels == NULL && panel_outputs(m, panel) == PANEL_WIDTH &&
+                             n_rows <= (codebook_of(m->type).n_entries > 0 ? 1 : MOST_ROWS);
+    return is_worth_it && k->mapped_products != NULL ? k->mapped_products[m->type] : NULL;
+}
+
+/* A thread's next task is most often the next panel, or else the first of the next block. */
+static const uint8_t *next_mapped_rows(const workspace *ws, const matrix *m, size_t panel,
+                                       const row_block *block) {
+    if (panel + 1 < m->n_panels) {
+        return weights_mapped_rows(m, block->expert, panel + 1);
+    }
+    const bool is_last = block + 1 == ws->blocks + ws->n_blocks;
+    return is_last ? weights_mapped_rows(m, block->expert, panel)
+                   : weights_mapped_rows(m, block[1].expert, 0);
 }
 
 static void multiply(const workspace *ws, const matrix *m, size_t panel, const row_block *block,
@@ -76,8 +124,14 @@ static void multiply(const workspace *ws, const matrix *m, size_t panel, const r
         .n_rows = block->n_rows,
         .n_values = m->n_inputs,
     };
-    ws->kernels->products[m->type](weights_panel(ws->weights, m, block->expert, panel, thread),
-                                   &inputs, sums);
+    rows_product *mapped = mapped_product_for(ws->kernels, m, panel, block->n_rows);
+    if (mapped != NULL) {
+        mapped(weights_mapped_rows(m, block->expert, panel), next_mapped_rows(ws, m, panel, block),
+               &inputs, sums);
+    } else {
+        ws->kernels->products[m->type](weights_panel(ws->weights, m, block->expert, panel, thread),
+                                       &inputs, sums);
+    }
     if (m->scales != NULL) {
         ws->kernels->scale(sums, m->scales[block->expert], NULL, false, inputs.n_rows * PANEL_WIDTH,
                            sums);

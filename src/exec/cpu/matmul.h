@@ -25,6 +25,10 @@ unsigned matmul_form_bit(const matrix *m);
 void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_row,
                         const float *values, size_t n_values);
 
+/* Likewise, from a routed row that has the same values and has been prepared. */
+void matmul_copy_row(const workspace *ws, unsigned form_bits, size_t from_row, size_t to_row,
+                     size_t n_values);
+
 /* On inputs that have been prepared. */
 void matmul_run(const workspace *ws, const matmul_target *targets, size_t n_targets);
 void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,

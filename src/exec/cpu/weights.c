@@ -333,6 +333,11 @@ const op_weights *weights_of_op(const weights *w, size_t op_index) {
     return &w->ops[op_index];
 }
 
+const uint8_t *weights_mapped_rows(const matrix *m, size_t expert, size_t panel) {
+    return m->rows +
+           (expert * m->expert_rows + panel * PANEL_WIDTH) * (m->panel_bytes / PANEL_WIDTH);
+}
+
 const uint8_t *weights_panel(const weights *w, const matrix *m, size_t expert, size_t panel,
                              size_t thread) {
     if (m->panels != NULL) {
@@ -340,7 +345,7 @@ const uint8_t *weights_panel(const weights *w, const matrix *m, size_t expert, s
     }
     const size_t row_bytes = m->panel_bytes / PANEL_WIDTH;
     const size_t n_bytes = size_min(PANEL_WIDTH, m->n_outputs - panel * PANEL_WIDTH) * row_bytes;
-    const uint8_t *rows = m->rows + (expert * m->expert_rows + panel * PANEL_WIDTH) * row_bytes;
+    const uint8_t *rows = weights_mapped_rows(m, expert, panel);
     uint8_t *staging = staging_of(w, thread);
     if (n_bytes < m->panel_bytes) {
         memset(staging + n_bytes, 0, m->panel_bytes - n_bytes);

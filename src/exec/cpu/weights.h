@@ -2,8 +2,8 @@
  * ops use it. Immutable once loaded.
  *
  * Matrices are repacked into memory as far as the limits allow: first those that every row needs,
- * then experts. The rest stay in the file's mapping, and a panel is repacked each time that it is
- * used, so the results are the same. */
+ * then experts. The rest stay in the file's mapping. A few rows multiply them as they are, and for
+ * more a panel is repacked each time that it is used. The results are the same. */
 #pragma once
 #include "base/pool.h"
 #include "exec/executor.h"
@@ -82,6 +82,8 @@ MUST_USE error_code weights_create(const program *prog, const exec_limits *limit
 void weights_destroy(weights *w);
 
 const op_weights *weights_of_op(const weights *w, size_t op_index);
+/* Of a mapped matrix: the rows that would make a panel. */
+const uint8_t *weights_mapped_rows(const matrix *m, size_t expert, size_t panel);
 /* A panel, which may be put into the scratch of `thread`, until its next call. */
 const uint8_t *weights_panel(const weights *w, const matrix *m, size_t expert, size_t panel,
                              size_t thread);

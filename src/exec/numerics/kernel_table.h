@@ -5,6 +5,9 @@
 const kernels KERNELS_TABLE = {
     .name = KERNELS_NAME,
     .products = KERNELS_PRODUCTS,
+#ifdef KERNELS_MAPPED
+    .mapped_products = KERNELS_MAPPED,
+#endif
     .quantize_small = quantize_small,
     .quantize_large = quantize_large,
     .normalize = normalize,

@@ -62,6 +62,10 @@ typedef struct {
 /* sums[row][output] = weights . inputs. It prefetches past the panel's end, into the next one. */
 typedef void panel_product(const uint8_t *panel, const panel_inputs *inputs, float *sums);
 typedef panel_product *product_table[WEIGHT_TYPE_LIMIT];
+/* The same for PANEL_WIDTH rows as the file holds them. It prefetches as many at `next_rows`. */
+typedef void rows_product(const uint8_t *rows, const uint8_t *next_rows, const panel_inputs *inputs,
+                          float *sums);
+typedef rows_product *mapped_table[WEIGHT_TYPE_LIMIT]; /* NULL for some types */
 
 /* Ways to round a run. On each, a value's code is the integer in [lowest, -lowest) that is nearest
  * to (value - origin) * factor + shift, and its residual is that less the code. */
@@ -128,7 +132,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    panel_product *const *products; /* a product_table */
+    panel_product *const *products;       /* a product_table */
+    rows_product *const *mapped_products; /* a mapped_table, or NULL */
     /* One chunk, of a whole number of blocks. */
     void (*quantize_small)(const float *values, size_t n_values, input_chunk *out);
     void (*quantize_large)(const float *values, input_chunk *out);

@@ -11,8 +11,8 @@
  *     u32 codes    [bits][PANEL_WIDTH]
  *
  * A *step* is four consecutive inputs, one unsigned code a byte: what one dot-product instruction
- * takes. At 8 bits, word s is step s. Below that, word s / 2 holds the low four bits of step s, in
- * nibble s % 2, and the words from 4 on hold the remaining bits, lowest step first.
+ * takes. Most steps fill the low bits of a word's bytes, so that one mask unpacks them. The others
+ * lie in pieces in the bits that are left (panel_step_piece).
  *
  * The codes of a *verbatim* type are bit planes or indices, which kernels read best as the file has
  * them. Its block is the file's bytes, four at a time, after the scale if that is left over:
@@ -118,18 +118,35 @@ static ALWAYS_INLINE verbatim_layout panel_verbatim_layout(weight_type type) {
                                : (verbatim_layout){n_bytes % 4, 0, n_bytes % 4};
 }
 
-/* Where the bits of a step above the fourth lie: in this word, this far up in each byte. */
-static ALWAYS_INLINE size_t panel_high_word(panel_format f, size_t step) {
-    return 4 + step * (f.bits - 4) / 8;
+/* In each byte, `n_bits` of a step's code from bit `to` on are those of a word from `from` on. */
+typedef struct {
+    size_t word;
+    int from, to, n_bits;
+} step_piece;
+
+enum { MAX_STEP_PIECES = 3 };
+
+/* A step that has fewer pieces gives the rest no bits. */
+static ALWAYS_INLINE step_piece panel_step_piece(size_t bits, size_t step, size_t index) {
+    static const step_piece last_of_five[][MAX_STEP_PIECES] = {
+        {{0, 5, 0, 3}, {1, 6, 3, 2}},
+        {{2, 5, 0, 3}, {3, 6, 3, 2}},
+        {{4, 5, 0, 3}, {1, 5, 3, 1}, {3, 5, 4, 1}},
+    };
+    if (bits == 5 && step >= 5) {
+        return last_of_five[step - 5][index];
+    }
+    if (bits == 6 && step % 4 == 3) {
+        return (step_piece){step / 4 * 3 + index, 6, 2 * (int)index, 2};
+    }
+    const size_t word = bits == 4 ? step / 2 : bits == 6 ? step - step / 4 : step;
+    return (step_piece){word, bits == 4 ? (int)step % 2 * 4 : 0, 0, index == 0 ? (int)bits : 0};
 }
 
-static ALWAYS_INLINE int panel_high_shift(panel_format f, size_t step) {
-    return (int)(step * (f.bits - 4) % 8);
-}
-
-static ALWAYS_INLINE uint32_t panel_high_mask(panel_format f) {
-    return ((1u << (f.bits - 4)) - 1) * 0x01010101u;
-}
+/* The piece's bits of a word, or of a vector of words, at their place in the code. */
+#define PIECE_OF(word, piece)                                                                      \
+    ((word) >> ((piece).from - (piece).to) &                                                       \
+     (((1u << (piece).n_bits) - 1) << (piece).to) * 0x01010101u)
 
 /* One output's part of a block, unpacked. */
 typedef struct {

@@ -1,7 +1,10 @@
 /* panel_pack.c: rows in a file's encoding, repacked as a panel. It moves four bytes of four outputs
  * at a time, since every weight of a model passes through here at start-up, and a mapped one at
- * every use. */
+ * every use by several rows. */
 #include "exec/numerics/panel_quads.h"
+
+typedef quad word_vector;
+#include "exec/numerics/file_steps.h"
 
 /* Words [0, n_words) of four rows, each to a quad. The quads lie `stride_bytes` apart. */
 static ALWAYS_INLINE void transpose_words(const uint8_t *from, size_t row_bytes, size_t n_words,
@@ -21,45 +24,18 @@ static ALWAYS_INLINE void copy_scales(const uint8_t *from, size_t row_bytes, siz
     }
 }
 
-/* `words` start at the block's first whole word, so a part's offset is rounded down to find it. */
-static ALWAYS_INLINE quad read_step(weight_type type, const quad *words, size_t run, size_t step) {
-    const panel_format f = panel_format_of(type);
-    const quad *codes = words + layout_of(type).codes / 4;
-    const quad *high = words + layout_of(type).high_bits / 4;
-    if (type == WEIGHT_Q8_0) {
-        return codes[step] ^ EACH_BYTE(0x80);
-    }
-    if (type == WEIGHT_Q6_K) {
-        const size_t half = run / 4;
-        return field(codes[16 * half + 8 * (run % 2) + step], run % 4 / 2 * 4, 15) |
-               field(high[8 * half + step], run % 4 * 2, 3) << 4;
-    }
-    if (f.block_values == LARGE_BLOCK_VALUES) {
-        const quad low = field(codes[8 * (run / 2) + step], run % 2 * 4, 15);
-        return f.bits == 4 ? low : low | field(high[step], run, 1) << 4;
-    }
-    const quad low = field(codes[step % 4], step / 4 * 4, 15);
-    if (f.bits == 4) {
-        return low;
-    }
-    /* Each of four bits goes to a byte of its own. */
-    const quad bits = *high >> 4 * step & 15;
-    const quad spread = bits | bits << 14;
-    return low | field(spread | spread << 7, 0, 1) << 4;
-}
-
 static ALWAYS_INLINE void repack_run(weight_type type, const quad *from, size_t run, uint8_t *to) {
     const panel_format f = panel_format_of(type);
     quad words[RUN_STEPS] = {0};
     UNROLL
     for (size_t step = 0; step < RUN_STEPS; step++) {
-        const quad codes = read_step(type, from, run, step);
-        if (f.bits == 8) {
-            words[step] = codes;
-        } else {
-            words[step / 2] |= (codes & EACH_BYTE(15)) << step % 2 * 4;
-            words[panel_high_word(f, step)] |= (codes >> 4 & panel_high_mask(f))
-                                               << panel_high_shift(f, step);
+        const quad codes =
+            read_file_step(type, (file_words){(const uint8_t *)from, sizeof *from}, run, step);
+        UNROLL
+        for (size_t i = 0; i < MAX_STEP_PIECES; i++) {
+            const step_piece p = panel_step_piece(f.bits, step, i);
+            const uint32_t mask = EACH_BYTE(((1u << p.n_bits) - 1) << p.to);
+            words[p.word] |= (p.n_bits == (int)f.bits ? codes : codes & mask) << (p.from - p.to);
         }
     }
     UNROLL

@@ -74,12 +74,10 @@ void panel_read_cell(weight_type type, const uint8_t *block, size_t output, pane
     for (size_t run = 0; run < f.block_values / RUN_VALUES; run++) {
         const uint8_t *words = block + panel_run_offset(f, run);
         for (size_t step = 0; step < RUN_STEPS; step++) {
-            uint32_t codes = f.bits == 8
-                                 ? read_word(words, step, output)
-                                 : read_word(words, step / 2, output) >> step % 2 * 4 & 0x0F0F0F0Fu;
-            if (f.bits > 4 && f.bits < 8) {
-                const uint32_t high = read_word(words, panel_high_word(f, step), output);
-                codes |= (high >> panel_high_shift(f, step) & panel_high_mask(f)) << 4;
+            uint32_t codes = 0;
+            for (size_t i = 0; i < MAX_STEP_PIECES; i++) {
+                const step_piece piece = panel_step_piece(f.bits, step, i);
+                codes |= PIECE_OF(read_word(words, piece.word, output), piece);
             }
             memcpy(cell->codes + run * RUN_VALUES + 4 * step, &codes, sizeof codes);
         }

@@ -36,10 +36,14 @@ static ALWAYS_INLINE void restore_step(weight_type type, const uint8_t *from, si
         codes[step] = load_word(from, step) ^ EACH_BYTE(0x80);
         return;
     }
-    const quad low = field(load_word(from, step / 2), step % 2 * 4, 15);
-    const quad rest =
-        load_word(from, f.bits > 4 ? panel_high_word(f, step) : 0) >> panel_high_shift(f, step) &
-        panel_high_mask(f);
+    quad whole = {0};
+    UNROLL
+    for (size_t i = 0; i < MAX_STEP_PIECES; i++) {
+        const step_piece piece = panel_step_piece(f.bits, step, i);
+        whole |= PIECE_OF(load_word(from, piece.word), piece);
+    }
+    const quad low = field(whole, 0, 15);
+    const quad rest = field(whole, 4, (1u << (f.bits - 4)) - 1);
     if (type == WEIGHT_Q6_K) {
         codes[16 * (run / 4) + 8 * (run % 2) + step] |= low << run % 4 / 2 * 4;
         high[8 * (run / 4) + step] |= rest << run % 4 * 2;

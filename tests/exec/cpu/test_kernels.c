@@ -111,6 +111,14 @@ static panel_inputs make_inputs(product_case *c, size_t n_rows) {
     return (panel_inputs){&c->chunks, n_rows, c->n_values};
 }
 
+static void assert_same_sums(const product_case *c, size_t n_rows, const char *name,
+                             const void *got, const void *wanted) {
+    if (memcmp(got, wanted, n_rows * PANEL_WIDTH * sizeof(float)) != 0) {
+        fail_msg("%s differs on %s, %zu rows of %zu", name, weight_format_of(c->type)->name, n_rows,
+                 c->n_values);
+    }
+}
+
 static void check_product(product_case *c, size_t n_rows) {
     const panel_inputs inputs = make_inputs(c, n_rows);
     float wanted[MAX_ROWS * PANEL_WIDTH];
@@ -129,9 +137,11 @@ static void check_product(product_case *c, size_t n_rows) {
     for (size_t s = 0; s < n_product_sets; s++) {
         float got[MAX_ROWS * PANEL_WIDTH];
         sets[s]->products[c->type](c->panel, &inputs, got);
-        if (memcmp((void *)got, (void *)wanted, n_rows * PANEL_WIDTH * sizeof *got) != 0) {
-            fail_msg("%s differs on %s, %zu rows of %zu", sets[s]->name,
-                     weight_format_of(c->type)->name, n_rows, c->n_values);
+        assert_same_sums(c, n_rows, sets[s]->name, got, wanted);
+        if (sets[s]->mapped_products != NULL && sets[s]->mapped_products[c->type] != NULL) {
+            memset(got, 0xFF, sizeof got);
+            sets[s]->mapped_products[c->type](c->rows, c->rows, &inputs, got);
+            assert_same_sums(c, n_rows, "the mapped product", got, wanted);
         }
     }
 }
@@ -214,6 +224,7 @@ TEST(test_extreme_codes_do_not_saturate) {
             for (size_t i = 0; i < 16 * CHUNK_VALUES; i++) {
                 c->inputs[i % 16][i / 16] = i % 2 == 0 ? 1.0f : -1.0f;
             }
+            check_product(c, 1);
             check_product(c, 2);
             check_product(c, 16);
         }

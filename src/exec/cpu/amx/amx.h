@@ -11,7 +11,6 @@ enum { BATCH_ROWS = 16, TILE_COUNT = 8, TILE_LINE_BYTES = 64 };
 
 #include "exec/cpu/simd/batch_product.h"
 
-typedef int16_t vwords __attribute__((vector_size(4 * LANES)));
 typedef vi tile_dots[BATCH_ROWS][PANEL_VECTORS];
 
 typedef struct {
@@ -115,10 +114,10 @@ static ALWAYS_INLINE void fold_sub_scales(panel_format class, unpacked_chunk *u,
         UNROLL
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
             const vu scale = (vu)u->sub_scales[4 * s / class.group_values][v];
-            const vwords scales = (vwords)((scale & 0xFFFF) | scale << 16);
+            const vi16 scales = (vi16)((scale & 0xFFFF) | scale << 16);
             const vh codes = (vh)u->codes[s][v];
-            const vh even = (vh)(((vwords)(codes & 255) - zero) * scales);
-            const vh odd = (vh)(((vwords)(codes >> 8) - zero) * scales);
+            const vh even = (vh)(((vi16)(codes & 255) - zero) * scales);
+            const vh odd = (vh)(((vi16)(codes >> 8) - zero) * scales);
             u->codes[s][v] = (vi)((even & 255) | odd << 8);
             high[s][v] = (vi)(even >> 8 | (odd & 0xFF00));
         }

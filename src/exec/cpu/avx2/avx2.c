@@ -7,5 +7,6 @@
 #define KERNELS_TABLE kernels_avx2
 #define KERNELS_NAME "avx2"
 #define KERNELS_PRODUCTS products_avx2
+#define KERNELS_MAPPED mapped_avx2
 #include "exec/numerics/kernel_table.h"
 #endif

@@ -1,6 +1,8 @@
 /* products.c: the matrix products for AVX2. */
 #if defined(__x86_64__)
-#include "exec/cpu/avx2/avx2.h"
+#include "exec/cpu/avx2/prepared_rows.h"
+
+#include "exec/cpu/avx2/entries.h"
 
 #include "exec/cpu/simd/float_product.h"
 #include "exec/cpu/simd/quant_product.h"

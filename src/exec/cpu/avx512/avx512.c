@@ -9,5 +9,6 @@
 #define KERNELS_TABLE kernels_avx512
 #define KERNELS_NAME "avx512"
 #define KERNELS_PRODUCTS products_avx512
+#define KERNELS_MAPPED mapped_avx2
 #include "exec/numerics/kernel_table.h"
 #endif

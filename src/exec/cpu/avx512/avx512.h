@@ -7,7 +7,6 @@ enum {
     QUANT_ROWS = 8,
     QUANT_VECTORS = 2,
     LONE_ROW_VECTORS = 2,
-    DIRECT_ROWS = 16,
     FLOAT_ROWS = 8,
     ATTEND_QUERIES = 8,
     FLOAT_SUM_VECTORS = 24,
@@ -155,6 +154,10 @@ static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_ent
         return;
     }
     for (size_t i = 0; i < n_items; i += 2 * LANES) {
+        if (n_entries >
+            512) { /* too many for registers: the compiler would copy them to the stack */
+            __asm__ volatile("" : "+r"(entries));
+        }
         _mm512_storeu_si512(items + i, permute_entries(entries, n_entries, (vu)vi_load(items + i)));
     }
 }

@@ -4,7 +4,7 @@
 #define PARENT_PRODUCTS products_avx2
 enum { BATCH_ROWS = 4 };
 
-#include "exec/cpu/avx2/avx2.h"
+#include "exec/cpu/avx2/entries.h"
 
 #include "exec/cpu/simd/batch_product.h"
 #include "exec/cpu/simd/wide_dots.h"
@@ -30,7 +30,7 @@ static ALWAYS_INLINE void add_batch(panel_format class, const chunk_product *p,
 }
 
 static ALWAYS_INLINE size_t batch_advance_count(size_t n_rows) {
-    return tile_pass_count(n_rows) * CHUNK_RUNS;
+    return tile_advance_count((quant_tile){.f.bits = 8}, n_rows);
 }
 
 #define KERNELS_PRODUCTS products_avx_vnni

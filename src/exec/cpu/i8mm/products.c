@@ -5,7 +5,7 @@
 #define PARENT_PRODUCTS products_neon
 enum { BATCH_ROWS = 8 };
 
-#include "exec/cpu/neon/neon.h"
+#include "exec/cpu/neon/entries.h"
 
 #include "exec/cpu/simd/batch_product.h"
 
@@ -73,7 +73,7 @@ static ALWAYS_INLINE void add_batch(panel_format class, const chunk_product *p,
 }
 
 static ALWAYS_INLINE size_t batch_advance_count(size_t n_rows) {
-    return tile_pass_count(n_rows) * CHUNK_RUNS;
+    return tile_advance_count((quant_tile){.f.bits = 8}, n_rows);
 }
 
 #define KERNELS_PRODUCTS products_i8mm

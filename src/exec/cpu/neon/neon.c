@@ -7,5 +7,6 @@
 #define KERNELS_TABLE kernels_neon
 #define KERNELS_NAME "neon"
 #define KERNELS_PRODUCTS products_neon
+#define KERNELS_MAPPED mapped_neon
 #include "exec/numerics/kernel_table.h"
 #endif

@@ -10,7 +10,6 @@ enum {
     QUANT_ROWS = 4,
     QUANT_VECTORS = 4,
     LONE_ROW_VECTORS = 4,
-    DIRECT_ROWS = 4,
     FLOAT_ROWS = 4,
     ATTEND_QUERIES = 4,
     FLOAT_SUM_VECTORS = 24,

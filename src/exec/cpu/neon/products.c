@@ -1,6 +1,6 @@
 /* products.c: the matrix products for NEON. */
 #if defined(__aarch64__)
-#include "exec/cpu/neon/neon.h"
+#include "exec/cpu/neon/entries.h"
 
 #include "exec/cpu/simd/float_product.h"
 #include "exec/cpu/simd/quant_product.h"

@@ -98,8 +98,8 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
     }
     const panel_format f = panel_format_of(type);
     const size_t chunk_bytes = CHUNK_VALUES / f.block_values * panel_block_bytes(f);
-    lookahead ahead =
-        lookahead_over_panel(panel, chunk_bytes, batch_advance_count(n_rows) + CHUNK_RUNS, n_rows);
+    const size_t n_advances = header_advance_count(type) + CHUNK_RUNS + batch_advance_count(n_rows);
+    lookahead ahead = lookahead_over_panel(panel, chunk_bytes, n_advances, n_rows);
     unpacked_chunk unpacked;
     unpacked.zero = panel_has_small_blocks(f) ? class_of(f).zero : f.zero;
     chunk_product p = {panel, 0, &unpacked, inputs->chunks, n_rows, sums};
@@ -110,7 +110,7 @@ static ALWAYS_INLINE void quant_product(weight_type type, const uint8_t *panel,
         p.blocks = panel + begin / CHUNK_VALUES * chunk_bytes;
         p.n_runs = size_min(CHUNK_VALUES, inputs->n_values - begin) / RUN_VALUES;
         lookahead_begin_chunk(&ahead, p.blocks, chunk_bytes);
-        unpack_scales(type, p.blocks, p.n_runs, &unpacked);
+        unpack_headers(type, p.blocks, p.n_runs, &unpacked, &ahead);
         complete_scales(f, p.blocks, p.n_runs, &unpacked);
         unpack_codes(type, p.blocks, p.n_runs, unpacked.zero, &unpacked, &ahead);
         add_class(class_of(f), &p, &unpacked, &ahead);

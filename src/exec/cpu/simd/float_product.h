@@ -48,12 +48,16 @@ static ALWAYS_INLINE void float_tile(float_job job, size_t n_rows, size_t row, s
         if (i % INPUTS_PER_ADVANCE == 0) {
             lookahead_advance(ahead);
         }
+        /* Only the fewer of rows and vectors have room to wait in registers. */
+        const bool by_rows = n_rows > n_vectors;
         UNROLL
-        for (size_t c = 0; c < n_vectors; c++) {
-            const vf weights =
-                load_weights(job.type, job.weights, i * job.weight_stride + output + c * LANES);
+        for (size_t outer = 0; outer < size_max(n_rows, n_vectors); outer++) {
             UNROLL
-            for (size_t r = 0; r < n_rows; r++) {
+            for (size_t inner = 0; inner < size_min(n_rows, n_vectors); inner++) {
+                const size_t r = by_rows ? outer : inner;
+                const size_t c = by_rows ? inner : outer;
+                const vf weights =
+                    load_weights(job.type, job.weights, i * job.weight_stride + output + c * LANES);
                 vf *total = &totals[r * n_vectors + c];
                 *total = vf_fma(weights, vf_splat(inputs[r * job.input_stride + i]), *total);
             }

@@ -8,13 +8,16 @@ typedef struct {
     /* Constants. `type` is only read by a direct tile. */
     panel_format f;
     weight_type type;
-    bool is_direct;
+    bool is_direct, keeps_codes;
+    bool is_filed; /* the blocks have the words of the file, as mapped_product.h leaves them */
     size_t n_rows, n_vectors;
 
     size_t v;
     const uint8_t *blocks;
     const unpacked_chunk *unpacked;
     const input_chunk *inputs;
+    const prepared_row *prepared;
+    unpacked_chunk *kept; /* where a direct tile leaves its codes, if `keeps_codes` */
     float *sums;
 } quant_tile;
 
@@ -30,20 +33,40 @@ typedef vi tile_integers[QUANT_ROWS][MAX_TILE_VECTORS];
     for (size_t c = 0; c < (t).n_vectors; c++) /* NOLINT(bugprone-macro-parentheses) */
 
 static ALWAYS_INLINE size_t partial_steps(panel_format f) {
-    return size_min(f.group_values / 4, dot_max_steps(f.bits));
+    return size_min(size_min(f.group_values / 4, RUN_STEPS),
+                    prepares_rows(f) ? prepared_steps(f) : dot_max_steps(f.bits));
 }
 
 static ALWAYS_INLINE void load_step_weights(quant_tile t, size_t run, size_t step,
                                             vi weights[MAX_TILE_VECTORS]) {
     UNROLL
     for (size_t c = 0; c < t.n_vectors; c++) {
-        weights[c] = t.is_direct ? load_step(t.type, t.blocks, run, step, t.v + c)
-                                 : t.unpacked->codes[run * RUN_STEPS + step][t.v + c];
+        weights[c] = t.is_direct
+                         ? load_step(t.type, t.is_filed, t.blocks, t.unpacked, run, step, t.v + c)
+                         : t.unpacked->codes[run * RUN_STEPS + step][t.v + c];
+        if (t.keeps_codes) {
+            t.kept->codes[run * RUN_STEPS + step][t.v + c] = weights[c];
+        }
     }
 }
 
 static ALWAYS_INLINE vi step_inputs(quant_tile t, size_t r, size_t run, size_t step) {
     return vi_splat_word(t.inputs[r].codes + RUN_VALUES * run + 4 * step);
+}
+
+static ALWAYS_INLINE vi start_partial(quant_tile t, size_t r, size_t run, size_t first) {
+    const size_t n_steps = partial_steps(t.f);
+    return prepares_rows(t.f)
+               ? vi_splat_word(&t.prepared[r].starts[run * (RUN_STEPS / n_steps) + first / n_steps])
+               : (vi){0};
+}
+
+static ALWAYS_INLINE vi add_step(quant_tile t, size_t r, size_t run, size_t step, vi weights,
+                                 vi partial) {
+    const vi inputs = step_inputs(t, r, run, step);
+    return prepares_rows(t.f)
+               ? dot_prepared(t.f, partial, weights, inputs, &t.prepared[r], run * RUN_STEPS + step)
+               : dot_step(t.f.bits, partial, weights, inputs);
 }
 
 /* Adds steps [first, first + n_steps) of a run to the partial sums. */
@@ -58,8 +81,7 @@ static ALWAYS_INLINE void dot_steps(quant_tile t, size_t run, size_t first, size
         vi weights[MAX_TILE_VECTORS];
         load_step_weights(t, run, s, weights);
         FOR_TILE(t, r, c) {
-            partials[r][c] =
-                dot_step(t.f.bits, partials[r][c], weights[c], step_inputs(t, r, run, s));
+            partials[r][c] = add_step(t, r, run, s, weights[c], partials[r][c]);
         }
     }
 }
@@ -102,15 +124,17 @@ static ALWAYS_INLINE void finish_small_group(quant_tile t, size_t run, size_t in
 
 static ALWAYS_INLINE void add_small_run(quant_tile t, size_t run) {
     const panel_format f = t.f;
-    const size_t n_steps = size_min(RUN_STEPS, dot_max_steps(f.bits));
-    const int32_t zero = dot_centres(f.bits) ? 0 : f.zero;
+    const size_t n_steps = partial_steps(f);
+    const int32_t zero = dots_are_centred(f) ? 0 : f.zero;
     tile_integers dots;
     UNROLL
     for (size_t r = 0; r < t.n_rows; r++) {
         const vi negated_sum = vi_splat_word(&t.inputs[r].small.negated_sums[run]);
         UNROLL
         for (size_t c = 0; c < t.n_vectors; c++) {
-            dots[r][c] = zero != 0 ? vi_in_register(negated_sum) * zero : (vi){0};
+            dots[r][c] = zero != 0             ? vi_in_register(negated_sum) * zero
+                         : dot_is_wide(f.bits) ? start_partial(t, r, run, 0)
+                                               : (vi){0};
         }
     }
     UNROLL
@@ -121,7 +145,7 @@ static ALWAYS_INLINE void add_small_run(quant_tile t, size_t run) {
         }
         tile_integers partials;
         FOR_TILE(t, r, c) {
-            partials[r][c] = (vi){0};
+            partials[r][c] = start_partial(t, r, run, s);
         }
         dot_steps(t, run, s, n_steps, partials);
         FOR_TILE(t, r, c) {
@@ -217,10 +241,10 @@ static ALWAYS_INLINE void add_few_steps(quant_tile t, size_t run, size_t first,
         load_step_weights(t, run, first + s, weights[s]);
     }
     FOR_TILE(t, r, c) {
-        vi partial = {0};
+        vi partial = start_partial(t, r, run, first);
         UNROLL
         for (size_t s = 0; s < partial_steps(t.f); s++) {
-            partial = dot_step(t.f.bits, partial, weights[s][c], step_inputs(t, r, run, first + s));
+            partial = add_step(t, r, run, first + s, weights[s][c], partial);
         }
         dots[r][c] = vi_pin(dot_add_scaled(t.f.bits, dots[r][c], partial, sub_scales[c]));
     }
@@ -238,7 +262,7 @@ static ALWAYS_INLINE void add_large_run(quant_tile t, size_t run, tile_integers 
         }
         tile_integers partials;
         FOR_TILE(t, r, c) {
-            partials[r][c] = (vi){0};
+            partials[r][c] = start_partial(t, r, run, s);
         }
         dot_steps(t, run, s, n_steps, partials);
         FOR_TILE(t, r, c) {
@@ -247,11 +271,23 @@ static ALWAYS_INLINE void add_large_run(quant_tile t, size_t run, tile_integers 
     }
 }
 
+/* Of many tiles, most have nothing left to prefetch. */
+static ALWAYS_INLINE void advance_in_tile(quant_tile t, lookahead *ahead) {
+    if (t.is_direct || ahead->next < ahead->end) {
+        lookahead_advance(ahead);
+    }
+}
+
 static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahead) {
+    prepared_row prepared[QUANT_ROWS];
+    for (size_t r = 0; prepares_rows(t.f) && r < t.n_rows; r++) {
+        prepare_row(t.f, &t.inputs[r], &prepared[r]);
+    }
+    t.prepared = prepared;
     for (t.v = 0; t.v < PANEL_VECTORS; t.v += t.n_vectors) {
         if (panel_has_small_blocks(t.f)) {
             for (size_t run = 0; run < n_runs; run++) {
-                lookahead_advance(ahead);
+                advance_in_tile(t, ahead);
                 /* Or the compiler would keep the sums in registers, and spill the dot products. */
                 __asm__ volatile("" : "+r"(t.sums));
                 if (t.f.group_values < RUN_VALUES) {
@@ -267,10 +303,10 @@ static ALWAYS_INLINE void add_chunk(quant_tile t, size_t n_runs, lookahead *ahea
             dots[r][c] = (vi){0};
         }
         for (size_t run = 0; run < CHUNK_RUNS; run++) {
-            lookahead_advance(ahead);
+            advance_in_tile(t, ahead);
             add_large_run(t, run, dots);
         }
-        finish_large_block(t, dot_centres(t.f.bits), dots);
+        finish_large_block(t, dots_are_centred(t.f), dots);
     }
 }
 
@@ -284,13 +320,25 @@ typedef struct {
     float *sums;
 } chunk_product;
 
+/* Whole bytes may take two words of each row, so two rows gain from a wider tile as well. */
+static ALWAYS_INLINE size_t tile_vectors(quant_tile kind, size_t n_rows) {
+    if (kind.is_direct && has_codebook(kind.type)) {
+        return ENTRY_VECTORS;
+    }
+    const bool is_short = n_rows == 1 || (n_rows == 2 && kind.f.bits == 8);
+    return is_short ? LONE_ROW_VECTORS : QUANT_VECTORS;
+}
+
 /* `kind` holds the constants but for the rows. */
 static ALWAYS_INLINE void add_tile(quant_tile kind, const chunk_product *p, size_t n_rows,
                                    size_t row, lookahead *ahead) {
-    const size_t n_vectors = n_rows == 1 ? LONE_ROW_VECTORS : QUANT_VECTORS;
-    add_chunk((quant_tile){kind.f, kind.type, kind.is_direct, n_rows, n_vectors, 0, p->blocks,
-                           p->unpacked, p->inputs + row, p->sums + row * PANEL_WIDTH},
-              p->n_runs, ahead);
+    kind.n_rows = n_rows;
+    kind.n_vectors = tile_vectors(kind, n_rows);
+    kind.blocks = p->blocks;
+    kind.unpacked = p->unpacked;
+    kind.inputs = p->inputs + row;
+    kind.sums = p->sums + row * PANEL_WIDTH;
+    add_chunk(kind, p->n_runs, ahead);
 }
 
 static ALWAYS_INLINE void add_tiles(quant_tile kind, chunk_product p, lookahead *ahead) {
@@ -299,9 +347,12 @@ static ALWAYS_INLINE void add_tiles(quant_tile kind, chunk_product p, lookahead 
 #undef ADD_TILE
 }
 
-/* How many times the tiles of these rows go through a chunk's runs. */
-static ALWAYS_INLINE size_t tile_pass_count(size_t n_rows) {
-    const size_t n_lone = n_rows % 2;
-    return (row_tile_count(QUANT_ROWS, n_rows) - n_lone) * (PANEL_VECTORS / QUANT_VECTORS) +
-           n_lone * (PANEL_VECTORS / LONE_ROW_VECTORS);
+/* How often the tiles of these rows advance the lookahead in a whole chunk. */
+static ALWAYS_INLINE size_t tile_advance_count(quant_tile kind, size_t n_rows) {
+    const size_t n_twos = n_rows / 2 % 2;
+    const size_t n_ones = n_rows % 2;
+    const size_t n_taller = row_tile_count(QUANT_ROWS, n_rows) - n_twos - n_ones;
+    return CHUNK_RUNS * (n_taller * (PANEL_VECTORS / QUANT_VECTORS) +
+                         n_twos * (PANEL_VECTORS / tile_vectors(kind, 2)) +
+                         n_ones * (PANEL_VECTORS / tile_vectors(kind, 1)));
 }

@@ -2,34 +2,7 @@
  * quant/integers.c describes their blocks, and quant/codebooks.h the entries. */
 #pragma once
 #include "exec/cpu/simd/quant_chunk.h"
-#include "quant/codebooks.h"
-
-typedef struct {
-    const codebook *book;
-    size_t n_entries;
-    size_t entry_steps;
-} codebook_shape;
-
-/* No entries, for a type without a codebook. */
-static ALWAYS_INLINE codebook_shape codebook_of(weight_type type) {
-    switch (type) {
-    case WEIGHT_IQ1_S:
-    case WEIGHT_IQ1_M:
-        return (codebook_shape){&CODEBOOK_IQ1, IQ1_ENTRY_COUNT, 2};
-    case WEIGHT_IQ2_XXS:
-        return (codebook_shape){&CODEBOOK_IQ2_XXS, IQ2_XXS_ENTRY_COUNT, 2};
-    case WEIGHT_IQ2_XS:
-        return (codebook_shape){&CODEBOOK_IQ2_XS, IQ2_XS_ENTRY_COUNT, 2};
-    case WEIGHT_IQ2_S:
-        return (codebook_shape){&CODEBOOK_IQ2_S, IQ2_S_ENTRY_COUNT, 2};
-    case WEIGHT_IQ3_XXS:
-        return (codebook_shape){&CODEBOOK_IQ3_XXS, IQ3_XXS_ENTRY_COUNT, 1};
-    case WEIGHT_IQ3_S:
-        return (codebook_shape){&CODEBOOK_IQ3_S, IQ3_S_ENTRY_COUNT, 1};
-    default:
-        return (codebook_shape){0};
-    }
-}
+#include "exec/cpu/wide_codebooks.h"
 
 /* Four indices, 16 bits each: the first and third, and the second and fourth. */
 typedef struct {
@@ -101,120 +74,113 @@ static ALWAYS_INLINE vu load_flags(weight_type type, lane_words w, size_t run) {
     }
 }
 
-/* Adds CODEBOOK_FLAG to each level of a step whose flag is set. */
-static ALWAYS_INLINE vu add_flags(weight_type type, vu levels, vu flags, size_t step) {
-    const uint32_t each_flag = CODEBOOK_FLAG * 0x01010101u;
-    if (type == WEIGHT_IQ1_S || type == WEIGHT_IQ1_M) {
-        const size_t bit = type == WEIGHT_IQ1_S ? 15 : step / 2 * 4 + 3;
-        return levels | ((vu)((vi)(flags << (31 - bit)) >> 31) & each_flag);
-    }
-    static const uint32_t lane_starts[] = {0, 0x04040404, 0x08080808, 0x0C0C0C0C};
-    const vu signs =
-        vu_shuffle_bytes(flags, vu_load_table(lane_starts) + (uint32_t)(step / 2 * 0x01010101));
-    return vu_add_where_set(levels, signs, 0x08040201u << step % 2 * 4, each_flag);
+static ALWAYS_INLINE bool is_iq1(weight_type type) {
+    return type == WEIGHT_IQ1_S || type == WEIGHT_IQ1_M;
 }
 
-enum { MAX_FOURS = CHUNK_STEPS / 4 };
+/* All ones in the lanes whose flag is set for this step of IQ1. */
+static ALWAYS_INLINE vu step_flag(weight_type type, vu flags, size_t step) {
+    const size_t bit = type == WEIGHT_IQ1_S ? 15 : step / 2 * 4 + 3;
+    return (vu)((vi)(flags << (31 - bit)) >> 31);
+}
 
-/* A block's indices: [i] is four_indices of entries [4 * i, 4 * i + 4). */
-typedef union {
-    vu fours[MAX_FOURS][2][PANEL_VECTORS];
-    uint16_t items[CHUNK_STEPS * PANEL_WIDTH];
-} block_indices;
+/* Each byte of a step gets the byte that holds its sign, which is at its bit of sign_bits. */
+static ALWAYS_INLINE vu step_signs(vu flags, size_t step) {
+    return pick_bytes(flags, (uint32_t)(step / 2 * 0x01010101));
+}
+
+static ALWAYS_INLINE uint32_t sign_bits(size_t step) {
+    return 0x08040201u << step % 2 * 4;
+}
 
 static ALWAYS_INLINE size_t count_fours(weight_type type) {
     return MAX_FOURS / codebook_of(type).entry_steps;
 }
 
-/* Entries come by plain loads, which keep up with gathers, and which no microcode slows down. An
- * index of one byte is read where the panel has it. */
-static ALWAYS_INLINE vu load_entries(weight_type type, lane_words w, const block_indices *indices,
-                                     size_t four, size_t pair) {
-    const codebook_shape shape = codebook_of(type);
-    const uint8_t *bytes = w.words + four * shape.entry_steps * PANEL_WORD_BYTES + w.v * sizeof(vu);
-    const uint8_t *halves = (const uint8_t *)&indices->fours[four][pair][w.v];
-    vh entries = {0};
-    UNROLL
-    for (size_t i = 0; i < 2 * (size_t)LANES; i++) {
-        uint16_t index;
-        if (shape.n_entries > 256) {
-            memcpy(&index, halves + 2 * i, sizeof index);
-        } else {
-            index = bytes[2 * i + pair];
-        }
-        entries[i] = shape.book->entries[index];
-    }
-    return (vu)entries;
-}
-
-/* Replaces the indices with their entries, if the instruction set has a way to, and tells whether.
- * It takes the whole block, so that the codebook stays in registers. */
-static ALWAYS_INLINE bool look_up_block(weight_type type, block_indices *indices,
-                                        lookahead *ahead) {
-#ifdef HAS_LOOK_UP
-    const codebook_shape shape = codebook_of(type);
-    const size_t n_items = count_fours(type) * 4 * PANEL_WIDTH / CHUNK_RUNS;
-    for (size_t run = 0; run < CHUNK_RUNS; run++) {
-        lookahead_advance(ahead);
-        look_up(shape.book->entries, shape.n_entries, indices->items + run * n_items, n_items);
-    }
-    return true;
-#else
-    (void)type, (void)indices, (void)ahead;
-    return false;
-#endif
-}
-
-/* Entries that are loaded singly are expanded at once, so that the loads and the arithmetic
- * overlap. */
-static ALWAYS_INLINE void expand_entries(weight_type type, lane_words w, size_t run,
-                                         const block_indices *indices, bool is_looked_up, vu table,
-                                         vi codes[RUN_STEPS][PANEL_VECTORS]) {
-    const size_t entry_steps = codebook_of(type).entry_steps;
-    const size_t n_entries = RUN_STEPS / entry_steps;
-    const uint32_t level_mask = entry_steps == 1 ? 0x07070707 : 0x03030303;
-    const vu flags = load_flags(type, w, run);
-    vu pairs[2];
-    UNROLL
-    for (size_t e = 0; e < n_entries; e++) {
-        const size_t four = run * (n_entries / 4) + e / 4;
-        if (e % 4 < 2) {
-            pairs[e % 2] = is_looked_up ? indices->fours[four][e % 2][w.v]
-                                        : load_entries(type, w, indices, four, e % 2);
-        }
-        const vu pair = pairs[e % 2];
-        const vu nibbles =
-            e % 4 < 2 ? (pair & 0xFFFF) | pair << 12 : pair >> 16 | (pair >> 4 & 0xFFFF0000);
-        UNROLL
-        for (size_t i = 0; i < entry_steps; i++) {
-            const size_t step = e * entry_steps + i;
-            const vu levels = nibbles >> 2 * i & level_mask;
-            codes[step][w.v] = (vi)vu_shuffle_bytes(table, add_flags(type, levels, flags, step));
-        }
-    }
-}
-
 /* The whole block's indices come first, so that no load waits for stores of another width. */
-static ALWAYS_INLINE void unpack_entries(weight_type type, const uint8_t *words,
-                                         unpacked_chunk *out, lookahead *ahead) {
-    block_indices indices;
+static ALWAYS_INLINE void unpack_indices(weight_type type, const uint8_t *words,
+                                         block_indices *restrict out) {
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         UNROLL
         for (size_t i = 0; i < count_fours(type); i++) {
             const four_indices four = load_indices(type, (lane_words){words, v}, i);
-            indices.fours[i][0][v] = four.pairs[0];
-            indices.fours[i][1][v] = four.pairs[1];
-        }
-    }
-    const bool is_looked_up = look_up_block(type, &indices, ahead);
-    const vu table = load_code_table(type, codebook_of(type).book->values);
-    for (size_t run = 0; run < CHUNK_RUNS; run++) {
-        if (!is_looked_up) {
-            lookahead_advance(ahead);
-        }
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            expand_entries(type, (lane_words){words, v}, run, &indices, is_looked_up, table,
-                           &out->codes[run * RUN_STEPS]);
+            out->fours[i][0][v] = four.pairs[0];
+            out->fours[i][1][v] = four.pairs[1];
         }
     }
 }
+
+#ifdef HAS_LOOK_UP
+enum { ENTRY_ADVANCES = CHUNK_RUNS, ENTRY_VECTORS = LONE_ROW_VECTORS };
+
+/* Replaces a whole block's indices with their entries, so that the codebook stays in registers. */
+static ALWAYS_INLINE void find_entries(weight_type type, const uint8_t *words,
+                                       block_indices *indices, lookahead *ahead) {
+    const codebook_shape shape = codebook_of(type);
+    const size_t n_items = count_fours(type) * 4 * PANEL_WIDTH / CHUNK_RUNS;
+    unpack_indices(type, words, indices);
+    for (size_t run = 0; run < CHUNK_RUNS; run++) {
+        lookahead_advance(ahead);
+        look_up(shape.book->entries, shape.n_entries, indices->items + run * n_items, n_items);
+    }
+}
+
+static ALWAYS_INLINE vu load_codebook_step(weight_type type, lane_words w,
+                                           const block_indices *indices, size_t run, size_t step) {
+    const codebook_shape shape = codebook_of(type);
+    const size_t e = step / shape.entry_steps;
+    const vu pair = indices->fours[run * (2 / shape.entry_steps) + e / 4][e % 2][w.v];
+    const vu nibbles =
+        e % 4 < 2 ? (pair & 0xFFFF) | pair << 12 : pair >> 16 | (pair >> 4 & 0xFFFF0000);
+    const vu levels =
+        shape.entry_steps == 1 ? nibbles & 0x07070707 : nibbles >> step % 2 * 2 & 0x03030303;
+    const vu flags = load_flags(type, w, run);
+    const uint32_t each_flag = CODEBOOK_FLAG * 0x01010101u;
+    return vu_shuffle_bytes(load_code_table(type, shape.book->values),
+                            is_iq1(type) ? levels | (step_flag(type, flags, step) & each_flag)
+                                         : vu_add_where_set(levels, step_signs(flags, step),
+                                                            sign_bits(step), each_flag));
+}
+#else
+/* A direct tile takes one vector at a time, since that is already much code. */
+enum { ENTRY_ADVANCES = 0, ENTRY_VECTORS = 1 };
+
+/* Word `index` of each lane's entry, which has `n_words`: one or two. By plain loads, which keep up
+ * with gathers, and which no microcode slows down. */
+static ALWAYS_INLINE vu vu_load_entries(const int8_t *const entries[LANES], size_t n_words,
+                                        size_t index);
+/* Negates each byte in which `flags` has the one bit of `bits`. */
+static ALWAYS_INLINE vb vb_negate_where_set(vb values, vu flags, uint32_t bits);
+
+/* An index of one byte is read where the panel has it. */
+static ALWAYS_INLINE void find_entries(weight_type type, const uint8_t *words,
+                                       block_indices *indices, lookahead *ahead) {
+    (void)ahead;
+    if (codebook_of(type).n_entries > 256) {
+        unpack_indices(type, words, indices);
+    }
+}
+
+static ALWAYS_INLINE vu load_codebook_step(weight_type type, lane_words w,
+                                           const block_indices *indices, size_t run, size_t step) {
+    const codebook_shape shape = codebook_of(type);
+    const size_t e = step / shape.entry_steps;
+    const size_t four = run * (2 / shape.entry_steps) + e / 4;
+    const uint8_t *bytes = w.words + four * shape.entry_steps * PANEL_WORD_BYTES + w.v * sizeof(vu);
+    const uint16_t *halves =
+        indices->items + (2 * four + e % 2) * 2 * PANEL_WIDTH + w.v * 2 * LANES;
+    const int8_t *entries[LANES];
+    UNROLL
+    for (size_t lane = 0; lane < LANES; lane++) {
+        const size_t index =
+            shape.n_entries > 256 ? halves[2 * lane + e % 4 / 2] : bytes[4 * lane + e % 4];
+        entries[lane] = shape.wide + index * 4 * shape.entry_steps;
+    }
+    const vb values = (vb)vu_load_entries(entries, shape.entry_steps, step % shape.entry_steps);
+    const vu flags = load_flags(type, w, run);
+    const vb flagged = is_iq1(type)
+                           ? values - ((vb)step_flag(type, flags, step) & 2)
+                           : vb_negate_where_set(values, step_signs(flags, step), sign_bits(step));
+    return (vu)(flagged + (uint8_t)panel_format_of(type).zero);
+}
+#endif

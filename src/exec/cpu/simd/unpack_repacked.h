@@ -5,21 +5,29 @@
 /* `words` are the run's. */
 static ALWAYS_INLINE vu load_repacked_step(panel_format f, const uint8_t *words, size_t step,
                                            size_t v) {
-    if (f.bits == 8) {
-        return load_words(words, step, v);
+    vu codes = {0};
+    UNROLL
+    for (size_t i = 0; i < MAX_STEP_PIECES; i++) {
+        const step_piece piece = panel_step_piece(f.bits, step, i);
+        codes |= PIECE_OF(load_words(words, piece.word, v), piece);
     }
-    const vu low = load_words(words, step / 2, v) >> (step % 2 * 4) & 0x0F0F0F0F;
-    if (f.bits == 4) {
-        return low;
-    }
-    const vu high = load_words(words, panel_high_word(f, step), v);
-    const int shift = panel_high_shift(f, step);
-    return low |
-           ((shift < 4 ? high << (4 - shift) : high >> (shift - 4)) & panel_high_mask(f) << 4);
+    return codes;
 }
 
-static ALWAYS_INLINE vi signed_byte(vu word, size_t index) {
-    return (vi)(word << (24 - 8 * index)) >> 24;
+/* Two bytes of each word, as a pair of int16. */
+static ALWAYS_INLINE vi pair_of_bytes(vu word, uint32_t first, uint32_t second, bool is_signed) {
+    const uint32_t pair = first | second << 16;
+    return is_signed ? (vi)((vi16)pick_bytes(word, pair << 8 | 0x00800080) >> 8)
+                     : (vi)pick_bytes(word, pair | 0x80008000);
+}
+
+/* As dot_scale_form gives it. */
+static ALWAYS_INLINE vi scale_of_byte(panel_format f, vu word, uint32_t index) {
+    if (!dot_is_wide(f.bits)) {
+        return pair_of_bytes(word, index, index, !f.has_minimum);
+    }
+    return f.has_minimum ? (vi)pick_bytes(word, index | 0x80808000)
+                         : (vi)(word << (24 - 8 * index)) >> 24;
 }
 
 static ALWAYS_INLINE void unpack_sub_scales(panel_format f, const uint8_t *words,
@@ -40,12 +48,13 @@ static ALWAYS_INLINE void unpack_sub_scales(panel_format f, const uint8_t *words
             scales[0] &= 0x3F3F3F3F;
         }
         UNROLL
-        for (size_t g = 0; g < n_groups; g += 2) {
-            const vi pair[2] = {signed_byte(scales[g / 4], g % 4),
-                                signed_byte(scales[g / 4], g % 4 + 1)};
-            const vi sub_mins[2] = {signed_byte(offsets[g / 4], g % 4),
-                                    signed_byte(offsets[g / 4], g % 4 + 1)};
-            set_group_pair(f, g, v, pair, sub_mins, out);
+        for (uint32_t g = 0; g < n_groups; g++) {
+            out->sub_scales[g][v] = scale_of_byte(f, scales[g / 4], g % 4);
+            if (g % 2 == 0 && needs_offsets(f)) {
+                const vi16 pair =
+                    (vi16)pair_of_bytes(offsets[g / 4], g % 4, g % 4 + 1, !f.has_minimum);
+                out->offset_pairs[g / 2][v] = (vi)(f.has_minimum ? pair : pair * (int16_t)-f.zero);
+            }
         }
     }
 }
