@@ -15,6 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import mapped
 import measures
 import report
 from long_slots import BLOCK_TOKENS
@@ -23,7 +24,7 @@ from serving import LOCKSTEP, Json
 from shapes import SHAPES
 
 CACHES = ["f16", "q8_0"]
-GROUPS = ["short", "served", *CACHES]
+GROUPS = ["short", "served", "mapped", *CACHES]
 PEERS = ["ik", "ik -rtr", "llama.cpp"]
 # These have all their layers, so a tool result in a deep context takes the peers too long.
 SHALLOW = {"qwen3-0.6b-q8_0", "qwen3-4b-q4_k_m", "qwen3.5-4b-q4_k_m"}
@@ -74,6 +75,9 @@ def measure(options: argparse.Namespace, model: Path, group: str) -> Json:
     """By test: the figures of each program, and the sizes of a deep test."""
     programs = programs_of(options, model.stem)
     common = ["-m", str(model), "-t", str(options.threads)]
+    if group == "mapped":
+        decode = partial(mapped.decode, common=common, shape=SHAPES[model.stem])
+        return alternate(programs, options.rounds, decode)
     if group not in CACHES:
         run = measures.short if group == "short" else measures.served
         return alternate(programs, options.rounds, partial(run, common=common))

@@ -1,6 +1,7 @@
 /* limits.c: `machine_limits THREADS` prints, as JSON, what no engine can beat on this machine:
  * bytes read from memory a second, and multiply-adds a second on int8 and on floats. Each is the
- * best of several runs of a loop that does nothing else. LOCKSTEP_ISA=avx2 measures that set. */
+ * best of several runs of a loop that does nothing else. LOCKSTEP_ISA=avx2 measures that set.
+ * AVX-VNNI counts as AVX2 and AMX as AVX-512, though both can multiply faster. */
 #include <immintrin.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,8 +85,8 @@ int main(int argc, char **argv) {
     }
     memset(memory, 1, n_bytes);
     const char *isa = os_env("LOCKSTEP_ISA");
-    const bool is_wide =
-        __builtin_cpu_supports("avx512vnni") && (isa == NULL || strcmp(isa, "avx512") == 0);
+    const bool is_wide = __builtin_cpu_supports("avx512vnni") &&
+                         (isa == NULL || strcmp(isa, "avx512") == 0 || strcmp(isa, "amx") == 0);
     const double task_bytes = (double)TASK_TURNS * N_SUMS * (is_wide ? 64 : 32);
     const double reads = best_rate(workers, read_task, memory, TASK_BYTES);
     const double bytes = best_rate(workers, is_wide ? bytes_avx512 : bytes_avx2, NULL, task_bytes);

@@ -41,6 +41,7 @@ def tests_for(limits: Limits, model: str, figures: Json) -> dict[str, Test]:
         "8 rows": Test(1.8 if limits.has_vnni else 1.5, Pass(8)),
         "prefill": Test(prefill_target, Pass(512)),
         "8 clients": Test(1.3, Pass(N_CLIENTS, N_CLIENTS)),
+        "decode, mapped": Test(1.0, Pass(1)),
         "start": Test(1.0, unit="s", only_peer="ik -rtr"),
         "memory": Test(1.05, unit="MiB"),
     }
