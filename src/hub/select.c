@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/json.h"
+#include "format/hf/tiktoken.h"
 #include "format/hf/tokenizer.h"
 #include "format/recipe.h"
 #include "hub/names.h"
@@ -233,8 +234,10 @@ static error_code select_folder(arena *mem, const hub_selection *s, hub_model *o
         TRY(recipe_find(s->tag, &known, err));
     }
     TRY(obtain(s, "config.json", err));
-    if (s->query.role == HUB_MODEL || s->cautious ||
-        hub_listing_find(s->listing, "tokenizer.json") != NULL) {
+    const bool has_json = hub_listing_find(s->listing, "tokenizer.json") != NULL;
+    if (!has_json && hub_listing_find(s->listing, HF_TIKTOKEN_FILE) != NULL) {
+        TRY(obtain(s, HF_TIKTOKEN_FILE, err));
+    } else if (s->query.role == HUB_MODEL || s->cautious || has_json) {
         TRY(obtain(s, "tokenizer.json", err));
     }
     for (size_t i = 0; i < COUNT_OF(OPTIONAL); i++) {

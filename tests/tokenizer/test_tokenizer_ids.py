@@ -1,13 +1,17 @@
 """Token ids equal those of the `tokenizers` library, and those recorded for GGUF vocabularies."""
 
+import base64
 import json
+import sys
 import unicodedata
+from types import SimpleNamespace
+from unittest import mock
 
 import gguf
 import pytest
 from support import tokenizing as t
 from support.places import hub_folder, shared_data
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 PIPELINES = {
     "llama3": lambda: t.byte_level(t.LLAMA3, whole_words=True),
@@ -45,6 +49,49 @@ def check_against(reference, folder, scratch):
 def test_trained_pipeline_gives_the_same_ids(name, tmp_path):
     reference = PIPELINES[name]()
     check_against(reference, t.write_folder(tmp_path, reference), tmp_path)
+
+
+def tiktoken_folder(folder, model_type):
+    """A trained vocabulary in tiktoken's form, and what transformers makes of that."""
+    from transformers.convert_slow_tokenizer import TikTokenConverter, bytes_to_unicode
+
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    trained = t.byte_level(t.QWEN35).get_vocab(with_added_tokens=False)
+    tokens = [token for token in sorted(trained, key=trained.get) if token not in t.SPECIALS]
+    ranks = {bytes(map(byte_of.get, token)): rank for rank, token in enumerate(tokens)}
+    lines = [base64.b64encode(token) + b" %d\r\n" % rank for token, rank in ranks.items()]
+    (folder / "tiktoken.model").write_bytes(b"".join(lines))
+    added = {
+        len(ranks) + i: {"content": text, "special": True} for i, text in enumerate(t.SPECIALS)
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    loader = SimpleNamespace(load_tiktoken_bpe=lambda _: ranks)
+    with mock.patch.dict(sys.modules, {"tiktoken": loader, "tiktoken.load": loader}):
+        reference = TikTokenConverter(pattern=t.QWEN35, extra_special_tokens=t.SPECIALS).converted()
+    reference.normalizer = normalizers.NFC()
+    return reference
+
+
+@pytest.mark.heavy
+def test_a_folder_with_tiktokens_file_gives_the_same_ids(tmp_path):
+    check_against(tiktoken_folder(tmp_path, "qwen4_exp"), tmp_path, tmp_path)
+
+
+def test_tiktokens_file_needs_a_known_family_and_whole_lines(tmp_path):
+    def imported(model_type, text):
+        (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+        (tmp_path / "tiktoken.model").write_text(text)
+        return t.import_folder(tmp_path, 3)
+
+    metadata = imported("kimi_k2", "IA== 0\nYQ== 1\nIGE= 2\n\n")
+    assert metadata["tokenizer.ggml.pre"] == "kimi-k2"
+    assert metadata["tokenizer.ggml.merges"] == ["Ġ a"]
+    with pytest.raises(t.ToolError, match="does not say how this model splits text"):
+        imported("llama", "IA== 0\n")
+    for text in ["", "IA== 1", "IA= 0", "version https://git-lfs.github.com/spec/v1", "IA=="]:
+        with pytest.raises(t.ToolError, match="line 1 is not a token"):
+            imported("kimi_k2", text)
 
 
 @pytest.mark.parametrize("name", ["qwen2", "llama2", "mistral"])

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "format/hf/tiktoken.h"
 #include "format/hf/tokenizer_pipeline.h"
 #include "format/hf/tokenizer_rules.h"
 #include "format/hf/tokenizer_types.h"
@@ -449,13 +450,26 @@ static error_code import_suppressed_ids(importer *im, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code import(importer *im, error_info *err) {
-    TRY(read_json(im, "tokenizer.json", &im->root, err));
-    if (im->root.kind == VALUE_UNDEFINED) {
+/* Sets `name` to the file that it has read. */
+static error_code read_root(importer *im, const char **name, error_info *err) {
+    *name = "tokenizer.json";
+    TRY(read_json(im, *name, &im->root, err));
+    if (im->root.kind != VALUE_UNDEFINED) {
+        return ERROR_NONE;
+    }
+    *name = HF_TIKTOKEN_FILE;
+    const char *path = arena_printf(im->scratch, "%s/%s", im->folder, *name);
+    if (path == NULL || os_path_kind_of(path) == OS_PATH_MISSING) {
         return error_set(err, ERROR_NOT_FOUND,
                          "%s has no tokenizer.json; transformers' save_pretrained writes one",
                          im->folder);
     }
+    return hf_tiktoken_read(im->scratch, path, im->config, &im->root, err);
+}
+
+static error_code import(importer *im, error_info *err) {
+    const char *root_name = NULL;
+    TRY(read_root(im, &root_name, err));
     TRY(read_json(im, "tokenizer_config.json", &im->settings, err));
     TRY(read_json(im, "special_tokens_map.json", &im->special_map, err));
     TRY(read_json(im, "generation_config.json", &im->generation, err));
@@ -463,7 +477,7 @@ static error_code import(importer *im, error_info *err) {
                                  err));
     const error_code code = import_vocabulary(im, err);
     if (code != ERROR_NONE) {
-        return error_wrap(err, code, "%s/tokenizer.json", im->folder);
+        return error_wrap(err, code, "%s/%s", im->folder, root_name);
     }
     TRY(import_suppressed_ids(im, err));
     TRY(import_templates(im, err));
