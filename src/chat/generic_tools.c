@@ -17,7 +17,6 @@ void generic_write_tools(strbuf *out, value tools, const char *example) {
 }
 
 void generic_write_calls(strbuf *out, const chat_message *message) {
-    strbuf_add(out, message->content);
     for (size_t i = 0; i < message->n_tool_calls; i++) {
         strbuf_add(out, i > 0 || message->content.len > 0 ? STR("\n") : STR(""));
         strbuf_add(out, STR("<tool_call>\n{\"name\": "));

@@ -8,7 +8,7 @@
 #define GENERIC_EXAMPLE_MARK "\xFC"
 
 void generic_write_tools(strbuf *out, value tools, const char *example);
-/* The message's text, then its calls. */
+/* After the message's text, which `out` holds. */
 void generic_write_calls(strbuf *out, const chat_message *message);
 /* In a paragraph of its own, if `out` holds one already. */
 void generic_write_result(strbuf *out, str content);

@@ -311,8 +311,8 @@ static void describe_tools(adapter *a) {
     put(a, next > 0 ? a->in.items[0] : (chat_message){.role = STR("system")});
     /* A model that was not trained on the example's markers has no use for their tokens. */
     generic_write_tools(&a->scratch, a->options->tools,
-                        a->quirks->needs_results_in_text ? a->quirks->example
-                                                         : GENERIC_EXAMPLE_MARK);
+                        a->traits->syntax == &SYNTAX_GENERIC ? a->quirks->example
+                                                             : GENERIC_EXAMPLE_MARK);
     append_content(a, last_out(a), keep_scratch(a));
     for (; next < a->in.count; next++) {
         put(a, a->in.items[next]);
@@ -323,7 +323,8 @@ static void spell_out_calls(adapter *a) {
     for (size_t i = 0; i < a->in.count; i++) {
         chat_message m = a->in.items[i];
         if (m.n_tool_calls > 0) {
-            generic_write_calls(&a->scratch, &m);
+            strbuf_add(&a->scratch, m.content);
+            a->quirks->write_calls(&a->scratch, &m);
             m.content = keep_scratch(a);
             m.n_tool_calls = 0;
         } else if (has_role(&m, "tool") && a->quirks->needs_results_in_text) {
@@ -567,7 +568,7 @@ error_code history_adapt(const chat_message *messages, size_t n_messages,
     if (!traits->shows_tools && value_count(options->tools) > 0) {
         run_pass(&a, describe_tools, 0);
     }
-    run_pass(&a, a.quirks->needs_calls_in_text ? spell_out_calls : pair_results, n_calls);
+    run_pass(&a, a.quirks->write_calls != NULL ? spell_out_calls : pair_results, n_calls);
     if (traits->drops_text_before_calls) {
         run_pass(&a, separate_text_from_calls, 0);
     }

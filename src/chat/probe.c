@@ -56,7 +56,7 @@ static const chat_syntax *find_syntax(prober *p) {
         contains(text, "zq_about") ||
         (syntax->history.example != NULL &&
          syntax_count_calls(syntax, without_space(p, prober_render(p, "ucrcr"))) == 2);
-    return has_loop ? syntax : &SYNTAX_GENERIC;
+    return has_loop ? syntax : syntax_find_by_source(p->variant->source);
 }
 
 static str leading_newlines(str text) {
@@ -99,7 +99,7 @@ static bool repeats_tools(prober *p) {
 }
 
 static void probe_roles(prober *p, chat_traits *t) {
-    const bool has_calls = t->syntax != &SYNTAX_GENERIC;
+    const bool has_calls = !t->syntax->history.needs_results_in_text;
     t->takes_system = shows(p, "su", "zq_system");
     t->knows_developer = knows_developer(p, "du", "xu");
     t->knows_late_developer = knows_developer(p, "uadu", "uaxu");
@@ -272,7 +272,7 @@ error_code probe_traits(chat_variant *variant, arena *mem, error_info *err) {
         probe_padding(&p, &t, mem);
     }
     t.shows_tools = t.syntax != &SYNTAX_GENERIC && shows(&p, "ucr", "zq_about");
-    if (!t.syntax->history.needs_calls_in_text) {
+    if (t.syntax->history.write_calls == NULL) {
         probe_calls(&p, &t);
     }
     t.call_gap = value_str_copy(mem, t.call_gap).string;

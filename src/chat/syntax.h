@@ -4,6 +4,7 @@
  * program knows a syntax only by its descriptor. In a descriptor, NULL and false mean the usual
  * thing, and an array ends at its first NULL. */
 #pragma once
+#include "chat/chat.h"
 #include "chat/tags.h"
 #include "grammar/schema/schema.h"
 #include "tokenizer/tokenizer.h"
@@ -43,6 +44,8 @@ typedef struct {
     const char *separators; /* characters between calls, beside space */
     parser_step *header;    /* at the start of each message, if a reply is a series of them */
     const char *header_starts[SYNTAX_MAX_SPELLINGS]; /* they end a message that was not closed */
+    /* Text that the model may write last, and that is none of its answer. Nor is what follows. */
+    const char *reply_ends[SYNTAX_MAX_SPELLINGS];
     /* Only a known name and arguments tell a call from other JSON (parse/json_call.h). */
     bool is_plain_json;
 } syntax_parser;
@@ -121,8 +124,10 @@ typedef struct {
     const char *refused_marker; /* in a reply, so it is hidden from them; it begins with '<' */
     /* A call, with which generic_tools.h describes the tools if the template does not show them. */
     const char *example;
-    bool needs_calls_in_text;   /* generic_tools.h writes them into their replies */
-    bool needs_results_in_text; /* and these into user messages */
+    /* For templates that cannot render calls: adds a message's to its text, which is in `out`. */
+    void (*write_calls)(strbuf *out, const chat_message *message);
+    bool needs_results_in_text; /* generic_tools.h writes them into user messages */
+    const char *answer_header;  /* before a reply's text, in a syntax without reasoning */
     const char *id_prefix;      /* a call's id is this, its name, a colon and its number */
     bool needs_result_names;
     bool needs_joined_replies; /* never two assistant messages in a row */
@@ -136,7 +141,7 @@ struct chat_syntax {
     /* One of these is in the template's rendering of a call, once spaces and newlines are removed.
      * The call is to `zq_tool`, with the arguments {"zq_key": "zq_first"}. */
     const char *signatures[SYNTAX_MAX_SPELLINGS];
-    const char *source_signature;      /* in the source of a template that renders no calls */
+    const char *source_signature;      /* in the source of a template that cannot render calls */
     const reasoning_syntax *reasoning; /* if it brings one of its own */
     const tag_syntax *tags;            /* if its arguments are raw values between tags */
     syntax_parser parser;
@@ -155,7 +160,7 @@ extern const reasoning_syntax REASONING_THINK;
 const chat_syntax *syntax_find(str call);
 /* How many times `calls` holds one of the signatures. */
 size_t syntax_count_calls(const chat_syntax *syntax, str calls);
-/* The same as syntax_find, for a template that renders no calls. */
+/* The same as syntax_find, for a template that cannot render calls. */
 const chat_syntax *syntax_find_by_source(str source);
 /* NULL if the template has no reasoning. */
 const reasoning_syntax *syntax_find_reasoning(const chat_syntax *syntax, str source);

@@ -21,6 +21,7 @@ typedef struct {
     const char *key_end;
     const char *value_start; /* or NULL: a tag of its own after the key */
     const char *message_end; /* or NULL: it comes between two calls that are messages */
+    const char *cdata_end;   /* or NULL: a string may be a CDATA section, which this marker ends */
     bool has_lines;          /* a value stands between two newlines, which are no part of it */
     bool has_quotes;         /* around names and keys */
     bool marks_strings;      /* with TAG_IS_STRING or TAG_IS_JSON */

@@ -174,12 +174,21 @@ static void add_continued(preparation *p) {
     }
     if (is_closed) {
         close_reasoning(p);
-        add_markup(p, traits->reasoning != NULL ? traits->reasoning->answer : "");
+        const char *header = traits->reasoning != NULL ? traits->reasoning->answer
+                                                       : traits->syntax->history.answer_header;
+        add_markup(p, header != NULL ? header : "");
         prompt_add(&p->prompt, m->content, ORIGIN_ASSISTANT);
         p->spec->place = REPLY_IN_TEXT;
         p->spec->lacks_padding = false;
         p->spec->answer_start = value_str_copy(p->mem, m->content).string;
     }
+}
+
+/* Solar's template skips reasoning at a low effort. */
+static bool has_empty_message(const preparation *p, const reasoning_syntax *reasoning) {
+    const char *empty =
+        arena_printf(p->mem, "%s%s%s", reasoning->open, reasoning->close, reasoning->gap);
+    return empty != NULL && prompt_ends_with(&p->prompt, empty);
 }
 
 static void end_prompt(preparation *p) {
@@ -194,6 +203,8 @@ static void end_prompt(preparation *p) {
                                                                        : REPLY_AT_START;
         spec->lacks_padding =
             spec->place != REPLY_AT_START && !str_ends_with(strbuf_str(&p->prompt.text), STR("\n"));
+    } else if (has_header && reasoning != NULL && has_empty_message(p, reasoning)) {
+        spec->place = REPLY_AFTER_REASONING;
     }
     if (spec->is_continued) {
         add_continued(p);

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/os.h"
+#include "chat/tools.h"
 
 static value text_from(str text, text_origin origin) {
     return (value){.kind = VALUE_STRING, .origin = (uint8_t)origin, .string = text};
@@ -109,6 +110,7 @@ static value message_value(builder *b, const chat_message *message, bool is_cont
     const str content = or_empty(message->content);
     const value out = value_dict_create(b->mem);
     set_if_present(b->mem, out, "thinking", message->reasoning, origin);
+    set_if_present(b->mem, out, "reasoning", message->reasoning, origin);
     value_set(b->mem, out, "role", role_value(message->role, b->traits->knows_developer));
     const value text =
         text_from(is_continued ? with_continue_mark(b->mem, content) : content, origin);
@@ -130,15 +132,28 @@ static void set_all(arena *mem, value variables, value source) {
     }
 }
 
+static value functions_text(builder *b, value tools) {
+    const value functions = value_list_create(b->mem);
+    for (size_t i = 0; i < value_count(tools); i++) {
+        value_push(b->mem, functions, tools_function(value_at(tools, i)));
+    }
+    strbuf json = {0};
+    json_write(&json, functions);
+    const value text = value_str_copy(b->mem, strbuf_str(&json));
+    b->out_of_memory |= json.failed;
+    strbuf_free(&json);
+    return marked(b->mem, text, ORIGIN_USER);
+}
+
 /* Without `date_string`, Llama 3.1 and 3.3 say that it is July 2024. */
-static void set_defaults(const builder *b, value variables, int64_t unix_seconds) {
+static void set_defaults(builder *b, value variables, value tools, int64_t unix_seconds) {
     char text[32];
     const size_t len = os_format_local_time(unix_seconds, "%d %b %Y", text, sizeof text);
     const value date = value_str_copy(b->mem, (str){text, len});
     value_set(b->mem, variables, "date_string", date);
     value_set(b->mem, variables, "documents", value_null());
     if (b->traits->needs_tool_list) { /* FireFunction's names for the two */
-        value_set(b->mem, variables, "functions", value_text("[]"));
+        value_set(b->mem, variables, "functions", functions_text(b, tools));
         value_set(b->mem, variables, "datetime", date);
     }
 }
@@ -152,7 +167,8 @@ error_code chat_variables(const chat_conversation *conversation, const chat_vari
         value_push(mem, messages, message_value(&b, &conversation->messages[i], is_continued));
     }
     const value variables = value_dict_create(mem);
-    set_defaults(&b, variables, os_unix_seconds() + conversation->later_seconds);
+    set_defaults(&b, variables, conversation->tools,
+                 os_unix_seconds() + conversation->later_seconds);
     set_all(mem, variables, variant->special_tokens);
     const value given = marked(mem, conversation->variables, ORIGIN_USER);
     const value effort = value_get(given, "reasoning_effort");

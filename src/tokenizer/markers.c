@@ -23,15 +23,17 @@ static const char *const ENDS[] = {
     "<｜end▁of▁sentence｜>",
     "[e~[",
     "</assistant>",
+    "<|calls|>",
+    "<|flush|>",
 };
 
 /* Parts of the markers that a model writes inside a reply, for reasoning and tool calls. */
 static const char *const REPLY_PARTS[] = {
-    "think",      "THINK",       "thought",     "reasoning",     "tool_call", "TOOL_CALLS",
-    "tool▁call",  "tool▁sep",    "<function",   "</function",    "parameter", "arg_key",
-    "arg_value",  "[ARGS]",      "[CALL_ID]",   "python_tag",    "<|\"|>",    "<|channel>",
-    "<channel|>", "<|channel|>", "<|message|>", "<|constrain|>", "｜DSML｜",  "<atem:",
-    "</atem:",    "TOOLCALL",
+    "think",      "THINK",       "thought",     "reasoning",     "tool_call",     "TOOL_CALLS",
+    "tool▁call",  "tool▁sep",    "<function",   "</function",    "parameter",     "arg_key",
+    "arg_value",  "[ARGS]",      "[CALL_ID]",   "python_tag",    "<|\"|>",        "<|channel>",
+    "<channel|>", "<|channel|>", "<|message|>", "<|constrain|>", "｜DSML｜",      "<atem:",
+    "</atem:",    "TOOLCALL",    "<param",      "</param",       "function_call", "FINAL RESPONSE",
 };
 
 /* Some vocabularies have these tags as user-defined tokens, for ordinary web pages. */

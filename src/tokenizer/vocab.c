@@ -269,6 +269,7 @@ static void keep_going_after(vocab *v, value spellings, const char *closer, cons
 static void adapt_ends(vocab *v, value spellings) {
     keep_going_after(v, spellings, "<|end|>", "<|return|>", "<|call|>");   /* gpt-oss */
     keep_going_after(v, spellings, "<|eom|>", "<|start|>", "<|message|>"); /* Muse */
+    keep_going_after(v, spellings, "<|end|>", "<|calls|>", "<|flush|>");   /* Solar */
     /* GLM ends a reply by beginning the next message. */
     const uint32_t observation = find_spelled(spellings, "<|observation|>");
     if (observation != TOKEN_NONE) {

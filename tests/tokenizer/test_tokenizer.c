@@ -249,7 +249,7 @@ TEST(test_gemma4_shows_its_markers_and_stops_for_a_tool) {
     check_markers(GEMMA4, MARKERS, COUNT_OF(MARKERS));
 }
 
-TEST(test_glm_and_muse_end_a_reply_where_their_templates_do) {
+TEST(test_glm_muse_and_solar_end_a_reply_where_their_templates_do) {
     static const char *const GLM[][2] = {
         {"<|user|>", "ynnn"}, {"<|observation|>", "ynnn"}, {"<|assistant|>", "nnnn"}};
     check_markers("\"pre\": \"glm4\"", GLM, COUNT_OF(GLM));
@@ -258,6 +258,9 @@ TEST(test_glm_and_muse_end_a_reply_where_their_templates_do) {
     static const char *const MUSE[][2] = {
         {"<|eom|>", "nynn"}, {"<|eot|>", "ynnn"}, {"<|start|>", "nynn"}, {"<|message|>", "nyyn"}};
     check_markers("\"pre\": \"llama4\"", MUSE, COUNT_OF(MUSE));
+    static const char *const SOLAR[][2] = {
+        {"<|end|>", "nynn"}, {"<|calls|>", "ynnn"}, {"<|flush|>", "ynnn"}};
+    check_markers("\"pre\": \"solar-open\"", SOLAR, COUNT_OF(SOLAR));
 }
 
 TEST(test_no_user_can_write_a_marker_of_any_shape) {
@@ -444,7 +447,7 @@ int main(void) {
         cmocka_unit_test(test_replies_end_by_id_and_by_spelling),
         cmocka_unit_test(test_gpt_oss_shows_its_headers_and_goes_on_after_a_message),
         cmocka_unit_test(test_gemma4_shows_its_markers_and_stops_for_a_tool),
-        cmocka_unit_test(test_glm_and_muse_end_a_reply_where_their_templates_do),
+        cmocka_unit_test(test_glm_muse_and_solar_end_a_reply_where_their_templates_do),
         cmocka_unit_test(test_no_user_can_write_a_marker_of_any_shape),
         cmocka_unit_test(test_gemma4_forces_bos_and_takes_line_breaks_whole),
         cmocka_unit_test(test_decoding_hides_control_tokens_and_checks_ids),

@@ -11,7 +11,7 @@ enum { MATCH_NONE = -1, MATCH_WAIT = -2 };
 
 /* Starts as {0}. */
 typedef struct {
-    const char *items[3 * SYNTAX_MAX_SPELLINGS + 4];
+    const char *items[4 * SYNTAX_MAX_SPELLINGS + 4];
     size_t count;
 } marker_list;
 

@@ -222,6 +222,11 @@ static bool end_message(chat_parser *p, size_t n_marker_bytes) {
     return true;
 }
 
+static bool end_reply(chat_parser *p) {
+    strbuf_truncate(&p->text.held, 0);
+    return call_abandon(p);
+}
+
 bool prose_text(chat_parser *p) {
     const reasoning_syntax *reasoning = p->spec->traits->reasoning;
     const bool may_close = reasoning != NULL && (reasoning->is_message || reasoning->may_recur);
@@ -232,6 +237,8 @@ bool prose_text(chat_parser *p) {
     marker_list markers = {0};
     marker_list_add(&markers, p->syntax->parser.header_starts, SYNTAX_MAX_SPELLINGS);
     const int n_header_starts = (int)markers.count;
+    marker_list_add(&markers, p->syntax->parser.reply_ends, SYNTAX_MAX_SPELLINGS);
+    const int n_ends = (int)markers.count;
     marker_list_add(&markers, &open, 1);
     marker_list_add(&markers, &close, 1);
     marker_list_add(&markers, &p->imitated_opener, 1);
@@ -251,9 +258,11 @@ bool prose_text(chat_parser *p) {
         p->step = after_imitation;
         return true;
     }
-    if (found < n_header_starts) {
-        return marker_place(p) == MARKDOWN_PROSE && !is_quoted(p) ? end_message(p, 0)
-                                                                  : pass_marker(p);
+    if (found < n_ends) {
+        if (marker_place(p) != MARKDOWN_PROSE || is_quoted(p)) {
+            return pass_marker(p);
+        }
+        return found < n_header_starts ? end_message(p, 0) : end_reply(p);
     }
     /* Some models put a call right after their text, which may be an indented paragraph. */
     const markdown_place place = marker_place(p);

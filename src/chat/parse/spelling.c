@@ -5,7 +5,9 @@
 static void add_marker(spelling_filter *f, const char *marker) {
     if (marker != NULL) {
         const size_t len = size_min(strcspn(marker, ">]") + 1, strlen(marker));
-        f->markers[f->n_markers] = tokenizer_find_special(f->spec->tok, (str){marker, len});
+        const uint32_t whole = tokenizer_find_special(f->spec->tok, str_from(marker));
+        f->markers[f->n_markers] =
+            whole != TOKEN_NONE ? whole : tokenizer_find_special(f->spec->tok, (str){marker, len});
         f->n_markers += f->markers[f->n_markers] != TOKEN_NONE;
     }
 }

@@ -14,6 +14,7 @@ enum { MAX_KEY_BYTES = 160 };
 
 static bool in_value(chat_parser *p);
 static bool resume_value(chat_parser *p);
+static bool at_value_end(chat_parser *p);
 
 static const char *spelling(const chat_parser *p, int tag) {
     return p->syntax->tags->spellings[tag];
@@ -67,6 +68,29 @@ static bool end_function(chat_parser *p) {
 
 /* Keys */
 
+static bool in_cdata(chat_parser *p) {
+    str before = {0};
+    const int found =
+        input_scan(p, (const char *const[]){p->syntax->tags->cdata_end, NULL}, &before);
+    raw_value_add(p, before);
+    if (found == MATCH_WAIT) {
+        return false;
+    }
+    input_take(p, strlen("]]>"));
+    input_skip(p, INPUT_SPACE);
+    p->step = at_value_end;
+    return true;
+}
+
+static bool before_cdata(chat_parser *p) {
+    const int found = input_match(p, (const char *const[]){"<![CDATA[", NULL});
+    if (found == 0 && (p->call.types & TYPE_STRING)) {
+        p->call.types = TYPE_STRING;
+    }
+    p->step = found == 0 ? in_cdata : found == MATCH_NONE ? in_value : before_cdata;
+    return found != MATCH_WAIT;
+}
+
 static bool before_value(chat_parser *p) {
     const tag_syntax *tags = p->syntax->tags;
     const char *const starts[] = {tags->has_lines ? "\n" : tags->value_start, NULL};
@@ -76,7 +100,7 @@ static bool before_value(chat_parser *p) {
     if (input_match(p, starts) == MATCH_WAIT) {
         return false;
     }
-    p->step = in_value;
+    p->step = tags->cdata_end != NULL ? before_cdata : in_value;
     return true;
 }
 

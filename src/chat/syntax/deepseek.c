@@ -48,34 +48,62 @@ static bool after_opener(chat_parser *p) {
     return call_after_block_opener(p, CALL, in_name);
 }
 
-#define DEEPSEEK(syntax_name, signature, call)                                                     \
-    {                                                                                              \
-        .name = (syntax_name), .signatures = {OPEN CALL signature},                                \
-        .parser = {.openers = {OPEN},                                                              \
-                   .bare_openers = {CALL},                                                         \
-                   .body = after_opener,                                                           \
-                   .closers = {CLOSE},                                                             \
-                   .call_ends = {"```", CALL_END},                                                 \
-                   .next_call = CALL},                                                             \
-        .grammar = {.markers = {{"chat-open", OPEN},                                               \
-                                {"chat-close", CLOSE},                                             \
-                                {"chat-call", CALL},                                               \
-                                {"chat-separator", SEPARATOR},                                     \
-                                {"chat-call-end", CALL_END}},                                      \
-                    .head = "(\"function\" chat-separator)?",                                      \
-                    .middle =                                                                      \
-                        "((chat-separator | \"\\n\") (\"```json\\n\" | \"```\\n\")? chat-space)?", \
-                    .first = "(chat-open chat-space)? " CALL_RULE,                                 \
-                    .more =                                                                        \
-                        "chat-space ((chat-close chat-space)? chat-open chat-space)? " CALL_RULE,  \
-                    .last = "chat-space (chat-close chat-space)?",                                 \
-                    .triggers = {OPEN CALL, OPEN "\n"},                                            \
-                    .call_token = OPEN},                                                           \
-        .history = {.example = OPEN CALL call CALL_END CLOSE},                                     \
-    }
+#define DEEPSEEK                                                                                   \
+    .parser = {.openers = {OPEN},                                                                  \
+               .bare_openers = {CALL},                                                             \
+               .body = after_opener,                                                               \
+               .closers = {CLOSE},                                                                 \
+               .call_ends = {"```", CALL_END},                                                     \
+               .next_call = CALL},                                                                 \
+    .grammar = {.markers = {{"chat-open", OPEN},                                                   \
+                            {"chat-close", CLOSE},                                                 \
+                            {"chat-call", CALL},                                                   \
+                            {"chat-separator", SEPARATOR},                                         \
+                            {"chat-call-end", CALL_END}},                                          \
+                .head = "(\"function\" chat-separator)?",                                          \
+                .middle =                                                                          \
+                    "((chat-separator | \"\\n\") (\"```json\\n\" | \"```\\n\")? chat-space)?",     \
+                .first = "(chat-open chat-space)? " CALL_RULE,                                     \
+                .more = "chat-space ((chat-close chat-space)? chat-open chat-space)? " CALL_RULE,  \
+                .last = "chat-space (chat-close chat-space)?",                                     \
+                .triggers = {OPEN CALL, OPEN "\n"},                                                \
+                .call_token = OPEN}
+#define EXAMPLE(call) OPEN CALL call CALL_END CLOSE
+#define FENCED_EXAMPLE EXAMPLE("function" SEPARATOR "NAME\n```json\n{\"KEY\": \"VALUE\"}\n```")
 
-const chat_syntax SYNTAX_DEEPSEEK =
-    DEEPSEEK("deepseek", "zq_tool" SEPARATOR, "NAME" SEPARATOR "{\"KEY\": \"VALUE\"}");
-const chat_syntax SYNTAX_DEEPSEEK_FENCED =
-    DEEPSEEK("deepseek_fenced", "function" SEPARATOR "zq_tool",
-             "function" SEPARATOR "NAME\n```json\n{\"KEY\": \"VALUE\"}\n```");
+const chat_syntax SYNTAX_DEEPSEEK = {
+    .name = "deepseek",
+    .signatures = {OPEN CALL "zq_tool" SEPARATOR},
+    DEEPSEEK,
+    .history = {.example = EXAMPLE("NAME" SEPARATOR "{\"KEY\": \"VALUE\"}")},
+};
+
+const chat_syntax SYNTAX_DEEPSEEK_FENCED = {
+    .name = "deepseek_fenced",
+    .signatures = {OPEN CALL "function" SEPARATOR "zq_tool"},
+    DEEPSEEK,
+    .history = {.example = FENCED_EXAMPLE},
+};
+
+static void write_fenced_calls(strbuf *out, const chat_message *message) {
+    for (size_t i = 0; i < message->n_tool_calls; i++) {
+        strbuf_add(out, i == 0 ? STR(OPEN) : STR("\n"));
+        strbuf_add(out, STR(CALL "function" SEPARATOR));
+        strbuf_add(out, message->tool_calls[i].name);
+        strbuf_add(out, STR("\n```json\n"));
+        strbuf_add(out, message->tool_calls[i].arguments);
+        strbuf_add(out, STR("\n```" CALL_END));
+    }
+    strbuf_add(out, STR(CLOSE));
+}
+
+/* The first templates of R1 and its distills open only a conversation's first block of calls and of
+ * results, and begin no reply after a result. So neither goes through them. */
+const chat_syntax SYNTAX_DEEPSEEK_FIRST = {
+    .name = "deepseek_first",
+    .source_signature = OPEN,
+    DEEPSEEK,
+    .history = {.example = FENCED_EXAMPLE,
+                .write_calls = write_fenced_calls,
+                .needs_results_in_text = true},
+};

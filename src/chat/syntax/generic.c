@@ -1,5 +1,6 @@
 /* generic.c: for a template with no syntax that we know. The prompt describes the tools and asks
  * for Hermes' calls. A model that was not trained on them may also put its call in a list. */
+#include "chat/generic_tools.h"
 #include "chat/parse/json_call.h"
 #include "chat/syntax/hermes.h"
 
@@ -17,6 +18,6 @@ const chat_syntax SYNTAX_GENERIC = {
                 .triggers = {HERMES_TRIGGERS, HERMES_OPEN "["},
                 .bars_calls = true},
     .history = {.example = HERMES_EXAMPLE,
-                .needs_calls_in_text = true,
+                .write_calls = generic_write_calls,
                 .needs_results_in_text = true},
 };

@@ -2,6 +2,7 @@
  * SmolLM3 writes the same, but its template renders no calls. */
 #include "chat/syntax/hermes.h"
 
+#include "chat/generic_tools.h"
 #include "chat/parse/json_call.h"
 
 #define CALL "chat-open chat-space " HERMES_OBJECT " " HERMES_END
@@ -25,5 +26,5 @@ const chat_syntax SYNTAX_SMOLLM = {
     .name = "smollm",
     .source_signature = "Reasoning Mode: ",
     HERMES,
-    .history = {.example = HERMES_EXAMPLE, .needs_calls_in_text = true},
+    .history = {.example = HERMES_EXAMPLE, .write_calls = generic_write_calls},
 };

@@ -7,6 +7,7 @@
 
 #define INTEGER_TEXT "^-?(0|[1-9]\\d*)$"
 #define NUMBER_TEXT "^-?(0|[1-9]\\d*)(\\.\\d+)?([eE][-+]?\\d+)?$"
+#define CDATA_RULE "\"<![CDATA[\" ([^\\]] | \"]\" [^\\]] | \"]\"{2,} [^\\]>])* \"]\"{2,} \">\""
 
 /* Begins a rule with a tag. The syntax's markers in it are their rules, as they may be tokens. */
 static void begin_rule(strbuf *out, const syntax_grammar *grammar, const char *rule,
@@ -59,6 +60,8 @@ void tag_grammar_write_shared(const chat_syntax *syntax, strbuf *out) {
     const tag_syntax *tags = syntax->tags;
     write_tags(syntax, out);
     tag_text_write(syntax, out);
+    strbuf_add(out, tags->cdata_end != NULL ? STR("tag-string ::= tag-text | " CDATA_RULE "\n")
+                                            : STR("tag-string ::= tag-text\n"));
     /* On lines, a strict tool's values end with their newline. */
     strbuf_add(out, tags->has_lines ? STR("tag-pad ::= \"\\n\"?\n"
                                           "tag-between ::= \"\\n\"? tag-end | \"\\n\"\n"
@@ -127,7 +130,7 @@ static error_code write_loose_value(const arguments_writer *w, str json, value s
         return ERROR_NONE;
     }
     if (types & TYPE_STRING) {
-        strbuf_add(out, STR("tag-text\n"));
+        strbuf_add(out, STR("tag-string\n"));
         return ERROR_NONE;
     }
     strbuf_printf(out, "\"\\n\"? (%.*s", STR_ARG(json));
