@@ -39,11 +39,15 @@ find_package(GIF 5.1 REQUIRED) # it comes without a file for pkg-config
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main\\.c$|/src/exec/ggml/plugin/")
-file(GLOB page_files CONFIGURE_DEPENDS web/*)
-add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
-                   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/web -DOUTPUT=page_files.c
-                           -P ${PROJECT_SOURCE_DIR}/scripts/embed.cmake VERBATIM)
-add_library(lockstep_core STATIC ${core_sources} page_files.c)
+function(embed name folder)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
+  add_custom_command(OUTPUT ${name}.c DEPENDS ${files} scripts/embed.cmake
+                     COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/${folder} -DNAME=${name}
+                             -P ${PROJECT_SOURCE_DIR}/scripts/embed.cmake VERBATIM)
+endfunction()
+embed(page_files web)
+embed(chat_templates templates)
+add_library(lockstep_core STATIC ${core_sources} page_files.c chat_templates.c)
 # It also goes into the shared library, which exports only what the public header declares.
 set_target_properties(lockstep_core PROPERTIES POSITION_INDEPENDENT_CODE ON
                       C_VISIBILITY_PRESET hidden)

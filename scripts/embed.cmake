@@ -1,5 +1,6 @@
-# Writes the files of FOLDER to OUTPUT as the C table that src/server/page.h declares.
-file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.html ${FOLDER}/*.css ${FOLDER}/*.js ${FOLDER}/*.svg)
+# Writes the files of FOLDER to NAME.c, as the table NAME of src/base/embedded.h.
+file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.html ${FOLDER}/*.css ${FOLDER}/*.js ${FOLDER}/*.svg
+     ${FOLDER}/*.jinja)
 set(arrays "")
 set(rows "")
 foreach(name IN LISTS names)
@@ -9,6 +10,5 @@ foreach(name IN LISTS names)
   string(APPEND arrays "static const unsigned char ${array}[] = {${bytes}};\n")
   string(APPEND rows "    {\"${name}\", ${array}, sizeof ${array}},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"server/page.h\"\n${arrays}"
-     "const page_file page_files[] = {\n${rows}};\n"
-     "const size_t page_n_files = COUNT_OF(page_files);\n")
+file(WRITE ${NAME}.c "#include \"base/embedded.h\"\n${arrays}"
+     "const embedded_file ${NAME}[] = {\n${rows}    {0},\n};\n")

@@ -1,10 +1,12 @@
 /* chat.c: chooses and compiles a model's template, and turns conversations into prompts. */
 #include "chat/chat.h"
 
+#include "base/embedded.h"
 #include "base/utf8.h"
 #include "chat/probe.h"
 #include "chat/prompt.h"
 #include "chat/template.h"
+#include "tokenizer/markers.h"
 
 const char chat_chatml_source[] =
     "{% for message in messages %}"
@@ -70,6 +72,24 @@ static str metadata_template(value metadata, const char *key) {
     return exists ? source.string : (str){0};
 }
 
+extern const embedded_file chat_templates[];
+
+/* Ollama keeps the formats of these families in its own code, and not in its files. */
+static str builtin_template(chat_template *tmpl, value metadata) {
+    const value architecture = value_get(metadata, "general.architecture");
+    const char *name = architecture.kind == VALUE_STRING
+                           ? arena_printf(tmpl->mem, "%.*s.jinja", STR_ARG(architecture.string))
+                           : NULL;
+    const embedded_file *file = name != NULL ? embedded_find(chat_templates, name) : NULL;
+    if (file == NULL || !marker_shows_chat_model(metadata)) {
+        return (str){0};
+    }
+    const value width = value_get(metadata, "gemma4.embedding_length_per_layer_input");
+    value_set(tmpl->mem, tmpl->plain.special_tokens, "has_layer_inputs",
+              value_bool(width.kind == VALUE_INT && width.integer > 0));
+    return (str){(const char *)file->bytes, file->n_bytes};
+}
+
 static error_code load(chat_template *tmpl, str source, value metadata, error_info *err) {
     str tool_source = {0};
     if (source.ptr == NULL) {
@@ -77,6 +97,7 @@ static error_code load(chat_template *tmpl, str source, value metadata, error_in
         tool_source = metadata_template(metadata, "tokenizer.chat_template.tool_use");
     }
     collect_special_tokens(tmpl, metadata);
+    source = source.ptr != NULL ? source : builtin_template(tmpl, metadata);
     tmpl->plain.source = STR("");
     tmpl->plain.traits.syntax = &SYNTAX_GENERIC;
     if (source.ptr != NULL) {

@@ -1,6 +1,7 @@
 /* page.c: serves the web page's files. */
 #include "server/page.h"
 
+#include "base/embedded.h"
 /* The page loads its own files and asks only its own server, and no text can become markup. */
 #define POLICY                                                                                     \
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src "  \
@@ -8,14 +9,11 @@
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "                                \
     "require-trusted-types-for 'script'"
 
-static const page_file *find_file(const char *path) {
+extern const embedded_file page_files[];
+
+static const embedded_file *find_file(const char *path) {
     const char *name = strcmp(path, "/") == 0 ? "index.html" : path + 1;
-    for (size_t i = 0; path[0] == '/' && i < page_n_files; i++) {
-        if (strcmp(page_files[i].name, name) == 0) {
-            return &page_files[i];
-        }
-    }
-    return NULL;
+    return path[0] == '/' ? embedded_find(page_files, name) : NULL;
 }
 
 static const char *type_of(str name) {
@@ -36,7 +34,7 @@ static const char *type_of(str name) {
 }
 
 static error_code send_file(api_request *req, __attribute__((unused)) error_info *err) {
-    const page_file *file = find_file(req->http->path);
+    const embedded_file *file = find_file(req->http->path);
     http_add_header(req->exchange, "Content-Security-Policy", STR(POLICY));
     http_add_header(req->exchange, "Referrer-Policy", STR("same-origin"));
     req->status = 200;

@@ -110,6 +110,83 @@ def test_ollamas_qwen35(tmp_path):
     assert logits(grouped, IDS).tobytes() != logits(source, IDS).tobytes()
 
 
+def renamed(source, keys, tensors, architecture=None):
+    """The changes that give keys and the ends of tensors' names other spellings."""
+    fields = gguf.GGUFReader(source).fields
+    old = fields["general.architecture"].contents()
+    new_keys, new_tensors = {"general.architecture": architecture or old}, {}
+    for name, field in fields.items():
+        key = name.removeprefix(f"{old}.")
+        if key != name and (architecture or key in keys):
+            new_keys[name] = None
+            if keys.get(key, key):
+                new_name = f"{architecture or old}.{keys.get(key, key)}"
+                new_keys[new_name] = (field.contents(), *field.types)
+    for name, tensor in tensors_of(source).items():
+        for ours in (end for end in tensors if name.endswith(end)):
+            new_tensors |= {name: None, name.removesuffix(ours) + tensors[ours]: tensor.data}
+    assert all(f"{old}.{key}" in fields for key in keys) and bool(new_tensors) == bool(tensors)
+    return new_keys, new_tensors | {"v.blk.0.attn_out.weight": JUNK}
+
+
+@pytest.mark.parametrize(
+    ("kind", "architecture", "keys", "tensors"),
+    [
+        (
+            "gptoss",
+            "gptoss",
+            {"rope.scaling.type": None, "expert_feed_forward_length": None},
+            {
+                "attn_output.weight": "attn_out.weight",
+                "attn_output.bias": "attn_out.bias",
+                "attn_sinks.weight": "attn_sinks",
+                "post_attention_norm.weight": "ffn_norm.weight",
+            },
+        ),
+        ("gemma4moe", None, {}, {"ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale"}),
+        (
+            "gemma3",
+            None,
+            {
+                "rope.freq_base": "rope.global.freq_base",
+                "rope.freq_base_swa": "rope.local.freq_base",
+            },
+            {},
+        ),
+        (
+            "laguna",
+            None,
+            {
+                "rope.dimension_count_swa": "rope.swa.dimension_count",
+                "rope.freq_base_swa": "rope.swa.freq_base",
+            },
+            {"attn_gate.weight": "attn_g.weight"},
+        ),
+        (
+            "ministral3",
+            None,
+            {"attention.temperature_scale": "rope.scaling_beta"},
+            {},
+        ),
+        (
+            "glm4flash",
+            "glm4moelite",
+            {
+                "attention.key_length": None,
+                "attention.value_length": None,
+                "attention.head_count_kv": None,
+                "attention.key_length_mla": "attention.key_length",
+                "attention.value_length_mla": "attention.value_length",
+            },
+            {},
+        ),
+    ],
+)
+def test_ollamas_names(kind, architecture, keys, tensors, tmp_path):
+    source = converted(kind, tmp_path)
+    check_rewritten(source, *renamed(source, keys, tensors, architecture))
+
+
 def test_layers_that_share_keys_may_still_store_their_own(tmp_path):
     spare = {f"blk.4.{name}.weight": JUNK for name in ["attn_k", "attn_v", "attn_k_norm"]}
     check_rewritten(converted("gemma4e", tmp_path), tensors=spare)

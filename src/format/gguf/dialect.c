@@ -113,7 +113,8 @@ static const dialect *dialect_of(str architecture) {
 }
 
 str gguf_dialect_architecture(str name) {
-    return dialect_of(name) != NULL ? str_from(dialect_of(name)->architecture) : name;
+    return dialect_of(name) != NULL ? str_from(dialect_of(name)->architecture)
+                                    : gguf_ollama_architecture(name);
 }
 
 error_code gguf_dialect_translate(model_file *file, error_info *err) {

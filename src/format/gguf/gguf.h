@@ -39,7 +39,10 @@ static inline size_t gguf_type_bytes(gguf_type type) {
 MUST_USE error_code gguf_read(model_file *file, error_info *err);
 /* Gives a drafter that a fork of llama.cpp wrote the names that llama.cpp has for it. */
 MUST_USE error_code gguf_dialect_translate(model_file *file, error_info *err);
+/* Likewise a model that Ollama wrote. */
+MUST_USE error_code gguf_ollama_translate(model_file *file, error_info *err);
 /* Shows an older file of a model with latent attention as llama.cpp's converter now writes it. */
 MUST_USE error_code gguf_latent_translate(model_file *file, error_info *err);
 /* llama.cpp's name for the architecture that a file names. */
 str gguf_dialect_architecture(str name);
+str gguf_ollama_architecture(str name); /* a part of that */

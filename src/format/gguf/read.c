@@ -352,7 +352,8 @@ error_code gguf_read(model_file *file, error_info *err) {
     if (n_parts > 1) {
         TRY(read_all_parts(file, n_parts, err));
     }
-    error_code code = gguf_latent_translate(file, err);
+    error_code code = gguf_ollama_translate(file, err);
+    code = code == ERROR_NONE ? gguf_latent_translate(file, err) : code;
     code = code == ERROR_NONE ? gguf_dialect_translate(file, err) : code;
     return code == ERROR_NONE ? ERROR_NONE : error_wrap(err, code, "%s", file->path);
 }

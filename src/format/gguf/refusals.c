@@ -20,10 +20,13 @@ static const foreign_type LLAMA_CPP_TYPES[] = {
 };
 
 static const foreign_type WITHDRAWN_TYPES[] = {
-    {4, "Q4_2", "Q4_0"},          {5, "Q4_3", "Q4_0"},
-    {31, "Q4_0_4_4", "Q4_0"},     {32, "Q4_0_4_8", "Q4_0"},
-    {33, "Q4_0_8_8", "Q4_0"},     {37, "IQ4_NL_4_8", "IQ4_NL"},
-    {38, "IQ4_NL_8_8", "IQ4_NL"}, {0},
+    {5, "Q4_3", "Q4_0"},
+    {31, "Q4_0_4_4", "Q4_0"},
+    {32, "Q4_0_4_8", "Q4_0"},
+    {33, "Q4_0_8_8", "Q4_0"},
+    {37, "IQ4_NL_4_8", "IQ4_NL"},
+    {38, "IQ4_NL_8_8", "IQ4_NL"},
+    {0},
 };
 
 static const foreign_type IK_TYPES[] = {
@@ -56,6 +59,7 @@ static const foreign_type IK_TYPES[] = {
 
 /* Projects have given these ids to different types. */
 static const foreign_type AMBIGUOUS_TYPES[] = {
+    {4, "Ollama's first MXFP4 or llama.cpp's withdrawn Q4_2", "today's MXFP4 or Q4_0"},
     {36, "BitNet's I2_S or llama.cpp's withdrawn IQ4_NL_4_4", "Q2_0 or IQ4_NL"},
     {0},
 };
