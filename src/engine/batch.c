@@ -32,6 +32,7 @@ struct batcher {
 typedef struct {
     size_t n_rows;
     size_t n_logits;
+    size_t n_checkpoints;
 } budget;
 
 error_code batcher_create(const batcher_options *options, batcher **out, error_info *err) {
@@ -195,7 +196,8 @@ static size_t add_drafts(batcher *p, const step_batch *batch, budget *left) {
 /* Adds up to `max_rows` pending entries to a prompt's item. */
 static void extend_prompt(const ls_request *r, exec_item *item, size_t max_rows, budget *left) {
     size_t end = size_min(ledger_count(r->ledger), item->rows.end + max_rows);
-    end = request_step_end(r, size_min(end, request_next_stop(r)));
+    end = request_step_end(
+        r, size_min(end, request_next_stop(r, item->n_checkpoints + left->n_checkpoints)));
     const size_t first_logit_row = request_first_logit_row(r);
     if (end > first_logit_row) {
         /* One row of logits was set aside for it, whether or not it has taken that yet. */
@@ -207,6 +209,10 @@ static void extend_prompt(const ls_request *r, exec_item *item, size_t max_rows,
     }
     left->n_rows -= end - item->rows.end;
     item->rows.end = end;
+    for (size_t stop; (stop = request_next_stop(r, item->n_checkpoints)) < end;) {
+        item->checkpoints[item->n_checkpoints++] = stop;
+        left->n_checkpoints--;
+    }
 }
 
 /* Each prompt gets an equal share, so that a short one never waits for a long one to end. What is
@@ -243,7 +249,8 @@ step_batch batcher_fill(batcher *p, const request_list *running) {
     const step_batch batch = choose_requests(p, running);
     const size_t n_taken = count_rows(&batch);
     budget left = {size_max(p->options.batch_tokens, n_taken) - n_taken,
-                   p->options.ex->limits.max_step_logits - batch.n_items};
+                   p->options.ex->limits.max_step_logits - batch.n_items,
+                   p->options.ex->max_step_checkpoints};
     const size_t n_decoding = add_drafts(p, &batch, &left);
     if (n_decoding < batch.n_items) {
         if (n_decoding > 0) {

@@ -159,7 +159,7 @@ bool precompute_reserve(scheduler *s, size_t max_rows, exec_item *item) {
     ls_request *r = s->active_forecast;
     ledger_range rows = request_fewest_rows(r);
     const size_t end =
-        size_min(size_min(ledger_count(r->ledger), rows.begin + max_rows), request_next_stop(r));
+        size_min(size_min(ledger_count(r->ledger), rows.begin + max_rows), request_next_stop(r, 0));
     rows.end = size_max(rows.end, request_step_end(r, end));
     if (!reserve(s, r, rows)) {
         drop(s, r);

@@ -210,9 +210,9 @@ static size_t supplied_count(const ls_request *r) {
                : SIZE_MAX;
 }
 
-size_t request_next_stop(const ls_request *r) {
-    const size_t place =
-        r->next_place < r->places.count ? r->places.items[r->next_place].n_entries : SIZE_MAX;
+size_t request_next_stop(const ls_request *r, size_t n_passed) {
+    const size_t index = r->next_place + n_passed;
+    const size_t place = index < r->places.count ? r->places.items[index].n_entries : SIZE_MAX;
     return size_min(size_min(place, r->n_awaited), supplied_count(r));
 }
 

@@ -120,8 +120,9 @@ size_t request_reuse_limit(const ls_request *r);
 /* The first row whose logits are wanted; so are those of all later rows. SIZE_MAX if none. */
 size_t request_first_logit_row(const ls_request *r);
 size_t request_computed_count(const ls_request *r);
-/* The count that a step of its prompt must not pass, for a checkpoint or an image's rows. */
-size_t request_next_stop(const ls_request *r);
+/* The count that a step of its prompt must not pass, for an image's rows or a checkpoint, if it
+ * may take `n_passed` checkpoints on its way. */
+size_t request_next_stop(const ls_request *r, size_t n_passed);
 bool request_awaits_image(const ls_request *r); /* its next entry has no rows yet */
 /* Where an image's rows see each other, a step takes a run whole. So its fewest rows are these,
  * which are otherwise one, and it ends at `end` only if that cuts no run, or else before that. */

@@ -1,4 +1,5 @@
-/* step.c: the step as a transaction. From the run to the commit, nothing may allocate. */
+/* step.c: the step as a transaction. From the run to the commit, only a prompt's checkpoints
+ * allocate. */
 #include "engine/step.h"
 
 #include "base/log.h"
@@ -257,6 +258,25 @@ static bool share_sampling(stepper *s) {
     return has_costly;
 }
 
+/* Commits each prompt's rows up to its last checkpoint inside the step, and takes them. */
+static void pass_checkpoints(stepper *s, const step_batch *batch) {
+    executor *ex = s->parts->ex;
+    mem_forbid(false);
+    for (size_t i = 0; i < batch->n_items; i++) {
+        ls_request *r = batch->requests[i];
+        const exec_item *item = &batch->items[i];
+        for (size_t k = 0; k < item->n_checkpoints && s->n_kept_rows[i] > 0; k++) {
+            const size_t n_rows = item->checkpoints[k] - request_computed_count(r);
+            event_queue_flush(r->events);
+            ex->verbs->commit_part(ex, item->sequence, n_rows);
+            ledger_commit(r->ledger, n_rows);
+            s->n_kept_rows[i] -= n_rows;
+            resume_pass_place(&s->scheduler, r);
+        }
+    }
+    mem_forbid(true);
+}
+
 static void commit(stepper *s, const step_batch *batch, bool has_run) {
     executor *ex = s->parts->ex;
     for (size_t i = 0; i < batch->n_items; i++) {
@@ -377,6 +397,7 @@ bool stepper_step(stepper *s) {
         activity_begin_step(s->parts->activity, batch.requests, batch.n_items);
         sample(s, &batch);
         activity_end_step(s->parts->activity, batch.requests, batch.n_items, begin_ns, now_ns(s));
+        pass_checkpoints(s, &batch);
     }
     commit(s, &batch, has_run);
     if (has_run) {

@@ -84,6 +84,8 @@ static inline earlier_entries earlier_than(const ledger_entry *entries, size_t i
     return earlier_after((earlier_entries){0}, entries, index);
 }
 
+enum { MAX_STEP_CHECKPOINTS = 4 };
+
 /* One sequence's part in a step. A sequence appears in at most one item. */
 typedef struct {
     exec_sequence *sequence;     /* NULL for a pass that caches nothing; it needs no reserve */
@@ -97,6 +99,10 @@ typedef struct {
     /* For each run of `map`, [its rows][image_width]. Only those that `rows` meet are read. Where
      * an op `sees_run`, `rows` cut none. */
     const float *const *images;
+    /* Counts strictly inside `rows`, in order, at which the engine will take a checkpoint. Only
+     * without drafts, and over all items at most the executor's `max_step_checkpoints`. */
+    size_t n_checkpoints;
+    size_t checkpoints[MAX_STEP_CHECKPOINTS];
 
     /* The rest is for companions. */
     pass_kind pass;              /* the same for all items of a step */
@@ -160,6 +166,9 @@ typedef struct {
     /* Keeps none of the rows that the step gave this sequence, or all but some drafts. Room that
      * was reserved and not used goes back. Every reserve ends in a commit. */
     void (*commit)(executor *ex, exec_sequence *sequence, size_t n_rows);
+    /* Before that, keeps the rows up to the item's next checkpoint, after which `snapshot` may be
+     * called. The commit counts only the rows that are left, and must keep them. */
+    void (*commit_part)(executor *ex, exec_sequence *sequence, size_t n_rows);
 
     /* The state of a range of committed entries. The sequence can go on. */
     error_code (*span_capture)(executor *ex, exec_sequence *sequence, ledger_range range,
@@ -215,7 +224,8 @@ struct executor {
     bool adds_logits;        /* of two passes, so that neither's leave the device */
     bool keeps_graphs;       /* a step is quicker if one of the same shape ran lately */
     bool was_cold;           /* the last step was slower, for being among the first of its shape */
-    size_t entry_bytes;      /* of a span, exported; may be 0 */
+    size_t max_step_checkpoints; /* inside a step; any other must end one */
+    size_t entry_bytes;          /* of a span, exported; may be 0 */
     /* Names all but the model that exported state depends on: "cpu numerics 1, f16, f16". */
     const char *state_format;
     /* Names the drafter whose features that state holds. Zero until its creator sets it. */

@@ -1,6 +1,7 @@
 """Every kind of cache hit gives the tokens and log-probabilities of a cold run, on every family."""
 
 import random
+import re
 import signal
 
 import pytest
@@ -89,6 +90,27 @@ def test_every_hit_gives_the_bits_of_a_cold_run(kind, cache_flags, tmp_path):
     with Server(*flags, "--cache-dir", tmp_path / "killed") as server:
         check(server, "disk")
         assert "ignoring" not in server.log()
+
+
+def count_steps(server):
+    metrics = server.fetch("GET", "/metrics").body.decode()
+    return float(re.search(r"^llamacpp:n_decode_total (\S+)", metrics, re.MULTILINE)[1])
+
+
+@pytest.mark.parametrize("kind", ["qwen35", "gemma3", "nemotron3", "qwen4", "deepseek4", "glm5next"])
+@pytest.mark.sampled
+def test_a_short_turn_is_one_step_and_leaves_the_checkpoints_inside_it(kind):
+    with Server("-m", tiny_model(kind), "-c", CONTEXT, "-t", 1, "--metrics") as server:
+        opening = random_tokens(0, 100)
+        complete(server, opening, n_predict=1)
+        prompt, n_steps = opening + random_tokens(1, 40), count_steps(server)
+        assert complete(server, prompt, n_predict=1)["timings"]["prompt_n"] == 40
+        assert count_steps(server) == n_steps + 1
+        for n_shared in (len(prompt) - 1, len(prompt) - 16):  # the last token, and a header
+            other = prompt[:n_shared] + random_tokens(2, 9)
+            warm, cold = complete(server, other), complete(server, other, cache_prompt=False)
+            assert warm["timings"]["cache_n"] == n_shared
+            assert warm["completion_probabilities"] == cold["completion_probabilities"]
 
 
 def test_state_that_waits_for_the_disk_counts_as_the_disks(tmp_path):

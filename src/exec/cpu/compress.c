@@ -106,8 +106,10 @@ static strip load_strip(const compression *c, const exec_item *item, size_t inde
     return s;
 }
 
-static void save_strip(const compression *c, const exec_item *item, const strip *s) {
-    float *state = state_recurrent(c->ws->store, item->sequence, c->op->compress.state, true);
+/* As the state at the end of this part of the item's rows, which its checkpoints divide. */
+static void save_strip(const compression *c, const exec_item *item, size_t part, const strip *s) {
+    float *state =
+        state_recurrent_in(c->ws->store, item->sequence, c->op->compress.state, part + 1);
     for (size_t i = 0; i < N_SUMS; i++) {
         memcpy(state + i * c->width + s->column, s->sums[i], s->width * sizeof *state);
     }
@@ -133,15 +135,15 @@ static void strip_task(void *context, size_t task, size_t thread) {
     const size_t sure_end = item->rows.end - item->n_drafts;
     strip s = load_strip(c, item, task % c->n_strips, false);
     publish(c, item, item->rows.begin / c->ratio, &s);
-    for (size_t index = item->rows.begin; index < item->rows.end; index++) {
+    for (size_t index = item->rows.begin, part = 0; index < item->rows.end; index++) {
         const float *row = float_rows_at(workspace_view(ws, c->op->src),
                                          ws->item_starts[number].row + index - item->rows.begin);
         take_row(c, row, index, &s);
         if ((index + 1) % c->ratio == 0) {
             publish(c, item, (index + 1) / c->ratio, &s);
         }
-        if (index + 1 == sure_end) {
-            save_strip(c, item, &s);
+        if (index + 1 == (part < item->n_checkpoints ? item->checkpoints[part] : sure_end)) {
+            save_strip(c, item, part++, &s);
         } else if (index >= sure_end) {
             tape_strip(c, row, &s,
                        workspace_tape_row(ws, number, index - sure_end, c->op->compress.state));
@@ -229,7 +231,7 @@ static void replay(const compression *c, size_t number, size_t n_drafts) {
             take_row(c, workspace_tape_row(c->ws, number, draft, c->op->compress.state),
                      item->rows.end - item->n_drafts + draft, &s);
         }
-        save_strip(c, item, &s);
+        save_strip(c, item, 0, &s);
     }
 }
 

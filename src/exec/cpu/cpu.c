@@ -91,7 +91,9 @@ static error_code step(executor *ex, const exec_item *items, size_t n_items,
         const size_t n_rows = ledger_range_count(items[i].rows);
         if (items[i].sequence != NULL) {
             state_sequence_begin_rows(items[i].sequence, items[i].rows);
+            state_sequence_plan_parts(&cpu->store, items[i].sequence, items[i].n_checkpoints);
         }
+        ASSERT(items[i].n_checkpoints == 0 || items[i].n_drafts == 0);
         ASSERT(items[i].pass == items[0].pass);
         ASSERT(items[i].n_drafts < n_rows && items[i].n_drafts <= items[i].n_logits);
         ASSERT(items[i].n_logits + items[i].n_ignored <= n_rows);
@@ -134,7 +136,8 @@ static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
     const workspace *ws = &self(ex)->ws;
     for (size_t i = 0; n_rows > 0 && i < ws->n_items; i++) {
         if (ws->items[i].sequence == sequence) {
-            const size_t n_sure = ledger_range_count(ws->items[i].rows) - ws->items[i].n_drafts;
+            const size_t n_sure =
+                ws->items[i].rows.end - ws->items[i].n_drafts - sequence->n_tokens;
             ASSERT(n_rows >= n_sure && n_rows - n_sure <= ws->items[i].n_drafts);
             deltanet_replay(ws, i, n_rows - n_sure);
             convolve_replay(ws, i, n_rows - n_sure);
@@ -143,6 +146,10 @@ static void commit(executor *ex, exec_sequence *sequence, size_t n_rows) {
         }
     }
     state_sequence_commit(store_of(ex), sequence, n_rows);
+}
+
+static void commit_part(executor *ex, exec_sequence *sequence, size_t n_rows) {
+    state_sequence_commit_part(store_of(ex), sequence, n_rows);
 }
 
 static error_code span_capture(executor *ex, exec_sequence *sequence, ledger_range range,
@@ -225,6 +232,7 @@ static const executor_verbs verbs = {
     .logits = logits,
     .extra = extra,
     .commit = commit,
+    .commit_part = commit_part,
     .span_capture = span_capture,
     .span_split = span_split,
     .span_share = span_share,
@@ -292,6 +300,7 @@ static error_code create(const program *prog, const exec_limits *limits, const c
         .n_vocab = prog->logits.width,
         .needs_checkpoints = state_needs_checkpoints(&cpu->store),
         .abandons_steps = true,
+        .max_step_checkpoints = cpu->store.max_step_checkpoints,
         .entry_bytes = cpu->store.entry_bytes[POOL_GLOBAL],
         .state_format = cpu->state_format,
     };

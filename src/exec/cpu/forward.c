@@ -11,6 +11,7 @@
 #include "exec/cpu/experts.h"
 #include "exec/cpu/head_matmul.h"
 #include "exec/cpu/matmul.h"
+#include "exec/cpu/recurrent.h"
 #include "exec/cpu/row_ops.h"
 #include "exec/cpu/scan.h"
 
@@ -131,7 +132,7 @@ static size_t run_group(workspace *ws, size_t begin) {
         break;
     case OP_DELTANET:
         row_ops_run(ws, before);
-        deltanet_run(ws, before.op_end);
+        recurrent_run(ws, before.op_end, deltanet_run);
         break;
     case OP_BLOCK_CONVOLVE:
         row_ops_run(ws, before);
@@ -139,7 +140,7 @@ static size_t run_group(workspace *ws, size_t begin) {
         break;
     case OP_CONVOLVE:
         row_ops_run(ws, before);
-        convolve_run(ws, before.op_end);
+        recurrent_run(ws, before.op_end, convolve_run);
         break;
     case OP_COMPRESS:
         row_ops_run(ws, before);
@@ -147,7 +148,7 @@ static size_t run_group(workspace *ws, size_t begin) {
         break;
     case OP_SCAN:
         row_ops_run(ws, before);
-        scan_run(ws, before.op_end);
+        recurrent_run(ws, before.op_end, scan_run);
         break;
     case OP_CHOOSE:
         row_ops_run(ws, before);

@@ -41,7 +41,7 @@ tile_format state_tile_format(const state_store *store, const kv_shape *cache) {
 static state_layout lay_out_pages(state_store *store) {
     const program *prog = store->prog;
     region pages[POOL_COUNT] = {{0}};
-    state_layout layout = {0};
+    state_layout layout = {.max_step_checkpoints = MAX_STEP_CHECKPOINTS};
     for (size_t i = 0; i < prog->n_caches; i++) {
         const kv_shape *cache = &prog->caches[i];
         const pool_kind kind = state_pool_of(cache);
@@ -96,13 +96,19 @@ uint16_t *state_feature(const state_store *store, const page_list *list, size_t 
            entry % TILE_KEYS * store->prog->feature_width;
 }
 
-float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,
-                       bool next) {
-    next |= sequence->is_ahead;
-    if (!next && sequence->n_tokens == 0) {
+float *state_recurrent_in(const state_store *store, const exec_sequence *sequence, size_t layer,
+                          size_t number) {
+    if (number == 0 && sequence->n_tokens == 0) {
         return NULL;
     }
     uint8_t *page =
-        pages_address(&store->pools[POOL_RECURRENT], &sequence->lists[POOL_RECURRENT], next);
+        pages_address(&store->pools[POOL_RECURRENT], &sequence->lists[POOL_RECURRENT], number);
     return (float *)(page + store->state_offsets[layer]);
+}
+
+float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,
+                       bool next) {
+    const bool is_later = next || sequence->is_ahead;
+    return state_recurrent_in(store, sequence, layer,
+                              is_later ? sequence->part.end : sequence->part.begin);
 }

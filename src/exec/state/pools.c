@@ -41,12 +41,13 @@ static size_t live_pages(const state_store *store, pool_kind kind) {
         /* One more for the moment in which a shared page and its copy are both held. */
         return size_min(n_shared, n_apart) + 1;
     }
-    return 2 * limits->max_sequences;
+    return 2 * limits->max_sequences + store->max_step_checkpoints;
 }
 
 state_store state_plan_pools(const program *prog, const exec_limits *limits,
                              const state_layout *layout) {
     state_store store = {.prog = prog, .limits = *limits};
+    store.max_step_checkpoints = limits->checkpoint_bytes > 0 ? layout->max_step_checkpoints : 0;
     memcpy(store.entry_bytes, layout->entry_bytes, sizeof store.entry_bytes);
     for (size_t i = 0; i < prog->n_caches; i++) {
         store.window = size_max(store.window, prog->caches[i].window);

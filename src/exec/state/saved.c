@@ -77,7 +77,7 @@ static void pin(state_store *store, const exec_sequence *sequence, pool_kind kin
 error_code state_checkpoint_create(state_store *store, const exec_sequence *sequence,
                                    size_t n_tokens, exec_checkpoint **out, error_info *err) {
     ASSERT(n_tokens > 0 && state_needs_checkpoints(store));
-    ASSERT(sequence == NULL || (sequence->n_reserved == n_tokens && !sequence->lacks_checkpoint));
+    ASSERT(sequence == NULL || (sequence->n_tokens == n_tokens && !sequence->lacks_checkpoint));
     const ledger_range window = state_window_entries(store, n_tokens);
     const ledger_range recurrent = state_recurrent_entries(store);
     exec_memory memory;

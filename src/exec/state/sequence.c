@@ -10,11 +10,13 @@ static size_t page_count(size_t n_tokens) {
 static void set_length(exec_sequence *sequence, size_t n_tokens) {
     sequence->n_tokens = sequence->n_reserved = sequence->n_stepped = n_tokens;
     sequence->is_ahead = false;
+    sequence->part = (ledger_range){0, 1};
 }
 
 error_code state_sequence_create(state_store *store, exec_sequence **out, error_info *err) {
     const size_t n_pages = page_count(store->limits.context_tokens);
-    exec_sequence *sequence = mem_alloc(1, sizeof *sequence + (2 * n_pages + 2) * sizeof(size_t));
+    const size_t n_ids = 2 * n_pages + 2 + MAX_STEP_CHECKPOINTS;
+    exec_sequence *sequence = mem_alloc(1, sizeof *sequence + n_ids * sizeof(size_t));
     if (sequence == NULL) {
         return error_memory(err);
     }
@@ -22,6 +24,7 @@ error_code state_sequence_create(state_store *store, exec_sequence **out, error_
         sequence->lists[kind].ids = sequence->ids + kind * n_pages;
     }
     pages_keep(&store->pools[POOL_RECURRENT], &sequence->lists[POOL_RECURRENT], 1, 1);
+    set_length(sequence, 0);
     *out = sequence;
     return ERROR_NONE;
 }
@@ -116,15 +119,29 @@ void state_sequence_begin_rows(exec_sequence *sequence, ledger_range rows) {
     sequence->n_stepped = rows.end;
 }
 
-static void settle_recurrent(state_store *store, page_list *list, bool advance) {
-    if (advance && list->end == 2) {
-        pages_keep(&store->pools[POOL_RECURRENT], list, 1, 2);
-        list->ids[0] = list->ids[1];
-        list->begin = 0;
-        list->end = 1;
-    } else {
-        pages_keep(&store->pools[POOL_RECURRENT], list, 0, 1);
+void state_sequence_plan_parts(state_store *store, exec_sequence *sequence, size_t n_checkpoints) {
+    sequence->part = (ledger_range){0, 1 + n_checkpoints};
+    if (store->prog->n_states > 0) {
+        pages_grow(&store->pools[POOL_RECURRENT], &sequence->lists[POOL_RECURRENT],
+                   2 + n_checkpoints);
     }
+}
+
+/* Page `number` becomes the committed one. */
+static void advance_recurrent(state_store *store, page_list *list, size_t number) {
+    if (store->prog->n_states > 0) {
+        pages_keep(&store->pools[POOL_RECURRENT], list, number, list->end);
+        list->end -= number;
+        list->begin = 0;
+        memmove(list->ids, list->ids + number, list->end * sizeof *list->ids);
+    }
+}
+
+void state_sequence_commit_part(state_store *store, exec_sequence *sequence, size_t n_rows) {
+    ASSERT(sequence->part.end > 1 && sequence->n_tokens + n_rows < sequence->n_stepped);
+    sequence->n_tokens += n_rows;
+    sequence->part.end--;
+    advance_recurrent(store, &sequence->lists[POOL_RECURRENT], 1);
 }
 
 void state_sequence_commit(state_store *store, exec_sequence *sequence, size_t n_rows) {
@@ -132,10 +149,13 @@ void state_sequence_commit(state_store *store, exec_sequence *sequence, size_t n
     if (sequence->n_reserved == sequence->n_tokens) {
         return;
     }
+    if (n_rows > 0) {
+        advance_recurrent(store, &sequence->lists[POOL_RECURRENT], sequence->part.end);
+    }
     set_length(sequence, sequence->n_tokens + n_rows);
     const ledger_range window = pages_of(state_window_entries(store, sequence->n_tokens));
     pages_keep(&store->pools[POOL_GLOBAL], &sequence->lists[POOL_GLOBAL], 0,
                page_count(sequence->n_tokens));
     pages_keep(&store->pools[POOL_WINDOW], &sequence->lists[POOL_WINDOW], window.begin, window.end);
-    settle_recurrent(store, &sequence->lists[POOL_RECURRENT], n_rows > 0);
+    pages_keep(&store->pools[POOL_RECURRENT], &sequence->lists[POOL_RECURRENT], 0, 1);
 }

@@ -19,6 +19,7 @@ typedef enum { POOL_GLOBAL, POOL_WINDOW, POOL_RECURRENT, POOL_COUNT } pool_kind;
 typedef struct {
     size_t page_bytes[POOL_COUNT];      /* in host memory; 0 where the contents lie elsewhere */
     size_t entry_bytes[POOL_RECURRENT]; /* exported */
+    size_t max_step_checkpoints;
 } state_layout;
 
 typedef struct {
@@ -26,7 +27,8 @@ typedef struct {
     exec_limits limits;
     region memory;
     page_pool pools[POOL_COUNT];
-    size_t window;         /* the widest; 0 if no layer has one */
+    size_t window; /* the widest; 0 if no layer has one */
+    size_t max_step_checkpoints;
     size_t *cache_offsets; /* in bytes, of each cache's first tile in its pool's page */
     size_t *state_offsets; /* in bytes, of each recurrent op in a recurrent page */
     size_t feature_offset; /* in bytes, of [TILE_KEYS][feature_width] bf16 in a global page */
@@ -39,7 +41,8 @@ struct exec_sequence {
     size_t n_stepped;
     bool lacks_checkpoint;
     bool is_ahead; /* this step goes on from another that was not committed */
-    /* Recurrent page 0 is committed, and page 1 is what the step writes. */
+    /* Recurrent page 0 is committed. A step writes one more for each checkpoint, and the last. */
+    ledger_range part; /* the page that a recurrent op reads, and the one that it writes */
     page_list lists[POOL_COUNT];
     size_t ids[];
 };
@@ -85,6 +88,9 @@ uint16_t *state_feature(const state_store *store, const page_list *list, size_t 
  * `next`, those that the step starts from, or NULL for an empty sequence. */
 float *state_recurrent(const state_store *store, const exec_sequence *sequence, size_t layer,
                        bool next);
+/* The same in one of the sequence's pages: number k + 1 is that of the step's checkpoint k. */
+float *state_recurrent_in(const state_store *store, const exec_sequence *sequence, size_t layer,
+                          size_t number);
 
 MUST_USE error_code state_sequence_create(state_store *store, exec_sequence **out, error_info *err);
 void state_sequence_destroy(state_store *store, exec_sequence *sequence);
@@ -99,6 +105,9 @@ MUST_USE error_code state_sequence_reserve(state_store *store, exec_sequence *se
                                            size_t n_tokens, error_info *err);
 /* Asserts that the rows begin where the sequence ends, and have been reserved. */
 void state_sequence_begin_rows(exec_sequence *sequence, ledger_range rows);
+/* After that, takes the pages for the checkpoints among the rows. */
+void state_sequence_plan_parts(state_store *store, exec_sequence *sequence, size_t n_checkpoints);
+void state_sequence_commit_part(state_store *store, exec_sequence *sequence, size_t n_rows);
 void state_sequence_commit(state_store *store, exec_sequence *sequence, size_t n_rows);
 
 MUST_USE error_code state_span_capture(state_store *store, const exec_sequence *sequence,
