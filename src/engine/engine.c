@@ -8,7 +8,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
-#include "engine/image_checks.h"
+#include "engine/image_verdicts.h"
 #include "engine/introspect.h"
 #include "engine/precompute.h"
 #include "engine/step.h"
@@ -52,8 +52,9 @@ static error_code create_parts(ls_engine *engine, const engine_parts *parts, err
     engine->parts = *parts;
     engine->parts.activity = activity_create();
     const image_encoder *sight = parts->images.encoder;
-    engine->parts.images.checks = sight != NULL ? image_checks_create(sight) : NULL;
-    if (engine->parts.activity == NULL || (sight != NULL && engine->parts.images.checks == NULL)) {
+    engine->parts.images.verdicts = sight != NULL ? image_verdicts_create(sight) : NULL;
+    if (engine->parts.activity == NULL ||
+        (sight != NULL && engine->parts.images.verdicts == NULL)) {
         return error_memory(err);
     }
     engine->default_sampling = sampling_defaults(parts->metadata);
@@ -82,7 +83,7 @@ static void destroy(ls_engine *engine) {
     if (engine != NULL) {
         stepper_destroy(engine->stepper);
         slot_table_free(&engine->left_slots);
-        image_checks_destroy(engine->parts.images.checks);
+        image_verdicts_destroy(engine->parts.images.verdicts);
         activity_destroy(engine->parts.activity);
         os_monitor_destroy(engine->monitor);
         token_list_free(&engine->rules.end_tokens);
@@ -338,39 +339,19 @@ void ls_request_options_init(const ls_engine *engine, ls_request_options *option
     };
 }
 
-static ls_status submit(ls_engine *engine, const ls_request_options *options, bool is_restored,
+ls_status engine_submit(ls_engine *engine, const ls_request_options *options, bool is_restored,
                         ls_request **out, ls_error *error) {
     if (ls_engine_check(engine, error) != LS_OK) {
         return LS_ERROR_IO;
     }
     error_info err;
-    ls_request *r = NULL;
-    const error_code code =
-        (is_restored ? request_create_restored : request_create)(&engine->rules, options, &r, &err);
-    if (code != ERROR_NONE) {
-        const ls_status status = engine_status(code, &err, error);
-        return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;
+    const error_code code = request_create(&engine->rules, options, is_restored, out, &err);
+    if (code == ERROR_NONE) {
+        (*out)->engine = engine;
+        tell(engine, *out);
     }
-    const ls_status status = ls_images_check(engine, options, &(size_t){0}, error);
-    if (status != LS_OK) {
-        request_disown(r); /* for the caller */
-        request_disown(r);
-        return status;
-    }
-    r->engine = engine;
-    *out = r;
-    tell(engine, r);
-    return LS_OK;
-}
-
-ls_status ls_submit(ls_engine *engine, const ls_request_options *options, ls_request **out,
-                    ls_error *error) {
-    return submit(engine, options, false, out, error);
-}
-
-ls_status engine_submit_restored(ls_engine *engine, const ls_request_options *options,
-                                 ls_request **out, ls_error *error) {
-    return submit(engine, options, true, out, error);
+    const ls_status status = engine_status(code, &err, error);
+    return code == ERROR_LIMIT ? LS_ERROR_CONTEXT : status;
 }
 
 void ls_forecast_init(ls_forecast *forecast) {

@@ -46,9 +46,10 @@ bool engine_step(ls_engine *engine);
  * thread runs it at once. */
 void engine_run(ls_engine *engine, void (*command)(scheduler *s, void *context), void *context);
 
-/* As ls_submit, for the entries of a slot's file. It ends at the first image that is not cached. */
-ls_status engine_submit_restored(ls_engine *engine, const ls_request_options *options,
-                                 ls_request **out, ls_error *error);
+/* ls_submit, once the images are checked. The entries of a slot's file, which `is_restored`, come
+ * without their images: such a request ends at the first one that is not cached. */
+ls_status engine_submit(ls_engine *engine, const ls_request_options *options, bool is_restored,
+                        ls_request **out, ls_error *error);
 
 const engine_parts *engine_parts_of(const ls_engine *engine);
 MUST_USE error_code engine_model_key(const ls_engine *engine, tier_key *out, error_info *err);

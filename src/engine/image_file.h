@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "engine/image_encoder.h"
+#include "engine/status.h"
 
 struct ls_image {
     atomic_size_t n_owners;
@@ -36,4 +37,7 @@ static inline bool image_name_equal(image_name a, image_name b) {
 }
 
 /* The status of a failure to probe or decode. */
-ls_status image_file_status(error_code code, const error_info *err, ls_error *error);
+static inline ls_status image_file_status(error_code code, const error_info *err, ls_error *error) {
+    const ls_status status = engine_status(code, err, error);
+    return status == LS_ERROR_INPUT ? LS_ERROR_IMAGE : status;
+}

@@ -4,7 +4,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
-#include "engine/image_checks.h"
+#include "engine/image_verdicts.h"
 
 typedef struct encoded encoded;
 
@@ -198,7 +198,7 @@ static void start_decoding(image_rows *store, ls_image *image, image_name name) 
     d->image = image_file_share(image);
     d->name = name;
     d->code = ERROR_NONE;
-    d->input = image_checks_take_input(store->options->checks, name);
+    d->input = image_verdicts_take_input(store->options->verdicts, name);
     atomic_store(&d->is_done, d->input != NULL);
     if (d->input == NULL && store->options->wake == NULL) {
         decode(d);

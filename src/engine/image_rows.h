@@ -12,7 +12,7 @@ typedef struct image_rows image_rows;
 
 typedef struct {
     image_encoder *encoder; /* these two are NULL in an engine that cannot see */
-    struct image_checks *checks;
+    struct image_verdicts *verdicts;
     /* Called by another thread when it has decoded an image. NULL: the caller decodes. */
     void (*wake)(void *context);
     void *context;

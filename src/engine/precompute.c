@@ -27,7 +27,7 @@ error_code precompute_create(const request_rules *rules, const ls_forecast *give
                                         .scope = given->scope,
                                         .images = given->images,
                                         .n_images = given->n_images};
-    TRY(request_create(rules, &options, out, err));
+    TRY(request_create(rules, &options, false, out, err));
     ls_request *r = *out;
     request_disown(r);
     r->has_started = r->is_forecast = true;

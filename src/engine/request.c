@@ -120,8 +120,8 @@ static void destroy(ls_request *r) {
     mem_free(r);
 }
 
-static error_code create(const request_rules *rules, const ls_request_options *options,
-                         bool is_restored, ls_request **out, error_info *err) {
+error_code request_create(const request_rules *rules, const ls_request_options *options,
+                          bool is_restored, ls_request **out, error_info *err) {
     TRY(check_options(rules, options, err));
     ls_request *r = mem_alloc(1, sizeof *r);
     if (r == NULL) {
@@ -168,16 +168,6 @@ static error_code create(const request_rules *rules, const ls_request_options *o
     }
     *out = r;
     return ERROR_NONE;
-}
-
-error_code request_create(const request_rules *rules, const ls_request_options *options,
-                          ls_request **out, error_info *err) {
-    return create(rules, options, false, out, err);
-}
-
-error_code request_create_restored(const request_rules *rules, const ls_request_options *options,
-                                   ls_request **out, error_info *err) {
-    return create(rules, options, true, out, err);
 }
 
 void request_disown(ls_request *r) {

@@ -108,11 +108,7 @@ struct ls_request {
 
 /* Any thread. A prompt that does not fit is ERROR_LIMIT. */
 MUST_USE error_code request_create(const request_rules *rules, const ls_request_options *options,
-                                   ls_request **out, error_info *err);
-/* The same for the entries of a slot's file, whose images are missing. */
-MUST_USE error_code request_create_restored(const request_rules *rules,
-                                            const ls_request_options *options, ls_request **out,
-                                            error_info *err);
+                                   bool is_restored, ls_request **out, error_info *err);
 void request_disown(ls_request *r); /* the second call destroys it */
 
 /* The most entries that may come from the cache: rows whose logits are wanted must run. */

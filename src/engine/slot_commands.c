@@ -315,7 +315,7 @@ static error_code recompute(ls_engine *engine, slot_command *c, error_info *err)
     options.slot = c->slot;
     ls_request *request = NULL;
     ls_error error;
-    const ls_status status = engine_submit_restored(engine, &options, &request, &error);
+    const ls_status status = engine_submit(engine, &options, true, &request, &error);
     if (status != LS_OK) {
         return error_set(err, engine_failure_code(status), "%s", error.message);
     }

@@ -2,6 +2,8 @@
  * tell an image's axes apart, and on text are plain RoPE. */
 #include "model/families/qwen3.h"
 
+#include "format/hf/import.h"
+
 static const decoder_style STYLE = {
     .norm = NORM_RMS,
     .pairing = ROPE_HALVES,
@@ -67,6 +69,13 @@ const family FAMILY_QWEN3MOE = {
         },
 };
 
+/* Here the encoder's file tells this, but llama.cpp reads it from the text model's. */
+static void import_deepstack(hf_import *in) {
+    const value layers =
+        value_get(value_get(in->config, "vision_config"), "deepstack_visual_indexes");
+    hf_put_count(in, "n_deepstack_layers", value_count(layers));
+}
+
 const family FAMILY_QWEN3VL = {
     .architecture = "qwen3vl",
     .build = build_dense,
@@ -78,6 +87,7 @@ const family FAMILY_QWEN3VL = {
                 .constraints = HF_USUAL_CONSTRAINTS,
                 .traits = HF_ROPE_SECTIONS,
                 .defaults = "{\"head_dim\": 128, \"rope_theta\": 500000}",
+                .import = import_deepstack,
             },
             {0},
         },
@@ -94,6 +104,7 @@ const family FAMILY_QWEN3VLMOE = {
                 .constraints = QWEN3_CONSTRAINTS,
                 .traits = HF_ROPE_SECTIONS | HF_ROUTED | HF_GATE_APART | HF_EXPERTS_EITHER_WAY,
                 .defaults = "{\"rope_theta\": 500000}",
+                .import = import_deepstack,
             },
             {0},
         },
