@@ -410,6 +410,7 @@ def test_images_are_sent_as_they_are_and_kept_outside_local_storage(visit, serve
     assert converted.format == "PNG" and converted.convert("RGB").tobytes() == noise().tobytes()
     assert "did not get: content image_url" in page.text(".facts")
 
+    page.run("import('./files.js').then(({blobOf}) => blobOf({id: 0}))")  # waits for the writes
     page.open(server.url)
     page.wait("$$('.user img').filter((image) => image.naturalWidth > 0).length === 3")
     assert page.text(".title") == "large.png, misnamed.png, old.bmp"
@@ -434,9 +435,8 @@ def test_a_chat_outlives_its_files_and_a_storage_that_is_full(visit, server):
     page.run("IDBObjectStore.prototype.put = function () { this.transaction.abort(); }; 0")
     hand_over(page, "drop", "shot.png", saved(noise()))
     say(page, "Look")
-    assert "image_url" in sent_parts(page)[0] and "would not save “shot.png”" in page.text(
-        "#notice"
-    )
+    assert "image_url" in sent_parts(page)[0]
+    page.wait("$('#notice').innerText.includes('would not save “shot.png”')")
     page.open(server.url)
     page.wait("$('.user .files').innerText.includes('shot.png (lost')")
     say(page, "Again")
@@ -490,7 +490,7 @@ def test_export_holds_the_messages_and_their_files(visit, tmp_path):
 
     def export(choice, pattern):
         use(page, choice)
-        return wait_for(lambda: list(tmp_path.glob(pattern)), "the download")[0].read_text()
+        return wait_for(lambda: "".join(f.read_text() for f in tmp_path.glob(pattern)), "a file")
 
     assert (
         json.loads(export("JSON", "*.json"))["messages"][:-1]

@@ -95,6 +95,12 @@ def test_commands_are_not_sent_to_the_model(terminal):
     assert terminal.messages() == ["SYS", "/no_think"]
 
 
+def test_an_image_for_a_model_that_cannot_see_ends_no_chat(terminal):
+    assert "--mmproj" in terminal.type("/image 'a b.png'\r")
+    terminal.type("one\r")
+    assert terminal.messages() == ["SYS", "one"]
+
+
 @pytest.mark.parametrize(
     ("keys", "status"), [("/exit\r", 0), ("\x04", 0), ("\x03", -signal.SIGINT)]
 )
