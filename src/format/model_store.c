@@ -146,7 +146,6 @@ bool model_store_is_matrix(const tensor_info *tensor) {
                                           ".ssm_conv1d_q.weight",
                                           ".ssm_conv1d_k.weight",
                                           ".ssm_conv1d_v.weight",
-                                          "compressor_ape.weight",
                                           "hc_attn_fn.weight",
                                           "hc_ffn_fn.weight",
                                           "output_hc_fn.weight",

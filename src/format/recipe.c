@@ -135,6 +135,18 @@ static bool fits(weight_type type, const tensor_info *tensor) {
     return tensor->dims[0] % weight_format_of(type)->block_values == 0;
 }
 
+/* GLM-5.3-Flash's small matrices, which llama-quantize keeps at 8 bits or more. */
+static bool is_sensitive(const model_file *file, const tensor_info *tensor) {
+    static const char *const parts[] = {".indexer",  ".ssm_",     ".attn_q_a",      ".attn_q_b",
+                                        ".attn_k_b", ".attn_v_b", ".attn_kv_a_mqa", ".eh_proj"};
+    bool is_listed = false;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        is_listed |= strstr(tensor->name, parts[i]) != NULL;
+    }
+    return is_listed &&
+           value_is_text(value_get(file->metadata, "general.architecture"), "glm5-next");
+}
+
 static weight_type choose_type(const recipe *r, const model_file *file, const tensor_info *tensor,
                                const census *c) {
     const bool is_tied = model_file_find(file, "output.weight") == NULL;
@@ -142,6 +154,8 @@ static weight_type choose_type(const recipe *r, const model_file *file, const te
     if (is_tied ? is_role(tensor, "token_embd.weight")
                 : strcmp(tensor->name, "output.weight") == 0) {
         type = r->head;
+    } else if (weight_format_of(type)->block_values > 1 && is_sensitive(file, tensor)) {
+        type = WEIGHT_Q8_0;
     } else if (r->mxfp4_experts && tensor->dims[2] > 1) {
         type = WEIGHT_MXFP4;
     } else if (is_favoured(r, tensor, c)) {

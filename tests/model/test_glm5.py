@@ -49,6 +49,14 @@ def test_each_layer_has_its_own_limit_which_values_reach(key, converted, tmp_pat
     assert distance(other, wanted, np.median) > 2e-2
 
 
+def test_quantising_spares_the_small_matrices_and_the_mixes(tmp_path):
+    path = convert(tiny_model("glm5next"), tmp_path / "small.gguf", "Q4_0")
+    types = {name: tensor.tensor_type.name for name, tensor in tensors_of(path).items()}
+    wanted = {"0.attn_q": "Q4_0", "0.ssm_f_b": "Q8_0", "1.indexer.proj": "Q8_0"}
+    wanted |= dict.fromkeys(["0.hc_ffn_fn", "0.ssm_conv1d_k", "1.indexer_compressor_ape"], "F32")
+    assert {name: types[f"blk.{name}.weight"] for name in wanted} == wanted
+
+
 def test_projections_that_a_file_joins_give_the_same_bits(converted, tmp_path):
     names = [f"blk.0.attn_{part}.weight" for part in "qkv"]
     joined = np.concatenate([tensors_of(converted)[name].data for name in names])
@@ -57,6 +65,7 @@ def test_projections_that_a_file_joins_give_the_same_bits(converted, tmp_path):
     assert logits(path, IDS[:20]).tobytes() == logits(converted, IDS[:20]).tobytes()
 
 
+@pytest.mark.heavy
 def test_what_llama_cpp_saves_for_no_setting_is_taken_as_none(tmp_path):
     source = convert(tiny_model("glm5next-wide"), tmp_path / "source.gguf", "F32")
     scales = {f"blk.1.attn_{side}.{side}_scale": np.float32([2]) for side in "kv"}
@@ -64,6 +73,7 @@ def test_what_llama_cpp_saves_for_no_setting_is_taken_as_none(tmp_path):
     assert logits(path, IDS[:8]).tobytes() == logits(source, IDS[:8]).tobytes()
 
 
+@pytest.mark.heavy
 def test_without_a_list_the_context_tells_which_layers_of_glm_5_share(tmp_path):
     """The head is a fourth layer here, which has an indexer that it may leave unused."""
     source = convert(tiny_model("glm-dsa"), tmp_path / "source.gguf", "F32")
@@ -139,7 +149,7 @@ def test_the_mtp_head_agrees_with_transformers_layers():
     assert_agree(ours.logits[:5], theirs, "MTP")
 
 
-@pytest.mark.parametrize("kind", ["glm5next", "glm-dsa"])
+@pytest.mark.parametrize("kind", ["glm5next", pytest.param("glm-dsa", marks=pytest.mark.heavy)])
 def test_a_head_in_either_file_drafts_alike_and_leaves_the_targets_bits(kind, tmp_path):
     whole, prompt = convert(tiny_model(kind), tmp_path / "whole.gguf", "F32"), IDS[:85].tolist()
     trunk = [name for name in tensors_of(whole) if name[:6] in ("blk.0.", "blk.1.", "blk.2.")]
