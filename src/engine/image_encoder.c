@@ -130,10 +130,18 @@ void image_encoder_close(image_encoder *e) {
     }
 }
 
-size_t image_encoder_plan_bytes(const image_encoder *e) {
-    return e != NULL ? e->rows_bytes + encoding_plan_bytes(description_of(e),
-                                                           &((const model_encoder *)e)->options)
-                     : 0;
+size_t image_encoder_plan_bytes(const image_encoder *e, bool is_on_device) {
+    if (e == NULL) {
+        return 0;
+    }
+    const model_encoder *own = (const model_encoder *)e;
+    return e->rows_bytes +
+           (is_on_device ? 0 : encoding_plan_bytes(own->description, &own->options));
+}
+
+const encoder_program *image_encoder_for_devices(const image_encoder *e) {
+    const model_encoder *own = (const model_encoder *)e;
+    return e != NULL && !own->options.stays_on_host ? encoder_program_of(own->description) : NULL;
 }
 
 error_code image_encoder_attach(image_encoder *e, executor *ex, error_info *err) {

@@ -57,6 +57,8 @@ MUST_USE error_code image_encoder_open(const ls_engine_options *options, const m
 /* The rest accept NULL. */
 void image_encoder_close(image_encoder *e);
 /* The most host memory that seeing takes, beside decoding. */
-size_t image_encoder_plan_bytes(const image_encoder *e);
+size_t image_encoder_plan_bytes(const image_encoder *e, bool is_on_device);
+/* Its program, unless it is to stay on the CPU. */
+const encoder_program *image_encoder_for_devices(const image_encoder *e);
 MUST_USE error_code image_encoder_attach(image_encoder *e, executor *ex, error_info *err);
 void image_encoder_detach(image_encoder *e); /* before that executor goes; frees the weights */

@@ -155,6 +155,7 @@ static error_code choose_site(const ls_engine_options *options, loaded_parts *pa
     request.limits.no_mapping |= needs_copy(model_source(parts->model)) ||
                                  (drafter_file != NULL && needs_copy(drafter_file));
     image_encoder_widen(parts->encoder, &request.limits);
+    request.encoder = image_encoder_for_devices(parts->encoder);
     learned_place(&parts->learned, &request);
     TRY(exec_select_open(options, &request, &parts->where, err));
     *out = request.limits;
@@ -175,7 +176,8 @@ static error_code plan_memory(const loaded_parts *parts, const ls_engine_options
             options->checkpoint_bytes > 0 ? options->checkpoint_bytes : MEMORY_UNLIMITED,
         .ram_tier_bytes = options->cache_ram_bytes,
         .buffer_bytes = options->cache_dir != NULL ? buffer_bytes : 0,
-        .encoder_bytes = image_encoder_plan_bytes(parts->encoder),
+        .encoder_bytes =
+            image_encoder_plan_bytes(parts->encoder, exec_select_has_encoder(parts->where)),
         .fit = options->fit,
         .free_bytes = free_bytes,
         .margin_bytes = options->fit_margin_bytes,

@@ -14,6 +14,7 @@ struct exec_select {
     placement_request request;
     driver *devices; /* NULL for the native executor */
     placement placed;
+    size_t encoder_device, encoder_bytes; /* the second is 0 unless it runs on that device */
 };
 
 static bool refuses_devices(const ls_engine_options *o) {
@@ -61,6 +62,36 @@ static void drop_devices(exec_select *s) {
     }
 }
 
+/* Places the model again, beside the encoder, which gets no room that a layer would have had. */
+static error_code place_encoder(exec_select *s, const ls_engine_options *options,
+                                const device_choice *chosen, error_info *err) {
+    driver *d = s->devices;
+    gpu_device *first = &d->devices[chosen->items[0]];
+    size_t n_bytes = 0;
+    if (d->verbs->encoder_measure == NULL) {
+        return error_set(err, ERROR_UNSUPPORTED, "it is not sent to workers");
+    }
+    TRY(d->verbs->encoder_measure(d, chosen->items[0], s->request.encoder, &n_bytes, err));
+    placement beside = {0};
+    const size_t free_bytes = first->free_bytes;
+    first->free_bytes -= size_min(n_bytes, free_bytes);
+    const bool fits = first->free_bytes > 0 &&
+                      placement_make(d, chosen, options, &s->request, &beside, err) == ERROR_NONE &&
+                      beside.n_device_layers == s->placed.n_device_layers;
+    placement_free(fits ? &s->placed : &beside);
+    if (!fits) {
+        first->free_bytes = free_bytes;
+        return error_set(err, ERROR_MEMORY, "%s has no %zu MiB to spare beside the model",
+                         first->name, size_div_up(n_bytes, MIB));
+    }
+    s->placed = beside;
+    s->encoder_device = chosen->items[0];
+    s->encoder_bytes = n_bytes;
+    log_write(LOG_INFO, "%s keeps %zu MiB for the image encoder", first->name,
+              size_div_up(n_bytes, MIB));
+    return ERROR_NONE;
+}
+
 static error_code settle(exec_select *s, const ls_engine_options *options, error_info *err) {
     device_choice chosen = {0};
     if (!refuses_devices(options)) {
@@ -71,6 +102,10 @@ static error_code settle(exec_select *s, const ls_engine_options *options, error
         if (s->placed.n_device_layers > 0) {
             log_write(LOG_INFO, "ggml %s, from %s", s->devices->ggml.version,
                       s->devices->ggml.folder);
+            if (s->request.encoder != NULL &&
+                place_encoder(s, options, &chosen, err) != ERROR_NONE) {
+                log_write(LOG_WARNING, "the CPU runs the image encoder: %s", err->message);
+            }
             placement_log(s->devices, &s->request, &s->placed);
             s->request.limits.context_tokens = s->placed.context_tokens;
             s->request.limits.max_sequences = s->placed.max_sequences;
@@ -116,6 +151,10 @@ const driver *exec_select_driver(const exec_select *s) {
     return s->devices;
 }
 
+bool exec_select_has_encoder(const exec_select *s) {
+    return s->encoder_bytes > 0;
+}
+
 const placement *exec_select_placement(const exec_select *s) {
     return &s->placed;
 }
@@ -147,6 +186,9 @@ error_code exec_select_create(exec_select *s, const exec_limits *limits, executo
     if (s->devices == NULL) {
         return cpu_executor_create(s->request.prog, limits, out, err);
     }
-    return gpu_executor_create(s->devices, s->request.prog, limits, s->placed.places,
-                               s->placed.companion_places, out, err);
+    TRY(gpu_executor_create(s->devices, s->request.prog, limits, s->placed.places,
+                            s->placed.companion_places, out, err));
+    (*out)->encoder_driver = exec_select_has_encoder(s) ? s->devices : NULL;
+    (*out)->encoder_device = s->encoder_device;
+    return ERROR_NONE;
 }

@@ -14,6 +14,9 @@ void exec_select_close(exec_select *s); /* after its executor */
 /* NULL for the native executor. Read its `fallbacks` only while no step runs. */
 const driver *exec_select_driver(const exec_select *s);
 
+/* Whether the request's encoder runs on a device, and so takes next to no host memory. */
+bool exec_select_has_encoder(const exec_select *s);
+
 /* Where the layers are, if there is a driver. */
 const placement *exec_select_placement(const exec_select *s);
 

@@ -44,7 +44,7 @@ static error_code parse_spec(arena *mem, const char *spec, const char **repo, co
     return arena_failed(mem) ? error_memory(err) : ERROR_NONE;
 }
 
-static bool offline_by_environment(void) {
+bool hub_is_offline(const hub_options *options) {
     static const char *const YES[] = {"1", "true", "yes", "on"};
     const char *given = os_env("HF_HUB_OFFLINE");
     for (size_t i = 0; given != NULL && i < COUNT_OF(YES); i++) {
@@ -52,7 +52,7 @@ static bool offline_by_environment(void) {
             return true;
         }
     }
-    return false;
+    return options->offline;
 }
 
 /* Fills in the latest commit. */
@@ -123,7 +123,7 @@ static error_code download_model(hub_revision *r, value tree, const char *tag, h
 }
 
 static error_code resolve(hub_revision *r, const char *tag, hub_model *out, error_info *err) {
-    const bool offline = r->options->offline || offline_by_environment();
+    const bool offline = hub_is_offline(r->options);
     hub_model cached = {0};
     const hub_query query = r->options->query;
     const bool is_cached = hub_cache_find(r->mem, r->cache, tag, query, HUB_MATCH_AS_HUB, &cached);

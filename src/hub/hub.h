@@ -39,6 +39,8 @@ typedef struct {
 
 /* Whether it is "owner/repo", alone or with a colon and a quant, a model's file or a "folder/". */
 bool hub_is_spec(const char *spec);
+/* By the options, or by the environment. */
+bool hub_is_offline(const hub_options *options);
 /* The result lives in `mem`. */
 MUST_USE error_code hub_fetch(arena *mem, const char *spec, const hub_options *options,
                               hub_model *out, error_info *err);

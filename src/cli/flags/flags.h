@@ -31,6 +31,10 @@ typedef struct {
     const char *model, *hf_repo, *hf_file, *hf_token, *quant, *overrides;
     bool offline, hf_update;
 
+    const char *mmproj, *mmproj_url, *mmproj_device;
+    bool mmproj_auto, mmproj_offload, only_mmproj;
+    int64_t image_min_tokens, image_max_tokens;
+
     struct {
         const char *scaling;
         double factor, frequency_scale, base;

@@ -4,7 +4,8 @@
 #define REFUSED(why) .reason = (why), .is_refused = true
 #define IGNORED(why) .reason = (why)
 
-static const char NO_MEDIA[] = "images and sound are not read: each becomes a note in the prompt";
+static const char NO_MEDIA[] = "video and sound are not read: each becomes a note in the prompt";
+static const char ONLY_INLINE[] = "images come inside requests: no file or address is opened";
 static const char NO_ADAPTERS[] = "adapters are not applied; merge them into the model";
 static const char NO_EMBEDDINGS[] = "this server only generates text";
 static const char NO_ROUTER[] = "one server has one model; llama-swap can switch between several";
@@ -29,7 +30,6 @@ const foreign_flag foreign_flags[] = {
      REFUSED("traffic would be in the clear; let a reverse proxy provide TLS")},
     {"--path", 1, "STATIC_PATH", REFUSED("no files are served; the web page is built in")},
     {"--lora, --control-vector, --lora-scaled, --control-vector-scaled", 1, REFUSED(NO_ADAPTERS)},
-    {"-mm, --mmproj, -mmu, --mmproj-url", 1, "MMPROJ, MMPROJ_URL", REFUSED(NO_MEDIA)},
     {"-mv, --model-vocoder, -hfv, -hfrv, --hf-repo-v, -hffv, --hf-file-v", 1,
      "HF_REPO_V, HF_FILE_V", REFUSED(NO_EMBEDDINGS)},
     {"--embedding, --embeddings, --rerank, --reranking", 0, "EMBEDDINGS, RERANKING",
@@ -118,13 +118,10 @@ const foreign_flag foreign_flags[] = {
      "UI_CONFIG, WEBUI_CONFIG, UI_CONFIG_FILE, WEBUI_CONFIG_FILE", IGNORED(OWN_PAGE)},
     {"--props", 0, "ENDPOINT_PROPS", IGNORED("/props can only be read")},
     {"--reuse-port", 0, "REUSE_PORT", IGNORED("one server has a port to itself")},
-    {"--mmproj-auto, --no-mmproj, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload, "
-     "--media-allow-private-urls", 0, "MMPROJ_AUTO, MMPROJ_OFFLOAD, MEDIA_ALLOW_PRIVATE_URLS",
-     IGNORED(NO_MEDIA)},
-    {"-mmdev, --mmproj-device, --image-min-tokens, --image-max-tokens, --mtmd-batch-max-tokens, "
-     "--video-*, --media-path", 1,
-     "IMAGE_MIN_TOKENS, IMAGE_MAX_TOKENS, MTMD_BATCH_MAX_TOKENS, VIDEO_FPS, "
-     "VIDEO_TIMESTAMP_INTERVAL, VIDEO_FFMPEG_DIR", IGNORED(NO_MEDIA)},
+    {"--media-allow-private-urls", 0, "MEDIA_ALLOW_PRIVATE_URLS", IGNORED(ONLY_INLINE)},
+    {"--media-path", 1, IGNORED(ONLY_INLINE)},
+    {"--mtmd-batch-max-tokens", 1, "MTMD_BATCH_MAX_TOKENS", IGNORED("images are encoded in slices")},
+    {"--video-*", 1, "VIDEO_FPS, VIDEO_TIMESTAMP_INTERVAL, VIDEO_FFMPEG_DIR", IGNORED(NO_MEDIA)},
     /* These only tune what is refused above, or turn it off. */
     {"--no-skip-chat-parsing, --prefill-assistant, -no-ag, --no-agent, --no-ui-mcp-proxy, "
      "--no-webui-mcp-proxy, --ui-mcp-proxy-allow-private-urls, --allow-unauthenticated-tools, "

@@ -267,7 +267,8 @@ error_code load_options(arena *mem, const flags *f, ls_engine_options *out, erro
     set_memory_options(f, out);
     set_placement_options(mem, f, out);
     TRY(f->rpc_servers != NULL ? load_rpc_key(mem, f, &out->rpc_key, err) : ERROR_NONE);
-    return set_overrides(mem, f, out, err);
+    TRY(set_overrides(mem, f, out, err));
+    return load_projector(mem, f, out, err);
 }
 
 error_code load_open(const ls_engine_options *options, ls_engine **out, error_info *err) {

@@ -14,6 +14,12 @@ MUST_USE error_code load_open(const ls_engine_options *options, ls_engine **out,
 /* Those two in one. */
 MUST_USE error_code load_engine(arena *mem, const flags *f, ls_engine **out, error_info *err);
 
+/* Sets the options for images, once those for the model are set. It may download a projector. */
+MUST_USE error_code load_projector(arena *mem, const flags *f, ls_engine_options *options,
+                                   error_info *err);
+/* Downloads the settings of a folder's image processor, if it is from -hf and lacks them. */
+void load_processor_settings(arena *mem, const flags *f, const char *folder);
+
 /* From --rpc-key-file, --rpc-key or its variable; NULL if there is none. */
 MUST_USE error_code load_rpc_key(arena *mem, const flags *f, const char **out, error_info *err);
 

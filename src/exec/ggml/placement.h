@@ -11,7 +11,8 @@ typedef struct {
     exec_limits (*companion_limits)(const void *context, const exec_limits *target);
     const void *context;
     exec_limits limits;
-    bool may_shorten; /* nobody asked for this context */
+    bool may_shorten;               /* nobody asked for this context */
+    const encoder_program *encoder; /* that may run on a device too; or NULL */
 } placement_request;
 
 typedef struct {

@@ -33,10 +33,24 @@ static error_code find_family(value metadata, const encoder_family **out, error_
     return ERROR_UNSUPPORTED;
 }
 
-static void check_text_model(builder *b, const encoder *e, const model_facts *text) {
+static bool serves(const encoder_family *family, const char *architecture) {
     char barred[80];
-    snprintf(barred, sizeof barred, "|%s|", text->architecture);
-    if (strstr(e->family->architectures, barred) == NULL) {
+    snprintf(barred, sizeof barred, "|%s|", architecture);
+    return strstr(family->architectures, barred) != NULL;
+}
+
+error_code encoder_check_architecture(const char *architecture, error_info *err) {
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
+        if (serves(FAMILIES[i], architecture)) {
+            return ERROR_NONE;
+        }
+    }
+    return error_set(err, ERROR_UNSUPPORTED, "no image encoder of %s models is supported",
+                     architecture);
+}
+
+static void check_text_model(builder *b, const encoder *e, const model_facts *text) {
+    if (!serves(e->family, text->architecture)) {
         builder_fail(b, ERROR_INPUT,
                      "it belongs to another model: it is of type %s, and the model is %s",
                      e->family->type, text->architecture);
@@ -138,13 +152,18 @@ static error_code fill(encoder *e, const char *path, const model *text, error_in
     return code != ERROR_NONE ? error_wrap(err, code, "%s", path) : ERROR_NONE;
 }
 
-error_code encoder_open(const char *path, const model *text, encoder_limits limits, encoder **out,
-                        error_info *err) {
+error_code encoder_check_limits(encoder_limits limits, error_info *err) {
     if (limits.max_tokens > 0 && limits.min_tokens > limits.max_tokens) {
         return error_set(err, ERROR_INPUT,
                          "--image-min-tokens is %zu, which is above --image-max-tokens, %zu",
                          limits.min_tokens, limits.max_tokens);
     }
+    return ERROR_NONE;
+}
+
+error_code encoder_open(const char *path, const model *text, encoder_limits limits, encoder **out,
+                        error_info *err) {
+    TRY(encoder_check_limits(limits, err));
     arena *mem = arena_create();
     encoder *e = mem != NULL ? arena_alloc(mem, 1, sizeof *e) : NULL;
     if (e == NULL) {

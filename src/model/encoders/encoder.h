@@ -39,6 +39,9 @@ typedef struct {
  * encoder is ERROR_NOT_FOUND. An error names the file and the cause. */
 MUST_USE error_code encoder_open(const char *path, const model *text, encoder_limits limits,
                                  encoder **out, error_info *err);
+/* Parts of that check, which need no file. `architecture` is a text model's. */
+MUST_USE error_code encoder_check_limits(encoder_limits limits, error_info *err);
+MUST_USE error_code encoder_check_architecture(const char *architecture, error_info *err);
 void encoder_close(encoder *e);
 const encoder_facts *encoder_facts_of(const encoder *e);
 
@@ -75,7 +78,7 @@ MUST_USE error_code encoder_input_create(const encoder *e, const uint8_t *rgb, s
                                          size_t height, encoder_input **out, error_info *err);
 void encoder_input_destroy(encoder_input *input);
 
-/* The rest is for exec/encoding.c. */
+/* The rest is for those who place and run it. */
 
 const encoder_program *encoder_program_of(const encoder *e);
 /* Fails if the file has been written to since it was opened, and so may not fit the key. */

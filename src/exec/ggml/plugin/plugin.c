@@ -2,6 +2,7 @@
 #include <stdarg.h>
 
 #include "base/mem.h"
+#include "exec/ggml/plugin/encoder.h"
 #include "exec/ggml/plugin/graph_cache.h"
 #include "exec/ggml/plugin/measure.h"
 #include "exec/ggml/plugin/transfers.h"
@@ -108,6 +109,8 @@ static const driver_verbs verbs = {
     .finish_read = finish_read,
     .write = write_rows,
     .ping = ping,
+    .encoder_measure = device_encoder_measure,
+    .encoder_create = device_encoder_create,
 };
 
 static error_code open_driver(const char *workers, driver **out, error_info *err) {
