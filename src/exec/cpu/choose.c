@@ -16,7 +16,7 @@ typedef struct {
     const op_weights *weights;
     tile_format format;
     size_t block_rows;
-    size_t first_row, n_rows; /* that are being scored, all of one item */
+    size_t first_row, n_rows;      /* that are being scored, all of one item */
     compressed_entries compressed; /* that item's, with POOLING_DONE */
 } choose_job;
 
@@ -229,7 +229,8 @@ static void select_task(void *context, size_t row, size_t thread) {
 
 static void choose_for_item(choose_job *job, size_t row, size_t end) {
     if (job->op->choose.pooling == POOLING_DONE) {
-        job->compressed = compress_entries_of(job->ws, job->op->choose.cache, job->ws->rows[row].item);
+        job->compressed =
+            compress_entries_of(job->ws, job->op->choose.cache, job->ws->rows[row].item);
     }
     for (; row < end && complete_blocks(job, row) <= job->op->dst.width; row++) {
         float *numbers = numbers_of(job, row);

@@ -169,7 +169,8 @@ compressed_entries compress_entries_of(const workspace *ws, size_t cache, const 
 }
 
 static uint8_t *slice_of(const compressed_entries *e, size_t index) {
-    return pages_address(e->pages, e->list, index / TILE_KEYS) + e->tile_offset_bytes + index % TILE_KEYS * e->slice_bytes;
+    return pages_address(e->pages, e->list, index / TILE_KEYS) + e->tile_offset_bytes +
+           index % TILE_KEYS * e->slice_bytes;
 }
 
 /* Turns the floats into plain bytes, in place, and returns their size. */
@@ -248,5 +249,6 @@ const uint8_t *compress_entry(const compressed_entries *e, size_t number, size_t
     if (number + 1 < e->first_block) {
         return slice_of(e, (number + 1) * e->ratio + piece * TILE_KEYS);
     }
-    return (const uint8_t *)float_rows_at(e->fresh, number + 1 - e->first_block) + piece * e->piece_bytes;
+    return (const uint8_t *)float_rows_at(e->fresh, number + 1 - e->first_block) +
+           piece * e->piece_bytes;
 }

@@ -57,7 +57,8 @@ static void attend_window(const compressed_job *job, const head_range *h) {
 /* Entries [first, first + n_keys) of the row's list. */
 static void gather_tile(const compressed_job *job, const head_range *h, size_t first, size_t n_keys,
                         uint8_t *tile) {
-    const compressed_entries all = compress_entries_of(job->ws, job->op->attention.compressed, h->item);
+    const compressed_entries all =
+        compress_entries_of(job->ws, job->op->attention.compressed, h->item);
     const operand list = job->op->attention.chosen;
     const float *chosen = float_rows_at(workspace_view(job->ws, list), h->row);
     const size_t entry_bytes = tile_entry_bytes(&job->format);
