@@ -74,14 +74,16 @@ static str metadata_template(value metadata, const char *key) {
 
 extern const embedded_file chat_templates[];
 
-/* Ollama keeps the formats of these families in its own code, and not in its files. */
+/* Ollama keeps the formats of these families in its own code, and not in its files. So does
+ * DeepSeek, whose end marker does not tell a chat model from a base model. */
 static str builtin_template(chat_template *tmpl, value metadata) {
     const value architecture = value_get(metadata, "general.architecture");
     const char *name = architecture.kind == VALUE_STRING
                            ? arena_printf(tmpl->mem, "%.*s.jinja", STR_ARG(architecture.string))
                            : NULL;
     const embedded_file *file = name != NULL ? embedded_find(chat_templates, name) : NULL;
-    if (file == NULL || !marker_shows_chat_model(metadata)) {
+    if (file == NULL ||
+        !(marker_shows_chat_model(metadata) || str_is(architecture.string, "deepseek4"))) {
         return (str){0};
     }
     const value width = value_get(metadata, "gemma4.embedding_length_per_layer_input");

@@ -3,6 +3,7 @@
 import pytest
 from support.conversations import ASK, SYSTEM, say, tool
 from support.families import VOCABULARY, VOCABULARY_METADATA, Family, message_with
+from support.places import published_template
 from support.rendering import run_jobs
 
 STRING = {"type": "string", "description": "Where"}
@@ -25,6 +26,7 @@ CONVERSATIONS = [
     [ASK, *LOOP, ASK],
 ]
 PUBLISHED = {
+    "deepseek4": ("deepseek-ai-DeepSeek-V4", "</s>"),
     "gemma4": ("google-gemma-4-31B-it", "<turn|>"),
     "gpt-oss": ("openai-gpt-oss-120b", "<|return|>"),
 }
@@ -49,7 +51,8 @@ def test_its_prompts_are_those_of_the_published_template(architecture, propertie
         for m in CONVERSATIONS
         for t in [True, False]
     ]
-    ours, theirs = prompts(jobs), prompts([j | {"template": Family(name, "").source} for j in jobs])
+    source = published_template(name) if architecture == "deepseek4" else Family(name, "").source
+    ours, theirs = prompts(jobs), prompts([j | {"template": source} for j in jobs])
     if architecture == "gpt-oss" and properties is NESTED:  # it prints its own indentation there
         ours, theirs = (["".join(text.split()) for text in texts] for texts in [ours, theirs])
     for text, wanted in zip(ours, theirs, strict=True):
@@ -66,6 +69,12 @@ def test_gemma_3_takes_its_instructions_in_the_first_turn():
     [text] = prompts([{"metadata": metadata_of("gemma3", "<turn|>"), "messages": [SYSTEM, ASK]}])
     body = f"{SYSTEM['content']}\n\n{ASK['content']}"
     assert text == f"<s><start_of_turn>user\n{body}<end_of_turn>\n<start_of_turn>model\n"
+
+
+def test_deepseek_v4_calls_tools_in_its_own_syntax():
+    job = {"metadata": metadata_of("deepseek4", "</s>"), "messages": [ASK]}
+    [answer] = run_jobs([job | {"tools": [tool("read", FLAT, ["path"])]}], "turn_tool")
+    assert answer["syntax"] == "dsml"
 
 
 def test_a_base_model_gets_none():

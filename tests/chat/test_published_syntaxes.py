@@ -2,9 +2,7 @@
 conversation is computed once. LLAMA_CPP_SOURCE names a checkout of llama.cpp, which has them."""
 
 import json
-import os
 import re
-from pathlib import Path
 
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -19,6 +17,7 @@ from support.families import (
     calls_of,
     message_with,
 )
+from support.places import published_template
 from support.rendering import CONTROL, reference
 
 SYNTAXES = {
@@ -84,18 +83,11 @@ each_template = pytest.mark.parametrize(
 )
 
 
-def published(name):
-    if "LLAMA_CPP_SOURCE" not in os.environ:
-        pytest.skip("LLAMA_CPP_SOURCE names no llama.cpp")
-    folder = Path(os.environ["LLAMA_CPP_SOURCE"]) / "models" / "templates"
-    return (folder / f"{name}.jinja").read_text()
-
-
 @pytest.fixture
 def source(name, monkeypatch):
     if name.startswith("Kimi"):  # which appends to a list
         monkeypatch.setattr(ImmutableSandboxedEnvironment, "is_safe_attribute", lambda *_: True)
-    return published(name)
+    return published_template(name)
 
 
 def turn(source, messages, **job):
@@ -127,7 +119,7 @@ def generated(name, source, calls):
     if SYNTAX_OF[name] == "smollm":
         return PLAIN.calls(*calls, tools=TOOLS)
     if SYNTAX_OF[name] == "deepseek_first":
-        source = published("llama-cpp-deepseek-r1")
+        source = published_template("llama-cpp-deepseek-r1")
     reply = message_with(calls) | dict.fromkeys(
         ["reasoning_content", "thinking", "reasoning"], "Hm."
     )
@@ -261,13 +253,13 @@ def test_text_and_calls_are_told_apart(name, source):
 
 @pytest.mark.parametrize("options", [{"effort": "low"}, {"effort": "none"}, {"thinking": False}])
 def test_solar_skips_its_reasoning_once(options):
-    text = turn(published("upstage-Solar-Open-100B"), [ASK], **options)["text"]
+    text = turn(published_template("upstage-Solar-Open-100B"), [ASK], **options)["text"]
     assert text.endswith("<|think|><|end|><|begin|>assistant") and text.count("<|think|>") == 1
 
 
 def test_functionary_continues_a_reply_to_all():
     messages = [ASK, say("assistant", "It is")]
     answer = turn(
-        published("meetkai-functionary-medium-v3.2"), messages, continue_final_message=True
+        published_template("meetkai-functionary-medium-v3.2"), messages, continue_final_message=True
     )
     assert answer["text"].endswith("\n\n>>>all\nIt is")

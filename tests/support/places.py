@@ -26,6 +26,13 @@ def shared_data(relative):
     return path
 
 
+def published_template(name):
+    if "LLAMA_CPP_SOURCE" not in os.environ:
+        pytest.skip("LLAMA_CPP_SOURCE names no llama.cpp")
+    folder = Path(os.environ["LLAMA_CPP_SOURCE"]) / "models" / "templates"
+    return (folder / f"{name}.jinja").read_text()
+
+
 def hub_folder(repo, weights=True):
     """A published model's folder, fetched by the official client."""
     hub = pytest.importorskip("huggingface_hub")
