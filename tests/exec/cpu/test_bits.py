@@ -58,4 +58,5 @@ def test_every_cache_type_is_as_exact(kind, cache, n_tokens):
     wanted = row_hashes(kind, "Q8_0", n_tokens, 1, 0, cache=cache)
     assert_same_rows(row_hashes(kind, "Q8_0", n_tokens, 3, 4, cache=cache), wanted)
     assert_same_rows(row_hashes(kind, "Q8_0", 70, 2, 6, "scalar", cache), wanted[:70])
-    assert set(row_hashes(kind, "Q8_0", 70, 1, 0)).isdisjoint(wanted[:70])
+    # The first row sees one key, so only its value counts.
+    assert set(row_hashes(kind, "Q8_0", 70, 1, 0)).isdisjoint(wanted[1:70])
