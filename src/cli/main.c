@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "base/log.h"
+#include "base/topology.h"
 #include "cli/commands/help.h"
 #include "cli/flags/words.h"
 #include "lockstep.h"
@@ -63,6 +64,9 @@ static int run_command(arena *mem, const command *c, bool is_llama_server, char 
     if (f.version) {
         print_version();
         return 0;
+    }
+    if (f.numa != NULL && strcmp(f.numa, "isolate") == 0) {
+        os_thread_keep_to_node(); /* before any other thread starts */
     }
     command_main *run = f.completion_bash ? completions_main
                         : f.list_devices  ? devices_main

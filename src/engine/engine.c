@@ -8,6 +8,7 @@
 
 #include "base/mem.h"
 #include "base/os.h"
+#include "base/pool.h"
 #include "engine/image_verdicts.h"
 #include "engine/introspect.h"
 #include "engine/precompute.h"
@@ -156,6 +157,9 @@ const ls_event *engine_await_event(ls_engine *engine, ls_request *request) {
 
 static void run_steps(void *context) {
     ls_engine *engine = context;
+    if (engine->parts.ex->workers != NULL) {
+        pool_place_driver(engine->parts.ex->workers);
+    }
     for (bool is_closing = false; !is_closing;) {
         while (engine_step(engine)) {
         }

@@ -44,6 +44,7 @@ typedef struct {
 
     int64_t n_threads, context_tokens, batch_tokens, ubatch_tokens, max_parallel;
     bool exact_threads;
+    const char *numa;
 
     const char *drafter, *draft_model, *draft_hf_repo, *depth_controller;
     int64_t max_draft_tokens, min_draft_tokens, draft_context_tokens, cross_context_tokens;

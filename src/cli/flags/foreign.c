@@ -74,9 +74,9 @@ const foreign_flag foreign_flags[] = {
      "CHECKPOINT_MIN_SPACING_NT, CHECKPOINT_EVERY_NT", IGNORED(OWN_CHECKPOINTS)},
     {"-cb, --cont-batching, -nocb, --no-cont-batching", 0, "CONT_BATCHING",
      IGNORED("requests always share steps")},
-    {"-tb, --threads-batch, --threads-http, --numa, -C, -Cr, -Cb, -Crb, --cpu-mask, --cpu-range, "
+    {"-tb, --threads-batch, --threads-http, -C, -Cr, -Cb, -Crb, --cpu-mask, --cpu-range, "
      "--cpu-strict, --prio, --poll, --cpu-mask-batch, --cpu-range-batch, --cpu-strict-batch, "
-     "--prio-batch, --poll-batch", 1, "THREADS_HTTP, NUMA", IGNORED(OWN_SCHEDULING)},
+     "--prio-batch, --poll-batch", 1, "THREADS_HTTP", IGNORED(OWN_SCHEDULING)},
     {"--repack, -nr, --no-repack, -dio, --direct-io, -ndio, --no-direct-io, --warmup, --no-warmup, "
      "--check-tensors", 0, "REPACK, DIO", IGNORED(OWN_LOADING)},
     {"-lzm, --lazy-mode", 1, "LAZY_MODE", IGNORED(OWN_LOADING)},

@@ -186,6 +186,9 @@ const flag flag_table[] = {
      "CPU threads; -1: one for each physical core", RANGE(-1, MAX_THREADS), ENV("THREADS")},
     {"--exact-threads", NULL, ENGINE, FLAG_BOOL, AT(exact_threads),
      .help = "start all of -t, even if there are fewer physical cores"},
+    {"--numa", "distribute|isolate|numactl", ENGINE | BENCH, FLAG_CHOICE, AT(numa), "distribute",
+     .help = "isolate keeps to the NUMA node that the program starts on; the others spread the "
+             "weights over the nodes that it may use", ENV("NUMA")},
     {"-c, --ctx-size", "N", GENERATE, FLAG_INT, AT(context_tokens), "0",
      "context size in tokens; 0: as the model was trained, or what fits in memory", RANGE(0,
      MAX_TOKENS),

@@ -4,6 +4,7 @@
  * region_reserve. So a memory plan cannot disagree with what is then taken. */
 #pragma once
 #include "base/os.h"
+#include "base/topology.h"
 
 typedef struct {
     uint8_t *base; /* NULL while measuring */
@@ -29,12 +30,18 @@ static inline void *region_take(region *r, size_t n_items, size_t item_bytes) {
     return r->base != NULL ? r->base + offset_bytes : NULL;
 }
 
-/* Reserves what has been measured, and starts over. `purpose` is for the error. */
+/* Reserves what has been measured, and starts over. `purpose` is for the error. Threads on every
+ * NUMA node will read it, so its pages are spread over them all. */
 static inline MUST_USE error_code region_reserve(region *r, const char *purpose, error_info *err) {
     uint8_t *base = os_pages_reserve(r->n_bytes, true);
     if (base == NULL) {
         return error_set(err, ERROR_MEMORY, "cannot reserve %zu MiB for %s", r->n_bytes >> 20,
                          purpose);
+    }
+    topology machine;
+    os_topology_read(&machine);
+    if (machine.n_nodes > 1) {
+        os_pages_interleave(base, r->n_bytes, &machine.nodes);
     }
     *r = (region){.base = base, .reserved_bytes = r->n_bytes};
     return ERROR_NONE;

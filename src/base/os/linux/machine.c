@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <malloc.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "base/topology.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -253,25 +253,10 @@ size_t os_available_memory_bytes(void) {
 }
 
 size_t os_usable_cores(void) {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-        return (size_t)size_max((size_t)sysconf(_SC_NPROCESSORS_ONLN), 1);
-    }
-    /* A core goes by the lowest number among its hardware threads. */
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (CPU_ISSET(cpu, &allowed)) {
-            char path[96];
-            size_t first[2] = {cpu, 0};
-            snprintf(path, sizeof path,
-                     "/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list", cpu);
-            read_numbers(path, "", first);
-            CPU_SET(first[0], &cores);
-        }
-    }
+    topology cores;
+    os_topology_read(&cores);
     static const group_limit CORES = {"cpu", {cores_in_v1, cores_in_v2}};
-    return size_max(size_min((size_t)CPU_COUNT(&cores), lowest_allowance("", &CORES)), 1);
+    return size_max(size_min(cores.n_useful_cores, lowest_allowance("", &CORES)), 1);
 }
 
 bool os_has_arm_dot_product(void) {
