@@ -79,6 +79,14 @@ if(EXISTS ${CMAKE_SOURCE_DIR}/src/cli/main.c)
   target_link_libraries(lockstep PRIVATE lockstep_core)
 endif()
 
+# It stands between the executor and the pool, so the program itself has no code for recording.
+file(GLOB schedule_sources CONFIGURE_DEPENDS bench/schedule/*.c)
+add_executable(schedule_replay ${schedule_sources})
+target_link_libraries(schedule_replay PRIVATE lockstep_core)
+foreach(name pool_create pool_thread_count pool_run forward_run row_ops_run)
+  target_link_options(schedule_replay PRIVATE LINKER:--wrap=${name})
+endforeach()
+
 if(LOCKSTEP_GGML OR LOCKSTEP_TEST_GGML OR LOCKSTEP_GGML_HEADERS)
   add_subdirectory(src/exec/ggml/plugin)
 endif()
