@@ -327,6 +327,12 @@ static size_t latent_block_queries(size_t n_queries, size_t n_stretches, size_t 
     return size_round_up(size_div_up(n_queries, n_blocks), QUERY_GROUP);
 }
 
+/* With several KV heads, blocks shrink only to give each thread one. */
+static size_t usual_block_queries(size_t n_queries, size_t n_stretches, size_t n_threads) {
+    const size_t n_blocks = size_max(n_threads / n_stretches, 1);
+    return size_min(size_div_up(n_queries, n_blocks), MAX_TILE_QUERIES);
+}
+
 /* Fills each item's tasks, and one more that holds the totals. An item is split by segment when it
  * would otherwise have too few tasks to keep the threads evenly busy. */
 static void share_out_items(const attention_job *job) {
@@ -350,7 +356,8 @@ static void share_out_items(const attention_job *job) {
         next.block_queries =
             job->format.latent_width > 0
                 ? latent_block_queries(n_queries, next.n_splits * ws->n_items, n_threads)
-                : MAX_TILE_QUERIES;
+                : usual_block_queries(n_queries, job->n_kv_heads * next.n_splits * ws->n_items,
+                                      n_threads);
         next.n_blocks = size_div_up(n_queries, next.block_queries);
         ws->tasks_of_items[i] = next;
         next.first_task +=
@@ -379,7 +386,7 @@ void attention_run(const workspace *ws, size_t op_index) {
         .query_bytes = tile_query_bytes(&format),
     };
     ASSERT(ws->item_starts[ws->n_items].row == ws->n_rows);
-    const size_t most_shares = shape.latent_width > 0 ? pool_thread_count(ws->workers) : 1;
+    const size_t most_shares = size_div_up(pool_thread_count(ws->workers), shape.n_heads);
     if (o->attention.k.width > 0) {
         job.n_shares = size_min(most_shares, size_div_up(ws->n_rows, TILE_KEYS));
         pool_run(ws->workers, ws->n_items * shape.n_heads * job.n_shares, store_task, &job);

@@ -77,13 +77,9 @@ static const float *tap_weights(const layer *l, size_t tap, size_t channel) {
     return parts[channel / width] + tap * width + channel % width;
 }
 
-static void convolve_task(void *context, size_t task, size_t thread) {
-    (void)thread;
-    const layer *l = context;
+static void convolve_head(const layer *l, size_t item, size_t head) {
     const kernels *k = l->ws->kernels;
     const recurrent_shape *s = l->shape;
-    const size_t item = task / conv_head_count(l);
-    const size_t head = task % conv_head_count(l);
     const size_t n_keyed = size_min(head, 2 * s->n_key_heads);
     const size_t begin = n_keyed * s->key_width + (head - n_keyed) * s->value_width;
     const bool is_value = head >= 2 * s->n_key_heads;
@@ -189,40 +185,53 @@ static delta_row strip_row(const layer *l, size_t item, size_t row, size_t head,
     };
 }
 
+/* A head of the convolution, and the gates that go with a head of values. */
+static void prepare_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const layer *l = context;
+    const size_t item = task / conv_head_count(l);
+    const size_t head = task % conv_head_count(l);
+    convolve_head(l, item, head);
+    const size_t n_keyed = 2 * l->shape->n_key_heads;
+    const size_t n_rows = head >= n_keyed ? ledger_range_count(l->ws->items[item].rows) : 0;
+    for (size_t row = 0; row < n_rows; row++) {
+        compute_gates(l, item, row, head - n_keyed);
+    }
+}
+
+static size_t strips_per_head(const layer *l) {
+    return size_div_up(l->shape->value_width, MAX_STRIP_WIDTH);
+}
+
 static void recur_task(void *context, size_t task, size_t thread) {
     const layer *l = context;
     const recurrent_shape *s = l->shape;
-    const size_t item = task / s->n_value_heads;
-    const size_t head = task % s->n_value_heads;
-    const size_t n_rows = ledger_range_count(l->ws->items[item].rows);
+    const size_t item = task / strips_per_head(l) / s->n_value_heads;
+    const size_t head = task / strips_per_head(l) % s->n_value_heads;
+    const size_t column = task % strips_per_head(l) * MAX_STRIP_WIDTH;
     const size_t n_sure = sure_count(&l->ws->items[item]);
     const float *committed = floats_of(l, item, false);
-    float *next = floats_of(l, item, true);
+    float *next = floats_of(l, item, true) + strip_offset(l, head, column);
+    const float *from = committed != NULL ? committed + strip_offset(l, head, column) : next;
     if (committed == NULL) {
-        memset(next + strip_offset(l, head, 0), 0, s->key_width * s->value_width * sizeof *next);
-        committed = next;
+        const size_t width = size_min(MAX_STRIP_WIDTH, s->value_width - column);
+        memset(next, 0, s->key_width * width * sizeof *next);
     }
-    for (size_t row = 0; row < n_rows; row++) {
-        compute_gates(l, item, row, head);
-    }
-    for (size_t column = 0; column < s->value_width; column += MAX_STRIP_WIDTH) {
-        const float *from = committed + strip_offset(l, head, column);
-        for (size_t row = 0; row < n_rows; row++) {
-            const delta_row inputs = strip_row(l, item, row, head, column);
-            float *to =
-                row < n_sure ? next + strip_offset(l, head, column) : l->ws->threads[thread].strip;
-            float *out = operand_row(l, l->op->dst, item, row) + head * s->value_width + column;
-            l->ws->kernels->delta_rule(&inputs, from, to, out);
-            from = to;
-        }
+    for (size_t row = 0; row < ledger_range_count(l->ws->items[item].rows); row++) {
+        const delta_row inputs = strip_row(l, item, row, head, column);
+        float *to = row < n_sure ? next : l->ws->threads[thread].strip;
+        float *out = operand_row(l, l->op->dst, item, row) + head * s->value_width + column;
+        l->ws->kernels->delta_rule(&inputs, from, to, out);
+        from = to;
     }
 }
 
 void deltanet_run(const workspace *ws, size_t op_index) {
     layer l = layer_of(ws, op_index);
     ASSERT(l.shape->value_width % SUM_LANES == 0);
-    pool_run(ws->workers, ws->n_items * conv_head_count(&l), convolve_task, &l);
-    pool_run(ws->workers, ws->n_items * l.shape->n_value_heads, recur_task, &l);
+    pool_run(ws->workers, ws->n_items * conv_head_count(&l), prepare_task, &l);
+    pool_run(ws->workers, ws->n_items * l.shape->n_value_heads * strips_per_head(&l), recur_task,
+             &l);
 }
 
 typedef struct {
