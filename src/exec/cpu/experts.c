@@ -10,6 +10,7 @@ typedef struct {
     const op_weights *weights;
     size_t n_used;
     float_rows outputs;
+    row_slices slices; /* of the result */
 } experts_job;
 
 /* SIZE_MAX for a negative index, which stands for an expert that a device computes. */
@@ -63,35 +64,42 @@ static void gather_task(void *context, size_t row, size_t thread) {
     }
 }
 
-static void mix_task(void *context, size_t row, size_t thread) {
+static void mix_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const experts_job *job = context;
     const workspace *ws = job->ws;
+    const row_slice slice = slices_at(job->slices, task);
+    const size_t row = slice.row;
+    const size_t width = slice.end - slice.begin;
     const float *shares =
         float_rows_at(workspace_view(ws, route_weights(job->op->experts.route)), row);
-    float *sum = float_rows_at(workspace_view(ws, job->op->dst), row);
+    float *sum = float_rows_at(workspace_view(ws, job->op->dst), row) + slice.begin;
     bool has_sum = job->op->accumulate;
     for (size_t rank = 0; rank < job->n_used; rank++) {
         const size_t routed_row = ws->routed_rows[row * job->n_used + rank];
         if (routed_row != SIZE_MAX) {
-            ws->kernels->scale(float_rows_at(job->outputs, routed_row), shares[rank], NULL, has_sum,
-                               job->op->dst.width, sum);
+            ws->kernels->scale(float_rows_at(job->outputs, routed_row) + slice.begin, shares[rank],
+                               NULL, has_sum, width, sum);
             has_sum = true;
         }
     }
     if (!has_sum) {
-        memset(sum, 0, job->op->dst.width * sizeof *sum);
+        memset(sum, 0, width * sizeof *sum);
     }
 }
 
 void experts_run(workspace *ws, size_t op_index) {
     const op *o = &ws->prog->ops[op_index];
-    experts_job job = {ws, o, weights_of_op(ws->weights, op_index), o->experts.n_used,
-                       float_rows_over(ws->expert_outputs, o->dst.width)};
+    experts_job job = {ws,
+                       o,
+                       weights_of_op(ws->weights, op_index),
+                       o->experts.n_used,
+                       float_rows_over(ws->expert_outputs, o->dst.width),
+                       slices_cut(ws, ws->n_rows, o->dst.width, CHUNK_VALUES)};
     assign_routed_rows(ws, &job);
     pool_run(ws->workers, ws->n_rows, gather_task, &job);
     matmul_feed_forward(ws, &job.weights->feed_forward, o->experts.activation, o->experts.limit,
                         job.outputs, false);
-    pool_run(ws->workers, ws->n_rows, mix_task, &job);
+    pool_run(ws->workers, slices_count(job.slices), mix_task, &job);
     matmul_use_rows(ws);
 }

@@ -54,10 +54,10 @@ static row_chunks chunks_of(const workspace *ws, input_form form, size_t routed_
                         block->n_rows * input_chunk_bytes(form)};
 }
 
-static void prepare_form(const workspace *ws, input_form form, size_t routed_row,
-                         const float *values, size_t n_values) {
-    const row_chunks chunks = chunks_of(ws, form, routed_row, n_values);
-    for (size_t begin = 0; begin < n_values; begin += CHUNK_VALUES) {
+static void prepare_form(const workspace *ws, input_form form, row_slice slice, const float *values,
+                         size_t n_values) {
+    const row_chunks chunks = chunks_of(ws, form, slice.row, n_values);
+    for (size_t begin = slice.begin; begin < slice.end; begin += CHUNK_VALUES) {
         const size_t n = size_min(CHUNK_VALUES, n_values - begin);
         void *chunk = chunks.first + begin / CHUNK_VALUES * chunks.stride_bytes;
         if (form == INPUT_SMALL) {
@@ -70,13 +70,18 @@ static void prepare_form(const workspace *ws, input_form form, size_t routed_row
     }
 }
 
-void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_row,
-                        const float *values, size_t n_values) {
+void matmul_prepare_slice(const workspace *ws, unsigned form_bits, row_slice slice,
+                          const float *values, size_t n_values) {
     for (input_form form = 0; form < INPUT_FORM_COUNT; form++) {
         if (form_bits & 1u << form) {
-            prepare_form(ws, form, routed_row, values, n_values);
+            prepare_form(ws, form, slice, values, n_values);
         }
     }
+}
+
+void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_row,
+                        const float *values, size_t n_values) {
+    matmul_prepare_slice(ws, form_bits, (row_slice){routed_row, 0, n_values}, values, n_values);
 }
 
 void matmul_copy_row(const workspace *ws, unsigned form_bits, size_t from_row, size_t to_row,
@@ -192,6 +197,7 @@ typedef struct {
     activation_kind activation;
     float limit;
     float_rows hidden;
+    row_slices slices; /* of those */
 } feed_forward_job;
 
 static void clamp(float *sums, size_t n_rows, float lowest, float highest) {
@@ -225,18 +231,24 @@ static void hidden_task(void *context, size_t task, size_t thread) {
     store(ws, &(matmul_target){.weights = up, .dst = job->hidden}, panel, block, values);
 }
 
-static void prepare_hidden_task(void *context, size_t routed_row, size_t thread) {
+static void prepare_hidden_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const feed_forward_job *job = context;
-    matmul_prepare_row(job->ws, matmul_form_bit(&job->w->down), routed_row,
-                       float_rows_at(job->hidden, routed_row), job->w->down.n_inputs);
+    const row_slice slice = slices_at(job->slices, task);
+    matmul_prepare_slice(job->ws, matmul_form_bit(&job->w->down), slice,
+                         float_rows_at(job->hidden, slice.row), job->w->down.n_inputs);
 }
 
 void matmul_feed_forward(const workspace *ws, const feed_forward_weights *w,
                          activation_kind activation, float limit, float_rows dst, bool accumulate) {
-    feed_forward_job job = {ws, w, activation, limit,
-                            float_rows_over(ws->hidden, w->down.n_inputs)};
+    feed_forward_job job = {
+        ws,
+        w,
+        activation,
+        limit,
+        float_rows_over(ws->hidden, w->down.n_inputs),
+        slices_cut(ws, ws->n_routed_rows, w->down.n_inputs, LEAST_ROUNDED_SLICE)};
     pool_run(ws->workers, ws->n_blocks * w->up.n_panels, hidden_task, &job);
-    pool_run(ws->workers, ws->n_routed_rows, prepare_hidden_task, &job);
+    pool_run(ws->workers, slices_count(job.slices), prepare_hidden_task, &job);
     matmul_run(ws, &(matmul_target){&w->down, dst, .accumulate = accumulate}, 1);
 }

@@ -1,8 +1,8 @@
 /* matmul.h: matrices times the rows of a step, shared out by panel and by block of rows. */
 #pragma once
-#include "exec/cpu/workspace.h"
+#include "exec/cpu/slices.h"
 
-enum { MAX_FUSED_MATRICES = 4 };
+enum { MAX_FUSED_MATRICES = 4, LEAST_ROUNDED_SLICE = 512 };
 
 typedef struct {
     const matrix *weights;
@@ -24,6 +24,10 @@ unsigned matmul_form_bit(const matrix *m);
 /* Puts one row into the workspace's inputs, in each of these forms. For a task of a stage. */
 void matmul_prepare_row(const workspace *ws, unsigned form_bits, size_t routed_row,
                         const float *values, size_t n_values);
+
+/* Likewise for a slice. `values` and `n_values` are the whole row's. */
+void matmul_prepare_slice(const workspace *ws, unsigned form_bits, row_slice slice,
+                          const float *values, size_t n_values);
 
 /* Likewise, from a routed row that has the same values and has been prepared. */
 void matmul_copy_row(const workspace *ws, unsigned form_bits, size_t from_row, size_t to_row,

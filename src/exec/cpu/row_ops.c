@@ -11,6 +11,7 @@
 typedef struct {
     const workspace *ws;
     row_stage stage;
+    row_slices slices;
 } row_job;
 
 static size_t position_of_pair(const rope_table *table, ledger_axes position, size_t pair) {
@@ -95,12 +96,12 @@ static void run_norm(const row_call *c) {
     norm_terms terms = {o->norm.kind, o->norm.epsilon, o->norm.scale != 0 ? o->norm.scale : 1,
                         c->weights->norm.weight, c->weights->norm.bias};
     float *out = o->accumulate ? c->ws->threads[c->thread].row : c->dst;
-    for (size_t begin = 0; begin < o->dst.width; begin += o->norm.group_width) {
+    for (size_t begin = c->begin; begin < c->end; begin += o->norm.group_width) {
         terms.weight = spans_groups ? c->weights->norm.weight + begin : terms.weight;
         c->ws->kernels->normalize(&terms, c->src + begin, o->norm.group_width, out + begin);
     }
     if (o->accumulate) {
-        c->ws->kernels->add(out, o->dst.width, c->dst);
+        c->ws->kernels->add(out + c->begin, c->end - c->begin, c->dst + c->begin);
     }
 }
 
@@ -125,7 +126,8 @@ static void run_gate(const row_call *c) {
     const kernels *k = c->ws->kernels;
     const size_t width = c->op->dst.width / c->op->src.width;
     if (width == 1) {
-        k->activate(c->op->gate, c->src, c->dst, c->op->dst.width, c->dst);
+        k->activate(c->op->gate, c->src + c->begin, c->dst + c->begin, c->end - c->begin,
+                    c->dst + c->begin);
         return;
     }
     for (size_t part = 0; part < c->op->src.width; part++) {
@@ -137,10 +139,11 @@ static void run_gate(const row_call *c) {
 
 static void run_softcap(const row_call *c) {
     const kernels *k = c->ws->kernels;
-    const size_t width = c->op->dst.width;
-    k->scale(c->src, 1.0f / c->op->cap, NULL, false, width, c->dst);
-    k->activate(ACTIVATION_TANH, c->dst, NULL, width, c->dst);
-    k->scale(c->dst, c->op->cap, NULL, false, width, c->dst);
+    const size_t width = c->end - c->begin;
+    float *dst = c->dst + c->begin;
+    k->scale(c->src + c->begin, 1.0f / c->op->cap, NULL, false, width, dst);
+    k->activate(ACTIVATION_TANH, dst, NULL, width, dst);
+    k->scale(dst, c->op->cap, NULL, false, width, dst);
 }
 
 static void run_copy(const row_call *c) {
@@ -247,29 +250,57 @@ static row_function *function_of(op_kind kind) {
     return NULL;
 }
 
-static void run_op(const workspace *ws, size_t op_index, size_t row, size_t thread) {
-    const op *o = &ws->prog->ops[op_index];
-    row_function *run = function_of(o->kind);
-    ASSERT(run != NULL);
-    run(&(row_call){ws, o, weights_of_op(ws->weights, op_index), row, thread,
-                    float_rows_at(workspace_view(ws, o->src), row),
-                    float_rows_at(workspace_view(ws, o->dst), row)});
-}
-
-static void row_task(void *context, size_t row, size_t thread) {
+static void row_task(void *context, size_t task, size_t thread) {
     const row_job *job = context;
+    const workspace *ws = job->ws;
     const row_stage *stage = &job->stage;
+    const row_slice slice = slices_at(job->slices, task);
     for (size_t i = stage->op_begin; i < stage->op_end; i++) {
-        run_op(job->ws, i, row, thread);
+        const op *o = &ws->prog->ops[i];
+        row_function *run = function_of(o->kind);
+        ASSERT(run != NULL);
+        run(&(row_call){ws, o, weights_of_op(ws->weights, i), slice.row, thread,
+                        float_rows_at(workspace_view(ws, o->src), slice.row),
+                        float_rows_at(workspace_view(ws, o->dst), slice.row), slice.begin,
+                        job->slices.n_slices > 1 ? slice.end : o->dst.width});
     }
     if (stage->form_bits != 0) {
-        matmul_prepare_row(job->ws, stage->form_bits, row, float_rows_at(stage->inputs, row),
-                           stage->n_inputs);
+        matmul_prepare_slice(ws, stage->form_bits, slice, float_rows_at(stage->inputs, slice.row),
+                             stage->n_inputs);
     }
+}
+
+static bool keeps_to_chunks(const op *o) {
+    return o->src.width == o->dst.width &&
+           (o->kind == OP_GATE || o->kind == OP_SOFTCAP ||
+            (o->kind == OP_NORM && CHUNK_VALUES % o->norm.group_width == 0));
+}
+
+/* Whether a task can take some columns through the stage while others take the rest. */
+static bool can_slice(const workspace *ws, const row_stage *stage) {
+    const op *first = &ws->prog->ops[stage->op_begin];
+    const operand dst = first->dst;
+    for (const op *o = first; o < ws->prog->ops + stage->op_end; o++) {
+        const bool src_is_apart = o->src.buffer != dst.buffer ||
+                                  o->src.offset >= dst.offset + dst.width ||
+                                  dst.offset >= o->src.offset + dst.width;
+        if (!keeps_to_chunks(o) || memcmp(&o->dst, &dst, sizeof dst) != 0 ||
+            !(src_is_apart || o->src.offset == dst.offset)) {
+            return false;
+        }
+    }
+    return stage->form_bits == 0 ||
+           (stage->inputs.values == workspace_view(ws, dst).values && stage->n_inputs == dst.width);
 }
 
 void row_ops_run(const workspace *ws, row_stage stage) {
-    if (stage.op_begin < stage.op_end || stage.form_bits != 0) {
-        pool_run(ws->workers, ws->n_rows, row_task, &(row_job){ws, stage});
+    const bool has_ops = stage.op_begin < stage.op_end;
+    row_job job = {ws, stage, {ws->n_rows, stage.n_inputs, 1}};
+    if (has_ops && can_slice(ws, &stage)) {
+        job.slices = slices_cut(ws, ws->n_rows, ws->prog->ops[stage.op_begin].dst.width,
+                                LEAST_ROUNDED_SLICE);
+    }
+    if (has_ops || stage.form_bits != 0) {
+        pool_run(ws->workers, slices_count(job.slices), row_task, &job);
     }
 }

@@ -1,5 +1,6 @@
 /* row_ops.h: ops that need nothing but their own row. A run of them is one stage: a task takes a
- * row through all of them, and on into the form that the next matrices want. */
+ * row through all of them, and on into the form that the next matrices want. With few rows,
+ * it takes a slice of one, if no op mixes columns of different slices. */
 #pragma once
 #include "exec/cpu/workspace.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     size_t row, thread;
     const float *src;
     float *dst;
+    size_t begin, end; /* the columns of `dst` to write: all, unless the op can be sliced */
 } row_call;
 
 /* Writes 2 * n_pairs cosines, and then as many sines. */
