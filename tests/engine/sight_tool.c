@@ -140,8 +140,9 @@ int main(int argc, char **argv) {
     const uint64_t digest = ask(engine, &o, true, &first);
     o.n_scored = 0;
     ASSERT(ask(engine, &o, false, &second) == digest || env_devices_are_set());
-    printf("], \"encoded\": [%zu, %zu], \"reused\": %zu, \"drafted\": %zu}\n",
-           first.n_images_encoded, second.n_images_encoded, second.n_reused, first.n_drafted);
+    printf("], \"encoded\": [%zu, %zu], \"reused\": %zu, \"drafted\": %zu, \"accepted\": %zu}\n",
+           first.n_images_encoded, second.n_images_encoded, second.n_reused, first.n_drafted,
+           first.n_accepted);
     for (size_t i = 0; i < o.n_images; i++) {
         ls_image_release(images[i]);
     }

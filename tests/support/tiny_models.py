@@ -318,10 +318,19 @@ def _find_recipe(kind):
     return recipe, [Path(__file__), models.source_of(kind)]
 
 
+def settings_of(kind):
+    (_, _, settings, *_), _ = _find_recipe(kind)
+    return settings
+
+
 def tiny_model(kind):
     """The folder of a kind. It is shared, so copy it before changing it."""
+    return made_model(kind, *_find_recipe(kind))
+
+
+def made_model(kind, recipe, files):
+    """Likewise for any arguments of _make. It is made again when one of `files` changes."""
     source = Path(__file__).resolve()
-    recipe, files = _find_recipe(kind)
     version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
     cache = Path(os.environ.get("LOCKSTEP_TINY_MODELS", source.parents[2] / "build" / "tiny"))
     folder = cache / version / f"tiny-{kind}"

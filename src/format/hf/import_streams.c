@@ -27,6 +27,10 @@ static void import_boundary(hf_import *in) {
         hf_refuse(in, ERROR_INPUT, setting, ends, "not a token");
     }
     hf_put(in, "ple.eos_token_id", end);
+    /* For llama.cpp. Here the tokenizer tells what an image's rows count as. */
+    if (value_is_set(value_get(in->config, "image_token_id"))) {
+        hf_put_count(in, "ple.image_token_id", hf_get_count(in, in->config, "image_token_id", 0));
+    }
 }
 
 static void import_ngrams(hf_import *in) {

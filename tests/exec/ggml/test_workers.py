@@ -15,6 +15,7 @@ from serving import free_port
 from support.devices import FLOAT_TOLERANCE, WIDE
 from support.places import LOCKSTEP, hub_folder, llama_cpp
 from support.server import Server, read_events, wait_for
+from support.sighted_models import assert_sees_the_same
 from support.tiny_models import tiny_model
 from support.trained_drafters import held_out_prompts, trained_drafter
 
@@ -75,6 +76,12 @@ def test_two_workers_agree_with_the_native_executor(host, workers, kind):
     report = host.twin(tiny_model(kind), **env)
     assert report["executor"] == "ggml (RPC0, RPC1)"
     assert report["ninth_decile"] < FLOAT_TOLERANCE
+
+
+@pytest.mark.heavy
+def test_two_workers_take_the_rows_of_images(host, workers, tmp_path):
+    env = {"TEST_WORKERS": endpoints(workers), "TEST_DEVICES": "RPC0,RPC1"}
+    assert_sees_the_same("qwen3vl", host.env | env, tmp_path)
 
 
 def real_case():
