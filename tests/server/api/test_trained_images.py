@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from PIL import Image
-from support.pictures import data_url, saved, to_base64, word
+from support.pictures import damaged_png, data_url, saved, to_base64, word
 from support.places import LOCKSTEP, hub_folder
 from support.server import Server
 
@@ -20,7 +20,7 @@ ON_NOTHING = saved(word("HELLO", ground=(0, 0, 0, 0)))
 @pytest.fixture(scope="module")
 def flags():
     folder = hub_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
-    return ["-m", folder, "-c", "1024", "--image-max-tokens", "64", "--temp", "0", "-n", "12"]
+    return ["-m", folder, "-c", "1024", "--image-max-tokens", "64", "--temp", "0", "-n", "20"]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def by_messages(server, file, question):
     blocks = [{"type": "image", "source": source}, {"type": "text", "text": question}]
     with server.anthropic() as client:
         reply = client.messages.create(
-            model="any", max_tokens=12, messages=[{"role": "user", "content": blocks}]
+            model="any", max_tokens=20, messages=[{"role": "user", "content": blocks}]
         )
     return reply.content[0].text
 
@@ -73,3 +73,6 @@ def test_run_reads_a_file(flags, tmp_path):
     (tmp_path / "May 5, 2026.png").write_bytes(ON_NOTHING)
     command = [LOCKSTEP, "run", *flags, "--image", tmp_path / "May 5, 2026.png", "-p", WORD]
     assert "hello" in subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True).lower()
+    (tmp_path / "May 5, 2026.png").write_bytes(damaged_png())
+    refused = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert refused.returncode != 0 and "2026.png: the PNG file is damaged" in refused.stderr
