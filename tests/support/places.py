@@ -11,6 +11,7 @@ BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build")).resolve()
 LOCKSTEP = BUILD / "lockstep"
 # Tests get the native executor, also on a machine with a GPU, unless they name the plug-in.
 os.environ["LOCKSTEP_GPU_PLUGIN"] = "none"
+wide = pytest.mark.skipif("LOCKSTEP_WIDE" not in os.environ, reason="LOCKSTEP_WIDE=1 runs it")
 
 
 def tool(name):

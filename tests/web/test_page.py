@@ -11,7 +11,7 @@ from minimal_model import model_path
 from PIL import Image
 from support.browser import Browser, Page
 from support.pictures import data_url, noise, saved, to_base64, word
-from support.places import BUILD, LOCKSTEP
+from support.places import BUILD, LOCKSTEP, wide
 from support.server import Server, wait_for
 
 pytestmark = pytest.mark.heavy
@@ -370,6 +370,7 @@ def sent_parts(page):
     return json.loads(page.run("window.sent"))["messages"][0]["content"]
 
 
+@wide
 def test_text_files_are_read_as_they_were_saved_and_others_get_a_cause(visit, tmp_path):
     page = visit()
     page.wait("$('#server').dataset.state === 'well'")
@@ -429,6 +430,7 @@ def test_images_are_sent_as_they_are_and_kept_outside_local_storage(visit, serve
     assert page.run(f"{find}.then(Boolean)") is False
 
 
+@wide
 def test_a_chat_outlives_its_files_and_a_storage_that_is_full(visit, server):
     page = visit()
     pretend_to_see(page)
@@ -479,6 +481,7 @@ def test_code_is_highlighted_and_keeps_its_text(visit):
                 highlight(part.repeat(30000), language))).length)""")
 
 
+@wide
 def test_export_holds_the_messages_and_their_files(visit, tmp_path):
     page = visit(exchange("Cut off in\n```py\ncode", reasoning="Hm.\nYes."), system="Be brief.")
     pretend_to_see(page)

@@ -11,6 +11,7 @@ import zstandard
 from PIL import Image
 from support.bodies import CHAT, MESSAGES, RESPONSES, ask, body_of, each_path, tool_turn, user
 from support.pictures import damaged_png, data_url, noise, raw_png, saved, to_base64
+from support.places import wide
 from support.scripted import ScriptedServer, seen, settings_of
 from support.server import wait_for
 from support.voices import VOICES, each_family
@@ -219,7 +220,7 @@ def test_the_next_prompt_is_computed_ahead_past_an_image():
         assert seen(RED) in server.turns[1].cached and answer in server.turns[1].cached
 
 
-@pytest.mark.heavy
+@wide
 def test_truncation_counts_images_and_so_cuts_seldom(scripted):
     server, items, n_cuts = scripted(sees=True, context=1024), [], 0
     for seed in range(30):
@@ -267,7 +268,7 @@ def test_past_the_limit_of_a_body_the_oldest_images_go(server):
     assert status == 413 and "128 MiB" in reply["error"]["message"]
 
 
-@pytest.mark.heavy
+@wide
 def test_a_chain_of_stored_responses_outlives_its_store(server):
     body, counts = {"input": [user(image(RESPONSES, padded(BLUE, 10)))]}, []
     for _ in range(6):

@@ -1,16 +1,14 @@
 """SmolVLM names a colour and reads a word, through the official SDKs and `lockstep run`."""
 
-import os
 import subprocess
 
 import pytest
 from PIL import Image
 from support.pictures import damaged_png, data_url, saved, to_base64, word
-from support.places import LOCKSTEP, hub_folder
+from support.places import LOCKSTEP, hub_folder, wide
 from support.server import Server
 
 pytestmark = pytest.mark.heavy
-wide = pytest.mark.skipif(not os.environ.get("LOCKSTEP_WIDE"), reason="LOCKSTEP_WIDE is not set")
 
 COLOUR, WORD = "What color is this image?", "What word is written in this image?"
 RED = saved(Image.new("RGB", (300, 200), "red"), "JPEG")
@@ -55,9 +53,10 @@ def by_messages(server, file, question):
 
 
 @pytest.mark.parametrize("ask", [by_chat, by_responses, by_messages])
-def test_it_names_a_colour_and_reads_a_word(server, ask):
-    assert "red" in ask(server, RED, COLOUR).lower()
-    assert "hello" in ask(server, ON_NOTHING, WORD).lower()
+@pytest.mark.parametrize("answer", ["hello", pytest.param("red", marks=wide)])
+def test_it_reads_a_word_and_names_a_colour(server, ask, answer):
+    file, question = (RED, COLOUR) if answer == "red" else (ON_NOTHING, WORD)
+    assert answer in ask(server, file, question).lower()
 
 
 @wide
