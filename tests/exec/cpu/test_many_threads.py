@@ -43,7 +43,7 @@ def test_slices_change_no_bit(tmp_path, name):
     model = write_shrunk(name, tmp_path)
     wanted, got = (
         output(tool("exact_tool"), model, "-", 12, n_threads, seed).split()
-        for n_threads, seed in [(1, 0), (40, 2)]
+        for n_threads, seed in [(1, 0), (40, 4)]
     )
     assert_same_rows(got, wanted)
 
