@@ -1,10 +1,13 @@
 """Whole models with images, through the public API: their logits, and that nothing changes them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from support.agreement import assert_agree
+from support.pictures import data_url, noise, saved
+from support.server import Server
 from support.sighted_models import (
     LLAMA_CPP_KINDS,
     LLAMA_CPP_RECORD,
@@ -49,3 +52,45 @@ def test_a_draft_model_that_cannot_see_drafts_after_an_image_and_changes_no_bit(
     )
     assert drafted.drafted > 0 and drafted.accepted > 0
     assert np.array_equal(drafted.logprobs, plain.logprobs)
+
+
+def test_a_server_encodes_an_image_once_across_turns_and_a_restart(tmp_path):
+    def ask(server, seed, *later):
+        image = {
+            "type": "image_url",
+            "image_url": {"url": data_url(saved(noise(200, 130, seed=seed)))},
+        }
+        messages = [{"role": "user", "content": [image, {"type": "text", "text": "What is it?"}]}]
+        body = {
+            "messages": [*messages, *later],
+            "max_tokens": 4,
+            "temperature": 0,
+            "logprobs": True,
+        }
+        reply = server.post("/v1/chat/completions", body)
+        return reply["timings"]["cache_n"], reply["choices"][0]["logprobs"]
+
+    def n_encoded(server):
+        metrics = server.fetch("GET", "/metrics").body.decode()
+        return re.search(r"^lockstep:images_encoded_total (\S+)", metrics, re.M)[1]
+
+    flags = [
+        "-m",
+        sighted_model("qwen35"),
+        "-c",
+        2048,
+        "-t",
+        1,
+        "--metrics",
+        "--cache-dir",
+        tmp_path,
+    ]
+    later = [{"role": "assistant", "content": "Noise."}, {"role": "user", "content": "Why?"}]
+    with Server(*flags) as server:
+        _, first = ask(server, 0)
+        assert ask(server, 0, *later)[0] > 24 and n_encoded(server) == "1"
+        n_reused, other = ask(server, 1)
+        assert n_reused < 24 and other != first and n_encoded(server) == "2"
+    with Server(*flags) as server:
+        n_reused, again = ask(server, 0)
+        assert n_reused > 24 and again == first and n_encoded(server) == "0"
