@@ -65,6 +65,7 @@ static __attribute__((constructor(101))) void derive_sets(void) {
 #if defined(__x86_64__)
     kernels_amx = kernels_derive(&kernels_avx512, "amx", products_amx);
     kernels_avx_vnni = kernels_derive(&kernels_avx2, "avx-vnni", products_avx_vnni);
+    use_avx_vnni_attention(&kernels_avx_vnni);
 #elif defined(__aarch64__)
     kernels_i8mm = kernels_derive(&kernels_neon, "i8mm", products_i8mm);
 #endif

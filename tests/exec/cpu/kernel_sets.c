@@ -26,10 +26,10 @@ int find_sets(void **state) {
     emulated_amx = kernels_derive(&kernels_emulated_avx512, "amx, modelled", products_emulated_amx);
     sets[n_product_sets++] = &kernels_emulated_avx512;
     add_native("avx2");
+    add_native("avx-vnni");
     add_native("avx512");
     n_sets = n_product_sets;
     sets[n_product_sets++] = &emulated_amx;
-    add_native("avx-vnni");
     add_native("amx");
     return 0;
 }

@@ -21,13 +21,13 @@ static ALWAYS_INLINE size_t prepared_steps(panel_format f) {
 }
 
 /* In each half, the sums of the neighbouring pairs of int16 of `a`, and then those of `b`. */
-static ALWAYS_INLINE vi16 add_neighbour_pairs(vi16 a, vi16 b) {
-    return (vi16)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88) +
-           (vi16)_mm256_shuffle_ps((__m256)a, (__m256)b, 0xDD);
+static ALWAYS_INLINE vh add_neighbour_pairs(vh a, vh b) {
+    return (vh)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88) +
+           (vh)_mm256_shuffle_ps((__m256)a, (__m256)b, 0xDD);
 }
 
 /* The sums of `n_steps` steps at a time, from as many runs, in order. */
-static ALWAYS_INLINE __m256i add_steps(const vi16 *runs, size_t n_steps) {
+static ALWAYS_INLINE __m256i add_steps(const vh *runs, size_t n_steps) {
     if (n_steps == 2) {
         return _mm256_permute4x64_epi64((__m256i)add_neighbour_pairs(runs[0], runs[1]), 0xD8);
     }
@@ -45,12 +45,12 @@ static ALWAYS_INLINE __m256i add_steps(const vi16 *runs, size_t n_steps) {
 }
 
 static ALWAYS_INLINE void prepare_row(panel_format f, const input_chunk *in, prepared_row *out) {
-    vi16 terms[CHUNK_RUNS];
+    vh terms[CHUNK_RUNS];
     UNROLL
     for (size_t run = 0; run < CHUNK_RUNS; run++) {
         const __m256i codes = (__m256i)vi_load(in->codes + run * RUN_VALUES);
         if (f.bits < 8) {
-            terms[run] = (vi16)_mm256_maddubs_epi16(_mm256_set1_epi8((char)f.zero), codes);
+            terms[run] = (vh)_mm256_maddubs_epi16(_mm256_set1_epi8((char)f.zero), codes);
             continue;
         }
         const __m256i magnitudes = _mm256_abs_epi8(codes);
@@ -59,14 +59,14 @@ static ALWAYS_INLINE void prepare_row(panel_format f, const input_chunk *in, pre
         const vu flips = (vu)is_negative ^ 0x80808080u;
         memcpy(out->magnitudes + run * RUN_STEPS, &magnitudes, sizeof magnitudes);
         memcpy(out->flips + run * RUN_STEPS, &flips, sizeof flips);
-        terms[run] = (vi16)_mm256_maddubs_epi16(magnitudes, is_negative);
+        terms[run] = (vh)_mm256_maddubs_epi16(magnitudes, is_negative);
     }
     const size_t n_steps = prepared_steps(f);
     UNROLL
     for (size_t run = 0; run < CHUNK_RUNS; run += n_steps) {
         const __m256i sums = add_steps(terms + run, n_steps);
         const vi starts =
-            f.bits < 8 ? (vi) - (vi16)sums : (vi)_mm256_madd_epi16(sums, _mm256_set1_epi16(-1));
+            f.bits < 8 ? (vi) - (vh)sums : (vi)_mm256_madd_epi16(sums, _mm256_set1_epi16(-1));
         memcpy(out->starts + run / n_steps * LANES, &starts, sizeof starts);
     }
 }

@@ -121,6 +121,10 @@ static ALWAYS_INLINE __m512i permute_entries(const uint16_t *entries, size_t n_e
     __m512i found[MAX_PERMUTED_ENTRIES / 128];
     UNROLL
     for (size_t i = 0; i < n_entries / 128; i++) {
+        /* The rest do not fit in registers, and the compiler would copy them to the stack. */
+        if (i == 5) {
+            __asm__ volatile("" : "+r"(entries));
+        }
         found[i] = choose_by_bit(indices, 64, permute_64_entries(entries + 128 * i, indices),
                                  permute_64_entries(entries + 128 * i + 64, indices));
     }
@@ -154,10 +158,6 @@ static ALWAYS_INLINE void look_up(const uint16_t *restrict entries, size_t n_ent
         return;
     }
     for (size_t i = 0; i < n_items; i += 2 * LANES) {
-        if (n_entries >
-            512) { /* too many for registers: the compiler would copy them to the stack */
-            __asm__ volatile("" : "+r"(entries));
-        }
         _mm512_storeu_si512(items + i, permute_entries(entries, n_entries, (vu)vi_load(items + i)));
     }
 }

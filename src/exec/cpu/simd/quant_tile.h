@@ -21,7 +21,7 @@ typedef struct {
     float *sums;
 } quant_tile;
 
-enum { FEW_STEPS = 2, MAX_TILE_VECTORS = LONE_ROW_VECTORS };
+enum { FEW_STEPS = QUANT_ROWS / 2, MAX_TILE_VECTORS = LONE_ROW_VECTORS };
 _Static_assert(QUANT_VECTORS <= LONE_ROW_VECTORS, "a lone row has the widest tile");
 
 typedef vi tile_integers[QUANT_ROWS][MAX_TILE_VECTORS];

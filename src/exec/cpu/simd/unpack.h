@@ -88,9 +88,11 @@ static ALWAYS_INLINE void unpack_codes(weight_type type, const uint8_t *blocks, 
             for (size_t step = 0; step < RUN_STEPS; step++) {
                 steps[step] = load_step(type, false, blocks, out, run, step, v);
             }
+            vi *to = (vi *)out->codes + run * RUN_STEPS * PANEL_VECTORS + v;
+            __asm__("" : "+r"(to)); /* or the compiler would keep an address for each step */
             UNROLL
             for (size_t step = 0; step < RUN_STEPS; step++) {
-                out->codes[run * RUN_STEPS + step][v] = (vi)((vb)steps[step] + shift);
+                to[step * PANEL_VECTORS] = (vi)((vb)steps[step] + shift);
             }
         }
     }
