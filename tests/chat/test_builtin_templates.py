@@ -1,5 +1,7 @@
 """A file without a template gets ours, which gives the prompts of the published one."""
 
+import re
+
 import pytest
 from support.conversations import ASK, SYSTEM, say, tool
 from support.families import VOCABULARY, VOCABULARY_METADATA, Family, message_with
@@ -25,6 +27,7 @@ CONVERSATIONS = [
     [ASK, *LOOP, ANSWER, ASK, *LOOP],
     [ASK, *LOOP, ASK],
 ]
+EXPLANATIONS = r"(?m)^(You |To call|A string|String param|If thinking|Otherwise|Use only).*\n+"
 PUBLISHED = {
     "deepseek4": ("deepseek-ai-DeepSeek-V4", "</s>"),
     "gemma4": ("google-gemma-4-31B-it", "<turn|>"),
@@ -55,6 +58,8 @@ def test_its_prompts_are_those_of_the_published_template(architecture, propertie
     ours, theirs = prompts(jobs), prompts([j | {"template": source} for j in jobs])
     if architecture == "gpt-oss" and properties is NESTED:  # it prints its own indentation there
         ours, theirs = (["".join(text.split()) for text in texts] for texts in [ours, theirs])
+    if architecture == "deepseek4":  # which explains calls in our own words
+        ours, theirs = ([re.sub(EXPLANATIONS, "", t) for t in texts] for texts in [ours, theirs])
     for text, wanted in zip(ours, theirs, strict=True):
         assert text.replace(",", ",\n").splitlines() == wanted.replace(",", ",\n").splitlines()
 
