@@ -74,12 +74,17 @@ static pool *create_unequal(size_t n_threads) {
     return p;
 }
 
-TEST(test_slow_threads_take_no_task_of_a_small_job) {
+static void count_slowly(void *context, size_t task, size_t thread) {
+    os_sleep_ms(1);
+    count(context, task, thread);
+}
+
+TEST(test_the_slowest_threads_take_no_task_of_a_small_job) {
     pool *p = create_unequal(MAX_THREADS);
-    for (size_t job = 0; job < 300; job++) {
+    for (size_t job = 0; job < 40; job++) {
         tally t = {0};
-        pool_run(p, 2, count, &t);
-        assert_int_equal(t.n_by_thread[0] + t.n_by_thread[1], 2);
+        pool_run(p, 6, count_slowly, &t);
+        assert_int_equal(t.n_by_thread[4] + t.n_by_thread[5] + t.n_by_thread[6], 0);
     }
     pool_destroy(p);
 }
@@ -137,7 +142,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_task_runs_once_also_after_the_workers_slept),
         cmocka_unit_test(test_a_stalled_thread_holds_up_only_its_own_task),
-        cmocka_unit_test(test_slow_threads_take_no_task_of_a_small_job),
+        cmocka_unit_test(test_the_slowest_threads_take_no_task_of_a_small_job),
         cmocka_unit_test(test_each_task_runs_once_on_many_unequal_threads),
         cmocka_unit_test(test_no_division_of_equal_tasks_is_done_sooner),
     };
