@@ -55,10 +55,11 @@ static ALWAYS_INLINE vi step_inputs(quant_tile t, size_t r, size_t run, size_t s
 }
 
 static ALWAYS_INLINE vi start_partial(quant_tile t, size_t r, size_t run, size_t first) {
+    if (!prepares_rows(t.f)) {
+        return (vi){0};
+    }
     const size_t n_steps = partial_steps(t.f);
-    return prepares_rows(t.f)
-               ? vi_splat_word(&t.prepared[r].starts[run * (RUN_STEPS / n_steps) + first / n_steps])
-               : (vi){0};
+    return vi_splat_word(&t.prepared[r].starts[run * (RUN_STEPS / n_steps) + first / n_steps]);
 }
 
 static ALWAYS_INLINE vi add_step(quant_tile t, size_t r, size_t run, size_t step, vi weights,
