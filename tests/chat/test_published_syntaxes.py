@@ -180,6 +180,19 @@ def test_a_reply_is_parsed_and_its_conversation_is_computed_once(name, source):
         assert len(prompt["tokens"]) - len(foreseen) <= len(rest.encode())
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", [names.split()[0] for names in SYNTAXES.values()])
+def test_whatever_its_grammar_allows_is_parsed_to_calls(name, source):
+    phrases = ['"', "}", "]", "</param>", "</parameter>", "</arg_value>", "</function>", "</s>"]
+    job = {"tool_choice": "required", "thinking": False, "n_samples": 20, "phrases": phrases}
+    tools = [tool("read", {"days": PROPERTIES["days"]}, ["days"])]
+    replies = turn(source, [ASK], tools=tools, **job)["replies"]
+    assert len(replies) > 10
+    for reply in replies:
+        assert reply["calls"] and reply["content"] == "", reply["reply"]
+        assert all(type(given["days"]) is int for _, given in calls_of(reply)), reply["reply"]
+
+
 @each_template
 def test_no_text_of_a_user_or_a_tool_becomes_a_marker(name, source):
     markers = [*ADDED, *MORE]

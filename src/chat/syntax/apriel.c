@@ -32,7 +32,7 @@ const chat_syntax SYNTAX_APRIEL = {
                             {"chat-answer-end", ANSWER_END},
                             {"chat-end", END}},
                 .json_key = "arguments",
-                .first = "chat-space chat-open chat-space \"[\" " CALL,
+                .first = "\"\\n\"? chat-open chat-space \"[\" " CALL,
                 .more = "chat-space \",\" " CALL,
                 .last = "chat-space (\"]\" chat-space)? (chat-close chat-space)? "
                         "(chat-answer-end chat-space)? (chat-end chat-space)?",

@@ -47,17 +47,20 @@ static bool in_recipient(chat_parser *p) {
     return true;
 }
 
+/* The model may write the prompt's last marker again. */
 static bool before_part(chat_parser *p) {
     const bool is_first = p->outcome.n_calls == 0;
-    const int found = input_match(p, (const char *const[]){is_first ? TO_ALL : PART TO_ALL, NULL});
+    const char *const texts[] = {is_first ? TO_ALL : PART TO_ALL, is_first ? PART TO_ALL : NULL,
+                                 NULL};
+    const int found = input_match(p, texts);
     if (found == MATCH_WAIT) {
         return false;
     }
-    if (found == MATCH_NONE && is_first && value_count(p->spec->tools) > 0) {
+    p->step = p->text_step;
+    if (found == MATCH_NONE && is_first && value_count(p->spec->tools) > 0 &&
+        !str_starts_with(p->input, STR(PART))) {
         call_start(p);
         p->step = in_recipient;
-    } else {
-        p->step = p->text_step;
     }
     return true;
 }
