@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/os.h"
+#include "format/projector.h"
 #include "image/image.h"
 
 /* Encoded rows are kept for a history that is rewritten before an image: those of so many of the
@@ -58,16 +59,17 @@ static error_code advance(image_encoder *e, encoding_progress *progress, error_i
     return encoding_advance(((model_encoder *)e)->job, progress, err);
 }
 
-/* A folder's model still serves text if its encoder cannot run. */
+/* A model still serves text if its own encoder cannot run. */
 static error_code find(const ls_engine_options *options, const model *text, encoder **out,
                        error_info *err) {
     const encoder_limits limits = {options->image_min_tokens, options->image_max_tokens};
     if (options->encoder_path != NULL) {
         return encoder_open(options->encoder_path, text, limits, out, err);
     }
-    const error_code code = os_path_kind_of(options->model_path) == OS_PATH_FOLDER
-                                ? encoder_open(options->model_path, text, limits, out, err)
-                                : ERROR_NOT_FOUND;
+    const bool may_hold_one = os_path_kind_of(options->model_path) == OS_PATH_FOLDER ||
+                              projector_is_inside(model_source(text));
+    const error_code code =
+        may_hold_one ? encoder_open(options->model_path, text, limits, out, err) : ERROR_NOT_FOUND;
     if (code != ERROR_NONE && code != ERROR_NOT_FOUND) {
         log_write(LOG_WARNING, "the model will not see images: %s", err->message);
     }

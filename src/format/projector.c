@@ -16,6 +16,14 @@ str projector_type(value metadata) {
     return found.kind == VALUE_STRING ? found.string : STR("");
 }
 
+bool projector_is_inside(const model_file *file) {
+    bool has_tensors = false;
+    for (size_t i = 0; i < file->n_tensors; i++) {
+        has_tensors |= str_starts_with(str_from(file->tensors[i].info.name), STR("v.blk."));
+    }
+    return has_tensors && model_file_find(file, "token_embd.weight") != NULL;
+}
+
 static bool is_patch_matrix(const stored_tensor *t) {
     return str_starts_with(str_from(t->info.name), STR("v.patch_embd.weight"));
 }
@@ -111,6 +119,7 @@ static error_code shape_to_write(model_file *file, stored_tensor *t, error_info 
 static error_code read_projector(model_file *file, projector_form form, error_info *err) {
     TRY(os_path_kind_of(file->path) == OS_PATH_FOLDER ? hf_projector_read(file, err)
                                                       : gguf_read(file, err));
+    TRY(projector_is_inside(file) ? gguf_ollama_show_projector(file, err) : ERROR_NONE);
     TRY(recipe_apply(NULL, file, err));
     for (stored_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++) {
         TRY(is_bound(t)                ? make_finite(file, t, err)

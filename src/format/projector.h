@@ -15,3 +15,6 @@ MUST_USE error_code projector_open(const char *path, projector_form form, model_
                                    error_info *err);
 /* The name in clip.projector_type, or in the key that files with sound have; or else empty. */
 str projector_type(value metadata);
+/* Whether a model's own file holds an encoder too, as Ollama's do. projector_open takes that file.
+ */
+bool projector_is_inside(const model_file *file);

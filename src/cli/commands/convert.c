@@ -60,19 +60,6 @@ static error_code write_projector_beside(arena *mem, const flags *f, const char 
     return code;
 }
 
-/* llama.cpp takes Qwen3-VL's projector only if the model's file counts its deepstack layers. */
-static const char *keys_for_projector(arena *mem, const char *path) {
-    encoder *e = NULL;
-    error_info ignored;
-    if (os_path_kind_of(path) != OS_PATH_FOLDER ||
-        encoder_open(path, NULL, (encoder_limits){0}, &e, &ignored) != ERROR_NONE) {
-        return NULL;
-    }
-    const size_t n_layers = encoder_facts_of(e)->n_deepstack;
-    encoder_close(e);
-    return n_layers > 0 ? arena_printf(mem, ".n_deepstack_layers=int:%zu", n_layers) : NULL;
-}
-
 error_code convert_main(arena *mem, const flags *f, error_info *err) {
     if (f->output == NULL) {
         return error_set(err, ERROR_INPUT, "name the file to write, with -o FILE");
@@ -90,8 +77,7 @@ error_code convert_main(arena *mem, const flags *f, error_info *err) {
         return write_projector(f, source.path, err);
     }
     /* As a model, so that nothing is written that would not load. */
-    TRY(model_open_overridden(source.path, source.quant, keys_for_projector(mem, source.path), &m,
-                              err));
+    TRY(model_open(source.path, source.quant, &m, err));
     const error_code code = write_file(f, model_source(m), f->output, err);
     model_close(m);
     TRY(code);

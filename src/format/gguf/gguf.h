@@ -46,3 +46,5 @@ MUST_USE error_code gguf_latent_translate(model_file *file, error_info *err);
 /* llama.cpp's name for the architecture that a file names. */
 str gguf_dialect_architecture(str name);
 str gguf_ollama_architecture(str name); /* a part of that */
+/* Leaves of a model's file only the image encoder that Ollama has put there, as a projector. */
+MUST_USE error_code gguf_ollama_show_projector(model_file *file, error_info *err);
