@@ -12,6 +12,7 @@ struct encoded {
     encoded *next;
     image_name name;
     uint64_t used_at; /* the supply that last gave it to a request */
+    size_t needed_in; /* runs, by a request that lacks an earlier image; SIZE_MAX if by none */
     size_t n_bytes;
     float rows[];
 };
@@ -122,10 +123,19 @@ static void supply(const image_rows *store, ls_request *r) {
             e->rows + r->images.sources[run].first_row * store->options->encoder->row_width;
     }
     request_set_supplied(r, run);
+    for (size_t later = run + 1; later < map.n_runs; later++) {
+        encoded *e = find(store, r, later);
+        if (e != NULL) {
+            e->needed_in = size_min(e->needed_in, later - run);
+        }
+    }
 }
 
 void image_rows_supply(image_rows *store, const request_list *requests) {
     store->n_supplies++;
+    for (encoded *e = store->finished; e != NULL; e = e->next) {
+        e->needed_in = SIZE_MAX;
+    }
     for (ls_request *r = requests->first; r != NULL; r = r->next) {
         if (r->sequence != NULL) {
             supply(store, r);
@@ -167,18 +177,26 @@ static ls_request *choose(const image_rows *store, const request_list *requests)
     return chosen;
 }
 
-/* False if the rows that requests are about to compute leave too little. */
-static bool make_room(image_rows *store, size_t n_bytes) {
+/* A history is computed from its start, so by age alone each image would push out the next. */
+static bool goes_before(const encoded *e, const encoded *other) {
+    return e->needed_in != other->needed_in ? e->needed_in > other->needed_in
+                                            : e->used_at <= other->used_at;
+}
+
+/* False if it is better to wait until requests have computed the rows that they have. */
+static bool make_room(image_rows *store, const ls_request *r, size_t n_bytes) {
+    const bool has_rows = r->n_supplied_runs >
+                          ledger_runs_before(ledger_map_of(r->ledger), request_computed_count(r));
     while (store->n_bytes + n_bytes > store->options->encoder->rows_bytes) {
-        encoded **oldest = NULL;
+        encoded **victim = NULL;
         for (encoded **link = &store->finished; *link != NULL; link = &(*link)->next) {
-            oldest = oldest == NULL || (*link)->used_at <= (*oldest)->used_at ? link : oldest;
+            const bool is_free = (*link)->used_at != store->n_supplies;
+            victim = is_free && (victim == NULL || goes_before(*link, *victim)) ? link : victim;
         }
-        ASSERT(oldest != NULL);
-        if ((*oldest)->used_at == store->n_supplies) {
+        if (victim == NULL || (has_rows && (*victim)->needed_in != SIZE_MAX)) {
             return false;
         }
-        drop(store, oldest);
+        drop(store, victim);
     }
     return true;
 }
@@ -225,7 +243,7 @@ static error_code begin(image_rows *store, const ls_request *r, error_info *err)
     if (d->image == NULL) {
         start_decoding(store, wanted_by(r), image_name_of(wanted_by(r), r->scope));
     }
-    if (!atomic_load(&d->is_done) || !wants(r, d->name) || !make_room(store, n_bytes)) {
+    if (!atomic_load(&d->is_done) || !wants(r, d->name) || !make_room(store, r, n_bytes)) {
         return ERROR_NONE;
     }
     store->input = end_decoding(d);

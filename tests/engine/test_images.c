@@ -273,6 +273,24 @@ TEST(test_a_stream_goes_on_beside_a_hundred_images_whose_rows_do_not_pile_up) {
     machine_stop(m);
 }
 
+TEST(test_a_rewritten_history_encodes_only_the_images_that_had_no_room) {
+    machine_options options = options_for(FAKE_DENSE);
+    options.kept_images = 16;
+    machine *m = machine_start(&fake_model, options);
+    size_t n_encodes[2];
+    for (size_t version = 0; version < 2; version++) {
+        prompt p = {0};
+        add_words(&p, version, 5);
+        for (size_t i = 0; p.count < (options.kept_images + 2) * FAKE_MAX_IMAGE_ROWS; i++) {
+            add_rows(&p, fake_model.album->images[i]);
+        }
+        add_words(&p, 9, 3);
+        n_encodes[version] = ask(m, p).n_images_encoded;
+    }
+    assert_in_range(n_encodes[1], 1, n_encodes[0] / 3);
+    machine_stop(m);
+}
+
 TEST(test_a_forecast_encodes_and_computes_an_image) {
     machine_options options = options_for(FAKE_RECURRENT);
     options.takes_runs_whole = true;
@@ -367,6 +385,7 @@ int main(void) {
         cmocka_unit_test(test_choices_share_one_encoding_even_without_the_cache),
         cmocka_unit_test(test_encoding_shows_progress_stops_at_a_cancel_and_goes_on_for_a_retry),
         cmocka_unit_test(test_a_stream_goes_on_beside_a_hundred_images_whose_rows_do_not_pile_up),
+        cmocka_unit_test(test_a_rewritten_history_encodes_only_the_images_that_had_no_room),
         cmocka_unit_test(test_a_forecast_encodes_and_computes_an_image),
         cmocka_unit_test(test_a_shift_keeps_or_drops_a_run_whole),
         cmocka_unit_test(test_a_damaged_image_is_named_and_decoded_once_and_stray_rows_are_refused),
