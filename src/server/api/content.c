@@ -45,7 +45,7 @@ static void leave_pdf_note(chat_builder *builder, str type) {
 static error_code add_image(chat_builder *builder, str type, const attachment *file,
                             error_info *err) {
     if (chat_builder_is_in(builder, "assistant")) {
-        chat_builder_note_loss(builder, "content", type);
+        images_lose(builder->req, type, "a model reads no image in its own turn");
         return ERROR_NONE;
     }
     return chat_builder_add_image(builder, type, file, err);

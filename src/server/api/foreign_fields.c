@@ -26,6 +26,7 @@ static const struct {
     {"system_prompt", NULL, 0, 0},
     {"documents", NULL, 0, 0},
     {"image_data", NULL, 0, 0},
+    {"multimodal_data", "put it in 'prompt', beside 'prompt_string'", 0, 0},
     {"audio", NULL, 0, 0},
     {"web_search_options", NULL, 0, 0},
     {"mcp_servers", NULL, 0, 0},
