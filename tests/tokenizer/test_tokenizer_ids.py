@@ -82,13 +82,17 @@ def test_tiktokens_file_needs_a_known_family_and_whole_lines(tmp_path):
     def imported(model_type, text):
         (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
         (tmp_path / "tiktoken.model").write_text(text)
-        return t.import_folder(tmp_path, 3)
+        return t.import_folder(tmp_path, 4)
 
+    added = {"added_tokens_decoder": {3: {"content": "[BOS]", "special": True}}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(added))
     metadata = imported("kimi_k2", "IA== 0\nYQ== 1\nIGE= 2\n\n")
     assert metadata["tokenizer.ggml.pre"] == "kimi-k2"
     assert metadata["tokenizer.ggml.merges"] == ["Ġ a"]
     with pytest.raises(t.ToolError, match="does not say how this model splits text"):
         imported("llama", "IA== 0\n")
+    with pytest.raises(t.ToolError, match="has 2 tokens.*cut short"):
+        imported("kimi_k2", "IA== 0\nYQ== 1\n")
     for text in ["", "IA== 1", "IA= 0", "version https://git-lfs.github.com/spec/v1", "IA=="]:
         with pytest.raises(t.ToolError, match="line 1 is not a token"):
             imported("kimi_k2", text)

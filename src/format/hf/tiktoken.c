@@ -81,7 +81,7 @@ static value merges_of(arena *mem, value vocab) {
     return merges;
 }
 
-error_code hf_tiktoken_read(arena *mem, const char *path, value config, value *out,
+error_code hf_tiktoken_read(arena *mem, const char *path, value config, value settings, value *out,
                             error_info *err) {
     const split_rule *rule = rule_of(config);
     if (rule == NULL) {
@@ -105,6 +105,14 @@ error_code hf_tiktoken_read(arena *mem, const char *path, value config, value *o
                                    path, n_lines);
         }
         rest = str_trim(str_slice(rest, end, rest.len));
+    }
+    const char *next_id = arena_printf(mem, "%zu", value_count(vocab));
+    if (next_id != NULL &&
+        !value_is_set(value_get(value_get(settings, "added_tokens_decoder"), next_id))) {
+        return error_set(err, ERROR_INPUT,
+                         "%s has %s tokens, but tokenizer_config.json lists no special token that "
+                         "follows them; one of the two is cut short or missing",
+                         path, next_id);
     }
     value root = {0};
     TRY(json_parse(mem, str_from(PIPELINE), &root, err));

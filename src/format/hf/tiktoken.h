@@ -6,6 +6,6 @@
 #define HF_TIKTOKEN_FILE "tiktoken.model"
 
 /* The file holds no pattern, so `config`, the model's, must be that of a family whose is known.
- * Special tokens are not in it either: tokenizer_config.json lists them. */
-MUST_USE error_code hf_tiktoken_read(arena *mem, const char *path, value config, value *out,
-                                     error_info *err);
+ * Special tokens are not in it either: `settings`, tokenizer_config.json, lists them. */
+MUST_USE error_code hf_tiktoken_read(arena *mem, const char *path, value config, value settings,
+                                     value *out, error_info *err);

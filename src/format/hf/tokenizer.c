@@ -464,13 +464,13 @@ static error_code read_root(importer *im, const char **name, error_info *err) {
                          "%s has no tokenizer.json; transformers' save_pretrained writes one",
                          im->folder);
     }
-    return hf_tiktoken_read(im->scratch, path, im->config, &im->root, err);
+    return hf_tiktoken_read(im->scratch, path, im->config, im->settings, &im->root, err);
 }
 
 static error_code import(importer *im, error_info *err) {
     const char *root_name = NULL;
-    TRY(read_root(im, &root_name, err));
     TRY(read_json(im, "tokenizer_config.json", &im->settings, err));
+    TRY(read_root(im, &root_name, err));
     TRY(read_json(im, "special_tokens_map.json", &im->special_map, err));
     TRY(read_json(im, "generation_config.json", &im->generation, err));
     TRY(hf_tokenizer_check_types(im->folder, im->root, im->settings, im->config, im->generation,
