@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
-TYPES = ["bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
+TYPES = ["q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
 PAIRS = [pair for name in TYPES for pair in ((name, "f16"), ("f16", name), (name, name))]
 PAIRS.append(("q5_0", "q4_1"))
 CHUNK_TOKENS = 512
