@@ -83,7 +83,11 @@ async function convertImage(file) {
 function decodeText(bytes, start, warn) {
   const encoding = { "ÿþ": "utf-16le", "þÿ": "utf-16be" }[start.slice(0, 2)] || "utf-8";
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    const text = new TextDecoder(encoding).decode(bytes);
+    // A log may end inside a character, if others show that it is not Windows-1252.
+    const stream = /[\u0080-\uffff]/.test(text.slice(0, -1));
+    new TextDecoder(encoding, { fatal: true }).decode(bytes, { stream });
+    return text;
   } catch (error) {
     warn("is not UTF-8, so it was read as Windows-1252");
     return new TextDecoder("windows-1252").decode(bytes);

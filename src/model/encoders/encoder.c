@@ -148,6 +148,7 @@ static error_code fill(encoder *e, const char *path, const model *text, error_in
         return error_memory(err);
     }
     TRY(projector_open(path, PROJECTOR_TO_RUN, &e->file, err));
+    TRY(encoder_note_source(e, err));
     const error_code code = build(e, text, err);
     return code != ERROR_NONE ? error_wrap(err, code, "%s", path) : ERROR_NONE;
 }
@@ -196,13 +197,6 @@ const encoder_facts *encoder_facts_of(const encoder *e) {
 
 const encoder_program *encoder_program_of(const encoder *e) {
     return &e->network;
-}
-
-error_code encoder_check_source(const encoder *e, error_info *err) {
-    const model_source_file *changed = model_file_changed_source(e->file);
-    return changed == NULL ? ERROR_NONE
-                           : error_set(err, ERROR_IO, "%s has changed since it was opened; restart",
-                                       changed->path);
 }
 
 void encoder_settle_limits(encoder *e, size_t usual_min, size_t usual_max) {

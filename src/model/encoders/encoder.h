@@ -81,7 +81,8 @@ void encoder_input_destroy(encoder_input *input);
 /* The rest is for those who place and run it. */
 
 const encoder_program *encoder_program_of(const encoder *e);
-/* Fails if the file has been written to since it was opened, and so may not fit the key. */
+/* Fails if the open file no longer holds what it did. A new stamp makes it hash the weights again.
+ */
 MUST_USE error_code encoder_check_source(const encoder *e, error_info *err);
 const image_layout *encoder_input_layout(const encoder_input *input);
 /* What the program takes for one patch of a run. */

@@ -4,6 +4,7 @@
  * through the program row's patches by row's patches, each line by line, so that joining rows takes
  * neighbours. A patch's input is [its pixels by channel | its position's embedding | its RoPE]. */
 #pragma once
+#include "base/digest.h"
 #include "image/image.h"
 #include "model/encoders/encoder.h"
 #include "program/builder.h"
@@ -39,12 +40,16 @@ typedef struct {
     void (*first_size)(const encoder *e, size_t *width, size_t *height);
 } encoder_family;
 
-/* Filled by the first call of encoder_key. */
 typedef struct {
     os_monitor *monitor;
-    bool is_known;
+    bool is_known; /* from the first call of encoder_key on */
     uint8_t bytes[ENCODER_KEY_BYTES];
+    /* Digests of the files' stamps when they were last found unchanged, and of their headers. */
+    uint8_t stamps[DIGEST_MAX_BYTES], headers[DIGEST_MAX_BYTES];
 } key_cache;
+
+/* Once the file is open. */
+MUST_USE error_code encoder_note_source(const encoder *e, error_info *err);
 
 struct encoder {
     arena *mem; /* holds the encoder itself */

@@ -1,5 +1,4 @@
 /* key.c: the hash of an encoder. A folder and the file that is converted from it have the same. */
-#include "base/digest.h"
 #include "base/mem.h"
 #include "format/row_hash.h"
 #include "model/encoders/family.h"
@@ -46,7 +45,7 @@ static error_code add_op(digest *d, const op *o, error_info *err) {
     return ERROR_NONE;
 }
 
-static error_code compute(const encoder *e, error_info *err) {
+static error_code compute(const encoder *e, uint8_t key[DIGEST_MAX_BYTES], error_info *err) {
     const uint64_t settings[] = {ENCODER_VERSION,      IMAGE_VERSION,     e->limits.min_tokens,
                                  e->limits.max_tokens, e->patch_pixels,   e->merge,
                                  e->tile_pixels,       e->longest_pixels, e->head_width};
@@ -58,16 +57,83 @@ static error_code compute(const encoder *e, error_info *err) {
     for (size_t i = 0; i < e->network.prog.n_ops; i++) {
         TRY(add_op(&d, &e->network.prog.ops[i], err));
     }
-    TRY(encoder_check_source(e, err));
-    uint8_t whole[DIGEST_MAX_BYTES];
-    digest_finish(d, whole);
-    memcpy(e->key->bytes, whole, ENCODER_KEY_BYTES);
+    digest_finish(d, key);
     return ERROR_NONE;
+}
+
+static void hash_stamps(const encoder *e, uint8_t out[DIGEST_MAX_BYTES]) {
+    digest d = digest_start(DIGEST_SHA256);
+    for (const model_source_file *s = model_file_sources(e->file); s != NULL; s = s->next) {
+        const os_file_stamp stamp = os_file_stamp_of(s->file);
+        add_bytes(&d, &stamp, sizeof stamp);
+    }
+    digest_finish(d, out);
+}
+
+/* Each file's size and first bytes, which say where its tensors lie. */
+static error_code hash_headers(const encoder *e, uint8_t out[DIGEST_MAX_BYTES], error_info *err) {
+    uint8_t *head = mem_resize(NULL, RUN_BYTES, 1);
+    error_code code = head != NULL ? ERROR_NONE : error_memory(err);
+    digest d = digest_start(DIGEST_SHA256);
+    for (const model_source_file *s = model_file_sources(e->file); s != NULL && code == ERROR_NONE;
+         s = s->next) {
+        const uint64_t size_bytes = os_file_stamp_of(s->file).size_bytes;
+        const size_t n_bytes = size_min(size_bytes, RUN_BYTES);
+        code = os_file_read(s->file, 0, head, n_bytes, err);
+        add_bytes(&d, &size_bytes, sizeof size_bytes);
+        add_bytes(&d, head, code == ERROR_NONE ? n_bytes : 0);
+    }
+    digest_finish(d, out);
+    mem_free(head);
+    return code;
+}
+
+error_code encoder_note_source(const encoder *e, error_info *err) {
+    hash_stamps(e, e->key->stamps);
+    return hash_headers(e, e->key->headers, err);
+}
+
+/* Renaming or removing an open file changes only its stamp. */
+static error_code verify(const encoder *e, error_info *err) {
+    key_cache *known = e->key;
+    uint8_t stamps[DIGEST_MAX_BYTES], found[DIGEST_MAX_BYTES];
+    hash_stamps(e, stamps);
+    if (memcmp(stamps, known->stamps, sizeof stamps) == 0) {
+        return ERROR_NONE;
+    }
+    TRY(hash_headers(e, found, err));
+    bool is_same = memcmp(found, known->headers, sizeof found) == 0;
+    if (is_same && known->is_known) {
+        TRY(compute(e, found, err));
+        is_same = memcmp(found, known->bytes, ENCODER_KEY_BYTES) == 0;
+    }
+    if (!is_same) {
+        return error_set(err, ERROR_IO, "%s has been overwritten since it was opened; restart",
+                         model_file_path(e->file));
+    }
+    memcpy(known->stamps, stamps, sizeof stamps);
+    return ERROR_NONE;
+}
+
+error_code encoder_check_source(const encoder *e, error_info *err) {
+    os_monitor_lock(e->key->monitor);
+    const error_code code = verify(e, err);
+    os_monitor_unlock(e->key->monitor);
+    return code;
+}
+
+static error_code learn(const encoder *e, error_info *err) {
+    uint8_t whole[DIGEST_MAX_BYTES];
+    TRY(verify(e, err));
+    TRY(compute(e, whole, err));
+    memcpy(e->key->bytes, whole, ENCODER_KEY_BYTES);
+    e->key->is_known = true;
+    return verify(e, err);
 }
 
 error_code encoder_key(const encoder *e, uint8_t key[ENCODER_KEY_BYTES], error_info *err) {
     os_monitor_lock(e->key->monitor);
-    const error_code code = e->key->is_known ? ERROR_NONE : compute(e, err);
+    const error_code code = e->key->is_known ? ERROR_NONE : learn(e, err);
     e->key->is_known = code == ERROR_NONE;
     if (code == ERROR_NONE) {
         memcpy(key, e->key->bytes, ENCODER_KEY_BYTES);

@@ -1,10 +1,14 @@
 """Where the image encoder comes from: a flag, or beside a model of -hf."""
 
+import base64
+import io
 import json
 import shutil
 
 import pytest
+from PIL import Image
 from support.mock_hub import REPO
+from support.server import Server
 from support.tiny_encoders import encoder_model
 
 RUN = ["run", "-p", "Hello", "-n", "1", "-t", "1", "-c", "256", "-v"]
@@ -107,3 +111,27 @@ def test_a_folder_gets_its_processors_settings(lockstep, hub, env):
     hub.publish({path.name: path.read_bytes() for path in encoder_model("smolvlm").iterdir()})
     assert sees(lockstep(*RUN, "-hf", REPO, env=env))
     assert "preprocessor_config.json" in downloaded(hub)
+
+
+def test_only_other_bytes_in_an_open_projector_are_an_error(files, tmp_path):
+    path = shutil.copy(files["own"], tmp_path / "p.gguf")
+
+    def show(shade):
+        picture = io.BytesIO()
+        Image.new("L", (64, 64), shade).save(picture, "PNG")
+        marker = server.get("/props")["media_marker"]
+        data = [base64.b64encode(picture.getvalue()).decode()]
+        body = {"prompt": {"prompt_string": f"a{marker}b", "multimodal_data": data}, "n_predict": 1}
+        return server.request("POST", "/completion", body)
+
+    with Server("-m", files["model"], "--mmproj", path, "-t", 1, "-c", 2048) as server:
+        path.touch()
+        assert show(1)[0] == 200
+        path.chmod(0o600)
+        path = path.rename(tmp_path / "moved.gguf")
+        assert show(2)[0] == 200
+        with path.open("r+b") as file:
+            file.seek(path.stat().st_size * 3 // 4)
+            file.write(bytes(20_000))
+        status, reply = show(3)
+        assert status >= 500 and "has been overwritten" in reply["error"]["message"]
