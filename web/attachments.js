@@ -43,6 +43,13 @@ function fileView(file, ...controls) {
 export const filesView = (files = []) =>
   files.length > 0 && el("ul", { class: "files" }, files.map((file) => fileView(file)));
 
+// The files stay stored, since the message's earlier version has them.
+export const removableFilesView = (files, remove) => files.length > 0
+  && el("ul", { class: "files" }, files.map((file) => fileView(file, button("×", (event) => {
+    event.target.closest("li").remove();
+    remove(file);
+  }, { "aria-label": `Remove ${file.name}` }))));
+
 function drawWaiting() {
   byId("waiting").replaceChildren(...waiting.map((file) => fileView(file, button("×", () => {
     waiting = waiting.filter((other) => other !== file);

@@ -106,11 +106,16 @@ function edit(message) {
 function editor(message) {
   const text = el("textarea", { "aria-label": "Edited message", rows: 3, onkeydown: sendsOnEnter });
   text.value = message.content;
+  let files = message.files || [];
+  const list = attachments.removableFilesView(files, (removed) => {
+    files = files.filter((file) => file !== removed);
+    text.focus();
+  });
   const onsubmit = (event) => {
     event.preventDefault();
-    say(message.parent, text.value, message.files);
+    say(message.parent, text.value, files);
   };
-  return el("form", { class: "editor", onsubmit }, text, el("div", { class: "buttons" },
+  return el("form", { class: "editor", onsubmit }, list, text, el("div", { class: "buttons" },
     button("Cancel", () => edit(null), { class: false }),
     el("button", { type: "submit", class: "primary" }, "Send")));
 }
@@ -134,10 +139,9 @@ function messageView(message, place) {
   if (message.role === "user") {
     const bubble = message.content && el("div", { class: "bubble" }, message.content);
     return el("article", { class: "user", "aria-label": "You" },
-      attachments.filesView(message.files),
       message === editing
         ? editor(message)
-        : [bubble, actions(button("Edit", () => edit(message)))]);
+        : [attachments.filesView(message.files), bubble, actions(button("Edit", () => edit(message)))]);
   }
   const view = replyView(message);
   const isRunning = running !== null && running.reply === message;

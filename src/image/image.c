@@ -10,7 +10,7 @@
 
 #define READ_FORMATS "only PNG, JPEG, WebP and GIF are read"
 
-enum { WHITE = 255, GREY = 128, LIGHT = 208, HALF_OPAQUE = 128, SVG_SEARCH_BYTES = 1024 };
+enum { WHITE = 255, GREY = 128, LIGHT = 184, HALF_OPAQUE = 128, SVG_SEARCH_BYTES = 1024 };
 enum { MAX_DECODING_PIXELS = IMAGE_MAX_PIXELS / 2 * 3, PAUSE_MS = 5 };
 
 typedef struct {

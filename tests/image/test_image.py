@@ -118,7 +118,7 @@ def test_a_jpeg_that_lacks_only_its_end_marker_is_whole(decode):
     np.testing.assert_array_equal(decode(FILES["JPEG RGB"][:-2]), by_pillow(FILES["JPEG RGB"]))
 
 
-@pytest.mark.parametrize(("ink", "level", "ground"), [("black", 0, 255), ("white", 255, 128)])
+@pytest.mark.parametrize(("ink", "level", "ground"), [("black", 0, 255), ("#ccc", 204, 128)])
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "GIF"])
 def test_text_on_a_transparent_ground_shows(decode, kind, ink, level, ground):
     picture = word("HELLO", (200, 60), ink, ground=(level, level, level, 0))

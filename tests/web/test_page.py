@@ -395,6 +395,21 @@ def test_text_files_are_read_as_they_were_saved_and_others_get_a_cause(visit, tm
     assert page.count("main b") == page.count("#waiting li") == 0
 
 
+def test_an_edit_can_take_a_file_off_and_a_cut_log_stays_utf_8(visit, tmp_path):
+    page = visit()
+    page.wait("$('#server').dataset.state === 'well'")
+    attach(page, tmp_path, {"a.log": "Café 日本".encode()[:-1], "b.txt": b"Too long"})
+    page.wait("$$('#waiting li').length === 2")
+    say(page, "Read")
+    use(page, "Edit")
+    use(page, "Remove b.txt")
+    page.press("Enter")
+    page.wait("$('.versions')")
+    settle(page, 1)
+    parts = [part["text"] for part in last_request(page)["messages"][0]["content"]]
+    assert parts == ["File: a.log\nCafé 日\ufffd", "Read"]
+
+
 def test_images_are_sent_as_they_are_and_kept_outside_local_storage(visit, server, tmp_path):
     page = visit()
     pretend_to_see(page)

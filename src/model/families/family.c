@@ -18,6 +18,10 @@ error_code family_find(value metadata, const family **out, error_info *err) {
             return ERROR_NONE;
         }
     }
+    if (value_is_text(name, "clip")) {
+        return error_set(err, ERROR_INPUT,
+                         "it is an image encoder: give it with --mmproj, and its model with -m");
+    }
     error_format(err, "architecture \"%.64s\" is not supported, only %s", name.string.ptr,
                  FAMILIES[0]->architecture);
     for (size_t i = 1; i < COUNT_OF(FAMILIES); i++) {

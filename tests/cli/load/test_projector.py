@@ -113,6 +113,10 @@ def test_a_folder_gets_its_processors_settings(lockstep, hub, env):
     assert "preprocessor_config.json" in downloaded(hub)
 
 
+def test_a_projector_in_place_of_the_model_is_named(lockstep, files):
+    assert "give it with --mmproj" in lockstep(*RUN, "-m", files["own"], status=1).stderr
+
+
 def test_only_other_bytes_in_an_open_projector_are_an_error(files, tmp_path):
     path = shutil.copy(files["own"], tmp_path / "p.gguf")
 
