@@ -167,8 +167,8 @@ static ALWAYS_INLINE void find_half_offsets(quant_tile t, size_t r, size_t run, 
     vi partial = {0};
     UNROLL
     for (size_t s = 0; zero != 0 && s < RUN_STEPS / 2; s++) {
-        partial =
-            dot_step(t.f.bits, partial, (vi){0} + zero * 0x01010101, step_inputs(t, r, run, s));
+        partial = dot_step(t.f.bits, partial, (vi){0} + (int32_t)(zero * 0x01010101u),
+                           step_inputs(t, r, run, s));
     }
     offsets[0] = widen_partial(t.f.bits, partial);
     offsets[1] = vi_splat_word(&t.inputs[r].small.negated_sums[run]) * -zero - offsets[0];
