@@ -141,7 +141,8 @@ function messageView(message, place) {
     return el("article", { class: "user", "aria-label": "You" },
       message === editing
         ? editor(message)
-        : [attachments.filesView(message.files), bubble, actions(button("Edit", () => edit(message)))]);
+        : [attachments.filesView(message.files), bubble,
+          actions(button("Edit", () => edit(message)))]);
   }
   const view = replyView(message);
   const isRunning = running !== null && running.reply === message;

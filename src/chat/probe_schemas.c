@@ -27,6 +27,7 @@ static str render_schema(prober *p, const char *properties) {
 #define RECORD(more)                                                                               \
     ", \"properties\": {\"zq_a_name_of_some_length_as_some_templates_shorten_long_types\": "       \
     "{\"type\": \"string\"" more "}}"
+#define LIST(type) PARAMETER("\"array\"", ", \"items\": {\"type\": " type "}")
 #define DESCRIBED ", \"description\": \"zq_seen\""
 
 static bool shows_schema(prober *p, const char *properties, const char *text) {
@@ -50,9 +51,8 @@ schema_support probe_schemas(prober *p) {
         .nested_names = shows_schema(p, PARAMETER("\"object\"", RECORD("")), "zq_a_name"),
         .nested_descriptions =
             shows_schema(p, PARAMETER("\"object\"", RECORD(DESCRIBED)), "zq_seen"),
-        .items = shows_schema(
-            p, PARAMETER("\"array\"", ", \"items\": {\"type\": \"object\"" RECORD(DESCRIBED) "}"),
-            "zq_seen"),
+        .items = shows_schema(p, LIST("\"object\"" RECORD(DESCRIBED)), "zq_seen") &&
+                 shows_schema(p, LIST("\"string\"" DESCRIBED), "zq_seen"),
         .keyword_names =
             shows_schema(p, "\"type\": {\"type\": \"string\"" DESCRIBED "}", "zq_seen"),
     };

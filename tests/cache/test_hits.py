@@ -97,7 +97,9 @@ def count_steps(server):
     return float(re.search(r"^llamacpp:n_decode_total (\S+)", metrics, re.MULTILINE)[1])
 
 
-@pytest.mark.parametrize("kind", ["qwen35", "gemma3", "nemotron3", "qwen4", "deepseek4", "glm5next"])
+@pytest.mark.parametrize(
+    "kind", ["qwen35", "gemma3", "nemotron3", "qwen4", "deepseek4", "glm5next"]
+)
 @pytest.mark.sampled
 def test_a_short_turn_is_one_step_and_leaves_the_checkpoints_inside_it(kind):
     with Server("-m", tiny_model(kind), "-c", CONTEXT, "-t", 1, "--metrics") as server:

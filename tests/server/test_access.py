@@ -65,7 +65,7 @@ def test_refusals_come_in_the_shape_of_the_route(locked):
     for headers, status, kind in [
         ({}, 401, "authentication_error"),
         ({"Origin": STRANGER}, 403, "permission_error"),
-        ({"Content-Length": "999999999"}, 413, "request_too_large"),
+        ({"Content-Length": "9999999999"}, 413, "request_too_large"),
     ]:
         response = locked.fetch("POST", "/v1/messages?beta=true", None, headers)
         body = json.loads(response.body)

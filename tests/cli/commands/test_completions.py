@@ -16,7 +16,7 @@ def read_by(program, *args, stdin=""):
 
 CASES = [
     ("lockstep se", ["serve"]),
-    ("lockstep serve --no-mm", ["--no-mmap"]),
+    ("lockstep serve --no-mma", ["--no-mmap"]),
     ("lockstep run -ctk q5", ["q5_0", "q5_1"]),
     ("lockstep run --help-", ["--help-all"]),
     ("lockstep bench --rep", ["--repetitions"]),

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[3]
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 FLAGS = ["-std=c11", "-D_GNU_SOURCE", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
 FLAGS += ["-Werror", "-ffunction-sections", "-Isrc", "-Iinclude", "-idirafter", "/usr/include"]
-# No library is needed for Arm: xxHash is inlined, and the tool calls no other.
+# No library is needed for Arm: xxHash is inlined, and the tool never reaches its calls of Nettle.
 FLAGS += ["-DXXH_INLINE_ALL=", "-DXXH_VECTOR=0"]
 KERNEL_FLAGS = {
     "neon": ["-O2", "-march=armv8.2-a+dotprod"],
@@ -50,7 +50,9 @@ def arm_tool(tmp_path_factory):
 
     with ThreadPoolExecutor(2) as compilers:
         objects = list(compilers.map(compile_one, sources))
-    link = [COMPILER, "-static", "-Wl,--gc-sections", *objects, "-lm", "-o", folder / "exact_tool"]
+    unused = [f"-Wl,--defsym=nettle_base64_decode_{f}=abort" for f in ["init", "update", "final"]]
+    link = [COMPILER, "-static", "-Wl,--gc-sections", *objects, *unused, "-lm"]
+    link += ["-o", folder / "exact_tool"]
     subprocess.run(link, check=True)
     return folder / "exact_tool"
 

@@ -101,10 +101,13 @@ def drafts_on_both(device, monkeypatch, pair, prompt, n_tokens):
 def test_every_drafter_proposes_the_same(device, monkeypatch, kind):
     pair = tiny_drafter(kind, f"{DRAFTERS[kind]}-real")
     wanted, got = drafts_on_both(device, monkeypatch, pair, range(10, 80), 5)
-    # After a near tie the two go separate ways, so compare up to the first draft that differs.
-    drafts = [[token for one in run.rounds for token in one["drafts"]] for run in (wanted, got)]
+    # After a near tie the two go separate ways, so compare up to the first token that differs.
+    rounds = list(zip(wanted.rounds, got.rounds, strict=False))
+    n_rounds = next((i + 1 for i, (a, b) in enumerate(rounds) if a["tokens"] != b["tokens"]), None)
+    drafts = [[t for one in run.rounds[:n_rounds] for t in one["drafts"]] for run in (wanted, got)]
     n_rows = next((i + 1 for i, (a, b) in enumerate(zip(*drafts, strict=False)) if a != b), 8)
-    a, b = (np.nan_to_num(run.logits[: min(n_rows, 8)], neginf=0) for run in (wanted, got))
+    n_rows = min(n_rows, 8, len(drafts[0]))
+    a, b = (np.nan_to_num(run.logits[:n_rows], neginf=0) for run in (wanted, got))
     assert np.linalg.norm(a - b) < 3 * FLOAT_TOLERANCE * np.linalg.norm(a)
 
 

@@ -30,6 +30,7 @@ class Tiny:
     settings: dict  # with `text_config` for a model that also takes images
     dtype: str = "float32"
     is_routed: bool = False  # where experts nearly tie, a few rows may differ
+    agreeing_share: float = 0.8  # of its rows then; a tie in the first ones reaches many others
     # Which of "bits", "simulator" and "ggml" run by default. TEST_ALL_FAMILIES runs all.
     # With "ggml", its heads must be of a width that GPUs have kernels for.
     checks: tuple[str, ...] = ()
@@ -66,4 +67,5 @@ def kinds_for(check):
 
 def pick_of(kind):
     """Of the rows' distances from a reference, the one that is held to the limit."""
-    return (lambda rows: np.quantile(rows, 0.8)) if tiny_kinds()[kind].is_routed else np.max
+    tiny = tiny_kinds()[kind]
+    return (lambda rows: np.quantile(rows, tiny.agreeing_share)) if tiny.is_routed else np.max

@@ -138,6 +138,7 @@ TINY = {
             "vision_config": PIXTRAL,
         },
         is_routed=True,
+        agreeing_share=0.5,
         checks=("ggml",),
     ),
 }
